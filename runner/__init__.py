@@ -1,0 +1,1 @@
+"""Score language models on AIMO."""

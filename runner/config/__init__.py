@@ -1,0 +1,1 @@
+"""Settings: their names, their validation and the files that hold them."""

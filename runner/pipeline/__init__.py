@@ -1,0 +1,1 @@
+"""Queue, workers, verification stage and aggregator."""

@@ -1,0 +1,1 @@
+"""One try at one request, over any wire format."""

@@ -1,0 +1,118 @@
+"""The vocabulary that every part shares. Those that the journal stores are part of the run format."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Rules = Literal["aimo3", "mod1000", "exact"]
+CheckStatus = Literal["passed", "failed", "vacuous", "error", "timeout"]
+Outcome = Literal[
+    "correct", "wrong", "no_answer", "truncated", "refused", "ungraded", "skipped", "failed", "pending"
+]
+# "length" covers a context overflow. "continue" is a reply that the provider paused: the same
+# conversation, with that reply appended, asks for the rest.
+Finish = Literal["stop", "length", "refusal", "tool_calls", "continue"]
+
+# CPython refuses to convert integers past 4,300 digits to or from text.
+MAX_ANSWER_DIGITS = 4000
+
+
+class Problem(Struct, frozen=True):
+    id: str
+    text: str
+    answers: tuple[int, ...] = ()  # any of them is right; none means ungraded
+
+
+class Usage(Struct, frozen=True, omit_defaults=True):
+    """Token counts. The totals include their cached and reasoning parts; None is unknown."""
+
+    input: int | None = None
+    output: int | None = None
+    reasoning: int | None = None
+    cache_read: int | None = None
+    cache_write: int | None = None
+
+
+class ToolSpec(Struct, frozen=True):
+    name: str
+    description: str
+    parameters: dict[str, Any]  # JSON Schema
+
+
+class ToolCall(Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str  # as the model wrote them, so possibly not JSON
+
+
+class Completion(Struct, frozen=True, omit_defaults=True):
+    """One reply from a model, with the same meaning whatever the wire format."""
+
+    text: str
+    finish: Finish
+    reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    usage: Usage | None = None
+    reported_cost: float | None = None  # dollars, where the provider says
+    model: str | None = None  # the name that the server reported
+    detail: str | None = None  # the provider's own words for an unusual finish
+    entropy: float | None = None  # mean per token in nats, from log-probabilities
+    native: Any = None  # JSON for echoing this turn; None where text alone will do
+
+
+class ToolResult(Struct, frozen=True, omit_defaults=True):
+    call: ToolCall
+    output: str
+    is_error: bool = False
+
+
+class UserText(Struct, frozen=True):
+    text: str
+
+
+class ToolResults(Struct, frozen=True):
+    results: tuple[ToolResult, ...]
+
+
+Message = UserText | Completion | ToolResults
+
+
+class Request(Struct, frozen=True):
+    """What a provider is asked. It carries no gold answer."""
+
+    problem_id: str
+    sample: int
+    messages: tuple[Message, ...]
+    system: str | None = None
+    tools: tuple[ToolSpec, ...] = ()
+    seed: int | None = None  # already different for each sample
+
+
+class AnnouncedLimits(Struct, frozen=True):
+    """A quota as response headers describe it. Limits are per minute, resets in seconds from now."""
+
+    requests: float | None = None
+    requests_left: float | None = None
+    requests_reset: float | None = None
+    tokens: float | None = None
+    tokens_left: float | None = None
+    tokens_reset: float | None = None
+
+
+class Reading(Struct, frozen=True, omit_defaults=True):
+    """What the extractors found in a reply, before any rules reduce it."""
+
+    stated: int | None = None
+    last_integer: int | None = None
+    rule: str | None = None  # which extraction rule decided `stated`
+
+
+class CheckResult(Struct, frozen=True):
+    status: CheckStatus
+    output: str  # what the code printed or raised, with any arithmetic warnings
+
+
+class CellResult(Struct, frozen=True):
+    output: str  # as a notebook would show it, with any arithmetic warnings
+    is_error: bool = False
+    state_lost: bool = False  # the session's process is gone, as after a timeout

@@ -1,0 +1,1 @@
+"""Stored runs shown to people: terminal, HTML and comparisons."""

@@ -1,0 +1,1 @@
+"""Confined Python for model-written code."""

@@ -1,0 +1,1 @@
+"""Extraction, rules, votes and statistics. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""Prompts and the tool loop: one attempt at one problem."""

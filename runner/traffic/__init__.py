@@ -1,0 +1,1 @@
+"""Retries, rate limits, adaptive concurrency and the cost cap."""
