@@ -1,0 +1,126 @@
+"""The server: its thread, its routes and its record of calls."""
+
+import asyncio
+import inspect
+import json
+import re
+import socket
+import threading
+import time
+
+from aiohttp import web
+
+from tests.support.loopback.common import Invalid
+from tests.support.loopback.delivery import FORMATS, deliver, error_response, key_of, send_fault
+from tests.support.loopback.script import Call, Fault, Reply, default_script
+
+BASE_PATHS = {"openai": "/openai/v1", "anthropic": "/anthropic", "gemini": "/gemini"}
+ROOT_FORMATS = {"openai": "responses", "anthropic": "messages", "gemini": "gemini"}
+GENERATE = re.compile(
+    r"(?P<chat>/(?:compatible|openai)/v1/chat/completions)"
+    r"|(?P<responses>/openai/v1/responses)"
+    r"|(?P<messages>/anthropic/v1/messages)"
+    r"|(?P<gemini>/gemini/v1(?:beta)?/models/(?P<model>[^:/]+):(?P<method>streamG|g)enerateContent)"
+)
+
+
+class Loopback:
+    """A script runs on the server's own thread, so one that waits should be async.
+
+    An exception in a script is raised again when the `with` block ends.
+    """
+
+    def __init__(self, script=default_script, *, key=None, keep_calls=True, port=0):
+        self.script = script
+        self.key = key  # if given, any other is refused
+        self.calls = []  # those that reached the script
+        self.call_count = 0
+        self.invalid = []  # why each 400 was given that the script did not ask for
+        self.in_flight = 0
+        self.peak_in_flight = 0
+        self.port = port
+        self._keep_calls = keep_calls
+        self._crash = None
+
+    def base_url(self, prefix="compatible"):
+        return f"http://127.0.0.1:{self.port}{BASE_PATHS.get(prefix, '/compatible/v1')}"
+
+    def __enter__(self):
+        listener = socket.create_server(("127.0.0.1", self.port), backlog=4096)
+        self.port = listener.getsockname()[1]
+        self._loop = asyncio.new_event_loop()
+        self._stop = asyncio.Event()
+        self._thread = threading.Thread(target=self._run, args=[listener], name="loopback", daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception):
+        self._loop.call_soon_threadsafe(self._stop.set)
+        self._thread.join()
+        if self._crash:
+            raise self._crash
+
+    def _run(self, listener):
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._serve(listener))
+
+    async def _serve(self, listener):
+        handler = web.Server(self._handle, handler_cancellation=True, access_log=None)
+        server = await self._loop.create_server(handler, sock=listener, backlog=4096)
+        await self._stop.wait()
+        server.close()
+        await asyncio.sleep(0)
+        for connection in handler.connections:
+            if connection.transport:
+                connection.transport.abort()
+        await asyncio.sleep(0)
+
+    async def _handle(self, request):
+        route = GENERATE.fullmatch(request.path) if request.method == "POST" else None
+        format_name = route.lastgroup if route else ROOT_FORMATS.get(request.path.split("/")[1], "chat")
+        try:
+            data = await request.content.read()
+            if self.key is not None and key_of(request.headers) != self.key:
+                return await send_fault(request, format_name, Fault("echo_key"))
+            if route:
+                return await self._generate(request, route, data)
+            return error_response(format_name, Fault(404, message=f"No route for {request.path}"))
+        except Invalid as error:
+            self.invalid.append(str(error))
+            return error_response(format_name, Fault(400, message=str(error)))
+        except ConnectionError:
+            return web.Response()
+        except Exception as error:
+            self._crash = self._crash or error
+            return error_response(format_name, Fault(500, message=repr(error)))
+
+    async def _generate(self, request, route, data):
+        try:
+            body = json.loads(data)
+            stream = route["method"] == "streamG" or bool(body.get("stream"))
+            call = Call(route.lastgroup, route["model"] or body["model"], body, request.headers, stream)
+        except (ValueError, KeyError, AttributeError) as error:
+            raise Invalid(f"Malformed request: {error!r}") from error
+        if route["method"] == "streamG" and request.query.get("alt") != "sse":
+            raise Invalid("This server streams only with alt=sse.")
+        self.in_flight += 1
+        self.peak_in_flight = max(self.peak_in_flight, self.in_flight)
+        try:
+            return await deliver(request, call, await self.answer(call))
+        finally:
+            self.in_flight -= 1
+
+    async def answer(self, call):
+        """Check and record a call, then ask the script. Raises Invalid."""
+        try:
+            FORMATS[call.format].read(call)
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
+            raise Invalid(f"Malformed request: {error!r}") from error
+        call.time, call.number = time.monotonic(), self.call_count
+        self.call_count += 1
+        if self._keep_calls:
+            self.calls.append(call)
+        answer = self.script(call)
+        if inspect.isawaitable(answer):
+            answer = await answer
+        return Reply(answer) if isinstance(answer, str) else answer
