@@ -116,3 +116,49 @@ class CellResult(Struct, frozen=True):
     output: str  # as a notebook would show it, with any arithmetic warnings
     is_error: bool = False
     state_lost: bool = False  # the session's process is gone, as after a timeout
+
+
+class Example(Struct, frozen=True):
+    """A worked example, as the user's turn and the model's."""
+
+    question: str
+    reply: str
+
+
+class Prompt(Struct, frozen=True):
+    """Everything that a run says to the model, but for the problem."""
+
+    template: str
+    system: str | None = None
+    examples: tuple[Example, ...] = ()
+    tools: tuple[ToolSpec, ...] = ()
+
+
+# How an attempt ended. Running out of turns is "length".
+Ending = Literal["stop", "length", "refusal"]
+
+
+class Standing(Struct, frozen=True, gc=False):
+    """Where one planned sample stands, before any gold answer is looked at."""
+
+    state: Ending | Literal["skipped", "failed", "pending"]
+    reading: Reading = Reading()
+    check: CheckStatus | None = None
+    checked_answer: int | None = None
+    check_due: bool = False
+    note: str | None = None  # why it failed or was skipped
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in ("failed", "pending")
+
+
+class Spend(Struct, frozen=True, gc=False):
+    """What one sample took over all its turns, and how sure its last one was. None is unknown."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    cost: float | None = None
+    seconds: float | None = None
+    entropy: float | None = None

@@ -1,0 +1,55 @@
+"""Writing files so that a kill or a full disk never leaves half of one."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from runner.errors import InputError, StorageError
+
+
+@contextmanager
+def storage_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole."""
+    with storage_errors(path):
+        if path.exists() and not path.is_file():  # a device or a pipe, such as /dev/stdout
+            with path.open("wb") as file:
+                yield file
+            return
+        path = path.resolve()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # A fixed name, so that the next write clears away what a kill left.
+        draft = path.with_name(f".{path.name}.part")
+        try:
+            with draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def write_file(path: Path, chunks: Iterable[bytes]) -> None:
+    with replacing(path) as file:
+        file.writelines(chunks)
+
+
+def check_writable(path: Path, what: str) -> None:
+    """Refuse an output file before any work is done for it."""
+    if path.is_dir():
+        raise InputError(f"{what}: {path} is a folder; name a file")
+    if path.exists() and not path.is_file():
+        return
+    parent = next(folder for folder in path.resolve().parents if folder.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise InputError(f"{what}: cannot write {path}, since {parent} is not a folder you may write to")

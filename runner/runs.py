@@ -1,0 +1,137 @@
+"""A run as its folder holds it, and the scores that follow from it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from msgspec import structs
+
+from runner.config.settings import Settings
+from runner.errors import InputError
+from runner.records import Problem
+from runner.results import ProblemResult, Results, results_json
+from runner.scoring.rules import Sample, grade
+from runner.scoring.scores import Scores, problem_result
+from runner.store.entries import Entry, SampleEntry
+from runner.store.folder import PROBLEMS, read_problems, run_folder
+from runner.store.identity import dataset_hash, problem_keys
+from runner.store.journal import JournalReader
+from runner.store.ledger import Ledger
+from runner.store.lock import FORMAT, LOCK, Lock, read_lock
+
+BENCHMARK = "aimo3"
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    lock: Lock
+    problems: Sequence[Problem]
+    ledger: Ledger
+    damaged_lines: Sequence[int] = field(default=())
+
+    @property
+    def settings(self) -> Settings:
+        return self.lock.settings
+
+    def with_settings(self, **changes: object) -> "Run":
+        """The same samples under other grading or selection."""
+        settings = structs.replace(self.settings, **changes)
+        return replace(self, lock=structs.replace(self.lock, settings=settings))
+
+    def samples(self, row: int) -> list[Sample]:
+        ledger, golds, settings = self.ledger, self.problems[row].answers, self.settings
+        return [
+            grade(index, ledger.standings[slot], ledger.spend(slot), golds, settings)
+            for index, slot in enumerate(ledger.slots(row))
+        ]
+
+    def sample_entries(self) -> Iterator[tuple[int, SampleEntry]]:
+        """Each record about a sample, with its problem's row, streamed from disk."""
+        for _, entry in JournalReader(self.folder):
+            if (
+                isinstance(entry, SampleEntry)
+                and (slot := self.ledger.slot(entry.key, entry.sample)) is not None
+            ):
+                yield slot // self.ledger.samples, entry
+
+    def problem_results(self) -> Iterator[ProblemResult]:
+        for row, problem in enumerate(self.problems):
+            yield problem_result(problem, self.samples(row), self.settings)
+
+    @cached_property
+    def totals(self) -> Results:
+        """The results without their list of problems. Computed once, so only for a run at rest."""
+        settings, ledger = self.settings, self.ledger
+        scores = Scores(settings)
+        for row, problem in enumerate(self.problems):
+            scores.add(problem.answers, self.samples(row))
+        return Results(
+            format=FORMAT,
+            benchmark=BENCHMARK,
+            model=settings.model or "",
+            rules=settings.rules,
+            rules_reason=self.lock.rules_reason,
+            extract=settings.extract,
+            select=settings.select,
+            complete=scores.complete,
+            total=scores.total,
+            passed=scores.passed,
+            pass_rate=scores.pass_rate,
+            bounds=scores.bounds,
+            metrics=scores.metrics,
+            withheld=scores.withheld,
+            intervals=scores.intervals,
+            outcomes=scores.outcomes,
+            right_after_reduction=scores.right_after_reduction,
+            checks=scores.checks,
+            total_cost=ledger.known_cost,
+            unpriced_requests=ledger.totals.unpriced,
+            unsettled_cost=ledger.unsettled_cost or None,
+            results=[],
+        )
+
+    def results(self) -> Results:
+        return structs.replace(self.totals, results=list(self.problem_results()))
+
+    def results_json(self) -> Iterator[bytes]:
+        return results_json(self.totals, self.problem_results())
+
+    @property
+    def lacks_entropy(self) -> bool:
+        """Whether some answer came without log-probabilities."""
+        ledger = self.ledger
+        answered = (slot for slot, s in enumerate(ledger.standings) if s.reading.stated is not None)
+        return any(ledger.spend(slot).entropy is None for slot in answered)
+
+    def warnings(self) -> list[str]:
+        if not self.damaged_lines:
+            return []
+        lines = ", ".join(map(str, self.damaged_lines[:10])) + (
+            ", ..." if len(self.damaged_lines) > 10 else ""
+        )
+        return [
+            f"{self.folder}: {len(self.damaged_lines)} damaged journal line(s) were left out: line {lines}"
+        ]
+
+
+def replay_journal(
+    journal: JournalReader,
+    lock: Lock,
+    problems: Sequence[Problem],
+    revise: Callable[[Entry], Entry] | None = None,
+) -> Run:
+    ledger = Ledger(problem_keys(problems, lock.fingerprint), lock.settings.samples)
+    for offset, entry in journal:
+        ledger.apply(revise(entry) if revise else entry, offset)
+    return Run(journal.path.parent, lock, problems, ledger, journal.damaged)
+
+
+def open_run(path: Path, revise: Callable[[Entry], Entry] | None = None) -> Run:
+    """Read a stored run without changing it. `revise` may alter each record on its way in."""
+    folder = run_folder(path)
+    lock, problems = read_lock(folder / LOCK), read_problems(folder)
+    if dataset_hash(problems) != lock.dataset.sha256:
+        raise InputError(f"{folder / PROBLEMS} does not match the dataset hash in {LOCK}")
+    return replay_journal(JournalReader(folder), lock, problems, revise)

@@ -1,0 +1,34 @@
+"""Order-free estimates of accuracy, and their intervals."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from fractions import Fraction
+
+Z_95 = 1.959963984540054
+
+
+def reported_ks(samples: int) -> list[int]:
+    """1, 2, 4 and so on, then the sample count itself."""
+    return [*(2**power for power in range((samples - 1).bit_length())), samples]
+
+
+def pass_at_k(samples: int, correct: int, k: int) -> Fraction:
+    """The chance that k of the samples, drawn without replacement, hold a correct one."""
+    return 1 - Fraction(math.comb(samples - correct, k), math.comb(samples, k))
+
+
+def majority_credit(votes: Iterable[int | None], golds: tuple[int, ...]) -> Fraction:
+    """The share of the most frequent answers that are right."""
+    counts = Counter(vote for vote in votes if vote is not None)
+    most = max(counts.values(), default=0)
+    tied = [answer for answer, count in counts.items() if count == most]
+    return Fraction(sum(answer in golds for answer in tied), len(tied) or 1)
+
+
+def wilson(share: float, trials: int) -> tuple[float, float]:
+    """A 95% interval. At 10 to 30 problems, normal and bootstrap intervals cover far less."""
+    spread = Z_95 * Z_95 / trials
+    centre = (share + spread / 2) / (1 + spread)
+    half = math.sqrt(spread * share * (1 - share) + spread * spread / 4) / (1 + spread)
+    return max(0.0, round(centre - half, 6)), min(1.0, round(centre + half, 6))

@@ -1,0 +1,68 @@
+"""The three grading rules, and one sample's grade."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from runner.config.settings import Settings
+from runner.records import CheckStatus, Outcome, Problem, Reading, Rules, Spend, Standing
+
+LEGAL_ANSWERS: dict[str, range] = {"mod1000": range(1000), "aimo3": range(100_000)}
+
+
+class Sample(Struct, frozen=True, gc=False):
+    """One planned sample, graded."""
+
+    index: int
+    outcome: Outcome
+    answer: int | None  # as the rules reduce it
+    vote: int | None  # the answer, if it is legal
+    check: CheckStatus | None
+    standing: Standing
+    spend: Spend
+
+
+def resolve_rules(asked: str, problems: Sequence[Problem]) -> tuple[Rules, str]:
+    """The rules and the reason for them. `problems` is the whole file, so that `limit` cannot sway it."""
+    golds = [answer for problem in problems for answer in problem.answers]
+    known: tuple[Rules, ...] = ("mod1000", "aimo3", "exact")
+    for rules in known:
+        if asked == rules:
+            return rules, "as asked"
+    if not golds:
+        return "aimo3", "there are no gold answers"
+    for rules in known[:2]:
+        if all(gold in LEGAL_ANSWERS[rules] for gold in golds):
+            return rules, f"every gold answer is in 0..{LEGAL_ANSWERS[rules][-1]}"
+    return "exact", "a gold answer is outside 0..99999"
+
+
+def is_legal(answer: int, rules: str) -> bool:
+    return rules not in LEGAL_ANSWERS or answer in LEGAL_ANSWERS[rules]
+
+
+def claimed_answer(reading: Reading, extract: str) -> int | None:
+    return reading.stated if extract == "stated" else reading.last_integer
+
+
+def grade(index: int, standing: Standing, spend: Spend, golds: tuple[int, ...], settings: Settings) -> Sample:
+    """Only the outcome depends on `golds`, so a vote can be taken without them."""
+    claimed = claimed_answer(standing.reading, settings.extract)
+    if claimed is None or standing.state == "refusal":
+        return Sample(index, _WITHOUT_ANSWER[standing.state], None, None, None, standing, spend)
+    answer = claimed % 1000 if settings.rules == "mod1000" else claimed
+    vote = answer if is_legal(answer, settings.rules) else None
+    outcome: Outcome = "ungraded" if not golds else "correct" if vote in golds else "wrong"
+    # Under another extractor, the check may have been about another answer.
+    check = standing.check if standing.checked_answer == claimed else None
+    return Sample(index, outcome, answer, vote, check, standing, spend)
+
+
+_WITHOUT_ANSWER: dict[str, Outcome] = {
+    "stop": "no_answer",
+    "length": "truncated",
+    "refusal": "refused",
+    "skipped": "skipped",
+    "failed": "failed",
+    "pending": "pending",
+}

@@ -1,0 +1,121 @@
+"""From graded samples to a run's scores."""
+
+from collections import Counter
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import get_args
+
+from runner.config.settings import Settings
+from runner.records import CheckStatus, Outcome, Problem
+from runner.results import ProblemResult, SampleResult
+from runner.scoring.metrics import majority_credit, pass_at_k, reported_ks, wilson
+from runner.scoring.rules import Sample, claimed_answer
+from runner.scoring.selection import pass_bounds, select
+
+
+def problem_result(problem: Problem, samples: Sequence[Sample], settings: Settings) -> ProblemResult:
+    golds = problem.answers
+    answer = select(samples, settings)
+    return ProblemResult(
+        task_id=problem.id,
+        expected=list(golds) if len(golds) > 1 else next(iter(golds), None),
+        answer=answer,
+        passed=answer in golds,
+        samples=[_sample_result(sample) for sample in samples],
+    )
+
+
+def _sample_result(sample: Sample) -> SampleResult:
+    spend, rule = sample.spend, sample.standing.reading.rule
+    return SampleResult(
+        sample.answer, sample.outcome, sample.check, rule, spend.input_tokens, spend.output_tokens, spend.cost
+    )
+
+
+class Scores:
+    """Sums over problems, added one at a time. Every planned sample stays in every denominator."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.total = self.passed = self.right_after_reduction = 0
+        self.complete = True
+        self._graded = False
+        self._at_worst = self._at_best = 0
+        self._outcomes: Counter[str] = Counter()
+        self._checks: Counter[tuple[CheckStatus, bool]] = Counter()
+        self._problems_by_correct: Counter[int] = Counter()
+        self._majority = Fraction(0)
+
+    def add(self, golds: tuple[int, ...], samples: Sequence[Sample]) -> None:
+        settings = self._settings
+        passed = at_worst = at_best = select(samples, settings) in golds
+        if any(sample.standing.is_open or sample.standing.check_due for sample in samples):
+            self.complete = False
+            at_worst, at_best = pass_bounds(samples, golds, settings)
+        correct = [sample for sample in samples if sample.outcome == "correct"]
+        self.total += 1
+        self.passed += passed
+        self._at_worst += at_worst
+        self._at_best += at_best
+        self._graded |= bool(golds)
+        self._outcomes.update(sample.outcome for sample in samples)
+        self._checks.update((s.check, s.outcome == "correct") for s in samples if s.check)
+        self._problems_by_correct[len(correct)] += 1
+        self._majority += majority_credit((sample.vote for sample in samples), golds)
+        self.right_after_reduction += sum(
+            s.answer != claimed_answer(s.standing.reading, settings.extract) for s in correct
+        )
+
+    @property
+    def pass_rate(self) -> float | None:
+        return self.passed / self.total if self._graded else None
+
+    @property
+    def bounds(self) -> list[float] | None:
+        return [self._at_worst / self.total, self._at_best / self.total] if self._graded else None
+
+    @property
+    def outcomes(self) -> dict[str, int]:
+        return {name: self._outcomes[name] for name in get_args(Outcome) if self._outcomes[name]}
+
+    @property
+    def checks(self) -> dict[str, dict[str, int]]:
+        counts = {
+            name: (self._checks[name, True], self._checks[name, False]) for name in get_args(CheckStatus)
+        }
+        return {
+            name: {"samples": right + other, "correct": right}
+            for name, (right, other) in counts.items()
+            if right + other
+        }
+
+    @property
+    def withheld(self) -> str | None:
+        if not self._graded:
+            return "there are no gold answers"
+        if self._settings.stops_early:
+            return "early stop takes fewer samples where they agree, which would bias them"
+        if self._outcomes["skipped"]:
+            return "the time limit dropped the slower samples, which would bias them"
+        return None
+
+    @property
+    def metrics(self) -> dict[str, float | None]:
+        samples = self._settings.samples
+        sums = {"avg": Fraction(self._outcomes["correct"], samples)}
+        for k in reported_ks(samples):
+            shares = (n * pass_at_k(samples, correct, k) for correct, n in self._problems_by_correct.items())
+            sums[f"pass@{k}"] = sum(shares, Fraction(0))
+        sums[f"maj@{samples}"] = self._majority
+        return {name: None if self.withheld else float(value / self.total) for name, value in sums.items()}
+
+    @property
+    def intervals(self) -> dict[str, list[float]]:
+        """Around `avg`, or around `pass_rate` where that is withheld. An incomplete run has only bounds."""
+        if self.pass_rate is None or not self.complete:
+            return {}
+        if self.withheld:
+            return {"similar_problems": list(wilson(self.pass_rate, self.total))}
+        planned = self.total * self._settings.samples
+        avg = self._outcomes["correct"] / planned
+        return {"similar_problems": list(wilson(avg, self.total)), "rerun": list(wilson(avg, planned))}

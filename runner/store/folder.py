@@ -1,0 +1,110 @@
+"""The files of a run folder or a sweep folder, and the claim that keeps a second process out."""
+
+import fcntl
+import os
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from runner.errors import InputError
+from runner.records import Problem
+from runner.store.lock import FORMAT, LOCK, read_versioned
+
+PROBLEMS = "problems.jsonl"
+RESULTS = "results.json"
+REPORT = "report.html"
+SWEEP = "sweep.json"
+RUNS = Path("runs")
+
+
+class Cell(Struct, frozen=True):
+    folder: str  # inside the sweep's; the same from night to night
+    label: str
+    dataset: str
+    matrix: dict[str, Any]
+
+
+class SweepIndex(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    created: str
+    cells: tuple[Cell, ...]
+
+
+class _StoredProblem(Struct):
+    id: str
+    problem: str
+    answer: int | tuple[int, ...] | None
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
+def new_folder() -> Path:
+    return RUNS / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
+def is_sweep(folder: Path) -> bool:
+    return (folder / SWEEP).is_file()
+
+
+def read_sweep(folder: Path) -> SweepIndex:
+    return read_versioned(folder / SWEEP, SweepIndex)
+
+
+def run_folder(path: Path) -> Path:
+    """The run that a path names: its folder, or one of its files."""
+    folder = path.parent if path.is_file() and path.name in (LOCK, RESULTS) else path
+    if is_sweep(folder):
+        raise InputError(f"{path} is a sweep; name one of the run folders inside it")
+    if not (folder / LOCK).is_file():
+        why = f"it has no {LOCK}" if path.exists() else "it does not exist"
+        raise InputError(f"{path} is not a run folder: {why}")
+    return folder
+
+
+def read_problems(folder: Path) -> Sequence[Problem]:
+    path = folder / PROBLEMS
+    try:
+        rows = msgspec.json.Decoder(_StoredProblem).decode_lines(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"cannot read {path}: {error}") from None
+    if not rows:
+        raise InputError(f"{path} is empty")
+    return [
+        Problem(row.id, row.problem, (row.answer,) if isinstance(row.answer, int) else row.answer or ())
+        for row in rows
+    ]
+
+
+def is_complete(folder: Path) -> bool:
+    """By results.json, which is removed while a run is being continued and so is never stale."""
+    try:
+        with (folder / RESULTS).open("rb") as file:
+            return b'\n  "complete": true' in file.read(2**16)
+    except OSError:
+        return False
+
+
+@contextmanager
+def claim(folder: Path) -> Iterator[None]:
+    """The kernel ends the claim with the process, so a kill never leaves a folder locked."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(folder / ".claim", os.O_RDWR | os.O_CREAT, 0o666)
+    except OSError as error:
+        raise InputError(f"run_dir: cannot write to {folder}: {error.strerror}") from None
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"{folder} is in use by another aimo process; wait for it, or stop it") from None
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,59 @@
+"""Naming samples and datasets by content. The recipes here are part of the run format."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Sequence
+
+import msgspec
+
+from runner.config.settings import Settings
+from runner.records import Problem, Prompt
+
+RECIPE = 1
+
+# The settings that shape a sample. One added later must be left out of the hash while at its default.
+SAMPLE_SETTINGS = (
+    "model",
+    "temperature",
+    "top_p",
+    "max_tokens",
+    "seed",
+    "thinking",
+    "extra_body",
+    "system",
+    "prompt",
+    "few_shot",
+    "rules",
+    "verify",
+    "tools",
+    "tool_mode",
+    "max_turns",
+)
+
+
+def digest(value: object) -> str:
+    canonical = json.dumps(msgspec.to_builtins(value), sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(canonical.encode()).hexdigest()
+
+
+def fingerprint(settings: Settings, prompt: Prompt) -> str:
+    examples = [(example.question, example.reply) for example in prompt.examples]
+    tools = [(tool.name, tool.description, tool.parameters) for tool in prompt.tools]
+    shaping = {name: getattr(settings, name) for name in SAMPLE_SETTINGS}
+    return digest([RECIPE, shaping, prompt.template, prompt.system, examples, tools])
+
+
+def problem_keys(problems: Sequence[Problem], salt: str = "") -> list[str]:
+    """A key for each problem, whatever its row, id or gold answer. A run's salt is its fingerprint."""
+    keys = [""] * len(problems)
+    seen: Counter[str] = Counter()
+    # Rows with one text are still sampled apart. Taking them by id keeps row order out of it.
+    for row, problem in sorted(enumerate(problems), key=lambda pair: pair[1].id):
+        keys[row] = digest([salt, problem.text, seen[problem.text]])[:20]
+        seen[problem.text] += 1
+    return keys
+
+
+def dataset_hash(problems: Sequence[Problem]) -> str:
+    return digest([(problem.id, problem.text, problem.answers) for problem in problems])

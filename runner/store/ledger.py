@@ -1,0 +1,191 @@
+"""What a journal adds up to. Live runs, continued runs and rescores all build it the same way."""
+
+import math
+from array import array
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from runner.records import Reading, Spend, Standing, Usage
+from runner.store.entries import (
+    BatchClosed,
+    BatchEntry,
+    BatchPlanned,
+    Checked,
+    Entry,
+    Failed,
+    Released,
+    Replied,
+    Reserved,
+    SampleEntry,
+    Skipped,
+    Started,
+    ToolsRan,
+)
+
+PENDING = Standing("pending")
+_NO_USAGE = Usage()
+_NO_SPEND = Spend()
+_INPUT, _OUTPUT, _REASONING, _COST, _SECONDS, _ENTROPY, _TURNS, _COLUMNS = range(8)
+# Money is summed in whole units, so that a total does not depend on the order of the replies.
+_UNITS_PER_DOLLAR = 10**12
+
+
+class OpenBatch(Struct):
+    plan: BatchPlanned
+    batch_id: str | None = None
+
+
+class Totals(Struct):
+    replies: int = 0
+    unpriced: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_units: int = 0
+    lost_units: int = 0  # the most that requests with no known cost may have cost
+
+
+class Ledger:
+    """One slot for each planned sample, at `row * samples + index`. Replies stay on disk.
+
+    Numbers sit in one flat array and equal standings are shared, so a slot takes about 64 bytes.
+    """
+
+    def __init__(self, keys: Sequence[str], samples: int) -> None:
+        self.keys, self.samples = keys, samples
+        self._rows = {key: row for row, key in enumerate(keys)}
+        self.standings = [PENDING] * (len(keys) * samples)
+        self._shared: dict[Standing, Standing] = {}
+        self._numbers = array("d", [0.0]) * (len(self.standings) * _COLUMNS)
+        self.totals = Totals()
+        self.reserved: dict[int, float] = {}
+        self.turn_offsets: dict[int, list[int]] = {}  # the records of unfinished attempts
+        self.due_checks: dict[int, int] = {}  # where each reply that awaits its check is
+        self.batches: dict[str, OpenBatch] = {}
+        self.reported_models: Counter[str] = Counter()
+        self.strangers: set[str] = set()  # ids of problems with replies but no slot
+
+    def slot(self, key: str, sample: int) -> int | None:
+        row = self._rows.get(key)
+        return None if row is None or not 0 <= sample < self.samples else row * self.samples + sample
+
+    def slots(self, row: int) -> range:
+        return range(row * self.samples, (row + 1) * self.samples)
+
+    def apply(self, entry: Entry, offset: int) -> None:
+        if isinstance(entry, Started):
+            if entry.reopens_skipped:
+                self.standings = [PENDING if s.state == "skipped" else s for s in self.standings]
+        elif not isinstance(entry, SampleEntry):
+            self._apply_batch(entry)
+        elif (slot := self.slot(entry.key, entry.sample)) is not None:
+            self._apply_to_slot(slot, entry, offset)
+        elif isinstance(entry, Replied):
+            self.strangers.add(entry.problem)
+
+    def _apply_to_slot(self, slot: int, entry: SampleEntry, offset: int) -> None:
+        standing = self.standings[slot]
+        match entry:
+            case Replied():
+                self._pay(slot, entry)
+                if standing.is_open or standing.state == "skipped":
+                    self._advance(slot, entry, offset)
+            case ToolsRan() if standing.is_open:
+                self.turn_offsets.setdefault(slot, []).append(offset)
+            case Checked() if self.due_checks.pop(slot, None) is not None:
+                self._set(
+                    slot, replace(standing, check=entry.status, checked_answer=entry.answer, check_due=False)
+                )
+            case Failed() if standing.is_open:
+                self._set(slot, Standing("failed", note=entry.error))
+            case Skipped() if standing.is_open:
+                self._set(slot, Standing("skipped", note=entry.reason))
+            case Reserved():
+                self._lose(self.reserved.get(slot))  # left by a kill
+                self.reserved[slot] = entry.amount
+            case Released():
+                self.reserved.pop(slot, None)
+                self._lose(entry.lost)
+
+    def _advance(self, slot: int, reply: Replied, offset: int) -> None:
+        if reply.ending is None:
+            self.turn_offsets.setdefault(slot, []).append(offset)
+            return
+        self.turn_offsets.pop(slot, None)
+        reading = reply.reading or Reading()
+        self._set(slot, Standing(reply.ending, reading, reply.check, reply.claimed, reply.check_due))
+        self._numbers[slot * _COLUMNS + _ENTROPY] = _or_nan(reply.completion.entropy)
+        if reply.check_due:
+            self.due_checks[slot] = offset
+
+    def _pay(self, slot: int, reply: Replied) -> None:
+        usage, totals = reply.completion.usage or _NO_USAGE, self.totals
+        reservation = self.reserved.pop(slot, None)
+        totals.replies += 1
+        totals.input_tokens += usage.input or 0
+        totals.output_tokens += usage.output or 0
+        if reply.cost is None:
+            totals.unpriced += 1
+            self._lose(reservation)
+        else:
+            totals.cost_units += round(reply.cost * _UNITS_PER_DOLLAR)
+        if reply.completion.model:
+            self.reported_models[reply.completion.model] += 1
+        # NaN stands for unknown, and makes unknown any sum that it enters.
+        numbers, at = self._numbers, slot * _COLUMNS
+        numbers[at + _INPUT] += _or_nan(usage.input)
+        numbers[at + _OUTPUT] += _or_nan(usage.output)
+        numbers[at + _REASONING] += _or_nan(usage.reasoning)
+        numbers[at + _COST] += _or_nan(reply.cost)
+        numbers[at + _SECONDS] += reply.seconds
+        numbers[at + _ENTROPY] = numbers[at + _ENTROPY] if numbers[at + _TURNS] else math.nan
+        numbers[at + _TURNS] += 1
+
+    def _lose(self, amount: float | None) -> None:
+        self.totals.lost_units += round((amount or 0.0) * _UNITS_PER_DOLLAR)
+
+    def _set(self, slot: int, standing: Standing) -> None:
+        self.standings[slot] = self._shared.setdefault(standing, standing)
+
+    def _apply_batch(self, entry: BatchEntry) -> None:
+        if isinstance(entry, BatchPlanned):
+            self.batches[entry.token] = OpenBatch(entry)
+        elif isinstance(entry, BatchClosed):
+            self.batches.pop(entry.token, None)
+        elif entry.token in self.batches:
+            self.batches[entry.token].batch_id = entry.batch_id
+
+    def spend(self, slot: int) -> Spend:
+        read, written, reasoned, cost, seconds, entropy, turns = self._numbers[
+            slot * _COLUMNS : (slot + 1) * _COLUMNS
+        ]
+        if not turns:
+            return _NO_SPEND
+        return Spend(
+            _count(read),
+            _count(written),
+            _count(reasoned),
+            None if math.isnan(cost) else round(cost, 12),
+            seconds,
+            None if math.isnan(entropy) else entropy,
+        )
+
+    @property
+    def known_cost(self) -> float | None:
+        priced = self.totals.replies > self.totals.unpriced
+        return self.totals.cost_units / _UNITS_PER_DOLLAR if priced else None
+
+    @property
+    def unsettled_cost(self) -> float:
+        """The most that cut, cancelled and unanswered requests may have cost."""
+        return round(self.totals.lost_units / _UNITS_PER_DOLLAR + math.fsum(self.reserved.values()), 12)
+
+
+def _or_nan(value: float | None) -> float:
+    return math.nan if value is None else value
+
+
+def _count(value: float) -> int | None:
+    return int(value) if math.isfinite(value) else None
