@@ -1,0 +1,60 @@
+"""A child process: does one job, reports on standard output, and dies with its parent."""
+
+import os
+import select
+import sys
+import threading
+from collections.abc import Callable
+from typing import Literal
+
+import msgspec
+
+from runner.errors import InputError
+from runner.providers.local.protocol import Event, Job, Prepare
+
+
+def _exit_with_parent() -> None:
+    """The parent never writes to our standard input, so it turns readable only when the parent is gone."""
+    parent = os.getppid()
+    # A fork of the parent can keep the pipe open, so being adopted counts too.
+    while os.getppid() == parent and not select.select([sys.stdin], [], [], 1.0)[0]:
+        pass
+    os._exit(0)
+
+
+def _work(job: Job, progress: Callable[[str], None], finish: Callable[[str], None]) -> None:
+    """Each job imports only its own heavy libraries."""
+    if isinstance(job, Prepare):
+        from runner.providers.local.locating import locate_gguf
+
+        finish(str(locate_gguf(job.name, progress)))
+    else:
+        from runner.providers.local.llama import start_server
+
+        server = start_server(job, progress)
+        finish(server.listening_address)
+
+
+def main() -> None:
+    watcher = threading.Thread(target=_exit_with_parent, daemon=True)
+    watcher.start()
+    events = os.fdopen(os.dup(1), "wb", buffering=0)
+    os.dup2(2, 1)  # whatever a library prints goes to the log, not among the events
+
+    def send(kind: Literal["progress", "refusal", "result"], text: str) -> None:
+        events.write(msgspec.json.encode(Event(kind, text)) + b"\n")
+
+    def finish(result: str) -> None:
+        send("result", result)
+        watcher.join()
+
+    try:
+        _work(msgspec.json.decode(sys.argv[1], type=Job), lambda text: send("progress", text), finish)
+    except InputError as error:
+        send("refusal", str(error))
+    except Exception as error:
+        sys.exit(f"{type(error).__name__}: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,137 @@
+"""Write a checkpoint as 16-bit GGUF, one tensor in memory at a time and without PyTorch."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from gguf.utility import LocalTensor, SafetensorsLocal
+from numpy.typing import NDArray
+
+from runner.providers.local.checkpoint import Checkpoint, Config, unconvertible
+
+# Part of the cache key: raise it whenever the same checkpoint would be written differently.
+CONVERSION_VERSION = 1
+
+_STORED_AS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+
+
+def write_gguf(checkpoint: Checkpoint, weights: list[Path], target: Path) -> None:
+    tensors = _list_tensors(checkpoint, weights)
+    writer = gguf.GGUFWriter(target, checkpoint.architecture)
+    _add_network(writer, checkpoint.config)
+    _add_vocabulary(writer, checkpoint)
+    for name, tensor in tensors.items():
+        dtype = _written_type(tensor)
+        writer.add_tensor_info(name, tensor.shape, dtype, math.prod(tensor.shape) * dtype.itemsize)
+    stretch = _rope_stretch(checkpoint.config)
+    if stretch is not None:
+        writer.add_tensor_info("rope_freqs.weight", stretch.shape, stretch.dtype, stretch.nbytes)
+    try:
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+        for name, tensor in tensors.items():
+            writer.write_tensor_data(_convert_tensor(checkpoint, name, tensor))
+        if stretch is not None:
+            writer.write_tensor_data(stretch)
+    finally:
+        writer.close()
+
+
+def _list_tensors(checkpoint: Checkpoint, weights: list[Path]) -> dict[str, LocalTensor]:
+    """The stored tensors, under llama.cpp's names for them."""
+    architecture = gguf.MODEL_ARCH[checkpoint.architecture.upper()]
+    names = gguf.get_tensor_name_map(architecture, checkpoint.config.num_hidden_layers)
+    tensors = {}
+    for file in weights:
+        for stored_name, tensor in _read_safetensors(file, checkpoint.name).items():
+            if stored_name.endswith(".rotary_emb.inv_freq"):  # a cache that llama.cpp computes itself
+                continue
+            name = names.get_name(stored_name, try_suffixes=(".weight", ".bias"))
+            if name is None or tensor.dtype not in _STORED_AS:
+                raise unconvertible(checkpoint.name, f"it has a tensor {stored_name} of type {tensor.dtype}")
+            tensors[name] = tensor
+    return tensors
+
+
+def _read_safetensors(file: Path, model: str) -> dict[str, LocalTensor]:
+    damaged = unconvertible(model, f"{file.name} is damaged or not fully downloaded")
+    try:
+        tensors: dict[str, LocalTensor] = SafetensorsLocal(file).tensors
+    except (ValueError, KeyError):
+        raise damaged from None
+    ends = (tensor.data_range.offset + tensor.data_range.size for tensor in tensors.values())
+    if max(ends, default=0) > file.stat().st_size:
+        raise damaged
+    return tensors
+
+
+def _written_type(tensor: LocalTensor) -> np.dtype[Any]:
+    """llama.cpp needs norms and biases at full precision."""
+    return np.dtype(np.float32 if len(tensor.shape) == 1 else np.float16)
+
+
+def _convert_tensor(checkpoint: Checkpoint, name: str, tensor: LocalTensor) -> NDArray[Any]:
+    values: NDArray[Any] = tensor.mmap_bytes().view(_STORED_AS[tensor.dtype]).reshape(tensor.shape)
+    if tensor.dtype == "BF16":  # the upper half of a float32, and unknown to numpy
+        values = np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
+    if checkpoint.architecture == "llama" and (".attn_q." in name or ".attn_k." in name):
+        # Transformers rotates a head's two halves against each other; llama.cpp rotates neighbours.
+        halves = values.reshape(-1, 2, checkpoint.config.head_size // 2, *tensor.shape[1:])
+        values = halves.swapaxes(1, 2).reshape(tensor.shape)
+    try:
+        with np.errstate(over="raise"):
+            return values.astype(_written_type(tensor))
+    except FloatingPointError:
+        raise unconvertible(checkpoint.name, f"{name} has values too large for 16 bits") from None
+
+
+def _add_network(writer: gguf.GGUFWriter, config: Config) -> None:
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+    writer.add_vocab_size(config.vocab_size)
+    writer.add_context_length(config.max_position_embeddings)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_head_count_kv(config.key_value_heads)
+    writer.add_key_length(config.head_size)
+    writer.add_value_length(config.head_size)
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    writer.add_rope_dimension_count(config.head_size)
+    writer.add_rope_freq_base(float(config.rope["rope_theta"]))
+
+
+def _rope_stretch(config: Config) -> NDArray[np.float32] | None:
+    """Llama 3 slows its slow rotations by `factor`, keeps the fast ones, and blends those between."""
+    rope = config.rope
+    if rope["rope_type"] != "llama3":
+        return None
+    wavelengths = 2 * math.pi * rope["rope_theta"] ** (np.arange(0, config.head_size, 2) / config.head_size)
+    turns = rope["original_max_position_embeddings"] / wavelengths
+    kept = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1])
+    return np.asarray(1 / (kept + (1 - kept) / rope["factor"]), dtype=np.float32)
+
+
+def _add_vocabulary(writer: gguf.GGUFWriter, checkpoint: Checkpoint) -> None:
+    size = checkpoint.config.vocab_size
+    # Models often have more rows than the tokenizer has tokens.
+    entries = {index: (f"[PAD{index}]", gguf.TokenType.UNUSED) for index in range(size)}
+    for text, index in checkpoint.tokenizer["model"]["vocab"].items():
+        entries[index] = (text, gguf.TokenType.NORMAL)
+    for token in checkpoint.tokenizer.get("added_tokens", ()):
+        # Markers such as <think> and <tool_call> are not special, and must stay visible in replies.
+        kind = gguf.TokenType.CONTROL if token.get("special") else gguf.TokenType.USER_DEFINED
+        entries[token["id"]] = (token["content"], kind)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre(checkpoint.splitter)
+    writer.add_token_list([entries[index][0] for index in range(size)])
+    writer.add_token_types([entries[index][1] for index in range(size)])
+
+    special = gguf.SpecialVocab(checkpoint.folder, load_merges=True, n_vocab=size)
+    template = checkpoint.folder / "chat_template.jinja"
+    if template.exists():  # as in Transformers, it wins over the one in tokenizer_config.json
+        special.chat_template = template.read_text("utf-8-sig")
+    special.add_to_gguf(writer, quiet=True)

@@ -1,0 +1,89 @@
+"""Size and start llama.cpp's HTTP server in this process."""
+
+import math
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import httpx
+import xllamacpp
+
+from runner.errors import InputError
+from runner.providers.local.protocol import Serve
+
+_DEFAULT_REPLY_TOKENS = 16384
+_PROMPT_TOKENS = 8192  # the problem, worked examples and earlier tool turns
+_HEADER_BYTES = 32 << 20
+_PROMPT_CACHE_MIB = 1024
+_WARNINGS_ONLY = 2
+
+
+def start_server(job: Serve, progress: Callable[[str], None]) -> Any:
+    """Returns once the model answers. It serves for as long as the result is referenced."""
+    path = Path(job.path)
+    context = slot_context(job.max_tokens, trained_context(path))
+    progress(f"Loading {path.name}: {job.slots} at a time, each with {context:,} tokens of context")
+    if job.max_tokens is not None and job.max_tokens >= context:
+        progress(f"This model's context ends before max_tokens ({job.max_tokens:,}) does")
+
+    server = xllamacpp.Server(_parameters(job, context))
+    if job.needs_tools and not _offers_tools(server.listening_address):
+        raise InputError(
+            f"The chat template of {path.name} has no tool calls, so the model would never see the tools. "
+            "Use --tool-mode fenced, or another model."
+        )
+    return server
+
+
+def _parameters(job: Serve, context: int) -> Any:
+    params = xllamacpp.CommonParams()
+    params.model.path = job.path
+    params.model_alias = {Path(job.path).stem}  # or replies carry the whole path into run folders
+    params.hostnames = ["127.0.0.1"]
+    params.port = 0
+    params.n_parallel = job.slots
+    params.n_ctx = context * job.slots
+    params.kv_unified = False  # so one long reply cannot cut another short
+    params.cache_ram_mib = _PROMPT_CACHE_MIB
+    params.use_jinja = True  # the model's own chat template, which tool calls need
+    params.ui = params.endpoint_slots = False
+    params.cors_origins = "localhost"
+    params.verbosity = _WARNINGS_ONLY
+    if (cores := _granted_cores()) is not None:
+        params.cpuparams.n_threads = params.cpuparams_batch.n_threads = cores
+    return params
+
+
+def _offers_tools(address: str) -> bool:
+    properties = httpx.get(f"{address}/props", trust_env=False, timeout=None).json()
+    return bool(properties["chat_template_caps"]["supports_tools"])
+
+
+def slot_context(max_tokens: int | None, trained: int | None) -> int:
+    """Memory is taken for the whole context at once, so a model's full length is often too much."""
+    wanted = (max_tokens or _DEFAULT_REPLY_TOKENS) + _PROMPT_TOKENS
+    return min(wanted, trained or wanted)
+
+
+def trained_context(path: Path) -> int | None:
+    # gguf's reader would spend seconds on the vocabulary, so look for the one uint32 field.
+    with path.open("rb") as file:
+        header = file.read(_HEADER_BYTES)
+    if not header.startswith(b"GGUF"):
+        raise InputError(f"{path} is not a GGUF file. Name a .gguf file, a model's folder or a hub repo.")
+    field = re.search(rb"\.context_length\x04\0\0\0(.{4})", header, re.DOTALL)
+    return int.from_bytes(field[1], "little") if field else None
+
+
+def _granted_cores() -> int | None:
+    """The cores that a container or taskset allows, if not all: llama.cpp counts the whole machine."""
+    machine = cores = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    with suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, math.ceil(quota / period))
+    return cores if cores < machine else None

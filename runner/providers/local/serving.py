@@ -1,0 +1,122 @@
+"""The parent's side: start the children, relay their progress, and end them.
+
+Downloading, converting and serving all happen in child processes, so each can be cancelled at once
+and none prints. They are separate children because only the download may see the hub's token.
+"""
+
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from importlib.util import find_spec
+from typing import IO
+
+import anyio
+import msgspec
+from anyio.abc import Process
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from runner.errors import InputError
+from runner.providers.local.protocol import Event, Job, Prepare, Serve
+
+# Allowlists, by prefix, because a key can be in a variable of any name.
+_SYSTEM = ("PATH", "HOME", "TMPDIR", "LANG", "LC_", "XDG_CACHE_HOME", "PYTHON", "LD_", "DYLD_")
+_HARDWARE = ("GGML_", "OMP_", "GOMP_", "CUDA_", "NVIDIA_", "HIP_", "HSA_", "ROCR_", "ROCM_", "VK_")
+_NETWORK = ("HF_", "HUGGING", "SSL_CERT_", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
+_SECRET_WORDS = ("KEY", "TOKEN", "SECRET", "PASSWORD")
+_MAX_EVENT_BYTES = 1 << 20
+_LOG_TAIL_BYTES = 4096
+
+
+def require_local_extra() -> None:
+    missing = [package for package in ("xllamacpp", "gguf") if find_spec(package) is None]
+    if missing:
+        raise InputError(
+            f"local/ models need the 'local' extra ({', '.join(missing)} not found). "
+            "In the aimo-runner folder, run: pip install '.[local]'"
+        )
+
+
+@asynccontextmanager
+async def serve_local(
+    name: str, *, slots: int, max_tokens: int | None, notify: Callable[[str], None], needs_tools: bool = False
+) -> AsyncIterator[str]:
+    """Serve `name`, which is what follows `local/`, to `slots` requests at once. Yields the base URL."""
+    require_local_extra()
+    async with _child(Prepare(name), notify) as path:
+        pass
+    async with _child(Serve(path, slots, max_tokens, needs_tools), notify) as address:
+        yield f"{address}/v1"
+
+
+@asynccontextmanager
+async def _child(job: Job, notify: Callable[[str], None]) -> AsyncIterator[str]:
+    """Run a job in a child that stays until the block ends. Yields the job's result."""
+    command = [sys.executable, "-P", "-m", "runner.providers.local.child", msgspec.json.encode(job).decode()]
+    with tempfile.TemporaryFile() as log:
+        # Its own session keeps the terminal's Ctrl-C away while requests in flight finish.
+        process = await anyio.open_process(command, stderr=log, env=_environment(job), start_new_session=True)
+        result = None
+        try:
+            result = await _relay_until_result(process, notify)
+            if result is None:
+                raise InputError(f"{_failure(job)} {_last_words(await process.wait(), log)}")
+            yield result
+        finally:
+            if result is not None and process.returncode is not None:
+                notify(f"The local server stopped early {_last_words(process.returncode, log)}")
+            with suppress(ProcessLookupError):
+                process.kill()
+            with anyio.CancelScope(shield=True):
+                await process.aclose()
+
+
+async def _relay_until_result(process: Process, notify: Callable[[str], None]) -> str | None:
+    """None if the child ended without a result."""
+    assert process.stdout is not None
+    lines = BufferedByteReceiveStream(process.stdout)
+    while True:
+        try:
+            event = msgspec.json.decode(await lines.receive_until(b"\n", _MAX_EVENT_BYTES), type=Event)
+        except anyio.IncompleteRead:
+            return None
+        if event.kind == "result":
+            return event.text
+        if event.kind == "refusal":
+            raise InputError(_printable(event.text))
+        notify(_printable(event.text))
+
+
+def _environment(job: Job) -> dict[str, str]:
+    def passes(name: str) -> bool:
+        if isinstance(job, Prepare) and name.startswith(_NETWORK):
+            return True
+        return name.startswith(_SYSTEM + _HARDWARE) and not any(word in name for word in _SECRET_WORDS)
+
+    kept = {name: value for name, value in os.environ.items() if passes(name.upper())}
+    # Threads that spin while they wait slow generation severely once anything else wants a core.
+    defaults = {"GOMP_SPINCOUNT": "3000"}
+    # A notebook may have found this package through a path that it added itself.
+    return defaults | kept | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+
+
+def _failure(job: Job) -> str:
+    if isinstance(job, Prepare):
+        return f"local/{job.name} could not be prepared"
+    return f"llama.cpp could not load {job.path}"
+
+
+def _last_words(status: int, log: IO[bytes]) -> str:
+    cause = f"exit status {status}" if status >= 0 else signal.strsignal(-status)
+    if status == -signal.SIGKILL:
+        cause = "killed, perhaps for want of memory: lower concurrency or max_tokens"
+    log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
+    lines = log.read().decode(errors="replace").strip().splitlines()[-8:]
+    return "\n  ".join([f"({cause})", *map(_printable, lines)])
+
+
+def _printable(text: str) -> str:
+    """File names and model metadata come from strangers, and end up on a terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
