@@ -1,0 +1,119 @@
+"""Which columns hold the id, the problem and the answer."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from runner.datasets.rows import cells_from
+
+# Each list is in order of preference, and spelt as `key` spells it.
+ID_NAMES = ("id", "problemid", "taskid", "questionid", "uniqueid", "uid", "uuid", "qid")
+# These often restart or repeat, so they serve only where they tell the rows apart.
+COUNTER_NAMES = ("problemidx", "idx", "index", "rowid")
+PROBLEM_NAMES = (
+    *("problem", "question", "problemtext", "questiontext", "problemstatement", "statement"),
+    *("prompt", "input", "query", "problems", "questions", "instruction", "messages", "text", "task"),
+)
+ANSWER_NAMES = (
+    *("answer", "finalanswer", "expectedanswer", "correctanswer", "goldanswer", "referenceanswer"),
+    *("groundtruth", "groundtruthanswer", "gtanswer", "answers", "gold", "target", "expected", "gt", "ans"),
+)
+# These may hold something else, so they serve only where an integer can be read from them.
+LOOSE_ANSWER_NAMES = ("solution", "label", "output", "result")
+
+_REMARK = re.compile(r"(?<=\w)\s*[(\[][^()\[\]]*[)\]]\s*$")
+_FILLER = re.compile(r"[^\w.#]|_")
+_LONGEST_NAME = 200
+
+
+class Wanted(Struct, frozen=True):
+    """The columns that the user named; None leaves one to be found."""
+
+    id: str | None = None
+    problem: str | None = None
+    answer: str | None = None
+
+    def roles(self) -> dict[str, str]:
+        """The role of each key that could be used, whether it is a column or the parent of one."""
+        usual = {
+            "id": ID_NAMES + COUNTER_NAMES,
+            "answer": ANSWER_NAMES + LOOSE_ANSWER_NAMES,
+            "problem": PROBLEM_NAMES,
+        }
+        roles = {name: role for role, names in usual.items() for name in names}
+        for role in usual:
+            if named := getattr(self, role):
+                roles[key(named)] = roles[key(named).partition(".")[0]] = role
+        return roles
+
+
+def key(name: str) -> str:
+    """A column's name without case, spacing or punctuation: "Final Answer" is "finalanswer"."""
+    plain = unicodedata.normalize("NFKC", name[:_LONGEST_NAME]).casefold()
+    return _FILLER.sub("", plain).strip(".").lstrip("#") or plain.strip()
+
+
+def usual_name(column: str) -> str:
+    """The part of a name that says what it holds: "Meta.Answer (0-999)" gives "answer"."""
+    return key(_REMARK.sub("", column[:_LONGEST_NAME])).rpartition(".")[2]
+
+
+def roles_among(names: Iterable[object], roles: dict[str, str]) -> set[str]:
+    """Which of id, problem and answer these names could supply."""
+    found = {roles.get(key(name)) or roles.get(usual_name(name)) for name in names if isinstance(name, str)}
+    return {role for role in found if role}
+
+
+def flatten(cells: dict[str, Any]) -> dict[str, Any]:
+    """Nested values under dotted names."""
+    if any(isinstance(value, dict) for value in cells.values()):
+        return cells_from(_leaves(cells, ""))
+    return cells
+
+
+def _leaves(cells: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in cells.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{name}."[:_LONGEST_NAME])
+        else:
+            yield f"{prefix}{name}", value
+
+
+class Column(Struct, frozen=True):
+    """One column, under every spelling that the rows use for it."""
+
+    spellings: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return self.spellings[0]
+
+    @property
+    def nested(self) -> bool:
+        return "." in key(self.name)
+
+    def value(self, cells: dict[str, Any]) -> Any:
+        if len(self.spellings) == 1:
+            return cells.get(self.name)
+        return cells_from(("", cells.get(spelling)) for spelling in self.spellings)[""]
+
+
+def columns_called(usual: tuple[str, ...], names: Iterable[str]) -> list[Column]:
+    """The columns with one of the usual names, best first."""
+    spellings: dict[str, list[str]] = {}
+    for name in names:
+        if usual_name(name) in usual:
+            spellings.setdefault(key(name), []).append(name)
+
+    def rank(path: str) -> tuple[int, int, int]:
+        return path.count("."), usual.index(usual_name(spellings[path][0])), len(path)
+
+    return [Column(tuple(spellings[path])) for path in sorted(spellings, key=rank)]
+
+
+def column_named(wanted: str, names: list[str]) -> Column | None:
+    spellings = [wanted] if wanted in names else [name for name in names if key(name) == key(wanted)]
+    return Column(tuple(spellings)) if spellings else None

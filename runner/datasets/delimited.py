@@ -1,0 +1,106 @@
+"""CSV and its relatives, with the separator that makes sense of the header."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from runner.datasets.columns import Wanted
+from runner.datasets.grid import HEADER_SEARCH_ROWS, Line, find_header, is_filled, rows_under
+from runner.datasets.layout import no_problem_column
+from runner.datasets.rows import BadRow, Row, collect
+from runner.errors import InputError
+from runner.textfiles import MAX_ROW_CHARS, too_large
+
+_SEPARATORS = ",\t;|"
+_HEAD_CHARS = 1 << 16
+# Reading restarts on the line after each broken quote, so their number must be bounded.
+_MOST_BROKEN_QUOTES = 100
+_DECIMAL_COMMA = re.compile(r"\s*([+-]?[\d.\s]+),00?\s*")
+
+
+def read_delimited(text: str, name: str, wanted: Wanted) -> list[Row | BadRow]:
+    # The module's own limit, 128 KB a cell, is global and cannot be set per reader.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
+    lines = io.StringIO(text, newline="").readlines()
+    if max(map(len, lines)) > MAX_ROW_CHARS:
+        raise too_large(f"a line of {name}", MAX_ROW_CHARS)
+    start, separator, header = _find_header(lines, name, wanted)
+    dialect = {"delimiter": separator, "skipinitialspace": _is_spaced(lines[start - 1], separator)}
+
+    def read(**options: Any) -> list[Row | BadRow]:
+        body = _split(lines, start, name, dialect | options)
+        return collect(rows_under(header, _tidied(body, separator, len(header))), name)
+
+    rows = read()
+    if separator == "\t" and _has_bad_rows(rows):
+        # Many programs write TSV without quoting, so that a quotation mark is just text.
+        unquoted = read(quoting=csv.QUOTE_NONE)
+        if not _has_bad_rows(unquoted) and all(
+            line.count("\t") == len(header) - 1 for line in lines[start:] if line.strip()
+        ):
+            return unquoted
+    return rows
+
+
+def _has_bad_rows(rows: list[Row | BadRow]) -> bool:
+    return any(isinstance(row, BadRow) for row in rows)
+
+
+def _find_header(lines: list[str], name: str, wanted: Wanted) -> tuple[int, str, list[str]]:
+    """The number of the header's last line, the separator, and the header's cells."""
+    roles = wanted.roles()
+    best = (0, 0, ",", [""])
+    for separator in _SEPARATORS:
+        reader = csv.reader(
+            (line[:_HEAD_CHARS] for line in lines), delimiter=separator, skipinitialspace=True
+        )
+        filled = ((reader.line_num, cells) for cells in reader if is_filled(cells))
+        head = list(islice(filled, HEADER_SEARCH_ROWS))
+        score, index = find_header([cells for _, cells in head], roles)
+        if head and (score > best[0] or (not best[0] and len(head[0][1]) > len(best[3]))):
+            best = (score, head[index][0], separator, head[index][1])
+    if not best[0]:
+        raise no_problem_column(name, [cell for cell in best[3] if cell])
+    return best[1:]
+
+
+def _is_spaced(header_line: str, separator: str) -> bool:
+    return f"{separator} " in header_line
+
+
+def _split(lines: list[str], start: int, name: str, dialect: dict[str, Any]) -> Iterator[Line | BadRow]:
+    for _ in range(_MOST_BROKEN_QUOTES):
+        offset = start
+        reader = csv.reader(map(lines.__getitem__, range(offset, len(lines))), strict=True, **dialect)
+        try:
+            for cells in reader:
+                if is_filled(cells):
+                    yield f"{name}, line {start + 1}", cells
+                start = offset + reader.line_num
+        except csv.Error as error:
+            start += 1
+            if "field limit" in str(error):
+                raise too_large(f"{name}, line {start},", MAX_ROW_CHARS) from None
+            reason = 'a quoted cell is not closed properly; inside quotes, write " as ""'
+            yield BadRow(f"{name}, line {start}", reason)
+        else:
+            return
+    raise InputError(
+        f"{name} has {_MOST_BROKEN_QUOTES} broken quotes by line {start}; export it again as CSV"
+    )
+
+
+def _tidied(lines: Iterator[Line | BadRow], separator: str, width: int) -> Iterator[Line | BadRow]:
+    for line in lines:
+        if isinstance(line, BadRow):
+            yield line
+            continue
+        place, cells = line
+        if width > 1 and len(cells) == 1 and cells[0].startswith("#"):
+            continue
+        if separator == ";":  # the separator of places where 142.0 is written 142,0
+            cells = [match[1] if (match := _DECIMAL_COMMA.fullmatch(cell)) else cell for cell in cells]
+        yield place, cells

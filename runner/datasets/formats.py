@@ -1,0 +1,40 @@
+"""Recognises a file's format by its content, since names mislead."""
+
+from runner.datasets.columns import Wanted
+from runner.datasets.delimited import read_delimited
+from runner.datasets.jsonfiles import looks_like_json, read_json
+from runner.datasets.rows import MAX_CELLS, MAX_FILE_BYTES, Table, check_count
+from runner.errors import InputError
+from runner.textfiles import StrPath, decode, read_bytes
+
+_UNSUPPORTED = {
+    b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file; save it as xlsx or CSV",
+    b"BZh9": "packed with bzip2; unpack it first",
+    b"\xfd7zXZ": "packed with xz; unpack it first",
+    b"\x28\xb5\x2f\xfd": "packed with Zstandard; unpack it first",
+    b"\x1f\x8b": "gzipped twice; unpack it first",
+    b"%PDF-": "a PDF; put its problems in a CSV or JSON Lines file",
+    b"version https://git-lfs": "a Git LFS pointer, not the data; fetch that with 'git lfs pull'",
+    b"<!DOCTYPE html": "a web page, not the data; download the raw file",
+    b"<html": "a web page, not the data; download the raw file",
+}
+
+
+def read_table(path: StrPath, name: str, wanted: Wanted) -> Table:
+    data = read_bytes(path, "dataset", MAX_FILE_BYTES)
+    head = data[:100].lstrip().lower()
+    for magic, description in _UNSUPPORTED.items():
+        if head.startswith(magic.lower()):
+            raise InputError(f"{name} is {description}")
+    return _read_text_table(data, name, wanted)
+
+
+def _read_text_table(data: bytes, name: str, wanted: Wanted) -> Table:
+    text, assumed = decode(data, name)
+    if not text or text.isspace():
+        return Table([])
+    # Parsed values take many times the space of their text, so they are counted beforehand.
+    check_count(sum(map(text.count, "\n\r,;\t|[{")), MAX_CELLS, "separators, brackets and lines", name)
+    read = read_json if looks_like_json(text) else read_delimited
+    warning = f"{name} is not UTF-8 and was read as {assumed}; check its symbols with 'aimo problems'"
+    return Table(read(text, name, wanted), (warning,) if assumed else ())

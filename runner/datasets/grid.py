@@ -1,0 +1,52 @@
+"""Cells in rows and columns, as in CSV and spreadsheets: finds the header and names the cells below it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from runner.datasets.columns import roles_among
+from runner.datasets.rows import BadRow, Row, cells_from, is_blank
+
+# How many filled rows are searched for the header.
+HEADER_SEARCH_ROWS = 50
+
+Line = tuple[str, Sequence[Any]]  # a place and its cells
+
+
+def is_filled(cells: Sequence[Any]) -> bool:
+    return not all(map(is_blank, cells))
+
+
+def find_header(head: Sequence[Sequence[Any]], roles: dict[str, str]) -> tuple[int, int]:
+    """How much the likeliest row resembles a header (0 for not at all), and its index."""
+    scores = [_header_score(cells, roles) for cells in head] or [0]
+    return max(scores), scores.index(max(scores))
+
+
+def _header_score(cells: Sequence[Any], roles: dict[str, str]) -> int:
+    found = roles_among(cells, roles)
+    if not found:
+        return 0
+    # A title such as "Problems" stands alone on its row.
+    several = sum(not is_blank(cell) for cell in cells) > 1
+    return 2 * len(found) + 4 * ("problem" in found) + several
+
+
+def rows_under(header: Sequence[Any], lines: Iterable[Line | BadRow]) -> Iterator[Row | BadRow]:
+    names = _labels(header)
+    for line in lines:
+        if isinstance(line, BadRow):
+            yield line
+            continue
+        place, cells = line
+        if _labels(cells[: len(names)]) == names:  # joined files repeat their header
+            continue
+        if is_filled(cells[len(names) :]):
+            reason = f"{len(cells)} cells under a header of {len(names)}; quote text that holds the separator"
+            yield BadRow(place, reason)
+        else:
+            padded = [*cells, *[None] * (len(names) - len(cells))]
+            yield Row(place, cells_from(pair for pair in zip(names, padded, strict=False) if pair[0]))
+
+
+def _labels(cells: Sequence[Any]) -> list[str]:
+    return ["" if cell is None else str(cell).lstrip("\ufeff").strip() for cell in cells]

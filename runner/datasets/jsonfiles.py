@@ -1,0 +1,183 @@
+"""JSON Lines, and JSON in the shapes that problem sets are published in."""
+
+import json
+import re
+from collections.abc import Iterator
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+from runner.datasets.columns import Wanted, flatten, roles_among
+from runner.datasets.rows import BadRow, Row, cells_from, collect, is_blank, listed, shown
+from runner.errors import InputError
+from runner.records import MAX_ANSWER_DIGITS
+from runner.textfiles import MAX_ROW_CHARS, explain_json_error, json_line_content, parse_json, too_large
+
+_COMMENTS = r"(?:\s|(?:#|//)[^\n]*+|/\*.*?\*/)*+"
+_START = re.compile(
+    _COMMENTS + r"(?:\{" + _COMMENTS + r"""["'}]|\[""" + _COMMENTS + r"""[\[\]{"])""", re.DOTALL
+)
+_OBJECT_LINE = re.compile(r'^\{ ?".*\}[ ,]*$', re.MULTILINE)
+_STRING = r'"(?:[^"\\]++|\\.)*+"?'
+_STRING_OR_COMMENT = re.compile(rf"({_STRING})|(?://|#)[^\n]*+|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_STRING_OR_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+(?:[\]}}]|\Z))", re.DOTALL)
+_STRING_OR_JOIN = re.compile(rf"({_STRING})|(?<=[\]}}])(?=\s*+[\[{{])", re.DOTALL)
+_HEAD_CHARS = 1 << 16
+
+
+def looks_like_json(text: str) -> bool:
+    head = text[:_HEAD_CHARS]
+    # The second case is JSON Lines below a title or a damaged line.
+    return bool(_START.match(head) or _OBJECT_LINE.match(head.lstrip().partition("\n")[2].lstrip()))
+
+
+def read_json(text: str, name: str, wanted: Wanted) -> list[Row | BadRow]:
+    decoder = json.JSONDecoder(
+        parse_float=_exact_number, parse_int=_integer, object_pairs_hook=_object, strict=False
+    )
+    if _is_json_lines(text, decoder):
+        return collect(_line_rows(text, name, decoder), name)
+    try:
+        documents = _documents(text, decoder)
+    except ValueError as error:
+        if not text.lstrip().startswith("[") and _OBJECT_LINE.search(text[:_HEAD_CHARS]):
+            return collect(_line_rows(text, name, decoder), name)
+        line = f", line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
+        raise InputError(f"{name}{line}: {explain_json_error(error)}") from None
+    roles = wanted.roles()
+    items = (item for document in documents for item in _items(document, roles, name))
+    return collect((_row(f"{name}, row {number}", item) for number, item in enumerate(items, 1)), name)
+
+
+def _exact_number(text: str) -> Decimal | float:
+    try:
+        return Decimal(text)
+    except InvalidOperation:  # an exponent beyond any use
+        return float("inf")
+
+
+def _integer(text: str) -> int | Decimal:
+    return int(text) if len(text) <= MAX_ANSWER_DIGITS else Decimal(text)
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    cells = dict(pairs)
+    return cells if len(cells) == len(pairs) else cells_from(pairs)
+
+
+def _content_lines(text: str) -> Iterator[tuple[int, str]]:
+    # Not splitlines(), which also breaks at separators that JSON allows inside a string.
+    for number, line in enumerate(text.split("\n"), 1):
+        if content := json_line_content(line):
+            yield number, content
+
+
+def _is_json_lines(text: str, decoder: json.JSONDecoder) -> bool:
+    lines = _content_lines(text)
+    _, first = next(lines, (0, ""))
+    try:
+        return next(lines, None) is not None and isinstance(parse_json(first, decoder), dict)
+    except ValueError:
+        return False
+
+
+def _line_rows(text: str, name: str, decoder: json.JSONDecoder) -> Iterator[Row | BadRow]:
+    for number, line in _content_lines(text):
+        place = f"{name}, line {number}"
+        if len(line) > MAX_ROW_CHARS:
+            raise too_large(f"{place},", MAX_ROW_CHARS)
+        try:
+            # Joining files that lack a final line end leaves two objects on one line.
+            yield from [_row(place, item) for item in _documents(line, decoder)]
+        except ValueError as error:
+            yield BadRow(place, explain_json_error(error))
+
+
+def _documents(text: str, decoder: json.JSONDecoder) -> list[Any]:
+    """The values in the text. Comments, trailing commas and values in a row change no meaning, so they pass."""
+    try:
+        return [parse_json(text, decoder)]
+    except json.JSONDecodeError as error:
+        strict_error = error
+    text = _STRING_OR_COMMENT.sub(lambda match: match[1] or re.sub(r"[^\n]", " ", match[0]), text)
+    text = _STRING_OR_LAST_COMMA.sub(lambda match: match[1] or " ", text)
+    text = _STRING_OR_JOIN.sub(lambda match: match[1] or ",", text)
+    try:
+        documents: list[Any] = parse_json(f"[{text}]", decoder)
+    except json.JSONDecodeError as error:
+        raise (error if error.lineno > strict_error.lineno else strict_error) from None
+    return documents
+
+
+def _row(place: str, item: object) -> Row | BadRow:
+    if isinstance(item, dict):
+        return Row(place, item)
+    return BadRow(place, f"expected a JSON object {{...}}, but found {shown(item)}")
+
+
+def _items(document: Any, roles: dict[str, str], name: str) -> list[Any]:
+    """The rows of one JSON value."""
+    if isinstance(document, list):
+        if all(isinstance(item, str) for item in document):
+            return [{"problem": item} for item in document]
+        return _under_header(document[0], document[1:]) if isinstance(document[0], list) else document
+    if not isinstance(document, dict):
+        return [document]
+    if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
+        return _under_header(document["columns"], document["data"])
+    lists = dict(_problem_lists(document, roles, ""))
+    if len(lists) > 1:
+        raise InputError(f"{name} holds several lists of problems ({listed(lists)}); keep one in the file")
+    if lists:
+        return next(iter(lists.values()))
+    return _from_columns(document, roles) or _from_ids(document, roles) or [document]
+
+
+def _is_problem(item: object, roles: dict[str, str]) -> bool:
+    return isinstance(item, dict) and "problem" in roles_among([*item, *flatten(item)], roles)
+
+
+def _problem_lists(holder: dict[str, Any], roles: dict[str, str], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in holder.items():
+        if isinstance(value, list) and any(_is_problem(item, roles) for item in value[:100]):
+            yield prefix + name, value
+        elif isinstance(value, dict):
+            yield from _problem_lists(value, roles, f"{prefix}{name}.")
+
+
+def _under_header(header: list[Any], lines: list[Any]) -> list[Any]:
+    return [
+        cells_from(zip(map(str, header), cells, strict=True))
+        if isinstance(cells, list) and len(cells) == len(header)
+        else cells
+        for cells in lines
+    ]
+
+
+def _from_columns(document: dict[str, Any], roles: dict[str, str]) -> list[Any]:
+    """Rows from {"problem": [...], "answer": [...]}, or from pandas' {"problem": {"0": ...}}."""
+    columns: dict[str, dict[Any, Any]] = {}
+    for name, value in document.items():
+        if isinstance(value, list):
+            columns[name] = dict(enumerate(value))
+        elif isinstance(value, dict) and all(label.isdigit() for label in value):
+            columns[name] = value
+        else:
+            return []
+    labels = next(iter(columns.values()), {}).keys()
+    if "problem" not in roles_among(columns, roles) or any(col.keys() != labels for col in columns.values()):
+        return []
+    return [{name: column[label] for name, column in columns.items()} for label in labels]
+
+
+def _from_ids(document: dict[str, Any], roles: dict[str, str]) -> list[Any]:
+    """Rows from {"an id": {"problem": ...}, ...}, which may sit inside one more object."""
+    if not all(isinstance(item, dict) or is_blank(item) for item in document.values()):
+        return []
+    if not any(_is_problem(item, roles) for item in document.values()):
+        return []
+    if len(document) == 1 and (inner := _from_ids(next(iter(document.values())), roles)):
+        return inner
+    return [
+        item if not item or "id" in roles_among(item, roles) else {"id": label, **item}
+        for label, item in document.items()
+    ]

@@ -1,0 +1,116 @@
+"""Chooses a file's id, problem and answer columns from their names and what they hold."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from runner.datasets import columns
+from runner.datasets.columns import Column, Wanted, column_named, columns_called
+from runner.datasets.gold import has_answer, read_answers
+from runner.datasets.rows import RowError, is_blank, listed, shown
+from runner.errors import InputError
+
+Records = list[dict[str, Any]]
+
+
+class Layout(Struct, frozen=True):
+    id: Column | None
+    problem: Column
+    answer: Column | None
+    warnings: tuple[str, ...]
+
+
+def find_layout(records: Records, wanted: Wanted, name: str) -> Layout:
+    names = list(dict.fromkeys(column for cells in records for column in cells))
+
+    def named(role: str) -> Column | None:
+        if (option := getattr(wanted, role)) is None:
+            return None
+        if column := column_named(option, names):
+            return column
+        raise InputError(f"{name} has no column {shown(option)} (--{role}-column); it has {listed(names)}")
+
+    problem = named("problem") or _find_problem(records, names)
+    if problem is None:
+        raise no_problem_column(name, names)
+    free = [column for column in names if column not in problem.spellings]
+    identifier = named("id") or _find_id(records, free)
+    answer = named("answer") or _find_answer(records, free)
+    doubt = None
+    if answer is None:
+        doubt = _doubt_about_no_answers(free)
+    elif not any(has_answer(answer.value(cells)) for cells in records):
+        answer = None
+    elif wanted.answer is None:
+        doubt = _doubt_about_rival(records, answer, free)
+    return Layout(identifier, problem, answer, (f"{name}: {doubt}",) if doubt else ())
+
+
+def no_problem_column(name: str, names: list[Any]) -> InputError:
+    return InputError(
+        f"{name} has no problem column among {listed(names) or 'its rows'}; "
+        "head one 'problem' or 'question', or name it with --problem-column"
+    )
+
+
+def _find_problem(records: Records, names: list[str]) -> Column | None:
+    candidates = columns_called(columns.PROBLEM_NAMES, names)
+    # A column called "Problem" may only number the problems, beside a "Question".
+    worded = (column for column in candidates if any(_is_worded(column.value(cells)) for cells in records))
+    return next(worded, candidates[0] if candidates else None)
+
+
+def _is_worded(value: object) -> bool:
+    return isinstance(value, list) or (isinstance(value, str) and " " in value.strip())
+
+
+def _find_id(records: Records, names: list[str]) -> Column | None:
+    proper = columns_called(columns.ID_NAMES, names)
+    for column in proper + columns_called(columns.COUNTER_NAMES, names):
+        values = [str(value) for cells in records if not is_blank(value := column.value(cells))]
+        if values and ((column in proper and not column.nested) or len(set(values)) == len(records)):
+            return column
+    return None
+
+
+def _find_answer(records: Records, names: list[str]) -> Column | None:
+    filled = [
+        column
+        for column in columns_called(columns.ANSWER_NAMES, names)
+        if any(has_answer(column.value(cells)) for cells in records)
+    ]
+    if filled:
+        return filled[0]
+    for column in columns_called(columns.LOOSE_ANSWER_NAMES, names):
+        if any(_answers(column, cells) for cells in records):
+            return column
+    return None
+
+
+def _answers(column: Column, cells: dict[str, Any]) -> set[int]:
+    try:
+        return set(read_answers(column.value(cells)))
+    except RowError:
+        return set()
+
+
+def _doubt_about_no_answers(names: list[str]) -> str | None:
+    known = columns.ID_NAMES + columns.COUNTER_NAMES + columns.ANSWER_NAMES
+    others = [name for name in names if columns.usual_name(name) not in known]
+    if not others:
+        return None
+    return f"no answers were found, so nothing is graded; if one of {listed(others)} holds them, use --answer-column"
+
+
+def _doubt_about_rival(records: Records, chosen: Column, names: list[str]) -> str | None:
+    if columns.usual_name(chosen.name) in columns.LOOSE_ANSWER_NAMES:
+        return f"the answers were taken from {shown(chosen.name)}; --answer-column names another column"
+    for rival in columns_called(columns.ANSWER_NAMES, names):
+        if rival != chosen and any(
+            (other := _answers(rival, cells)) and other != _answers(chosen, cells) for cells in records
+        ):
+            return (
+                f"the answers were taken from {shown(chosen.name)}, but {shown(rival.name)} holds "
+                "different ones; choose with --answer-column"
+            )
+    return None

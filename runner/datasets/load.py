@@ -1,0 +1,77 @@
+"""From the `dataset` setting to problems."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from runner.config.settings import Settings
+from runner.datasets.columns import Wanted, flatten
+from runner.datasets.formats import read_table
+from runner.datasets.layout import find_layout
+from runner.datasets.problems import to_problems
+from runner.datasets.rows import BadRow, Row, Table, collect, is_blank
+from runner.errors import InputError
+from runner.records import Problem
+
+
+class Dataset(Struct, frozen=True):
+    problems: tuple[Problem, ...]
+    source: str
+    revision: str | None = None  # the commit, for a dataset on the Hugging Face hub
+    skipped: int = 0
+    warnings: tuple[str, ...] = ()
+
+
+def load_dataset(settings: Settings) -> Dataset:
+    """Every problem in the dataset, whatever `limit` says, or InputError."""
+    source = settings.dataset
+    if source is None:
+        raise InputError("no dataset is named; give --dataset a file, hf:OWNER/NAME or builtin")
+    wanted = Wanted(settings.id_column, settings.problem_column, settings.answer_column)
+    name = f"dataset {source}"
+    revision, files = _locate(source)
+    tables = [read_table(path, f"dataset {label}", wanted) for label, path in files.items()]
+    problems, bad, warnings = _interpret(tables, wanted, name)
+    if bad and not (settings.skip_bad_rows and problems):
+        raise _refusal(bad, any_usable=bool(problems))
+    if not problems:
+        raise InputError(f"{name} holds no problems")
+    if bad:
+        count = f"{len(bad):,} of {len(bad) + len(problems):,} rows"
+        warnings.append(f"skipped {count}; the first is {bad[0].place}: {bad[0].reason}")
+    return Dataset(tuple(problems), source, revision, len(bad), tuple(warnings))
+
+
+def _locate(source: str) -> tuple[str | None, dict[str, str | Path]]:
+    """The revision, if there is one, and each file under the name that messages give it."""
+    if source == "builtin":
+        return None, {source: Path(__file__).with_name("builtin.jsonl")}
+    return None, {source: source}
+
+
+def _interpret(
+    tables: list[Table], wanted: Wanted, name: str
+) -> tuple[list[Problem], list[BadRow], list[str]]:
+    every = (row for table in tables for row in table.rows)
+    flat = (Row(row.place, flatten(row.cells)) if isinstance(row, Row) else row for row in every)
+    rows = collect((row for row in flat if not _is_empty(row)), name)
+    records = [row.cells for row in rows if isinstance(row, Row)]
+    if not records:
+        return [], [row for row in rows if isinstance(row, BadRow)], []
+    layout = find_layout(records, wanted, name)
+    problems, bad, damage = to_problems(rows, layout)
+    return problems, bad, [*(text for table in tables for text in table.warnings), *layout.warnings, *damage]
+
+
+def _is_empty(row: Row | BadRow) -> bool:
+    return isinstance(row, Row) and all(map(is_blank, row.cells.values()))
+
+
+def _refusal(bad: list[BadRow], *, any_usable: bool) -> InputError:
+    if not any_usable:
+        remedy = "No row can be used; correct the file, or see --problem-column and --answer-column"
+    elif len(bad) == 1:
+        remedy = "Correct the row, or leave it out with --skip-bad-rows"
+    else:
+        remedy = f"Correct the {len(bad):,} rows that cannot be used, or leave them out with --skip-bad-rows"
+    return InputError(f"{bad[0].place}: {bad[0].reason}. {remedy}")

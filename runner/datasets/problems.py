@@ -1,0 +1,146 @@
+"""Rows to problems: text, ids and answers, with a reason for each row that cannot be used."""
+
+import hashlib
+import re
+from collections import Counter
+from decimal import Decimal
+from typing import Any
+
+from msgspec.structs import replace
+
+from runner.datasets.columns import Column
+from runner.datasets.gold import EXACT_IN_A_FLOAT, has_answer, read_answers
+from runner.datasets.layout import Layout
+from runner.datasets.rows import BadRow, Conflict, Row, RowError, is_blank, shown
+from runner.records import Problem
+
+MAX_ID_CHARS = 1000
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_SPREADSHEET_ERRORS = frozenset({"#NAME?", "#REF!", "#VALUE!", "#N/A", "#ERROR!", "#DIV/0!"})
+_ESCAPES = {"\a": "a", "\b": "b", "\f": "f", "\v": "v", "\r": "r", "\t": "t", "\n": "n"}
+# Tabs and line ends are ordinary text too, so they count only before the rest of a command.
+_DAMAGED_LATEX = re.compile(
+    r"[\a\b\f\v][a-z]+"
+    r"|\r(?:ight[a-z]*|ho|angle|floor|ceil|m)(?![a-zA-Z])"
+    r"|\t(?:imes|heta|ext[a-z]*|riangle|frac|ilde|anh?(?=[ ({^\\])|au|o(?= ?\\))(?![a-zA-Z])"
+    r"|\n(?:eq|abla|otin|mid|leq|geq|ewline|e(?= ?[\d\\]))(?![a-zA-Z])"
+)
+
+
+def to_problems(rows: list[Row | BadRow], layout: Layout) -> tuple[list[Problem], list[BadRow], list[str]]:
+    """The problems in file order, the rows left out, and warnings."""
+    problems: list[Problem] = []
+    bad: list[BadRow] = []
+    damaged: list[tuple[str, str]] = []
+    places: dict[str, str] = {}
+    for row in rows:
+        if isinstance(row, BadRow):
+            bad.append(row)
+            continue
+        try:
+            problem = _problem(row.cells, layout)
+            if problem.id in places:
+                earlier = places[problem.id].rpartition(", ")[2]
+                raise RowError(f"duplicate id {shown(problem.id)}, first used at {earlier}")
+        except RowError as error:
+            bad.append(BadRow(row.place, str(error)))
+            continue
+        if problem.id:
+            places[problem.id] = row.place
+        problems.append(problem)
+        if damage := _DAMAGED_LATEX.search(problem.text):
+            damaged.append((row.place, damage[0]))
+    return _with_content_ids(problems), bad, [_damage_warning(damaged)] if damaged else []
+
+
+def _problem(cells: dict[str, Any], layout: Layout) -> Problem:
+    """The row's problem. Its id is empty if the row gives none."""
+    text = _text(_cell(layout.problem, cells))
+    if is_blank(text):
+        raise RowError(f"there is no problem text under {shown(layout.problem.name)}")
+    identifier = _id(_cell(layout.id, cells)) if layout.id else ""
+    if _SURROGATE.search(text + identifier):
+        raise RowError(r"the text holds half of a Unicode surrogate pair (\ud800 to \udfff)")
+    if layout.answer is None:
+        return Problem(identifier, text)
+    answer = _cell(layout.answer, cells)
+    if not has_answer(answer):
+        raise RowError(f"there is no answer under {shown(layout.answer.name)}, though other rows have one")
+    if cells.get("is_multiple_answer") is True:  # OlympiadBench: "1,100" is then two numbers, both required
+        raise RowError(f"the answer {shown(answer)} has several parts, so it is not an integer")
+    return Problem(identifier, text, read_answers(answer))
+
+
+def _cell(column: Column, cells: dict[str, Any]) -> Any:
+    value = column.value(cells)
+    if isinstance(value, Conflict):
+        raise RowError(f"{shown(column.name)} occurs twice with different values; rename or remove one")
+    return value
+
+
+def _text(value: object) -> str:
+    if is_blank(value):
+        return ""
+    if isinstance(value, list):
+        return _from_messages(value)
+    if not isinstance(value, str) or value in _SPREADSHEET_ERRORS:
+        raise RowError(f"the problem {shown(value)} is not text")
+    return value
+
+
+def _from_messages(messages: list[Any]) -> str:
+    """The last thing that the user asks in a chat; earlier turns are instructions or examples."""
+    if len(messages) == 1 and isinstance(messages[0], str):
+        return messages[0]
+    turns = [
+        {name.lower(): value for name, value in turn.items()} for turn in messages if isinstance(turn, dict)
+    ]
+    asked = [turn for turn in turns if str(turn.get("role", turn.get("from"))).lower() in ("user", "human")]
+    content = asked[-1].get("content", asked[-1].get("value")) if asked else None
+    if isinstance(content, list):
+        parts: list[Any] = [part.get("text") if isinstance(part, dict) else part for part in content]
+        content = "\n".join(parts) if all(isinstance(part, str) for part in parts) else None
+    if not isinstance(content, str):
+        raise RowError("the problem is a list, but not a chat with a user message of plain text")
+    return content
+
+
+def _id(value: object) -> str:
+    if is_blank(value):
+        return ""
+    if isinstance(value, bool | list | bytes):
+        raise RowError(f"the id {shown(value)} is neither text nor a number")
+    # One gap in a column of numbers makes pandas write 60 as 60.0.
+    if isinstance(value, float | Decimal) and -EXACT_IN_A_FLOAT < value < EXACT_IN_A_FLOAT:
+        value = int(value) if value == int(value) else value
+    if len(str(value)) > MAX_ID_CHARS:
+        raise RowError(f"the id is longer than {MAX_ID_CHARS:,} characters, which is the limit")
+    return str(value)
+
+
+def _with_content_ids(problems: list[Problem]) -> list[Problem]:
+    """Ids from the text alone, so that correcting an answer or sorting the file changes none."""
+    taken = {problem.id for problem in problems}
+    unnamed = [index for index, problem in enumerate(problems) if not problem.id]
+    copies: Counter[str] = Counter()
+    named = list(problems)
+    # Copies of one text are numbered by their answers; those that agree there too are interchangeable.
+    for index in sorted(unnamed, key=lambda index: problems[index].answers):
+        stem = "p" + hashlib.sha256(problems[index].text.encode()).hexdigest()[:12]
+        identifier = ""
+        while identifier in taken:
+            copies[stem] += 1
+            identifier = stem if copies[stem] == 1 else f"{stem}-{copies[stem]}"
+        named[index] = replace(problems[index], id=identifier)
+    return named
+
+
+def _damage_warning(damaged: list[tuple[str, str]]) -> str:
+    place, found = damaged[0]
+    command = "\\" + _ESCAPES[found[0]] + found[1:30]
+    others = f" (and in {len(damaged) - 1:,} more problems)" if len(damaged) > 1 else ""
+    return (
+        f"{place}: LaTeX looks damaged by a JSON escape: {command} begins with a control character "
+        f"in place of its backslash{others}; write it as \\{command}"
+    )
