@@ -1,0 +1,11 @@
+"""Finds the answer that a reply commits to. Pure functions, linear in the reply's length."""
+
+from runner.scoring.extraction.reading import (
+    DOUBTFUL_RULES,
+    GRADER_VERSION,
+    answer_span,
+    last_python_block,
+    read_answer,
+)
+
+__all__ = ["DOUBTFUL_RULES", "GRADER_VERSION", "answer_span", "last_python_block", "read_answer"]

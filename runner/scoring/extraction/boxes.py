@@ -1,0 +1,143 @@
+"""Answers in a container: a box, a tag or a JSON field."""
+
+import re
+
+from runner.scoring.extraction.mark import Mark
+from runner.scoring.extraction.sentences import concluding_mark
+from runner.scoring.extraction.values import MAX_VALUE_CHARS, whole_value
+
+NO_VALUE = re.compile(
+    r"(?i)\b(?:no (?:\w+ ){0,2}(?:solution|answer|such)|none\b|undefined|infinit|impossible|unknown|n/a\b"
+    r"|does not exist|can(?:not|'t) be determined)|\\(?:pi|infty|emptyset|varnothing)|[π∞]|无解|不存在"
+)
+_BOX_OPENS = re.compile(r"(?:boxed|fbox|framebox)\s{0,3}(?:(\{)|(?:\(|\[)?(-?\d+(?:[.,/]\d+)*)(?![\d^]))")
+_BRACE = re.compile(r"\\.|[{}]")
+_DIGIT = re.compile(r"\d")
+_LEMMA = re.compile(r"[=<>≤≥]|\\(?:[lg]eq?|iff|equiv|mid)")
+_REJECTED_BEFORE = re.compile(r"(?i)(?:\bnot|n't|rather than|instead of|不是)[\s$*\\(\[]{0,8}\Z")
+_REJECTED_AFTER = re.compile(
+    r"(?i)[\s$*\\)\],]{0,8}(?:which )?(?:fails|(?:is|was|would be) (?:wrong|incorrect|a mistake|not (?:corr|right)))"
+)
+_HYPOTHESIS = re.compile(
+    r"(?i)\b(?:if|had|were)\b.{0,200}\b(?:would|'d|instead)\b|\botherwise\b|\be\.g\b|for (?:example|instance)"
+    r"|\b(?:common|tempting|naive|earlier|previous) (?:\w+ )?(?:mistake|error|answer|guess)|\bformat\b"
+)
+_BETWEEN_ALTERNATIVES = re.compile(
+    r"(?:[\s$*]|\\[(),; ]|\\q?quad|\\text\{|\})*+(?:,|,? ?(?:or|and)\b|或|和)"
+    r"(?:[\s$*}]|\\[(),; ]|\\q?quad|possibly|maybe|perhaps)*+(?:[a-z] ?= ?)?\\?"
+)
+_TAG = re.compile(r"(?i)<(?:final[_ -]?)?answer>\Z")
+_TAG_CLOSES = re.compile(r"(?i)</(?:final[_ -]?)?answer>|<(?:final[_ -]?)?answer>")
+_JSON_KEY = re.compile(r"""(?i)["'](?:final[_ ]?)?answer\Z""")
+_JSON_VALUE = re.compile(
+    r"""["']\s{0,9}:\s{0,40}(?:"((?:[^"\\]|\\.){0,9000}+)"|'([^'\n]{0,200})'|(\[[^\]]{0,200}\]|[^\s"'{\[][^\n}"]{0,9000}))"""
+)
+
+
+def sentence_lead(text: str, position: int) -> str:
+    """The words of a sentence that come before `position`."""
+    lead = text[max(position - 240, 0) : position]
+    return lead[
+        max(lead.rfind("\n"), lead.rfind(". "), lead.rfind("! "), lead.rfind("? "), lead.rfind("。")) + 1 :
+    ]
+
+
+def is_hypothesis(lead: str) -> bool:
+    return bool(_HYPOTHESIS.search(lead))
+
+
+def box_at(text: str, position: int, limit: int) -> Mark | None:
+    """The box whose name starts at `position` and which closes before `limit`."""
+    opening = _BOX_OPENS.match(text, position)
+    if opening is None:
+        return None
+    if opening[1]:
+        start, end = opening.end(), _closing_brace(text, opening.end(), limit)
+    elif text[position - 1 : position] == "\\":
+        start, end = opening.span(2)
+    else:
+        return None
+    if end is None:
+        return _unclosed_box(text, start)
+    lead = sentence_lead(text, position).rstrip("\\")
+    if _REJECTED_BEFORE.search(lead[-24:]) or _REJECTED_AFTER.match(text, end + 1):
+        return None
+    return _contained("boxed", text[start:end], start, firm=not is_hypothesis(lead))
+
+
+def _closing_brace(text: str, start: int, limit: int) -> int | None:
+    depth = 1
+    for brace in _BRACE.finditer(text, start, limit):
+        depth += {"{": 1, "}": -1}.get(brace[0], 0)
+        if depth == 0:
+            return brace.start()
+    return None
+
+
+def _unclosed_box(text: str, start: int) -> Mark | None:
+    """A finished reply may end `\\boxed{42`, as when the brace was a stop sequence."""
+    if len(text) - start > 200 or not _DIGIT.search(text, start):
+        return None
+    return Mark("boxed", whole_value(text[start:]), start, len(text), firm=False)
+
+
+def _contained(rule: str, content: str, start: int, *, firm: bool = True) -> Mark | None:
+    value = whole_value(content)
+    if value is None:
+        head = content[:MAX_VALUE_CHARS]
+        if not _DIGIT.search(head) and not NO_VALUE.search(head):
+            if _is_placeholder(head):
+                return None
+            firm = firm and rule != "boxed"
+        elif rule == "boxed" and _LEMMA.search(head) and _has_variable_result(head):
+            firm = False
+    return Mark(rule, value, start, start + len(content), firm)
+
+
+def _is_placeholder(content: str) -> bool:
+    words = re.sub(r"\\[a-zA-Z]+", "", content).lower()
+    return not re.search(r"\w", words) or bool(
+        re.search(r"ans|result|integer|number|value|here|xx|答案", words)
+    )
+
+
+def _has_variable_result(content: str) -> bool:
+    """A boxed formula is a step of the argument, unlike `x = 1/2`."""
+    result = re.sub(r"\\[a-zA-Z]+", "", content.rpartition("=")[2])
+    return bool(re.search(r"[a-zA-Z]", result))
+
+
+def are_alternatives(text: str, first: Mark, second: Mark) -> bool:
+    """Whether two boxes are offered side by side: `\\boxed{3} or \\boxed{5}`."""
+    gap = text[first.end + 1 : second.start]
+    return len(gap) < 60 and bool(_BETWEEN_ALTERNATIVES.fullmatch(re.sub(r"(?:boxed|fbox)\s*\{$", "", gap)))
+
+
+def tag_at(text: str, word_end: int, truncated: bool) -> Mark | None:
+    """The content of the `<answer>` tag whose word ends at `word_end`."""
+    start = word_end + 1
+    if not _TAG.search(text, max(start - 16, 0), start):
+        return None
+    closing = _TAG_CLOSES.search(text, start, start + MAX_VALUE_CHARS)
+    if closing is None and (truncated or len(text) - start > 200):
+        return None
+    content = text[start : closing.start() if closing else len(text)]
+    mark = _contained("answer-tag", content, start)
+    if mark and mark.value is None and len(content.split()) > 5 and (inner := concluding_mark(content)):
+        return Mark("answer-tag", inner.value, start + inner.start, start + inner.end)
+    return mark
+
+
+def json_at(text: str, word_end: int, truncated: bool) -> Mark | None:
+    """The value of an `"answer"` key. Models' JSON is too often invalid to be given to a parser."""
+    field = _JSON_VALUE.match(text, word_end)
+    if field is None or not _JSON_KEY.search(text, max(word_end - 14, 0), word_end):
+        return None
+    group = field.lastindex or 0
+    if group == 3 and truncated and field.end() == len(text):
+        return None
+    content = field[group].rstrip(", \r").replace("\\\\", "\\")
+    if content == "null":
+        return Mark("json", None, *field.span(group))
+    mark = _contained("json", re.sub(r"\\n(?![a-z])", " ", content), field.start(group))
+    return mark._replace(end=field.end(group)) if mark else None

@@ -1,0 +1,84 @@
+"""The public functions, and the short way through for a reply that simply ends in a box."""
+
+import re
+
+from runner.records import MAX_ANSWER_DIGITS, Reading
+from runner.scoring.extraction.excerpt import Span, join_spans, original_span
+from runner.scoring.extraction.fences import last_python
+from runner.scoring.extraction.mark import Mark
+from runner.scoring.extraction.reasoning import is_unsent_box, spoken_spans
+
+# Raise this whenever a change can alter a reading: journals record it.
+GRADER_VERSION: int = 1
+
+DOUBTFUL_RULES: frozenset[str] = frozenset(
+    {"conflict", "several-answers", "mention", "conclusion", "last-integer", "code-output", "analysis-box"}
+)
+
+_CLOSING_BOX = re.compile(r"\\boxed\{(-?[0-9]{1,18})\}[\s$.*\\\])]{0,20}\Z")
+_UP_TO_LAST_DIGIT = re.compile(r".*[0-9]", re.DOTALL)
+_DIGITS = "0123456789"
+
+
+def read_answer(text: str, *, truncated: bool = False) -> Reading:
+    """Both extractors' readings of a reply. A truncated one counts only if it had marked an answer."""
+    spoken = join_spans(text, spoken_spans(text, truncated))
+    mark = _choose(spoken, truncated)
+    if mark is None:
+        return Reading(None, None if truncated else _last_integer(spoken))
+    rule = "analysis-box" if is_unsent_box(text) else mark.rule
+    return Reading(mark.value, None if truncated and mark.value is None else _last_integer(spoken), rule)
+
+
+def answer_span(text: str, *, truncated: bool = False) -> Span | None:
+    """Where the stated integer stands in `text`: its digits, or the expression that gives it."""
+    spans = spoken_spans(text, truncated)
+    mark = _choose(join_spans(text, spans), truncated)
+    if mark is None or mark.value is None:
+        return None
+    start, end = original_span((mark.start, mark.end), spans)
+    piece = text[start:end]
+    digits = r"(?:[, ]|\{,\}|,?\\[,!])?".join(str(abs(mark.value))[:60])
+    sign = "[-−]" if mark.value < 0 else ""
+    literals = list(re.finditer(rf"(?<![\d^]){sign}0*{digits}(?![\d^])", piece))
+    if literals:
+        return start + literals[-1].start(), start + literals[-1].end()
+    return start + len(piece) - len(piece.lstrip()), start + len(piece.rstrip())
+
+
+def last_python_block(text: str) -> str | None:
+    """The code of the last closed Python fence outside reasoning."""
+    if "`" not in text and "~" not in text:
+        return None
+    return last_python(join_spans(text, spoken_spans(text, truncated=True)))
+
+
+def _choose(spoken: str, truncated: bool) -> Mark | None:
+    if not truncated and (mark := _only_closing_box(spoken)):
+        return mark
+    # Compiling the full grammar takes longer than grading a thousand ordinary replies.
+    from runner.scoring.extraction.choice import choose
+
+    return choose(spoken, truncated)
+
+
+def _only_closing_box(text: str) -> Mark | None:
+    """The box that ends the reply, if no other box disagrees with it."""
+    position = text.rfind("\\boxed")
+    box = _CLOSING_BOX.match(text, position) if position >= 0 else None
+    if box is None:
+        return None
+    same = text[position : box.end(1) + 1]
+    if text.find("\\boxed") < position and text.count("\\boxed") != text.count(same):
+        return None
+    return Mark("boxed", int(box[1]), *box.span(1))
+
+
+def _last_integer(text: str) -> int | None:
+    """The historical rule: the last run of digits, whatever it is part of."""
+    found = _UP_TO_LAST_DIGIT.match(text)
+    if found is None:
+        return None
+    window = text[max(found.end() - MAX_ANSWER_DIGITS - 1, 0) : found.end()]
+    digits = window[len(window.rstrip(_DIGITS)) :]
+    return int(digits) if len(digits) <= MAX_ANSWER_DIGITS else None

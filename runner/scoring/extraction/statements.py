@@ -1,0 +1,113 @@
+"""Answers in words: `Final answer: 42`, `so the answer is 42`, `#### 42`, `答案是 42`."""
+
+import re
+
+from runner.scoring.extraction.boxes import NO_VALUE, is_hypothesis, sentence_lead
+from runner.scoring.extraction.excerpt import Span
+from runner.scoring.extraction.mark import Mark
+from runner.scoring.extraction.sentences import read_sentence, sentences, without_exclamation
+from runner.scoring.extraction.values import MAX_VALUE_CHARS, integer_of, leading_maths
+
+_LINK = re.compile(
+    r"(?i)(?P<about> (?:to|for|of) (?:the|this|your|our) (?:\w+ )?(?:problem|question|puzzle)| ?\([^()\n]{1,40}\))?"
+    r"[ *_}$]{0,6}(?:(?P<verb>(?:(?:should|must|will|would|seems to|appears to|has to) be|is|equals|remains"
+    r"|becomes|comes out to|est|es|ist|lautet)\b(?:,? (?:indeed|therefore|thus|simply|just|exactly|actually|still"
+    r"|likely|probably|then|equal to|most likely|definitely)\b,?)*|(?:应该|应|就|即)?[是为])[ *_}]{0,4}[:：]?"
+    r"|(?P<label>[:：=]|[-–—→](?= )|】|(?=\r?\n)))"
+)
+_PADDING = re.compile(r"(?:[\s*_:：>]|\}|\\\\|-{3,}|- (?=[*$\\])){0,200}")
+_DISPLAY = re.compile(r"\\\[.{0,600}?\\\]|\$\$.{1,600}?\$\$", re.DOTALL)
+_STOP = re.compile(r"\.(?!\d)|[\n。]|\\n(?![a-z])")
+_DECISIVE = re.compile(
+    r"(?i)(?:final|correct(?:ed)?|actual|true|revised|right|最终的?|正确的?|最后的?)[ *_]*\Z"
+)
+_FILLER = re.compile(
+    r"(?i)\b(?:the|my|our|so|thus|hence|therefore|and|then|finally|actually|wait|no|yes|in conclusion|i think"
+    r"|i believe|required|desired|requested|short|exact|numerical|text(?:bf)?|mathbf|step \d+)\b"
+    r"|因此|所以|综上所述|综上|故|本题|[\W_]"
+)
+_DISOWNED = re.compile(
+    r"(?i)\b(?:if|whether|suppose|assum(?:e|ing)|unless|wrong|incorrect|previous|earlier|initial|first"
+    r"|expected|claimed|that)\b"
+)
+_CONDITIONAL = re.compile(r"(?i)[^,.]{0,30}?\b(?:if|when|unless|for [a-z] ?=)|[^.]{0,30}\?")
+_OUTPUT_LEAD = re.compile(r"(?i)(?:output|prints?)[\s:*`]{1,8}\Z")
+_HASHES = re.compile(r"#### ?([-$\d][-$\d,. /]{0,200}?)[ \t\r]*(\n|\Z)")
+
+
+def statement_at(text: str, word: Span, truncated: bool) -> Mark | None:
+    """What follows the word `answer`, if that word introduces a value."""
+    link = _LINK.match(text, word[1])
+    if link is None:
+        return None
+    lead = sentence_lead(text, word[0])
+    decisive = _DECISIVE.search(lead[-24:])
+    plain_lead = not _FILLER.sub("", lead[: len(lead) - len(decisive[0])] if decisive else lead)
+    if link["label"] == "" and not plain_lead:
+        return None
+    padding = _PADDING.match(text, link.end())
+    start = padding.end() if padding else link.end()
+    end = _value_end(text, start)
+    if truncated and not text[end : end + 2].strip("."):
+        return None  # more digits may have been on their way
+    rule = "answer-phrase" if link["verb"] else "answer-line"
+    piece = without_exclamation(text[start:end])
+    if "boxed" in piece:
+        return None  # read as a box
+    maths = leading_maths(piece)
+    value = None if maths is None else integer_of(maths)
+    if maths is None or (value is None and link["label"] is not None and _starts_sentence(piece)):
+        return _in_words(text, (start, end), rule)
+    if value is not None and _is_list_number(text, start, end):
+        return None
+    firm = (plain_lead or bool(decisive)) and not _is_doubted(text, word[0], lead, text[start:end])
+    return Mark(rule, value, start, end, firm)
+
+
+def _value_end(text: str, start: int) -> int:
+    if display := _DISPLAY.match(text, start):
+        return display.end()
+    stop = _STOP.search(text, start, start + MAX_VALUE_CHARS)
+    return stop.start() if stop else min(len(text), start + MAX_VALUE_CHARS)
+
+
+def _starts_sentence(piece: str) -> bool:
+    return bool(re.search(r"\b(?:is|are|so)\b", piece))
+
+
+def _is_list_number(text: str, start: int, end: int) -> bool:
+    """Whether this is the `1.` of a numbered list below an `Answer:` heading."""
+    starts_line = text[start - 1 : start] == "\n"
+    return starts_line and text[start:end] == "1" and bool(re.match(r"\. +\S", text[end : end + 8]))
+
+
+def _is_doubted(text: str, position: int, lead: str, piece: str) -> bool:
+    if is_hypothesis(lead) or _DISOWNED.search(lead.rpartition(",")[2]) or _CONDITIONAL.match(piece):
+        return True
+    return bool(_OUTPUT_LEAD.search(text, max(position - 20, 0), position))
+
+
+def _in_words(text: str, span: Span, rule: str) -> Mark | None:
+    """A label above a sentence, or a statement that there is no value."""
+    start, end = span
+    if NO_VALUE.match(text[start:end].lstrip("$\\(").removeprefix("text{")):
+        return Mark(rule, None, start, end, firm=False)
+    if rule != "answer-line":
+        return None
+    found = None
+    for sentence in sentences(text, start, min(len(text), start + 800))[:4]:
+        if found and not re.match(r"(?i)\W*(?:so|thus|hence|therefore)\b", text[slice(*sentence)]):
+            break
+        found = read_sentence(text, sentence) or found
+    return found._replace(rule=rule) if found else None
+
+
+def hashes_at(text: str, position: int, truncated: bool) -> Mark | None:
+    """GSM8K's closing line. A Markdown heading has words in it, or text below it."""
+    line = _HASHES.match(text, position)
+    if line is None or (truncated and not line[2]):
+        return None
+    if line[1].endswith(".") and text[line.end() : line.end() + 80].strip():
+        return None
+    maths = leading_maths(line[1])
+    return Mark("answer-line", integer_of(maths), *line.span(1)) if maths else None

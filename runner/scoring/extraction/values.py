@@ -1,0 +1,147 @@
+"""From a short piece of LaTeX, Markdown or plain text to the integer that it denotes."""
+
+import re
+import unicodedata
+
+from runner.records import MAX_ANSWER_DIGITS
+from runner.scoring.extraction.arithmetic import evaluate
+
+# Room for the longest legal integer with its separators.
+MAX_VALUE_CHARS = MAX_ANSWER_DIGITS * 2 + 200
+
+_PLAIN = re.compile(rf"-?[0-9]{{1,{MAX_ANSWER_DIGITS}}}")
+_SUPERSCRIPTS = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+")
+_SIGNS = str.maketrans(
+    {"−": "-", "–": "-", "—": " ; ", "×": "*", "·": "*", "⋅": "*", "÷": "/", "⁄": "/", "≡": "=", "、": ","}
+    | {"√": "\\sqrt ", "π": "\\pi ", "∞": "\\infty ", "≈": "\\approx ", "~": " ", "&": " "}
+    | dict.fromkeys('$€£¥₹°%`"“”✅✓✔☑∎□■🎉\ufe0f\u200b\u2060\ufeff', "")
+)
+_WRAPPER = re.compile(
+    r"\\(?:text(?:bf|it|rm|sf|tt|normal|up)?|math(?:bf|rm|it|sf|tt|bb)|boldsymbol|bm|pmb|[mhf]box|boxed"
+    r"|underline|emph|operatorname|num|ensuremath)\s?\{([^{}]*)\}"
+)
+_DRESSING = re.compile(
+    r"\\(?:(?:left|right|[bB]igg?[lr]?|(?:display|text)style|q?quad|[lL]arge|LARGE|[hH]uge|bf|rm|mathbf|degree"
+    r"|checkmark|(?:black)?square|[lr]angle(?!.))(?![a-zA-Z])|[,;: ()\[\]\\]"
+    r"|(?:(?:text)?color|hspace|phantom|tag|label)\{[^{}]{0,20}\}"
+    r"|(?:begin|end)\{(?:align|equation|gather)[a-z]{0,2}\*?\})"
+    r"|\^ ?(?:\\circ|\{ ?\\circ ?\})|</?(?:b|i|u|p|strong|em|code|span|math|br ?/?)>"
+)
+_SPELLINGS = tuple(
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"(?<=[\d)])\*\*(?=[\d(])", "^"),
+        (r"\*\*+|__+", " "),
+        (r"\\(?:cdot|times|ast)(?![a-z])|(?<=\d) x (?=\d)", "*"),
+        (r"\\div\b", "/"),
+        (r"\\equiv(?![a-z])", "="),
+        (r"\\[dtc](frac|binom)", r"\\\1"),
+        (r"(?<![\\a-z])sqrt", r"\\sqrt"),
+        (r"\\pmod ?(?:\{[^=]{0,30}\}|\d+)|\( ?\\?b?mod(?:ulo)?\b[^()]{0,30}\)", " "),
+        (r"(?:\\b?|\b)mod(?:ulo)?(?![a-z])", r"\\bmod "),
+        (r"(?<=\d)_(?:\{ ?\d{1,2} ?\}|\d{1,2}(?!\d))", ""),  # the base that the problem asked for
+        (r"(?<=\d)[eE]\+?(\d{1,4})\b", r"*10^\1"),
+        (r"(?<=\d) ?(?:thousand\b|千)", "*10^3"),
+        (r"(?<=\d) ?万", "*10^4"),
+        (r"(?<=\d) million\b", "*10^6"),
+        (r"(?<=\d) billion\b", "*10^9"),
+        (r"(?<=\d) ?\^? ?\{? ?(?:st|nd|rd|th)\b ?\}?", " "),
+        (r"^ ?(?:\([A-E]\)|[A-E]\)) ?(?=[-\d\\])", ""),  # a multiple-choice letter
+    )
+)
+_GROUPED = re.compile(r"(?<![\d.])(?<!\d,)\d{1,3}([, _'])\d{3}(?:\1\d{3})*+(?!\d|,\d)")
+# Where mathematics gives way to prose: a word, an aside in brackets, a dash or a stop.
+_PROSE = re.compile(
+    r"(?<![\\A-Za-z])[^\W\d_]{2}|[\u3040-\u9fff\uac00-\ud7af]|(?<=[\d}!]) \((?! ?-?\d+ ?\))|;|\.(?!\d)|。"
+    r"|(?<=\d) (?:[mgsLh]|[CF]|a|I)\b(?! ?[-+*=(])"
+)
+_CHANGES_VALUE = re.compile(
+    r"(?i)(?:(?:or|and|to|through|或者?|和) ?(?:(?:maybe|perhaps|possibly|about) )?(?:[a-z] ?= ?)?[-\d\\]"
+    r"|or (?:more|less|fewer|so)\b|(?:pi|root|squared|cubed|factorial|over|plus|minus|choose|out of|point"
+    r"|and a half|halves|thirds?|quarters|fifths?|ln|log|sin|cos|tan|exp)\b|(?:times|divided by) ?[\d\\]|分之)"
+)
+_UNIT = re.compile(
+    r"(?:[ckm]m|[km]g|m[lLis]|ft|in|lbs?|oz|hrs?|mph|min|sec|deg(?:rees)?|units?)\b|[^\x00-\x7f]"
+)
+_ALTERNATIVES = re.compile(r",|\b(?:and|or)\b|[<>≤≥≠]|\\(?:[lgn]eq?|in)\b")
+_COPULA = re.compile(r"=|\b(?:is|are|equals)\b:?|(?<=[^\W\d]) ?:|[为是]:?")
+_WORDS = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
+    "sixteen seventeen eighteen nineteen twenty"
+)
+_NUMBER_WORDS = {word: number for number, word in enumerate(_WORDS.split())}
+_EDGES = " .,:*_'"
+
+
+def undress(piece: str) -> str:
+    """The piece without formatting, with one spelling for each operator."""
+    if not piece.isascii():
+        piece = _SUPERSCRIPTS.sub(r"^{\g<0>}", piece)
+        piece = unicodedata.normalize("NFKC", re.sub("(?=[¼-¾⅐-⅞])", " ", piece))
+    piece = piece.replace("{,}", ",").replace("\\!", "").replace("\\$", "").replace("\\%", "")
+    piece = _DRESSING.sub(" ", piece.translate(_SIGNS))
+    for _ in range(4):
+        piece, unwrapped = _WRAPPER.subn(r" \1 ", piece)
+        if not unwrapped:
+            break
+    piece = " ".join(piece.split())
+    for pattern, replacement in _SPELLINGS:
+        piece = pattern.sub(replacement, piece)
+    piece = _GROUPED.sub(lambda number: number[0].replace(number[1], ""), piece)
+    return " ".join(piece.split()).rstrip(_EDGES).lstrip(" :*_'")
+
+
+def leading_maths(piece: str) -> str | None:
+    """The mathematics that `piece` starts with, or None if it starts with prose."""
+    return _leading(undress(piece))
+
+
+def _leading(plain: str) -> str | None:
+    if plain.lower() in _NUMBER_WORDS:
+        return str(_NUMBER_WORDS[plain.lower()])
+    prose = _PROSE.search(plain)
+    head, rest = (plain[: prose.start()], plain[prose.start() :]) if prose else (plain, "")
+    if not any(map(str.isdigit, head)) and "\\pi" not in head and "\\infty" not in head:
+        return None
+    glued = head[-1].isdigit() and rest[:1].isalpha() and not _UNIT.match(rest)
+    if glued or head.rstrip().endswith(("+", "/")) or _CHANGES_VALUE.match(rest):
+        return plain
+    return head.rstrip(_EDGES + "(").removesuffix(" -")
+
+
+def integer_of(maths: str) -> int | None:
+    """The value of undressed mathematics; of its last side, if it is a chain of equalities."""
+    *left, right = maths.split("=")
+    if any(_ALTERNATIVES.search(_without_arguments(side)) for side in left[1:]):
+        return None
+    if left and left[-1].endswith(("<", ">", "!")) and not left[-1][-2:-1].isdigit():
+        return None
+    right = right.strip(_EDGES)
+    if right.count(")") > right.count("(") or right.count("}") > right.count("{"):
+        right = right.rstrip(" )}")
+    value = evaluate(right)
+    if value is None and len(left) == 1 and re.fullmatch(r"[a-zA-Z](?: ?\+ ?[a-zA-Z])*", right):
+        return evaluate(left[0])  # 125 = m + n
+    return value
+
+
+def _without_arguments(side: str) -> str:
+    return re.sub(r"[({][^(){}]*[)}]", "", side)
+
+
+def whole_value(piece: str) -> int | None:
+    """The integer in a box, tag or field, which may name it first: `\\text{Area} = 12 \\text{ cm}^2`."""
+    piece = piece.strip()
+    if _PLAIN.fullmatch(piece):
+        return int(piece)
+    if len(piece) > MAX_VALUE_CHARS:
+        return None
+    plain = undress(piece)
+    maths = _leading(plain)
+    value = None if maths is None else integer_of(maths)
+    if value is not None or not (copula := _COPULA.search(plain)):
+        return value
+    if maths is not None and copula.start() < len(maths) and _ALTERNATIVES.search(plain, copula.end()):
+        return None
+    maths = _leading(plain[copula.end() :].strip())
+    return None if maths is None else integer_of(maths)
