@@ -1,0 +1,162 @@
+"""The leaderboards, as plain HTML so that the scores show even where scripts do not run."""
+
+from collections.abc import Iterator, Sequence
+from html import escape
+
+from runner.reports.html.boards import Board, Entrant, Range, Score, open_samples, planned_samples
+from runner.runs import Run
+
+
+def leaderboard(board: Board) -> str:
+    problems = _counted(len(board.reference.problems), "problem")
+    earlier = (
+        f"<details class='earlier'><summary>{_counted(len(board.earlier), 'earlier run')}</summary>"
+        f"{_table(board, board.earlier, ranked=False)}</details>"
+        if board.earlier
+        else ""
+    )
+    return (
+        f"<section class='card board'><header><h2>{escape(board.name)}</h2><p>{problems}. {_meaning(board)}</p>"
+        f"</header>{_table(board, board.entrants, ranked=True)}{_key(board)}{earlier}</section>"
+    )
+
+
+def _meaning(board: Board) -> str:
+    if not board.is_graded:
+        return "There are no gold answers, so nothing is scored."
+    if board.by_selection:
+        return "Scored by each problem’s selected answer, since not every run took all its samples."
+    return "Accuracy is the share of all samples that are correct."
+
+
+def _table(board: Board, entrants: Sequence[Entrant], ranked: bool) -> str:
+    figures = [heading for heading, _ in _figures(board, board.reference)]
+    head = "<th scope='col' class='rank'>#</th><th scope='col' class='name'>Run</th>"
+    if board.is_graded:
+        ticks = "".join(f"<span>{tick}%</span>" for tick in (0, 50, 100))
+        head += f"<th scope='col' class='score'>{board.measure}</th>"
+        head += f"<th scope='col' class='plot'><div class='ticks'>{ticks}</div></th>"
+    head += "".join(f"<th scope='col'>{heading}</th>" for heading in figures)
+    rows = "".join(_row(board, entrant, board.rank(entrant) if ranked else None) for entrant in entrants)
+    return f"<table class='leaderboard'><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>"
+
+
+def _row(board: Board, entrant: Entrant, rank: int | None) -> str:
+    run = entrant.run
+    notes = "".join(f"<small class='caution'>{escape(note)}</small>" for note in _cautions(board, run))
+    cells = (
+        f"<td class='rank'>{rank or '–'}</td><th scope='row' class='name'><b>{escape(entrant.name)}</b>"
+        f"<small>{_counted(run.settings.samples, 'sample')} a problem · {run.totals.rules} rules</small>{notes}</th>"
+    )
+    if board.is_graded:
+        cells += f"<td class='score'>{_score(entrant.score)}</td><td class='plot'>{_plot(entrant.score)}</td>"
+    cells += "".join(f"<td data-label='{label}'>{figure}</td>" for label, figure in _figures(board, run))
+    return f"<tr>{cells}</tr>"
+
+
+def _cautions(board: Board, run: Run) -> Iterator[str]:
+    totals = run.totals
+    if not totals.complete:
+        missing = open_samples(run)
+        what = f"{missing:,} of {planned_samples(run):,} samples failed or are pending"
+        yield f"Incomplete: {what if missing else 'some checks have yet to run'}."
+    if totals.withheld and board.is_graded:
+        yield f"Per-sample metrics withheld: {totals.withheld}."
+    if totals.right_after_reduction:
+        yield f"{_counted(totals.right_after_reduction, 'sample')} right only modulo 1000."
+    if run.damaged_lines:
+        yield f"{_counted(len(run.damaged_lines), 'damaged journal line')} left out."
+
+
+def _score(score: Score) -> str:
+    if score.bounds:
+        return f"<b class='bounded'>{_span(score.bounds)}</b><small>still possible</small>"
+    return f"<b>{score.value:.1%}</b><small>{_span(score.similar)}</small>" if score.similar else ""
+
+
+def _plot(score: Score) -> str:
+    ranges = (
+        ("similar", "Similar problems", score.similar),
+        ("rerun", "A rerun", score.rerun),
+        ("bounds", "Still possible", score.bounds),
+    )
+    label = "; ".join(f"{name}: {_span(span)}" for _, name, span in ranges if span)
+    grid = "".join(f"<line class='grid' x1='{x}%' x2='{x}%' y2='100%'/>" for x in range(0, 101, 25))
+    bars = "".join(_bar(kind, span) for kind, _, span in ranges if span)
+    dot = "" if score.value is None else f"<circle cx='{score.value:.2%}' cy='50%' r='5.5'/>"
+    return (
+        f"<svg class='interval' role='img' aria-label='{label}'><title>{label}</title>{grid}{bars}{dot}</svg>"
+    )
+
+
+def _bar(kind: str, span: Range) -> str:
+    return f"<line class='{kind}' x1='{span[0]:.2%}' x2='{span[1]:.2%}' y1='50%' y2='50%'/>"
+
+
+def _key(board: Board) -> str:
+    scores = [entrant.score for entrant in (*board.entrants, *board.earlier)]
+    meanings = (
+        ("similar", "95% interval on <b>similar problems</b>", any(s.similar for s in scores)),
+        ("rerun", "95% interval on <b>a rerun</b> of these problems", any(s.rerun for s in scores)),
+        ("bounds", "<b>Bounds</b> of an incomplete run", any(s.bounds for s in scores)),
+    )
+    items = "".join(
+        f"<li><svg class='interval' aria-hidden='true'>{_bar(kind, (0.15, 0.85))}</svg><span>{meaning}</span></li>"
+        for kind, meaning, used in meanings
+        if used
+    )
+    return f"<ul class='legend'>{items}</ul>" if items else ""
+
+
+def _figures(board: Board, run: Run) -> Iterator[tuple[str, str]]:
+    if board.is_graded:
+        yield "Solved", _solved(run)
+        counts = {entrant.run.settings.samples for entrant in (*board.entrants, *board.earlier)}
+        for metric in ("pass", "maj") if counts != {1} else ():
+            heading = f"{metric}@{'k' if len(counts) > 1 else run.settings.samples}"
+            yield heading, _metric(run, f"{metric}@{run.settings.samples}")
+    else:
+        yield "Answered", f"{run.totals.outcomes.get('ungraded', 0):,}<span>/{planned_samples(run):,}</span>"
+    yield "Cost", _cost(run)
+
+
+def _solved(run: Run) -> str:
+    totals = run.totals
+    low, high = (round(bound * totals.total) for bound in totals.bounds or (0, 0))
+    count = f"{totals.passed:,}" if totals.complete else f"{low:,}–{high:,}"
+    return f"{count}<span>/{totals.total:,}</span>"
+
+
+def _metric(run: Run, name: str) -> str:
+    value = run.totals.metrics[name]
+    if value is None:
+        return "<span>withheld</span>"
+    return (
+        f"{value:.1%}" if run.totals.complete else f"≥ {value:.1%}" if "pass" in name else "<span>open</span>"
+    )
+
+
+def _cost(run: Run) -> str:
+    totals = run.totals
+    if totals.total_cost is None:
+        return "<span>unknown</span>"
+    cost = _dollars(totals.total_cost)
+    if totals.unpriced_requests:
+        cost = f"≥ {cost}<small>{totals.unpriced_requests:,} unpriced</small>"
+    if totals.unsettled_cost:
+        cost += f"<small>up to {_dollars(totals.unsettled_cost)} unsettled</small>"
+    return cost
+
+
+def _dollars(amount: float) -> str:
+    if 0 < amount < 0.0001:
+        return "&lt; $0.0001"
+    return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
+
+
+def _span(span: Range) -> str:
+    return f"{100 * span[0]:.1f}–{span[1]:.1%}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
