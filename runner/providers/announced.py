@@ -1,0 +1,95 @@
+"""What a response says about rate limits, and about when to come back."""
+
+import re
+import time
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+
+from runner.records import AnnouncedLimits
+
+_NUMBER = r"\d{1,15}(?:\.\d{1,15})?"
+_DURATION_PART = re.compile(rf"({_NUMBER})(ms|[dhms])")
+_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+_DELAY_IN_BODY = re.compile(
+    rf'(?:"retryDelay": ?"|(?:try again|retry) in )((?:{_NUMBER}(?:ms|[dhms]))+)', re.I
+)
+# A plain number larger than this is a point in time rather than a wait.
+_EPOCH_SECONDS = 1e9
+_REQUEST_HEADERS = ("x-ratelimit-{}-requests", "anthropic-ratelimit-requests-{}")
+# Anthropic's combined `tokens` headers come first; they describe whichever limit is nearest.
+_TOKEN_HEADERS = (
+    "x-ratelimit-{}-tokens",
+    "anthropic-ratelimit-tokens-{}",
+    "anthropic-ratelimit-output-tokens-{}",
+)
+
+Quota = tuple[float | None, float | None, float | None]
+_UNKNOWN: Quota = (None, None, None)
+
+
+def retry_after(headers: Mapping[str, str], body: str = "") -> float | None:
+    """Seconds to wait, if the server says. Header names are lower case."""
+    for name in ("retry-after-ms", "x-ms-retry-after-ms"):
+        if (milliseconds := _number(headers.get(name))) is not None:
+            return milliseconds / 1000
+    if (seconds := _seconds_until(headers.get("retry-after"), headers)) is not None:
+        return seconds
+    delays = _DELAY_IN_BODY.findall(body)
+    return _seconds_until(delays[-1].lower(), headers) if delays else None
+
+
+def announced_limits(headers: Mapping[str, str], *, daily_requests: bool = False) -> AnnouncedLimits | None:
+    """`daily_requests` is for a host whose request headers count a day, not a minute."""
+    if not any("ratelimit" in name for name in headers):
+        return None
+    requests = _UNKNOWN if daily_requests else _quota(headers, _REQUEST_HEADERS)
+    tokens = _quota(headers, _TOKEN_HEADERS)
+    return None if requests == tokens == _UNKNOWN else AnnouncedLimits(*requests, *tokens)
+
+
+def _quota(headers: Mapping[str, str], patterns: tuple[str, ...]) -> Quota:
+    for pattern in patterns:
+        limit = _number(headers.get(pattern.format("limit"))) or None
+        left = _number(headers.get(pattern.format("remaining")))
+        if limit is not None or left is not None:
+            return limit, left, _seconds_until(headers.get(pattern.format("reset")), headers)
+    return _UNKNOWN
+
+
+def _number(text: str | None) -> float | None:
+    try:
+        number = float(text or "")
+    except ValueError:
+        return None
+    return number if 0 <= number < 1e15 else None  # Azure sends -1 for unknown
+
+
+def _seconds_until(text: str | None, headers: Mapping[str, str]) -> float | None:
+    """Read seconds, a duration such as 6m0s, a Unix time, an HTTP date or an RFC 3339 time."""
+    if not text:
+        return None
+    moment = _number(text)
+    if moment is None:
+        if not _DURATION_PART.sub("", text).strip():
+            return sum(float(size) * _UNIT_SECONDS[unit] for size, unit in _DURATION_PART.findall(text))
+        moment = _timestamp(text)
+    elif moment < _EPOCH_SECONDS:
+        return moment
+    elif moment > _EPOCH_SECONDS * 1000:
+        moment /= 1000
+    return None if moment is None else max(0.0, moment - _server_time(headers))
+
+
+def _server_time(headers: Mapping[str, str]) -> float:
+    # Date has whole seconds only, so our own clock is the better one unless the two disagree.
+    ours, theirs = time.time(), _timestamp(headers.get("date", ""))
+    return ours if theirs is None or abs(ours - theirs) < 2 else theirs
+
+
+def _timestamp(text: str) -> float | None:
+    try:
+        moment = datetime.fromisoformat(text) if text[:4].isdigit() else parsedate_to_datetime(text)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    except (ValueError, OverflowError):
+        return None

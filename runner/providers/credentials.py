@@ -1,0 +1,166 @@
+"""Finding keys in the environment, and keeping them out of everything that is stored or shown."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from runner.config.settings import Settings
+from runner.errors import InputError, ProviderError
+from runner.providers.presets import Preset
+from runner.records import Completion
+
+HIDDEN = "[hidden]"
+CREDENTIAL_NAME = re.compile(
+    r"auth(?!or\b)|(?<![a-z])(key|sig)$|api.?key|token$|secret|passw|credential|cookie|signature", re.I
+)
+
+_VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_CREDENTIAL_VALUE = re.compile(r"^(bearer|basic) \S|\bsk-[\w-]{8}", re.I)
+_FRAMING_HEADERS = ("content-length", "transfer-encoding")
+_MAX_MESSAGE = 600
+
+
+class Credentials:
+    """The headers for one endpoint, with a copy that is safe to show."""
+
+    def __init__(self, preset: Preset, settings: Settings, env: Mapping[str, str], need_key: bool) -> None:
+        self._env = env
+        self._need_key = need_key
+        self.secrets: list[str] = []
+        self.headers: dict[str, str] = {}
+        self.shown: dict[str, str] = {}
+        for name, template in settings.headers.items():
+            _check_header(name, template)
+            self.headers[name.lower()] = _VARIABLE.sub(self._expand, template).strip()
+            self.shown[name.lower()] = template
+        own_headers = self.headers.keys() & {preset.key_header.lower(), "authorization"}
+        if settings.api_key_env or not own_headers:
+            self._add_key(preset, settings)
+
+    def _expand(self, reference: re.Match[str]) -> str:
+        value = self._read(reference[1])
+        if not value and self._need_key:
+            raise InputError(f"headers uses {reference[0]}, which is not set in the environment or in .env")
+        return value or reference[0]
+
+    def _add_key(self, preset: Preset, settings: Settings) -> None:
+        chosen = settings.api_key_env
+        if chosen and not _could_be_variable(chosen, self._env):
+            raise InputError("api_key_env takes the name of an environment variable, not the key itself")
+        names = (chosen,) if chosen else preset.key_envs
+        key = next(filter(None, map(self._read, names)), "")
+        required = preset.key_required or chosen is not None
+        if not key and required and self._need_key:
+            raise InputError(
+                f"{settings.model} needs a key: set {' or '.join(names)} in the environment or in .env"
+            )
+        header = preset.key_header.lower()
+        scheme = "Bearer " if header == "authorization" else ""
+        if key:
+            self.headers.setdefault(header, scheme + key)
+        if key or required:
+            self.shown.setdefault(header, scheme + HIDDEN)
+
+    def _read(self, name: str) -> str:
+        value = self._env.get(name, "").strip()
+        if not (value.isascii() and value.isprintable()):
+            raise InputError(f"{name} holds a character that cannot go in an HTTP header; copy it again")
+        if value:
+            self.secrets.append(value)
+        return value
+
+
+def _could_be_variable(name: str, env: Mapping[str, str]) -> bool:
+    """False for what is more likely a pasted key, which an error message must not repeat."""
+    return name in env or bool(re.fullmatch(r"[A-Z_][A-Z0-9_]*|[A-Za-z_]{1,30}", name))
+
+
+def _check_header(name: str, template: str) -> None:
+    if not _HEADER_NAME.fullmatch(name):
+        raise InputError("headers has a name that HTTP does not allow; use letters, digits and hyphens")
+    if name.lower() in _FRAMING_HEADERS:
+        raise InputError(f"headers cannot set {name}, which is worked out for each request")
+    if not (template.isascii() and template.isprintable()):
+        raise InputError(f"headers: the value of {name} must be printable ASCII on one line")
+    is_credential = CREDENTIAL_NAME.search(name) or _CREDENTIAL_VALUE.search(template)
+    if template and is_credential and not _VARIABLE.search(template):
+        raise InputError(
+            f"headers: {name} holds a credential, which would be stored with the run. "
+            "Put it in an environment variable and write ${NAME} in its place"
+        )
+
+
+class Scrubber:
+    """Hides secrets in whatever a server sends back."""
+
+    def __init__(self, secrets: Iterable[str]) -> None:
+        # A variable may hold "Bearer KEY" while the server echoes only the key.
+        values = {
+            part for secret in secrets for part in (secret, re.sub(r"(?i)^(bearer|basic) +", "", secret))
+        }
+        spellings = {spelling for value in values if _is_distinctive(value) for spelling in _spellings(value)}
+        self._distinctive = sorted(spellings, key=len, reverse=True)
+        words = [re.escape(value) for value in values if len(value) > 3 and not _is_distinctive(value)]
+        self._words = re.compile(rf"(?<!\w)({'|'.join(words)})(?!\w)") if words else None
+
+    def text(self, text: str) -> str:
+        """For messages. Here even a short key is hidden, where it stands as a word."""
+        text = self._reply_text(text)
+        return self._words.sub(HIDDEN, text) if self._words else text
+
+    def error(self, error: ProviderError) -> ProviderError:
+        """A copy with a one-line message and no chain of causes."""
+        return ProviderError(
+            error.fault,
+            self._brief(str(error)),
+            retry_after=error.retry_after,
+            maybe_billed=error.maybe_billed,
+            limits=error.limits,
+        )
+
+    def completion(self, reply: Completion) -> Completion:
+        if reply.detail:
+            reply = msgspec.structs.replace(reply, detail=self._brief(reply.detail))
+        if not self._distinctive:
+            return reply
+        encoded = msgspec.json.encode(reply)
+        if not any(secret.encode() in encoded for secret in self._distinctive):
+            return reply
+        return msgspec.convert(self._within(msgspec.to_builtins(reply)), Completion)
+
+    def _brief(self, message: str) -> str:
+        # Shortened only after scrubbing, or half a key could be left.
+        words = self.text(message)[: _MAX_MESSAGE * 4].split()
+        line = "".join(sign if sign.isprintable() else "\ufffd" for sign in " ".join(words))
+        return line if len(line) <= _MAX_MESSAGE else line[: _MAX_MESSAGE - 1] + "…"
+
+    def _reply_text(self, text: str) -> str:
+        for secret in self._distinctive:
+            text = text.replace(secret, HIDDEN)
+        return text
+
+    def _within(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._reply_text(value)
+        if isinstance(value, dict):
+            return {self._within(key): self._within(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._within(item) for item in value]
+        return value
+
+
+def _is_distinctive(secret: str) -> bool:
+    """False for a placeholder such as "x", "EMPTY" or "12345678", which a reply may hold by chance."""
+    if secret.isdigit():
+        return len(secret) >= 20
+    return len(secret) >= (10 if secret.isalpha() else 6)
+
+
+def _spellings(secret: str) -> set[str]:
+    escaped = json.dumps(secret)[1:-1]
+    return {secret, escaped, escaped.replace("/", "\\/"), quote(secret, safe="")}

@@ -1,0 +1,174 @@
+"""From settings to everything needed to reach one model, checked before anything is sent."""
+
+import difflib
+import hashlib
+import importlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import SplitResult, parse_qsl, urlsplit
+
+from msgspec import structs
+
+from runner.config.settings import Settings
+from runner.errors import InputError
+from runner.providers.credentials import CREDENTIAL_NAME, Credentials, Scrubber
+from runner.providers.presets import PRESETS, Preset, TpmCounts
+from runner.providers.wire.base import Wire
+from runner.records import Request
+from runner.version import VERSION
+
+# A spending cap needs a bound on each request, even where the server's context could decide.
+_CAP_UNDER_A_BUDGET = 32_768
+_OTHER_PREFIXES = ("local", "replay")
+_KNOWN_AS = {"google": "gemini", "claude": "anthropic", "grok": "xai", "hf": "local"}
+_PLAIN_HEADERS = {
+    "content-type": "application/json",
+    # A compressing proxy holds events back, which would look like a stall.
+    "accept-encoding": "identity",
+    "user-agent": f"aimo-runner/{VERSION}",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Endpoint:
+    prefix: str
+    model_name: str
+    base_url: str
+    max_tokens: int | None  # the cap that is really sent
+    quota_id: str  # equal for models that share an address and a key
+    price_provider: str | None
+    tpm_counts: TpmCounts
+    wire: Wire = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+    shown_headers: Mapping[str, str] = field(repr=False)
+    scrubber: Scrubber = field(repr=False)
+
+    def url(self, path: str) -> str:
+        """`path` under the base URL, keeping the query of both."""
+        base, _, base_query = self.base_url.partition("?")
+        return base + path + (("&" if "?" in path else "?") + base_query if base_query else "")
+
+    def scrub(self, text: str) -> str:
+        return self.scrubber.text(text)
+
+    def preview(self, request: Request) -> dict[str, Any]:
+        """The request as it would be sent, with keys hidden."""
+        stream = self.wire.settings.stream and not self.wire.settings.batch
+        return {
+            "url": self.url(self.wire.path(stream=stream)),
+            "headers": dict(self.shown_headers),
+            "body": self.wire.body(request, stream=stream),
+        }
+
+
+def resolve_endpoint(settings: Settings, env: Mapping[str, str], *, need_key: bool = True) -> Endpoint:
+    """Raises InputError. Without `need_key`, a missing key or header variable is let pass."""
+    prefix, model = _split_model(settings.model)
+    preset = PRESETS[prefix]
+    base_url = _base_url(preset, settings, env)
+    _check_extra_body(settings.extra_body)
+    cap = settings.max_tokens or preset.default_cap(model)
+    if cap is None and settings.max_cost is not None:
+        cap = _CAP_UNDER_A_BUDGET
+    wire = _wire(preset, model, structs.replace(settings, max_tokens=cap, thinking=_thinking(settings)))
+    credentials = Credentials(preset, settings, env, need_key)
+    plain = {**_PLAIN_HEADERS, **wire.fixed_headers}
+    quota = "\n".join([base_url, *sorted(credentials.secrets)])
+    return Endpoint(
+        prefix=prefix,
+        model_name=model,
+        base_url=base_url,
+        max_tokens=cap,
+        quota_id=hashlib.sha256(quota.encode()).hexdigest()[:16],
+        price_provider=preset.price_provider,
+        tpm_counts=preset.tpm_counts,
+        wire=wire,
+        headers=plain | credentials.headers,
+        shown_headers=plain | credentials.shown,
+        scrubber=Scrubber(credentials.secrets),
+    )
+
+
+def _wire(preset: Preset, model: str, settings: Settings) -> Wire:
+    module = importlib.import_module(f"runner.providers.wire.{preset.format}")
+    wire: Wire = getattr(module, f"{preset.format.title()}Wire")(preset, model, settings)
+    return wire
+
+
+def _split_model(model: str | None) -> tuple[str, str]:
+    if model is None:
+        raise InputError("no model is named: give --model PREFIX/NAME or set AIMO_MODEL")
+    prefix, slash, name = model.partition("/")
+    if prefix in PRESETS:
+        if not name.strip() or not name.isprintable():
+            raise InputError(f"model {model!r} needs a name after the prefix, as in {prefix}/NAME")
+        return prefix, name.strip()
+    known = sorted([*PRESETS, *_OTHER_PREFIXES])
+    close = (
+        [_KNOWN_AS[prefix]] if prefix in _KNOWN_AS else difflib.get_close_matches(prefix.lower(), known, 1)
+    )
+    problem = f"unknown prefix {prefix!r} in model {model!r}" if slash else f"model {model!r} has no prefix"
+    if close and slash:
+        advice = f"Did you mean {close[0]}/{name}?"
+    else:
+        advice = f"Write PREFIX/NAME, such as compatible/{model} with base_url for your own server."
+    raise InputError(f"{problem}. {advice} The prefixes are {', '.join(known)}")
+
+
+def _thinking(settings: Settings) -> int | str | None:
+    thinking = settings.thinking
+    if not isinstance(thinking, str):
+        return thinking
+    if re.fullmatch(r"[0-9]{1,9}", thinking):
+        return int(thinking)
+    if not re.fullmatch(r"[A-Za-z][A-Za-z_-]*", thinking):
+        raise InputError(f"thinking takes a level such as high or a number of tokens, not {thinking!r}")
+    return thinking.lower()
+
+
+def _check_extra_body(extra_body: dict[str, Any]) -> None:
+    try:
+        json.dumps(extra_body, allow_nan=False, ensure_ascii=False).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"extra_body must be plain JSON: {error}") from None
+
+
+def _base_url(preset: Preset, settings: Settings, env: Mapping[str, str]) -> str:
+    place, text = "base_url", settings.base_url
+    if text is None and preset.base_url_env and env.get(preset.base_url_env, "").strip():
+        place, text = preset.base_url_env, env[preset.base_url_env]
+    text = text or preset.base_url
+    if text is None:
+        raise InputError(
+            f"{settings.model} needs the server's address: give --base-url or set {preset.base_url_env}"
+        )
+    parts = _checked_url(text.strip(), place)
+    path = re.sub(r"/(chat/completions|responses|messages)$", "", parts.path.rstrip("/"))
+    # Anthropic's and Google's own clients take an address without the version, whatever its path.
+    unversioned = preset.format in ("messages", "gemini") and not re.search(r"/v\d\w*(/|$)", path)
+    if unversioned or not path:
+        path += preset.base_path
+    return parts._replace(path=path, fragment="").geturl()
+
+
+def _checked_url(text: str, place: str) -> SplitResult:
+    """No message repeats the address, since it may hold a key."""
+    malformed = InputError(f"{place} must be an http or https address, such as http://localhost:8000/v1")
+    try:
+        parts = urlsplit(text)
+        usable = (
+            parts.scheme in ("http", "https") and (parts.hostname or "").encode("idna") and parts.port != 0
+        )
+    except ValueError:
+        raise malformed from None
+    if "@" in parts.netloc or any(CREDENTIAL_NAME.search(name) for name, _ in parse_qsl(parts.query)):
+        raise InputError(
+            f"{place} holds a credential, which would be stored with the run. Put it in an environment "
+            "variable, then name that in api_key_env or write ${NAME} in headers"
+        )
+    if not usable or not text.isprintable() or re.search(r"[ {}<>\\]", text):
+        raise malformed
+    return parts

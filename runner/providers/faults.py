@@ -1,0 +1,201 @@
+"""The one classification of what providers report as errors."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from runner.errors import Fault, ProviderError
+from runner.providers.announced import retry_after
+from runner.providers.wire.decoding import dig, loose
+from runner.records import Completion, Finish, Usage
+
+_MAX_SEARCHED = 8000
+
+
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns), re.I)
+
+
+_OVERFLOW = _any_of(
+    r"context_length_exceeded|exceed_context_size|model_context_window_exceeded",
+    r"maximum (context|model|prompt) length",
+    r"(prompt|input) is too long",
+    r"(exceeds?|longer than) (the )?(\w+('s)? ){0,3}context",
+    r"context (length|window|size) (\w+ ){0,2}exceeded",
+    r"input token count .{0,40}exceeds",
+    r"reduce the length of the messages",
+    r"`inputs` tokens \+ `max_new_tokens`",
+)
+_CONTEXT_SIZE = _any_of(
+    r"context (?:length|window|size) (?:is|of) (?:only )?(\d{1,9})", r"(?:must be <=|\d >) (\d{1,9})"
+)
+_CAP_ASKED = _any_of(
+    r"(\d{1,9}) (?:tokens )?(?:in|for) the (?:completion|output)",
+    r"(\d{1,9}) (?:output tokens|`max_new_tokens`)",
+    r"(?:too large:|\d \+) (\d{1,9})",
+)
+_FILTERED = _any_of(
+    r"content[_ ](filter|policy|management policy)|ResponsibleAIPolicy|flagged_input|Content Exists Risk",
+    r"(cyber|bio)_policy|violating our usage polic|(input|prompt) was flagged",
+)
+# Gemini says "exceeded your current quota" of every 429, so only codes can tell these apart.
+_EXHAUSTED = _any_of(
+    r"insufficient_quota|credit_balance_exhausted|billing_not_active|billing_hard_limit|billing_error",
+    r"spend_limit_(exceeded|reached)|usage_limit_exceeded",
+    r"credit balance is too low|reached your specified .{0,20}usage limits",
+    r'"quotaId": "[^"]*PerDay|limit: 0\b(?!\.\d)|per day \([RT]PD\)|free-models-per-day',
+)
+_CAP_OVER_QUOTA = _any_of(r"Request too large for .{0,200}per min")
+_ABOUT_A_TURN = _any_of(r"\b(messages|contents|input)(\.\d|\[\d)")
+_ABOUT_A_SETTING = _any_of(
+    r"temperature|\btop_?[pk]\b|max_?\w{0,12}tokens|logprobs|\bseed\b|stream_options|tool.choice",
+    r"reasoning[._]|thinking|budget_tokens|\beffort\b|cache_control|anthropic-(version|beta)",
+    r"unsupported|not supported|does not support|not permitted|not allowed|must be verified",
+    r"(unknown|unrecognized|unexpected|invalid)[ _](\w+ )?(param|field|name|key|request arg)",
+    r"api.?key|model_not_found|(invalid|unknown|valid) model|FAILED_PRECONDITION|decommissioned",
+    r"\bmodel\b.{0,100}(not found|not exist|not available|is required)|plain HTTP request|HTTP request to an HTTPS",
+)
+# An error inside a 200 has a name in place of a status.
+_STATUS_BY_NAME = (
+    (_any_of(r"rate_limit|RESOURCE_EXHAUSTED|too_many_requests"), 429),
+    (_any_of(r"server_error|overloaded|api_error|timeout"), 500),
+    (_any_of(r"authentication_error|invalid_api_key|UNAUTHENTICATED|permission_(error|denied)"), 401),
+    (_any_of(r"not_found"), 404),
+    (_any_of(r"invalid_(request|argument|prompt)|bad_?request|context_length|content_filter|_policy"), 400),
+)
+_ADVICE = {
+    401: "check the key",
+    402: "check the account's credit",
+    403: "check the key and its access to this model",
+    404: "check the model's name and base_url, which often ends in /v1",
+    405: "check base_url",
+    407: "check the proxy's credentials",
+}
+
+
+def error_response(status: int, headers: Mapping[str, str], body: bytes) -> Completion:
+    """Raise the ProviderError for an HTTP error, unless it is really an outcome. Header names are lower case."""
+    if 300 <= status < 400:
+        target = headers.get("location", "elsewhere")
+        raise ProviderError("fatal", f"HTTP {status}: check base_url, which redirects to {target}")
+    payload = "a web page" if is_web_page(body) else loose(body)
+    report = _Report(payload, status)
+    if outcome := report.outcome(Usage(input=0, output=0)):
+        return outcome
+    wait = retry_after(headers, report.text)
+    fault = report.fault(told_to_wait=wait is not None)
+    if payload == "a web page" and fault == "rejected" and status != 413:
+        fault = "fatal"
+    match headers.get("x-should-retry", "").lower():
+        case "true" if fault in ("rejected", "fatal"):
+            fault = "transient"
+        case "false" if fault in ("throttled", "transient"):
+            fault = "rejected"
+    advice = f" ({report.advice})" if fault == "fatal" and report.advice else ""
+    raise ProviderError(fault, f"HTTP {status}{advice}: {report.message}", retry_after=wait)
+
+
+def error_in_reply(error: Any) -> Completion:
+    """The same for an error inside a 200, where tokens may already have been generated."""
+    report = _Report(error, None)
+    if outcome := report.outcome(None):
+        return outcome
+    wait = retry_after({}, report.text)
+    fault = report.fault(told_to_wait=wait is not None)
+    raise ProviderError(
+        fault, f"error inside the reply: {report.message}", retry_after=wait, maybe_billed=True
+    )
+
+
+def is_web_page(body: bytes) -> bool:
+    return body[:200].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<")
+
+
+class _Report:
+    """An error body in any provider's shape."""
+
+    def __init__(self, payload: Any, status: int | None) -> None:
+        if isinstance(payload, list) and payload:
+            payload = payload[0]
+        error = dig(payload, "error") if isinstance(dig(payload, "error"), dict) else payload
+        try:
+            whole = payload if isinstance(payload, str) else json.dumps(payload, ensure_ascii=False)
+        except RecursionError:
+            whole = "an error nested too deeply to show"
+        self.text = whole[:_MAX_SEARCHED]
+        self.message = _message(error) or whole or "no message"
+        self.status = status or _implied_status(error)
+        self.param = dig(error, "param")
+
+    def outcome(self, usage: Usage | None) -> Completion | None:
+        finish: Finish
+        if self.status in (400, 413, 422) and _OVERFLOW.search(self.text) and not self._cap_fills_context():
+            finish = "length"
+        elif self.status in (400, 422) and _FILTERED.search(self.text):
+            finish = "refusal"
+        elif self.status == 403 and "flagged_input" in self.text:
+            finish = "refusal"
+        else:
+            return None
+        return Completion("", finish, usage=usage, detail=self.message)
+
+    def fault(self, *, told_to_wait: bool) -> Fault:
+        status = self.status
+        if _EXHAUSTED.search(self.text) or _CAP_OVER_QUOTA.search(self.text):
+            return "fatal"
+        if status == 429 or (status == 402 and told_to_wait):
+            return "throttled"
+        if status in _ADVICE or status in (410, 415, 426, 431, 451):
+            return "fatal"
+        if status in (400, 422):
+            return "fatal" if self._cap_fills_context() or self._is_about_a_setting() else "rejected"
+        return (
+            "rejected"
+            if 400 <= status < 500 and status not in (408, 409, 424, 425, 498, 499)
+            else "transient"
+        )
+
+    @property
+    def advice(self) -> str | None:
+        if self._cap_fills_context() or _CAP_OVER_QUOTA.search(self.text):
+            return "lower max_tokens"
+        return "the quota or credit is used up" if _EXHAUSTED.search(self.text) else _ADVICE.get(self.status)
+
+    def _cap_fills_context(self) -> bool:
+        """No prompt fits beside such a cap, so calling it truncation would score the whole run as zero."""
+        size, cap = _CONTEXT_SIZE.search(self.text), _CAP_ASKED.search(self.text)
+        if not (size and cap and _OVERFLOW.search(self.text)):
+            return False
+        return int(cap[cap.lastindex or 0]) >= int(size[size.lastindex or 0])
+
+    def _is_about_a_setting(self) -> bool:
+        if _ABOUT_A_TURN.search(self.text):
+            return False
+        names_a_setting = isinstance(self.param, str) and self.param not in (
+            "",
+            "messages",
+            "input",
+            "prompt",
+        )
+        return names_a_setting or bool(_ABOUT_A_SETTING.search(self.text))
+
+
+def _message(error: Any) -> str | None:
+    words = (error, dig(error, "message"), dig(error, "error"), dig(error, "detail"))
+    message = next((word for word in words if isinstance(word, str) and word), None)
+    if message is None:
+        return None
+    names = (dig(error, "code"), dig(error, "status"), dig(error, "type"))
+    name = next((name for name in names if isinstance(name, str) and name and not name.isdigit()), None)
+    upstream = dig(error, "metadata", "raw")  # OpenRouter's own message says only that the host failed
+    return message + (f": {upstream}" if isinstance(upstream, str) else "") + (f" [{name}]" if name else "")
+
+
+def _implied_status(error: Any) -> int:
+    names = [name for key in ("code", "status", "type") if isinstance(name := dig(error, key), int | str)]
+    for name in names:
+        if re.fullmatch(r"[45][0-9][0-9]", str(name)):
+            return int(name)
+    joined = " ".join(map(str, names))[:_MAX_SEARCHED]
+    return next((status for pattern, status in _STATUS_BY_NAME if pattern.search(joined)), 500)

@@ -1,0 +1,163 @@
+"""What each model prefix stands for. A new host of a known format is one more entry here."""
+
+import re
+from collections.abc import Mapping
+from typing import Literal
+
+from msgspec import Struct
+
+TpmCounts = Literal["total", "input", "cap"]
+Caps = tuple[tuple[str, int], ...]
+
+
+class Preset(Struct, frozen=True, kw_only=True):
+    format: Literal["chat", "responses", "messages", "gemini"] = "chat"
+    base_url: str | None = None
+    base_url_env: str | None = None
+    base_path: str = ""  # added to an address that has no path
+    key_envs: tuple[str, ...] = ()  # the first that is set is used
+    key_required: bool = True
+    key_header: str = "Authorization"
+    price_provider: str | None = None  # as genai-prices names it
+    tpm_counts: TpmCounts = "total"
+    default_caps: Caps = ()  # the first pattern found in the model's name decides
+
+    # The rest describes dialects of Chat Completions.
+    cap_field: str = "max_tokens"
+    effort_field: str = "reasoning_effort"
+    budget_field: str | None = None
+    logprobs: Literal["flag", "count", "none"] = "flag"
+    echoes_empty_reasoning: bool = False
+    cache_opt_in: tuple[str, ...] = ()  # how the names start of models that cache only when asked
+    daily_request_headers: bool = False
+
+    def default_cap(self, model: str) -> int | None:
+        return next((cap for pattern, cap in self.default_caps if re.search(pattern, model, re.I)), None)
+
+
+_OPENAI_CAPS: Caps = (
+    (r"gpt-3\.?5|gpt-4($|-)|gpt-4o-2024-05", 4096),
+    (r"gpt-4o|gpt-4\.5|-chat", 16_384),
+    (r"gpt-4\.1|o1-preview", 32_768),
+    (r"o1-mini|gpt-oss", 65_536),
+    ("", 100_000),
+)
+_CLAUDE_CAPS: Caps = (
+    (r"claude-3-(haiku|sonnet|opus)", 4096),
+    (r"claude-3[-.]5", 8192),
+    (r"opus-4($|[-.][01]\b|-2025)", 32_000),
+    ("", 64_000),
+)
+_OPEN_MODEL_CAPS: Caps = (
+    (r"gpt-oss|deepseek-(r1|v4)|thinking", 65_536),
+    (r"llama-4|gemma|gpt-4o|claude-3", 8192),
+    ("", 32_768),
+)
+
+PRESETS: Mapping[str, Preset] = {
+    "compatible": Preset(base_url_env="AIMO_BASE_URL", key_envs=("AIMO_API_KEY",), key_required=False),
+    "openai": Preset(
+        format="responses",
+        base_url="https://api.openai.com/v1",
+        base_url_env="OPENAI_BASE_URL",
+        key_envs=("OPENAI_API_KEY",),
+        price_provider="openai",
+        tpm_counts="cap",
+        default_caps=_OPENAI_CAPS,
+    ),
+    "anthropic": Preset(
+        format="messages",
+        base_url="https://api.anthropic.com/v1",
+        base_url_env="ANTHROPIC_BASE_URL",
+        base_path="/v1",
+        key_envs=("ANTHROPIC_API_KEY",),
+        key_header="x-api-key",
+        price_provider="anthropic",
+        default_caps=_CLAUDE_CAPS,
+    ),
+    "gemini": Preset(
+        format="gemini",
+        base_url="https://generativelanguage.googleapis.com/v1beta",
+        base_url_env="GOOGLE_GEMINI_BASE_URL",
+        base_path="/v1beta",
+        key_envs=("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+        key_header="x-goog-api-key",
+        price_provider="google",
+        tpm_counts="input",
+        default_caps=((r"gemini-(1\.|2\.0)|gemma", 8192), ("", 65_536)),
+    ),
+    "azure": Preset(
+        base_url_env="AZURE_OPENAI_ENDPOINT",
+        base_path="/openai/v1",
+        key_envs=("AZURE_OPENAI_API_KEY",),
+        key_header="api-key",
+        price_provider="azure",
+        tpm_counts="cap",
+        default_caps=_OPENAI_CAPS,
+        cap_field="max_completion_tokens",
+    ),
+    "openrouter": Preset(
+        base_url="https://openrouter.ai/api/v1",
+        key_envs=("OPENROUTER_API_KEY",),
+        price_provider="openrouter",
+        default_caps=_OPEN_MODEL_CAPS,
+        effort_field="reasoning.effort",
+        budget_field="reasoning.max_tokens",
+        cache_opt_in=("anthropic/",),
+    ),
+    "deepseek": Preset(
+        base_url="https://api.deepseek.com",
+        key_envs=("DEEPSEEK_API_KEY",),
+        price_provider="deepseek",
+        default_caps=(("deepseek-chat", 8192), ("", 65_536)),
+        echoes_empty_reasoning=True,
+    ),
+    "together": Preset(
+        base_url="https://api.together.ai/v1",
+        key_envs=("TOGETHER_API_KEY",),
+        price_provider="together",
+        default_caps=_OPEN_MODEL_CAPS,
+        logprobs="count",
+    ),
+    "groq": Preset(
+        base_url="https://api.groq.com/openai/v1",
+        key_envs=("GROQ_API_KEY",),
+        price_provider="groq",
+        default_caps=((r"qwen3\.|kimi", 16_384), *_OPEN_MODEL_CAPS),
+        cap_field="max_completion_tokens",
+        logprobs="none",
+        daily_request_headers=True,
+    ),
+    "xai": Preset(
+        base_url="https://api.x.ai/v1",
+        key_envs=("XAI_API_KEY",),
+        price_provider="x-ai",
+        default_caps=(("grok-2", 8192), ("", 65_536)),
+        cap_field="max_completion_tokens",
+    ),
+    "vllm": Preset(
+        base_url="http://localhost:8000/v1",
+        base_path="/v1",
+        key_envs=("VLLM_API_KEY",),
+        key_required=False,
+        budget_field="thinking_token_budget",
+    ),
+    "sglang": Preset(
+        base_url="http://localhost:30000/v1",
+        base_path="/v1",
+        key_envs=("SGLANG_API_KEY",),
+        key_required=False,
+    ),
+    "llamacpp": Preset(
+        base_url="http://localhost:9931/v1",
+        base_path="/v1",
+        key_envs=("LLAMA_API_KEY",),
+        key_required=False,
+    ),
+    "ollama": Preset(
+        base_url="http://localhost:11434/v1",
+        base_path="/v1",
+        key_envs=("OLLAMA_API_KEY",),
+        key_required=False,
+    ),
+}

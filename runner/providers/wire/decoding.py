@@ -1,0 +1,114 @@
+"""Reading JSON from servers that do not always write it well."""
+
+import json
+import math
+import re
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import msgspec
+
+from runner.errors import ProviderError
+
+T = TypeVar("T")
+
+MAX_NESTING = 100
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def decode(decoder: msgspec.json.Decoder[T], data: bytes) -> T:
+    """Decode a reply or an event. Broken Unicode becomes U+FFFD, so that a paid reply is kept."""
+    try:
+        try:
+            return decoder.decode(data)
+        except ValueError:
+            repaired: T = msgspec.convert(_lenient(data), decoder.type)
+            return repaired
+    except RecursionError:
+        raise _too_deep() from None
+    except ValueError as error:
+        message = f"the reply is not the JSON that this API sends ({error})"
+        raise ProviderError("transient", message, maybe_billed=True) from None
+
+
+def loose(data: bytes) -> Any:
+    """The JSON value in `data`, or else its text."""
+    try:
+        return _lenient(data)
+    except (ValueError, RecursionError):
+        return data.decode(errors="replace")
+
+
+def _lenient(data: bytes) -> Any:
+    value = json.loads(data.decode("utf-8-sig", "replace"), strict=False)
+    return json.loads(_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
+
+
+def json_object(text: str) -> dict[str, Any] | None:
+    """Tool arguments as an object, or None if the model wrote something else."""
+    try:
+        value = msgspec.json.decode(text or "{}", type=dict[str, Any])
+    except (ValueError, RecursionError):
+        return None
+    return value if _is_shallow(value, MAX_NESTING // 2) else None
+
+
+def json_text(value: Any) -> str:
+    require_shallow(value)
+    return msgspec.json.encode(value).decode()
+
+
+def require_shallow(value: Any) -> None:
+    if not _is_shallow(value, MAX_NESTING):
+        raise _too_deep()
+
+
+def _is_shallow(value: Any, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return True
+    children = value.values() if isinstance(value, dict) else value
+    return levels > 0 and all(_is_shallow(child, levels - 1) for child in children)
+
+
+def _too_deep() -> ProviderError:
+    return ProviderError("rejected", f"the reply nests more than {MAX_NESTING} levels", maybe_billed=True)
+
+
+def dig(value: Any, *keys: str) -> Any:
+    for key in keys:
+        if not isinstance(value, dict):
+            return None
+        value = value.get(key)
+    return value
+
+
+def amount(value: Any) -> float | None:
+    """A plausible count or price. Anything else is unknown rather than a reason to lose the reply."""
+    return value if type(value) in (int, float) and 0 <= value < 1e15 else None
+
+
+def count(value: Any, *keys: str) -> int | None:
+    found = amount(dig(value, *keys))
+    return None if found is None else int(found)
+
+
+def total(first: int | None, *others: int | None) -> int | None:
+    return None if first is None else first + sum(filter(None, others))
+
+
+class MeanEntropy:
+    """Mean token entropy in nats over the alternatives that were returned, which is a lower bound."""
+
+    def __init__(self) -> None:
+        self._sum = 0.0
+        self._tokens = 0
+
+    def add(self, logprobs: Iterable[float | None]) -> None:
+        known = [logprob for logprob in logprobs if logprob is not None and logprob > -math.inf]
+        if known:
+            self._sum -= sum(math.exp(logprob) * logprob for logprob in known if logprob < 0)
+            self._tokens += 1
+
+    @property
+    def value(self) -> float | None:
+        return self._sum / self._tokens if self._tokens else None
