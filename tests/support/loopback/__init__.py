@@ -6,7 +6,8 @@
 It shares no code with `runner`, so that a mistake in the client is not repeated here.
 """
 
+from tests.support.loopback.batch.desk import Batch, Batching
 from tests.support.loopback.script import Call, Fault, Reply, default_script
 from tests.support.loopback.server import Loopback
 
-__all__ = ["Call", "Fault", "Loopback", "Reply", "default_script"]
+__all__ = ["Batch", "Batching", "Call", "Fault", "Loopback", "Reply", "default_script"]

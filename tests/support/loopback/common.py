@@ -9,8 +9,10 @@ error_event(fault)    the same failure as a frame
 
 import base64
 import hashlib
+import inspect
 import json
 import re
+from contextlib import contextmanager
 from http import HTTPStatus
 
 CREATED = 1_790_000_000
@@ -19,6 +21,26 @@ MOST_PIECES = 64
 
 class Invalid(Exception):
     """The provider would answer 400."""
+
+
+class Refused(Exception):
+    """The provider would answer with this fault."""
+
+    def __init__(self, fault):
+        self.fault = fault
+
+
+@contextmanager
+def reading_request():
+    """A field that is missing or of the wrong type is the client's mistake."""
+    try:
+        yield
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        raise Invalid(f"Malformed request: {error!r}") from error
+
+
+async def resolved(value):
+    return await value if inspect.isawaitable(value) else value
 
 
 def require(condition, message):

@@ -1,7 +1,6 @@
 """The server: its thread, its routes and its record of calls."""
 
 import asyncio
-import inspect
 import json
 import re
 import socket
@@ -10,12 +9,15 @@ import time
 
 from aiohttp import web
 
-from tests.support.loopback.common import Invalid
+from tests.support.loopback.batch import anthropic, gemini, openai
+from tests.support.loopback.batch.desk import Batching, Desk
+from tests.support.loopback.common import Invalid, Refused, reading_request, resolved
 from tests.support.loopback.delivery import FORMATS, deliver, error_response, key_of, send_fault
 from tests.support.loopback.script import Call, Fault, Reply, default_script
 
 BASE_PATHS = {"openai": "/openai/v1", "anthropic": "/anthropic", "gemini": "/gemini"}
 ROOT_FORMATS = {"openai": "responses", "anthropic": "messages", "gemini": "gemini"}
+BATCH_ROUTES = (*openai.ROUTES, *anthropic.ROUTES, *gemini.ROUTES)
 GENERATE = re.compile(
     r"(?P<chat>/(?:compatible|openai)/v1/chat/completions)"
     r"|(?P<responses>/openai/v1/responses)"
@@ -30,7 +32,7 @@ class Loopback:
     An exception in a script is raised again when the `with` block ends.
     """
 
-    def __init__(self, script=default_script, *, key=None, keep_calls=True, port=0):
+    def __init__(self, script=default_script, *, key=None, keep_calls=True, batching=None, port=0):
         self.script = script
         self.key = key  # if given, any other is refused
         self.calls = []  # those that reached the script
@@ -38,7 +40,10 @@ class Loopback:
         self.invalid = []  # why each 400 was given that the script did not ask for
         self.in_flight = 0
         self.peak_in_flight = 0
+        self.batching = batching or Batching()
+        self.batches = []  # those accepted, oldest first
         self.port = port
+        self._desk = Desk(self)
         self._keep_calls = keep_calls
         self._crash = None
 
@@ -80,11 +85,14 @@ class Loopback:
         format_name = route.lastgroup if route else ROOT_FORMATS.get(request.path.split("/")[1], "chat")
         try:
             data = await request.content.read()
-            if self.key is not None and key_of(request.headers) != self.key:
-                return await send_fault(request, format_name, Fault("echo_key"))
+            # An upload session's address is its own credential.
+            if self.key not in (None, key_of(request.headers)) and "/upload/session/" not in request.path:
+                raise Refused(Fault("echo_key"))
             if route:
                 return await self._generate(request, route, data)
-            return error_response(format_name, Fault(404, message=f"No route for {request.path}"))
+            return await self._batch(request, data)
+        except Refused as refusal:
+            return await send_fault(request, format_name, refusal.fault)
         except Invalid as error:
             self.invalid.append(str(error))
             return error_response(format_name, Fault(400, message=str(error)))
@@ -95,12 +103,10 @@ class Loopback:
             return error_response(format_name, Fault(500, message=repr(error)))
 
     async def _generate(self, request, route, data):
-        try:
+        with reading_request():
             body = json.loads(data)
             stream = route["method"] == "streamG" or bool(body.get("stream"))
             call = Call(route.lastgroup, route["model"] or body["model"], body, request.headers, stream)
-        except (ValueError, KeyError, AttributeError) as error:
-            raise Invalid(f"Malformed request: {error!r}") from error
         if route["method"] == "streamG" and request.query.get("alt") != "sse":
             raise Invalid("This server streams only with alt=sse.")
         self.in_flight += 1
@@ -110,17 +116,26 @@ class Loopback:
         finally:
             self.in_flight -= 1
 
+    async def _batch(self, request, data):
+        line, intercept = f"{request.method} {request.path}", self.batching.intercept
+        fault = await resolved(intercept(line)) if intercept else None
+        if fault and fault.kind != "cut":
+            raise Refused(fault)
+        for pattern, handler in BATCH_ROUTES:
+            if found := re.fullmatch(pattern, line):
+                response = await handler(self._desk, request, data, *found.groups())
+                if fault and response.body:
+                    response.body = response.body[: len(response.body) // 2 + 7]
+                return response
+        raise Refused(Fault(404, message=f"No route for {line}"))
+
     async def answer(self, call):
         """Check and record a call, then ask the script. Raises Invalid."""
-        try:
+        with reading_request():
             FORMATS[call.format].read(call)
-        except (KeyError, TypeError, AttributeError, ValueError) as error:
-            raise Invalid(f"Malformed request: {error!r}") from error
         call.time, call.number = time.monotonic(), self.call_count
         self.call_count += 1
         if self._keep_calls:
             self.calls.append(call)
-        answer = self.script(call)
-        if inspect.isawaitable(answer):
-            answer = await answer
+        answer = await resolved(self.script(call))
         return Reply(answer) if isinstance(answer, str) else answer
