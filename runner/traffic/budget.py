@@ -1,0 +1,96 @@
+"""The cost cap: every try reserves the most it can cost before it is sent."""
+
+import asyncio
+from collections import deque
+
+from runner.errors import Halt, InputError
+from runner.records import Request
+from runner.traffic.prices import Price
+
+
+def check_cap(cap: float | None, price: Price | None, request: Request, max_tokens: int | None) -> None:
+    """Refuse a cap that cannot be kept, or that leaves no room for `request`."""
+    if cap is None:
+        return
+    if price is None:
+        raise InputError(
+            "--max-cost needs a price, and none is known for this model: "
+            "give --input-price and --output-price, in dollars per million tokens"
+        )
+    if max_tokens is None:
+        raise InputError("--max-cost needs a bound on the cost of each reply: give --max-tokens")
+    ceiling = price.ceiling(request, max_tokens)
+    if ceiling > cap:
+        raise InputError(
+            f"--max-cost {cap:g} is below the ${ceiling:.4g} that one request of up to {max_tokens:,} "
+            "output tokens may cost: raise --max-cost or lower --max-tokens"
+        )
+
+
+class Budget:
+    """Dollars spent and reserved, shared by every run of a sweep. Waiters are served in order."""
+
+    def __init__(self, cap: float | None) -> None:
+        self.cap = cap
+        self.spent = 0.0
+        self._reserved = 0.0
+        self._waiting: deque[tuple[float, asyncio.Future[bool]]] = deque()
+
+    def charge(self, amount: float) -> None:
+        """Count money that was spent without a reservation."""
+        self.spent += amount
+        self._serve()
+
+    def has_room(self, amount: float) -> bool:
+        return not self._waiting and self._fits(amount)
+
+    def try_reserve(self, amount: float) -> bool:
+        if not self.has_room(amount):
+            return False
+        self._reserved += amount
+        return True
+
+    async def reserve(self, amount: float) -> None:
+        """Wait while settling other reservations could make room. Raises Halt once it cannot."""
+        if self.try_reserve(amount):
+            return
+        granted: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._waiting.append((amount, granted))
+        self._serve()
+        try:
+            await granted
+        except asyncio.CancelledError:
+            if not granted.cancelled() and granted.result():
+                self.settle(amount, 0.0)
+            self._serve()
+            raise
+        if not granted.result():
+            raise Halt(
+                f"the cost cap of ${self.cap:g} is reached: ${self.spent:.4f} is spent, and the next request "
+                f"may cost ${amount:.4g}. Continue the run with a higher --max-cost",
+                bad_input=False,
+            )
+
+    def settle(self, reserved: float, actual: float) -> None:
+        """Replace a reservation, or part of one, with what was really spent."""
+        self._reserved = max(0.0, self._reserved - reserved)
+        self.charge(actual)
+
+    def _fits(self, amount: float) -> bool:
+        return self.cap is None or self.spent + self._reserved + amount <= self.cap
+
+    def _may_fit_later(self, amount: float) -> bool:
+        # Rounding leaves a trace in `_reserved` when all is settled, and nobody will free that.
+        return self.cap is not None and self.spent + amount <= self.cap and self._reserved > self.cap * 1e-9
+
+    def _serve(self) -> None:
+        while self._waiting:
+            amount, granted = self._waiting[0]
+            if not granted.cancelled():
+                fits = self._fits(amount)
+                if fits:
+                    self._reserved += amount
+                elif self._may_fit_later(amount):
+                    return
+                granted.set_result(fits)
+            self._waiting.popleft()

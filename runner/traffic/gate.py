@@ -1,0 +1,98 @@
+"""Where one run's tries wait: out an outage, for room in the budget, and for the quota."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeVar
+
+import anyio
+
+from runner.errors import Halt
+from runner.traffic.budget import Budget
+from runner.traffic.health import Health
+from runner.traffic.quota import Lane, Quota, Ticket
+
+T = TypeVar("T")
+
+
+class Gate:
+    def __init__(self, quota: Quota, budget: Budget, health: Health) -> None:
+        self.lane = Lane()
+        self.halted: Halt | None = None
+        self._quota = quota
+        self._budget = budget
+        self._health = health
+        self._probe_line = anyio.Lock()
+        self._waits: dict[anyio.CancelScope, None] = {}  # a set that keeps its order
+
+    def halt(self, reason: Halt) -> None:
+        self.halted = self.halted or reason
+        self.rouse()
+
+    def raise_if_halted(self) -> None:
+        if self.halted:
+            # A fresh exception each time, or one traceback would grow with every caller.
+            raise Halt(str(self.halted), bad_input=self.halted.bad_input)
+
+    def rouse(self) -> None:
+        """Make every waiter look again, because the run has halted or an outage has begun or ended."""
+        for scope in list(self._waits):
+            scope.cancel()
+
+    async def sleep(self, seconds: float) -> None:
+        await self._unless_roused(partial(anyio.sleep, seconds))
+
+    def try_enter(self, tokens: float, reservation: float) -> Ticket | None:
+        self.raise_if_halted()
+        if self._health.down or (reservation and not self._budget.has_room(reservation)):
+            return None
+        ticket = self._quota.try_admit(self.lane, tokens)
+        if ticket and reservation:
+            self._budget.try_reserve(reservation)
+        return ticket
+
+    async def enter(self, tokens: float, reservation: float) -> Ticket:
+        """Returns holding both a ticket and the reservation, or raises holding neither."""
+        while True:
+            self.raise_if_halted()
+            if ticket := await self._unless_roused(partial(self._queue, tokens, reservation)):
+                return ticket
+
+    async def _queue(self, tokens: float, reservation: float) -> Ticket:
+        if self._health.down:
+            await self._wait_to_probe()
+        if not reservation:
+            return await self._quota.admit(self.lane, tokens)
+        # Money held while waiting on a slow quota would be kept from the other runs of a sweep.
+        if self._budget.has_room(reservation):
+            ticket = await self._quota.admit(self.lane, tokens)
+            if self._budget.try_reserve(reservation):
+                return ticket
+            self._quota.abandon(ticket)
+        return await self._reserve_then_admit(tokens, reservation)
+
+    async def _reserve_then_admit(self, tokens: float, reservation: float) -> Ticket:
+        try:
+            await self._budget.reserve(reservation)
+        except Halt as halt:
+            self.halt(halt)
+            raise
+        try:
+            return await self._quota.admit(self.lane, tokens)
+        except BaseException:
+            self._budget.settle(reservation, 0.0)
+            raise
+
+    async def _wait_to_probe(self) -> None:
+        async with self._probe_line:
+            while (delay := self._health.probe_at - self._quota.clock()) > 0:
+                await anyio.sleep(max(delay, 0.001))
+            self._health.probing(self._quota.clock())
+
+    async def _unless_roused(self, wait: Callable[[], Awaitable[T]]) -> T | None:
+        with anyio.CancelScope() as scope:
+            self._waits[scope] = None
+            try:
+                return await wait()
+            finally:
+                del self._waits[scope]
+        return None

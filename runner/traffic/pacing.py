@@ -1,0 +1,87 @@
+"""Spacing requests under limits that the user or the server has stated. Time is an argument."""
+
+import math
+
+# A timer may fire this late without slowing the pace.
+TIMER_SLACK = 0.005
+
+_MARGIN = 0.04  # for the jitter between sending a request and the server counting it
+_FIRST_CONNECTION = 0.1  # the first request arrives late, so closer to the second
+_KEPT_BACK = 0.1  # the share of an announced quota that is paced, not spent at once
+_RESET_MARGIN = 0.02
+
+
+class Pacer:
+    """Spends a per-minute limit evenly, so that it also holds when it is enforced by the second."""
+
+    def __init__(self, per_minute: float) -> None:
+        self.per_minute = per_minute
+        self.ready_at = -math.inf
+        self._credit = 0.0
+        self._unsettled = 0
+        self._variance = 0.0  # of the error in predicted amounts
+
+    def spend(self, amount: float, now: float) -> None:
+        # Credit is used gradually, because a burst could overrun a short window.
+        discount = min(self._credit, amount / 2)
+        self._credit -= discount
+        self._unsettled += 1
+        start = now + _FIRST_CONNECTION if self.ready_at == -math.inf else now - TIMER_SLACK
+        self.ready_at = max(self.ready_at, start) + (amount - discount) / self._rate(amount)
+
+    def correct(self, predicted: float, actual: float, now: float) -> None:
+        """Settle an amount that was only predicted when it was spent."""
+        self._unsettled -= 1
+        error, rate = actual - predicted, self._rate(actual)
+        # Only underestimates are a danger; for an even spread they are half of the variance.
+        self._variance += (2 * max(error, 0.0) ** 2 - self._variance) / 16
+        if error >= 0:
+            covered = min(self._credit, error)
+            self._credit -= covered
+            self.ready_at += (error - covered) / rate
+            return
+        advance = min(-error, max(0.0, self.ready_at - now) * rate)
+        self.ready_at -= advance / rate
+        self._credit = min(self._credit - error - advance, 2 * math.sqrt(self._variance))
+
+    def _rate(self, amount: float) -> float:
+        """Per second, leaving room in every minute for what is in flight to be larger than predicted."""
+        doubt = 3 * math.sqrt(self._variance * (self._unsettled + 1))
+        return self.per_minute / 60 * max(0.5, 1 - _MARGIN - doubt / self.per_minute)
+
+
+class Allowance:
+    """A quota that response headers describe: free to spend while plenty is left, then paced."""
+
+    def __init__(self) -> None:
+        self.spent = 0.0
+        self._heard_at = -math.inf
+        self._per_minute: float | None = None
+        self._runs_out_at = math.inf  # in terms of `spent`
+        self._resets_at = -math.inf
+        self._paced_until = -math.inf
+
+    def hear(self, news: tuple[float | None, float | None, float | None], at: float, spent: float) -> None:
+        """Take the limit, what is left and the seconds to its reset, as they stood at a past request."""
+        limit, left, reset = news
+        if at < self._heard_at:
+            return
+        self._heard_at = at
+        if limit is not None and limit > 0:
+            self._per_minute = limit
+        self._runs_out_at = spent + left if left is not None and left >= 0 else math.inf
+        self._resets_at = -math.inf if reset is None else at + reset + _RESET_MARGIN
+
+    def ready_at(self, amount: float) -> float:
+        left = self._runs_out_at - self.spent
+        if left < amount:
+            return max(self._resets_at, self._paced_until)
+        if self._per_minute and amount + _KEPT_BACK * self._per_minute <= left < math.inf:
+            return -math.inf
+        return self._paced_until
+
+    def spend(self, amount: float, now: float) -> None:
+        self.spent += amount
+        if self._per_minute:
+            start = max(min(self._paced_until, now), now - TIMER_SLACK)
+            self._paced_until = start + 60 * amount / (self._per_minute * (1 - _MARGIN))

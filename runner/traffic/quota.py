@@ -1,0 +1,221 @@
+"""Admission to one endpoint and key, shared fairly among the runs that use it."""
+
+import asyncio
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from runner.errors import ProviderError
+from runner.records import AnnouncedLimits
+from runner.traffic.adaptive import CEILING, Adaptive, Flight
+from runner.traffic.pacing import Allowance, Pacer
+
+LONGEST_PAUSE = 900.0
+
+_SHORTEST_TIMER = 0.001  # uvloop rounds a shorter delay down to none, and would spin
+_RESTART_WAVES = 8
+_LONGEST_RESTART = 2.0
+
+
+class Lane:
+    """One run's place at a quota."""
+
+    def __init__(self) -> None:
+        self.in_flight = 0
+        self.waiting: deque[tuple[float, asyncio.Future[Ticket]]] = deque()
+
+
+class Ticket(Struct):
+    """Leave to send one try. It goes back through `succeeded`, `failed` or `abandon`."""
+
+    lane: Lane
+    flight: Flight
+    tokens: float
+    requests_so_far: float
+    tokens_so_far: float
+
+
+class Quota:
+    """Waiters are bare futures woken by one timer, so the cost of a try does not grow with their number."""
+
+    def __init__(
+        self,
+        concurrency: int | None,
+        rpm: float | None,
+        tpm: float | None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.ceiling = concurrency or CEILING
+        self.clock = clock
+        self.counts_tokens = tpm is not None
+        self._adaptive = Adaptive(concurrency)
+        self._rpm = Pacer(rpm) if rpm else None
+        self._tpm = Pacer(tpm) if tpm else None
+        self._announced_requests = Allowance()
+        self._announced_tokens = Allowance()
+        self._announced = False
+        self._paused_until = -math.inf
+        self._restart = (-math.inf, 0.0)  # when the last wave goes, and the gap between waves
+        self._restarted = 0
+        self._turns: deque[Lane] = deque()
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_due = math.inf
+
+    @property
+    def window(self) -> int:
+        return self._adaptive.window
+
+    @property
+    def in_flight(self) -> int:
+        return self._adaptive.in_flight
+
+    def open_fully(self) -> None:
+        """Allow the ceiling from the start, where there is no server to find the limit of."""
+        if not self._adaptive.fixed:
+            self._adaptive = Adaptive(self.ceiling)
+
+    def try_admit(self, lane: Lane, tokens: float) -> Ticket | None:
+        if self._turns or self._adaptive.in_flight >= self._adaptive.window:
+            return None
+        now = self.clock()
+        return self._issue(lane, tokens, now) if self._ready_at(tokens, now) <= now else None
+
+    async def admit(self, lane: Lane, tokens: float) -> Ticket:
+        granted: asyncio.Future[Ticket] = asyncio.get_running_loop().create_future()
+        if not lane.waiting:
+            self._turns.append(lane)
+        lane.waiting.append((tokens, granted))
+        self._serve()
+        try:
+            return await granted
+        except asyncio.CancelledError:
+            if granted.cancelled():
+                self._serve()
+            else:
+                self.abandon(granted.result())
+            raise
+
+    def succeeded(self, ticket: Ticket, tokens: float, limits: AnnouncedLimits | None) -> None:
+        now, was_full = self.clock(), self._is_full()
+        self._adaptive.succeeded(ticket.flight, now)
+        if limits is not None:
+            self._hear(ticket, limits)
+        self._take_back(ticket, tokens, now, was_full)
+
+    def failed(self, ticket: Ticket, error: ProviderError) -> None:
+        now, was_full = self.clock(), self._is_full()
+        if error.limits is not None:
+            self._hear(ticket, error.limits)
+        # A longer wait halts the run that was told; other models on this key may still have quota.
+        wait = error.retry_after if error.retry_after and error.retry_after <= LONGEST_PAUSE else None
+        if wait:
+            self._pause(now, wait)
+        if error.fault == "throttled":
+            self._adaptive.throttled(ticket.flight, now, wait)
+        elif error.fault == "stalled":
+            self._adaptive.stalled(ticket.flight, now)
+        else:
+            self._adaptive.failed(ticket.flight, now)
+        self._take_back(ticket, ticket.tokens, now, was_full)
+
+    def abandon(self, ticket: Ticket) -> None:
+        """End a try that says nothing about the server's limits."""
+        was_full = self._is_full()
+        self._adaptive.abandoned()
+        self._take_back(ticket, ticket.tokens, self.clock(), was_full)
+
+    def _is_full(self) -> bool:
+        return self._adaptive.in_flight >= self._adaptive.window
+
+    def _take_back(self, ticket: Ticket, tokens: float, now: float, was_full: bool) -> None:
+        ticket.lane.in_flight -= 1
+        if self._tpm:
+            self._tpm.correct(ticket.tokens, tokens, now)
+        if was_full and len(self._turns) > 1:
+            # Taking turns alone would let a slow model come to hold every place.
+            neediest = min(self._turns, key=lambda lane: lane.in_flight)
+            self._turns.remove(neediest)
+            self._turns.appendleft(neediest)
+        self._serve()
+
+    def _hear(self, ticket: Ticket, limits: AnnouncedLimits) -> None:
+        self._announced = True
+        at = ticket.flight.sent_at
+        requests = (limits.requests, limits.requests_left, _bounded(limits.requests_reset))
+        self._announced_requests.hear(requests, at, ticket.requests_so_far)
+        if limits.tokens is not None or limits.tokens_left is not None:
+            self.counts_tokens = True
+            tokens = (limits.tokens, limits.tokens_left, _bounded(limits.tokens_reset))
+            self._announced_tokens.hear(tokens, at, ticket.tokens_so_far)
+
+    def _pause(self, now: float, seconds: float) -> None:
+        if now + seconds > self._paused_until:
+            self._paused_until = now + seconds
+            spread = min(seconds / 8, _LONGEST_RESTART)
+            self._restart = (self._paused_until + spread, spread / _RESTART_WAVES)
+            self._restarted = 0
+
+    def _ready_at(self, tokens: float, now: float) -> float:
+        ready = self._adaptive.ready_at
+        ends, gap = self._restart
+        if now < ends:
+            wanted = self._restarted + sum(len(lane.waiting) for lane in self._turns)
+            wave = self._restarted * _RESTART_WAVES // max(1, min(wanted, self._adaptive.window))
+            ready = max(ready, min(ends, self._paused_until + wave * gap))
+        if self._rpm:
+            ready = max(ready, self._rpm.ready_at)
+        if self._tpm:
+            ready = max(ready, self._tpm.ready_at)
+        if self._announced:
+            ready = max(ready, self._announced_requests.ready_at(1), self._announced_tokens.ready_at(tokens))
+        return ready
+
+    def _issue(self, lane: Lane, tokens: float, now: float) -> Ticket:
+        lane.in_flight += 1
+        self._restarted += 1
+        if self._rpm:
+            self._rpm.spend(1, now)
+        if self._tpm:
+            self._tpm.spend(tokens, now)
+        requests, counted = self._announced_requests, self._announced_tokens
+        requests.spend(1, now)
+        counted.spend(tokens, now)
+        return Ticket(lane, self._adaptive.send(now), tokens, requests.spent, counted.spent)
+
+    def _serve(self) -> None:
+        """Admit the waiters that may go now, one lane after another, and set the timer for the next."""
+        while self._turns:
+            lane = self._turns[0]
+            tokens, granted = lane.waiting[0]
+            if not granted.cancelled():
+                if self._is_full():
+                    return
+                now = self.clock()
+                ready = self._ready_at(tokens, now)
+                if ready > now:
+                    self._wake_at(ready, now)
+                    return
+                granted.set_result(self._issue(lane, tokens, now))
+            lane.waiting.popleft()
+            self._turns.popleft()
+            if lane.waiting:
+                self._turns.append(lane)
+
+    def _wake_at(self, due: float, now: float) -> None:
+        if due < self._timer_due:
+            if self._timer:
+                self._timer.cancel()
+            self._timer_due = due
+            self._timer = asyncio.get_running_loop().call_later(max(due - now, _SHORTEST_TIMER), self._wake)
+
+    def _wake(self) -> None:
+        self._timer, self._timer_due = None, math.inf
+        self._serve()
+
+
+def _bounded(reset: float | None) -> float | None:
+    """A reset that is hours away is not waited for in silence: the server's refusal will say why."""
+    return reset if reset is not None and reset <= LONGEST_PAUSE else None
