@@ -7,6 +7,7 @@ from runner.datasets.rows import MAX_CELLS, MAX_FILE_BYTES, Table, check_count
 from runner.errors import InputError
 from runner.textfiles import StrPath, decode, read_bytes
 
+_COLUMNAR = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")  # the last begins an Arrow stream
 _UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file; save it as xlsx or CSV",
     b"BZh9": "packed with bzip2; unpack it first",
@@ -22,6 +23,15 @@ _UNSUPPORTED = {
 
 def read_table(path: StrPath, name: str, wanted: Wanted) -> Table:
     data = read_bytes(path, "dataset", MAX_FILE_BYTES)
+    # These two readers are imported on demand, because their libraries are slow to load.
+    if data.startswith(_COLUMNAR):
+        from runner.datasets.columnar import read_columnar
+
+        return read_columnar(data, name, wanted)
+    if data.startswith(b"PK\x03\x04"):
+        from runner.datasets.workbook import read_workbook
+
+        return read_workbook(data, name, wanted)
     head = data[:100].lstrip().lower()
     for magic, description in _UNSUPPORTED.items():
         if head.startswith(magic.lower()):

@@ -93,7 +93,7 @@ def _line_rows(text: str, name: str, decoder: json.JSONDecoder) -> Iterator[Row 
 
 
 def _documents(text: str, decoder: json.JSONDecoder) -> list[Any]:
-    """The values in the text. Comments, trailing commas and values in a row change no meaning, so they pass."""
+    """The values in the text. Comments, trailing commas and joined values are harmless, so they pass."""
     try:
         return [parse_json(text, decoder)]
     except json.JSONDecodeError as error:

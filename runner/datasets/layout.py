@@ -99,7 +99,7 @@ def _doubt_about_no_answers(names: list[str]) -> str | None:
     others = [name for name in names if columns.usual_name(name) not in known]
     if not others:
         return None
-    return f"no answers were found, so nothing is graded; if one of {listed(others)} holds them, use --answer-column"
+    return f"no answers were found, so nothing is graded; --answer-column can name one of {listed(others)}"
 
 
 def _doubt_about_rival(records: Records, chosen: Column, names: list[str]) -> str | None:

@@ -1,5 +1,6 @@
 """From the `dataset` setting to problems."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec import Struct
@@ -9,9 +10,10 @@ from runner.datasets.columns import Wanted, flatten
 from runner.datasets.formats import read_table
 from runner.datasets.layout import find_layout
 from runner.datasets.problems import to_problems
-from runner.datasets.rows import BadRow, Row, Table, collect, is_blank
+from runner.datasets.rows import MAX_FILE_BYTES, BadRow, Row, Table, collect, is_blank
 from runner.errors import InputError
 from runner.records import Problem
+from runner.textfiles import StrPath, too_large
 
 
 class Dataset(Struct, frozen=True):
@@ -42,10 +44,16 @@ def load_dataset(settings: Settings) -> Dataset:
     return Dataset(tuple(problems), source, revision, len(bad), tuple(warnings))
 
 
-def _locate(source: str) -> tuple[str | None, dict[str, str | Path]]:
+def _locate(source: str) -> tuple[str | None, Mapping[str, StrPath]]:
     """The revision, if there is one, and each file under the name that messages give it."""
     if source == "builtin":
         return None, {source: Path(__file__).with_name("builtin.jsonl")}
+    if source.startswith("hf:"):
+        from runner.datasets.hub import fetch  # huggingface_hub is slow to load
+
+        return fetch(source)
+    if source.startswith(("http://", "https://")):
+        raise InputError("a dataset cannot be a web address; download the file, or use hf:OWNER/NAME")
     return None, {source: source}
 
 
@@ -58,6 +66,12 @@ def _interpret(
     records = [row.cells for row in rows if isinstance(row, Row)]
     if not records:
         return [], [row for row in rows if isinstance(row, BadRow)], []
+    # A workbook stores a repeated text once, so a small one can stand for a great deal.
+    if (
+        sum(len(cell) for cells in records for cell in cells.values() if isinstance(cell, str))
+        > MAX_FILE_BYTES
+    ):
+        raise too_large(name, MAX_FILE_BYTES)
     layout = find_layout(records, wanted, name)
     problems, bad, damage = to_problems(rows, layout)
     return problems, bad, [*(text for table in tables for text in table.warnings), *layout.warnings, *damage]

@@ -72,8 +72,11 @@ def shown(value: object) -> str:
     if isinstance(value, list | dict):
         return reprlib.repr(value)
     text = str(value)
-    text = text if len(text) <= 60 else text[:57] + "..."
-    return "'" + "".join(char if char.isprintable() else repr(char)[1:-1] for char in text) + "'"
+    return f"'{printable(text if len(text) <= 60 else text[:57] + '...')}'"
+
+
+def printable(text: str) -> str:
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def listed(values: Iterable[object]) -> str:

@@ -1,0 +1,148 @@
+"""Parquet and Arrow. Both can describe far more than they store, so sizes are checked before expanding."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow
+import pyarrow.compute
+import pyarrow.parquet
+
+from runner.datasets.columns import Wanted, key, roles_among
+from runner.datasets.rows import (
+    MAX_CELLS,
+    MAX_FILE_BYTES,
+    MAX_ROWS,
+    BadRow,
+    Row,
+    Table,
+    cells_from,
+    check_count,
+    printable,
+)
+from runner.errors import InputError
+from runner.textfiles import MAX_NESTING, too_large
+
+# Arrow writes each compressed buffer as its unpacked length, then a Zstandard or LZ4 frame.
+_FRAME = re.compile(rb"\x00\x00(?:\x28\xb5\x2f\xfd|\x04\x22\x4d\x18)")
+_BATCH_ROWS = 4096
+# What a value costs as a Python object, roughly; it also bounds the number of empty ones.
+_VALUE_BYTES = MAX_FILE_BYTES // MAX_CELLS
+
+
+def read_columnar(data: bytes, name: str, wanted: Wanted) -> Table:
+    is_parquet = data.startswith(b"PAR1")
+    try:
+        schema, batches = (_open_parquet if is_parquet else _open_arrow)(data, name, wanted)
+        return Table(list(_rows(schema.names, batches, name)))
+    except InputError:
+        raise
+    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
+        kind = "Parquet" if is_parquet else "Arrow"
+        raise InputError(
+            f"{name} is a damaged or cut-off {kind} file: {printable(str(error)[:200])}"
+        ) from None
+
+
+def _used_fields(schema: Any, wanted: Wanted, name: str) -> list[int]:
+    """The columns that could matter. Others may be huge, such as images or sampled solutions."""
+    roles = wanted.roles()
+    return [
+        index
+        for index, field in enumerate(schema)
+        if key(field.name) == "ismultipleanswer" or roles_among(_names(field, name, MAX_NESTING), roles)
+    ]
+
+
+def _names(field: Any, name: str, depth: int) -> Iterator[str]:
+    if depth == 0:
+        raise InputError(f"{name} is nested more than {MAX_NESTING} levels deep, which is the limit")
+    yield field.name
+    for index in range(field.type.num_fields):
+        inner = list(_names(field.type.field(index), name, depth - 1))
+        if pyarrow.types.is_struct(field.type):
+            yield from inner
+
+
+def _open_parquet(data: bytes, name: str, wanted: Wanted) -> tuple[Any, Iterator[Any]]:
+    file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data))
+    schema, metadata = file.schema_arrow, file.metadata
+    check_count(metadata.num_rows, MAX_ROWS, "rows", name)
+    used = [schema.names[index] for index in _used_fields(schema, wanted, name)]
+    prefixes = tuple(f"{column}." for column in used)
+    chunks = [
+        chunk
+        for group in map(metadata.row_group, range(metadata.num_row_groups))
+        for chunk in map(group.column, range(group.num_columns))
+        if f"{chunk.path_in_schema}.".startswith(prefixes)
+    ]
+    check_count(sum(chunk.num_values for chunk in chunks), MAX_CELLS, "values", name)
+    if sum(chunk.total_uncompressed_size for chunk in chunks) > MAX_FILE_BYTES:
+        raise too_large(name, MAX_FILE_BYTES)
+    # Left as dictionaries, repeated strings can be measured before they are copied out.
+    repeated = {chunk.path_in_schema for chunk in chunks if chunk.has_dictionary_page}
+    file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data), read_dictionary=sorted(repeated))
+    # Other encodings repeat values too, but no value is larger than the chunk that holds it.
+    largest = max((chunk.total_uncompressed_size for chunk in chunks), default=0)
+    size = max(1, min(_BATCH_ROWS, MAX_FILE_BYTES // (largest + 1)))
+    return schema, (
+        batch
+        for group in range(metadata.num_row_groups)
+        for batch in file.iter_batches(size, [group], used or schema.names[:1], use_threads=False)
+    )
+
+
+def _open_arrow(data: bytes, name: str, wanted: Wanted) -> tuple[Any, Iterator[Any]]:
+    ends = (frame.start() + 2 for frame in _FRAME.finditer(data))
+    if sum(int.from_bytes(data[end - 8 : end], "little") for end in ends if end % 8 == 0) > MAX_FILE_BYTES:
+        raise too_large(name, MAX_FILE_BYTES)
+    if data.startswith(b"ARROW1"):
+        reader = pyarrow.ipc.open_file(data)
+        batches = map(reader.get_batch, range(reader.num_record_batches))
+    else:
+        batches = reader = pyarrow.ipc.open_stream(data)
+    used = _used_fields(reader.schema, wanted, name)
+    return reader.schema, (batch.select(used or [0]) for batch in batches)
+
+
+def _rows(names: list[str], batches: Iterator[Any], name: str) -> Iterator[Row | BadRow]:
+    count = size = 0
+    for batch in batches:
+        check_count(count + batch.num_rows, MAX_ROWS, "rows", name)
+        batch.validate(full=True)
+        size += sum(map(_expanded_size, batch.columns))
+        if size > MAX_FILE_BYTES:
+            raise too_large(name, MAX_FILE_BYTES)
+        read = batch.schema.names
+        for values in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+            count += 1
+            cells = cells_from(zip(read, map(_as_text, values), strict=True))
+            # The first row also names the columns that were not read, for the sake of messages.
+            yield Row(f"{name}, row {count}", dict.fromkeys(names) | cells if count == 1 else cells)
+
+
+def _expanded_size(array: Any) -> int:
+    """About how many bytes the array takes once every value is written out."""
+    kind, types = array.type, pyarrow.types
+    size = len(array) * _VALUE_BYTES
+    if size > MAX_FILE_BYTES:
+        return size
+    if types.is_struct(kind):
+        return size + sum(map(_expanded_size, array.flatten()))
+    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
+        return size + _expanded_size(array.flatten())
+    if types.is_dictionary(kind) and (
+        types.is_string(kind.value_type) or types.is_large_string(kind.value_type)
+    ):
+        lengths = pyarrow.compute.binary_length(array.dictionary).take(array.indices)
+        return size + int(pyarrow.compute.sum(lengths).as_py() or 0)
+    if types.is_dictionary(kind):
+        return size + len(array) * _expanded_size(array.dictionary) // max(1, len(array.dictionary))
+    if types.is_run_end_encoded(kind):
+        return size + len(array) * _expanded_size(array.values)
+    return size + int(array.nbytes)
+
+
+def _as_text(value: object) -> object:
+    """Some writers store text without marking it as such."""
+    return value.decode() if isinstance(value, bytes) else value

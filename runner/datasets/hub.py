@@ -1,0 +1,154 @@
+"""Datasets on the Hugging Face hub: `hf:OWNER/NAME[@REVISION][:[CONFIG/]SPLIT]`."""
+
+import os
+import re
+from fnmatch import fnmatchcase
+from typing import Any
+
+from huggingface_hub import HfApi, errors
+from huggingface_hub.utils import silent_tqdm  # type: ignore[attr-defined]
+
+from runner.datasets.rows import MAX_FILE_BYTES, listed, printable, shown
+from runner.errors import InputError
+from runner.textfiles import too_large
+
+_ADDRESS = re.compile(r"hf:([\w.-]+/[\w.-]+)(?:@([^:\s]+))?(?::(?:([^:/]+)/)?([^:/]+))?")
+# In order of preference, where a repository holds the same rows in several formats.
+_FORMATS = ("parquet", "arrow", "jsonl", "ndjson", "json", "csv", "tsv", "xlsx")
+_NOT_DATA = re.compile(r"(^|/)(\.|(dataset_infos?|dataset_dict|state|config|croissant)\.json$)")
+_SPLIT_WORDS = {
+    "test": "test|testing|eval",
+    "validation": "validation|valid|val|dev",
+    "train": "train|training",
+}
+_SHARD = re.compile(r"(?:^|/)(\w+)-\d{5}-of-\d{5}[^/]*$")
+_TIMEOUT = 30.0
+
+Splits = dict[str, list[str]]
+
+
+def fetch(source: str) -> tuple[str, dict[str, str]]:
+    """The commit, and the split's files in the hub's local cache under the names for messages."""
+    address = _ADDRESS.fullmatch(source)
+    if address is None:
+        raise InputError(f"dataset {shown(source)} should look like hf:OWNER/NAME[@REVISION][:SPLIT]")
+    repository, revision, config, split = address.groups()
+    name = f"dataset {source}"
+    # The library reads HF_ENDPOINT once, on import, which may precede the reading of .env.
+    api = HfApi(endpoint=os.environ.get("HF_ENDPOINT", "").rstrip("/") or None)
+    try:
+        info = api.dataset_info(repository, revision=revision, files_metadata=True, timeout=_TIMEOUT)
+        if not info.sha:
+            raise InputError(f"{name}: the hub named no commit for it")
+        sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
+        declared = info.card_data.get("configs") if info.card_data else None
+        files = _choose(_splits(sorted(sizes), declared, config, name), split, name)
+        if sum(sizes[file] for file in files) > MAX_FILE_BYTES:
+            raise too_large(name, MAX_FILE_BYTES)
+        return info.sha, {
+            f"{source} ({printable(file)})": _download(api, repository, info.sha, file) for file in files
+        }
+    except InputError:
+        raise
+    except Exception as error:  # the library lets out its HTTP client's errors, and a card may hold anything
+        raise InputError(f"{name}: {_explain(error)}") from None
+
+
+def _download(api: HfApi, repository: str, commit: str, file: str) -> str:
+    quiet: Any = silent_tqdm
+    return str(api.hf_hub_download(repository, file, repo_type="dataset", revision=commit, tqdm_class=quiet))
+
+
+def _explain(error: Exception) -> str:
+    """The library's own messages are left out, since they may quote a token or a signed address."""
+    if isinstance(error, errors.GatedRepoError):
+        return "it is gated; accept its terms on the hub, and set HF_TOKEN"
+    if isinstance(error, errors.RevisionNotFoundError):
+        return "the hub has no such revision; check the part after @"
+    if isinstance(error, errors.RepositoryNotFoundError):
+        return "the hub has no such dataset; check the name, and set HF_TOKEN if it is private"
+    if isinstance(error, errors.HfHubHTTPError):
+        return (
+            f"the hub answered HTTP {error.response.status_code}; check the name and HF_TOKEN, or try later"
+        )
+    if isinstance(error, errors.OfflineModeIsEnabled):
+        return "HF_HUB_OFFLINE is set; unset it, or name a local file"
+    if isinstance(error, OSError) and error.filename:
+        return f"cannot write the hub's cache at {error.filename} ({error.strerror}); set HF_HOME"
+    return f"no usable reply from the hub ({type(error).__name__}); check the network and HF_ENDPOINT"
+
+
+def _format(file: str) -> str:
+    return file.lower().removesuffix(".gz").rpartition(".")[2]
+
+
+def _splits(files: list[str], declared: Any, config: str | None, name: str) -> Splits:
+    """Each split's files: as the dataset card declares them, or else as their names suggest."""
+    data = [file for file in files if _format(file) in _FORMATS and not _NOT_DATA.search(file)]
+    if isinstance(declared, list) and declared and all(isinstance(entry, dict) for entry in declared):
+        entry = _choose_config(declared, config, name)
+        folder = f"{entry['data_dir'].strip('/')}/" if isinstance(entry.get("data_dir"), str) else ""
+        if patterns := entry.get("data_files"):
+            return _declared_splits(patterns, data, folder)
+    else:
+        folder = f"{config}/" if config else ""
+    return _implied_splits([file for file in data if file.startswith(folder)])
+
+
+def _choose_config(declared: list[dict[str, Any]], config: str | None, name: str) -> dict[str, Any]:
+    entries = {str(entry.get("config_name", "default")): entry for entry in declared}
+    marked = [label for label, entry in entries.items() if entry.get("default") or len(entries) == 1]
+    for label in [config] if config else [*marked, "default", "main"]:
+        if label in entries:
+            return entries[label]
+    raise InputError(f"{name}: its configurations are {listed(entries)}; name one, as in :CONFIG/SPLIT")
+
+
+def _declared_splits(declared: Any, files: list[str], folder: str) -> Splits:
+    splits: Splits = {}
+    for item in declared if isinstance(declared, list) else [declared]:
+        split, paths = (item["split"], item["path"]) if isinstance(item, dict) else ("train", item)
+        patterns = [
+            folder + path.removeprefix("./") for path in ([paths] if isinstance(paths, str) else paths)
+        ]
+        splits.setdefault(str(split), []).extend(file for file in files if _matches(file, patterns))
+    return splits
+
+
+def _matches(file: str, patterns: list[str]) -> bool:
+    # fnmatch lets * cross folders, which only ** may do.
+    return any(
+        fnmatchcase(file, pattern.replace("**/", "*"))
+        and ("**" in pattern or file.count("/") == pattern.count("/"))
+        for pattern in patterns
+    )
+
+
+def _implied_splits(files: list[str]) -> Splits:
+    splits: Splits = {}
+    for file in files:
+        splits.setdefault(_implied_split(file), []).append(file)
+    if list(splits) == [""]:  # the hub calls a lone, unnamed split "train"
+        splits = {"train": splits[""]}
+    splits.pop("", None)
+    for split, members in splits.items():
+        preferred = min(map(_format, members), key=_FORMATS.index)
+        splits[split] = [file for file in members if _format(file) == preferred]
+    return splits
+
+
+def _implied_split(file: str) -> str:
+    if (shard := _SHARD.search(file)) and shard[1] != "data":
+        return shard[1]
+    words = set(re.split(r"[^a-z]+", file.lower()))
+    return next((split for split, names in _SPLIT_WORDS.items() if words & set(names.split("|"))), "")
+
+
+def _choose(splits: Splits, split: str | None, name: str) -> list[str]:
+    filled = {label: files for label, files in splits.items() if files}
+    if not filled:
+        raise InputError(f"{name} has no data files in a format that can be read: {', '.join(_FORMATS)}")
+    split = split or (next(iter(filled)) if len(filled) == 1 else "test")
+    if split not in filled:
+        raise InputError(f"{name} has no split {shown(split)}; name one of {listed(filled)} after a colon")
+    return filled[split]

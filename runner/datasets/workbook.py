@@ -1,0 +1,116 @@
+"""Excel workbooks."""
+
+import io
+import warnings
+import zipfile
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import openpyxl
+from msgspec import Struct
+
+from runner.datasets.columns import Wanted, roles_among
+from runner.datasets.gold import EXACT_IN_A_FLOAT
+from runner.datasets.grid import HEADER_SEARCH_ROWS, Line, find_header, is_filled, rows_under
+from runner.datasets.layout import no_problem_column
+from runner.datasets.rows import MAX_CELLS, BadRow, Row, Table, check_count, collect, listed, printable, shown
+from runner.errors import InputError
+from runner.textfiles import MEGABYTE, too_large
+
+# Lower than for other formats, because XML is slow to read.
+MAX_WORKBOOK_BYTES = 64 * MEGABYTE
+
+
+class _Headed(Struct, frozen=True):
+    sheet: Any
+    header: Sequence[Any]
+    position: int  # among the filled rows
+    score: int
+
+    def has(self, role: str, wanted: Wanted) -> bool:
+        return role in roles_among(self.header, wanted.roles())
+
+
+def read_workbook(data: bytes, name: str, wanted: Wanted) -> Table:
+    try:
+        _check_archive(data, name)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # openpyxl remarks on styles and extensions that it drops
+            return _read(data, name, wanted)
+    except InputError:
+        raise
+    except Exception as error:  # openpyxl lets out whatever its XML and zip readers raise
+        raise InputError(f"{name} is a damaged or cut-off xlsx file: {printable(str(error)[:200])}") from None
+
+
+def _check_archive(data: bytes, name: str) -> None:
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        if "xl/workbook.xml" not in archive.namelist():
+            raise InputError(
+                f"{name} is a zip archive but no xlsx workbook; unzip it, or save it as xlsx or CSV"
+            )
+        # zipfile never unpacks more than a member declares.
+        if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
+            raise too_large(name, MAX_WORKBOOK_BYTES)
+
+
+def _open(data: bytes, *, computed: bool) -> Any:
+    return openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=computed, keep_links=False)
+
+
+def _read(data: bytes, name: str, wanted: Wanted) -> Table:
+    sheets = _open(data, computed=True).worksheets
+    visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"] or sheets
+    headed = [found for sheet in visible if (found := _headed(sheet, name, wanted))]
+    if not headed:
+        return Table([])
+    best = max(headed, key=lambda found: found.score)
+    if not best.score:
+        raise no_problem_column(name, [cell for cell in best.header if cell is not None])
+    rows = collect(_rows(best.sheet, best, name), name)
+    if best.has("answer", wanted) and not any(_has_answer(row, wanted) for row in rows):
+        formulas = _rows(_open(data, computed=False)[best.sheet.title], best, name)
+        if row := next((row for row in formulas if _has_answer(row, wanted)), None):
+            raise InputError(
+                f"{row.place}: the answer is a formula with no saved result; recalculate and save"
+            )
+    others = [found.sheet.title for found in headed if found is not best and found.has("problem", wanted)]
+    remark = f"{name}: only sheet {shown(best.sheet.title)} was read; {listed(others)} may hold problems too"
+    return Table(rows, (remark,) if others else ())
+
+
+def _headed(sheet: Any, name: str, wanted: Wanted) -> _Headed | None:
+    head = [cells for _, cells in islice(_lines(sheet, name), HEADER_SEARCH_ROWS)]
+    score, position = find_header(head, wanted.roles())
+    return _Headed(sheet, head[position], position, score) if head else None
+
+
+def _rows(sheet: Any, headed: _Headed, name: str) -> Iterator[Row | BadRow]:
+    body = islice(_lines(sheet, name), headed.position + 1, None)
+    # Cells cannot slip sideways as in CSV, so those beyond the header are just notes.
+    return rows_under(headed.header, ((place, cells[: len(headed.header)]) for place, cells in body))
+
+
+def _has_answer(row: Row | BadRow, wanted: Wanted) -> bool:
+    filled = [name for name, value in row.cells.items() if value is not None] if isinstance(row, Row) else []
+    return "answer" in roles_among(filled, wanted.roles())
+
+
+def _lines(sheet: Any, name: str) -> Iterator[Line]:
+    sheet.reset_dimensions()  # the stated size is often wrong, and would cut rows off
+    prefix, count = f"{name}, sheet {shown(sheet.title)}", 0
+    for number, cells in enumerate(sheet.iter_rows(values_only=True), 1):
+        count += len(cells) or 1
+        check_count(count, MAX_CELLS, "cells", name)
+        if cells.count(None) < len(cells) and is_filled(cells):
+            yield f"{prefix}, row {number}", [_value(cell) for cell in cells]
+
+
+def _value(cell: object) -> object:
+    if isinstance(cell, str):
+        return cell.replace("_x000D_\n", "\n").replace("\r\n", "\n")
+    # Excel holds every number as a float, however it is written in the file.
+    if isinstance(cell, int) and EXACT_IN_A_FLOAT <= abs(cell) < 10**300:
+        return float(cell)
+    return cell
