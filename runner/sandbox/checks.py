@@ -1,0 +1,79 @@
+"""From what a check did, for the claimed answer and for decoys, to its status."""
+
+import re
+from collections.abc import Awaitable, Callable
+
+from runner.records import MAX_ANSWER_DIGITS, CheckResult, CheckStatus
+from runner.sandbox.wire import Claim, Job
+from runner.sandbox.worker import Execution
+
+# Legal under all rules, and unlike each other in size, parity and small factors. The last is a spare.
+_DECOYS = (37, 412, 865, 246)
+_DECOYS_TRIED = 3
+# A check that ignores the answer takes as long for a decoy, so a far slower one need not be waited for.
+_DECOY_SLOWDOWN = 5
+_DECOY_SECONDS = 2.0
+
+_LABEL = re.compile(r".*(?::|(?<![=!<>])=|[=-]>|\bis\s)")
+_TRUTH = re.compile(r"(?:np\.)?(True|False)_?\.?")
+_INTEGER = re.compile(r"([+-]?)([0-9]+|[0-9]{1,3}(?:,[0-9]{3})+)(?:\.(0*))?")
+_NUMPY_SCALAR = re.compile(r"np\.(?:u?int|float)\d+\((.*)\)")
+_LONGEST_LINE = 100_000
+_EXACT_FLOAT_DIGITS = 15
+
+Execute = Callable[[Job, float], Awaitable[Execution]]
+
+
+async def run_check(execute: Execute, code: str, answer: int, timeout: float) -> CheckResult:
+    real = await execute(Job(code=code, claim=Claim(answer=hex(answer))), timeout)
+    status = status_of(real, answer)
+    if status != "passed":
+        return CheckResult(status, real.output)
+    patience = min(timeout, _DECOY_SECONDS + _DECOY_SLOWDOWN * real.seconds)
+    # Sparing the problem's data comes first, since changing that can make honest code very slow.
+    for keep_data in (True, False):
+        for decoy in decoys_for(answer):
+            claim = Claim(answer=hex(answer), decoy=hex(decoy), keep_data=keep_data)
+            trial = await execute(Job(code=code, claim=claim), patience)
+            # `if works(answer): print(True)` rejects a decoy by staying silent.
+            fell_silent = real.printed.strip() and not trial.printed.strip()
+            if fell_silent or status_of(trial, decoy) != "passed":
+                return CheckResult("passed", real.output)
+        if not trial.kept_data:
+            break
+    return CheckResult("vacuous", real.output)
+
+
+def decoys_for(answer: int) -> list[int]:
+    return [decoy for decoy in _DECOYS if decoy != answer][:_DECOYS_TRIED]
+
+
+def status_of(execution: Execution, answer: int) -> CheckStatus:
+    """The status of a single run, so never `vacuous`."""
+    if execution.ending == "timeout":
+        return "timeout"
+    if execution.ending == "assertion":
+        return "failed"
+    last_line = execution.printed.strip().rpartition("\n")[2]
+    agrees = _agrees(last_line, answer) if last_line else True
+    if execution.ending == "finished" and agrees:
+        return "passed"
+    return "failed" if execution.ending in ("finished", "exit") and agrees is False else "error"
+
+
+def _agrees(line: str, answer: int) -> bool | None:
+    """Whether a line confirms the answer; None if it holds neither a truth value nor an integer."""
+    if len(line) > _LONGEST_LINE:
+        return None
+    label = _LABEL.match(line)
+    value = line[label.end() if label else 0 :].strip()
+    if truth := _TRUTH.fullmatch(value):
+        return truth[1] == "True"
+    scalar = _NUMPY_SCALAR.fullmatch(value)
+    number = _INTEGER.fullmatch(scalar[1] if scalar else value)
+    if not number:
+        return None
+    digits = number[2].replace(",", "").lstrip("0")
+    if number[3] and len(digits) > _EXACT_FLOAT_DIGITS:
+        return None
+    return len(digits) <= MAX_ANSWER_DIGITS and int(number[1] + (digits or "0")) == answer

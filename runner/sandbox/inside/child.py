@@ -1,0 +1,67 @@
+"""A freshly forked child: sheds what it inherited, confines itself, then runs jobs."""
+
+import json
+import os
+import resource
+import signal
+import sys
+import types
+from pathlib import Path
+
+import numpy.random
+import sympy.core.random
+
+from runner.sandbox import wire
+from runner.sandbox.inside.confine import Confinement
+from runner.sandbox.inside.execute import execute
+
+_CHANNEL = 3
+
+
+def run_child(channel: int, folder: Path, confinement: Confinement, server: int) -> None:
+    _reset_signals()
+    _keep_only(channel)
+    try:
+        _move_into(folder)
+        _reseed()
+        confinement.apply(folder, server)
+    except OSError as error:
+        os.write(_CHANNEL, str(error).encode())
+        return
+    # Pickling and dataclasses look a class's module up by name.
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    with open(_CHANNEL, "rb", closefd=False) as jobs, open(_CHANNEL, "wb", closefd=False) as reports:
+        os.write(_CHANNEL, wire.READY)
+        for number, line in enumerate(jobs, start=1):
+            token, _, job = line.partition(b" ")
+            os.dup2(_CHANNEL, 1)
+            report = execute(json.loads(job), vars(main), number)
+            reports.write(token + json.dumps(report).encode() + b"\n")
+            reports.flush()
+
+
+def _reset_signals() -> None:
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _keep_only(channel: int) -> None:
+    os.dup2(channel, _CHANNEL, inheritable=False)
+    null = os.open(os.devnull, os.O_RDWR)
+    for standard in (0, 1, 2):
+        os.dup2(null, standard)
+    os.closerange(_CHANNEL + 1, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+
+
+def _move_into(folder: Path) -> None:
+    folder.mkdir(mode=0o700)
+    os.chdir(folder)
+    os.environ["HOME"] = os.environ["TMPDIR"] = str(folder)
+    sys.dont_write_bytecode = True
+
+
+def _reseed() -> None:
+    """The standard library's generator reseeds itself at a fork; these do not."""
+    numpy.random.seed(int.from_bytes(os.urandom(4)))
+    sympy.core.random.seed(int.from_bytes(os.urandom(16)))

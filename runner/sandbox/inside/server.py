@@ -1,0 +1,156 @@
+"""The fork server: loads the libraries once, then forks, pauses, kills and cleans up after children."""
+
+import gc
+import os
+import resource
+import selectors
+import signal
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from runner.sandbox import scratch, wire
+from runner.sandbox.inside.child import run_child
+from runner.sandbox.inside.confine import Confinement
+from runner.sandbox.inside.warmup import warm_up
+
+_SECONDS_BETWEEN_PARENT_CHECKS = 1.0
+
+
+def serve(launch: wire.Launch) -> NoReturn:
+    del sys.argv[1:]
+    warm_up()
+    confinement = Confinement(launch)
+    root = Path(launch["folder"])
+    scratch.remove_abandoned_roots(root.parent)
+    _allow_many_descriptors()
+    server = _Server(root, confinement)
+    # A collection in a child would otherwise touch, and so copy, every page that it shares.
+    gc.collect()
+    gc.freeze()
+    signal.signal(signal.SIGTERM, _leave)
+    try:
+        scratch.create_root(root)
+        server.run(launch["parent"])
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        server.end_children()
+        scratch.remove(root)
+    os._exit(0)  # unloading sympy in order takes longer than many checks
+
+
+class _Server:
+    def __init__(self, root: Path, confinement: Confinement) -> None:
+        self._root = root
+        self._confinement = confinement
+        self._leashes: dict[int, socket.socket] = {}
+        self._control = socket.socket(fileno=os.dup(0))
+        self._deaths, self._death_bell = socket.socketpair()
+        self._death_bell.setblocking(False)
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._control, selectors.EVENT_READ)
+        self._selector.register(self._deaths, selectors.EVENT_READ)
+
+    def run(self, parent: int) -> None:
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(self._death_bell.fileno(), warn_on_full_buffer=False)
+        # The control socket stays open if the parent forked before it died.
+        while os.getppid() == parent:
+            for key, _ in self._selector.select(_SECONDS_BETWEEN_PARENT_CHECKS):
+                if key.fileobj is self._deaths:
+                    self._deaths.recv(4096)
+                    self._reap()
+                elif key.fileobj is not self._control:
+                    self._obey(key.data)
+                elif not self._accept():
+                    return
+
+    def end_children(self) -> None:
+        for pid in self._leashes:
+            _signal(pid, signal.SIGKILL)
+        with suppress(ChildProcessError):
+            while True:
+                os.wait()
+
+    def _accept(self) -> bool:
+        """Start the child that was asked for. False once the pool has gone."""
+        try:
+            message, descriptors, _, _ = socket.recv_fds(self._control, 1, 2)
+        except ConnectionError:
+            return False
+        if not message:
+            return False
+        leash, channel = socket.socket(fileno=descriptors[0]), descriptors[1]
+        try:
+            pid = self._fork(channel)
+        except OSError as error:
+            _tell(leash, -(error.errno or 1))
+            leash.close()
+        else:
+            self._leashes[pid] = leash
+            self._selector.register(leash, selectors.EVENT_READ, pid)
+            _tell(leash, pid)
+        os.close(channel)
+        return True
+
+    def _fork(self, channel: int) -> int:
+        server = os.getpid()
+        pid = os.fork()
+        if pid == 0:
+            try:
+                run_child(channel, self._root / str(os.getpid()), self._confinement, server)
+            finally:
+                os._exit(1)
+        # A group of its own, so that what unconfined code starts is killed with it.
+        with suppress(OSError):
+            os.setpgid(pid, pid)
+        return pid
+
+    def _obey(self, pid: int) -> None:
+        leash = self._leashes.get(pid)
+        if leash is None:
+            return
+        try:
+            order = leash.recv(1)
+        except ConnectionError:
+            order = b""
+        if order:
+            _signal(pid, signal.SIGSTOP if order == wire.PAUSE else signal.SIGCONT)
+        else:
+            self._selector.unregister(leash)
+            _signal(pid, signal.SIGKILL)
+
+    def _reap(self) -> None:
+        while self._leashes:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+            if not pid:
+                return
+            _signal(pid, signal.SIGKILL)
+            scratch.remove(self._root / str(pid))
+            with self._leashes.pop(pid) as leash:
+                with suppress(KeyError):
+                    self._selector.unregister(leash)
+                _tell(leash, os.waitstatus_to_exitcode(status))
+
+
+def _signal(group: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, number)
+
+
+def _tell(leash: socket.socket, number: int) -> None:
+    with suppress(OSError):
+        leash.send(wire.NUMBER.pack(number))
+
+
+def _leave(*_: object) -> NoReturn:
+    raise SystemExit
+
+
+def _allow_many_descriptors() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

@@ -1,0 +1,78 @@
+"""The folders that code may write in: measuring them and removing them."""
+
+import errno
+import fcntl
+import os
+import secrets
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from runner.sandbox import limits
+
+_PREFIX = "aimo-sandbox-"
+_SECONDS_TO_LOCK = 60
+
+
+def new_root_name() -> Path:
+    return Path(tempfile.gettempdir()).resolve() / f"{_PREFIX}{secrets.token_hex(8)}"
+
+
+def create_root(root: Path) -> None:
+    """Make a fork server's folder, locked for as long as the calling process lives."""
+    root.mkdir(mode=0o700)
+    with suppress(OSError):  # some network file systems have no locks
+        fcntl.flock(os.open(root, os.O_RDONLY), fcntl.LOCK_EX)
+
+
+def remove_abandoned_roots(parent: Path) -> None:
+    """Clean up after a pool and its server that were killed together, as with a whole container."""
+    for root in parent.glob(f"{_PREFIX}{'[0-9a-f]' * 16}"):
+        with suppress(OSError):
+            descriptor = os.open(root, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            try:
+                status = os.fstat(descriptor)
+                if status.st_uid == os.getuid() and time.time() - status.st_mtime > _SECONDS_TO_LOCK:
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    remove(root)
+            finally:
+                os.close(descriptor)
+
+
+def is_overfull(folder: Path) -> bool:
+    size = entries = 0
+    pending = [str(folder)]
+    while pending:
+        try:
+            with os.scandir(pending.pop()) as listing:
+                for entry in listing:
+                    entries += 1
+                    with suppress(FileNotFoundError):
+                        size += entry.stat(follow_symlinks=False).st_size
+                    if size > limits.SCRATCH_BYTES or entries > limits.SCRATCH_ENTRIES:
+                        return True
+                    if entry.is_dir(follow_symlinks=False):
+                        pending.append(entry.path)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError as error:
+            # A folder that is unreadable, or too deep to name, could hide anything.
+            return error.errno in (errno.EACCES, errno.ENAMETOOLONG)
+    return False
+
+
+def remove(folder: Path) -> None:
+    """Unlike shutil.rmtree, this copes with any depth and with folders that have no permissions."""
+    with suppress(OSError):
+        pending = [folder]
+        while pending:
+            for path in list(pending.pop().iterdir()):
+                if path.is_symlink() or not path.is_dir():
+                    path.unlink(missing_ok=True)
+                else:
+                    path.chmod(0o700)
+                    pending.append(path.rename(folder / secrets.token_hex(8)))
+        for emptied in list(folder.iterdir()):
+            emptied.rmdir()
+        folder.rmdir()

@@ -1,0 +1,36 @@
+"""What Linux says about cores and about a running process. Elsewhere, each figure has a neutral default."""
+
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # a container without a quota says "max"
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, math.ceil(int(quota) / int(period)))
+    return cores
+
+
+def seconds_queued(pid: int) -> float:
+    """How long the process has been ready to run while others had the cores."""
+    return _field(pid, "schedstat", b"", 1) / 1e9
+
+
+def threads(pid: int) -> int:
+    return _field(pid, "status", b"\nThreads:", 0)
+
+
+def bytes_written(pid: int) -> int:
+    return _field(pid, "io", b"wchar:", 0)
+
+
+def _field(pid: int, file: str, label: bytes, index: int) -> int:
+    try:
+        with open(f"/proc/{pid}/{file}", "rb", buffering=0) as source:
+            text = source.read()
+        return int(text[text.index(label) + len(label) :].split()[index])
+    except (OSError, ValueError, IndexError):
+        return 0

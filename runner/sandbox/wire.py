@@ -1,0 +1,56 @@
+"""What the pool, the fork server and its children say to each other.
+
+The pool asks for a child by passing two sockets to the server. On the *leash* the server sends the
+child's pid and later its exit code, and obeys PAUSE and RESUME; when the leash closes, it kills the
+child. On the *channel* the child sends READY, then for each job whatever the code prints, followed
+by the job's token and one line of JSON. The server never sees code or output, so a later child
+cannot find them in the memory it inherits.
+"""
+
+import struct
+from typing import Literal, NotRequired, TypedDict
+
+NUMBER = struct.Struct("!i")
+PAUSE = b"p"
+RESUME = b"r"
+READY = b"ready\n"
+REPORT_BYTES = 2**18
+
+Ending = Literal["finished", "assertion", "exit", "exception"]
+
+
+class Launch(TypedDict):
+    folder: str
+    confined: bool
+    parent: int
+    import_path: list[str]
+    libraries: list[str]  # the folders that code may read, besides the standard library
+
+
+class Claim(TypedDict):
+    """Integers travel in hexadecimal, which has no limit on digits."""
+
+    answer: str
+    decoy: NotRequired[str]
+    keep_data: NotRequired[bool]  # spare the literals that look like the problem's own numbers
+
+
+class Job(TypedDict):
+    code: str
+    claim: NotRequired[Claim]  # a check has one, a cell does not
+
+
+class Report(TypedDict):
+    ending: Ending
+    notes: str  # a check's standard error, a traceback, arithmetic warnings
+    kept_data: bool  # whether `keep_data` made a difference
+
+
+OVERFLOW_WARNING = (
+    "Warning: numpy overflow. A value outgrew its fixed-width type, so the result may be wrong. "
+    "Use Python integers, or dtype=object."
+)
+INEXACT_WARNING = (
+    "Warning: a float above 2**53 is too large to be exact, so its last digits may be wrong. "
+    "Use integers (//, math.isqrt, pow) or fractions."
+)

@@ -1,0 +1,277 @@
+"""One child of the fork server, as the pool sees it: jobs in, output back, limits enforced."""
+
+import json
+import os
+import re
+import secrets
+import signal
+import socket
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import anyio
+import msgspec
+
+from runner.errors import SandboxError
+from runner.sandbox import limits, scratch, usage, wire
+from runner.sandbox.forkserver import NO_SIGPIPE, ForkServer, ServerLost
+
+_SECONDS_TO_START = 120
+_SECONDS_TO_DIE = 10
+_SECONDS_BETWEEN_LOOKS = 0.05
+# Code could keep itself waiting for a core with its own threads, so the allowance for that has an end.
+_MOST_STRETCH = 5
+_INEXACT_FLOAT = re.compile(r"[\d.]e\+(?:1[6-9]|[2-9]\d|\d{3,})\b|(?<![\d.])9(?:0[1-9]|[1-9]\d)\d{13}\.0\b")
+
+Stop = Literal["timeout", "limit", "crashed", "killed"]
+
+
+@dataclass(frozen=True)
+class Execution:
+    """How one job went. All of it is the code's own word, apart from a Stop."""
+
+    ending: wire.Ending | Stop
+    printed: str
+    notes: str
+    seconds: float = 0.0
+    kept_data: bool = False
+
+    @property
+    def stopped(self) -> bool:
+        return self.ending in ("timeout", "limit", "crashed", "killed")
+
+    @property
+    def output(self) -> str:
+        parts = [_shorten(self.printed.rstrip("\n")), _shorten(self.notes)]
+        if _INEXACT_FLOAT.search(parts[0]) and wire.INEXACT_WARNING not in self.notes:
+            parts.append(wire.INEXACT_WARNING)
+        return "\n".join(part for part in parts if part).replace("\0", "\ufffd")
+
+
+class _Stopped(Exception):
+    def __init__(self, ending: Stop, reason: str) -> None:
+        super().__init__(reason)
+        self.ending = ending
+
+
+class Worker:
+    def __init__(self, server: ForkServer, leash: socket.socket, channel: socket.socket) -> None:
+        self.server = server
+        self._leash = leash
+        self._channel = channel
+        self._pid = 0
+        self._reaped = False
+
+    @classmethod
+    async def start(cls, server: ForkServer) -> Self:
+        with ExitStack() as their_ends, ExitStack() as our_ends:
+            pairs = []
+            for _ in range(2):
+                ours, theirs = socket.socketpair()
+                pairs.append((our_ends.enter_context(ours), their_ends.enter_context(theirs)))
+                ours.setblocking(False)
+            await server.request_child([theirs for _, theirs in pairs])
+            our_ends.pop_all()
+        worker = cls(server, *(ours for ours, _ in pairs))
+        try:
+            with anyio.fail_after(_SECONDS_TO_START):
+                await worker._await_ready()
+        except BaseException:
+            await worker.aclose()
+            raise
+        return worker
+
+    async def run(self, job: wire.Job, timeout: float) -> Execution:
+        """After an Execution that is `stopped`, or any exception, the worker can only be closed."""
+        token = secrets.token_hex(16).encode()
+        received = bytearray()
+        meter = _Meter(self._pid, timeout)
+        try:
+            await self._send(b"%b %b\n" % (token, json.dumps(job).encode()), meter)
+            end = await self._receive(received, token, meter)
+            self._enforce_space(meter)
+            report = _decode_report(received[end + len(token) :].partition(b"\n")[0])
+        except _Stopped as stop:
+            printed = received.partition(token)[0].decode(errors="replace")
+            return Execution(stop.ending, printed, str(stop))
+        printed = received[:end].decode(errors="replace")
+        return Execution(report["ending"], printed, report["notes"], meter.seconds(), report["kept_data"])
+
+    def pause(self) -> None:
+        """Freeze the process, threads and all. A dead server is noticed on resuming."""
+        with suppress(OSError):
+            self._leash.send(wire.PAUSE, NO_SIGPIPE)
+
+    def resume(self) -> None:
+        try:
+            self._leash.send(wire.RESUME, NO_SIGPIPE)
+        except OSError as error:
+            raise ServerLost from error
+
+    async def aclose(self) -> None:
+        """Kill the process, and wait until it and its files are gone."""
+        if self._leash.fileno() < 0:
+            return
+        try:
+            with suppress(OSError):
+                self._leash.shutdown(socket.SHUT_WR)
+            if self._pid and not self._reaped:
+                with anyio.move_on_after(_SECONDS_TO_DIE, shield=True), suppress(ServerLost):
+                    await self._exit_code()
+        finally:
+            self.disconnect()
+
+    def disconnect(self) -> None:
+        for end in (self._leash, self._channel):
+            if end.fileno() >= 0:
+                anyio.notify_closing(end)
+                end.close()
+
+    async def _await_ready(self) -> None:
+        pid = await self._read_number()
+        if pid < 0:
+            raise OSError(-pid, os.strerror(-pid))
+        self._pid = pid
+        greeting = await _read(self._channel, 4096)
+        if not greeting:
+            raise ServerLost
+        if greeting != wire.READY:
+            raise SandboxError(greeting.decode(errors="replace"))
+
+    async def _send(self, message: bytes, meter: "_Meter") -> None:
+        rest = memoryview(message)
+        while rest:
+            try:
+                rest = rest[self._channel.send(rest, NO_SIGPIPE) :]
+            except BlockingIOError:
+                with anyio.move_on_after(_SECONDS_BETWEEN_LOOKS):
+                    await anyio.wait_writable(self._channel)
+                meter.enforce_time()
+            except OSError:
+                return  # the process is gone, and receiving finds out why
+
+    async def _receive(self, received: bytearray, token: bytes, meter: "_Meter") -> int:
+        """Read until the report is whole, and return where its token starts."""
+        while True:
+            chunk = await self._next_chunk()
+            if chunk is not None:
+                if not chunk:
+                    raise await self._explain_death(meter)
+                received += chunk
+                end = received.find(token, max(0, len(received) - len(chunk) - wire.REPORT_BYTES))
+                if end >= 0 and received.find(b"\n", end) >= 0:
+                    return end
+                if len(received) > limits.PRINTED_BYTES:
+                    raise _Stopped(
+                        "limit", f"Stopped: printed over {limits.PRINTED_BYTES // limits.MIB} MiB."
+                    )
+            if meter.look_is_due():
+                # If this event loop was held up, the result may be waiting behind what was just read.
+                if not _has_data(self._channel):
+                    meter.enforce_time()
+                self._enforce_space(meter)
+
+    async def _next_chunk(self) -> bytes | None:
+        with anyio.move_on_after(_SECONDS_BETWEEN_LOOKS):
+            return await _read(self._channel, limits.MIB)
+        return None
+
+    def _enforce_space(self, meter: "_Meter") -> None:
+        if usage.threads(self._pid) > limits.THREADS:
+            raise _Stopped("limit", f"Stopped: more than {limits.THREADS} threads.")
+        if meter.wrote_too_much() or scratch.is_overfull(self.server.folder / str(self._pid)):
+            allowed = f"{limits.SCRATCH_BYTES // limits.MIB} MiB in {limits.SCRATCH_ENTRIES} files"
+            raise _Stopped("limit", f"Stopped: used more scratch space than {allowed}.")
+
+    async def _explain_death(self, meter: "_Meter") -> _Stopped:
+        while not _has_data(self._leash):  # code can close its channel and carry on
+            with anyio.move_on_after(_SECONDS_BETWEEN_LOOKS):
+                await anyio.wait_readable(self._leash)
+                break
+            meter.enforce_time()
+            self._enforce_space(meter)
+        code = await self._exit_code()
+        if code >= 0:
+            return _Stopped("crashed", f"The Python process ended abruptly, with status {code}.")
+        ending: Stop = "killed" if -code in (signal.SIGKILL, signal.SIGTERM) else "crashed"
+        return _Stopped(ending, f"The Python process died of signal {-code} ({signal.strsignal(-code)}).")
+
+    async def _exit_code(self) -> int:
+        code = await self._read_number()
+        self._reaped = True
+        return code
+
+    async def _read_number(self) -> int:
+        message = await _read(self._leash, wire.NUMBER.size)
+        if len(message) < wire.NUMBER.size:
+            raise ServerLost
+        return int(wire.NUMBER.unpack(message)[0])
+
+
+class _Meter:
+    """One job's running time and writes."""
+
+    def __init__(self, pid: int, timeout: float) -> None:
+        self._pid = pid
+        self._timeout = timeout
+        self._queued = usage.seconds_queued(pid)
+        self._written = usage.bytes_written(pid)
+        self._started = self._looked = time.monotonic()
+
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def look_is_due(self) -> bool:
+        now = time.monotonic()
+        if now - self._looked < _SECONDS_BETWEEN_LOOKS:
+            return False
+        self._looked = now
+        return True
+
+    def enforce_time(self) -> None:
+        elapsed = self.seconds()
+        if elapsed < self._timeout:
+            return
+        queued = usage.seconds_queued(self._pid) - self._queued
+        if max(elapsed - queued, elapsed / _MOST_STRETCH) >= self._timeout:
+            raise _Stopped("timeout", f"Timed out after {self._timeout:g} s.")
+
+    def wrote_too_much(self) -> bool:
+        return usage.bytes_written(self._pid) - self._written > limits.WRITTEN_BYTES
+
+
+async def _read(source: socket.socket, size: int) -> bytes:
+    """Empty once the other end has gone, or the pool has closed this one."""
+    while source.fileno() >= 0:
+        try:
+            await anyio.wait_readable(source)
+            return source.recv(size)
+        except BlockingIOError:
+            continue
+        except (ConnectionError, anyio.ClosedResourceError):
+            break
+    return b""
+
+
+def _has_data(source: socket.socket) -> bool:
+    try:
+        source.recv(1, socket.MSG_PEEK)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
+    return True
+
+
+def _decode_report(line: bytearray) -> wire.Report:
+    try:
+        return msgspec.json.decode(line, type=wire.Report)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        raise _Stopped("crashed", "The code interfered with the sandbox's own messages.") from None
+
+
+def _shorten(text: str) -> str:
+    half = limits.SHOWN_CHARACTERS // 2
+    if len(text) <= 2 * half:
+        return text
+    return f"{text[:half]}\n[... {len(text) - 2 * half:,} characters left out ...]\n{text[-half:]}"
