@@ -53,7 +53,7 @@ def _list_tensors(checkpoint: Checkpoint, weights: list[Path]) -> dict[str, Loca
             if name is None or tensor.dtype not in _STORED_AS:
                 raise unconvertible(checkpoint.name, f"it has a tensor {stored_name} of type {tensor.dtype}")
             tensors[name] = tensor
-    return tensors
+    return dict(sorted(tensors.items()))
 
 
 def _read_safetensors(file: Path, model: str) -> dict[str, LocalTensor]:

@@ -1,6 +1,7 @@
-"""What passes between a run and its child processes: one job in, JSON lines of events out."""
+"""The seams: what a child process is asked and answers, and where a model's files come from."""
 
-from typing import Literal
+from pathlib import Path
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
@@ -26,3 +27,12 @@ Job = Prepare | Serve
 class Event(Struct, frozen=True):
     kind: Literal["progress", "refusal", "result"]
     text: str
+
+
+class Source(Protocol):
+    """A folder or a hub repo."""
+
+    name: str
+    files: list[str]
+
+    def fetch(self, file: str) -> Path: ...

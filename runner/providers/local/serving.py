@@ -26,6 +26,7 @@ _SYSTEM = ("PATH", "HOME", "TMPDIR", "LANG", "LC_", "XDG_CACHE_HOME", "PYTHON", 
 _HARDWARE = ("GGML_", "OMP_", "GOMP_", "CUDA_", "NVIDIA_", "HIP_", "HSA_", "ROCR_", "ROCM_", "VK_")
 _NETWORK = ("HF_", "HUGGING", "SSL_CERT_", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 _SECRET_WORDS = ("KEY", "TOKEN", "SECRET", "PASSWORD")
+_EXIT_SECONDS = 5.0
 _MAX_EVENT_BYTES = 1 << 20
 _LOG_TAIL_BYTES = 4096
 
@@ -65,12 +66,25 @@ async def _child(job: Job, notify: Callable[[str], None]) -> AsyncIterator[str]:
                 raise InputError(f"{_failure(job)} {_last_words(await process.wait(), log)}")
             yield result
         finally:
-            if result is not None and process.returncode is not None:
-                notify(f"The local server stopped early {_last_words(process.returncode, log)}")
+            status = await _end(process, patience=0 if result is None else _EXIT_SECONDS)
+            if status and result is not None:
+                notify(f"The local server stopped early {_last_words(status, log)}")
+
+
+async def _end(process: Process, patience: float) -> int | None:
+    """Returns the child's own exit status, or None if it had to be killed."""
+    assert process.stdin is not None
+    with anyio.CancelScope(shield=True):
+        try:
+            with anyio.move_on_after(patience):
+                await process.stdin.aclose()
+                await process.wait()
+            status = process.returncode
+        finally:
             with suppress(ProcessLookupError):
                 process.kill()
-            with anyio.CancelScope(shield=True):
-                await process.aclose()
+            await process.aclose()
+    return status
 
 
 async def _relay_until_result(process: Process, notify: Callable[[str], None]) -> str | None:

@@ -1,0 +1,160 @@
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+import anyio
+import httpx
+import psutil
+import pytest
+
+from runner.errors import InputError
+from runner.providers.local import require_local_extra, serve_local
+from runner.providers.local.checkpoint import read_checkpoint
+from runner.providers.local.conversion import write_gguf
+from runner.providers.local.llama import slot_context
+from tests.support.tiny_model import TOOL_TEMPLATE, write_checkpoint
+
+PARENT = """
+import signal, sys, anyio
+from runner.providers.local import serve_local
+
+async def main():
+    signal.signal(signal.SIGINT, lambda *_: print("interrupted", flush=True))
+    async with serve_local(sys.argv[1], slots=1, max_tokens=4, notify=lambda _: None) as url:
+        print(url, flush=True)
+        await anyio.sleep(120)
+
+anyio.run(main)
+"""
+
+
+@pytest.fixture
+def model(tmp_path):
+    write_checkpoint(tmp_path)
+    write_gguf(read_checkpoint(tmp_path, "m"), [tmp_path / "model.safetensors"], tmp_path / "m.gguf")
+    return tmp_path / "m.gguf"
+
+
+def serve(model, notify=lambda _: None, **options):
+    return serve_local(str(model), slots=2, max_tokens=4, notify=notify, **options)
+
+
+def chat(url):
+    ask = {"messages": [{"role": "user", "content": "Hello"}], "grammar": 'root ::= "hi"', "max_tokens": 8}
+    return httpx.post(f"{url}/chat/completions", json=ask, trust_env=False, timeout=60).json()
+
+
+def our_children():
+    found = []
+    for child in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess):
+            if "runner.providers.local.child" in child.cmdline():
+                found.append(child)
+    return found
+
+
+def wait_until_gone(process):
+    deadline = time.monotonic() + 60
+    with suppress(psutil.NoSuchProcess):
+        while process.status() != psutil.STATUS_ZOMBIE:
+            assert time.monotonic() < deadline, "the server is still running"
+            time.sleep(0.02)
+
+
+@contextmanager
+def parent_in_its_own_terminal_group(model):
+    command = [sys.executable, "-c", PARENT, str(model)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as parent:
+        try:
+            yield parent, parent.stdout.readline().strip()
+        finally:
+            parent.kill()
+
+
+@pytest.mark.anyio
+async def test_the_server_is_silent_keyless_on_loopback_and_gone_afterwards(model, monkeypatch, capfd):
+    for name in ("OPENAI_API_KEY", "HF_TOKEN", "ANY_NAME", "NVIDIA_API_KEY"):
+        monkeypatch.setenv(name, "planted-key")
+    notes = []
+    async with serve(model, notes.append) as url:
+        reply = chat(url)
+        (server,) = our_children()
+        assert "planted-key" not in server.environ().values()
+        assert {connection.laddr.ip for connection in server.net_connections()} == {"127.0.0.1"}
+    assert re.fullmatch(r"http://127\.0\.0\.1:\d+/v1", url)
+    assert (reply["model"], reply["choices"][0]["message"]["content"]) == ("m", "hi")
+    assert notes == ["Loading m.gguf: 2 at a time, each with 512 tokens of context"]
+    assert not server.is_running()
+    assert capfd.readouterr() == ("", "")
+
+
+def test_the_server_survives_ctrl_c_but_not_its_parent(model):
+    with parent_in_its_own_terminal_group(model) as (parent, url):
+        (server,) = psutil.Process(parent.pid).children()
+        os.killpg(parent.pid, signal.SIGINT)
+        assert parent.stdout.readline() == "interrupted\n"
+        assert chat(url)["choices"]
+        parent.kill()
+        wait_until_gone(server)
+
+
+@pytest.mark.anyio
+async def test_cancelling_the_start_ends_the_child(model):
+    with anyio.CancelScope() as scope:
+        async with serve(model, lambda _: scope.cancel()):
+            await anyio.sleep_forever()
+    assert our_children() == []
+
+
+@pytest.mark.anyio
+async def test_a_server_that_died_is_reported(model):
+    notes = []
+    async with serve(model, notes.append):
+        (server,) = our_children()
+        server.kill()
+        wait_until_gone(server)
+    assert "stopped early (killed, perhaps for want of memory" in notes[-1]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [
+        (lambda _: b"<html>", "is not a GGUF file"),
+        (lambda data: data[:-999], "(?s)could not load.*corrupted"),
+    ],
+)
+async def test_a_bad_file_is_explained(model, damage, reason):
+    model.write_bytes(damage(model.read_bytes()))
+    with pytest.raises(InputError, match=reason):
+        async with serve(model):
+            pass
+
+
+@pytest.mark.anyio
+async def test_tools_need_a_template_that_shows_them(model):
+    with pytest.raises(InputError, match="--tool-mode fenced"):
+        async with serve(model, needs_tools=True):
+            pass
+    (model.parent / "chat_template.jinja").write_text(TOOL_TEMPLATE)
+    write_gguf(read_checkpoint(model.parent, "m"), [model.parent / "model.safetensors"], model)
+    async with serve(model, needs_tools=True) as url:
+        assert chat(url)["choices"]
+
+
+@pytest.mark.parametrize(
+    ("max_tokens", "trained", "context"),
+    [(1000, 131072, 9192), (None, 131072, 24576), (64000, 32768, 32768), (1000, None, 9192)],
+)
+def test_context_holds_the_reply_and_a_prompt(max_tokens, trained, context):
+    assert slot_context(max_tokens, trained) == context
+
+
+def test_a_missing_extra_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "xllamacpp", None)
+    with pytest.raises(InputError, match=r"xllamacpp not found.*pip install '\.\[local\]'"):
+        require_local_extra()
