@@ -54,7 +54,8 @@ _ABOUT_A_SETTING = _any_of(
     r"unsupported|not supported|does not support|not permitted|not allowed|must be verified",
     r"(unknown|unrecognized|unexpected|invalid)[ _](\w+ )?(param|field|name|key|request arg)",
     r"api.?key|model_not_found|(invalid|unknown|valid) model|FAILED_PRECONDITION|decommissioned",
-    r"\bmodel\b.{0,100}(not found|not exist|not available|is required)|plain HTTP request|HTTP request to an HTTPS",
+    r"\bmodel\b.{0,100}(not found|not exist|not available|is required)",
+    r"plain HTTP request|HTTP request to an HTTPS",
 )
 # An error inside a 200 has a name in place of a status.
 _STATUS_BY_NAME = (
@@ -74,19 +75,22 @@ _ADVICE = {
 }
 
 
+class WebPageError(ProviderError):
+    """A page came in place of the API: a wrong address, unless the same one has already answered."""
+
+
 def error_response(status: int, headers: Mapping[str, str], body: bytes) -> Completion:
-    """Raise the ProviderError for an HTTP error, unless it is really an outcome. Header names are lower case."""
+    """Raise an HTTP error's ProviderError, unless it is really an outcome. Header names are lower case."""
     if 300 <= status < 400:
         target = headers.get("location", "elsewhere")
         raise ProviderError("fatal", f"HTTP {status}: check base_url, which redirects to {target}")
-    payload = "a web page" if is_web_page(body) else loose(body)
-    report = _Report(payload, status)
+    if is_web_page(body) and status in (400, 403, 404, 405):
+        raise web_page_error(status, body)
+    report = _Report(_page_title(body) if is_web_page(body) else loose(body), status)
     if outcome := report.outcome(Usage(input=0, output=0)):
         return outcome
     wait = retry_after(headers, report.text)
     fault = report.fault(told_to_wait=wait is not None)
-    if payload == "a web page" and fault == "rejected" and status != 413:
-        fault = "fatal"
     match headers.get("x-should-retry", "").lower():
         case "true" if fault in ("rejected", "fatal"):
             fault = "transient"
@@ -112,6 +116,15 @@ def is_web_page(body: bytes) -> bool:
     return body[:200].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<")
 
 
+def web_page_error(status: int, body: bytes) -> WebPageError:
+    return WebPageError("fatal", f"HTTP {status} (check base_url): the server sent {_page_title(body)}")
+
+
+def _page_title(body: bytes) -> str:
+    title = re.search(rb"<title>([^<]{1,500})</title>", body[:_MAX_SEARCHED], re.I)
+    return f"a web page titled {title[1].decode(errors='replace')}" if title else "a web page"
+
+
 class _Report:
     """An error body in any provider's shape."""
 
@@ -130,11 +143,11 @@ class _Report:
 
     def outcome(self, usage: Usage | None) -> Completion | None:
         finish: Finish
-        if self.status in (400, 413, 422) and _OVERFLOW.search(self.text) and not self._cap_fills_context():
+        is_bad_request = self.status in (400, 413, 422)
+        is_moderated = self.status == 403 and "flagged_input" in self.text  # OpenRouter's form
+        if is_bad_request and _OVERFLOW.search(self.text) and not self._cap_fills_context():
             finish = "length"
-        elif self.status in (400, 422) and _FILTERED.search(self.text):
-            finish = "refusal"
-        elif self.status == 403 and "flagged_input" in self.text:
+        elif is_moderated or (is_bad_request and _FILTERED.search(self.text)):
             finish = "refusal"
         else:
             return None

@@ -12,8 +12,9 @@ from runner.config.settings import Settings
 from runner.errors import InputError, ProviderError
 from runner.providers.announced import announced_limits
 from runner.providers.endpoint import Endpoint
-from runner.providers.faults import error_response, is_web_page
+from runner.providers.faults import WebPageError, error_response, is_web_page, web_page_error
 from runner.providers.transport import PAUSE, SetupError
+from runner.providers.wire.base import StreamParser
 from runner.records import AnnouncedLimits, Completion, Request
 
 MIB = 2**20
@@ -30,7 +31,7 @@ _SHORTEST_PAUSE = 0.05
 _READS_BEFORE_PAUSING = 4
 _GULP_BYTES = 60_000  # after a read this large, more is probably waiting
 # How long a body may take to end after its terminal event, before the connection is given up.
-_ENDING_GRACE = 0.25
+_ENDING_GRACE = 0.5
 
 
 class HttpProvider:
@@ -38,6 +39,7 @@ class HttpProvider:
         self._endpoint = endpoint
         self._transport = transport
         self._settings = settings
+        self._has_answered = False
         self._headers = httpx.Headers(endpoint.headers)
         try:
             self._url = httpx.URL(endpoint.url(endpoint.wire.path(stream=settings.stream)))
@@ -49,11 +51,16 @@ class HttpProvider:
         exchange = _Exchange(endpoint, self._settings)
         try:
             reply = await exchange.run(self._transport, self._outgoing(request))
+        except WebPageError as error:
+            failure: ProviderError = error
+            if self._has_answered:  # the address is right, so this is a gateway's notice of an outage
+                failure.fault = "transient"
         except ProviderError as error:
             failure = error
         except httpx.RequestError as error:
             failure = self._classified(error)
         else:
+            self._has_answered = True
             return endpoint.scrubber.completion(reply), exchange.limits
         failure.limits = exchange.limits
         # Raised out here so that the unscrubbed error is not kept as its context.
@@ -141,7 +148,7 @@ class _Exchange:
     def _parse_whole(self, body: bytes) -> Completion:
         if body[:1] != b"{":
             if is_web_page(body):
-                raise ProviderError("fatal", "the server sent a web page, not the API: check base_url")
+                raise web_page_error(200, body)
             if body[:100].lstrip().startswith((b"data:", b"event:", b":")):  # a mislabelled stream
                 parser = self._wire.stream_parser()
                 parser.feed(body)
@@ -155,8 +162,7 @@ class _Exchange:
         async for chunk in chunks:
             parser.feed(chunk)
             if parser.result is not None:
-                self._reply = parser.result
-                return await self._let_body_end(chunks)
+                return await self._read_ending(parser, chunks)
             reads, size, started = reads + 1, size + len(chunk), started or anyio.current_time()
             self._require_within(MAX_STREAM_BYTES, size, "stream")
             self._require_within(MAX_BODY_BYTES, parser.events.pending_bytes, "event")
@@ -173,12 +179,14 @@ class _Exchange:
         wanted = max(_SHORTEST_PAUSE, (now - started) * _PAUSE_SHARE)
         return max(0.0, min(wanted, _LONGEST_PAUSE, self._silence / 4, (self._end - now) / 4))
 
-    async def _let_body_end(self, chunks: AsyncIterator[bytes]) -> None:
-        """Reach the end of the body, so that the connection can be used again."""
+    async def _read_ending(self, parser: StreamParser, chunks: AsyncIterator[bytes]) -> None:
+        """Reach the end of the body, so that late usage is counted and the connection can be used again."""
+        self._reply, size = parser.result, 0
         self._scope.deadline = anyio.current_time() + _ENDING_GRACE
         with contextlib.suppress(httpx.RequestError):
-            if await anext(chunks, None) is not None:
-                await anext(chunks, None)
+            while size < _GULP_BYTES and (chunk := await anext(chunks, None)) is not None:
+                parser.feed(chunk)
+                self._reply, size = parser.result, size + len(chunk)
 
     def _allow_silence(self, after: float = 0.0) -> None:
         if self._settings.stream:

@@ -153,6 +153,7 @@ PRESETS: Mapping[str, Preset] = {
         base_path="/v1",
         key_envs=("LLAMA_API_KEY",),
         key_required=False,
+        budget_field="thinking_budget_tokens",
     ),
     "ollama": Preset(
         base_url="http://localhost:11434/v1",

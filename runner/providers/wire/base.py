@@ -1,5 +1,6 @@
 """What every wire format provides, and the rules that they share."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -9,13 +10,15 @@ from msgspec import structs
 from runner.config.settings import Settings
 from runner.errors import InputError, ProviderError
 from runner.providers.presets import Preset
-from runner.providers.wire.decoding import require_shallow
+from runner.providers.wire.decoding import dig, require_shallow
 from runner.providers.wire.sse import EventSplitter
 from runner.records import Completion, Request
 
 Json = dict[str, Any]
 
 TOP_LOGPROBS = 5
+# Fields that we choose for the user, rather than ones that carry a setting.
+_OVERRIDABLE = ("store", "summary", "display", "includeThoughts", "cache_control", "include", "top_logprobs")
 
 
 class StreamParser(ABC):
@@ -27,9 +30,11 @@ class StreamParser(ABC):
 
     def feed(self, chunk: bytes) -> None:
         for data in self.events.feed(chunk):
-            if self.result is not None:
-                return
-            self._on_event(data)
+            if self.result is None:
+                self._on_event(data)
+            else:
+                with contextlib.suppress(ProviderError):  # nothing after the end can undo the reply
+                    self.result = self._on_trailer(data, self.result)
 
     def finish(self) -> Completion:
         """The reply, once the body has ended."""
@@ -42,6 +47,9 @@ class StreamParser(ABC):
     @abstractmethod
     def _on_event(self, data: bytes) -> None: ...
 
+    def _on_trailer(self, data: bytes, result: Completion) -> Completion:
+        return result
+
     def _without_terminal_event(self) -> Completion | None:
         return None
 
@@ -49,22 +57,24 @@ class StreamParser(ABC):
 class Wire(ABC):
     """One model's requests and replies. Making one refuses any setting that it cannot send."""
 
-    fixed_headers: ClassVar[Mapping[str, str]] = {}
-    # Keys that extra_body may not replace, with what to use instead.
+    # What extra_body may not set, since limits, budgets or parsing rely on it, and the setting to use.
     reserved: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, preset: Preset, model: str, settings: Settings) -> None:
         self.preset = preset
         self.model = model
         self.settings = settings
+        self._fixed = self._options()
         self._refuse_reserved()
-        self._fixed = merged(self._options(), settings.extra_body)
+        _refuse_overrides(self._fixed, settings.extra_body)
+
+    @property
+    def fixed_headers(self) -> Mapping[str, str]:
+        return {}
 
     def body(self, request: Request, *, stream: bool = False) -> Json:
-        body = self._conversation(request, stream)
-        if body.keys().isdisjoint(self._fixed):
-            return body | self._fixed
-        return merged(body, self._fixed)
+        body = _merged(self._conversation(request, stream), self._fixed)
+        return _merged(body, self.settings.extra_body) if self.settings.extra_body else body
 
     @abstractmethod
     def path(self, *, stream: bool = False) -> str:
@@ -91,29 +101,43 @@ class Wire(ABC):
         reason = "it returns no log-probabilities. Select by majority or verified"
         return self._cannot_send('select = "confidence"', reason)
 
+    def _refuse_sampling(self, reason: str) -> None:
+        for name in ("temperature", "top_p"):
+            if getattr(self.settings, name) is not None:
+                raise self._cannot_send(name, reason)
+
     def _refuse_reserved(self) -> None:
-        for path, remedy in self.reserved.items():
+        for path, setting in self.reserved.items():
             *parents, key = path.split(".")
-            place: Any = self.settings.extra_body
-            for parent in parents:
-                place = place.get(parent, {}) if isinstance(place, dict) else {}
-            if not isinstance(place, dict) or key in place:
-                raise InputError(f"extra_body cannot set {path}: {remedy}")
+            place = dig(self.settings.extra_body, *parents)
+            if isinstance(place, dict) and key in place:
+                raise InputError(f"extra_body cannot set {path}: use {setting} instead")
 
 
-def merged(base: Json, extra: Json) -> Json:
+def _refuse_overrides(options: Json, extra: Json) -> None:
+    """The run would record a setting that was never sent."""
+    for key in options.keys() & extra.keys():
+        if isinstance(options[key], dict) and isinstance(extra[key], dict):
+            _refuse_overrides(options[key], extra[key])
+        elif key not in _OVERRIDABLE and options[key] != extra[key]:
+            raise InputError(
+                f"extra_body would replace {key}, which a setting decides: give only one of the two"
+            )
+
+
+def _merged(base: Json, extra: Json) -> Json:
     """`extra` over `base`, table by table. A null removes a key; `tools` lists are joined."""
     result = dict(base)
     for key, value in extra.items():
         old = result.get(key)
-        if value is None and key in base:
-            del result[key]
-        elif isinstance(old, dict) and isinstance(value, dict):
-            result[key] = merged(old, value)
-        elif key == "tools" and isinstance(old, list) and isinstance(value, list):
-            result[key] = old + value
-        else:
+        if value is None:
+            result.pop(key, None)
+        elif old is None:
             result[key] = value
+        elif isinstance(old, dict) and isinstance(value, dict):
+            result[key] = _merged(old, value)
+        else:
+            result[key] = old + value if key == "tools" and isinstance(value, list) else value
     return result
 
 

@@ -1,5 +1,6 @@
 """Chat Completions, as OpenAI defined it and many other servers speak it."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -8,7 +9,17 @@ from msgspec import Struct
 
 from runner.providers.faults import error_in_reply
 from runner.providers.wire.base import TOP_LOGPROBS, Json, StreamParser, Wire, abandoned, given, settled
-from runner.providers.wire.decoding import MeanEntropy, amount, count, decode, dig, json_object, json_text
+from runner.providers.wire.decoding import (
+    MeanEntropy,
+    TokenLogprobs,
+    amount,
+    count,
+    decode,
+    dig,
+    json_object,
+    json_text,
+    object_arguments,
+)
 from runner.records import Completion, Finish, Message, Request, ToolCall, ToolResults, Usage, UserText
 
 _FINISHES: Mapping[str, Finish] = {
@@ -24,17 +35,19 @@ _FINISHES: Mapping[str, Finish] = {
 }
 _USUAL_FINISHES = ("stop", "eos", "length", "tool_calls")
 _FAILED_FINISHES = ("error", "abort", "aborted", "insufficient_system_resource")
+_REFUSES_MAX_TOKENS = re.compile(r"o\d(-|$)|gpt-[5-9]")
 _TICKS_PER_DOLLAR = 1e10
 
 
 class ChatWire(Wire):
     reserved: ClassVar = {
-        "messages": "use the prompt and system settings",
-        "model": "use the model setting",
-        "stream": "use the stream setting",
-        "n": "use the samples setting",
-        "max_tokens": "use the max_tokens setting, which limits and budgets rely on",
-        "max_completion_tokens": "use the max_tokens setting, which limits and budgets rely on",
+        "messages": "prompt",
+        "model": "model",
+        "stream": "stream",
+        "n": "samples",
+        "seed": "seed",
+        "max_tokens": "max_tokens",
+        "max_completion_tokens": "max_tokens",
     }
 
     def path(self, *, stream: bool = False) -> str:
@@ -50,10 +63,11 @@ class ChatWire(Wire):
         settings = self.settings
         options = given(model=self.model, temperature=settings.temperature, top_p=settings.top_p)
         if settings.max_tokens is not None:
-            options[self.preset.cap_field] = settings.max_tokens
+            is_new_openai = _REFUSES_MAX_TOKENS.match(self.model)
+            options["max_completion_tokens" if is_new_openai else self.preset.cap_field] = settings.max_tokens
         if settings.needs_logprobs:
             options |= self._logprobs()
-        if self.model.startswith(self.preset.cache_opt_in) and settings.tools:
+        if self.model.startswith(self.preset.cache_opt_in):
             options["cache_control"] = {"type": "ephemeral"}
         return options | self._thinking()
 
@@ -118,7 +132,7 @@ def _assistant(text: str, calls: tuple[ToolCall, ...]) -> Json:
 def _echo(call: ToolCall) -> str:
     # Servers that render a chat template refuse a history whose arguments do not parse.
     if json_object(call.arguments) is None:
-        return json_text({"invalid_json": call.arguments})
+        return json_text(object_arguments(call.arguments))
     return call.arguments or "{}"
 
 
@@ -147,13 +161,8 @@ class _Message(Struct, gc=False):
     tool_calls: list[_Call] | None = None
 
 
-class _Token(Struct, gc=False):
-    logprob: float | None = None
-    top_logprobs: "list[_Token] | None" = None
-
-
 class _Logprobs(Struct, gc=False):
-    content: list[_Token] | None = None
+    content: list[TokenLogprobs] | None = None
     top_logprobs: list[dict[str, float | None] | None] | None = None  # Together's form
 
 
@@ -279,9 +288,9 @@ class _Reply:
             call.arguments += (arguments if isinstance(arguments, str) else json_text(arguments)).encode()
 
     def _add_logprobs(self, logprobs: _Logprobs) -> None:
-        for token in logprobs.content or ():
-            self.entropy.add(choice.logprob for choice in token.top_logprobs or (token,))
-        if not logprobs.content:
+        if logprobs.content:
+            self.entropy.add_tokens(logprobs.content)
+        else:
             for alternatives in logprobs.top_logprobs or ():
                 self.entropy.add((alternatives or {}).values())
 

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -13,22 +13,33 @@ from runner.errors import ProviderError
 T = TypeVar("T")
 
 MAX_NESTING = 100
+_UNDECODABLE = (msgspec.DecodeError, ValueError, RecursionError)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def decode(decoder: msgspec.json.Decoder[T], data: bytes) -> T:
     """Decode a reply or an event. Broken Unicode becomes U+FFFD, so that a paid reply is kept."""
     try:
-        try:
-            return decoder.decode(data)
-        except ValueError:
-            repaired: T = msgspec.convert(_lenient(data), decoder.type)
-            return repaired
+        return decoder.decode(data)
+    except _UNDECODABLE:
+        pass
+    try:
+        return reshape(_lenient(data), cast(type[T], decoder.type))
     except RecursionError:
         raise _too_deep() from None
     except ValueError as error:
-        message = f"the reply is not the JSON that this API sends ({error})"
-        raise ProviderError("transient", message, maybe_billed=True) from None
+        raise _malformed(error) from None
+
+
+def reshape(value: Any, shape: type[T]) -> T:
+    try:
+        return msgspec.convert(value, shape)
+    except msgspec.ValidationError as error:
+        raise _malformed(error) from None
+
+
+def _malformed(error: Exception) -> ProviderError:
+    return ProviderError("transient", f"the reply is not what this API sends ({error})", maybe_billed=True)
 
 
 def loose(data: bytes) -> Any:
@@ -48,9 +59,15 @@ def json_object(text: str) -> dict[str, Any] | None:
     """Tool arguments as an object, or None if the model wrote something else."""
     try:
         value = msgspec.json.decode(text or "{}", type=dict[str, Any])
-    except (ValueError, RecursionError):
+    except _UNDECODABLE:
         return None
     return value if _is_shallow(value, MAX_NESTING // 2) else None
+
+
+def object_arguments(text: str) -> dict[str, Any]:
+    """For echoing a call to a server that takes back only objects."""
+    value = json_object(text)
+    return {"invalid_json": text} if value is None else value
 
 
 def json_text(value: Any) -> str:
@@ -96,6 +113,13 @@ def total(first: int | None, *others: int | None) -> int | None:
     return None if first is None else first + sum(filter(None, others))
 
 
+class TokenLogprobs(msgspec.Struct, gc=False):
+    """One token, as both of OpenAI's formats describe it."""
+
+    logprob: float | None = None
+    top_logprobs: "list[TokenLogprobs] | None" = None
+
+
 class MeanEntropy:
     """Mean token entropy in nats over the alternatives that were returned, which is a lower bound."""
 
@@ -108,6 +132,10 @@ class MeanEntropy:
         if known:
             self._sum -= sum(math.exp(logprob) * logprob for logprob in known if logprob < 0)
             self._tokens += 1
+
+    def add_tokens(self, tokens: Iterable[TokenLogprobs]) -> None:
+        for token in tokens:
+            self.add(choice.logprob for choice in token.top_logprobs or (token,))
 
     @property
     def value(self) -> float | None:
