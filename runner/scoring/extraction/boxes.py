@@ -16,21 +16,23 @@ _DIGIT = re.compile(r"\d")
 _LEMMA = re.compile(r"[=<>≤≥]|\\(?:[lg]eq?|iff|equiv|mid)")
 _REJECTED_BEFORE = re.compile(r"(?i)(?:\bnot|n't|rather than|instead of|不是)[\s$*\\(\[]{0,8}\Z")
 _REJECTED_AFTER = re.compile(
-    r"(?i)[\s$*\\)\],]{0,8}(?:which )?(?:fails|(?:is|was|would be) (?:wrong|incorrect|a mistake|not (?:corr|right)))"
+    r"(?i)[\s$*\\)\],]{0,8}(?:which )?"
+    r"(?:fails|(?:is|was|would be) (?:wrong|incorrect|a mistake|not (?:correct|right)))"
 )
 _HYPOTHESIS = re.compile(
-    r"(?i)\b(?:if|had|were)\b.{0,200}\b(?:would|'d|instead)\b|\botherwise\b|\be\.g\b|for (?:example|instance)"
-    r"|\b(?:common|tempting|naive|earlier|previous) (?:\w+ )?(?:mistake|error|answer|guess)|\bformat\b"
+    r"(?i)\b(?:if|had|were)\b(?! I\b).{0,200}\b(?:would|instead)\b|\be\.g\b|for (?:example|instance)"
+    r"|\b(?:common|tempting|naive|earlier|previous) (?:\w+ )?(?:mistake|error|answer|guess)|\bformat:"
 )
 _BETWEEN_ALTERNATIVES = re.compile(
     r"(?:[\s$*]|\\[(),; ]|\\q?quad|\\text\{|\})*+(?:,|,? ?(?:or|and)\b|或|和)"
     r"(?:[\s$*}]|\\[(),; ]|\\q?quad|possibly|maybe|perhaps)*+(?:[a-z] ?= ?)?\\?"
 )
-_TAG = re.compile(r"(?i)<(?:final[_ -]?)?answer>\Z")
-_TAG_CLOSES = re.compile(r"(?i)</(?:final[_ -]?)?answer>|<(?:final[_ -]?)?answer>")
+_TAG = re.compile(r"(?i)<(?:(?:final[_ -]?)?answer|\|begin_of_box\|)>\Z")
+_TAG_CLOSES = re.compile(r"(?i)<(?:/?(?:final[_ -]?)?answer|\|(?:begin|end)_of_box\|)>")
 _JSON_KEY = re.compile(r"""(?i)["'](?:final[_ ]?)?answer\Z""")
 _JSON_VALUE = re.compile(
-    r"""["']\s{0,9}:\s{0,40}(?:"((?:[^"\\]|\\.){0,9000}+)"|'([^'\n]{0,200})'|(\[[^\]]{0,200}\]|[^\s"'{\[][^\n}"]{0,9000}))"""
+    r"""["']\s{0,9}:\s{0,40}(?:"((?:[^"\\]|\\.){0,9000}+)"|'([^'\n]{0,200})'"""
+    r"""|(\[[^\]]{0,200}\]|[^\s"'{\[][^\n}"']{0,9000}))"""
 )
 
 
@@ -119,11 +121,12 @@ def tag_at(text: str, word_end: int, truncated: bool) -> Mark | None:
     if not _TAG.search(text, max(start - 16, 0), start):
         return None
     closing = _TAG_CLOSES.search(text, start, start + MAX_VALUE_CHARS)
-    if closing is None and (truncated or len(text) - start > 200):
+    if closing is None and (truncated or len(text) - start > 200 or not _DIGIT.search(text, start)):
         return None
     content = text[start : closing.start() if closing else len(text)]
     mark = _contained("answer-tag", content, start)
-    if mark and mark.value is None and len(content.split()) > 5 and (inner := concluding_mark(content)):
+    is_prose = mark and mark.value is None and len(re.findall(r"(?<![\\\w])[a-z]{2,} ", content)) > 3
+    if is_prose and (inner := concluding_mark(content)):
         return Mark("answer-tag", inner.value, start + inner.start, start + inner.end)
     return mark
 

@@ -8,23 +8,32 @@ from runner.scoring.extraction.excerpt import join_spans, original_span
 from runner.scoring.extraction.fences import Layout, layout
 from runner.scoring.extraction.mark import Mark
 from runner.scoring.extraction.sentences import concludes, concluding_mark, looks_finished
-from runner.scoring.extraction.statements import hashes_at, statement_at
+from runner.scoring.extraction.statements import CONFIRMS, hashes_at, statement_at
 
 _BOXES = ("boxed", "fbox", "framebox")
 _WORDS = ("nswer", "NSWER")
-_FOREIGN_WORDS = ("答案", "答：", "答え", "정답", "Ответ", "ответ", "éponse")
+_OTHER_WORDS = ("Ans:", "respuesta", "Respuesta", "Antwort")
+_NON_ASCII_WORDS = ("答案", "答：", "答え", "정답", "Ответ", "ответ", "réponse", "Réponse")
+_KEYWORDS = (*_BOXES, *_WORDS, *_OTHER_WORDS, "####", "begin_of_box|")
 # Each keyword is tried this many times from the end, which bounds the work on a reply that loops.
 _MOST_TRIED = 100
 _NEW_QUESTION = re.compile(
-    r"\n[#* ]{0,6}(?:(?:(?:New |Next |Another )?(?:Question|Problem|Exercise)(?: \d{1,3})?|Q|User|Human|问题|题目)"
-    r"\*{0,2}[:：]|Now,? (?:it's|it is|is) your turn|(?:Please |Now,? )?(?:[Aa]nswer|[Ss]olve) (?:this|the following)"
-    r" (?:math )?(?:question|problem))"
+    r"\n[#* ]{0,6}+(?:(?:(?:New |Next |Another )?(?:Question|Problem|Exercise)(?: \d{1,3})?"
+    r"|Q|User|Human|问题|题目)\*{0,2}[:：](?! I )|Now,? (?:it's|it is|is) your turn"
+    r"|(?:Please |Now,? )?(?:[Aa]nswer|[Ss]olve) (?:this|the following) (?:math )?(?:question|problem))"
 )
-_CORRECTION = re.compile(
-    r"(?i)\b(?:wait|actually|mistake|correction|oops|miscount|miscalculat|re-?(?:check|comput|calculat|count)"
-    r"|(?:is|was|that's) (?:wrong|incorrect)|an error|i forgot|on second thought)|等等|不对|更正"
+_ADMISSION = (
+    r"\bi (?:made an? (?:\w+ )?(?:mistake|error)|mis[a-z]+ed|forgot|missed|was wrong)|\bmy (?:mistake|error)"
+    r"|\b(?:that|this)(?:'s| is| was) (?:wrong|incorrect)|\bcorrection:|不对|更正"
+)
+_RETRACTION = re.compile(_ADMISSION, re.IGNORECASE)
+_SECOND_THOUGHT = re.compile(
+    rf"{_ADMISSION}|\b(?:wait|actually|oops|re-?(?:comput|calculat|count)|on second thought)|等等",
+    re.IGNORECASE,
 )
 _SUM_OF_PARTS = re.compile(r"\b[a-z] ?\+ ?[a-z]\b[^.\n]{0,20}(?:=|\bis\b)")
+_DIGIT = re.compile(r"\d")
+_CODE_LINE = re.compile(r"""["']|print|^\s*# """)
 _NEXT_KEY = re.compile(r"""["']?,?\s{0,40}["']\w{1,40}["']\s?:""")
 
 
@@ -33,7 +42,9 @@ def choose(text: str, truncated: bool) -> Mark | None:
     parts = layout(text)
     prose = join_spans(text, parts.prose)
     mark = _marked(_before_new_question(prose), truncated)
-    if mark is None and not truncated and not parts.cut_in_code:
+    if mark is None and not truncated:
+        if parts.cut_in_code:
+            return _box_after_unclosed_code(text)
         if claimed := _claimed_output(text, parts):
             return claimed
         ends_in_block = len(parts.prose) > 1 and not text[parts.prose[-1][0] :].strip()
@@ -55,7 +66,7 @@ def _before_new_question(text: str) -> str:
 
 def _keywords(text: str) -> list[tuple[int, str]]:
     found = []
-    for keyword in (*_BOXES, *_WORDS, "####", *(() if text.isascii() else _FOREIGN_WORDS)):
+    for keyword in _KEYWORDS if text.isascii() else _KEYWORDS + _NON_ASCII_WORDS:
         position = len(text)
         for _ in range(_MOST_TRIED):
             position = text.rfind(keyword, 0, position)
@@ -75,11 +86,13 @@ def _marks(text: str, truncated: bool) -> Iterator[Mark]:
             next_box = position
         elif keyword == "####":
             mark = hashes_at(text, position, truncated)
+        elif keyword == "begin_of_box|":
+            mark = tag_at(text, end, truncated)
         elif keyword in _WORDS:
             mark = tag_at(text, end, truncated) or json_at(text, end, truncated)
             mark = mark or statement_at(text, (max(position - 1, 0), end), truncated)
         else:
-            mark = statement_at(text, (position, end - keyword.endswith("：")), truncated)
+            mark = statement_at(text, (position, end - keyword.endswith((":", "："))), truncated)
         if mark is not None:
             yield mark
 
@@ -115,23 +128,41 @@ def _against_earlier(text: str, last: Mark, earlier: Iterator[Mark]) -> Mark:
         return last
     if last.value is None and last.rule == "answer-phrase" and previous.rule != last.rule:
         return (
-            last if _CORRECTION.search(text, previous.end, last.start) else previous._replace(rule="conflict")
+            last
+            if _SECOND_THOUGHT.search(text, previous.end, last.start)
+            else previous._replace(rule="conflict")
         )
     return last._replace(rule="conflict")
 
 
 def _against_later(text: str, firm: Mark, passing: Mark | None) -> Mark:
     """What follows an answer is commentary, unless it corrects or completes that answer."""
-    if firm.value is None and firm.rule in ("boxed", "answer-phrase", "answer-line"):
-        if passing and passing.value is not None and passing.rule != "boxed":
-            return passing._replace(rule="conflict")
-        final = concluding_mark(text, firm.end)
-        if final and final.value is not None and _SUM_OF_PARTS.search(text, firm.end, final.end):
-            return final
-    elif correction := _CORRECTION.search(text, firm.end):
-        if passing and passing.start > correction.start() and passing.value not in (None, firm.value):
-            return passing._replace(rule="conflict")
-    return firm
+    if not _DIGIT.search(text, firm.end):
+        return firm
+    if passing and passing.value in (None, firm.value):
+        passing = None
+    later = _completion(text, firm, passing) if firm.value is None else _correction(text, firm, passing)
+    return later._replace(rule="conflict") if later and later.value not in (None, firm.value) else firm
+
+
+def _completion(text: str, firm: Mark, passing: Mark | None) -> Mark | None:
+    """The integer that a fraction leads to, where a problem asks for m + n."""
+    if firm.rule not in ("boxed", "answer-phrase", "answer-line"):
+        return None
+    if passing and passing.rule != "boxed":
+        return passing
+    final = concluding_mark(text, firm.end)
+    return final if final and _SUM_OF_PARTS.search(text, firm.end, final.end) else None
+
+
+def _correction(text: str, firm: Mark, passing: Mark | None) -> Mark | None:
+    if passing and not CONFIRMS.search(text, passing.start, passing.end):
+        reduced = firm.value is not None and passing.value in (firm.value % 1000, firm.value % 100_000)
+        if reduced or _SECOND_THOUGHT.search(text, firm.end, passing.start):
+            return passing
+    retraction = _RETRACTION.search(text, firm.end, firm.end + 400)
+    final = concluding_mark(text, retraction.end()) if retraction and looks_finished(text) else None
+    return final if final and concludes(text, final) else None
 
 
 def _claimed_output(text: str, parts: Layout) -> Mark | None:
@@ -144,5 +175,19 @@ def _claimed_output(text: str, parts: Layout) -> Mark | None:
     return Mark("code-output", mark.value, start + mark.start, start + mark.end) if mark else None
 
 
+def _box_after_unclosed_code(text: str) -> Mark | None:
+    """A model that forgets to close its fence still ends with a line that is plainly no code."""
+    start = text.rfind("\n", 0, max(text.rfind("\\boxed"), 0)) + 1
+    if start == 0 or _CODE_LINE.search(text[start:].partition("\n")[0]):
+        return None
+    mark = _marked(text[start:], truncated=False)
+    return mark._replace(start=start + mark.start, end=start + mark.end) if mark else None
+
+
 def _unmarked(prose: str, ends_in_block: bool) -> Mark | None:
-    return concluding_mark(prose) if ends_in_block or looks_finished(prose) else None
+    if not ends_in_block:
+        return concluding_mark(prose) if looks_finished(prose) else None
+    prose = prose.rstrip()
+    if prose.rstrip("*").endswith(":"):  # these words lead to the block, not to an answer
+        prose = prose[: max(prose.rfind("\n"), prose.rfind(". ")) + 1]
+    return concluding_mark(prose)

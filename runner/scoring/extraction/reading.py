@@ -6,34 +6,42 @@ from runner.records import MAX_ANSWER_DIGITS, Reading
 from runner.scoring.extraction.excerpt import Span, join_spans, original_span
 from runner.scoring.extraction.fences import last_python
 from runner.scoring.extraction.mark import Mark
-from runner.scoring.extraction.reasoning import is_unsent_box, spoken_spans
+from runner.scoring.extraction.reasoning import split_reasoning
 
 # Raise this whenever a change can alter a reading: journals record it.
 GRADER_VERSION: int = 1
 
 DOUBTFUL_RULES: frozenset[str] = frozenset(
-    {"conflict", "several-answers", "mention", "conclusion", "last-integer", "code-output", "analysis-box"}
+    {
+        "conflict",
+        "several-answers",
+        "mention",
+        "conclusion",
+        "last-integer",
+        "code-output",
+        "unclosed-reasoning",
+    }
 )
 
 _CLOSING_BOX = re.compile(r"\\boxed\{(-?[0-9]{1,18})\}[\s$.*\\\])]{0,20}\Z")
+_LAST_WORD = re.compile(
+    r"(?:\\boxed\{(?:[^{}]|\{[^{}]*\})+\}|<answer>[^<]+</answer>)(?=\W{0,12}(?:<[^<>]{1,30}>\s*)?\Z)"
+)
 _UP_TO_LAST_DIGIT = re.compile(r".*[0-9]", re.DOTALL)
 _DIGITS = "0123456789"
 
 
 def read_answer(text: str, *, truncated: bool = False) -> Reading:
     """Both extractors' readings of a reply. A truncated one counts only if it had marked an answer."""
-    spoken = join_spans(text, spoken_spans(text, truncated))
-    mark = _choose(spoken, truncated)
+    mark, spoken, _ = _read(text, truncated)
     if mark is None:
         return Reading(None, None if truncated else _last_integer(spoken))
-    rule = "analysis-box" if is_unsent_box(text) else mark.rule
-    return Reading(mark.value, None if truncated and mark.value is None else _last_integer(spoken), rule)
+    return Reading(mark.value, None if truncated and mark.value is None else _last_integer(spoken), mark.rule)
 
 
 def answer_span(text: str, *, truncated: bool = False) -> Span | None:
     """Where the stated integer stands in `text`: its digits, or the expression that gives it."""
-    spans = spoken_spans(text, truncated)
-    mark = _choose(join_spans(text, spans), truncated)
+    mark, _, spans = _read(text, truncated)
     if mark is None or mark.value is None:
         return None
     start, end = original_span((mark.start, mark.end), spans)
@@ -50,7 +58,22 @@ def last_python_block(text: str) -> str | None:
     """The code of the last closed Python fence outside reasoning."""
     if "`" not in text and "~" not in text:
         return None
-    return last_python(join_spans(text, spoken_spans(text, truncated=True)))
+    return last_python(join_spans(text, split_reasoning(text)[0]))
+
+
+def _read(text: str, truncated: bool) -> tuple[Mark | None, str, list[Span]]:
+    """The answer, the text that it was read from, and where that text's parts stand in the reply."""
+    spans, open_reasoning = split_reasoning(text)
+    if open_reasoning and not truncated:
+        # A model may finish without closing its reasoning, and Kaggle solvers stop one at its first
+        # box. Either way the box that ends the text is its last word; nothing before that is read.
+        start, end = open_reasoning
+        if last_word := _LAST_WORD.search(text, max(start, end - 400), end):
+            mark = _choose(last_word[0], truncated)
+            if mark is not None:
+                return mark._replace(rule="unclosed-reasoning"), last_word[0], [last_word.span()]
+    spoken = join_spans(text, spans)
+    return _choose(spoken, truncated), spoken, spans
 
 
 def _choose(spoken: str, truncated: bool) -> Mark | None:
@@ -75,10 +98,13 @@ def _only_closing_box(text: str) -> Mark | None:
 
 
 def _last_integer(text: str) -> int | None:
-    """The historical rule: the last run of digits, whatever it is part of."""
+    """The historical rule: the last run of digits, whatever it is part of, with its sign."""
     found = _UP_TO_LAST_DIGIT.match(text)
     if found is None:
         return None
-    window = text[max(found.end() - MAX_ANSWER_DIGITS - 1, 0) : found.end()]
-    digits = window[len(window.rstrip(_DIGITS)) :]
-    return int(digits) if len(digits) <= MAX_ANSWER_DIGITS else None
+    window = text[max(found.end() - MAX_ANSWER_DIGITS - 2, 0) : found.end()]
+    before = window.rstrip(_DIGITS)
+    if len(window) - len(before) > MAX_ANSWER_DIGITS:
+        return None
+    number = int(window[len(before) :])
+    return -number if before.endswith("-") and not before[-2:-1].isalnum() else number

@@ -15,7 +15,8 @@ _DIGIT = re.compile(r"\d")
 _BOLD = re.compile(r"\*\*([^*\n]{1,80})\*\*(?!:)")
 _COPULA = re.compile(
     r"(?i)\b(?:is|are|was|were|be|equals|equal to|total of)\b"
-    r"(?: (?:exactly|therefore|thus|indeed|just|simply|then|also|only))?:?|=|\\equiv|≡|[为是有]|等于"
+    r"(?: (?:exactly|therefore|thus|indeed|just|simply|then|also|only))?:?"
+    r"|=(?![\d.,]{1,20}>>)|\\equiv|≡|[为是有]|等于"
 )
 _SIDE_CLAUSE = re.compile(
     r"(?i)(?:,\s?|\s)(?:which|when(?:ever)?|where|since|because|achieved|attained|occurring|namely|with"
@@ -25,6 +26,7 @@ _CONNECTIVE = re.compile(
     r"(?i)\b(?:therefore|thus|hence|so|consequently|finally|in (?:conclusion|total|summary)|altogether)\b"
     r"|因此|所以|综上|故|\\therefore|∴"
 )
+_PREMISE = re.compile(r"\s{0,9}(?:Since|As|Because|If|Given)\b.{0,300}?, (?=[a-z]{2})")
 _COMMENTARY = re.compile(
     r"(?i)\W{0,8}(?:(?:to |as a |let(?:'s| us| me) |we can |you can |i )?(?:quick |sanity |double.)?"
     r"(?:check|verif|confirm)|note\b|for (?:example|instance)|indeed|if you|let me know|i hope|confidence"
@@ -45,7 +47,8 @@ _DANGLING = re.compile(
     r"|get|gives|have|as|from|since|because|now|thus|therefore|let|try)|\\[a-z]+(?<!circ)(?<!square))\Z"
 )
 _STOPS = tuple(".!?。！？")
-_ENDS_IN_QUANTITY = re.compile(r"\d[^\w\n]{0,12}(?:[^\W\d]{1,20}[^\w\n]{0,6}){0,3}\Z")
+_ENDS_IN_QUANTITY = re.compile(r"\d[^\w\n,.]{0,12}+(?:[^\W\d]{1,20}+[ *]{0,3}+){0,3}\Z")
+_LIST_ITEM = re.compile(r"(?:[-*•]|\d+[.)]) (?!.*(?i:total|result|therefore|thus|\*\*\d))")
 
 
 def sentences(text: str, start: int, end: int) -> list[Span]:
@@ -69,6 +72,8 @@ def read_sentence(text: str, span: Span) -> Mark | None:
     if len(bold) == 1 and (maths := leading_maths(bold[0][1])):
         return Mark("conclusion", integer_of(maths), *bold[0].span(1), firm=False)
     connectives = [found.end() for found in _CONNECTIVE.finditer(text, start, end)]
+    if premise := _PREMISE.match(text, start, end):
+        connectives = [max(premise.end(), *connectives, 0)]
     if connectives and _DIGIT.search(text, connectives[-1], end):
         start = connectives[-1]
     best = None
@@ -140,4 +145,8 @@ def looks_finished(text: str) -> bool:
         return not bare.endswith("...")
     if _DANGLING.search(bare[-20:]) or line.count("(") > line.count(")") or line.count("{") > line.count("}"):
         return bare.endswith("---")
-    return not bare[-1:].isalpha() or "\n" not in tail or bool(_ENDS_IN_QUANTITY.search(bare[-100:]))
+    if "\n" not in tail and ". " not in tail:
+        return True  # a one-line reply often has no full stop
+    if _LIST_ITEM.match(line):
+        return False
+    return not bare[-1:].isalpha() or bool(_ENDS_IN_QUANTITY.search(bare[-100:]))

@@ -9,15 +9,21 @@ from runner.scoring.extraction.sentences import read_sentence, sentences, withou
 from runner.scoring.extraction.values import MAX_VALUE_CHARS, integer_of, leading_maths
 
 _LINK = re.compile(
-    r"(?i)(?P<about> (?:to|for|of) (?:the|this|your|our) (?:\w+ )?(?:problem|question|puzzle)| ?\([^()\n]{1,40}\))?"
-    r"[ *_}$]{0,6}(?:(?P<verb>(?:(?:should|must|will|would|seems to|appears to|has to) be|is|equals|remains"
-    r"|becomes|comes out to|est|es|ist|lautet)\b(?:,? (?:indeed|therefore|thus|simply|just|exactly|actually|still"
-    r"|likely|probably|then|equal to|most likely|definitely)\b,?)*|(?:应该|应|就|即)?[是为])[ *_}]{0,4}[:：]?"
-    r"|(?P<label>[:：=]|[-–—→](?= )|】|(?=\r?\n)))"
+    r"(?i)(?: (?:to|for|of) (?:the|this|your|our) (?:\w+ )?(?:problem|question|puzzle)| final"
+    r"| ?\([^()\n]{1,40}\))?[ *_}$]{0,6}"
+    r"(?:(?P<verb>(?:(?:should|must|will|would|seems to|appears to|has to) be|is|equals|remains|becomes"
+    r"|comes out to|est|es|ist|lautet)\b(?:,? (?:indeed|therefore|thus|simply|just|exactly|actually|still"
+    r"|likely|probably|then|equal to|most likely|definitely|approximately|about)\b,?)*"
+    r"|(?:应该|应|就|即)?[是为]|[は은는])[ *_}]{0,4}[:：]?"
+    r"|(?P<label>[:：=]|[-–—→|](?= )|】|(?=\r?\n)))"
 )
+_VALUE_FIRST = re.compile(
+    r"(?i)(?:^|[ $*(])(-?\d+(?:,\d{3})*)[$*\\)]{0,4} (?:is|as) (?:the|my|our) (?:final |correct )?\Z"
+)
+_RANGE = re.compile(r"(?i)(?:either|between) [$\\(]{0,2}-?\d")
 _PADDING = re.compile(r"(?:[\s*_:：>]|\}|\\\\|-{3,}|- (?=[*$\\])){0,200}")
 _DISPLAY = re.compile(r"\\\[.{0,600}?\\\]|\$\$.{1,600}?\$\$", re.DOTALL)
-_STOP = re.compile(r"\.(?!\d)|[\n。]|\\n(?![a-z])")
+_STOP = re.compile(r"\.(?!\d|\\overline|\\dot|\\bar)|[\n。]|\\n(?![a-z])")
 _DECISIVE = re.compile(
     r"(?i)(?:final|correct(?:ed)?|actual|true|revised|right|最终的?|正确的?|最后的?)[ *_]*\Z"
 )
@@ -31,6 +37,8 @@ _DISOWNED = re.compile(
     r"|expected|claimed|that)\b"
 )
 _CONDITIONAL = re.compile(r"(?i)[^,.]{0,30}?\b(?:if|when|unless|for [a-z] ?=)|[^.]{0,30}\?")
+# The result of a test on a small case is said to agree with something.
+CONFIRMS = re.compile(r"(?i)\b(?:match(?:es|ing)|agree(?:s|ing)|consistent|as expected|as it should)")
 _OUTPUT_LEAD = re.compile(r"(?i)(?:output|prints?)[\s:*`]{1,8}\Z")
 _HASHES = re.compile(r"#### ?([-$\d][-$\d,. /]{0,200}?)[ \t\r]*(\n|\Z)")
 
@@ -39,8 +47,10 @@ def statement_at(text: str, word: Span, truncated: bool) -> Mark | None:
     """What follows the word `answer`, if that word introduces a value."""
     link = _LINK.match(text, word[1])
     if link is None:
-        return None
+        return _value_first(text, word[0])
     lead = sentence_lead(text, word[0])
+    if link["label"] == "=" and text[word[0]] == "a" and not re.search(r"\w +\Z", lead[-8:]):
+        return None  # an assignment, in code that has no fence
     decisive = _DECISIVE.search(lead[-24:])
     plain_lead = not _FILLER.sub("", lead[: len(lead) - len(decisive[0])] if decisive else lead)
     if link["label"] == "" and not plain_lead:
@@ -51,7 +61,9 @@ def statement_at(text: str, word: Span, truncated: bool) -> Mark | None:
     if truncated and not text[end : end + 2].strip("."):
         return None  # more digits may have been on their way
     rule = "answer-phrase" if link["verb"] else "answer-line"
-    piece = without_exclamation(text[start:end])
+    piece = without_exclamation(
+        text[start:end].removesuffix(" |") if link["label"] == "|" else text[start:end]
+    )
     if "boxed" in piece:
         return None  # read as a box
     maths = leading_maths(piece)
@@ -62,6 +74,14 @@ def statement_at(text: str, word: Span, truncated: bool) -> Mark | None:
         return None
     firm = (plain_lead or bool(decisive)) and not _is_doubted(text, word[0], lead, text[start:end])
     return Mark(rule, value, start, end, firm)
+
+
+def _value_first(text: str, position: int) -> Mark | None:
+    """As in `42 is the answer`."""
+    found = _VALUE_FIRST.search(text, max(position - 60, 0), position)
+    if found is None:
+        return None
+    return Mark("answer-phrase", integer_of(found[1].replace(",", "")), *found.span(1), firm=False)
 
 
 def _value_end(text: str, start: int) -> int:
@@ -84,13 +104,13 @@ def _is_list_number(text: str, start: int, end: int) -> bool:
 def _is_doubted(text: str, position: int, lead: str, piece: str) -> bool:
     if is_hypothesis(lead) or _DISOWNED.search(lead.rpartition(",")[2]) or _CONDITIONAL.match(piece):
         return True
-    return bool(_OUTPUT_LEAD.search(text, max(position - 20, 0), position))
+    return bool(_OUTPUT_LEAD.search(text, max(position - 20, 0), position) or CONFIRMS.search(piece[:80]))
 
 
 def _in_words(text: str, span: Span, rule: str) -> Mark | None:
     """A label above a sentence, or a statement that there is no value."""
     start, end = span
-    if NO_VALUE.match(text[start:end].lstrip("$\\(").removeprefix("text{")):
+    if NO_VALUE.match(text[start:end].lstrip("$\\(").removeprefix("text{")) or _RANGE.match(text, start):
         return Mark(rule, None, start, end, firm=False)
     if rule != "answer-line":
         return None

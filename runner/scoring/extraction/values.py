@@ -13,6 +13,7 @@ _PLAIN = re.compile(rf"-?[0-9]{{1,{MAX_ANSWER_DIGITS}}}")
 _SUPERSCRIPTS = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+")
 _SIGNS = str.maketrans(
     {"−": "-", "–": "-", "—": " ; ", "×": "*", "·": "*", "⋅": "*", "÷": "/", "⁄": "/", "≡": "=", "、": ","}
+    | {"≠": "\\ne ", "±": "\\pm "}
     | {"√": "\\sqrt ", "π": "\\pi ", "∞": "\\infty ", "≈": "\\approx ", "~": " ", "&": " "}
     | dict.fromkeys('$€£¥₹°%`"“”✅✓✔☑∎□■🎉\ufe0f\u200b\u2060\ufeff', "")
 )
@@ -31,7 +32,8 @@ _SPELLINGS = tuple(
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         (r"(?<=[\d)])\*\*(?=[\d(])", "^"),
-        (r"\*\*+|__+", " "),
+        (r"\*\*+|__+|<<[^<>=]{1,80}=[^<>]{1,40}>>|<<|>>", " "),  # emphasis, and GSM8K's calculator notes
+        (r"[<>]=|(?<!\d)!=", r"\\ne "),  # no inequality states a value
         (r"\\(?:cdot|times|ast)(?![a-z])|(?<=\d) x (?=\d)", "*"),
         (r"\\div\b", "/"),
         (r"\\equiv(?![a-z])", "="),
@@ -52,7 +54,7 @@ _SPELLINGS = tuple(
 _GROUPED = re.compile(r"(?<![\d.])(?<!\d,)\d{1,3}([, _'])\d{3}(?:\1\d{3})*+(?!\d|,\d)")
 # Where mathematics gives way to prose: a word, an aside in brackets, a dash or a stop.
 _PROSE = re.compile(
-    r"(?<![\\A-Za-z])[^\W\d_]{2}|[\u3040-\u9fff\uac00-\ud7af]|(?<=[\d}!]) \((?! ?-?\d+ ?\))|;|\.(?!\d)|。"
+    r"(?<![\\A-Za-z])[^\W\d_]{2}|[\u3040-\u9fff\uac00-\ud7af]|(?<=[\d}!]) \((?! ?-?\d+ ?\))|;|\.(?!\d|\\overline|\\dot|\\bar)|。"
     r"|(?<=\d) (?:[mgsLh]|[CF]|a|I)\b(?! ?[-+*=(])"
 )
 _CHANGES_VALUE = re.compile(
@@ -61,15 +63,21 @@ _CHANGES_VALUE = re.compile(
     r"|and a half|halves|thirds?|quarters|fifths?|ln|log|sin|cos|tan|exp)\b|(?:times|divided by) ?[\d\\]|分之)"
 )
 _UNIT = re.compile(
-    r"(?:[ckm]m|[km]g|m[lLis]|ft|in|lbs?|oz|hrs?|mph|min|sec|deg(?:rees)?|units?)\b|[^\x00-\x7f]"
+    r"(?:[ckm]m|[km]g|m[lLis]|ft|in|lbs?|oz|hrs?|mph|min|sec|deg(?:rees)?|units?)\b"
+    r"|[^\x00-\x7f]"
 )
 _ALTERNATIVES = re.compile(r",|\b(?:and|or)\b|[<>≤≥≠]|\\(?:[lgn]eq?|in)\b")
 _COPULA = re.compile(r"=|\b(?:is|are|equals)\b:?|(?<=[^\W\d]) ?:|[为是]:?")
-_WORDS = (
+_SMALL = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
-    "sixteen seventeen eighteen nineteen twenty"
+    "sixteen seventeen eighteen nineteen"
 )
-_NUMBER_WORDS = {word: number for number, word in enumerate(_WORDS.split())}
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_NUMBER_WORDS = {word: number for number, word in enumerate(_SMALL.split())} | {
+    f"{tens}-{unit}".removesuffix("-zero"): 10 * high + low
+    for high, tens in enumerate(_TENS.split(), start=2)
+    for low, unit in enumerate(_SMALL.split()[:10])
+}
 _EDGES = " .,:*_'"
 
 
@@ -103,6 +111,8 @@ def _leading(plain: str) -> str | None:
     head, rest = (plain[: prose.start()], plain[prose.start() :]) if prose else (plain, "")
     if not any(map(str.isdigit, head)) and "\\pi" not in head and "\\infty" not in head:
         return None
+    if rest[:1].isalpha() and head.endswith("-") and head[-2:-1].isdigit():
+        return None  # a 3-digit number
     glued = head[-1].isdigit() and rest[:1].isalpha() and not _UNIT.match(rest)
     if glued or head.rstrip().endswith(("+", "/")) or _CHANGES_VALUE.match(rest):
         return plain
@@ -114,9 +124,7 @@ def integer_of(maths: str) -> int | None:
     *left, right = maths.split("=")
     if any(_ALTERNATIVES.search(_without_arguments(side)) for side in left[1:]):
         return None
-    if left and left[-1].endswith(("<", ">", "!")) and not left[-1][-2:-1].isdigit():
-        return None
-    right = right.strip(_EDGES)
+    right = right.rstrip(_EDGES).lstrip(" *")
     if right.count(")") > right.count("(") or right.count("}") > right.count("{"):
         right = right.rstrip(" )}")
     value = evaluate(right)

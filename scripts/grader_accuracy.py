@@ -1,0 +1,126 @@
+"""Measures answer extraction on labelled replies, beside math-verify where that is installed.
+
+The file is JSON Lines of `id`, `response`, `answer` (the gold integer) and `stated` (the integer that
+the reply commits to, or null). A verdict is wrong when it differs from `stated == answer`.
+"""
+
+import argparse
+import hashlib
+import importlib.metadata
+import json
+import logging
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from runner.scoring.extraction import read_answer
+
+
+class Reply(NamedTuple):
+    id: str
+    response: str
+    answer: int
+    stated: int | None
+
+    @property
+    def held_out(self) -> bool:
+        return int.from_bytes(hashlib.sha256(self.id.encode()).digest()[:8]) % 3 == 0
+
+
+class Verdict(NamedTuple):
+    integer: int | None
+    correct: bool
+
+
+Grader = Callable[[Reply], Verdict]
+
+
+def stated(reply: Reply) -> Verdict:
+    integer = read_answer(reply.response).stated
+    return Verdict(integer, integer == reply.answer)
+
+
+def last_integer_mod_1000(reply: Reply) -> Verdict:
+    integer = read_answer(reply.response).last_integer
+    reduced = None if integer is None else integer % 1000
+    return Verdict(reduced, reduced == reply.answer)
+
+
+def math_verify_grader() -> dict[str, Grader]:
+    """math-verify with its default settings, or nothing where it is not installed."""
+    try:
+        from math_verify import parse, verify
+    except ImportError:
+        return {}
+    logging.getLogger("math_verify").setLevel(logging.CRITICAL)
+
+    def grade(reply: Reply) -> Verdict:
+        found = parse(reply.response)
+        return Verdict(_as_integer(found[0]) if found else None, verify(parse(str(reply.answer)), found))
+
+    return {f"math-verify {importlib.metadata.version('math-verify')}": grade}
+
+
+def _as_integer(expression: Any) -> int | None:
+    try:
+        value = getattr(expression, "rhs", expression).doit()
+        return int(value) if value.is_number and float(value - int(value)) == 0 else None
+    except (AttributeError, TypeError, ValueError, OverflowError):
+        return None
+
+
+def load(path: Path) -> list[Reply]:
+    with path.open(encoding="utf-8-sig") as lines:
+        rows = [json.loads(line) for line in lines if line.strip()]
+    return [Reply(str(row["id"]), row["response"], int(row["answer"]), row["stated"]) for row in rows]
+
+
+def timed(grader: Grader, replies: list[Reply]) -> tuple[list[Verdict], float]:
+    grader(Reply("warm-up", "The answer is $\\frac{4}{2}$.", 2, 2))
+    started = time.process_time()
+    verdicts = [grader(reply) for reply in replies]
+    return verdicts, time.process_time() - started
+
+
+def accuracy(pairs: list[tuple[Reply, Verdict]]) -> str:
+    wrong = sum(verdict.correct != (reply.stated == reply.answer) for reply, verdict in pairs)
+    same = [verdict.integer == reply.stated for reply, verdict in pairs if reply.stated is not None]
+    invented = [verdict.integer is not None for reply, verdict in pairs if reply.stated is None]
+    return (
+        f"{wrong} wrong verdicts of {len(pairs)}; "
+        f"same integer on {sum(same)} of {len(same)} ({sum(same) / max(len(same), 1):.1%}); "
+        f"an integer on {sum(invented)} of {len(invented)} that state none"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("replies", type=Path, help="the labelled replies")
+    parser.add_argument("--misread", action="store_true", help="list the replies that `stated` misreads")
+    arguments = parser.parse_args()
+    try:
+        replies = load(arguments.replies)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        parser.error(f"cannot read {arguments.replies} as labelled replies: {error!r}")
+
+    peer = math_verify_grader()
+    seconds = {}
+    for name, grader in {"stated": stated, "last-integer, mod1000": last_integer_mod_1000, **peer}.items():
+        verdicts, seconds[name] = timed(grader, replies)
+        pairs = list(zip(replies, verdicts, strict=True))
+        print(f"{name}: {seconds[name]:.3f} s of CPU")
+        print(f"  all:            {accuracy(pairs)}")
+        print(f"  held-out third: {accuracy([pair for pair in pairs if pair[0].held_out])}")
+    for name in peer:
+        print(f"stated is {seconds[name] / max(seconds['stated'], 1e-9):.0f} times as fast as {name}")
+    if not peer:
+        print("math-verify is not installed, so it was not measured")
+    if arguments.misread:
+        for reply in replies:
+            if (reading := read_answer(reply.response)).stated != reply.stated:
+                print(f"{reply.id}: labelled {reply.stated}, read {reading.stated} by {reading.rule}")
+
+
+if __name__ == "__main__":
+    main()
