@@ -1,6 +1,6 @@
 """The seam between the pipeline and a provider's batch API."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from typing import Protocol
 
 from runner.errors import ProviderError
@@ -33,7 +33,7 @@ class BatchApi(Protocol):
 
     async def finished(self, batch_id: str) -> bool: ...
 
-    def results(self, batch_id: str) -> AsyncIterator[ItemResult]:
+    def results(self, batch_id: str) -> AsyncGenerator[ItemResult, None]:
         """A finished batch's items, in any order. Some may be absent.
 
         An expired or server-errored item is "transient" and an invalid one "rejected".
