@@ -42,9 +42,9 @@ class ForkServer:
                 # Its own session keeps the terminal's Ctrl-C away from running code.
                 self._process = subprocess.Popen(
                     _command(self.folder, confined),
-                    stdin=theirs,
+                    stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
-                    stderr=theirs,
+                    stderr=theirs.fileno(),
                     cwd="/",
                     env=_environment(),
                     start_new_session=True,
@@ -92,15 +92,22 @@ def _command(folder: Path, confined: bool) -> list[str]:
     sites = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
     specs = [importlib.util.find_spec(name) for name in _PACKAGES]
     packages = [Path(spec.origin).absolute().parent for spec in specs if spec and spec.origin]
+    own_package = Path(__file__).absolute().parents[1]
     launch = Launch(
         folder=str(folder),
         confined=confined,
-        parent=os.getpid(),
         import_path=list(dict.fromkeys([*(str(package.parent) for package in packages), *sites])),
         libraries=[*sites, *(f"{package}{suffix}" for package in packages for suffix in ("", ".libs"))],
+        # This package holds the built-in problems' answers.
+        hidden=[str(own_package), *_working_folder()],
     )
-    source_root = Path(__file__).absolute().parents[2]
-    return [sys.executable, "-S", "-P", "-c", _BOOTSTRAP, str(source_root), json.dumps(launch)]
+    return [sys.executable, "-S", "-P", "-c", _BOOTSTRAP, str(own_package.parent), json.dumps(launch)]
+
+
+def _working_folder() -> list[str]:
+    with suppress(OSError):  # it may have been deleted
+        return [os.getcwd()]
+    return []
 
 
 def _environment() -> dict[str, str]:

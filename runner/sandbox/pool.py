@@ -1,7 +1,7 @@
 """The sandbox that a run uses: a fork server, and a limit on how much code runs at once."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import anyio
 
@@ -91,25 +91,44 @@ class _Pool:
         if len(code) > limits.CODE_CHARACTERS:
             return CheckResult("error", _TOO_LONG)
         async with self._cores:
-            return await run_check(self._run_alone, code, answer, timeout)
+            runs = _CheckRuns(self._workers)
+            try:
+                return await run_check(runs.execute, code, answer, timeout)
+            finally:
+                await runs.end_process()
 
     async def open_session(self) -> Session:
         return _Session(self._workers, self._cores)
 
-    async def _run_alone(self, job: Job, timeout: float) -> Execution:
-        """Run a job in a process of its own, and again if something else kills that."""
+
+class _CheckRuns:
+    """The runs of one check. Each has a new process, unless the one before left no trace."""
+
+    def __init__(self, workers: _Workers) -> None:
+        self._workers = workers
+        self._worker: Worker | None = None
+
+    async def execute(self, job: Job, timeout: float) -> Execution:
         for tries_left in reversed(range(_TRIES)):
-            worker = await self._workers.start()
+            reused = self._worker is not None
+            self._worker = self._worker or await self._workers.start()
             try:
-                execution = await worker.run(job, timeout)
+                execution = await self._worker.run(job, timeout)
             except ServerLost:
+                await self.end_process()
                 continue
-            finally:
-                await self._workers.end(worker)
+            if not execution.reusable:
+                await self.end_process()
             # Code that is killed every time brings it on itself, as by exhausting a container's memory.
-            if execution.ending != "killed" or not tries_left:
+            doubtful = execution.ending == "killed" or (reused and execution.ending == "crashed")
+            if not doubtful or not tries_left:
                 return execution
         raise SandboxError(f"The fork server died {_TRIES} times during one check.")
+
+    async def end_process(self) -> None:
+        worker, self._worker = self._worker, None
+        if worker:
+            await self._workers.end(worker)
 
 
 class _Session:
@@ -119,27 +138,35 @@ class _Session:
         self._workers = workers
         self._cores = cores
         self._turn = anyio.Lock()
+        self._running: anyio.CancelScope | None = None
         self._worker: Worker | None = None
         self._closed = False
 
     async def run(self, code: str, timeout: float) -> CellResult:
         if len(code) > limits.CODE_CHARACTERS:
             return CellResult(_TOO_LONG, is_error=True)
-        async with self._turn, self._cores:
+        async with self._turn:
             if self._closed:
                 raise SandboxError("The session is closed.")
+            execution = Execution("killed", "", "The Python process was killed from outside.")
             try:
-                execution = await self._run_cell(code, timeout)
-            except ServerLost:
-                execution = Execution("killed", "", "The Python process was killed from outside.")
-            except BaseException:
-                await self.aclose()
-                raise
-            if execution.stopped or self._closed:
-                await self.aclose()
-        return CellResult(execution.output, is_error=execution.ending != "finished", state_lost=self._closed)
+                with anyio.CancelScope() as self._running, suppress(ServerLost):
+                    async with self._cores:
+                        execution = await self._run_cell(code, timeout)
+            finally:
+                if execution.stopped:
+                    await self._end()
+        return CellResult(execution.output, execution.ending != "finished", state_lost=execution.stopped)
 
     async def aclose(self) -> None:
+        self._closed = True
+        if self._running:
+            self._running.cancel()
+        with anyio.CancelScope(shield=True):
+            async with self._turn:
+                await self._end()
+
+    async def _end(self) -> None:
         self._closed = True
         worker, self._worker = self._worker, None
         if worker:

@@ -5,39 +5,41 @@ import fcntl
 import os
 import secrets
 import tempfile
-import time
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
 from runner.sandbox import limits
 
-_PREFIX = "aimo-sandbox-"
-_SECONDS_TO_LOCK = 60
-
 
 def new_root_name() -> Path:
-    return Path(tempfile.gettempdir()).resolve() / f"{_PREFIX}{secrets.token_hex(8)}"
+    return Path(tempfile.gettempdir()).resolve() / f"{_prefix()}{secrets.token_hex(8)}"
 
 
 def create_root(root: Path) -> None:
     """Make a fork server's folder, locked for as long as the calling process lives."""
-    root.mkdir(mode=0o700)
-    with suppress(OSError):  # some network file systems have no locks
-        fcntl.flock(os.open(root, os.O_RDONLY), fcntl.LOCK_EX)
+    while not root.exists():  # until it is locked, another server may take it for abandoned
+        root.mkdir(mode=0o700)
+        with suppress(OSError):  # some network file systems have no locks
+            fcntl.flock(os.open(root, os.O_RDONLY), fcntl.LOCK_EX)
 
 
 def remove_abandoned_roots(parent: Path) -> None:
     """Clean up after a pool and its server that were killed together, as with a whole container."""
-    for root in parent.glob(f"{_PREFIX}{'[0-9a-f]' * 16}"):
+    for root in parent.glob(f"{_prefix()}{'[0-9a-f]' * 16}"):
         with suppress(OSError):
             descriptor = os.open(root, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
             try:
-                status = os.fstat(descriptor)
-                if status.st_uid == os.getuid() and time.time() - status.st_mtime > _SECONDS_TO_LOCK:
+                if os.fstat(descriptor).st_uid == os.getuid():
                     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     remove(root)
             finally:
                 os.close(descriptor)
+
+
+def _prefix() -> str:
+    """Names the host, whose locks others do not see in a shared folder."""
+    return f"aimo-sandbox-{zlib.crc32(os.fsencode(os.uname().nodename)):08x}-"
 
 
 def is_overfull(folder: Path) -> bool:

@@ -22,9 +22,9 @@ Ending = Literal["finished", "assertion", "exit", "exception"]
 class Launch(TypedDict):
     folder: str
     confined: bool
-    parent: int
     import_path: list[str]
     libraries: list[str]  # the folders that code may read, besides the standard library
+    hidden: list[str]  # unreadable even if they lie inside one of those
 
 
 class Claim(TypedDict):
@@ -44,6 +44,7 @@ class Report(TypedDict):
     ending: Ending
     notes: str  # a check's standard error, a traceback, arithmetic warnings
     kept_data: bool  # whether `keep_data` made a difference
+    reusable: bool  # whether the check left its process fit to run a decoy
 
 
 OVERFLOW_WARNING = (

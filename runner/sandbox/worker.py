@@ -1,11 +1,13 @@
 """One child of the fork server, as the pool sees it: jobs in, output back, limits enforced."""
 
+import itertools
 import json
 import os
 import re
 import secrets
 import signal
 import socket
+import sys
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -21,6 +23,7 @@ from runner.sandbox.forkserver import NO_SIGPIPE, ForkServer, ServerLost
 _SECONDS_TO_START = 120
 _SECONDS_TO_DIE = 10
 _SECONDS_BETWEEN_LOOKS = 0.05
+_PROMPT_READS = 16  # after these, lines are left to gather, or chatty code would keep this process busy
 # Code could keep itself waiting for a core with its own threads, so the allowance for that has an end.
 _MOST_STRETCH = 5
 _INEXACT_FLOAT = re.compile(r"[\d.]e\+(?:1[6-9]|[2-9]\d|\d{3,})\b|(?<![\d.])9(?:0[1-9]|[1-9]\d)\d{13}\.0\b")
@@ -37,6 +40,7 @@ class Execution:
     notes: str
     seconds: float = 0.0
     kept_data: bool = False
+    reusable: bool = False
 
     @property
     def stopped(self) -> bool:
@@ -97,7 +101,7 @@ class Worker:
             printed = received.partition(token)[0].decode(errors="replace")
             return Execution(stop.ending, printed, str(stop))
         printed = received[:end].decode(errors="replace")
-        return Execution(report["ending"], printed, report["notes"], meter.seconds(), report["kept_data"])
+        return Execution(printed=printed, seconds=meter.seconds(), **report)
 
     def pause(self) -> None:
         """Freeze the process, threads and all. A dead server is noticed on resuming."""
@@ -121,6 +125,9 @@ class Worker:
                 with anyio.move_on_after(_SECONDS_TO_DIE, shield=True), suppress(ServerLost):
                     await self._exit_code()
         finally:
+            if self._pid and not self._reaped and sys.platform != "linux":
+                with suppress(OSError):  # only Linux ends a child along with its server
+                    os.killpg(self._pid, signal.SIGKILL)
             self.disconnect()
 
     def disconnect(self) -> None:
@@ -148,35 +155,36 @@ class Worker:
             except BlockingIOError:
                 with anyio.move_on_after(_SECONDS_BETWEEN_LOOKS):
                     await anyio.wait_writable(self._channel)
-                meter.enforce_time()
+                self._look(meter)
             except OSError:
                 return  # the process is gone, and receiving finds out why
 
     async def _receive(self, received: bytearray, token: bytes, meter: "_Meter") -> int:
         """Read until the report is whole, and return where its token starts."""
-        while True:
+        for reads in itertools.count():
             chunk = await self._next_chunk()
-            if chunk is not None:
-                if not chunk:
-                    raise await self._explain_death(meter)
-                received += chunk
-                end = received.find(token, max(0, len(received) - len(chunk) - wire.REPORT_BYTES))
-                if end >= 0 and received.find(b"\n", end) >= 0:
-                    return end
-                if len(received) > limits.PRINTED_BYTES:
-                    raise _Stopped(
-                        "limit", f"Stopped: printed over {limits.PRINTED_BYTES // limits.MIB} MiB."
-                    )
-            if meter.look_is_due():
-                # If this event loop was held up, the result may be waiting behind what was just read.
-                if not _has_data(self._channel):
-                    meter.enforce_time()
-                self._enforce_space(meter)
+            if chunk == b"":
+                break
+            received += chunk or b""
+            end = received.find(token, max(0, len(received) - len(chunk or b"") - wire.REPORT_BYTES))
+            if end >= 0 and received.find(b"\n", end) >= 0:
+                return end
+            if len(received) > limits.PRINTED_BYTES:
+                raise _Stopped("limit", f"Stopped: printed over {limits.PRINTED_BYTES // limits.MIB} MiB.")
+            self._look(meter)
+            if reads > _PROMPT_READS:
+                await anyio.sleep(0.001)
+        raise await self._explain_death(meter)
 
     async def _next_chunk(self) -> bytes | None:
         with anyio.move_on_after(_SECONDS_BETWEEN_LOOKS):
             return await _read(self._channel, limits.MIB)
         return None
+
+    def _look(self, meter: "_Meter") -> None:
+        if meter.look_is_due():
+            meter.enforce_time()
+            self._enforce_space(meter)
 
     def _enforce_space(self, meter: "_Meter") -> None:
         if usage.threads(self._pid) > limits.THREADS:
@@ -186,13 +194,11 @@ class Worker:
             raise _Stopped("limit", f"Stopped: used more scratch space than {allowed}.")
 
     async def _explain_death(self, meter: "_Meter") -> _Stopped:
-        while not _has_data(self._leash):  # code can close its channel and carry on
+        code = None
+        while code is None:  # code can close its channel and carry on
+            self._look(meter)
             with anyio.move_on_after(_SECONDS_BETWEEN_LOOKS):
-                await anyio.wait_readable(self._leash)
-                break
-            meter.enforce_time()
-            self._enforce_space(meter)
-        code = await self._exit_code()
+                code = await self._exit_code()
         if code >= 0:
             return _Stopped("crashed", f"The Python process ended abruptly, with status {code}.")
         ending: Stop = "killed" if -code in (signal.SIGKILL, signal.SIGTERM) else "crashed"
@@ -218,6 +224,7 @@ class _Meter:
         self._timeout = timeout
         self._queued = usage.seconds_queued(pid)
         self._written = usage.bytes_written(pid)
+        self._held_up = 0.0
         self._started = self._looked = time.monotonic()
 
     def seconds(self) -> float:
@@ -225,9 +232,12 @@ class _Meter:
 
     def look_is_due(self) -> bool:
         now = time.monotonic()
-        if now - self._looked < _SECONDS_BETWEEN_LOOKS:
+        gap = now - self._looked
+        if gap < _SECONDS_BETWEEN_LOOKS:
             return False
         self._looked = now
+        # While this event loop was held up, the code may have finished, or been unable to print.
+        self._held_up += max(0.0, gap - 4 * _SECONDS_BETWEEN_LOOKS)
         return True
 
     def enforce_time(self) -> None:
@@ -235,7 +245,7 @@ class _Meter:
         if elapsed < self._timeout:
             return
         queued = usage.seconds_queued(self._pid) - self._queued
-        if max(elapsed - queued, elapsed / _MOST_STRETCH) >= self._timeout:
+        if max(elapsed - queued, elapsed / _MOST_STRETCH) - self._held_up >= self._timeout:
             raise _Stopped("timeout", f"Timed out after {self._timeout:g} s.")
 
     def wrote_too_much(self) -> bool:
@@ -253,14 +263,6 @@ async def _read(source: socket.socket, size: int) -> bytes:
         except (ConnectionError, anyio.ClosedResourceError):
             break
     return b""
-
-
-def _has_data(source: socket.socket) -> bool:
-    try:
-        source.recv(1, socket.MSG_PEEK)
-    except OSError as error:
-        return not isinstance(error, BlockingIOError)
-    return True
 
 
 def _decode_report(line: bytearray) -> wire.Report:

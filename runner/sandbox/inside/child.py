@@ -20,24 +20,34 @@ _CHANNEL = 3
 
 def run_child(channel: int, folder: Path, confinement: Confinement, server: int) -> None:
     _reset_signals()
-    _keep_only(channel)
     try:
         _move_into(folder)
         _reseed()
-        confinement.apply(folder, server)
+        confinement.restrict_files(folder)
+        channel = _keep_only(channel)
+        confinement.restrict_process(server)
     except OSError as error:
-        os.write(_CHANNEL, str(error).encode())
+        os.write(channel, str(error).encode(errors="replace"))
         return
-    # Pickling and dataclasses look a class's module up by name.
-    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    main = _new_main()
     with open(_CHANNEL, "rb", closefd=False) as jobs, open(_CHANNEL, "wb", closefd=False) as reports:
         os.write(_CHANNEL, wire.READY)
         for number, line in enumerate(jobs, start=1):
-            token, _, job = line.partition(b" ")
+            token, _, message = line.partition(b" ")
             os.dup2(_CHANNEL, 1)
-            report = execute(json.loads(job), vars(main), number)
+            job = json.loads(message)
+            if "claim" in job:
+                vars(main).clear()  # frees the last run's memory at once, cycles included
+                main = _new_main()
+            report = execute(job, vars(main), number)
             reports.write(token + json.dumps(report).encode() + b"\n")
             reports.flush()
+
+
+def _new_main() -> types.ModuleType:
+    """Pickling and dataclasses look a class's module up by name."""
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    return main
 
 
 def _reset_signals() -> None:
@@ -46,12 +56,13 @@ def _reset_signals() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-def _keep_only(channel: int) -> None:
+def _keep_only(channel: int) -> int:
     os.dup2(channel, _CHANNEL, inheritable=False)
     null = os.open(os.devnull, os.O_RDWR)
     for standard in (0, 1, 2):
         os.dup2(null, standard)
     os.closerange(_CHANNEL + 1, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+    return _CHANNEL
 
 
 def _move_into(folder: Path) -> None:

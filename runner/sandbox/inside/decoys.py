@@ -104,11 +104,8 @@ class _Roles:
         if names & self._accumulators:
             return "data"
         uses = [n for n in self._nodes if isinstance(n, ast.Name) and n.id in names]
-        roles = {self.of(use, followed | names) for use in uses if self._is_read(use)}
+        roles = {self.of(use, followed | names) for use in uses if isinstance(use.ctx, ast.Load)}
         return "claim" if "claim" in roles else "data" if "data" in roles else "unknown"
-
-    def _is_read(self, name: ast.Name) -> bool:
-        return isinstance(name.ctx, ast.Load)
 
     def _is_literal(self, node: ast.AST) -> bool:
         match node:

@@ -13,6 +13,7 @@ from typing import Any
 from runner.sandbox import limits, wire
 from runner.sandbox.inside.arithmetic import Watch
 from runner.sandbox.inside.decoys import plant_decoy
+from runner.sandbox.inside.purity import leaves_no_trace
 
 _FRAMES_SHOWN = 6
 
@@ -22,24 +23,26 @@ def execute(job: wire.Job, namespace: dict[str, Any], number: int) -> wire.Repor
     filename = "<check>" if claim else f"<cell {number}>"
     watch = Watch.of(namespace)
     stdout, stderr = _open_streams(is_check=claim is not None)
-    ending: wire.Ending = "finished"
-    trouble, kept_data = "", False
+    report = wire.Report(ending="finished", notes="", kept_data=False, reusable=False)
+    trouble = ""
     try:
         tree = _parse(job["code"], filename)
         if claim:
-            kept_data = _bind_claim(claim, tree, namespace)
+            report["reusable"] = leaves_no_trace(tree)
+            report["kept_data"] = _bind_claim(claim, tree, namespace)
         else:
             _show_last_expression(tree, job["code"], namespace)
         if not claim or "decoy" not in claim:
             watch.instrument(tree, job["code"], namespace)
         exec(compile(tree, filename, "exec", dont_inherit=True), namespace)
     except BaseException as error:
-        ending, trouble = _describe(error)
+        report["ending"], trouble = _describe(error)
     for stream in (sys.stdout, stdout):
         with suppress(Exception):
             stream.flush()
     notes = "\n".join(filter(None, [stderr.kept.rstrip(), trouble, *watch.take_warnings()]))
-    return wire.Report(ending=ending, notes=notes.encode(errors="replace").decode(), kept_data=kept_data)
+    report["notes"] = notes.encode(errors="replace").decode()
+    return report
 
 
 def rehearse(code: str) -> None:

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Sequence
 
 from runner.sandbox.inside.libc import Libc
+from runner.sandbox.inside.view import View
 
 # The same numbers on every architecture.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -18,22 +19,43 @@ _FILE_RIGHTS = _READ_FILE | _WRITE_FILE | _TRUNCATE
 _OWN = _READ | _FILE_RIGHTS | _REMOVE_DIR | _REMOVE_FILE | _MAKE_DIR | _MAKE_FILE | _REFER
 
 
-def restrict(libc: Libc, readable: Sequence[str], writable: str, newest: int = 3) -> None:
-    """Use the rights of ABI versions up to `newest`. Seccomp covers what the older ones lack."""
-    try:
-        version = min(newest, libc.call("syscall", _CREATE_RULESET, 0, 0, _ASK_VERSION))
-    except OSError as error:
-        raise OSError(
-            f"Landlock is not available ({os.strerror(error.errno or 0)}); it needs Linux 5.13 or newer "
-            "with Landlock enabled, and a container that allows it"
-        ) from error
-    handled = (1 << (12 + version)) - 1  # thirteen rights at first, then one more in each of two versions
-    ruleset = libc.call("syscall", _CREATE_RULESET, struct.pack("Q", handled), 8, 0)
-    grants = [*((path, _READ) for path in readable), (os.devnull, _FILE_RIGHTS), (writable, _OWN)]
-    for path, rights in grants:
-        target = os.open(path, os.O_PATH)
-        allowed = rights & handled if os.path.isdir(target) else rights & handled & _FILE_RIGHTS
-        libc.call("syscall", _ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", allowed, target), 0)
-        os.close(target)
-    libc.call("syscall", _RESTRICT_SELF, ruleset, 0)
-    os.close(ruleset)
+class Landlock:
+    """Two layers. The long list of readable files is built once; each child adds a short one of its own."""
+
+    def __init__(self, libc: Libc, view: View, root: str, newest: int = 3) -> None:
+        """Uses the rights of ABI versions up to `newest`. Seccomp covers what the older ones lack."""
+        self._libc = libc
+        self._libraries = [(path, _READ) for path in view.listable]
+        self._missing: str | None = None
+        try:
+            version = min(newest, libc.call("syscall", _CREATE_RULESET, 0, 0, _ASK_VERSION))
+        except OSError as error:
+            self._missing = os.strerror(error.errno or 0)
+            return
+        self._handled = (1 << (12 + version)) - 1  # thirteen rights, then one more in each of two versions
+        listable = [(path, _READ_DIR) for path in view.listable]
+        self._shared = self._ruleset([*listable, *((path, _READ) for path in view.readable), (root, _OWN)])
+
+    def restrict(self, writable: str) -> None:
+        if self._missing:
+            raise OSError(
+                f"Landlock is not available ({self._missing}); it needs Linux 5.13 or newer "
+                "with Landlock enabled, and a container that allows it"
+            )
+        for ruleset in (self._ruleset([*self._libraries, (writable, _OWN)]), self._shared):
+            self._libc.call("syscall", _RESTRICT_SELF, ruleset, 0)
+            os.close(ruleset)
+
+    def _ruleset(self, grants: Sequence[tuple[str, int]]) -> int:
+        ruleset = self._libc.call("syscall", _CREATE_RULESET, struct.pack("Q", self._handled), 8, 0)
+        for path, rights in (*grants, (os.devnull, _FILE_RIGHTS)):
+            try:
+                target = os.open(path, os.O_PATH)
+            except (FileNotFoundError, PermissionError):
+                continue
+            allowed = rights & self._handled & (-1 if os.path.isdir(target) else _FILE_RIGHTS)
+            if allowed:
+                rule = struct.pack("=Qi", allowed, target)
+                self._libc.call("syscall", _ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
+            os.close(target)
+        return ruleset

@@ -51,15 +51,7 @@ def _assemble(machine: str) -> bytes:
             _step(_IF_EQUAL, architecture, if_true=1),
             _step(_RETURN, _KILL),
             _step(_LOAD, _NUMBER),
-            _search(sorted((number, body) for number, body in rules if number is not None)),
-        ]
-    )
-
-
-def _search(rules: list[tuple[int, bytes]]) -> bytes:
-    return b"".join(
-        [
-            *(_when(number, body) for number, body in rules),
+            *(_when(number, body) for number, body in rules if number is not None),
             _step(_IF_AT_LEAST, _FIRST_RECENT_CALL, if_false=1),
             _step(_RETURN, _ERRNO | errno.ENOSYS),
             _step(_RETURN, _REFUSE),

@@ -7,7 +7,7 @@ import selectors
 import signal
 import socket
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -20,24 +20,22 @@ _SECONDS_BETWEEN_PARENT_CHECKS = 1.0
 
 
 def serve(launch: wire.Launch) -> NoReturn:
+    parent = os.getppid()
     del sys.argv[1:]
     warm_up()
-    confinement = Confinement(launch)
     root = Path(launch["folder"])
     scratch.remove_abandoned_roots(root.parent)
     _allow_many_descriptors()
-    server = _Server(root, confinement)
     # A collection in a child would otherwise touch, and so copy, every page that it shares.
     gc.collect()
     gc.freeze()
     signal.signal(signal.SIGTERM, _leave)
-    try:
+    with ExitStack() as cleanup:
+        cleanup.callback(scratch.remove, root)
         scratch.create_root(root)
-        server.run(launch["parent"])
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        server.end_children()
-        scratch.remove(root)
+        server = _Server(root, Confinement(launch))
+        cleanup.callback(server.end_children)
+        server.run(parent)
     os._exit(0)  # unloading sympy in order takes longer than many checks
 
 
@@ -146,6 +144,7 @@ def _tell(leash: socket.socket, number: int) -> None:
 
 
 def _leave(*_: object) -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     raise SystemExit
 
 
