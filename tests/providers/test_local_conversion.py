@@ -2,7 +2,6 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
-import huggingface_hub
 import numpy as np
 import pytest
 
@@ -24,7 +23,7 @@ LLAMA3_SLOWDOWN = np.array([1, 1, 1, 1.3161, 2.1664, 3.8553, *[8] * 10])
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(huggingface_hub.constants, "HF_ASSETS_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("runner.providers.local.cache.HF_ASSETS_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
 
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-import huggingface_hub
+from huggingface_hub.constants import HF_ASSETS_CACHE
 
 from runner.errors import InputError
 from runner.providers.local.checkpoint import DESCRIPTION_FILES, read_checkpoint, unconvertible, weight_files
@@ -22,7 +22,7 @@ def convert_once(source: Source, progress: Callable[[str], None]) -> Path:
     checkpoint = read_checkpoint(inputs[0].parent, source.name)
     weights = [source.fetch(file) for file in weight_files(checkpoint)]
 
-    folder = Path(huggingface_hub.constants.HF_ASSETS_CACHE, "aimo-runner", _fingerprint(inputs + weights))
+    folder = Path(HF_ASSETS_CACHE, "aimo-runner", _fingerprint(inputs + weights))
     target = folder / f"{Path(source.name).expanduser().resolve().name}-F16.gguf"
     if target.exists():
         return target

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+from huggingface_hub.constants import HF_HUB_CACHE
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils.tqdm import tqdm
 
@@ -46,7 +47,7 @@ class HubRepo:
         return Path(path)
 
     def _cached_files(self) -> list[str]:
-        storage = Path(huggingface_hub.constants.HF_HUB_CACHE, "--".join(["models", *self.name.split("/")]))
+        storage = Path(HF_HUB_CACHE, "--".join(["models", *self.name.split("/")]))
         try:
             snapshot = storage / "snapshots" / (storage / "refs" / "main").read_text().strip()
         except OSError:
