@@ -6,11 +6,13 @@ from html import escape
 from runner.reports.html.boards import Board, Entrant, Range, Score, open_samples, planned_samples
 from runner.runs import Run
 
+SERIES_COLOURS = 7  # as in page.css
+
 
 def leaderboard(board: Board) -> str:
-    problems = _counted(len(board.reference.problems), "problem")
+    problems = counted(len(board.reference.problems), "problem")
     earlier = (
-        f"<details class='earlier'><summary>{_counted(len(board.earlier), 'earlier run')}</summary>"
+        f"<details class='earlier'><summary>{counted(len(board.earlier), 'earlier run')}</summary>"
         f"{_table(board, board.earlier, ranked=False)}</details>"
         if board.earlier
         else ""
@@ -37,21 +39,26 @@ def _table(board: Board, entrants: Sequence[Entrant], ranked: bool) -> str:
         head += f"<th scope='col' class='score'>{board.measure}</th>"
         head += f"<th scope='col' class='plot'><div class='ticks'>{ticks}</div></th>"
     head += "".join(f"<th scope='col'>{heading}</th>" for heading in figures)
-    rows = "".join(_row(board, entrant, board.rank(entrant) if ranked else None) for entrant in entrants)
+    rows = "".join(
+        f"<tr class='s{at % SERIES_COLOURS}'>{_cells(board, entrant, board.rank(entrant))}</tr>"
+        if ranked
+        else f"<tr>{_cells(board, entrant, None)}</tr>"
+        for at, entrant in enumerate(entrants)
+    )
     return f"<table class='leaderboard'><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>"
 
 
-def _row(board: Board, entrant: Entrant, rank: int | None) -> str:
+def _cells(board: Board, entrant: Entrant, rank: int | None) -> str:
     run = entrant.run
     notes = "".join(f"<small class='caution'>{escape(note)}</small>" for note in _cautions(board, run))
     cells = (
         f"<td class='rank'>{rank or '–'}</td><th scope='row' class='name'><b>{escape(entrant.name)}</b>"
-        f"<small>{_counted(run.settings.samples, 'sample')} a problem · {run.totals.rules} rules</small>{notes}</th>"
+        f"<small>{counted(run.settings.samples, 'sample')} a problem · {run.totals.rules} rules</small>{notes}</th>"
     )
     if board.is_graded:
         cells += f"<td class='score'>{_score(entrant.score)}</td><td class='plot'>{_plot(entrant.score)}</td>"
     cells += "".join(f"<td data-label='{label}'>{figure}</td>" for label, figure in _figures(board, run))
-    return f"<tr>{cells}</tr>"
+    return cells
 
 
 def _cautions(board: Board, run: Run) -> Iterator[str]:
@@ -63,9 +70,9 @@ def _cautions(board: Board, run: Run) -> Iterator[str]:
     if totals.withheld and board.is_graded:
         yield f"Per-sample metrics withheld: {totals.withheld}."
     if totals.right_after_reduction:
-        yield f"{_counted(totals.right_after_reduction, 'sample')} right only modulo 1000."
+        yield f"{counted(totals.right_after_reduction, 'sample')} right only modulo 1000."
     if run.damaged_lines:
-        yield f"{_counted(len(run.damaged_lines), 'damaged journal line')} left out."
+        yield f"{counted(len(run.damaged_lines), 'damaged journal line')} left out."
 
 
 def _score(score: Score) -> str:
@@ -158,5 +165,5 @@ def _span(span: Range) -> str:
     return f"{100 * span[0]:.1f}–{span[1]:.1%}"
 
 
-def _counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

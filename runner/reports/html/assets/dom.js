@@ -1,0 +1,86 @@
+// Building nodes and formatting numbers. Strings only ever become text nodes, never markup.
+
+const SERIES_COLOURS = 7;
+const OUTCOMES = {
+  correct: ["Correct", "✓"],
+  wrong: ["Wrong", "✕"],
+  no_answer: ["No answer", "∅"],
+  truncated: ["Truncated", "…"],
+  refused: ["Refused", "⊘"],
+  ungraded: ["Ungraded", "•"],
+  skipped: ["Skipped", "»"],
+  failed: ["Failed", "!"],
+  pending: ["Pending", "○"],
+};
+
+const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
+
+function build(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") node.addEventListener(name, value);
+    else if (value !== null && value !== undefined && value !== false) node.setAttribute(name, value);
+  }
+  node.append(...present(children));
+  return node;
+}
+
+const el = (tag, attributes = {}, ...children) => build(document.createElement(tag), attributes, children);
+const svg = (tag, attributes = {}, ...children) =>
+  build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+const fill = (node, ...children) => node.replaceChildren(...present(children));
+
+const sum = (values) => values.reduce((total, value) => total + value, 0);
+const whole = (value) => Math.round(value).toLocaleString("en");
+const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+const percent = (share) => `${(100 * share).toFixed(1)}%`;
+const span = ([low, high]) => `${(100 * low).toFixed(1)}–${percent(high)}`;
+const rounded = (value) => value.toLocaleString("en", { maximumSignificantDigits: 3 });
+const compact = (value) => (value >= 1000 ? `${rounded(value / 1000)}k` : rounded(value));
+const dollars = (value) => `$${rounded(value)}`;
+const duration = (seconds) => (seconds && seconds < 1 ? `${rounded(seconds * 1000)} ms` : `${rounded(seconds)} s`);
+const colourOf = (index) => `s${index % SERIES_COLOURS}`;
+
+function card(id, title, about, ...body) {
+  const heading = el("header", {}, el("h2", {}, title), about && el("p", {}, about));
+  return el("section", { class: "card", id }, heading, body);
+}
+
+const note = (text) => text && el("p", { class: "note" }, text);
+
+function table(headings, rows) {
+  const line = ([first, ...rest]) =>
+    el("tr", {}, el("th", { scope: "row" }, first), rest.map((cell) => el("td", {}, cell)));
+  const head = el("thead", {}, el("tr", {}, headings.map((text) => el("th", { scope: "col" }, text))));
+  return el("div", { class: "scroll", tabindex: 0 }, el("table", { class: "plain" }, head, el("tbody", {}, rows.map(line))));
+}
+
+// Every chart also gives its numbers, for keyboards, screen readers and copying.
+const numbers = (headings, rows) =>
+  el("details", { class: "numbers" }, el("summary", {}, "Numbers"), table(headings, rows));
+
+function choice(label, options, change) {
+  const select = el(
+    "select",
+    { "aria-label": label, change: () => change(select.value) },
+    options.map(([value, text]) => el("option", { value }, text)),
+  );
+  return el("label", { class: "choice" }, el("span", {}, label), select);
+}
+
+// Of a group's buttons only one is a tab stop, and the arrow keys move it.
+function arrowKeys(group, columns, arrive = () => {}) {
+  const steps = { ArrowUp: -columns, ArrowDown: columns, ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity };
+  group.addEventListener("keydown", (event) => {
+    const buttons = [...group.querySelectorAll("button")];
+    const from = buttons.indexOf(event.target);
+    if (from < 0 || !(event.key in steps) || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    const to = from + steps[event.key];
+    const next = Number.isFinite(to) ? buttons[to] : buttons.at(to < 0 ? 0 : -1);
+    if (!next) return;
+    buttons[from].tabIndex = -1;
+    next.tabIndex = 0;
+    next.focus();
+    arrive(next);
+  });
+}

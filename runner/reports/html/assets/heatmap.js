@@ -1,0 +1,104 @@
+// Problems against runs, a page at a time so that a large dataset stays quick.
+
+const HEAT_PAGE = 30;
+const HEAT_LEVELS = 5;
+
+function heatMap(board, openTranscripts) {
+  const rows = board.problems.map(([id, gold, opening], row) => heatRow(board, { id, gold, opening, row }));
+  const orders = {
+    dataset: ["Dataset order", (a, b) => a.row - b.row],
+    ...(board.graded && { hardest: ["Hardest first", (a, b) => a.mean - b.mean] }),
+    ...(board.graded && board.runs.length > 1 && { gap: ["Widest gap first", (a, b) => b.gap - a.gap] }),
+  };
+  const state = { order: "dataset", search: "", page: 0 };
+  const body = el("tbody");
+  const status = el("span", { role: "status" });
+  const turn = (label, step) => el("button", { click: () => show({ page: state.page + step }) }, label);
+  const [back, on] = [turn("Previous", -1), turn("Next", 1)];
+
+  function show(changes) {
+    Object.assign(state, { page: 0 }, changes);
+    const found = rows.filter((row) => row.words.includes(state.search)).sort(orders[state.order][1]);
+    const from = state.page * HEAT_PAGE;
+    const page = found.slice(from, from + HEAT_PAGE);
+    fill(body, page.map((row) => heatLine(board, row, openTranscripts)));
+    body.querySelector("button")?.setAttribute("tabindex", 0);
+    fill(status, page.length ? `${whole(from + 1)}–${whole(from + page.length)} of ${whole(found.length)}` : "No problem matches");
+    back.disabled = from === 0;
+    on.disabled = from + HEAT_PAGE >= found.length;
+  }
+
+  show({});
+  arrowKeys(body, board.runs.length);
+  const search = el("input", {
+    type: "search",
+    placeholder: "Find a problem",
+    "aria-label": "Find a problem",
+    input: () => show({ search: search.value.toLowerCase() }),
+  });
+  const isPaged = rows.length > HEAT_PAGE;
+  const options = Object.entries(orders).map(([key, [text]]) => [key, text]);
+  const controls = [
+    options.length > 1 && choice("Order", options, (order) => show({ order })),
+    isPaged && [search, el("div", { class: "pager" }, status, back, on)],
+  ];
+  const headings = [
+    el("th", { scope: "col", class: "problem" }, "Problem"),
+    board.graded && el("th", { scope: "col", class: "gold" }, "Answer"),
+    board.runs.map((run) => el("th", { scope: "col", class: "run", title: run.name }, named(run))),
+  ];
+  const about = board.graded
+    ? "Correct samples on each problem; ✓ where the selected answer is right, ? where samples are still open."
+    : "The answer that each run selected; ? where samples are still open.";
+  return card(
+    "problems",
+    "Problems",
+    `${about} Choose a cell to read its transcripts.`,
+    el("div", { class: "controls" }, controls),
+    el("div", { class: "scroll" }, el("table", { class: "heat" }, el("thead", {}, el("tr", {}, headings)), body)),
+    rows.length < board.total && note(`Only the first ${whole(rows.length)} of ${whole(board.total)} problems are listed; the scores cover them all.`),
+  );
+}
+
+function heatRow(board, problem) {
+  const cells = board.runs.map((run) => {
+    const [correct, open, taken, answer, passed] = run.cells[problem.row];
+    return { run, correct, open, taken, answer, passed };
+  });
+  // A cell with open samples has no share yet, and must not make its problem look hard.
+  const shares = cells.filter((cell) => cell.taken && !cell.open).map((cell) => cell.correct / cell.taken);
+  return {
+    ...problem,
+    cells,
+    words: `${problem.id} ${problem.opening}`.toLowerCase(),
+    mean: shares.length ? sum(shares) / shares.length : 2,
+    gap: shares.length ? Math.max(...shares) - Math.min(...shares) : -1,
+  };
+}
+
+function heatLine(board, problem, openTranscripts) {
+  const cell = ({ run, correct, open, taken, answer, passed }) => {
+    const isScored = problem.gold && taken;
+    const count = open ? `${correct}–${correct + open}` : correct;
+    const facts = [
+      `${run.name}, problem ${problem.id}`,
+      isScored && `${count} of ${taken} correct`,
+      open && `${open} failed or pending`,
+      answer === null ? "no answer selected" : `selected ${answer}${open ? " so far" : ""}`,
+    ];
+    const level = isScored ? Math.ceil((correct / taken) * HEAT_LEVELS) : 0;
+    const title = facts.filter(Boolean).join(" · ");
+    const attributes = { class: open ? "open" : `h${level}`, title, "aria-label": title, tabindex: -1 };
+    const text = isScored ? `${count}/${taken}` : (answer ?? "–");
+    const click = () => openTranscripts(run, problem);
+    return el("td", {}, el("button", { ...attributes, click }, text, open ? " ?" : passed && " ✓"));
+  };
+  const name = el("div", {}, el("b", {}, problem.id), el("span", {}, problem.opening));
+  return el(
+    "tr",
+    {},
+    el("th", { scope: "row", class: "problem" }, name),
+    board.graded && el("td", { class: "gold" }, problem.gold),
+    problem.cells.map(cell),
+  );
+}

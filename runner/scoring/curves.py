@@ -1,0 +1,73 @@
+"""maj@k for k below the sample count: the exact mean over every choice of k samples."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from math import comb
+
+from msgspec import Struct
+
+
+class Votes(Struct, frozen=True):
+    """A problem's vote counts, without the answers or their order. Many problems share one."""
+
+    right: tuple[int, ...]
+    wrong: tuple[int, ...]
+    samples: int  # including those that cast no vote
+
+
+def count_votes(votes: Iterable[int | None], golds: tuple[int, ...]) -> Votes:
+    counts = Counter(votes)
+    samples = counts.total()
+    del counts[None]
+    right = sorted(count for answer, count in counts.items() if answer in golds)
+    wrong = sorted(count for answer, count in counts.items() if answer not in golds)
+    return Votes(tuple(right), tuple(wrong), samples)
+
+
+def majority_at(votes: Votes, ks: Sequence[int]) -> list[Fraction]:
+    """For each k, the chance that a majority of k samples, drawn without replacement, is right.
+
+    Ties are split, as in `majority_credit`. The work grows steeply with the largest k.
+    """
+    wins = dict.fromkeys(ks, Fraction(0))
+    most = max(ks, default=0)
+    for at, count in enumerate(votes.right):
+        rivals = votes.right[:at] + votes.right[at + 1 :] + votes.wrong
+        for drawn in range(1, min(count, most) + 1):
+            draws = _OtherDraws(votes.samples - count, rivals, drawn, most - drawn)
+            for k in wins:
+                wins[k] += comb(count, drawn) * draws.won(k - drawn)
+    return [wins[k] / comb(votes.samples, k) for k in ks]
+
+
+class _OtherDraws:
+    """The ways to draw up to `most` of the other samples so that no rival has over `lead` votes.
+
+    They are a polynomial's coefficients, packed into one integer so that products run at C speed.
+    """
+
+    def __init__(self, others: int, rivals: Sequence[int], lead: int, most: int) -> None:
+        self._lead = lead
+        self._bits = comb(others, min(most, others // 2)).bit_length()
+        mask = (1 << self._bits * (most + 1)) - 1
+        threats = [count for count in rivals if count >= lead] if lead <= most else []
+        # By the number of rivals that tie, whose own votes are left out of the polynomial.
+        by_ties = [1]
+        for count in threats:
+            behind, level = self._binomials(count, lead - 1), comb(count, lead)
+            pairs = zip([*by_ties, 0], [0, *by_ties], strict=True)
+            by_ties = [(same * behind + fewer * level) & mask for same, fewer in pairs][: most // lead + 1]
+        harmless = self._binomials(others - sum(threats), most)
+        self._by_ties = [ways * harmless for ways in by_ties]
+
+    def _binomials(self, count: int, most: int) -> int:
+        return sum(comb(count, drawn) << self._bits * drawn for drawn in range(min(count, most) + 1))
+
+    def won(self, drawn: int) -> Fraction:
+        """How many draws of this size the leader wins, where a tie among n counts 1/n."""
+        digit, won, shares = (1 << self._bits) - 1, 0, 1
+        for ties, ways in enumerate(self._by_ties[: max(0, drawn // self._lead + 1)]):
+            count = ways >> self._bits * (drawn - ties * self._lead) & digit
+            won, shares = won * (ties + 1) + count * shares, shares * (ties + 1)
+        return Fraction(won, shares)

@@ -1,0 +1,48 @@
+"""Runs made straight from journal records, for testing what reads them."""
+
+from msgspec.structs import replace
+
+from runner.config.settings import Settings
+from runner.records import Completion, Prompt, Usage
+from runner.runs import replay_journal
+from runner.scoring.extraction import read_answer
+from runner.store.entries import Replied, encode_line
+from runner.store.identity import dataset_hash, fingerprint, problem_keys
+from runner.store.journal import JOURNAL, JournalReader
+from runner.store.lock import DatasetLock, Lock
+
+NOBODY = {"key": "", "problem": "", "sample": 0}  # `make_run` fills these in
+
+
+def reply(text, finish="stop", reasoning="", tokens=None, **fields):
+    """A sample's last reply."""
+    completion = Completion(text, finish, reasoning, usage=Usage(10, tokens) if tokens else None)
+    reading = read_answer(text, truncated=finish == "length")
+    return Replied(**NOBODY, completion=completion, ending=finish, reading=reading, **fields)
+
+
+def boxed(answer, **fields):
+    return reply(rf"So $\boxed{{{answer}}}$", **fields)
+
+
+def make_run(folder, problems, records, created="2026-03-01T02:00:00+00:00", **settings):
+    """`records(problem, sample)` gives that sample's journal records."""
+    settings = Settings(**{"model": "compatible/m", "rules": "aimo3", "dataset": "set.jsonl", **settings})
+    prompt = Prompt("{problem}")
+    lock = Lock(
+        run_id=folder.name,
+        created=created,
+        fingerprint=fingerprint(settings, prompt),
+        settings=settings,
+        rules_reason="as asked",
+        prompt=prompt,
+        dataset=DatasetLock(settings.dataset, dataset_hash(problems), len(problems)),
+        versions={},
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / JOURNAL).open("wb") as journal:
+        for problem, key in zip(problems, problem_keys(problems, lock.fingerprint), strict=True):
+            for sample in range(settings.samples):
+                for record in records(problem, sample):
+                    journal.write(encode_line(replace(record, key=key, problem=problem.id, sample=sample)))
+    return replay_journal(JournalReader(folder), lock, problems)
