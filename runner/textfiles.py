@@ -54,7 +54,7 @@ def decode(data: bytes, name: str) -> tuple[str, str | None]:
     """The text, and the Windows code page that was assumed if the data is not Unicode."""
     encoding = _wide_encoding(data[:_SAMPLE_BYTES]) or "utf-8"
     assumed = None
-    if encoding == "utf-8" and b"\0" in data[:_SAMPLE_BYTES].rstrip(b"\0"):
+    if encoding == "utf-8" and _is_binary(data[:_SAMPLE_BYTES]):
         raise InputError(f"{name} is not a text file; save it as UTF-8 text")
     try:
         text = data.decode(encoding)
@@ -84,7 +84,7 @@ def json_lines(path: StrPath, what: str) -> Iterator[tuple[int, dict[str, Any]]]
 def json_line_content(line: str) -> str:
     """A line of JSON Lines without its padding; empty for a blank line or a comment."""
     line = line.strip().strip("\ufeff\x1a")
-    return "" if line.startswith(("#", "//")) else line.removesuffix(",")
+    return "" if line.startswith(("#", "//", "```")) else line.removesuffix(",")
 
 
 def parse_json(text: str, decoder: json.JSONDecoder) -> Any:
@@ -132,9 +132,10 @@ def _opened(path: StrPath, what: str, limit: int) -> Iterator[io.BufferedReader]
         raise InputError(f"{what} {os.fspath(path)!r} is not a valid path")
     try:
         with ExitStack() as stack:
-            stream = stack.enter_context(open(os.path.expanduser(path), "rb", _SAMPLE_BYTES))
-            if os.fstat(stream.fileno()).st_size > limit:
+            file = stack.enter_context(io.FileIO(os.path.expanduser(path)))
+            if os.fstat(file.fileno()).st_size > limit:
                 raise too_large(name, limit)
+            stream: io.BufferedReader[Any] = stack.enter_context(io.BufferedReader(file, _SAMPLE_BYTES))
             if stream.peek().startswith(_GZIP_MAGIC):
                 unpacked = gzip.GzipFile(fileobj=stream)
                 stream = stack.enter_context(io.BufferedReader(unpacked, _SAMPLE_BYTES))
@@ -179,6 +180,11 @@ def _mend_line(line: str, place: str) -> str:
     return line
 
 
+def _is_binary(head: bytes) -> bool:
+    """Text may hold a stray zero byte, as fixed-width exports leave, but few other control codes."""
+    return b"\0" in head and len(re.findall(rb"[\x00-\x06\x0e-\x19]", head)) * 20 > len(head)
+
+
 def _wide_encoding(head: bytes) -> str | None:
     """UTF-16 or UTF-32, by its byte-order mark or else by the zero bytes around ASCII characters."""
     for encoding in _WIDE_ENCODINGS:
@@ -198,18 +204,19 @@ def _decode_code_page(data: bytes, place: str) -> tuple[str, str]:
     first = re.search(rb"[\x80-\xff]", data)
     start = data.rfind(b"\n", 0, first.start()) + 1 if first else 0
     sample = data[start : start + _SAMPLE_BYTES]
+    if len(sample) == _SAMPLE_BYTES:
+        sample = sample.rstrip(bytes(range(0x40, 0x100))) or sample  # so that no character is cut in two
     runs = re.findall(rb"[\x80-\xff]+", sample)
     # Whole runs of valid UTF-8 hardly arise by chance, and a code page would garble them.
     valid = sum(run.decode(errors="ignore").encode() == run for run in runs)
     if valid * 5 >= len(runs):
         raise refusal
-    # Western languages have lone accented letters; in other scripts whole words are outside ASCII.
-    if sum(len(run) for run in runs if len(run) > 3) * 2 < sum(map(len, runs)):
-        return codecs.charmap_decode(data, "strict", _WESTERN)[0], "cp1252"  # type: ignore[arg-type]
+    if _is_western(runs):
+        return codecs.charmap_decode(data, "strict", _WESTERN)[0], "cp1252"
 
     from charset_normalizer import from_bytes
 
-    words = b" ".join(re.findall(rb"(?:[\x80-\xff][\x40-\x7e]?)+", sample)[:-1] or runs)
+    words = b" ".join(re.findall(rb"(?:[\x80-\xff][\x40-\x7e]?)+", sample))
     match = from_bytes(words, cp_isolation=_OTHER_SCRIPTS).best()
     if match is None:
         raise refusal
@@ -217,6 +224,13 @@ def _decode_code_page(data: bytes, place: str) -> tuple[str, str]:
         return data.decode(match.encoding), match.encoding
     except UnicodeDecodeError:
         raise refusal from None
+
+
+def _is_western(runs: list[bytes]) -> bool:
+    """Western languages have lone accented letters; in other scripts whole words are outside ASCII."""
+    total = sum(map(len, runs))
+    varied = [len(run) for run in runs if len(set(run)) > 1]
+    return sum(size for size in varied if size > 3) * 2 < total and (total < 20 or sum(varied) < 0.85 * total)
 
 
 def _plain_line_ends(text: str) -> str:

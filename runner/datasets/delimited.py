@@ -15,10 +15,11 @@ from runner.errors import InputError
 from runner.textfiles import MAX_ROW_CHARS, too_large
 
 _SEPARATORS = ",\t;|"
-_HEAD_CHARS = 1 << 16
+# Enough for any header, and too little to reach the limit on a cell.
+_HEAD_LINES, _HEAD_LINE_CHARS = 1000, 1 << 16
 # Reading restarts on the line after each broken quote, so their number must be bounded.
 _MOST_BROKEN_QUOTES = 100
-_DECIMAL_COMMA = re.compile(r"\s*([+-]?[\d.\s]+),00?\s*")
+_DECIMAL_COMMA = re.compile(r"\s*+([+-]?[\d.\s]++),00?\s*")
 
 
 def read_delimited(text: str, name: str, wanted: Wanted) -> list[Row | BadRow]:
@@ -28,35 +29,28 @@ def read_delimited(text: str, name: str, wanted: Wanted) -> list[Row | BadRow]:
     if max(map(len, lines)) > MAX_ROW_CHARS:
         raise too_large(f"a line of {name}", MAX_ROW_CHARS)
     start, separator, header = _find_header(lines, name, wanted)
-    dialect = {"delimiter": separator, "skipinitialspace": _is_spaced(lines[start - 1], separator)}
+    dialect = {"delimiter": separator, "skipinitialspace": f"{separator} " in lines[start - 1]}
 
     def read(**options: Any) -> list[Row | BadRow]:
         body = _split(lines, start, name, dialect | options)
         return collect(rows_under(header, _tidied(body, separator, len(header))), name)
 
     rows = read()
-    if separator == "\t" and _has_bad_rows(rows):
-        # Many programs write TSV without quoting, so that a quotation mark is just text.
-        unquoted = read(quoting=csv.QUOTE_NONE)
-        if not _has_bad_rows(unquoted) and all(
-            line.count("\t") == len(header) - 1 for line in lines[start:] if line.strip()
-        ):
-            return unquoted
+    # Many programs write TSV without quoting, so that a quotation mark is just text.
+    if separator == "\t" and any(isinstance(row, BadRow) for row in rows):
+        widths = {line.count("\t") + 1 for line in lines[start:] if line.strip()}
+        if widths == {len(header)}:
+            return read(quoting=csv.QUOTE_NONE)
     return rows
-
-
-def _has_bad_rows(rows: list[Row | BadRow]) -> bool:
-    return any(isinstance(row, BadRow) for row in rows)
 
 
 def _find_header(lines: list[str], name: str, wanted: Wanted) -> tuple[int, str, list[str]]:
     """The number of the header's last line, the separator, and the header's cells."""
     roles = wanted.roles()
+    top = [line[:_HEAD_LINE_CHARS] for line in lines[:_HEAD_LINES]]
     best = (0, 0, ",", [""])
     for separator in _SEPARATORS:
-        reader = csv.reader(
-            (line[:_HEAD_CHARS] for line in lines), delimiter=separator, skipinitialspace=True
-        )
+        reader = csv.reader(top, delimiter=separator, skipinitialspace=True)
         filled = ((reader.line_num, cells) for cells in reader if is_filled(cells))
         head = list(islice(filled, HEADER_SEARCH_ROWS))
         score, index = find_header([cells for _, cells in head], roles)
@@ -65,10 +59,6 @@ def _find_header(lines: list[str], name: str, wanted: Wanted) -> tuple[int, str,
     if not best[0]:
         raise no_problem_column(name, [cell for cell in best[3] if cell])
     return best[1:]
-
-
-def _is_spaced(header_line: str, separator: str) -> bool:
-    return f"{separator} " in header_line
 
 
 def _split(lines: list[str], start: int, name: str, dialect: dict[str, Any]) -> Iterator[Line | BadRow]:

@@ -1,5 +1,7 @@
 """Recognises a file's format by its content, since names mislead."""
 
+import re
+
 from runner.datasets.columns import Wanted
 from runner.datasets.delimited import read_delimited
 from runner.datasets.jsonfiles import looks_like_json, read_json
@@ -39,8 +41,15 @@ def read_table(path: StrPath, name: str, wanted: Wanted) -> Table:
     return _read_text_table(data, name, wanted)
 
 
+def _unfenced(text: str) -> str:
+    """Without the Markdown fence of text pasted from a chat. Lines keep their numbers."""
+    fence = re.match(r"```\w*(?=\n)", text)
+    return text[fence.end() :].rstrip().removesuffix("```") if fence else text
+
+
 def _read_text_table(data: bytes, name: str, wanted: Wanted) -> Table:
     text, assumed = decode(data, name)
+    text = _unfenced(text)
     if not text or text.isspace():
         return Table([])
     # Parsed values take many times the space of their text, so they are counted beforehand.

@@ -15,7 +15,7 @@ EXACT_IN_A_FLOAT = 10**15
 _SHOWN_IN_FULL = 10**11
 
 _MISSING = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "<na>", r"\n", "-", "?"})
-_BOX = re.compile(r"\\boxed\s*\{((?:[^{}]|\{[^{}]*+\})*+)\}")
+_BOX = re.compile(r"\\boxed\s*\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*+\})*+\})*+)\}")
 _REMARK = re.compile(r"(?<=\d) \((?:both|either|all|any)\b[a-z ]*\)$", re.IGNORECASE)
 _ALTERNATIVE = re.compile(r",? or ", re.IGNORECASE)
 _DRESSING = re.compile(r"\\?\$|\\[()\[\]!]|[\u200b-\u200f\u2060\ufeff]|\^ ?\{?\\circ\}?|°")
@@ -25,6 +25,7 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([, '’_])\d{3}(?:\1\d{3})*(?:\.0+)?")
 _DOT_GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}(?:\.\d{3}){2,})")
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 _NUMBER = re.compile(r"[+-]?\d+(?:\.\d*)?(?:[eE][+-]?\d{1,9})?")
+_SERIES = re.compile(r"\[?-?\d+(?: ?[,;|] ?-?\d+)+\]?")
 _POWER = re.compile(r"(\d{1,9}) ?\^ ?(?:\{(\d{1,9})\}|(\d{1,9}))")
 
 
@@ -110,6 +111,8 @@ def _integer(text: str, original: str) -> int:
         raise RowError(
             f"the answer {shown(original)} is not a plain integer; if the dot marks thousands, leave it out"
         )
+    if _SERIES.fullmatch(text):
+        raise RowError(f"the answer {shown(original)} is not an integer (write alternatives as '3 or 5')")
     if not _NUMBER.fullmatch(text):
         raise _not_integer(original)
     number = Decimal(text)

@@ -8,6 +8,7 @@ from runner.datasets.rows import BadRow, Row, cells_from, is_blank
 
 # How many filled rows are searched for the header.
 HEADER_SEARCH_ROWS = 50
+_TOTALS = ("total", "totals", "grand total")
 
 Line = tuple[str, Sequence[Any]]  # a place and its cells
 
@@ -40,12 +41,22 @@ def rows_under(header: Sequence[Any], lines: Iterable[Line | BadRow]) -> Iterato
         place, cells = line
         if _labels(cells[: len(names)]) == names:  # joined files repeat their header
             continue
+        if _is_decoration(cells):
+            continue
         if is_filled(cells[len(names) :]):
             reason = f"{len(cells)} cells under a header of {len(names)}; quote text that holds the separator"
             yield BadRow(place, reason)
         else:
             padded = [*cells, *[None] * (len(names) - len(cells))]
             yield Row(place, cells_from(pair for pair in zip(names, padded, strict=False) if pair[0]))
+
+
+def _is_decoration(cells: Sequence[Any]) -> bool:
+    """A rule of dashes, or a spreadsheet's row of totals."""
+    first, *rest = [str(cell).strip() for cell in cells if not is_blank(cell)] or [""]
+    if first.lower().rstrip(":") in _TOTALS:
+        return not any(char.isalpha() for cell in rest for char in cell)
+    return not any(cell.strip("-=_:–—") for cell in (first, *rest))
 
 
 def _labels(cells: Sequence[Any]) -> list[str]:

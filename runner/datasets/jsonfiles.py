@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
-from runner.datasets.columns import Wanted, flatten, roles_among
+from runner.datasets.columns import Wanted, flatten, key, roles_among
 from runner.datasets.rows import BadRow, Row, cells_from, collect, is_blank, listed, shown
 from runner.errors import InputError
 from runner.records import MAX_ANSWER_DIGITS
@@ -124,19 +124,29 @@ def _items(document: Any, roles: dict[str, str], name: str) -> list[Any]:
         return [document]
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
         return _under_header(document["columns"], document["data"])
+    if any(
+        key(label) in ("problem", "question") and isinstance(text, str) for label, text in document.items()
+    ):
+        return [document]  # any list inside it holds examples or variants
     lists = dict(_problem_lists(document, roles, ""))
     if len(lists) > 1:
         raise InputError(f"{name} holds several lists of problems ({listed(lists)}); keep one in the file")
     if lists:
         return next(iter(lists.values()))
-    return _from_columns(document, roles) or _from_ids(document, roles) or [document]
+    if rows := _from_columns(document, roles) or _from_ids(document, roles):
+        return rows
+    # With unknown names, a lone list is what the message about columns should describe.
+    unknown = [value for value in document.values() if isinstance(value, list)]
+    return unknown[0] if len(unknown) == 1 and not _is_problem(document, roles) else [document]
 
 
 def _is_problem(item: object, roles: dict[str, str]) -> bool:
     return isinstance(item, dict) and "problem" in roles_among([*item, *flatten(item)], roles)
 
 
-def _problem_lists(holder: dict[str, Any], roles: dict[str, str], prefix: str) -> Iterator[tuple[str, Any]]:
+def _problem_lists(
+    holder: dict[str, Any], roles: dict[str, str], prefix: str
+) -> Iterator[tuple[str, list[Any]]]:
     for name, value in holder.items():
         if isinstance(value, list) and any(_is_problem(item, roles) for item in value[:100]):
             yield prefix + name, value

@@ -116,7 +116,7 @@ def _id(value: object) -> str:
         value = int(value) if value == int(value) else value
     if len(str(value)) > MAX_ID_CHARS:
         raise RowError(f"the id is longer than {MAX_ID_CHARS:,} characters, which is the limit")
-    return str(value)
+    return str(value).strip()
 
 
 def _with_content_ids(problems: list[Problem]) -> list[Problem]:

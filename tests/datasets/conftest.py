@@ -1,0 +1,27 @@
+import pytest
+
+from runner.config.settings import Settings
+from runner.datasets.load import load_dataset
+from runner.errors import InputError
+
+
+@pytest.fixture
+def load(tmp_path):
+    """Loads text or bytes as a dataset, from a file whose name says nothing about its format."""
+
+    def load(content, **settings):
+        path = tmp_path / "set.dat"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return load_dataset(Settings(dataset=str(path), **settings))
+
+    return load
+
+
+@pytest.fixture
+def refusal(load):
+    def refusal(content, **settings):
+        with pytest.raises(InputError) as caught:
+            load(content, **settings)
+        return str(caught.value)
+
+    return refusal

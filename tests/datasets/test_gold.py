@@ -1,0 +1,77 @@
+from decimal import Decimal
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runner.datasets.gold import read_answers
+from runner.datasets.rows import RowError
+from runner.records import MAX_ANSWER_DIGITS
+
+
+@pytest.mark.parametrize(
+    ("value", "answers"),
+    [
+        ("025", (25,)),
+        (142.0, (142,)),
+        (Decimal("12345678901234567890123456789012345.0"), (12345678901234567890123456789012345,)),
+        (Decimal("0E+999999999"), (0,)),
+        (" −7 ", (-7,)),
+        ("１２", (12,)),
+        ("12,345", (12345,)),
+        ("12\u202f345", (12345,)),
+        ("1.234.567", (1234567,)),
+        (r"$\boxed{\textbf{12{,}345}}$", (12345,)),
+        (r"$45^{\circ}$", (45,)),
+        ("$k=3$", (3,)),
+        ("$2^{70}$", (2**70,)),
+        ('="007"', (7,)),
+        ("1e+05", (100_000,)),
+        ("2.1818E+04", (21818,)),
+        ("Add 3 and 4.\n#### 1,234", (1234,)),
+        (r"First 3, so the sum is $\boxed{7}$.", (7,)),
+        (["2"], (2,)),
+        ("['2', '3']", (2, 3)),
+        ([80, "81", 80.0], (80, 81)),
+        ("012 or 013 (both were accepted)", (12, 13)),
+    ],
+)
+def test_integers_are_read(value, answers):
+    assert read_answers(value) == answers
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *("1/2", "2.5", "2²", "3,5", "[3, 5]", "(2,251,252)", "2n", "5%", "about 2", "(7)", "1 2", "n=k+4"),
+        *(r"\frac{1}{2}", r"\boxed{3} and \boxed{5}", "5 (mod 7)", "3 or more", "0,125"),
+        *(2.5, True, float("inf"), Decimal("9007199254740992.5"), Decimal("1e-999999999"), [[1]], [1, None]),
+    ],
+)
+def test_anything_else_is_not_an_integer(value):
+    with pytest.raises(RowError, match="not an integer"):
+        read_answers(value)
+
+
+@pytest.mark.parametrize(
+    ("value", "reason"),
+    [
+        ("1.000", "dot marks thousands"),
+        ("1.23457E+11", "rounded"),
+        ("1E+12", "rounded"),
+        (1e20, "rounded"),
+        (Decimal("1.2345678901234568e+20"), "rounded"),
+        pytest.param("1" + "0" * MAX_ANSWER_DIGITS, "4,000 digits", id="one digit too many"),
+        pytest.param("9" * 100_000, "4,000 digits", id="far too many"),
+        (Decimal("1e999999999"), "4,000 digits"),
+        ("9^{999999999}", "4,000 digits"),
+    ],
+)
+def test_doubtful_and_oversized_answers_are_refused(value, reason):
+    with pytest.raises(RowError, match=reason):
+        read_answers(value)
+
+
+@given(st.integers(-(10**60), 10**60), st.sampled_from(["{}", "{:,}", "{:05}", "${}$", "{}.0", "{:+}"]))
+def test_no_digit_is_lost(number, form):
+    assert read_answers(form.format(number)) == (number,)

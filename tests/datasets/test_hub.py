@@ -1,0 +1,140 @@
+"""`hf:` datasets, fetched by the real huggingface_hub from a stand-in on loopback."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+import pytest
+
+NEW, OLD = "a" * 40, "b" * 40
+TOKEN = "hf_standInToken"
+# Each file holds one problem, whose id is the file's name and whose text ends in the commit.
+FILES = {
+    "plain": ["README.md", "dataset_infos.json", "aime.csv", "aime.jsonl"],
+    "splits": ["data/train-00000-of-00001.jsonl", *(f"data/test-0000{n}-of-00002.jsonl" for n in (0, 1))],
+    "card": ["one/a.jsonl", "one/deeper/a.jsonl", "two/a.jsonl"],
+    "untested": ["train.jsonl", "dev.jsonl"],
+    "empty": ["README.md"],
+    "huge": ["test.jsonl"],
+    "private": ["test.jsonl"],
+}
+CONFIGS = [
+    {"config_name": name, "data_files": [{"split": "test", "path": f"{name}/*"}]} for name in ("one", "two")
+]
+LOADED = {
+    "hf:o/plain": (NEW, ["aime.jsonl"]),
+    "hf:o/plain:train": (NEW, ["aime.jsonl"]),
+    "hf:o/plain@v1": (OLD, ["aime.jsonl"]),
+    "hf:o/splits": (NEW, FILES["splits"][1:]),
+    f"hf:o/splits@{OLD}:train": (OLD, FILES["splits"][:1]),
+    "hf:o/card:one/test": (NEW, ["one/a.jsonl"]),
+    "hf:o/untested:validation": (NEW, ["dev.jsonl"]),
+    "hf:o/private": (NEW, ["test.jsonl"]),
+}
+REFUSED = {
+    "hf:plain": "should look like hf:OWNER/NAME",
+    "hf:o/missing": "no such dataset",
+    "hf:o/gated": "accept its terms",
+    "hf:o/down": "HTTP 500",
+    "hf:o/plain@v9": "no such revision",
+    "hf:o/splits:extra": "no split 'extra'",
+    "hf:o/untested": "name one of 'validation', 'train'",
+    "hf:o/card": "configurations are 'one', 'two'",
+    "hf:o/empty": "no data files",
+    "hf:o/huge": "too large",
+}
+# In a process of its own, because the library fixes its address and cache on import.
+SCRIPT = """
+import json, sys
+from runner.config.settings import Settings
+from runner.datasets.load import load_dataset
+from runner.errors import InputError
+
+def outcome(source):
+    try:
+        dataset = load_dataset(Settings(dataset=source))
+    except InputError as error:
+        return str(error)
+    return dataset.revision, [(problem.id, problem.text) for problem in dataset.problems]
+
+print(json.dumps({source: outcome(source) for source in sys.argv[1:]}))
+"""
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_GET(self):
+        match unquote(urlsplit(self.path).path).split("/")[1:]:
+            case ["api", "datasets", "o", name, *revision]:
+                self.describe(name, revision[-1] if revision else "main")
+            case ["datasets", "o", _, "resolve", commit, *parts]:
+                body = json.dumps({"id": "/".join(parts), "problem": f"At {commit}", "answer": 1}).encode()
+                self.reply(200, body, {"X-Repo-Commit": commit, "ETag": hashlib.sha256(body).hexdigest()})
+            case _:
+                self.reply(404)
+
+    do_HEAD = do_GET
+
+    def describe(self, name, revision):
+        commit = {"main": NEW, "v1": OLD, OLD: OLD}.get(revision)
+        if name == "down":
+            return self.reply(500)
+        if name == "gated":
+            return self.reply(403, headers={"X-Error-Code": "GatedRepo"})
+        if name not in FILES or (name == "private" and self.headers["Authorization"] != f"Bearer {TOKEN}"):
+            return self.reply(404, headers={"X-Error-Code": "RepoNotFound"})
+        if commit is None:
+            return self.reply(404, headers={"X-Error-Code": "RevisionNotFound"})
+        siblings = [{"rfilename": file, "size": 10**10 if name == "huge" else 100} for file in FILES[name]]
+        card = {"configs": CONFIGS} if name == "card" else {}
+        info = {"id": f"o/{name}", "sha": commit, "siblings": siblings, "cardData": card}
+        return self.reply(200, json.dumps(info).encode())
+
+    def reply(self, status, body=b"", headers=None):
+        self.send_response(status)
+        for name, value in {"Content-Length": str(len(body)), **(headers or {})}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="module")
+def process(tmp_path_factory):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        environment = {
+            "PATH": os.defpath,
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_HOME": str(tmp_path_factory.mktemp("hub")),
+            "HF_TOKEN": TOKEN,
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+        }
+        try:
+            command = [sys.executable, "-c", SCRIPT, *LOADED, *REFUSED]
+            return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+        finally:
+            server.shutdown()
+
+
+@pytest.mark.parametrize("source", LOADED)
+def test_the_split_is_read_at_the_commit_that_is_reported(process, source):
+    commit, files = LOADED[source]
+    assert json.loads(process.stdout)[source] == [commit, [[file, f"At {commit}"] for file in files]]
+
+
+@pytest.mark.parametrize("source", REFUSED)
+def test_a_failure_names_its_cause(process, source):
+    assert REFUSED[source] in json.loads(process.stdout)[source]
+
+
+def test_nothing_is_printed_and_the_token_stays_secret(process):
+    assert process.stderr == ""
+    assert TOKEN not in process.stdout

@@ -1,0 +1,183 @@
+import json
+from itertools import permutations
+
+import pytest
+
+from runner.config.settings import Settings
+from runner.datasets.export import problem_line
+from runner.datasets.load import load_dataset
+from runner.errors import InputError
+from runner.records import Problem
+
+GOOD = '{"id": "a", "problem": "Find 1.", "answer": 1}\n'
+LAST = '{"id": "z", "problem": "Find 2.", "answer": 2}\n'
+
+
+def lines(*rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ('{"id": "a", "problem": "Again?", "answer": 1}', "duplicate id 'a', first used at line 1"),
+        ('{"id": "b", "problem": "Half?", "answer": 0.5}', "'0.5' is not an integer"),
+        ('{"id": "b", "problem": "Which?"}', "no answer"),
+        ('{"id": "b", "problem": "Which?", "answer": NaN}', "no answer"),
+        ('{"id": "b", "problem": " ", "answer": 1}', "no problem text"),
+        ('{"id": "b", "problem": "Which?", "answer": 1, "answer": 2}', "occurs twice"),
+        ('{"id": "b", "problem": "Which?", "answer": "1,100", "is_multiple_answer": true}', "several parts"),
+        (r'{"id": "b", "problem": "Find $\sqrt{4}$.", "answer": 2}', "double each backslash"),
+        (r'{"id": "b", "problem": "Half \ud83d", "answer": 2}', "surrogate"),
+        ('{"id": "b", "problem": "Cut o', "not valid JSON"),
+        ("42", "expected a JSON object"),
+        pytest.param('{"problem": "Big?", "answer": ' + "9" * 5000 + "}", "4,000 digits", id="long answer"),
+        pytest.param('{"a": ' + "[" * 101 + "]" * 101 + "}", "100 levels", id="deep"),
+        pytest.param('{"a": ' + "[" * 100_000, "100 levels", id="bottomless"),
+    ],
+)
+def test_a_bad_row_is_named_or_else_skipped_and_counted(load, refusal, line, reason):
+    message = refusal(GOOD + line + "\n" + LAST)
+    assert "set.dat, line 2: " in message
+    assert reason in message
+    assert "--skip-bad-rows" in message
+    dataset = load(GOOD + line + "\n" + LAST, skip_bad_rows=True)
+    assert ([problem.id for problem in dataset.problems], dataset.skipped) == (["a", "z"], 1)
+    assert "skipped 1 of 3 rows" in dataset.warnings[0]
+
+
+def test_a_broken_first_line_costs_only_itself(load):
+    assert load('{"id": "b", "prob\n' + GOOD + LAST, skip_bad_rows=True).skipped == 1
+
+
+@pytest.mark.parametrize(
+    ("row", "reason"), [("b,Add 1, 2,3", "4 cells under a header of 3"), ('b,"Open,3', "not closed")]
+)
+def test_a_bad_csv_row_is_named_by_its_line_and_swallows_no_other(load, refusal, row, reason):
+    text = f'id,problem,answer\na,"Two\nlines",1\n{row}\nc,Plain,2\nd,"Quoted",3\n'
+    assert "line 4: " in refusal(text)
+    assert reason in refusal(text)
+    dataset = load(text, skip_bad_rows=True)
+    assert ([problem.id for problem in dataset.problems], dataset.skipped) == (["a", "c", "d"], 1)
+
+
+def test_skipping_never_leaves_an_empty_dataset(refusal):
+    assert "No row can be used" in refusal("problem,answer\nFind x.,1/2\n", skip_bad_rows=True)
+    for empty in ("", "\n", "[]", "{}", '{"problems": []}', "id,problem,answer\n"):
+        assert "holds no problems" in refusal(empty)
+
+
+def test_messages_hold_no_control_codes(refusal):
+    assert refusal(lines({"problem": "Find x.", "answer": "\x1b[2J\x9b"})).isprintable()
+    assert refusal("\x1b[2J,b\n1,2\n").isprintable()
+
+
+@pytest.mark.parametrize("text", ["id,problem\na,Find x.\n", "id,problem,answer\na,Find x.,\n"])
+def test_a_file_without_answers_is_ungraded(load, text):
+    dataset = load(text)
+    assert (dataset.problems, dataset.warnings) == ((Problem("a", "Find x."),), ())
+
+
+def test_doubt_about_the_answer_column_is_a_warning(load):
+    assert "'key'" in load("problem,key\nFind x.,3\n").warnings[0]
+    assert "'gold' holds different" in load("problem,answer,gold\nFind x.,3,4\n").warnings[0]
+    worked = load(lines({"problem": "Find x.", "solution": r"So $\boxed{3}$."}))
+    assert worked.problems[0].answers == (3,)
+    assert "taken from 'solution'" in worked.warnings[0]
+
+
+def test_a_named_column_must_exist(refusal):
+    assert "no column 'key' (--answer-column); it has 'id', 'problem'" in refusal(GOOD, answer_column="key")
+
+
+def test_a_problem_number_is_not_taken_for_the_problem(load):
+    assert load("Problem,Question,Answer\n1,Find x.,3\n").problems[0].text == "Find x."
+
+
+def test_ids_from_content_ignore_order_and_corrected_answers(load):
+    rows = [{"problem": "Find x.", "answer": 1}, {"problem": "Find x.", "answer": 2}]
+    rows += [{"problem": "Find y.", "answer": 3}] * 2
+    (problems,) = {frozenset(load(lines(*order)).problems) for order in permutations(rows)}
+    assert len({problem.id for problem in problems}) == 4
+    corrected = load(lines({"problem": "Find y.", "answer": 9})).problems[0]
+    assert Problem(corrected.id, "Find y.", (3,)) in problems
+
+
+def test_the_recipe_for_ids_is_pinned(load):
+    # Stored runs name their samples by these. SHA-256 of "abc" is a published test vector.
+    assert load("problem\nabc\n").problems[0].id == "pba7816bf8f01"
+
+
+def test_a_counter_is_an_id_only_where_it_is_unique(load):
+    assert [p.id for p in load("idx,problem\n0,Find x.\n1,Find y.\n").problems] == ["0", "1"]
+    assert len({p.id for p in load("idx,problem\n0,Find x.\n0,Find y.\n").problems}) == 2
+
+
+def test_numeric_ids_become_plain_text(load):
+    rows = [{"id": number, "problem": "Find x."} for number in (0, 60.0, 1.5)]
+    assert [problem.id for problem in load(lines(*rows)).problems] == ["0", "60", "1.5"]
+
+
+@pytest.mark.parametrize("command", [r"\frac{1}{2}", r"\binom{4}{2}", r"\times 3", r"\right)", r"\neq 0"])
+def test_latex_eaten_by_json_escapes_is_reported_and_left_alone(load, command):
+    line = '{"problem": "Find $x ' + command + '$."}'
+    dataset = load(line)
+    assert dataset.problems[0].text == json.loads(line)["problem"]
+    assert "write it as \\" + command[:4] in dataset.warnings[0]
+
+
+def test_ordinary_white_space_is_kept_and_is_no_damage(load):
+    text = " Find:\n\tthe total,\r\nnext\u00a0the equal one. "
+    dataset = load(lines({"problem": text}))
+    assert (dataset.problems[0].text, dataset.warnings) == (text, ())
+
+
+def test_exported_answers_are_an_integer_a_list_or_null():
+    exported = [problem_line(Problem("a", "é", answers)) for answers in ((1,), (1, 2), ())]
+    assert [json.loads(line)["answer"] for line in exported] == [1, [1, 2], None]
+
+
+def test_builtin_loads_whole_whatever_the_limit():
+    dataset = load_dataset(Settings(dataset="builtin", limit=1))
+    assert len(dataset.problems) > 1
+    assert all(problem.answers for problem in dataset.problems)
+    assert (dataset.source, dataset.revision, dataset.warnings) == ("builtin", None, ())
+
+
+def test_a_dataset_must_be_named():
+    with pytest.raises(InputError, match="--dataset"):
+        load_dataset(Settings())
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    {
+        "aimo3_reference.csv": 10,
+        "aimo3_test.csv": 3,
+        "aimo2_reference.csv": 10,
+        "aimo1_train.csv": 10,
+        "aimo1_test.csv": 3,
+        "aime24_nemo_test.txt": 30,
+        "aime24_qwen.jsonl": 30,
+        "amc23_qwen.jsonl": 40,
+        "aime24_localaime.parquet": 30,
+        "aime25_verl_skywork.parquet": 30,
+        "amc_deepscaler.json": 83,
+        "gsm8k_test.jsonl": 1319,
+        "aime24_dc.arrow": 30,
+        "aime_1983_2024_kaggle.csv": 933,
+    }.items(),
+)
+def test_real_files_load_with_no_options(shared_data, name, count):
+    problems = load_dataset(Settings(dataset=str(shared_data / "problems" / name))).problems
+    assert len(problems) == count
+    assert {bool(problem.answers) for problem in problems} == {not name.endswith("_test.csv")}
+
+
+def test_a_real_file_with_other_answers_needs_the_skip_option(shared_data):
+    path = str(shared_data / "problems" / "olympiadbench_qwen.jsonl")
+    with pytest.raises(InputError, match=r"line 2: .* is not an integer"):
+        load_dataset(Settings(dataset=path))
+    dataset = load_dataset(Settings(dataset=path, skip_bad_rows=True))
+    assert len(dataset.problems) + dataset.skipped == 675
+    assert 250 < dataset.skipped < 425
