@@ -10,8 +10,10 @@ from msgspec import Struct
 
 from runner.errors import ProviderError
 from runner.records import AnnouncedLimits
-from runner.traffic.adaptive import CEILING, Adaptive, Flight
+from runner.traffic.adaptive import Adaptive
+from runner.traffic.flight import Flight
 from runner.traffic.pacing import Allowance, Pacer
+from runner.traffic.ramp import CEILING
 
 LONGEST_PAUSE = 900.0
 
@@ -118,7 +120,7 @@ class Quota:
         elif error.fault == "stalled":
             self._adaptive.stalled(ticket.flight, now)
         else:
-            self._adaptive.failed(ticket.flight, now)
+            self._adaptive.failed(ticket.flight)
         self._take_back(ticket, ticket.tokens, now, was_full)
 
     def abandon(self, ticket: Ticket) -> None:

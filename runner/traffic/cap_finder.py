@@ -1,0 +1,44 @@
+"""An unstated limit on tries in flight."""
+
+from runner.traffic.flight import Flight
+
+_REPLIES_PER_TEST = (10, 30, 60)  # a cap that has been confirmed is tested less often
+_TIME_PER_TEST = 20  # times what the last refusal cost in waiting
+_PROOFS = 3  # one reply can get past a cap by luck, while another is on its way back
+
+
+class CapFinder:
+    """Holds the window at the most that the server took, and now and then tries for more."""
+
+    def __init__(self, cap: int, due: float, confirmations: int) -> None:
+        self.window = self._proven = max(1, cap)
+        self.confirmations = confirmations
+        self._step = 1
+        self._due = due
+        self._replies = 0
+        self._proofs = 0
+
+    def succeeded(self, flight: Flight, now: float) -> None:
+        self._replies += 1
+        if self.window == self._proven:
+            if now >= self._due and self._replies >= _REPLIES_PER_TEST[min(self.confirmations, 2)]:
+                self.window += 1
+        elif flight.level >= self.window:
+            self._proofs += 1
+            if self._proofs >= _PROOFS:
+                self._step *= 2
+                self._proven, self._proofs = self.window, 0
+                self.window += self._step
+
+    def lower(self) -> None:
+        self.window = self._proven = max(1, self.window - 1)
+
+    def explains(self, level: int) -> bool:
+        """Whether a refusal with this many in flight fits a cap. The count can be one too high."""
+        settled = self.confirmations > 0 and self._replies >= self._proven
+        return level > self._proven or (settled and level == self._proven)
+
+
+def next_test(now: float, retry_after: float | None, latency: float) -> float:
+    """A Retry-After idles the quota, apart from the replies that were already under way."""
+    return now + _TIME_PER_TEST * max(0.0, (retry_after or 0.0) - latency / 2)

@@ -1,0 +1,60 @@
+"""Tells refusals that answer the load from those that a flaky server hands out at random."""
+
+from runner.traffic.flight import Flight
+
+_MEMORY = 200  # tries
+_FLAKY = 0.05
+_SOUND = 0.01
+_EXCESS = 6.0  # refusals beyond what chance explains, before they are believed
+_HEADROOM = 1.5
+
+
+class Noise:
+    def __init__(self, floor: float) -> None:
+        self._floor = floor
+        self._random_refusals = 0.0
+        self._flaky = False
+        self._tries = 0.0
+        self._refusals = 0.0
+        self._faults = 0.0
+        self._counted_to = 0
+        self._excess = 0.0
+        self._last_refused = 0
+
+    def believes(self, refused: Flight) -> bool:
+        """A running total of refusals less those expected by chance, taken in order of sending."""
+        self._age(refused.number)
+        self._refusals += 1
+        chance = max(self._floor, self._random_refusals, self._faults / self._tries if self._flaky else 0.0)
+        between = max(0, abs(refused.number - self._last_refused) - 1)
+        self._last_refused = refused.number
+        if chance < _SOUND:
+            return True
+        chance = min(chance, 0.4)
+        expected = between * _HEADROOM * chance / (1 - chance) ** 2
+        self._excess = min(max(0.0, self._excess - expected) + 1, _EXCESS + 1)
+        return self._excess >= _EXCESS
+
+    def turns_flaky(self, failed: Flight) -> bool:
+        """Note a fault of another kind. A server that fails at random probably refuses at random too."""
+        self._age(failed.number)
+        self._faults += 1
+        if self._flaky or self._faults < 1.5 or self._faults < _FLAKY * self._tries:
+            return False
+        self._flaky = True
+        return True
+
+    def found_random(self, share: float) -> None:
+        """Slowing down did not stop this share of tries from being refused."""
+        self._random_refusals = max(share, self._refusals / self._tries)
+        self._excess = 0.0
+
+    def _age(self, number: int) -> None:
+        fresh = max(0, number - self._counted_to)
+        self._counted_to += fresh
+        kept = (1 - 1 / _MEMORY) ** fresh
+        self._tries = self._tries * kept + _MEMORY * (1 - kept)
+        self._refusals *= kept
+        self._faults *= kept
+        self._flaky &= self._faults > _SOUND * self._tries
+        self._random_refusals = min(self._random_refusals, 2 * self._refusals / self._tries)
