@@ -1,6 +1,7 @@
 """Checks per CPU second in the sandbox, decoy runs included, against one fresh interpreter per check.
 
-Each figure is the CPU time of every process involved. The sandbox's start is reported apart.
+Each figure is the CPU time of every process involved. The sandbox's start is reported apart,
+and so is the memory of many open sessions.
 """
 
 import argparse
@@ -9,6 +10,7 @@ import resource
 import statistics
 import subprocess
 import sys
+from contextlib import AsyncExitStack, aclosing
 
 import anyio
 import psutil
@@ -59,21 +61,39 @@ async def sandbox_cost(sandbox: Sandbox, count: int) -> float:
     return (cpu_seconds() - before) / count
 
 
-async def measure(rounds: int, checks: int) -> None:
+async def sessions_memory(sandbox: Sandbox, count: int) -> int:
+    """Summed PSS of the fork server and of `count` sessions that each hold a sympy result and an array."""
+    async with AsyncExitStack() as stack:
+        opened = [
+            await stack.enter_async_context(aclosing(await sandbox.open_session())) for _ in range(count)
+        ]
+        for index, session in enumerate(opened):
+            code, answer = small_check(index)
+            await session.run(f"import numpy\nanswer = {answer}\ntable = numpy.arange(10_000)\n{code}", 60)
+        for index, session in enumerate(opened):
+            if (await session.run("answer", 60)).output != str(small_check(index)[1]):
+                raise SystemExit("A session did not keep its own state.")
+        return sum(child.memory_full_info().pss for child in psutil.Process().children(recursive=True))
+
+
+async def measure(rounds: int, checks: int, sessions: int) -> None:
     before = cpu_seconds()
     async with open_sandbox() as sandbox:
         start = cpu_seconds() - before
         pairs = [(fresh_cost(3), await sandbox_cost(sandbox, checks)) for _ in range(rounds)]
+        memory = await sessions_memory(sandbox, sessions)
     for name, costs in zip(("fresh interpreter", "sandbox"), zip(*pairs, strict=True), strict=True):
         cost = statistics.median(costs)
         print(f"{name:18} {cost * 1000:7.1f} ms a check {1 / cost:7.1f} checks per CPU second")
     print(f"{'ratio':18} {statistics.median(fresh / warm for fresh, warm in pairs):7.1f}")
     print(f"{'sandbox start':18} {start:7.2f} s, once")
+    print(f"{f'{sessions} sessions':18} {memory / 1e9:7.2f} GB summed PSS")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--checks", type=int, default=60, help="sandbox checks in each round")
+    parser.add_argument("--sessions", type=int, default=256, help="sessions held at once")
     options = parser.parse_args()
-    anyio.run(measure, options.rounds, options.checks)
+    anyio.run(measure, options.rounds, options.checks, options.sessions)

@@ -14,7 +14,7 @@ _DECOYS_TRIED = 3
 _DECOY_SLOWDOWN = 5
 _DECOY_SECONDS = 2.0
 
-_LABEL = re.compile(r".*(?::|(?<![=!<>])=|[=-]>|\bis\s)")
+_LABEL = re.compile(r".*(?:[:?]|(?<![=!<>])=|[=-]>|\bis\s)")
 _TRUTH = re.compile(r"(?:np\.)?(True|False)_?\.?")
 _INTEGER = re.compile(r"([+-]?)([0-9]+|[0-9]{1,3}(?:,[0-9]{3})+)(?:\.(0*))?")
 _NUMPY_SCALAR = re.compile(r"np\.(?:u?int|float)\d+\((.*)\)")
@@ -34,7 +34,7 @@ async def run_check(execute: Execute, code: str, answer: int, timeout: float) ->
     for keep_data in (True, False):
         for decoy in decoys_for(answer):
             claim = Claim(answer=hex(answer), decoy=hex(decoy), keep_data=keep_data)
-            trial = await execute(Job(code=code, claim=claim), patience)
+            trial = real if real.blind else await execute(Job(code=code, claim=claim), patience)
             # `if works(answer): print(True)` rejects a decoy by staying silent.
             fell_silent = real.printed.strip() and not trial.printed.strip()
             if fell_silent or status_of(trial, decoy) != "passed":

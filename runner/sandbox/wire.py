@@ -45,6 +45,7 @@ class Report(TypedDict):
     notes: str  # a check's standard error, a traceback, arithmetic warnings
     kept_data: bool  # whether `keep_data` made a difference
     reusable: bool  # whether the check left its process fit to run a decoy
+    blind: bool  # whether the check is sure to do the same for any decoy
 
 
 OVERFLOW_WARNING = (

@@ -41,6 +41,7 @@ class Execution:
     seconds: float = 0.0
     kept_data: bool = False
     reusable: bool = False
+    blind: bool = False
 
     @property
     def stopped(self) -> bool:

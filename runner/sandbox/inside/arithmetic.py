@@ -16,6 +16,7 @@ from typing import Any, Self
 
 import numpy
 
+from runner.sandbox.inside.syntax import called_name
 from runner.sandbox.wire import INEXACT_WARNING, OVERFLOW_WARNING
 
 _NAME = "__watch__"
@@ -158,16 +159,11 @@ def _names_in(*trees: ast.AST, context: type = ast.Load) -> set[str]:
     return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, context)}
 
 
-def _called(node: ast.AST) -> str | None:
-    function = getattr(node, "func", None)
-    return getattr(function, "id", None) or getattr(function, "attr", None)
-
-
 def _makes_floats(tree: ast.AST) -> bool:
     return any(
         isinstance(node, ast.Div)
         or isinstance(getattr(node, "value", 0), float)
-        or _called(node) in _FLOAT_FUNCTIONS
+        or called_name(node) in _FLOAT_FUNCTIONS
         for node in ast.walk(tree)
     )
 
@@ -197,13 +193,13 @@ class _Rewriter(ast.NodeTransformer):
         return ast.copy_location(ast.Assign([target], value), node)
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
-        watched = _called(node) in _GROWING and self._may_be_array(node.func)
+        watched = called_name(node) in _GROWING and self._may_be_array(node.func)
         self.generic_visit(node)
         if watched:
             call = _ask("call", node, node.func, *node.args)
             call.keywords = node.keywords
             return call
-        if _called(node) in _ROUNDING and node.args and not isinstance(node.args[0], ast.Starred):
+        if called_name(node) in _ROUNDING and node.args and not isinstance(node.args[0], ast.Starred):
             node.args[0] = _ask("exact", node, node.args[0])
         return node
 

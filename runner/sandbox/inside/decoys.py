@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Literal
 
+from runner.sandbox.inside.syntax import called_name
+
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _LOOPS = (ast.For, ast.While, *_COMPREHENSIONS)
 _FUNCTIONS = (ast.FunctionDef, ast.Lambda)
@@ -39,6 +41,10 @@ def plant_decoy(tree: ast.Module, answer: int, decoy: int, *, keep_data: bool) -
         else:
             node.value = float(decoy) if isinstance(node.value, float) else decoy
     return len(replaced) < len(literals)
+
+
+def mentions_answer(tree: ast.Module, answer: int) -> bool:
+    return any(map(_is_answer, ast.walk(tree))) or bool(_Roles(tree, answer).literals())
 
 
 def _in_text(answer: int) -> re.Pattern[str]:
@@ -75,7 +81,7 @@ class _Roles:
                 restated = any(self._is_claim(side) for side in (left, *others) if side is not child)
                 return "claim" if restated else "unknown"
             case ast.Call(args=arguments) if child is not parent.func:
-                name = _called_name(parent)
+                name = called_name(parent)
                 if name in _OUTPUTS or any(_is_answer(argument) for argument in arguments):
                     return "claim"
                 if name in self._functions:
@@ -85,7 +91,11 @@ class _Roles:
                 other = right if child is left else left
                 if _is_answer(other):
                     return "claim"
-                return "data" if self._everyday and not isinstance(other, ast.Constant) else None
+                if self._everyday:
+                    return None if isinstance(other, ast.Constant) else "data"
+                # A named quantity in a formula, as in `radius * sin(angle)`.
+                in_formula = any(isinstance(node, ast.Call) for node in ast.walk(other))
+                return "data" if in_formula and isinstance(child, ast.Name) else None
             case (
                 ast.For() | ast.While() | ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp()
             ):
@@ -129,7 +139,7 @@ class _Roles:
                 return True
             if self._everyday and isinstance(parent, ast.Subscript) and child is parent.slice:
                 return True
-            if isinstance(parent, ast.Call) and _called_name(parent) in ("exit", "quit"):
+            if called_name(parent) in ("exit", "quit"):
                 return True
             if not isinstance(parent, ast.UnaryOp | ast.Slice | ast.Tuple | ast.JoinedStr | ast.IfExp):
                 break
@@ -171,10 +181,6 @@ def _is_answer(node: ast.AST) -> bool:
     return isinstance(node, ast.Name) and node.id == "answer"
 
 
-def _called_name(call: ast.Call) -> str:
-    return getattr(call.func, "id", None) or getattr(call.func, "attr", None) or ""
-
-
 def _assigned_names(assignment: ast.AST) -> frozenset[str]:
     pending = list(getattr(assignment, "targets", None) or [getattr(assignment, "target", None)])
     names = set()
@@ -202,6 +208,6 @@ def _is_search(loop: ast.AST) -> bool:
 def _computes(function: ast.FunctionDef, name: str) -> bool:
     return any(
         (isinstance(node, _LOOPS) and _is_search(node))
-        or (isinstance(node, ast.Call) and _called_name(node) == name)
+        or (isinstance(node, ast.Call) and called_name(node) == name)
         for node in ast.walk(function)
     )

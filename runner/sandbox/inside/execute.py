@@ -12,7 +12,7 @@ from typing import Any
 
 from runner.sandbox import limits, wire
 from runner.sandbox.inside.arithmetic import Watch
-from runner.sandbox.inside.decoys import plant_decoy
+from runner.sandbox.inside.decoys import mentions_answer, plant_decoy
 from runner.sandbox.inside.purity import leaves_no_trace
 
 _FRAMES_SHOWN = 6
@@ -23,13 +23,12 @@ def execute(job: wire.Job, namespace: dict[str, Any], number: int) -> wire.Repor
     filename = "<check>" if claim else f"<cell {number}>"
     watch = Watch.of(namespace)
     stdout, stderr = _open_streams(is_check=claim is not None)
-    report = wire.Report(ending="finished", notes="", kept_data=False, reusable=False)
+    report = wire.Report(ending="finished", notes="", kept_data=False, reusable=False, blind=False)
     trouble = ""
     try:
         tree = _parse(job["code"], filename)
         if claim:
-            report["reusable"] = leaves_no_trace(tree)
-            report["kept_data"] = _bind_claim(claim, tree, namespace)
+            _prepare_check(claim, tree, namespace, report)
         else:
             _show_last_expression(tree, job["code"], namespace)
         if not claim or "decoy" not in claim:
@@ -83,12 +82,16 @@ def _parse(code: str, filename: str) -> ast.Module:
     return ast.parse(source, filename)
 
 
-def _bind_claim(claim: wire.Claim, tree: ast.Module, namespace: dict[str, Any]) -> bool:
+def _prepare_check(
+    claim: wire.Claim, tree: ast.Module, namespace: dict[str, Any], report: wire.Report
+) -> None:
     answer = namespace["answer"] = int(claim["answer"], 16)
-    if "decoy" not in claim:
-        return False
-    decoy = namespace["answer"] = int(claim["decoy"], 16)
-    return plant_decoy(tree, answer, decoy, keep_data=claim["keep_data"])
+    report["reusable"] = leaves_no_trace(tree)
+    if "decoy" in claim:
+        decoy = namespace["answer"] = int(claim["decoy"], 16)
+        report["kept_data"] = plant_decoy(tree, answer, decoy, keep_data=claim["keep_data"])
+    else:
+        report["blind"] = report["reusable"] and not mentions_answer(tree, answer)
 
 
 def _show_last_expression(tree: ast.Module, code: str, namespace: dict[str, Any]) -> None:

@@ -7,8 +7,33 @@ _MATHEMATICS = frozenset(
     | {"operator", "statistics", "string", "sympy", "typing"}
 )
 _REACHES_OUT = frozenset(
-    {"open", "eval", "exec", "compile", "globals", "vars", "getattr", "setattr", "delattr", "exit", "quit"}
-    | {"os", "sys", "random", "save", "savetxt", "tofile", "set_printoptions", "init_printing", "var"}
+    {
+        "open",
+        "eval",
+        "exec",
+        "compile",
+        "globals",
+        "locals",
+        "vars",
+        "getattr",
+        "setattr",
+        "delattr",
+        "exit",
+        "quit",
+    }
+    | {
+        "os",
+        "sys",
+        "random",
+        "randprime",
+        "randMatrix",
+        "save",
+        "savetxt",
+        "tofile",
+        "set_printoptions",
+        "init_printing",
+        "var",
+    }
 )
 
 

@@ -1,0 +1,17 @@
+from contextlib import aclosing
+
+import pytest
+
+from runner.sandbox.pool import open_sandbox
+
+
+@pytest.fixture(scope="module")
+async def sandbox():
+    async with open_sandbox(slots=2) as pool:
+        yield pool
+
+
+@pytest.fixture
+async def session(sandbox):
+    async with aclosing(await sandbox.open_session()) as opened:
+        yield opened
