@@ -94,10 +94,23 @@ def accuracy(pairs: list[tuple[Reply, Verdict]]) -> str:
     )
 
 
+def print_worst_cases() -> None:
+    """Ten times the text should take ten times as long, or less."""
+    for unit in ("7", "{", "\\boxed{", "</think>", "```\n", "answer is "):
+        seconds = []
+        for size in (10**6, 10**7):
+            text = unit * (size // len(unit))
+            started = time.process_time()
+            read_answer(text)
+            seconds.append(time.process_time() - started)
+        print(f"{unit!r} repeated: 1 MB in {seconds[0]:.3f} s, 10 MB in {seconds[1]:.3f} s")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("replies", type=Path, help="the labelled replies")
     parser.add_argument("--misread", action="store_true", help="list the replies that `stated` misreads")
+    parser.add_argument("--worst-cases", action="store_true", help="also time 10 MB of noise")
     arguments = parser.parse_args()
     try:
         replies = load(arguments.replies)
@@ -116,6 +129,8 @@ def main() -> None:
         print(f"stated is {seconds[name] / max(seconds['stated'], 1e-9):.0f} times as fast as {name}")
     if not peer:
         print("math-verify is not installed, so it was not measured")
+    if arguments.worst_cases:
+        print_worst_cases()
     if arguments.misread:
         for reply in replies:
             if (reading := read_answer(reply.response)).stated != reply.stated:

@@ -68,12 +68,15 @@ def box_at(text: str, position: int, limit: int) -> Mark | None:
 
 
 def _closing_brace(text: str, start: int, limit: int) -> int | None:
+    too_far = start + MAX_VALUE_CHARS + 1
     depth = 1
-    for brace in _BRACE.finditer(text, start, limit):
+    for brace in _BRACE.finditer(text, start, min(limit, too_far)):
         depth += {"{": 1, "}": -1}.get(brace[0], 0)
         if depth == 0:
             return brace.start()
-    return None
+    # Nothing this long is a legal answer, so it matters only that the box is closed somewhere.
+    closing = text.find("}", too_far, limit)
+    return closing if closing >= 0 else None
 
 
 def _unclosed_box(text: str, start: int) -> Mark | None:

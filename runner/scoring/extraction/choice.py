@@ -18,7 +18,7 @@ _KEYWORDS = (*_BOXES, *_WORDS, *_OTHER_WORDS, "####", "begin_of_box|")
 # Each keyword is tried this many times from the end, which bounds the work on a reply that loops.
 _MOST_TRIED = 100
 _NEW_QUESTION = re.compile(
-    r"\n[#* ]{0,6}+(?:(?:(?:New |Next |Another )?(?:Question|Problem|Exercise)(?: \d{1,3})?"
+    r"\n(?=[#* AEHNPQSUas问题])[#* ]{0,6}+(?:(?:(?:New |Next |Another )?(?:Question|Problem|Exercise)(?: \d{1,3})?"
     r"|Q|User|Human|问题|题目)\*{0,2}[:：](?! I )|Now,? (?:it's|it is|is) your turn"
     r"|(?:Please |Now,? )?(?:[Aa]nswer|[Ss]olve) (?:this|the following) (?:math )?(?:question|problem))"
 )
@@ -32,6 +32,9 @@ _SECOND_THOUGHT = re.compile(
     re.IGNORECASE,
 )
 _SUM_OF_PARTS = re.compile(r"\b[a-z] ?\+ ?[a-z]\b[^.\n]{0,20}(?:=|\bis\b)")
+_RESTATING = re.compile(
+    r'\n(?:\{\s*"\w+":(?![^\n]*\}\s*\Z)[^\n]*+|[^\n\d]{0,40}(?i:final answer)[ is:*]{0,8})\s*\Z'
+)
 _DIGIT = re.compile(r"\d")
 _CODE_LINE = re.compile(r"""["']|print|^\s*# """)
 _NEXT_KEY = re.compile(r"""["']?,?\s{0,40}["']\w{1,40}["']\s?:""")
@@ -78,7 +81,7 @@ def _keywords(text: str) -> list[tuple[int, str]]:
 
 def _marks(text: str, truncated: bool) -> Iterator[Mark]:
     """Candidates, from the last to the first."""
-    next_box = len(text)
+    next_box = next_keyword = len(text)
     for position, keyword in _keywords(text):
         end = position + len(keyword)
         if keyword in _BOXES:
@@ -90,9 +93,12 @@ def _marks(text: str, truncated: bool) -> Iterator[Mark]:
             mark = tag_at(text, end, truncated)
         elif keyword in _WORDS:
             mark = tag_at(text, end, truncated) or json_at(text, end, truncated)
-            mark = mark or statement_at(text, (max(position - 1, 0), end), truncated)
+            mark = mark or statement_at(text, (max(position - 1, 0), end), next_keyword, truncated)
         else:
-            mark = statement_at(text, (position, end - keyword.endswith((":", "："))), truncated)
+            mark = statement_at(
+                text, (position, end - keyword.endswith((":", "："))), next_keyword, truncated
+            )
+        next_keyword = position
         if mark is not None:
             yield mark
 
@@ -185,6 +191,11 @@ def _box_after_unclosed_code(text: str) -> Mark | None:
 
 
 def _unmarked(prose: str, ends_in_block: bool) -> Mark | None:
+    if restating := _RESTATING.search(prose, max(len(prose) - 2000, 0)):
+        # It broke off while repeating, in the form that was asked for, what it had just concluded.
+        before = prose[: restating.start()]
+        mark = concluding_mark(before)
+        return mark if mark and concludes(before, mark) and len(before) - mark.end < 20 else None
     if not ends_in_block:
         return concluding_mark(prose) if looks_finished(prose) else None
     prose = prose.rstrip()

@@ -3,6 +3,7 @@
 import re
 import textwrap
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from runner.scoring.extraction.excerpt import Span
@@ -11,6 +12,7 @@ _RUN = re.compile(r"```+|~~~+")
 _BACKTICKS = re.compile(r"```+")
 _INFO = re.compile(r"[ \t]*\{?\.?([\w+#-]*)([^\n`]{0,200})(?:\n|\Z)")
 _LINE_END = re.compile(r"[ \t\r]*(?:\n|\Z)")
+_MOST_BLOCKS = 10_000  # only a reply that loops has more; the rest of it counts as prose
 _PYTHON = frozenset({"python", "py", "python3"})
 _PROSE = frozenset({"json", "latex", "tex", "math", "markdown", "md", "xml", "html", "answer"})
 _PLAIN = frozenset({"", "text", "txt", "plaintext", "plain"})
@@ -93,7 +95,7 @@ def layout(text: str) -> Layout:
     prose: list[Span] = []
     output = None
     position, after_code, cut_in_code = 0, False, False
-    for fence in fences(text):
+    for fence in islice(fences(text), _MOST_BLOCKS):
         prose.append((position, fence.start))
         kind = _kind(text, fence, text[position : fence.start] if after_code else None)
         if kind == "prose":

@@ -13,7 +13,9 @@ _USER_TURN = (
 )
 _CONTROL = r"[|｜](?!(?:begin|end)_of_box)[\w▁]{1,30}[|｜]>|/s>|end_of_turn>|eos>"
 # Two patterns, because a search for one fixed first character is several times faster.
-_TAG = re.compile(rf"<(?i:(?P<open>{_OPENS})|(?P<close>{_CLOSES})|(?P<user>{_USER_TURN})|{_CONTROL})")
+_TAG = re.compile(
+    rf"<(?=[tTsSmrRec/|｜][^ ])(?i:(?P<open>{_OPENS})|(?P<close>{_CLOSES})|(?P<user>{_USER_TURN})|{_CONTROL})"
+)
 _TAG_OR_BRACKETS = (
     rf"[<\[◁](?i:(?P<open>think[\]▷]|{_OPENS})|(?P<close>/think[\]▷]|{_CLOSES})"
     rf"|(?P<user>{_USER_TURN})|{_CONTROL})"
@@ -35,7 +37,7 @@ def split_reasoning(text: str) -> tuple[list[Span], Span | None]:
             return [], (0, len(text))
     if "◁" in text or ("K" in text and "THINK]" in text):
         return _split_tags(text, re.compile(_TAG_OR_BRACKETS))
-    if "<" in text and _TAG.search(text):
+    if "<" in text and ">" in text and _TAG.search(text):
         return _split_tags(text, _TAG)
     return [(0, len(text))], None
 

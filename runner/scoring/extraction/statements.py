@@ -43,7 +43,7 @@ _OUTPUT_LEAD = re.compile(r"(?i)(?:output|prints?)[\s:*`]{1,8}\Z")
 _HASHES = re.compile(r"#### ?([-$\d][-$\d,. /]{0,200}?)[ \t\r]*(\n|\Z)")
 
 
-def statement_at(text: str, word: Span, truncated: bool) -> Mark | None:
+def statement_at(text: str, word: Span, next_keyword: int, truncated: bool) -> Mark | None:
     """What follows the word `answer`, if that word introduces a value."""
     link = _LINK.match(text, word[1])
     if link is None:
@@ -57,7 +57,7 @@ def statement_at(text: str, word: Span, truncated: bool) -> Mark | None:
         return None
     padding = _PADDING.match(text, link.end())
     start = padding.end() if padding else link.end()
-    end = _value_end(text, start)
+    end = _value_end(text, start, min(max(next_keyword, start + 200), start + MAX_VALUE_CHARS))
     if truncated and not text[end : end + 2].strip("."):
         return None  # more digits may have been on their way
     rule = "answer-phrase" if link["verb"] else "answer-line"
@@ -84,11 +84,11 @@ def _value_first(text: str, position: int) -> Mark | None:
     return Mark("answer-phrase", integer_of(found[1].replace(",", "")), *found.span(1), firm=False)
 
 
-def _value_end(text: str, start: int) -> int:
+def _value_end(text: str, start: int, limit: int) -> int:
     if display := _DISPLAY.match(text, start):
         return display.end()
-    stop = _STOP.search(text, start, start + MAX_VALUE_CHARS)
-    return stop.start() if stop else min(len(text), start + MAX_VALUE_CHARS)
+    stop = _STOP.search(text, start, limit)
+    return stop.start() if stop else min(len(text), limit)
 
 
 def _starts_sentence(piece: str) -> bool:

@@ -54,13 +54,15 @@ _SPELLINGS = tuple(
 _GROUPED = re.compile(r"(?<![\d.])(?<!\d,)\d{1,3}([, _'])\d{3}(?:\1\d{3})*+(?!\d|,\d)")
 # Where mathematics gives way to prose: a word, an aside in brackets, a dash or a stop.
 _PROSE = re.compile(
-    r"(?<![\\A-Za-z])[^\W\d_]{2}|[\u3040-\u9fff\uac00-\ud7af]|(?<=[\d}!]) \((?! ?-?\d+ ?\))|;|\.(?!\d|\\overline|\\dot|\\bar)|。"
+    r"(?<![\\A-Za-z])[^\W\d_]{2}|[\u3040-\u9fff\uac00-\ud7af]|(?<=[\d}!]) \((?! ?-?\d+ ?\))"
+    r"|;|\.(?!\d|\\overline|\\dot|\\bar)|。"
     r"|(?<=\d) (?:[mgsLh]|[CF]|a|I)\b(?! ?[-+*=(])"
 )
 _CHANGES_VALUE = re.compile(
     r"(?i)(?:(?:or|and|to|through|或者?|和) ?(?:(?:maybe|perhaps|possibly|about) )?(?:[a-z] ?= ?)?[-\d\\]"
     r"|or (?:more|less|fewer|so)\b|(?:pi|root|squared|cubed|factorial|over|plus|minus|choose|out of|point"
-    r"|and a half|halves|thirds?|quarters|fifths?|ln|log|sin|cos|tan|exp)\b|(?:times|divided by) ?[\d\\]|分之)"
+    r"|and a half|halves|thirds?|quarters|fifths?|ln|log|sin|cos|tan|exp)\b"
+    r"|(?:times|divided by) ?[\d\\]|分之)"
 )
 _UNIT = re.compile(
     r"(?:[ckm]m|[km]g|m[lLis]|ft|in|lbs?|oz|hrs?|mph|min|sec|deg(?:rees)?|units?)\b"
