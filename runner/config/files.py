@@ -1,0 +1,86 @@
+"""TOML configs and .env files."""
+
+import io
+import os
+import re
+import tomllib
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from runner.config.validate import checked_value, setting_name
+from runner.errors import InputError
+from runner.textfiles import read_text
+
+MAX_CONFIG_BYTES = 2**20
+SWEEP_KEYS = ("datasets", "models", "matrix")
+_PATHS = frozenset({"dataset", "prompt_file", "examples", "run_dir", "output", "submission", "baseline"})
+
+
+class ConfigFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._text = read_text(path, "config", MAX_CONFIG_BYTES).replace("\r\n", "\n").replace("\r", "\n")
+        try:
+            self.table = tomllib.loads(self._text)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path} is not valid TOML: {error}") from None
+
+    def place(self, key: str) -> str:
+        """The file, and the key's line where there is only one."""
+        pattern = rf"^[ \t\[]*[\"']?{re.escape(key)}[\"']?[ \t]*[=\]]"
+        found = list(re.finditer(pattern, self._text, re.MULTILINE))
+        if len(found) != 1:
+            return str(self.path)
+        line = self._text.count("\n", 0, found[0].start()) + 1
+        return f"{self.path}, line {line}"
+
+    def settings(self, table: Mapping[str, object], unchecked: Collection[str] = ()) -> dict[str, Any]:
+        """A table's settings. The keys named in `unchecked` pass through as they are."""
+        values: dict[str, Any] = {}
+        for key, value in table.items():
+            name = setting_name(key, self.place(key), unchecked)
+            if name in values:
+                raise InputError(f"{self.place(key)}: {name} is set twice")
+            values[name] = value if name in unchecked else self.value(name, value, key)
+        return values
+
+    def value(self, name: str, value: object, key: str) -> Any:
+        checked = checked_value(name, value, self.place(key))
+        if name == "model":
+            prefix, _, rest = checked.partition("/")
+            is_path = prefix == "replay" or (prefix == "local" and (self.path.parent / rest).exists())
+            return f"{prefix}/{self._beside(rest)}" if is_path and rest else checked
+        is_word = (name, checked) in (("dataset", "builtin"), ("baseline", "previous"))
+        return (
+            self._beside(checked)
+            if name in _PATHS and not is_word and not checked.startswith("hf:")
+            else checked
+        )
+
+    def _beside(self, path: str) -> str:
+        # Absolute, so that a config means the same run from any working directory.
+        return os.path.abspath(self.path.parent / os.path.expanduser(path))
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    config = ConfigFile(path)
+    values = config.settings(config.table, SWEEP_KEYS)
+    if key := next((key for key in SWEEP_KEYS if key in values), None):
+        raise InputError(f"{config.place(key)}: {key} belongs to a sweep; run `aimo sweep {path}`")
+    return values
+
+
+def read_environment(*folders: Path) -> dict[str, str]:
+    """The environment, over .env in the working directory, over .env in `folders`.
+
+    The process's own environment is left alone, so that no child inherits these keys.
+    """
+    values: dict[str, str] = {}
+    for folder in (*folders, Path()):
+        if (path := folder / ".env").is_file():
+            from dotenv import dotenv_values
+
+            stream = io.StringIO(read_text(path, ".env file", MAX_CONFIG_BYTES), newline=None)
+            values |= {name: value for name, value in dotenv_values(stream=stream).items() if value}
+    return values | {name: value for name, value in os.environ.items() if value}
