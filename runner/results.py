@@ -8,7 +8,7 @@ from msgspec import Struct
 from runner.records import CheckStatus, Outcome
 
 
-class SampleResult(Struct, frozen=True, gc=False):
+class SampleResult(Struct, frozen=True, gc=False, omit_defaults=True):
     answer: int | None
     outcome: Outcome
     check: CheckStatus | None
@@ -16,6 +16,7 @@ class SampleResult(Struct, frozen=True, gc=False):
     input_tokens: int | None
     output_tokens: int | None
     cost: float | None
+    error: str | None = None  # why it failed
 
 
 class ProblemResult(Struct, frozen=True):
@@ -49,6 +50,10 @@ class Results(Struct, frozen=True, kw_only=True):
     unpriced_requests: int
     unsettled_cost: float | None  # the most that cut or cancelled requests may have added
     results: list[ProblemResult]
+
+
+def expected_answer(golds: tuple[int, ...]) -> int | list[int] | None:
+    return list(golds) if len(golds) > 1 else next(iter(golds), None)
 
 
 def results_json(totals: Results, problems: Iterable[ProblemResult]) -> Iterator[bytes]:

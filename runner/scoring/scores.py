@@ -7,7 +7,7 @@ from typing import get_args
 
 from runner.config.settings import Settings
 from runner.records import CheckStatus, Outcome, Problem
-from runner.results import ProblemResult, SampleResult
+from runner.results import ProblemResult, SampleResult, expected_answer
 from runner.scoring.metrics import majority_credit, pass_at_k, reported_ks, wilson
 from runner.scoring.rules import Sample, claimed_answer
 from runner.scoring.selection import pass_bounds, select
@@ -18,7 +18,7 @@ def problem_result(problem: Problem, samples: Sequence[Sample], settings: Settin
     answer = select(samples, settings)
     return ProblemResult(
         task_id=problem.id,
-        expected=list(golds) if len(golds) > 1 else next(iter(golds), None),
+        expected=expected_answer(golds),
         answer=answer,
         passed=answer in golds,
         samples=[_sample_result(sample) for sample in samples],
@@ -27,8 +27,16 @@ def problem_result(problem: Problem, samples: Sequence[Sample], settings: Settin
 
 def _sample_result(sample: Sample) -> SampleResult:
     spend, rule = sample.spend, sample.standing.reading.rule
+    error = sample.standing.note if sample.outcome == "failed" else None
     return SampleResult(
-        sample.answer, sample.outcome, sample.check, rule, spend.input_tokens, spend.output_tokens, spend.cost
+        sample.answer,
+        sample.outcome,
+        sample.check,
+        rule,
+        spend.input_tokens,
+        spend.output_tokens,
+        spend.cost,
+        error,
     )
 
 

@@ -20,6 +20,7 @@ class Started(_Entry, frozen=True, kw_only=True, tag="started"):
     version: str
     concurrency: int | None = None
     reopens_skipped: bool = False  # a setting that skipped samples has changed
+    damaged_lines: tuple[int, ...] = ()  # found at the start, so their samples were taken again
 
 
 class SampleEntry(_Entry, frozen=True):
@@ -60,7 +61,7 @@ class ToolsRan(SampleEntry, frozen=True, kw_only=True, tag="tools"):
 
 class Checked(SampleEntry, frozen=True, kw_only=True, tag="check"):
     answer: int
-    status: CheckStatus
+    status: CheckStatus | None  # None if the time limit came first
     output: str = ""
 
 

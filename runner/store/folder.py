@@ -69,6 +69,13 @@ def run_folder(path: Path) -> Path:
     return folder
 
 
+def run_folders(path: Path) -> list[Path]:
+    """The run that a path names, or the cells of the sweep that it names."""
+    if not is_sweep(path):
+        return [run_folder(path)]
+    return [run_folder(path / cell.folder) for cell in read_sweep(path).cells]
+
+
 def read_problems(folder: Path) -> Sequence[Problem]:
     path = folder / PROBLEMS
     try:

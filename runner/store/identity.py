@@ -55,5 +55,10 @@ def problem_keys(problems: Sequence[Problem], salt: str = "") -> list[str]:
     return keys
 
 
+def content_keys(problems: Sequence[Problem]) -> list[str]:
+    """For pairing problems across runs, whose copies of a set may differ in line ends and spacing."""
+    return problem_keys([Problem(problem.id, " ".join(problem.text.split())) for problem in problems])
+
+
 def dataset_hash(problems: Sequence[Problem]) -> str:
     return digest([(problem.id, problem.text, problem.answers) for problem in problems])

@@ -32,6 +32,7 @@ class Lock(Struct, frozen=True, kw_only=True):
     created: str  # ISO 8601 in UTC, so that text order is time order
     fingerprint: str
     settings: Settings
+    defaulted: tuple[str, ...] = ()  # settings that were chosen for the user; a continued run keeps them
     rules_reason: str
     prompt: Prompt
     dataset: DatasetLock

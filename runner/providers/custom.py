@@ -1,0 +1,85 @@
+"""A user's own agent, a function or an object with `run`, in place of a model."""
+
+import inspect
+import re
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import anyio
+import anyio.to_thread
+
+from runner.config.settings import Settings
+from runner.errors import InputError, ProviderError
+from runner.records import Completion, Request, ToolResults
+
+ASYNC_CONCURRENCY = 16
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
+_SHORTEST_SECRET = 8
+
+
+class CustomProvider:
+    def __init__(self, agent: object, settings: Settings, env: Mapping[str, str]) -> None:
+        call = getattr(agent, "run", agent)
+        if not callable(call):
+            raise InputError(
+                "agent must be an Agent, a function or an object with run(prompt), not "
+                f"{type(agent).__name__}"
+            )
+        self._call: Callable[..., Any] = call
+        self._more_arguments = (None,) if _needs_env(call) else ()
+        self._is_async = inspect.iscoroutinefunction(call) or inspect.iscoroutinefunction(type(call).__call__)
+        self.name: str = getattr(agent, "__name__", type(agent).__name__)
+        self.concurrency = settings.concurrency or (ASYNC_CONCURRENCY if self._is_async else 1)
+        self._timeout = settings.timeout
+        # Held by the thread itself, since a cancelled call runs on until the function returns.
+        self._turns = threading.Semaphore(self.concurrency)
+        self._threads = anyio.CapacityLimiter(self.concurrency)
+        self._secrets = [
+            v for name, v in env.items() if _SECRET_NAME.search(name) and len(v) >= _SHORTEST_SECRET
+        ]
+
+    async def complete(self, request: Request) -> tuple[Completion, None]:
+        texts = [message.text for message in request.messages if not isinstance(message, ToolResults)]
+        prompt = "\n\n".join(filter(None, [request.system, *texts]))
+        try:
+            with anyio.fail_after(self._timeout):
+                reply = await self._ask(prompt)
+            text = getattr(reply, "output", reply)
+        except Exception as error:
+            raise ProviderError("rejected", self._scrub(f"{type(error).__name__}: {error}")) from None
+        if isinstance(text, bool) or not isinstance(text, str | int):
+            raise ProviderError("rejected", f"the agent returned {type(text).__name__}, not text")
+        return Completion(self._scrub(str(text)), "stop"), None
+
+    async def _ask(self, prompt: str) -> object:
+        if self._is_async:
+            return await self._call(prompt, *self._more_arguments)
+        abandoned = threading.Event()
+
+        def call_in_turn() -> object:
+            with self._turns:
+                return None if abandoned.is_set() else self._call(prompt, *self._more_arguments)
+
+        try:
+            reply = await anyio.to_thread.run_sync(
+                call_in_turn, abandon_on_cancel=True, limiter=self._threads
+            )
+        finally:
+            abandoned.set()
+        return await reply if inspect.isawaitable(reply) else reply
+
+    def _scrub(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "[hidden]")
+        return text
+
+
+def _needs_env(call: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(call).bind("prompt")
+    except TypeError:
+        return True
+    except ValueError:  # a built-in with no signature
+        pass
+    return False

@@ -1,0 +1,61 @@
+"""`replay/FILE`: recorded replies in place of a model."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from runner.errors import InputError, ProviderError
+from runner.records import Completion, Finish, Request, Usage
+from runner.textfiles import json_lines
+
+_FINISHES: dict[str, Finish] = {
+    **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"), "length"),
+    **dict.fromkeys(("refusal", "content_filter", "safety"), "refusal"),
+}
+_FAILURES = ("error", "abort", "aborted", "failed")
+
+
+class _Row(msgspec.Struct):
+    problem_id: str | int
+    response: str | None
+    sample: int | None = None
+    reasoning: str | None = None
+    finish_reason: str | None = None
+    total_tokens: int | None = None
+
+
+class ReplayProvider:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._rows: dict[tuple[str, int], _Row] = {}
+        for line, fields in json_lines(path, "replay file"):
+            row = self._checked(line, fields)
+            name = (str(row.problem_id), row.sample or 0)
+            if name in self._rows:
+                raise InputError(
+                    f"{path}, line {line}: a second reply for problem {name[0]!r}, sample {name[1]}"
+                )
+            self._rows[name] = row
+
+    def _checked(self, line: int, fields: dict[str, Any]) -> _Row:
+        try:
+            return msgspec.convert({k.strip().lower(): v for k, v in fields.items()}, _Row, strict=False)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise InputError(f"{self._path}, line {line}: {error}") from None
+
+    @property
+    def samples(self) -> int:
+        return 1 + max((sample for _, sample in self._rows), default=0)
+
+    async def complete(self, request: Request) -> tuple[Completion, None]:
+        row = self._rows.get((request.problem_id, request.sample))
+        if row is None:
+            raise ProviderError("rejected", "the replay file has no reply for this sample")
+        reason = (row.finish_reason or "stop").strip().lower()
+        if reason in _FAILURES:
+            raise ProviderError("rejected", f"the recorded reply ended with {reason!r}")
+        # The file does not split its total; nearly all of it is output.
+        usage = None if row.total_tokens is None else Usage(output=row.total_tokens)
+        finish = _FINISHES.get(reason, "stop")
+        return Completion(row.response or "", finish, row.reasoning or "", usage=usage), None
