@@ -1,0 +1,152 @@
+"""Carrying out plans: one for `aimo eval` and the library, many at once for a sweep."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+import anyio.to_thread
+
+from runner.config.settings import Settings
+from runner.continuing import reopens_skipped
+from runner.datasets.export import problem_line
+from runner.errors import Halt, InputError, StorageError
+from runner.files import storage_errors, write_file
+from runner.pipeline.pipeline import Pipeline
+from runner.planning import Plan
+from runner.runs import Run
+from runner.services import open_services
+from runner.store.folder import PROBLEMS, REPORT, RESULTS, claim
+from runner.store.journal import JournalReader
+from runner.store.lock import LOCK, read_lock, write_json
+
+
+@dataclass
+class Ended:
+    """A run whose pipeline has stopped, for whatever reason."""
+
+    plan: Plan
+    run: Run
+    halt: Halt | None = None
+    stored: bool = True  # False if the folder could not be written, and so holds less than `run`
+
+    @property
+    def complete(self) -> bool:
+        return self.stored and self.run.totals.complete
+
+
+class Engine:
+    def __init__(
+        self,
+        plans: Sequence[Plan],
+        notify: Callable[[str], None],
+        *,
+        on_begin: Callable[[], None] = lambda: None,
+        report: bool = True,
+    ) -> None:
+        self._on_begin = on_begin
+        self._plans, self._notify, self._report = plans, notify, report
+        self._scopes: list[anyio.CancelScope] = []
+        self.pipelines: list[Pipeline] = []  # for a progress display to watch
+        self.interrupted = False
+
+    def interrupt(self) -> None:
+        """Drop what is in flight, and finish with the results so far."""
+        self.interrupted = True
+        for scope in self._scopes:
+            scope.cancel()
+
+    @contextmanager
+    def _interruptible(self) -> Iterator[None]:
+        with anyio.CancelScope() as scope:
+            self._scopes.append(scope)
+            if self.interrupted:
+                scope.cancel()
+            yield
+
+    async def run(self) -> list[Ended]:
+        """Empty if it was interrupted before any run began."""
+        ended: list[Ended] = []
+        with ExitStack() as claims, plain_errors(), self._interruptible():
+            stored = {p.folder: self._open(p, claims) for p in self._plans if p.earlier}
+            async with open_services(self._plans, self._notify) as services:
+                self._on_begin()
+                for plan in self._plans:
+                    run, journal = stored.get(plan.folder) or self._open(plan, claims)
+                    _begin(plan, journal)
+                    services.budget.charge((run.ledger.known_cost or 0.0) + run.ledger.unsettled_cost)
+                    self.pipelines.append(Pipeline(run, services.means(plan)))
+                    ended.append(Ended(plan, run))
+                self._scopes.clear()  # from here on, an interrupt stops pipelines and not their results
+                async with anyio.create_task_group() as tasks:
+                    for pipeline, end in zip(self.pipelines, ended, strict=True):
+                        tasks.start_soon(self._work, pipeline, end)
+        return ended
+
+    def _open(self, plan: Plan, claims: ExitStack) -> tuple[Run, JournalReader]:
+        claims.enter_context(claim(plan.folder))
+        lock = plan.folder / LOCK
+        if (read_lock(lock) if lock.exists() else None) != plan.earlier:
+            raise InputError(f"{plan.folder} was changed by another aimo process just now; try again")
+        journal = JournalReader(plan.folder)
+        run = plan.stored_run(journal)
+        for warning in run.warnings():
+            self._notify(warning)
+        return run, journal
+
+    async def _work(self, pipeline: Pipeline, end: Ended) -> None:
+        plan = end.plan
+        try:
+            with plain_errors(), self._interruptible():
+                await pipeline.work(
+                    reopen_skipped=bool(plan.earlier and reopens_skipped(plan.earlier, plan.lock))
+                )
+            end.halt = pipeline.halt
+            await anyio.to_thread.run_sync(self._write_results, end)
+        except StorageError as error:
+            end.halt, end.stored = Halt(str(error), bad_input=False), False
+
+    def _write_results(self, end: Ended) -> None:
+        run = end.run
+        write_file(run.folder / RESULTS, run.results_json())
+        write_outputs(run, end.plan.settings)
+        if self._report:
+            from runner.reports.html import write_report
+
+            write_report([run], run.folder / REPORT)
+
+
+def write_outputs(run: Run, settings: Settings) -> None:
+    if settings.output:
+        write_file(Path(settings.output), run.results_json())
+    if settings.submission:
+        from runner.datasets.submission import write_submission
+
+        answers = [(result.task_id, result.answer) for result in run.problem_results()]
+        write_submission(Path(settings.submission), answers, run.lock.rules)
+
+
+def _begin(plan: Plan, journal: JournalReader) -> None:
+    with storage_errors(plan.folder):
+        for derived in (RESULTS, REPORT):
+            (plan.folder / derived).unlink(missing_ok=True)
+        # The lock goes first: it marks the folder as a run, which a restart may then complete.
+        write_json(plan.folder / LOCK, plan.lock)
+        write_file(plan.folder / PROBLEMS, map(problem_line, plan.problems))
+        journal.prepare_for_appending()
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Take our own errors out of the groups that task groups wrap them in."""
+    try:
+        yield
+    except ExceptionGroup as group:
+        ours, others = group.split((InputError, StorageError))
+        if ours is None or others is not None:
+            raise
+        error: Exception = ours
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        raise error from None

@@ -1,0 +1,72 @@
+"""The one place where a run's records are written down and added up."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from runner.records import Request, Spend
+from runner.runs import Run
+from runner.scoring.rules import grade
+from runner.solving.attempt import Job
+from runner.store.entries import Entry, Failed, Released, Replied, Reserved, Skipped
+from runner.store.writer import JournalWriter
+
+MAX_ERROR_CHARS = 500
+_NO_SPEND = Spend()
+
+
+class Aggregator:
+    def __init__(self, run: Run) -> None:
+        self.run, self.ledger = run, run.ledger
+        self.writer = JournalWriter(run.folder)
+        self.flushed = self.writer.flushed
+        self._rows = {problem.id: row for row, problem in enumerate(run.problems)}
+        self.outcomes: Counter[str] = Counter()  # so far, for the progress display
+        self.finished_before = 0
+
+    def record(self, entry: Entry) -> None:
+        self.ledger.apply(entry, self.writer.append(entry))
+
+    def count_outcomes(self) -> None:
+        """Start the running count from what earlier processes finished."""
+        for slot, standing in enumerate(self.ledger.standings):
+            if not standing.is_open:
+                self._count(slot)
+        self.finished_before = self.outcomes.total()
+
+    def conclude(self, job: Job, entry: Replied | Failed | Skipped) -> None:
+        self.record(entry)
+        self._count(job.slot)
+
+    def fail(self, job: Job, error: Exception) -> None:
+        self.conclude(job, Failed(**job.address, error=str(error)[:MAX_ERROR_CHARS]))
+
+    def skip(self, slot: int, reason: str) -> None:
+        job = self.job(slot)
+        self.conclude(job, Skipped(**job.address, reason=reason))
+
+    def _count(self, slot: int) -> None:
+        golds = self.run.problems[slot // self.ledger.samples].answers
+        self.outcomes[grade(0, self.ledger.standings[slot], _NO_SPEND, golds, self.run.settings).outcome] += 1
+
+    def job(self, slot: int) -> Job:
+        row, sample = divmod(slot, self.ledger.samples)
+        problem = self.run.problems[row]
+        return Job(slot, self.ledger.keys[row], problem.id, problem.text, sample)
+
+    def open_slots(self) -> Iterator[int]:
+        """In rounds: every problem's first sample, then its second, so a partial run is usable."""
+        ledger = self.ledger
+        for sample in range(ledger.samples):
+            for slot in range(sample, len(ledger.standings), ledger.samples):
+                if ledger.standings[slot].is_open:
+                    yield slot
+
+    async def reserve(self, request: Request, amount: float) -> None:
+        self.record(Reserved(**self._job_of(request).address, amount=amount))
+        await self.flushed()
+
+    def release(self, request: Request, ceiling: float | None, maybe_billed: bool) -> None:
+        self.record(Released(**self._job_of(request).address, lost=ceiling if maybe_billed else 0.0))
+
+    def _job_of(self, request: Request) -> Job:
+        return self.job(self._rows[request.problem_id] * self.ledger.samples + request.sample)

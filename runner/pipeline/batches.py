@@ -1,0 +1,211 @@
+"""The sampling stage through a provider's batch API.
+
+The intent is journalled before a batch is submitted and its id after, so whenever a kill comes,
+a restart finds the batch and does not pay for it again.
+"""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import anyio
+
+from runner.errors import Halt, ProviderError
+from runner.pipeline.aggregator import Aggregator
+from runner.providers.batch.base import BatchApi
+from runner.records import Completion
+from runner.solving.attempt import Attempt
+from runner.store.entries import BatchClosed, BatchPlanned, BatchSubmitted, Released, Reserved
+from runner.store.ledger import OpenBatch
+from runner.traffic.dispatch import Dispatcher, Terms
+
+FIRST_POLL_SECONDS = 0.25
+LONGEST_POLL_SECONDS = 60.0
+# A batch's entries are in memory until it is submitted.
+MAX_BATCH_BYTES = 64 * 2**20
+
+
+class BatchSampler:
+    def __init__(
+        self,
+        aggregator: Aggregator,
+        api: BatchApi,
+        dispatcher: Dispatcher,
+        terms: Terms,
+        on_reply: Callable[[int], None],
+    ) -> None:
+        self._aggregator, self._api, self._dispatcher, self._on_reply = aggregator, api, dispatcher, on_reply
+        self._ledger, self._terms = aggregator.ledger, terms
+        self._tries = bytearray(len(self._ledger.standings))
+        self._held: dict[int, float] = {}  # reservations that this process made
+        self.halt: Halt | None = None
+
+    async def run(self) -> None:
+        while not self.halt and (self._ledger.batches or next(self._wanted(), None) is not None):
+            try:
+                await self._submit_what_fits()
+            except Halt as halt:
+                self.halt = halt
+            # Also after a halt: what was submitted is paid for.
+            async with anyio.create_task_group() as tasks:
+                for batch in list(self._ledger.batches.values()):
+                    tasks.start_soon(self._follow, batch)
+
+    def _slots(self, plan: BatchPlanned) -> dict[str, int]:
+        slots = ((position, self._ledger.slot(*item)) for position, item in enumerate(plan.items))
+        return {f"{plan.token}-{position}": slot for position, slot in slots if slot is not None}
+
+    def _wanted(self) -> Iterator[int]:
+        submitted = {
+            slot for batch in self._ledger.batches.values() for slot in self._slots(batch.plan).values()
+        }
+        most = min(self._terms.max_attempts, 255)
+        return (s for s in self._aggregator.open_slots() if s not in submitted and self._tries[s] < most)
+
+    def _attempt(self, slot: int) -> Attempt:
+        run = self._aggregator.run
+        return Attempt(self._aggregator.job(slot), run.lock.prompt, run.settings)
+
+    async def _submit_what_fits(self) -> None:
+        while not self.halt:
+            token = f"aimo{secrets.token_hex(8)}"
+            entries = await self._fill(token)
+            if not entries:
+                return
+            items = tuple((job.key, job.sample) for job in map(self._aggregator.job, entries))
+            self._aggregator.record(BatchPlanned(token=token, time=time.time(), items=items))
+            await self._aggregator.flushed()
+            await self._submit(self._ledger.batches[token], list(entries.values()))
+
+    async def _fill(self, token: str) -> dict[int, bytes]:
+        """As many entries as one batch and the cost cap allow, by slot."""
+        entries: dict[int, bytes] = {}
+        room = min(self._api.max_bytes, MAX_BATCH_BYTES)
+        price, budget = self._terms.price, self._terms.budget
+        for slot in self._wanted():
+            attempt = self._attempt(slot)
+            request = attempt.request()
+            entry = self._api.entry(f"{token}-{len(entries)}", request)
+            room -= len(entry)
+            if entries and (room < 0 or len(entries) == self._api.max_items):
+                break
+            if budget.cap is not None and price and self._terms.max_tokens:
+                amount = price.ceiling(request, self._terms.max_tokens)
+                if not budget.try_reserve(amount):
+                    if entries or self._ledger.batches:
+                        break  # room may come free as these settle
+                    await budget.reserve(amount)
+                self._held[slot] = amount
+                self._aggregator.record(Reserved(**attempt.job.address, amount=amount))
+            entries[slot] = entry
+        return entries
+
+    async def _submit(self, batch: OpenBatch, entries: list[bytes]) -> None:
+        unsure = False
+
+        async def submit_once() -> str:
+            nonlocal unsure
+            if unsure and (found := await self._find(batch)):
+                return found
+            unsure = False
+            try:
+                return await self._api.submit(batch.plan.token, entries)
+            except ProviderError as error:
+                unsure = error.maybe_billed or error.fault == "transient"
+                raise
+
+        try:
+            batch_id = await self._dispatcher.retrying(submit_once)
+        except (ProviderError, Halt) as error:
+            if not unsure:
+                self._close(batch, lost=False)
+            raise _as_halt(error, "a batch could not be submitted") from None
+        self._aggregator.record(BatchSubmitted(token=batch.plan.token, batch_id=batch_id))
+        await self._aggregator.flushed()
+
+    async def _find(self, batch: OpenBatch) -> str | None:
+        plan = batch.plan
+        item_ids = [f"{plan.token}-{position}" for position in range(len(plan.items))]
+        for pause in _poll_pauses():
+            try:
+                return await self._api.find(plan.token, plan.time, item_ids)
+            except ProviderError as error:
+                if error.fault != "transient" or error.retry_after is None:
+                    raise
+            await anyio.sleep(pause)  # it cannot be told until a candidate batch has ended
+        raise AssertionError("the pauses never end")
+
+    async def _follow(self, batch: OpenBatch) -> None:
+        retrying = self._dispatcher.retrying
+        try:
+            batch_id = batch.batch_id or await retrying(partial(self._find, batch))
+            if batch_id is None:
+                return self._close(batch, lost=False)
+            if batch.batch_id is None:
+                self._aggregator.record(BatchSubmitted(token=batch.plan.token, batch_id=batch_id))
+            for pause in _poll_pauses():
+                if await retrying(partial(self._api.finished, batch_id)):
+                    break
+                await anyio.sleep(pause)
+            waiting = {
+                item: s for item, s in self._slots(batch.plan).items() if self._ledger.standings[s].is_open
+            }
+            await retrying(partial(self._collect, batch_id, waiting))
+            for slot in waiting.values():
+                self._take(slot, ProviderError("transient", "the batch ended with no result for this sample"))
+            self._close(batch, lost=True)
+        except (ProviderError, Halt) as error:
+            self.halt = self.halt or _as_halt(
+                error, f"batch {batch.batch_id or batch.plan.token} could not be collected"
+            )
+
+    async def _collect(self, batch_id: str, waiting: dict[str, int]) -> None:
+        async for item_id, result in self._api.results(batch_id):
+            if (slot := waiting.pop(item_id, None)) is not None:
+                self._take(slot, result)
+                if len(waiting) % 256 == 0:
+                    await self._aggregator.flushed()
+
+    def _take(self, slot: int, result: Completion | ProviderError) -> None:
+        attempt = self._attempt(slot)
+        if isinstance(result, ProviderError):
+            self._release(slot, lost=result.maybe_billed)
+            self._tries[slot] = 255 if result.fault == "rejected" else self._tries[slot] + 1
+            if self._tries[slot] >= min(self._terms.max_attempts, 255):
+                self._aggregator.fail(attempt.job, result)
+            return
+        cost = self._terms.price.cost(result) if self._terms.price else None
+        self._settle(slot, cost)
+        self._aggregator.conclude(attempt.job, attempt.reply_entry(result, cost, 0.0))
+        self._on_reply(slot)
+
+    def _settle(self, slot: int, cost: float | None) -> None:
+        reserved = self._ledger.reserved.get(slot, 0.0)
+        actual = reserved if cost is None else cost
+        if slot in self._held:
+            self._terms.budget.settle(self._held.pop(slot), actual)
+        else:  # an earlier process reserved it, so it was charged in full when this one started
+            self._terms.budget.charge(actual - reserved)
+
+    def _release(self, slot: int, *, lost: bool) -> None:
+        if (reserved := self._ledger.reserved.get(slot)) is not None:
+            amount = reserved if lost else 0.0
+            self._settle(slot, amount)
+            self._aggregator.record(Released(**self._aggregator.job(slot).address, lost=amount))
+
+    def _close(self, batch: OpenBatch, *, lost: bool) -> None:
+        for slot in self._slots(batch.plan).values():
+            self._release(slot, lost=lost)
+        self._aggregator.record(BatchClosed(token=batch.plan.token))
+
+
+def _poll_pauses() -> Iterator[float]:
+    pause = FIRST_POLL_SECONDS
+    while True:
+        yield pause
+        pause = min(pause * 1.5, LONGEST_POLL_SECONDS)
+
+
+def _as_halt(error: ProviderError | Halt, what: str) -> Halt:
+    return error if isinstance(error, Halt) else Halt(f"{what}: {error}", bad_input=error.fault == "rejected")

@@ -1,0 +1,223 @@
+"""From settings to a plan. Whatever can be refused is refused here, before anything is spent or written."""
+
+import platform
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from msgspec import structs
+
+from runner.config.settings import Settings
+from runner.continuing import check_continuable, newest_unfinished
+from runner.datasets.load import Dataset, load_dataset
+from runner.errors import InputError
+from runner.files import check_writable
+from runner.records import Problem, Request
+from runner.runs import Run, replay_journal
+from runner.scoring.extraction import GRADER_VERSION
+from runner.scoring.rules import is_legal, resolve_rules
+from runner.scoring.selection import check_strategy
+from runner.solving.attempt import Attempt, Job
+from runner.solving.prompts import PROMPT_SETTINGS, build_prompt
+from runner.sources import Source, resolve_source
+from runner.store.folder import PROBLEMS, REPORT, RESULTS, RUNS, is_sweep, new_folder, timestamp
+from runner.store.identity import dataset_hash, fingerprint
+from runner.store.journal import JOURNAL, JournalReader
+from runner.store.lock import LOCK, DatasetLock, Lock, read_lock
+from runner.textfiles import read_text
+from runner.traffic.budget import check_cap
+from runner.version import VERSION
+
+MAX_PLANNED_SAMPLES = 10_000_000
+# These say what to do with one invocation, not what the run is, so a lock does not keep them.
+INVOCATION_SETTINGS = ("run_dir", "resume", "server_moved", "output", "submission", "dry_run", "baseline")
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings  # resolved, and with this invocation's own
+    lock: Lock
+    problems: Sequence[Problem]
+    source: Source
+    folder: Path
+    earlier: Lock | None = None  # what the folder holds, if it is being continued
+    warnings: tuple[str, ...] = ()
+
+    def first_request(self, problem: Problem) -> Request:
+        return Attempt(Job(0, "", problem.id, problem.text, 0), self.lock.prompt, self.settings).request()
+
+    def stored_run(self, journal: JournalReader) -> Run:
+        """What the folder already holds, under this plan. Refuses a plan that would drop paid samples."""
+        run = replay_journal(journal, self.lock, self.problems)
+        if strangers := sorted(run.ledger.strangers):
+            raise InputError(
+                f"cannot continue {self.folder}: dataset or limit has changed, and "
+                f"{len(strangers)} problem(s) that "
+                f"were sampled are now missing or reworded, such as {strangers[0]!r}. Use a new run folder"
+            )
+        if run.ledger.batches and not self.settings.batch:
+            raise InputError(
+                f"{self.folder} has batches at the provider; continue it with --batch to collect them"
+            )
+        if self.settings.needs_logprobs and run.lacks_entropy:
+            raise InputError(
+                f"select = confidence needs log-probabilities, and {self.folder} has samples without them"
+            )
+        return run
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a plan takes besides its settings."""
+
+    env: Mapping[str, str]
+    dataset: Dataset | None = None  # if it is loaded already
+    agent: object = None  # the user's own
+    original: Lock | None = None  # a run to take again, asked in exactly its words
+
+
+def make_plan(settings: Settings, inputs: Inputs) -> Plan:
+    return place(draft_plan(settings, inputs), inputs)
+
+
+def draft_plan(settings: Settings, inputs: Inputs) -> Plan:
+    """The plan for a new run."""
+    _check_settings(settings)
+    source = resolve_source(settings, inputs.env, inputs.agent)
+    if settings.dataset is None and inputs.dataset is None:
+        raise InputError("no dataset is named. Give --dataset FILE, hf:OWNER/NAME or builtin")
+    dataset = inputs.dataset or load_dataset(settings)
+    problems = dataset.problems[: settings.limit]
+    if len(problems) * settings.samples > MAX_PLANNED_SAMPLES:
+        raise InputError(
+            f"samples: {len(problems):,} × {settings.samples:,} is past the limit of "
+            f"{MAX_PLANNED_SAMPLES:,} a run"
+        )
+    rules, reason = resolve_rules(settings.rules, dataset.problems)
+    template = (
+        read_text(settings.prompt_file, "prompt file").strip() or " "
+        if settings.prompt_file
+        else settings.prompt
+    )
+    resolved = structs.replace(source.settings, rules=rules, prompt=template, prompt_file=None)
+    original = inputs.original
+    if original and all(
+        getattr(original.settings, name) == getattr(resolved, name) for name in PROMPT_SETTINGS
+    ):
+        prompt, reason = original.prompt, original.rules_reason
+    else:
+        prompt = build_prompt(resolved, problems)
+    defaults = Settings()
+    lock = Lock(
+        run_id=uuid.uuid4().hex,
+        created=timestamp(),
+        fingerprint=fingerprint(resolved, prompt),
+        settings=structs.replace(resolved, **{name: getattr(defaults, name) for name in INVOCATION_SETTINGS}),
+        defaulted=tuple(n for n in ("max_tokens", "rules") if getattr(settings, n) == getattr(defaults, n)),
+        rules_reason=reason,
+        prompt=prompt,
+        dataset=DatasetLock(
+            dataset.source, dataset_hash(problems), len(problems), dataset.skipped, dataset.revision
+        ),
+        versions={"aimo-runner": VERSION, "grader": str(GRADER_VERSION), "python": platform.python_version()},
+    )
+    warnings = (*dataset.warnings, *source.warnings, *unreachable_golds(problems, rules))
+    folder = Path(settings.run_dir) if settings.run_dir else new_folder()
+    plan = Plan(resolved, lock, problems, source, folder, warnings=warnings)
+    if source.endpoint:
+        longest = max(problems, key=lambda problem: len(problem.text))
+        check_cap(settings.max_cost, source.price, plan.first_request(longest), resolved.max_tokens)
+    return plan
+
+
+def place(plan: Plan, inputs: Inputs) -> Plan:
+    """Fit a draft to its folder, as a new run or as the rest of the one that is there."""
+    settings = plan.settings
+    wanted = structs.replace(plan.lock, settings=settings)
+    if settings.resume and not settings.run_dir:
+        if not (found := newest_unfinished(RUNS, wanted)):
+            return replace(
+                plan, warnings=(*plan.warnings, "no unfinished run has these settings, so a new one starts")
+            )
+        plan = replace(plan, folder=found)
+    if not (plan.folder / LOCK).exists():
+        _check_vacant(plan.folder)
+        return plan
+    earlier = read_lock(plan.folder / LOCK)
+    if inputs.agent is not None and not settings.label:
+        raise InputError(
+            f"{plan.folder} holds a run already. To continue a run of your own agent, give Harness a label, "
+            "the same each time, as your word that it is the same agent"
+        )
+    check_continuable(plan.folder, earlier, wanted)
+    return _continuing(plan, earlier, inputs)
+
+
+def _continuing(plan: Plan, earlier: Lock, inputs: Inputs) -> Plan:
+    kept = {"rules": earlier.settings.rules, "max_tokens": earlier.settings.max_tokens}
+    settings, source = structs.replace(plan.settings, **kept), plan.source
+    if settings.max_tokens != plan.settings.max_tokens:
+        if settings.max_tokens is None and settings.max_cost is not None:
+            raise InputError(
+                f"max_cost needs max_tokens, but {plan.folder} was sampled without it; use a new run folder"
+            )
+        source = resolve_source(settings, inputs.env)
+    # The stored prompt is kept, so that a run outlives a change in the default wording.
+    lock = structs.replace(
+        earlier, settings=structs.replace(plan.lock.settings, **kept), dataset=plan.lock.dataset
+    )
+    return replace(plan, settings=settings, lock=lock, source=source, earlier=earlier)
+
+
+def _check_vacant(folder: Path) -> None:
+    if is_sweep(folder):
+        raise InputError(f"run_dir: {folder} holds a sweep; continue it with `aimo sweep`")
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"run_dir: {folder} is a file, not a folder")
+    for name in (PROBLEMS, JOURNAL, f"{JOURNAL}.gz", RESULTS, REPORT):
+        if (folder / name).exists():
+            raise InputError(
+                f"run_dir: {folder} has no {LOCK}, so it is no run, and its {name} would be overwritten"
+            )
+
+
+def _check_settings(settings: Settings) -> None:
+    check_strategy(settings.select)
+    if settings.prompt and settings.prompt_file:
+        raise InputError("give either prompt or prompt_file, not both")
+    if settings.batch:
+        for name in ("tools", "early_stop", "stop_at", "time_limit", "scheduler"):
+            if getattr(settings, name):
+                raise InputError(
+                    f"batch cannot honour {name}: a batch is sent whole and answered hours later"
+                )
+    check_outputs(settings)
+
+
+def check_outputs(settings: Settings) -> None:
+    inputs = {
+        Path(name).resolve() for name in (settings.dataset, settings.examples, settings.prompt_file) if name
+    }
+    if settings.model and settings.model.startswith("replay/"):
+        inputs.add(Path(settings.model.removeprefix("replay/")).resolve())
+    for what, name in (("output", settings.output), ("submission", settings.submission)):
+        if name:
+            path = Path(name).resolve()
+            in_a_run = (path.parent / LOCK).exists() or path.parent == Path(settings.run_dir or "/").resolve()
+            if path in inputs or (in_a_run and path.name in (LOCK, JOURNAL, PROBLEMS)):
+                raise InputError(f"{what}: {name} is one of the run's own inputs, and would be overwritten")
+            check_writable(Path(name), what)
+    if settings.submission:
+        from runner.datasets.submission import check_submission_path
+
+        check_submission_path(Path(settings.submission))
+
+
+def unreachable_golds(problems: Sequence[Problem], rules: str) -> list[str]:
+    count = sum(bool(p.answers) and not any(is_legal(gold, rules) for gold in p.answers) for p in problems)
+    return (
+        [f"{count} problem(s) have a gold answer that no reply can match under {rules} rules"]
+        if count
+        else []
+    )

@@ -1,0 +1,149 @@
+"""What the runs of one process share: connections, the sandbox, quotas and the cost cap."""
+
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TYPE_CHECKING, TypeVar
+
+from runner.errors import InputError
+from runner.pipeline.pipeline import Means
+from runner.planning import Plan
+from runner.providers.endpoint import Endpoint
+from runner.sandbox.base import Sandbox
+from runner.sources import local_endpoint
+from runner.traffic.budget import Budget
+from runner.traffic.dispatch import Terms
+from runner.traffic.open_files import ensure_open_files
+from runner.traffic.quota import Quota
+
+if TYPE_CHECKING:
+    import httpx
+
+Limit = TypeVar("Limit", int, float)
+_SPARE_FILES = 64
+_FILES_PER_SESSION = 4
+
+
+class Services:
+    def __init__(self, plans: Sequence[Plan], stack: AsyncExitStack, notify: Callable[[str], None]) -> None:
+        self._plans, self._stack, self._notify = plans, stack, notify
+        self.budget = Budget(plans[0].settings.max_cost)
+        self._sandbox: Sandbox | None = None
+        self._transport: httpx.AsyncBaseTransport | None = None
+        self._quotas: dict[str, Quota] = {}
+        self._local_urls: dict[str, str] = {}
+
+    async def start(self) -> None:
+        """Start what can still refuse the work, so that it does before any folder is made."""
+        self._make_quotas()
+        if any(plan.settings.runs_code for plan in self._plans):
+            from runner.sandbox.pool import open_sandbox
+
+            sandbox = open_sandbox(unconfined=self._plans[0].settings.unconfined)
+            self._sandbox = await self._stack.enter_async_context(sandbox)
+        if any(plan.source.endpoint for plan in self._plans):
+            from runner.providers.transport import open_transport
+
+            self._transport = await self._stack.enter_async_context(open_transport())
+        for plan in self._plans:
+            if (name := plan.source.local_model) and name not in self._local_urls:
+                await self._serve_local(name)
+
+    async def _serve_local(self, name: str) -> None:
+        from runner.providers.local import serve_local
+
+        users = [plan for plan in self._plans if plan.source.local_model == name]
+        caps = [plan.settings.max_tokens for plan in users]
+        server = serve_local(
+            name,
+            slots=self._quotas[_quota_name(users[0])].ceiling,
+            max_tokens=max(filter(None, caps)) if all(caps) else None,
+            notify=self._notify,
+        )
+        self._local_urls[name] = await self._stack.enter_async_context(server)
+
+    def _make_quotas(self) -> None:
+        """Runs on one address and key share a quota, at the strictest limits that any of them gives."""
+        groups: dict[str, list[Plan]] = {}
+        for plan in self._plans:
+            groups.setdefault(_quota_name(plan), []).append(plan)
+        for name, plans in groups.items():
+            concurrency = (
+                _strictest(plan.settings.concurrency for plan in plans) or plans[0].source.concurrency
+            )
+            rpm, tpm = _strictest(p.settings.rpm for p in plans), _strictest(p.settings.tpm for p in plans)
+            self._quotas[name] = Quota(concurrency, rpm, tpm)
+        self._check_open_files(groups)
+
+    def _check_open_files(self, groups: dict[str, list[Plan]]) -> None:
+        wanted = {
+            name: min(self._quotas[name].ceiling, sum(len(p.problems) * p.settings.samples for p in plans))
+            for name, plans in groups.items()
+            if plans[0].source.endpoint
+        }
+        sessions = sum(
+            min(256, len(p.problems) * p.settings.samples)
+            for p in self._plans
+            if "python" in p.settings.tools
+        )
+        spare = _SPARE_FILES + 3 * len(self._plans) + _FILES_PER_SESSION * sessions
+        needed = spare + sum(wanted.values())
+        if (allowed := ensure_open_files(needed)) >= needed:
+            return
+        share = (allowed - spare) // len(wanted or [0])
+        if share < 1 or any(p.settings.concurrency for p in self._plans):
+            raise InputError(
+                f"this work needs {needed:,} open files, and the hard limit is {allowed:,}: "
+                "raise it with `ulimit -Hn`, or lower concurrency"
+            )
+        self._notify(
+            f"the open-file limit of {allowed:,} holds concurrency to {share:,}; `ulimit -Hn` raises it"
+        )
+        for name in wanted:
+            self._quotas[name].ceiling = min(share, self._quotas[name].ceiling)
+
+    def means(self, plan: Plan) -> Means:
+        settings, source = plan.settings, plan.source
+        quota = self._quotas[_quota_name(plan)]
+        sandbox = self._sandbox if settings.runs_code else None
+        if source.provider:
+            return Means(
+                source.provider, quota, Terms(1, None, "total", None, Budget(None), remote=False), sandbox
+            )
+        from runner.providers.http import HttpProvider
+
+        assert self._transport
+        endpoint = self._endpoint(plan)
+        terms = Terms(
+            settings.max_attempts, settings.max_tokens, endpoint.tpm_counts, source.price, self.budget
+        )
+        provider = HttpProvider(endpoint, self._transport, settings)
+        if not settings.batch:
+            return Means(provider, quota, terms, sandbox)
+        from runner.providers.batch import batch_api
+
+        return Means(provider, quota, terms, sandbox, batch_api(endpoint, self._transport))
+
+    def _endpoint(self, plan: Plan) -> Endpoint:
+        if plan.source.local_model:
+            return local_endpoint(plan.settings, self._local_urls[plan.source.local_model])
+        assert plan.source.endpoint
+        return plan.source.endpoint
+
+
+def _quota_name(plan: Plan) -> str:
+    source = plan.source
+    return (
+        source.endpoint.quota_id if source.endpoint and not source.local_model else str(plan.settings.model)
+    )
+
+
+def _strictest(limits: Iterable[Limit | None]) -> Limit | None:
+    return min((limit for limit in limits if limit is not None), default=None)
+
+
+@asynccontextmanager
+async def open_services(plans: Sequence[Plan], notify: Callable[[str], None]) -> AsyncIterator[Services]:
+    async with AsyncExitStack() as stack:
+        services = Services(plans, stack, notify)
+        await services.start()
+        yield services
