@@ -1,0 +1,37 @@
+"""The `aimo` command. Each subcommand is imported only when it is used, to keep start-up short."""
+
+import importlib
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from runner.cli.console import Exit, note
+from runner.cli.parser import parse
+from runner.errors import InputError, StorageError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        arguments, flags = parse(sys.argv[1:] if argv is None else argv)
+        return int(importlib.import_module(f"runner.cli.{arguments.command}").command(arguments, flags))
+    except InputError as error:
+        note(f"error: {error}")
+        return Exit.BAD_INPUT
+    except StorageError as error:
+        note(f"error: {error}")
+        return Exit.INCOMPLETE
+    except KeyboardInterrupt:
+        note("interrupted")
+        return Exit.INTERRUPTED
+    except OSError as error:
+        # Nothing more can go to standard output; without this, Python complains again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return 128 + signal.SIGPIPE
+        note(f"error: {error}")
+        return Exit.BAD_INPUT

@@ -1,0 +1,19 @@
+"""`aimo problems`."""
+
+import sys
+from argparse import Namespace
+from typing import Any
+
+from runner.cli.console import Exit, warn
+from runner.config.settings import Settings
+from runner.datasets.export import problem_line
+from runner.datasets.load import load_dataset
+
+
+def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
+    settings = Settings(**flags)
+    dataset = load_dataset(settings)
+    warn(dataset.warnings)
+    sys.stdout.buffer.writelines(map(problem_line, dataset.problems[: settings.limit]))
+    sys.stdout.buffer.flush()
+    return Exit.COMPLETE

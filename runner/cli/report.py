@@ -1,0 +1,22 @@
+"""`aimo report`."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from runner.cli.console import Exit, show, warn
+from runner.config.settings import Settings
+from runner.planning import check_outputs
+from runner.reports.html import write_report
+from runner.runs import open_run
+from runner.store.folder import run_folders
+
+
+def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
+    check_outputs(Settings(**flags))
+    folders = {folder.resolve(): folder for path in arguments.runs for folder in run_folders(path)}
+    runs = [open_run(folder) for folder in folders.values()]
+    warn(warning for run in runs for warning in run.warnings())
+    write_report(runs, Path(flags["output"]))
+    show(flags["output"])
+    return Exit.COMPLETE

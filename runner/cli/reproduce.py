@@ -1,0 +1,59 @@
+"""`aimo reproduce`."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from runner.cli.console import Exit, show, warn
+from runner.config.files import read_environment
+from runner.errors import InputError
+from runner.planning import make_plan
+from runner.reproducing import audit, locked_config
+from runner.runs import open_run
+from runner.store.folder import RESULTS, run_folder, run_folders
+from runner.store.lock import LOCK
+
+
+def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
+    if arguments.live:
+        return _live(run_folder(arguments.run), flags)
+    if flags:
+        raise InputError(f"--{next(iter(flags)).replace('_', '-')} applies only with --live")
+    return max(_offline(folder) for folder in run_folders(arguments.run))
+
+
+def _offline(folder: Path) -> Exit:
+    found = audit(folder)
+    if found.faults:
+        show("\n  ".join([f"{folder} does NOT reproduce:", *found.faults]))
+    else:
+        show(f"{folder} reproduces: the hashes hold, and its journal gives {RESULTS} byte for byte.")
+    for line in found.notes:
+        show(f"  Note: {line}")
+    return Exit.REGRESSION if found.faults else Exit.COMPLETE
+
+
+def _live(folder: Path, flags: dict[str, Any]) -> Exit:
+    from runner.cli.eval import evaluate
+    from runner.comparing import compare_runs
+    from runner.reports.comparison import comparison_text
+    from runner.scoring.significance import SIGNIFICANCE
+
+    original = open_run(folder)
+    if not original.totals.complete or original.totals.pass_rate is None:
+        raise InputError(f"{folder} is incomplete or ungraded, so it has no score to reproduce")
+    plan = make_plan(*locked_config(folder / LOCK, flags, read_environment()))
+    if plan.lock.run_id == original.lock.run_id:
+        raise InputError("--run-dir: the fresh samples need a folder of their own")
+    warn(plan.warnings)
+    if (status := evaluate(plan)) != Exit.COMPLETE:
+        return status
+    comparison = compare_runs(original, open_run(plan.folder), plan.settings.margin)
+    within = comparison.p_value >= SIGNIFICANCE
+    verdict = (
+        "Reproduces: the score is within noise" if within else "Does NOT reproduce: the gap is beyond noise"
+    )
+    show(
+        f"\n{comparison_text(comparison, gate=False)}\n\n{verdict} (two-sided p = {comparison.p_value:.3g})."
+    )
+    return Exit.COMPLETE if within else Exit.REGRESSION

@@ -1,0 +1,45 @@
+"""Running plans as a command does: with progress, signals and an exit status."""
+
+import gc
+import signal
+import sys
+from collections.abc import Callable, Sequence
+
+import anyio
+
+from runner.cli.console import Exit, note
+from runner.engine import Ended, Engine, plain_errors
+from runner.planning import Plan
+from runner.reports.progress import run_with_progress
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# Thousands of requests in flight keep many objects alive, which by default would be traced over and over.
+_YOUNG_OBJECTS = 50_000
+
+
+def run_plans(plans: Sequence[Plan], on_begin: Callable[[], None]) -> tuple[list[Ended], Exit]:
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
+    engine = Engine(plans, note, on_begin=on_begin)
+    ended = anyio.run(_run_until_signalled, engine, backend_options={"use_uvloop": True})
+    if not ended:
+        raise KeyboardInterrupt
+    if all(end.complete and not end.halt for end in ended):
+        return ended, Exit.COMPLETE
+    return ended, Exit.INTERRUPTED if engine.interrupted else Exit.INCOMPLETE
+
+
+async def _run_until_signalled(engine: Engine) -> list[Ended]:
+    # Under nohup, SIGHUP is ignored and must stay so.
+    heeded = [s for s in _STOP_SIGNALS if s != signal.SIGHUP or signal.getsignal(s) != signal.SIG_IGN]
+
+    async def interrupt_on_signal() -> None:
+        async for _ in signals:
+            engine.interrupt()
+
+    with anyio.open_signal_receiver(*heeded) as signals, plain_errors():
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(interrupt_on_signal)
+            ended = await run_with_progress(engine, sys.stderr)
+            tasks.cancel_scope.cancel()
+    return ended

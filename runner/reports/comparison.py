@@ -1,0 +1,130 @@
+"""Comparisons for the terminal."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from runner.comparing import Comparison, Side, SweepComparison
+from runner.reports.text import counted, dollars, percent, printable, table
+
+Row = tuple[str, str]
+_SHOWN_PROBLEMS = 10
+
+
+def comparison_text(comparison: Comparison, *, gate: bool = True) -> str:
+    rows = [*_scores(comparison), *_causes(comparison), *_moves(comparison)]
+    return table([*rows, *_verdict(comparison)] if gate else rows)
+
+
+def sweep_comparison_text(sweep: SweepComparison) -> str:
+    rows = [("Cell", "Base", "New", "Change", "p (Holm)", "Verdict")]
+    details = []
+    for name, cell in sweep.cells.items():
+        figures = (
+            _score(cell.base),
+            _score(cell.new),
+            _points(cell.difference),
+            f"{cell.adjusted_p_value:.3g}",
+        )
+        rows.append((name, *figures, cell.verdict))
+        if cell.verdict != "pass" or cell.base.signs or cell.new.signs:
+            moves = _moves(cell) if cell.verdict == "regression" else ()
+            body = table([("", *row) for row in (*_causes(cell), *moves, *_verdict(cell))])
+            details.append(f"{printable(name)}\n{body}")
+    strays = [f"Only in the base sweep: {name}" for name in sweep.only_in_base]
+    strays += [f"Only in the new sweep: {name}" for name in sweep.only_in_new]
+    strays += [f"Not compared: {name}: {why}" for name, why in sweep.not_compared.items()]
+    ending = "\n".join([*map(printable, strays), f"Verdict: {sweep.verdict}"])
+    return "\n\n".join([table(rows, right=(1, 2, 3, 4)), *details, ending])
+
+
+def _points(share: float) -> str:
+    return f"{100 * share:+.1f}"
+
+
+def _score(side: Side) -> str:
+    return percent(side.score) if side.complete else "incomplete"
+
+
+def _scores(comparison: Comparison) -> Iterator[Row]:
+    for title, side in (("Base", comparison.base), ("New", comparison.new)):
+        yield title, f"{_score(side)}  {side.name}  ({side.folder})"
+    basis = (
+        "share of correct samples"
+        if comparison.basis == "samples"
+        else "selected answers, as samples were skipped"
+    )
+    yield (
+        "Difference",
+        f"{_points(comparison.difference)} points on {counted(comparison.paired, 'problem')} ({basis})",
+    )
+    yield "On these problems", f"p = {comparison.p_value:.3g} (exact permutation test, two-sided)"
+    yield "In general", f"p = {comparison.sign_flip_p_value:.3g} (sign-flip test over problems)"
+    yield (
+        "AIMO3 score",
+        f"{comparison.aimo3_score:g}/{comparison.paired} (1 where both are right, 0.5 where one is)",
+    )
+
+
+def _causes(comparison: Comparison) -> Iterator[Row]:
+    base, new = comparison.base, comparison.new
+    for name, values in comparison.settings.items():
+        yield "Setting differs", f"{name}: {' → '.join(map(_value, values))}"
+    if comparison.changed_golds:
+        yield "Gold differs", _some(comparison.changed_golds)
+    for title, side in (("base", base), ("new", new)):
+        if side.unpaired:
+            yield (
+                "Unpaired",
+                f"{counted(len(side.unpaired), 'problem')} only in {title}: {_some(side.unpaired)}",
+            )
+    parts = [
+        f"{kind.replace('_', ' ')} {_points(share)} "
+        f"({base.outcomes.get(kind, 0):,} → {new.outcomes.get(kind, 0):,})"
+        for kind, share in comparison.gap.items()
+        if share
+    ]
+    if parts:
+        yield "Gap, by samples", ", ".join(parts)
+    for title, side in (("base", base), ("new", new)):
+        yield from ((f"Sign in {title}", sign.message) for sign in side.signs)
+
+
+def _value(value: object) -> str:
+    text = "unset" if value is None else value if isinstance(value, str) else json.dumps(value)
+    return text if len(text) <= 90 else f"{text[:40]}...{text[-47:]}"
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_SHOWN_PROBLEMS]) + (", ..." if len(names) > _SHOWN_PROBLEMS else "")
+
+
+def _moves(comparison: Comparison) -> Iterator[Row]:
+    for place, move in enumerate(comparison.moved[:_SHOWN_PROBLEMS]):
+        pair = move.counts
+        change = f"{pair.base_right}/{pair.base_samples} → {pair.new_right}/{pair.new_samples}"
+        yield "" if place else "Moved", f"{change}  {move.task_id}"
+    if (hidden := len(comparison.moved) - _SHOWN_PROBLEMS) > 0:
+        yield "", f"and {hidden:,} more; --json lists them all"
+
+
+def _verdict(comparison: Comparison) -> Iterator[Row]:
+    margin, bound = f"{100 * comparison.margin:g} points", comparison.lower_bound
+    if comparison.verdict == "pass":
+        yield "Verdict", f"pass: a drop of more than {margin} is ruled out"
+    elif comparison.verdict == "regression":
+        yield "Verdict", f"regression: the drop is significant, and may be more than {margin}"
+    elif bound is None:
+        yield "Verdict", "inconclusive: a run is incomplete; continue it, then compare again"
+    else:
+        yield (
+            "Verdict",
+            f"inconclusive: no significant drop, but one of up to {-100 * bound:.1f} points is possible",
+        )
+        if need := comparison.to_settle:
+            price = "at an unknown cost" if need.more_cost is None else f"for about {dollars(need.more_cost)}"
+            yield (
+                "To settle it",
+                f"--samples {need.samples} in both runs: {need.more_samples:,} more samples, {price}",
+            )
+        else:
+            yield "To settle it", "use more problems or a wider --margin; more samples would not do"

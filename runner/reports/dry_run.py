@@ -1,0 +1,60 @@
+"""What a plan would send and what it could cost."""
+
+import json
+from collections.abc import Sequence
+
+from runner.planning import Plan
+from runner.records import ToolResults
+from runner.reports.text import counted, dollars, printable, table
+from runner.store.journal import JournalReader
+
+
+def dry_run(plans: Sequence[Plan]) -> str:
+    needs = [_needs(plan) for plan in plans]
+    rows = [("Model", "Dataset", "Rules", "Problems", "Samples", "Requests", "Cost ceiling")]
+    for plan, (requests, ceiling) in zip(plans, needs, strict=True):
+        lock = plan.lock
+        size = (f"{len(plan.problems):,}", f"{lock.settings.samples:,}", f"{requests:,}")
+        rows.append((lock.name, lock.dataset.source, lock.rules, *size, dollars(ceiling)))
+    ceilings = [ceiling for _, ceiling in needs if ceiling is not None]
+    total = (
+        dollars(sum(ceilings)) if len(ceilings) == len(plans) else "unknown (it needs prices and max_tokens)"
+    )
+    requests_in_all = counted(sum(n for n, _ in needs), "request")
+    notes = [f"{requests_in_all} before retries; cost ceiling {total}. Nothing was sent."]
+    if turns := max((plan.settings.max_turns for plan in plans if plan.settings.tools), default=0):
+        notes.append(
+            f"That is for first turns only: with tools a sample may take {turns} requests. "
+            "--max-cost bounds them all."
+        )
+    if cap := plans[0].settings.max_cost:
+        notes.append(f"Spending stops at {dollars(cap)}.")
+    firsts = {plan.lock.name: plan for plan in reversed(plans)}
+    previews = [
+        f"First request for {printable(name)}:\n{_preview(plan)}" for name, plan in reversed(firsts.items())
+    ]
+    return "\n\n".join([table(rows, right=(3, 4, 5, 6)), "\n".join(notes), *previews])
+
+
+def _needs(plan: Plan) -> tuple[int, float | None]:
+    ledger = plan.stored_run(JournalReader(plan.folder)).ledger
+    counts = [
+        sum(ledger.standings[slot].is_open for slot in ledger.slots(row)) for row in range(len(plan.problems))
+    ]
+    price, cap = plan.source.price, plan.settings.max_tokens
+    if price is None or cap is None:
+        return sum(counts), None
+    ceilings = (
+        n * price.ceiling(plan.first_request(p), cap) for n, p in zip(counts, plan.problems, strict=True)
+    )
+    return sum(counts), sum(ceilings)
+
+
+def _preview(plan: Plan) -> str:
+    request = plan.first_request(plan.problems[0])
+    if plan.source.endpoint:
+        return printable(
+            json.dumps(plan.source.endpoint.preview(request), indent=2, ensure_ascii=False), lines=True
+        )
+    texts = (message.text for message in request.messages if not isinstance(message, ToolResults))
+    return printable("\n\n".join(texts), lines=True)

@@ -1,0 +1,129 @@
+"""One run's summary for the terminal."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from runner.reports.text import counted, dollars, percent, percent_range, printable, table
+from runner.runs import Run
+from runner.scoring.extraction import DOUBTFUL_RULES
+
+Row = tuple[str, str]
+_INTERVALS = {"similar_problems": "on similar problems", "rerun": "on a rerun of these"}
+
+
+def summary(run: Run) -> str:
+    size = f"{counted(len(run.problems), 'problem')} × {counted(run.settings.samples, 'sample')}"
+    title = printable(f"{run.lock.name} on {run.lock.dataset.source}: {size}")
+    rows = [*_score(run), *_metrics(run), *_outcomes(run), *_grading(run), *_checks(run), *_spending(run)]
+    return f"{title}\n\n{table(rows)}"
+
+
+def _score(run: Run) -> Iterator[Row]:
+    totals = run.totals
+    chosen = f", by {totals.select} vote" if run.settings.samples > 1 else ""
+    if totals.bounds is None:
+        answered = sum(result.answer is not None for result in run.problem_results())
+        state = "" if totals.complete else "INCOMPLETE; "
+        yield "Score", f"{state}ungraded, as there are no gold answers; {answered}/{totals.total} answered"
+    elif totals.complete:
+        yield (
+            "Score",
+            f"{totals.passed}/{totals.total} = {percent(totals.pass_rate)}{chosen}{_truncation_note(run)}",
+        )
+    else:
+        low, high = map(percent, totals.bounds)
+        yield "Score", f"INCOMPLETE: between {low} and {high} ({totals.passed}/{totals.total} so far){chosen}"
+
+
+def _truncation_note(run: Run) -> str:
+    truncated = run.totals.outcomes.get("truncated")
+    return f"; {truncated}/{len(run.ledger.standings)} samples truncated" if truncated else ""
+
+
+def _metrics(run: Run) -> Iterator[Row]:
+    totals = run.totals
+    if totals.pass_rate is None or not totals.complete:
+        return
+    if totals.withheld:
+        yield "Metrics", f"avg and pass@k are withheld: {totals.withheld}"
+    elif run.settings.samples > 1:
+        yield (
+            "Metrics",
+            "  ".join(f"{name} {percent(v)}" for name, v in totals.metrics.items() if name != "pass@1"),
+        )
+    of = "avg: " if run.settings.samples > 1 and not totals.withheld else ""
+    ranges = (f"{percent_range(bounds)} {_INTERVALS[name]}" for name, bounds in totals.intervals.items())
+    yield "95% intervals", of + "; ".join(ranges)
+
+
+def _outcomes(run: Run) -> Iterator[Row]:
+    outcomes, standings = run.totals.outcomes, run.ledger.standings
+    yield "Samples", ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in outcomes.items())
+    if (truncated := outcomes.get("truncated")) and run.totals.metrics["avg"] is not None:
+        ceiling = percent((outcomes.get("correct", 0) + truncated) / len(standings))
+        yield "Truncated", f"had they all been right, avg would be {ceiling}; a higher --max-tokens may help"
+    for error, count in Counter(s.note for s in standings if s.state == "failed").most_common(3):
+        yield "Failed", f"{count:,} × {(error or '')[:200]}"
+    if run.settings.time_limit:
+        ledger = run.ledger
+        rows = (ledger.slots(row) for row in range(len(run.problems)))
+        if unreached := sum(all(standings[slot].state == "skipped" for slot in slots) for slots in rows):
+            yield (
+                "Time limit",
+                f"{counted(unreached, 'problem')} got no finished sample, and count as not passed",
+            )
+    if outcomes.get("no_answer") and not outcomes.keys() & {"correct", "wrong", "ungraded"}:
+        yield (
+            "WARNING",
+            "no reply gave an answer that could be read; the prompt, the server or extraction may be broken",
+        )
+
+
+def _grading(run: Run) -> Iterator[Row]:
+    totals, standings = run.totals, Counter(run.ledger.standings)
+    reduced = f"; {counted(totals.right_after_reduction, 'sample')} right only after reduction"
+    yield "Rules", f"{totals.rules} ({totals.rules_reason}){reduced if totals.rules == 'mod1000' else ''}"
+    notes = [totals.extract]
+    if totals.pass_rate is not None and any(s.reading.stated != s.reading.last_integer for s in standings):
+        name = "last-integer" if totals.extract == "stated" else "stated"
+        other = run.with_settings(extract=name).totals
+        correct = other.outcomes.get("correct", 0)
+        if (other.passed, correct) != (totals.passed, totals.outcomes.get("correct", 0)):
+            notes.append(
+                f"{name} would give {other.passed}/{other.total}, with {counted(correct, 'correct sample')}"
+            )
+    doubtful = sum(count for standing, count in standings.items() if standing.reading.rule in DOUBTFUL_RULES)
+    if doubtful and totals.extract == "stated":
+        notes.append(f"{counted(doubtful, 'doubtful reading')}, listed in the report")
+    yield "Extraction", "; ".join(notes)
+    if run.lock.dataset.skipped_rows:
+        yield "Dataset", f"{counted(run.lock.dataset.skipped_rows, 'bad row')} skipped"
+
+
+def _checks(run: Run) -> Iterator[Row]:
+    graded = run.totals.pass_rate is not None
+    parts = [
+        f"{counts['samples']:,} {status}"
+        + (f" ({counts['correct']:,} with a correct answer)" if graded else "")
+        for status, counts in run.totals.checks.items()
+    ]
+    if run.ledger.due_checks:
+        parts.append(f"{len(run.ledger.due_checks):,} still to run")
+    if parts or run.settings.verify:
+        yield "Checks", ", ".join(parts) or "no reply held one"
+
+
+def _spending(run: Run) -> Iterator[Row]:
+    totals, sums = run.totals, run.ledger.totals
+    if sums.input_tokens or sums.output_tokens:
+        read = f"{sums.input_tokens:,} in, " if sums.input_tokens else ""
+        yield "Tokens", f"{read}{sums.output_tokens:,} out"
+    notes = [dollars(totals.total_cost)]
+    if totals.total_cost is not None and totals.unpriced_requests:
+        notes.append(f"{counted(totals.unpriced_requests, 'request')} with no price")
+    if totals.unsettled_cost:
+        notes.append(f"up to {dollars(totals.unsettled_cost)} for cut or cancelled requests")
+    yield "Cost", ", plus ".join(notes)
+    served = sorted(run.ledger.reported_models)
+    if len(served) > 1:
+        yield "WARNING", f"the server named {len(served)} different models: {', '.join(served[:4])[:200]}"
