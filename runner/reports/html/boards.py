@@ -17,7 +17,7 @@ Range = tuple[float, float]
 
 @dataclass(frozen=True)
 class Score:
-    """A finished run has a value and its intervals, an unfinished one only bounds, an ungraded one neither."""
+    """A finished run has a value and intervals, an unfinished one only bounds, an ungraded one neither."""
 
     value: float | None = None
     similar: Range | None = None
@@ -71,6 +71,12 @@ def arrange(runs: Sequence[Run]) -> list[Board]:
     groups = _by_content(runs)
     names = _numbered([_dataset_name(group[0]) for group in groups])
     return [_board(name, group) for name, group in zip(names, groups, strict=True)]
+
+
+def series_numbers(boards: Sequence[Board]) -> dict[str, int]:
+    """A name keeps its colour and shape from one dataset to the next."""
+    names = dict.fromkeys(entrant.name for board in boards for entrant in board.entrants)
+    return {name: number for number, name in enumerate(names)}
 
 
 def _by_content(runs: Sequence[Run]) -> list[list[Run]]:

@@ -1,17 +1,21 @@
 """What the page's scripts draw from."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from runner.records import Problem
 from runner.reports.html.boards import Board, Entrant, planned_samples, started
+from runner.reports.html.maths import PIECES
 from runner.reports.html.shortlist import Pick, is_doubtful
 from runner.reports.html.survey import MAX_HEAT_PROBLEMS, Survey, shortened
 from runner.runs import Run
 from runner.scoring.rules import claimed_answer
 
 Data = dict[str, Any]
+
+OPENING_CHARS = 110
 
 # A report gets passed around, so addresses, headers, request bodies and folders stay out of it.
 _SHOWN_SETTINGS = (
@@ -27,7 +31,7 @@ def board_data(board: Board) -> Data:
         "measure": board.measure,
         "graded": board.is_graded,
         "total": len(problems),
-        "problems": [(shortened(p.id, 80), _golds(p), _opening(p)) for p in problems[:MAX_HEAT_PROBLEMS]],
+        "problems": [(shortened(p.id, 80), _golds(p), opening(p)) for p in problems[:MAX_HEAT_PROBLEMS]],
         "trends": list(_trends(board)),
     }
 
@@ -58,8 +62,14 @@ def _golds(problem: Problem) -> str:
     return shortened(" or ".join(map(str, problem.answers)))
 
 
-def _opening(problem: Problem) -> str:
-    return shortened(" ".join(problem.text[:400].replace("$", "").split()), 110)
+def opening(problem: Problem) -> str:
+    """The first words, not cut inside a formula."""
+    text, end = " ".join(problem.text[: 4 * OPENING_CHARS].split()), OPENING_CHARS
+    for piece in re.finditer(PIECES, text):
+        if piece.end() > end:
+            end = min(end, piece.start()) or piece.end()
+            break
+    return text if end >= len(text) else text[:end] + "…"
 
 
 def _trends(board: Board) -> Iterator[Data]:
@@ -70,7 +80,7 @@ def _trends(board: Board) -> Iterator[Data]:
         if len(nights) > 1 and board.is_graded:
             yield {
                 "name": name,
-                "run": next(at for at, entrant in enumerate(board.entrants) if entrant is nights[-1]),
+                "latest": nights[-1].name,
                 "nights": [{"created": e.run.lock.created, "score": e.score} for e in nights],
             }
 

@@ -1,26 +1,45 @@
 """The leaderboards, as plain HTML so that the scores show even where scripts do not run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 
-from runner.reports.html.boards import Board, Entrant, Range, Score, open_samples, planned_samples
+from runner.reports.html.boards import (
+    Board,
+    Entrant,
+    Range,
+    Score,
+    open_samples,
+    planned_samples,
+    series_numbers,
+)
 from runner.runs import Run
 
 SERIES_COLOURS = 7  # as in page.css
 
 
-def leaderboard(board: Board) -> str:
-    problems = counted(len(board.reference.problems), "problem")
-    earlier = (
-        f"<details class='earlier'><summary>{counted(len(board.earlier), 'earlier run')}</summary>"
-        f"{_table(board, board.earlier, ranked=False)}</details>"
-        if board.earlier
-        else ""
+def leaderboards(boards: Sequence[Board]) -> str:
+    series = series_numbers(boards)
+    return "".join(
+        _leaderboard(board, board.name if len(boards) > 1 else "Leaderboard", series) for board in boards
     )
+
+
+def _leaderboard(board: Board, title: str, series: Mapping[str, int]) -> str:
+    about = f"{counted(len(board.reference.problems), 'problem')}. {_meaning(board)}"
+    rows = [
+        f"<tr class='s{series[e.name] % SERIES_COLOURS}'>{_cells(board, e, board.rank(e))}</tr>"
+        for e in board.entrants
+    ]
     return (
-        f"<section class='card board'><header><h2>{escape(board.name)}</h2><p>{problems}. {_meaning(board)}</p>"
-        f"</header>{_table(board, board.entrants, ranked=True)}{_key(board)}{earlier}</section>"
+        f"<section class='card board'><header><h2>{escape(title)}</h2><p>{about}</p></header>"
+        f"{_table(board, rows)}{_key(board)}{_earlier(board)}</section>"
     )
+
+
+def _earlier(board: Board) -> str:
+    rows = [f"<tr>{_cells(board, entrant, None)}</tr>" for entrant in board.earlier]
+    summary = f"<summary>{counted(len(rows), 'earlier run')}</summary>"
+    return f"<details class='earlier'>{summary}{_table(board, rows)}</details>" if rows else ""
 
 
 def _meaning(board: Board) -> str:
@@ -28,10 +47,10 @@ def _meaning(board: Board) -> str:
         return "There are no gold answers, so nothing is scored."
     if board.by_selection:
         return "Scored by each problem’s selected answer, since not every run took all its samples."
-    return "Accuracy is the share of all samples that are correct."
+    return "Accuracy is the share of samples that are correct. Solved counts the selected answers."
 
 
-def _table(board: Board, entrants: Sequence[Entrant], ranked: bool) -> str:
+def _table(board: Board, rows: Sequence[str]) -> str:
     figures = [heading for heading, _ in _figures(board, board.reference)]
     head = "<th scope='col' class='rank'>#</th><th scope='col' class='name'>Run</th>"
     if board.is_graded:
@@ -39,13 +58,7 @@ def _table(board: Board, entrants: Sequence[Entrant], ranked: bool) -> str:
         head += f"<th scope='col' class='score'>{board.measure}</th>"
         head += f"<th scope='col' class='plot'><div class='ticks'>{ticks}</div></th>"
     head += "".join(f"<th scope='col'>{heading}</th>" for heading in figures)
-    rows = "".join(
-        f"<tr class='s{at % SERIES_COLOURS}'>{_cells(board, entrant, board.rank(entrant))}</tr>"
-        if ranked
-        else f"<tr>{_cells(board, entrant, None)}</tr>"
-        for at, entrant in enumerate(entrants)
-    )
-    return f"<table class='leaderboard'><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>"
+    return f"<table class='leaderboard'><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>"
 
 
 def _cells(board: Board, entrant: Entrant, rank: int | None) -> str:
@@ -53,7 +66,8 @@ def _cells(board: Board, entrant: Entrant, rank: int | None) -> str:
     notes = "".join(f"<small class='caution'>{escape(note)}</small>" for note in _cautions(board, run))
     cells = (
         f"<td class='rank'>{rank or '–'}</td><th scope='row' class='name'><b>{escape(entrant.name)}</b>"
-        f"<small>{counted(run.settings.samples, 'sample')} a problem · {run.totals.rules} rules</small>{notes}</th>"
+        f"<small>{counted(run.settings.samples, 'sample')} each · {run.totals.rules} rules</small>"
+        f"{notes}</th>"
     )
     if board.is_graded:
         cells += f"<td class='score'>{_score(entrant.score)}</td><td class='plot'>{_plot(entrant.score)}</td>"
@@ -108,7 +122,8 @@ def _key(board: Board) -> str:
         ("bounds", "<b>Bounds</b> of an incomplete run", any(s.bounds for s in scores)),
     )
     items = "".join(
-        f"<li><svg class='interval' aria-hidden='true'>{_bar(kind, (0.15, 0.85))}</svg><span>{meaning}</span></li>"
+        f"<li><svg class='interval' aria-hidden='true'>{_bar(kind, (0.15, 0.85))}</svg>"
+        f"<span>{meaning}</span></li>"
         for kind, meaning, used in meanings
         if used
     )
@@ -138,9 +153,10 @@ def _metric(run: Run, name: str) -> str:
     value = run.totals.metrics[name]
     if value is None:
         return "<span>withheld</span>"
-    return (
-        f"{value:.1%}" if run.totals.complete else f"≥ {value:.1%}" if "pass" in name else "<span>open</span>"
-    )
+    if run.totals.complete:
+        return f"{value:.1%}"
+    # More samples can only raise pass@k, but may move a majority either way.
+    return f"≥ {value:.1%}" if name.startswith("pass") else "<span>undecided</span>"
 
 
 def _cost(run: Run) -> str:

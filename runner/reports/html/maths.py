@@ -50,11 +50,14 @@ Node: TypeAlias = "tuple[str, dict[str, str], str | list[Node]]"
 
 
 class Typesetter:
-    """Converts each distinct formula once, until `budget` characters of TeX are spent."""
+    """Converts each distinct formula once, for as long as the characters of TeX it was granted last."""
 
-    def __init__(self, budget: int) -> None:
-        self._budget = budget
+    def __init__(self) -> None:
+        self._budget = 0
         self.formulas: dict[str, msgspec.Raw] = {}  # by source, delimiters included; null if it failed
+
+    def grant(self, chars: int) -> None:
+        self._budget += chars
 
     def add(self, text: str) -> None:
         if self._budget <= 0 or not ("\\" in text or "$" in text):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from runner.config.settings import Settings
+from runner.runs import Run
 from runner.scoring.extraction import DOUBTFUL_RULES
 from runner.scoring.rules import Sample
 
@@ -39,8 +40,9 @@ def is_doubtful(sample: Sample, settings: Settings) -> bool:
     return reading.stated != reading.last_integer
 
 
-def quotas(sizes: Sequence[int]) -> list[int]:
-    """Equal shares of the transcripts among runs of these sizes. What a small run leaves goes to the rest."""
+def quotas(runs: Sequence[Run]) -> list[int]:
+    """Equal shares of the transcripts. What a small run leaves goes to the rest."""
+    sizes = [sum(run.totals.outcomes.get(kind, 0) for kind in _SHARES) for run in runs]
     shares, left = [0] * len(sizes), MAX_TRANSCRIPTS
     for served, at in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
         shares[at] = min(sizes[at], left // (len(sizes) - served))

@@ -27,7 +27,7 @@ function costChart(board) {
   const body = el("div");
   const show = (key) => fill(body, scatter(board, EXPENSES[key]));
   show(known[0]);
-  const about = known[0] === "cost" ? "Up and to the left is better." : "Costs are unknown, so output tokens stand in for them.";
+  const about = known[0] === "cost" ? "Up and left is better." : "Costs are unknown, so tokens stand in.";
   const against = known.length > 1 && choice("Against", known.map((key) => [key, EXPENSES[key].title]), show);
   return card("cost", `${board.measure} against cost`, `${about} Lines are 95% intervals on similar problems.`, against, body);
 }
@@ -38,12 +38,13 @@ function scatter(board, expense) {
   const x = amountAxis(runs.map(expense.of), expense.format);
   const y = shareAxis(runs.flatMap((run) => run.score.similar));
   const row = (run) => [run.name, percent(run.score.value), expense.format(expense.of(run))];
-  const marks = (px, py) => [
+  const marks = (px, py, box) => [
     runs.map((run) => {
       const at = px(expense.of(run));
-      return segment(`whisker ${colourOf(run.index)}`, at, py(run.score.similar[0]), at, py(run.score.similar[1]));
+      return segment(`whisker ${colourOf(run.series)}`, at, py(run.score.similar[0]), at, py(run.score.similar[1]));
     }),
-    runs.map((run) => marker(run.index, px(expense.of(run)), py(run.score.value), row(run).join(" · "))),
+    runs.map((run) => marker(run.series, px(expense.of(run)), py(run.score.value), row(run).join(" · "))),
+    pointLabels(runs.map((run) => ({ name: run.name, x: px(expense.of(run)), y: py(run.score.value) })), box),
   ];
   return [
     plot({ label: `${board.measure} against ${expense.title}`, x, y, xTitle: expense.title }, marks),
@@ -66,9 +67,9 @@ function curveChart(board, metric) {
   const y = shareAxis(runs.flatMap((run) => Object.values(run.curves).flat().map(([, share]) => share)));
   const marks = (px, py) =>
     runs.map((run) => [
-      polyline(run.index, run.curves[metric].map(([k, share]) => [px(k), py(share)])),
+      polyline(run.series, run.curves[metric].map(([k, share]) => [px(k), py(share)])),
       run.curves[metric].map(([k, share]) =>
-        marker(run.index, px(k), py(share), `${run.name} · ${metric}@${k} ${percent(share)}`),
+        marker(run.series, px(k), py(share), `${run.name} · ${metric}@${k} ${percent(share)}`),
       ),
     ]);
   const row = (run) => {
@@ -104,7 +105,7 @@ function outcomeChart(board) {
   return card(
     "outcomes",
     "Outcomes",
-    "What became of every planned sample. A failed request is never counted as a wrong answer.",
+    "What became of every planned sample. A failed request never counts as a wrong answer.",
     el("ul", { class: "bars" }, board.runs.map(bar)),
     el("ul", { class: "legend" }, seen.map((name) => el("li", {}, outcomeGlyph(name), OUTCOMES[name][0]))),
   );
@@ -133,7 +134,7 @@ function spreadChart(board, key) {
       segment("median", at(median), 1, at(median), 21),
     ];
     const caption = el("div", { class: "caption" }, named(run), el("small", {}, `median ${format(median)}${partial}`));
-    return el("li", {}, caption, svg("svg", { class: `spread ${colourOf(run.index)}`, "aria-hidden": "true" }, marks));
+    return el("li", {}, caption, svg("svg", { class: `spread ${colourOf(run.series)}`, "aria-hidden": "true" }, marks));
   };
   const anchor = (index) => (index === 0 ? "start" : index === axis.ticks.length - 1 ? "end" : "middle");
   const labels = axis.ticks.map((tick, index) => svg("text", { x: at(tick), y: 14, "text-anchor": anchor(index) }, format(tick)));
@@ -162,9 +163,9 @@ function timeAxis(times) {
 
 function trendChart(board) {
   if (!board.trends.length) return null;
-  const series = board.trends.map(({ name, run, nights }) => ({
+  const trends = board.trends.map(({ name, latest, nights }) => ({
     name,
-    index: run,
+    series: board.runs.find((run) => run.name === latest).series,
     nights: nights.map(({ created, score }) => ({
       time: Date.parse(created),
       value: score.value,
@@ -173,19 +174,19 @@ function trendChart(board) {
       result: score.bounds ? `${span(score.bounds)} (incomplete)` : percent(score.value),
     })),
   }));
-  const nights = series.flatMap((one) => one.nights);
+  const nights = trends.flatMap((one) => one.nights);
   const x = timeAxis(nights.map((night) => night.time));
   const y = shareAxis(nights.flatMap((night) => night.range));
   const marks = (px, py) =>
-    series.map(({ name, index, nights }, order) => {
+    trends.map(({ name, series, nights }, order) => {
       // Nudged apart, so that the intervals of one night do not hide each other.
-      const at = (night) => px(night.time) + (order - (series.length - 1) / 2) * Math.min(4, 16 / series.length);
+      const at = (night) => px(night.time) + (order - (trends.length - 1) / 2) * Math.min(4, 16 / trends.length);
       const finished = nights.filter((night) => night.value !== null);
-      const kind = (night) => `${night.value === null ? "unfinished" : "whisker"} ${colourOf(index)}`;
+      const kind = (night) => `${night.value === null ? "unfinished" : "whisker"} ${colourOf(series)}`;
       return [
         nights.map((night) => segment(kind(night), at(night), py(night.range[0]), at(night), py(night.range[1]))),
-        polyline(index, finished.map((night) => [at(night), py(night.value)])),
-        finished.map((night) => marker(index, at(night), py(night.value), `${name} · ${night.when} · ${night.result}`)),
+        polyline(series, finished.map((night) => [at(night), py(night.value)])),
+        finished.map((night) => marker(series, at(night), py(night.value), `${name} · ${night.when} · ${night.result}`)),
       ];
     });
   const question = board.measure === "Accuracy" ? "a rerun" : "similar problems";
@@ -195,10 +196,10 @@ function trendChart(board) {
     "Trend",
     `${board.measure} of each run with the same name. Upright lines are 95% intervals on ${question}.${dashes}`,
     plot({ label: `${board.measure} over time`, x, y, xTitle: "Started (UTC)", height: 300 }, marks),
-    legend(series),
+    legend(trends),
     numbers(
       ["Run", "Started (UTC)", board.measure],
-      series.flatMap(({ name, nights }) => nights.map((night) => [name, night.when, night.result])),
+      trends.flatMap(({ name, nights }) => nights.map((night) => [name, night.when, night.result])),
     ),
   );
 }

@@ -32,8 +32,10 @@ const fill = (node, ...children) => node.replaceChildren(...present(children));
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const whole = (value) => Math.round(value).toLocaleString("en");
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
-const percent = (share) => `${(100 * share).toFixed(1)}%`;
-const span = ([low, high]) => `${(100 * low).toFixed(1)}–${percent(high)}`;
+// Python rounds 46.25 down and toFixed rounds it up, and one page must not show both.
+const tenths = (value) => (value % 1 === 0.25 ? value - 0.05 : value).toFixed(1);
+const percent = (share) => `${tenths(100 * share)}%`;
+const span = ([low, high]) => `${tenths(100 * low)}–${percent(high)}`;
 const rounded = (value) => value.toLocaleString("en", { maximumSignificantDigits: 3 });
 const compact = (value) => (value >= 1000 ? `${rounded(value / 1000)}k` : rounded(value));
 const dollars = (value) => `$${rounded(value)}`;

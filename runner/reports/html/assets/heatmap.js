@@ -93,7 +93,7 @@ function heatLine(board, problem, openTranscripts) {
     const click = () => openTranscripts(run, problem);
     return el("td", {}, el("button", { ...attributes, click }, text, open ? " ?" : passed && " ✓"));
   };
-  const name = el("div", {}, el("b", {}, problem.id), el("span", {}, problem.opening));
+  const name = el("div", {}, el("b", {}, problem.id), el("span", { class: "opening" }, typeset(problem.opening, [0, 0])));
   return el(
     "tr",
     {},

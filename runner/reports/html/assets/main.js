@@ -43,7 +43,7 @@ function start() {
     board.index = index;
     board.runs.forEach((run, at) => (run.index = at));
     const names = document.querySelectorAll(".board")[index].querySelectorAll(":scope > table .name b");
-    names.forEach((name, at) => name.prepend(swatch(at)));
+    names.forEach((name, at) => name.prepend(swatch(board.runs[at].series)));
   });
   const view = el("div");
   const show = (index) => fill(view, boardView(boards[index]));

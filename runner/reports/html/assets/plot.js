@@ -15,8 +15,8 @@ function marker(index, x, y, title) {
 }
 
 const swatch = (index) => svg("svg", { class: "swatch", viewBox: "-7 -7 14 14", "aria-hidden": "true" }, marker(index, 0, 0));
-const named = (series) => el("span", { class: "named" }, swatch(series.index), el("span", {}, series.name));
-const legend = (series) => el("ul", { class: "legend" }, series.map((one) => el("li", {}, named(one))));
+const named = (run) => el("span", { class: "named" }, swatch(run.series), el("span", {}, run.name));
+const legend = (runs) => el("ul", { class: "legend" }, runs.map((run) => el("li", {}, named(run))));
 const segment = (kind, x1, y1, x2, y2) => svg("line", { class: kind, x1, y1, x2, y2 });
 
 // An axis gives its ticks, their labels, and where a value falls between 0 and 1.
@@ -74,6 +74,26 @@ function spaced(axis, px) {
     const fits = px(tick) - half >= edge;
     if (fits) edge = px(tick) + half;
     return fits;
+  });
+}
+
+// Names beside their points, where there is room. The legend has them all.
+function pointLabels(points, box) {
+  const taken = points.map(({ x, y }) => ({ left: x - 6, right: x + 6, y }));
+  const isFree = (spot) =>
+    spot.left >= box.left &&
+    spot.right <= box.right + 20 &&
+    taken.every((other) => spot.right <= other.left || spot.left >= other.right || Math.abs(spot.y - other.y) >= 13);
+  return points.map(({ x, y, name }) => {
+    const width = name.length * 7;
+    const spots = [0, -14, 14].flatMap((down) => [
+      { left: x + 10, right: x + 10 + width, y: y + down, x: x + 10, anchor: "start" },
+      { left: x - 10 - width, right: x - 10, y: y + down, x: x - 10, anchor: "end" },
+    ]);
+    const spot = spots.find(isFree);
+    if (!spot) return null;
+    taken.push(spot);
+    return svg("text", { class: "label", x: spot.x, y: spot.y + 4, "text-anchor": spot.anchor }, name);
   });
 }
 

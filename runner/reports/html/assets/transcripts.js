@@ -149,15 +149,20 @@ function transcriptView(board, transcript, isTypeset) {
   ];
 }
 
-const prose = (pieces, isTypeset) => el("div", { class: isTypeset ? "prose" : "prose source" }, excerptNodes(pieces, isTypeset));
+function prose(pieces, isTypeset) {
+  const text = el("div", { class: isTypeset ? "prose" : "prose source" }, excerptNodes(pieces, isTypeset));
+  const why = "Some maths is shown as written: it could not be typeset, or is past this page’s limit on typesetting.";
+  return [text, text.querySelector(".tex") && note(why)];
+}
+
 const verbatim = (pieces) => el("pre", {}, excerptNodes(pieces, false));
 const step = (kind, title, ...body) => el("section", { class: `step ${kind}` }, el("h4", {}, title), body);
 
-function reasoning(pieces) {
+function reasoning(pieces, isOpen = false) {
   if (!pieces.length) return null;
   const length = sum(pieces.map((piece) => (typeof piece === "number" ? piece : piece.length)));
   const summary = el("summary", {}, `Reasoning · ${counted(length, "character")}, never graded`);
-  return el("details", { class: "step reasoning" }, summary, el("div", { class: "prose" }, excerptNodes(pieces, false)));
+  return el("details", { class: "step reasoning", open: isOpen && "" }, summary, el("div", { class: "prose" }, excerptNodes(pieces, false)));
 }
 
 // Arguments are JSON, in which code is one unreadable line.
@@ -190,7 +195,8 @@ function stepView(one, isTypeset) {
       return el("p", { class: "gap" }, `${counted(one.steps, "step")} left out`);
     default: {
       const text = one.text.length ? prose(one.text, isTypeset) : note("The reply is empty.");
-      return [reasoning(one.reasoning), step("reply", "Reply", text, note(one.detail))];
+      const reply = step("reply", "Reply", text, note(one.detail));
+      return one.text.length ? [reasoning(one.reasoning), reply] : [reply, reasoning(one.reasoning, true)];
     }
   }
 }
