@@ -37,8 +37,10 @@ ensure_venv() {
     echo "Installing aimo-runner[$1] into $venv (once; about a minute)" >&2
     "$python" -m venv --clear "$venv" >&2 ||
         fail "Could not make a virtual environment. On Debian or Ubuntu: apt install python$version-venv"
-    (cd "$root" && "$venv/bin/python" -m pip install --quiet --disable-pip-version-check \
+    (cd "$root" && "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
         --constraint constraints.txt --editable ".[$1]" >&2) ||
         fail "The installation failed, as pip explains above. Run this again once that is put right."
+    # pip would compile on one core, and every library's own tests too.
+    "$venv/bin/python" -m compileall -qq -j 0 -x 'site-packages/(pip|setuptools|.*/tests)/' "$venv/lib" || true
     printf '%s\n' "$wanted" >"$venv/installed"
 }
