@@ -22,6 +22,7 @@ _TOKEN_HEADERS = (
     "x-ratelimit-{}-tokens",
     "anthropic-ratelimit-tokens-{}",
     "anthropic-ratelimit-output-tokens-{}",
+    "anthropic-ratelimit-input-tokens-{}",
 )
 
 Quota = tuple[float | None, float | None, float | None]

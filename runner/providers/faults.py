@@ -24,7 +24,7 @@ _OVERFLOW = _any_of(
     r"(exceeds?|longer than) (the )?(\w+('s)? ){0,3}context",
     r"context (length|window|size) (\w+ ){0,2}exceeded",
     r"input token count .{0,40}exceeds",
-    r"reduce the length of the messages",
+    r"reduce the length of the messages|max_tokens must be at least 1, got -",
     r"`inputs` tokens \+ `max_new_tokens`",
 )
 _CONTEXT_SIZE = _any_of(
@@ -46,6 +46,8 @@ _EXHAUSTED = _any_of(
     r"credit balance is too low|reached your specified .{0,20}usage limits",
     r'"quotaId": "[^"]*PerDay|limit: 0\b(?!\.\d)|per day \([RT]PD\)|free-models-per-day',
 )
+# Groq's 400 for a reply that it could not parse. It quotes the model, so its words are no guide.
+_BAD_GENERATION = ("tool_use_failed", "output_parse_failed")
 _CAP_OVER_QUOTA = _any_of(r"Request too large for .{0,200}per min")
 _ABOUT_A_TURN = _any_of(r"\b(messages|contents|input)(\.\d|\[\d)")
 _ABOUT_A_SETTING = _any_of(
@@ -140,6 +142,8 @@ class _Report:
         self.message = _message(error) or whole or "no message"
         self.status = status or _implied_status(error)
         self.param = dig(error, "param")
+        if dig(error, "code") in _BAD_GENERATION:
+            self.text, self.status = "", 500
 
     def outcome(self, usage: Usage | None) -> Completion | None:
         finish: Finish

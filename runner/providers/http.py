@@ -25,11 +25,13 @@ _MAX_ERROR_BYTES = 64 * 1024
 
 # Waking for each event costs far more than parsing it, so a trickling stream is read in gulps.
 # A pause is a share of the stream's age, which bounds the delay that it adds to the reply.
-_PAUSE_SHARE = 0.25
-_LONGEST_PAUSE = 1.0
+_PAUSE_SHARE = 0.5
+_LONGEST_PAUSE = 0.75
 _SHORTEST_PAUSE = 0.05
 _READS_BEFORE_PAUSING = 4
 _GULP_BYTES = 60_000  # after a read this large, more is probably waiting
+# The stall timer is set this much late, so that it need not be moved after every read.
+_SILENCE_SLACK = 1.05
 # How long a body may take to end after its terminal event, before the connection is given up.
 _ENDING_GRACE = 0.5
 
@@ -90,7 +92,7 @@ class _Exchange:
         now = anyio.current_time()
         self._end = now + settings.timeout
         self._silence = settings.idle_timeout if settings.stream else settings.timeout
-        self._scope = anyio.CancelScope(deadline=min(self._end, now + self._silence))
+        self._scope = anyio.CancelScope(deadline=min(self._end, now + self._silence * _SILENCE_SLACK))
         self._reply: Completion | None = None
         self.limits: AnnouncedLimits | None = None
 
@@ -189,8 +191,9 @@ class _Exchange:
                 self._reply, size = parser.result, size + len(chunk)
 
     def _allow_silence(self, after: float = 0.0) -> None:
-        if self._settings.stream:
-            self._scope.deadline = min(self._end, anyio.current_time() + after + self._silence)
+        quiet_from = anyio.current_time() + after
+        if self._scope.deadline < min(self._end, quiet_from + self._silence):
+            self._scope.deadline = min(self._end, quiet_from + self._silence * _SILENCE_SLACK)
 
     def _require_within(self, limit: int, size: int, what: str) -> None:
         if size > limit * self._allowance:

@@ -6,6 +6,7 @@ import os
 import socket
 import ssl
 import urllib.request
+from collections import deque
 from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
@@ -68,16 +69,20 @@ class _Transport(httpx.AsyncBaseTransport):
         self._session = session
         self._proxies = urllib.request.getproxies()
         self._routes: dict[str, _Route] = {}
+        self._single_use: set[str] = set()
         self._tls: ssl.SSLContext | None = None
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         address = str(request.url)
         route = self._routes.get(address) or self._new_route(address)
+        sent = [(name.decode(), value.decode()) for name, value in request.headers.raw]
+        if address in self._single_use:
+            sent.append(("connection", "close"))
         try:
             response = await self._session.request(
                 request.method,
                 route.url,
-                headers=[(name.decode(), value.decode()) for name, value in request.headers.raw],
+                headers=sent,
                 data=await request.aread() or None,
                 allow_redirects=False,  # a redirect would carry the key to another host
                 proxy=route.proxy,
@@ -85,12 +90,20 @@ class _Transport(httpx.AsyncBaseTransport):
             )
         except (aiohttp.ClientError, OSError) as error:
             raise _translated(error) from None
+        if response.headers.get("server") == "llama.cpp":
+            self._stop_reusing(address, response)
         headers = response.raw_headers
         if "content-encoding" in response.headers:  # aiohttp has undone it
             stale = (b"content-encoding", b"content-length")
             headers = tuple(header for header in headers if header[0].lower() not in stale)
         body = _Body(response)
         return httpx.Response(response.status, headers=headers, stream=body, extensions={PAUSE: body.pause})
+
+    def _stop_reusing(self, address: str, response: aiohttp.ClientResponse) -> None:
+        """llama.cpp offers to keep a connection but closes it after a stream, losing the next request."""
+        self._single_use.add(address)
+        if response.connection and response.connection.protocol:
+            response.connection.protocol.force_close()
 
     def _new_route(self, address: str) -> _Route:
         try:
@@ -156,9 +169,13 @@ class _Body(httpx.AsyncByteStream):
         return self
 
     async def __anext__(self) -> bytes:
+        content = self._response.content
         try:
-            chunk = await self._response.content.readany()
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            # One byte does the waiting, so that all that arrives with it can be joined before it is read.
+            chunk = b"" if content.is_eof() else await content.read(1)
+            _join_buffered(content)
+            chunk += content.read_nowait()
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, RuntimeError) as error:
             raise httpx.ReadError(f"the reply broke off ({type(error).__name__})") from None
         if not chunk:
             raise StopAsyncIteration
@@ -179,6 +196,18 @@ class _Body(httpx.AsyncByteStream):
     async def aclose(self) -> None:
         # A finished response has already gone back to the pool; closing any other tells the server to stop.
         self._response.close()
+
+
+def _join_buffered(content: aiohttp.StreamReader) -> None:
+    """aiohttp runs its flow control once per HTTP chunk read, which costs more than parsing an event.
+
+    This touches a private attribute, and only for speed: without it reading is slower but the same.
+    """
+    pieces = getattr(content, "_buffer", None)
+    if isinstance(pieces, deque) and len(pieces) > 2:
+        joined = b"".join(pieces)
+        pieces.clear()
+        pieces.append(joined)
 
 
 def _translated(error: Exception) -> httpx.TransportError:

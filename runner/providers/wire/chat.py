@@ -36,6 +36,7 @@ _FINISHES: Mapping[str, Finish] = {
 _USUAL_FINISHES = ("stop", "eos", "length", "tool_calls")
 _FAILED_FINISHES = ("error", "abort", "aborted", "insufficient_system_resource")
 _REFUSES_MAX_TOKENS = re.compile(r"o\d(-|$)|gpt-[5-9]")
+_DETAIL_TEXT = {"reasoning.text": "text", "reasoning.summary": "summary"}
 _TICKS_PER_DOLLAR = 1e10
 
 
@@ -259,15 +260,13 @@ class _Reply:
 
     def _add_detail(self, detail: Json) -> None:
         """Join OpenRouter's fragments of one reasoning block. A signature closes a block."""
+        key = _DETAIL_TEXT.get(str(detail.get("type")))
         last = self.details[-1] if self.details else {}
-        key = "summary" if detail.get("type") == "reasoning.summary" else "text"
         same_block = all(last.get(name) == detail.get(name) for name in ("type", "index"))
-        before, more = last.pop(key, None) if same_block else None, detail.get(key) or ""
-        if isinstance(before, str) and isinstance(more, str) and not last.get("signature"):
-            before += more  # in place, as `before` is the only reference
-            last.update({name: value for name, value in detail.items() if value}, **{key: before})
+        if key and same_block and not last.get("signature"):
+            text = f"{last.get(key) or ''}{detail.get(key) or ''}"
+            last |= {name: value for name, value in detail.items() if value} | {key: text}
         else:
-            last.update(given(**{key: before}))
             self.details.append(detail)
 
     def _add_call(self, fragment: _Call) -> None:

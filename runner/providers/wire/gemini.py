@@ -45,13 +45,9 @@ class GeminiWire(Wire):
         "generationConfig.seed": "seed",
     }
 
-    @property
-    def resource(self) -> str:
-        name = self.model if self.model.startswith(("models/", "tunedModels/")) else f"models/{self.model}"
-        return quote(name)
-
     def path(self, *, stream: bool = False) -> str:
-        return f"/{self.resource}:{'streamGenerateContent?alt=sse' if stream else 'generateContent'}"
+        name = self.model if self.model.startswith(("models/", "tunedModels/")) else f"models/{self.model}"
+        return f"/{quote(name)}:{'streamGenerateContent?alt=sse' if stream else 'generateContent'}"
 
     def parse(self, body: bytes) -> Completion:
         reply = _Reply()

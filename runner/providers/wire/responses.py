@@ -31,10 +31,15 @@ class ResponsesWire(Wire):
 
     def parse(self, body: bytes) -> Completion:
         response = decode(_RESPONSE_DECODER, body)
-        return _completion(response, _Output(response.output or []))
+        return _completion(response, _Output(response.output or []), self._unreported_cap)
 
     def stream_parser(self) -> StreamParser:
-        return _Stream()
+        return _Stream(self._unreported_cap)
+
+    @property
+    def _unreported_cap(self) -> int | None:
+        """llama.cpp calls a reply completed even when the cap cut it off, so only its length tells."""
+        return None if _OPENAI_MODEL.match(self.model) else self.settings.max_tokens
 
     def _options(self) -> Json:
         settings = self.settings
@@ -164,16 +169,17 @@ def _without_logprobs(item: Json) -> Json:
     return item | {"content": [given(**part | {"logprobs": None}) for part in item.get("content") or ()]}
 
 
-def _completion(response: _Response, output: _Output) -> Completion:
+def _completion(response: _Response, output: _Output, unreported_cap: int | None) -> Completion:
     if response.error:
         return error_in_reply(response.error)
     if response.status not in (None, "completed", "incomplete"):
         raise abandoned(response.status or "")
     finish: Finish = "stop"
     reason = dig(response.incomplete_details, "reason")
+    written = count(response.usage, "output_tokens")
     if output.refusal or reason == "content_filter":
         finish = "refusal"
-    elif response.status == "incomplete":
+    elif response.status == "incomplete" or (unreported_cap and written == unreported_cap):
         finish = "length"
     unusual = reason if isinstance(reason, str) and reason != "max_output_tokens" else None
     return settled(
@@ -207,8 +213,9 @@ def _usage(usage: Any) -> Usage | None:
 class _Stream(StreamParser):
     """The finished items are the reply. Deltas stand in where a server does not repeat them at the end."""
 
-    def __init__(self) -> None:
+    def __init__(self, unreported_cap: int | None) -> None:
         super().__init__()
+        self._unreported_cap = unreported_cap
         self._items: list[Json] = []
         self._text = bytearray()
         self._reasoning = bytearray()
@@ -226,7 +233,8 @@ class _Stream(StreamParser):
             self._items.append(event.item)
         elif event.type in _TERMINAL_EVENTS and event.response:
             event.response.status = event.response.status or event.type.removeprefix("response.")
-            self.result = _completion(event.response, self._output(event.response.output or []))
+            output = self._output(event.response.output or [])
+            self.result = _completion(event.response, output, self._unreported_cap)
         elif event.type == "error" or event.error:
             self.result = error_in_reply(event.error or {"code": event.code, "message": event.message})
 
