@@ -207,11 +207,12 @@ def _decode_code_page(data: bytes, place: str) -> tuple[str, str]:
     if len(sample) == _SAMPLE_BYTES:
         sample = sample.rstrip(bytes(range(0x40, 0x100))) or sample  # so that no character is cut in two
     runs = re.findall(rb"[\x80-\xff]+", sample)
-    # Whole runs of valid UTF-8 hardly arise by chance, and a code page would garble them.
+    # A code page would garble any real UTF-8. Valid runs arise by chance mostly in two-byte code pages.
     valid = sum(run.decode(errors="ignore").encode() == run for run in runs)
-    if valid * 5 >= len(runs):
+    western = _is_western(runs)
+    if valid >= len(runs) * (0.2 if western else 0.5):
         raise refusal
-    if _is_western(runs):
+    if western:
         return codecs.charmap_decode(data, "strict", _WESTERN)[0], "cp1252"
 
     from charset_normalizer import from_bytes

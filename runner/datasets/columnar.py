@@ -37,6 +37,8 @@ def read_columnar(data: bytes, name: str, wanted: Wanted) -> Table:
         return Table(list(_rows(schema.names, batches, name)))
     except InputError:
         raise
+    except MemoryError:
+        raise too_large(name, MAX_FILE_BYTES) from None
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         kind = "Parquet" if is_parquet else "Arrow"
         raise InputError(

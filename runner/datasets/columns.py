@@ -27,6 +27,8 @@ LOOSE_ANSWER_NAMES = ("solution", "label", "output", "result")
 _REMARK = re.compile(r"(?<=\w)\s*[(\[][^()\[\]]*[)\]]\s*$")
 _FILLER = re.compile(r"[^\w.#]|_")
 _LONGEST_NAME = 200
+# Each candidate costs a pass over the rows.
+_MOST_CANDIDATES = 16
 
 
 class Wanted(Struct, frozen=True):
@@ -111,7 +113,8 @@ def columns_called(usual: tuple[str, ...], names: Iterable[str]) -> list[Column]
     def rank(path: str) -> tuple[int, int, int]:
         return path.count("."), usual.index(usual_name(spellings[path][0])), len(path)
 
-    return [Column(tuple(spellings[path])) for path in sorted(spellings, key=rank)]
+    best = sorted(spellings, key=rank)[:_MOST_CANDIDATES]
+    return [Column(tuple(spellings[path][:_MOST_CANDIDATES])) for path in best]
 
 
 def column_named(wanted: str, names: list[str]) -> Column | None:

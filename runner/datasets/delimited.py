@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from runner.datasets.columns import Wanted
+from runner.datasets.columns import Wanted, roles_among
 from runner.datasets.grid import HEADER_SEARCH_ROWS, Line, find_header, is_filled, rows_under
 from runner.datasets.layout import no_problem_column
-from runner.datasets.rows import BadRow, Row, collect
+from runner.datasets.rows import MAX_ROWS, BadRow, Row, check_count
 from runner.errors import InputError
 from runner.textfiles import MAX_ROW_CHARS, too_large
 
@@ -19,12 +19,14 @@ _SEPARATORS = ",\t;|"
 _HEAD_LINES, _HEAD_LINE_CHARS = 1000, 1 << 16
 # Reading restarts on the line after each broken quote, so their number must be bounded.
 _MOST_BROKEN_QUOTES = 100
+_WHOLE_FLOAT = re.compile(r"[0-9]+\.0")
 _DECIMAL_COMMA = re.compile(r"\s*+([+-]?[\d.\s]++),00?\s*")
 
 
 def read_delimited(text: str, name: str, wanted: Wanted) -> list[Row | BadRow]:
     # The module's own limit, 128 KB a cell, is global and cannot be set per reader.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
+    check_count(max(text.count("\n"), text.count("\r")), MAX_ROWS, "lines", name)
     lines = io.StringIO(text, newline="").readlines()
     if max(map(len, lines)) > MAX_ROW_CHARS:
         raise too_large(f"a line of {name}", MAX_ROW_CHARS)
@@ -33,15 +35,26 @@ def read_delimited(text: str, name: str, wanted: Wanted) -> list[Row | BadRow]:
 
     def read(**options: Any) -> list[Row | BadRow]:
         body = _split(lines, start, name, dialect | options)
-        return collect(rows_under(header, _tidied(body, separator, len(header))), name)
+        return list(rows_under(header, _tidied(body, separator, len(header))))
 
     rows = read()
     # Many programs write TSV without quoting, so that a quotation mark is just text.
     if separator == "\t" and any(isinstance(row, BadRow) for row in rows):
         widths = {line.count("\t") + 1 for line in lines[start:] if line.strip()}
         if widths == {len(header)}:
-            return read(quoting=csv.QUOTE_NONE)
+            rows = read(quoting=csv.QUOTE_NONE)
+    _restore_whole_ids([row.cells for row in rows if isinstance(row, Row)], wanted.roles())
     return rows
+
+
+def _restore_whole_ids(records: list[dict[str, Any]], roles: dict[str, str]) -> None:
+    """A column that has been through floats has 60.0 for 60. Beside an id such as 1.1, 1.0 stays."""
+    for column in records[0] if records else ():
+        if "id" in roles_among([column], roles):
+            filled = [cells for cells in records if cells.get(column)]
+            if all(_WHOLE_FLOAT.fullmatch(str(cells[column])) for cells in filled):
+                for cells in filled:
+                    cells[column] = cells[column].partition(".")[0]
 
 
 def _find_header(lines: list[str], name: str, wanted: Wanted) -> tuple[int, str, list[str]]:

@@ -2,6 +2,7 @@
 
 import re
 
+from runner.datasets.apart import read_columnar_apart
 from runner.datasets.columns import Wanted
 from runner.datasets.delimited import read_delimited
 from runner.datasets.jsonfiles import looks_like_json, read_json
@@ -25,13 +26,10 @@ _UNSUPPORTED = {
 
 def read_table(path: StrPath, name: str, wanted: Wanted) -> Table:
     data = read_bytes(path, "dataset", MAX_FILE_BYTES)
-    # These two readers are imported on demand, because their libraries are slow to load.
     if data.startswith(_COLUMNAR):
-        from runner.datasets.columnar import read_columnar
-
-        return read_columnar(data, name, wanted)
+        return read_columnar_apart(data, name, wanted)
     if data.startswith(b"PK\x03\x04"):
-        from runner.datasets.workbook import read_workbook
+        from runner.datasets.workbook import read_workbook  # openpyxl is slow to load
 
         return read_workbook(data, name, wanted)
     head = data[:100].lstrip().lower()

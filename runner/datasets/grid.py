@@ -34,6 +34,7 @@ def _header_score(cells: Sequence[Any], roles: dict[str, str]) -> int:
 
 def rows_under(header: Sequence[Any], lines: Iterable[Line | BadRow]) -> Iterator[Row | BadRow]:
     names = _labels(header)
+    unseen = dict.fromkeys(filter(None, names))
     for line in lines:
         if isinstance(line, BadRow):
             yield line
@@ -47,8 +48,9 @@ def rows_under(header: Sequence[Any], lines: Iterable[Line | BadRow]) -> Iterato
             reason = f"{len(cells)} cells under a header of {len(names)}; quote text that holds the separator"
             yield BadRow(place, reason)
         else:
-            padded = [*cells, *[None] * (len(names) - len(cells))]
-            yield Row(place, cells_from(pair for pair in zip(names, padded, strict=False) if pair[0]))
+            # The first row names every column, even if it stops short.
+            yield Row(place, unseen | cells_from(pair for pair in zip(names, cells, strict=False) if pair[0]))
+            unseen = {}
 
 
 def _is_decoration(cells: Sequence[Any]) -> bool:

@@ -7,7 +7,17 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from runner.datasets.columns import Wanted, flatten, key, roles_among
-from runner.datasets.rows import BadRow, Row, cells_from, collect, is_blank, listed, shown
+from runner.datasets.rows import (
+    MAX_ROWS,
+    BadRow,
+    Row,
+    cells_from,
+    check_count,
+    collect,
+    is_blank,
+    listed,
+    shown,
+)
 from runner.errors import InputError
 from runner.records import MAX_ANSWER_DIGITS
 from runner.textfiles import MAX_ROW_CHARS, explain_json_error, json_line_content, parse_json, too_large
@@ -44,8 +54,10 @@ def read_json(text: str, name: str, wanted: Wanted) -> list[Row | BadRow]:
         line = f", line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
         raise InputError(f"{name}{line}: {explain_json_error(error)}") from None
     roles = wanted.roles()
-    items = (item for document in documents for item in _items(document, roles, name))
-    return collect((_row(f"{name}, row {number}", item) for number, item in enumerate(items, 1)), name)
+    check_count(len(documents), MAX_ROWS, "rows", name)
+    items = [item for document in documents for item in _items(document, roles, name)]
+    check_count(len(items), MAX_ROWS, "rows", name)
+    return [_row(f"{name}, row {number}", item) for number, item in enumerate(items, 1)]
 
 
 def _exact_number(text: str) -> Decimal | float:
@@ -81,6 +93,7 @@ def _is_json_lines(text: str, decoder: json.JSONDecoder) -> bool:
 
 
 def _line_rows(text: str, name: str, decoder: json.JSONDecoder) -> Iterator[Row | BadRow]:
+    check_count(text.count("\n"), MAX_ROWS, "lines", name)
     for number, line in _content_lines(text):
         place = f"{name}, line {number}"
         if len(line) > MAX_ROW_CHARS:

@@ -15,6 +15,7 @@ from runner.datasets.rows import BadRow, Conflict, Row, RowError, is_blank, show
 from runner.records import Problem
 
 MAX_ID_CHARS = 1000
+MAX_PROBLEM_CHARS = 10_000_000
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SPREADSHEET_ERRORS = frozenset({"#NAME?", "#REF!", "#VALUE!", "#N/A", "#ERROR!", "#DIV/0!"})
@@ -59,6 +60,8 @@ def _problem(cells: dict[str, Any], layout: Layout) -> Problem:
     text = _text(_cell(layout.problem, cells))
     if is_blank(text):
         raise RowError(f"there is no problem text under {shown(layout.problem.name)}")
+    if len(text) > MAX_PROBLEM_CHARS:
+        raise RowError(f"the problem is longer than {MAX_PROBLEM_CHARS:,} characters, which is the limit")
     identifier = _id(_cell(layout.id, cells)) if layout.id else ""
     if _SURROGATE.search(text + identifier):
         raise RowError(r"the text holds half of a Unicode surrogate pair (\ud800 to \udfff)")

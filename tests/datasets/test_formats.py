@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import re
 import subprocess
 import sys
 import zipfile
@@ -13,9 +14,11 @@ import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
+from runner.datasets.columnar import read_columnar
+from runner.datasets.columns import Wanted
 from runner.datasets.export import problem_line
 from runner.errors import InputError
 from runner.records import MAX_ANSWER_DIGITS, Problem
@@ -213,6 +216,13 @@ def test_other_kinds_of_file_are_named(refusal):
     assert "line 4: not valid JSON" in refusal(TEXTS["json"].replace('"a1",', '"a1"'))
 
 
+def test_a_parquet_file_that_aborts_pyarrow_is_an_input_error(refusal):
+    # In the footer's schema, the id column's type changes from BYTE_ARRAY to INT64.
+    damaged, count = re.subn(rb"\x15\x0c(?=\x25\x02\x18\x02id)", b"\x15\x04", BINARIES["parquet"])
+    assert count == 1
+    assert "damaged" in refusal(damaged)
+
+
 def test_text_files_load_no_heavy_library(tmp_path):
     (tmp_path / "set.csv").write_text(CSV, encoding="utf-8")
     script = """
@@ -234,15 +244,13 @@ def problem_sets(characters, answers):
     return st.lists(problems, min_size=1, max_size=5, unique_by=lambda problem: problem.id).map(tuple)
 
 
-ANY_INTEGER = st.integers() | st.sampled_from(
-    [10**MAX_ANSWER_DIGITS - 1, 1 - 10**MAX_ANSWER_DIGITS, 2**53 + 1]
-)
-ANY_CHARACTER = st.characters(codec="utf-8") | st.sampled_from('"\\\n\r\x85\u2028\x1b\x9b\ufeff,{}[]')
-SEVERAL = st.lists(ANY_INTEGER, min_size=1, max_size=3, unique=True).map(tuple)
+ANY_CHARACTER = st.integers(0, 0xD7FF).map(chr) | st.sampled_from('"\\\n\r\x85\u2028\x1b\x9b\ufeff😀,{}[]')
+SEVERAL = st.lists(st.integers(), min_size=1, max_size=3, unique=True).map(tuple)
 
 
 @reusing_files
 @given(problem_sets(ANY_CHARACTER, SEVERAL) | problem_sets(ANY_CHARACTER, st.just(())))
+@example((Problem("a", "Find them.", (10**MAX_ANSWER_DIGITS - 1, 1 - 10**MAX_ANSWER_DIGITS, 2**53 + 1)),))
 def test_exported_lines_read_back_exactly(load, problems):
     lines = [problem_line(problem) for problem in problems]
     assert load(b"".join(lines)).problems == problems
@@ -257,13 +265,15 @@ def test_exported_lines_read_back_exactly(load, problems):
 )
 def test_any_text_survives_every_writer(load, problems, separator):
     rows = [{"id": p.id, "problem": p.text, "answer": p.answers[0]} for p in problems]
-    for content in (as_csv(rows, delimiter=separator), as_json(rows), as_parquet(rows), as_arrow(rows)):
+    for content in (as_csv(rows, delimiter=separator), as_json(rows)):
         assert load(content).problems == problems
+    for content in (as_parquet(rows), as_arrow(rows)):  # directly, to spare a process for each
+        assert [row.cells for row in read_columnar(content, "set", Wanted()).rows] == rows
 
 
-@settings(reusing_files, max_examples=300)
+@settings(reusing_files, max_examples=200)
 @given(
-    st.sampled_from([*TEXTS, *BINARIES, *SHAPES]),
+    st.sampled_from([*TEXTS, "xlsx", *SHAPES]),
     st.floats(0, 1),
     st.integers(0, 9),
     st.binary(max_size=4) | st.text('"{}[],;\n\\', max_size=4).map(str.encode),

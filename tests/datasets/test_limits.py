@@ -57,7 +57,8 @@ def sheet(rows):
 BOMBS = {
     "gzip": lambda: gzip.compress(b" " * MEGABYTE) * 10_000,
     "json values": lambda: "[" + "{}," * MAX_CELLS + "{}]",
-    "empty lines": lambda: "problem\n" + "\n" * MAX_CELLS,
+    "csv lines": lambda: "problem\n" + "x\n" * MAX_ROWS,
+    "json lines": lambda: "{}\n" * (MAX_ROWS + 1),
     "parquet rows": lambda: parquet(pyarrow.nulls(MAX_ROWS + 1, pyarrow.string())),
     "parquet pages": lambda: parquet(
         pyarrow.chunked_array([pyarrow.array(["x" * MEGABYTE])] * 257),
@@ -97,3 +98,8 @@ def test_an_endless_stream_is_refused():
 def test_a_long_problem_is_well_within_the_limits(load):
     text = "word " * 400_000
     assert load(f"problem,answer\n{text},1\n").problems[0].text == text
+
+
+def test_an_oversized_problem_or_id_is_a_bad_row(refusal):
+    assert "line 2: the problem is longer than 10,000,000" in refusal("problem\n" + "x" * 10_000_001)
+    assert "line 2: the id is longer than 1,000" in refusal("problem,id\nFind x.," + "x" * 1001)

@@ -116,6 +116,8 @@ def test_a_counter_is_an_id_only_where_it_is_unique(load):
 def test_numeric_ids_become_plain_text(load):
     rows = [{"id": number, "problem": "Find x."} for number in (0, 60.0, 1.5)]
     assert [problem.id for problem in load(lines(*rows)).problems] == ["0", "60", "1.5"]
+    assert [p.id for p in load("id,problem\n60.0,Find x.\n61.0,Find y.\n").problems] == ["60", "61"]
+    assert [p.id for p in load("id,problem\n1.0,Find x.\n1.1,Find y.\n").problems] == ["1.0", "1.1"]
 
 
 @pytest.mark.parametrize("command", [r"\frac{1}{2}", r"\binom{4}{2}", r"\times 3", r"\right)", r"\neq 0"])
