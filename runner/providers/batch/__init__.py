@@ -6,13 +6,13 @@ import httpx
 
 from runner.errors import InputError
 from runner.providers.batch.anthropic import AnthropicBatches
-from runner.providers.batch.base import BatchApi, ItemResult
+from runner.providers.batch.base import BatchApi, BatchFailed, ItemResult
 from runner.providers.batch.channel import Channel
 from runner.providers.batch.gemini import GeminiBatches, check_cap
 from runner.providers.batch.openai import OpenAiBatches
 from runner.providers.endpoint import Endpoint
 
-__all__ = ["BatchApi", "ItemResult", "batch_api", "check_batch_support"]
+__all__ = ["BatchApi", "BatchFailed", "ItemResult", "batch_api", "check_batch_support"]
 
 _APIS: Mapping[str, Callable[[Channel], BatchApi]] = {
     "openai": OpenAiBatches,

@@ -9,6 +9,10 @@ from runner.records import Completion, Request
 ItemResult = tuple[str, Completion | ProviderError]
 
 
+class BatchFailed(ProviderError):
+    """A batch was refused as a whole. It cost nothing and will never have results."""
+
+
 class BatchApi(Protocol):
     """Each call is one try, with no retry, and raises ProviderError."""
 
@@ -37,5 +41,5 @@ class BatchApi(Protocol):
         """A finished batch's items, in any order. Some may be absent.
 
         An expired or server-errored item is "transient" and an invalid one "rejected".
-        A batch that failed validation as a whole raises a "fatal" failure.
+        A batch that failed validation as a whole raises BatchFailed, which is "fatal".
         """

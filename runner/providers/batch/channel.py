@@ -95,9 +95,8 @@ class Channel:
         async with contextlib.aclosing(response):
             body = await self._body(response)
         try:
-            failure = ProviderError(
-                "rejected", error_response(response.status_code, response.headers, body).detail or ""
-            )
+            refusal = error_response(response.status_code, response.headers, body)
+            failure = ProviderError("rejected", f"HTTP {response.status_code}: {refusal.detail}")
         except ProviderError as error:
             failure = error
         raise self._failure(request, failure)

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from runner.errors import ProviderError
+from runner.providers.batch.base import BatchFailed
 from runner.providers.endpoint import Endpoint
 from runner.providers.faults import error_response
 from runner.records import Completion
@@ -38,9 +39,9 @@ def not_run(endpoint: Endpoint, reason: str) -> ProviderError:
     return endpoint.scrubber.error(ProviderError("transient", f"the batch did not run this item: {reason}"))
 
 
-def failed_batch(endpoint: Endpoint, batch_id: str, reason: object) -> ProviderError:
+def failed_batch(endpoint: Endpoint, batch_id: str, reason: object) -> BatchFailed:
     message = f"batch {batch_id} failed as a whole: {reason or 'no reason was given'}"
-    return endpoint.scrubber.error(ProviderError("fatal", message))
+    return BatchFailed("fatal", str(endpoint.scrubber.error(ProviderError("fatal", message))))
 
 
 def unfinished(batch_id: str) -> ProviderError:

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from runner.errors import InputError, ProviderError
-from runner.providers.batch import batch_api, check_batch_support
+from runner.providers.batch import BatchFailed, batch_api, check_batch_support
 from runner.providers.transport import open_transport
 from tests.support.loopback import Batching, Fault, Loopback, Reply
 from tests.support.loopback.ours import KEY, ask, endpoint_for, question, settings_for
@@ -122,7 +122,7 @@ async def test_a_paused_reply_is_a_truncation(wire):
 async def test_a_batch_that_fails_validation_is_fatal(wire):
     with Loopback(batching=Batching(failure=f"bad_line {KEY}")) as server:
         error = await failure(run(server, wire))
-    assert error.fault == "fatal"
+    assert (type(error), error.fault) == (BatchFailed, "fatal")
     assert "bad_line [hidden]" in str(error)
 
 
