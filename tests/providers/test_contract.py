@@ -186,6 +186,7 @@ async def test_refusal(wire, stream, text):
     with answering(Reply(text, finish="refusal")) as server:
         got = await ask(server, wire, stream=stream)
     assert got.finish == "refusal"
+    assert text in f"{got.text} {got.detail}"
     assert wire != "messages" or "cryptanalysis" in got.detail
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from runner.errors import ProviderError
 from tests.support.loopback import Fault, Loopback, Reply
-from tests.support.loopback.ours import KEY, MODELS, ask
+from tests.support.loopback.ours import KEY, MODELS, ask, connect, question
 
 pytestmark = [pytest.mark.anyio, pytest.mark.parametrize("wire", MODELS)]
 streamed_or_not = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
@@ -19,7 +19,6 @@ CLASSES = {
         *map(Fault, [408, 409, 500, 502, 503, 504, 529, "reset", "cut", "drop", "error_in_200", "empty"]),
         Fault("error_in_200", status=500),
         Fault(502, body=b"<html>Bad gateway \xff</html>"),
-        Fault(200, body=b"<html>Down for maintenance</html>"),
         Fault(200, body=[]),
         Fault(200, body={}),
     ],
@@ -41,6 +40,18 @@ async def failure(wire, fault, **settings):
 async def test_classification(wire, stream, expected):
     got = [(fault, (await failure(wire, fault, stream=stream)).fault) for fault in CLASSES[expected]]
     assert [(fault.kind, fault.body, found) for fault, found in got if found != expected] == []
+
+
+async def test_a_web_page_is_a_wrong_address_until_the_api_has_answered(wire):
+    page, faults = Fault(200, body=b"<html>Down for maintenance</html>"), []
+    with Loopback(lambda call: "42" if call.number == 1 else page) as server:
+        async with connect(server, wire) as complete:
+            for _ in range(3):
+                try:
+                    await complete(question())
+                except ProviderError as error:
+                    faults.append(error.fault)
+    assert faults == ["fatal", "transient"]
 
 
 async def test_the_providers_words_reach_the_user(wire):

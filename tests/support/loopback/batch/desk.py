@@ -24,6 +24,7 @@ class Batch:
     item_ids: list[str]
     created: float = field(default_factory=time.time)
     polls_left: int = 0
+    answered: bool = False
     failure: str | None = None
     expired: list[str] = field(default_factory=list)
     results: list[tuple[str, int | None, Any]] = field(default_factory=list)  # id, status, body
@@ -32,7 +33,7 @@ class Batch:
     def poll(self):
         """Whether it has ended."""
         self.polls_left -= 1
-        return self.polls_left < 0
+        return self.answered and self.polls_left < 0
 
 
 @dataclass
@@ -101,8 +102,11 @@ class Desk:
         await _run_hook(self.server.batching.after_accept, batch)
 
     async def _work(self, batch, calls):
-        if batch.failure:
-            return
+        if not batch.failure:
+            await self._answer_all(batch, calls)
+        batch.answered = True
+
+    async def _answer_all(self, batch, calls):
         knobs = self.server.batching
         batch.expired = batch.item_ids[: knobs.expire]
         knobs.expire -= len(batch.expired)
