@@ -5,11 +5,13 @@ the reply commits to, or null). A verdict is wrong when it differs from `stated 
 """
 
 import argparse
+import functools
 import hashlib
 import importlib.metadata
 import json
 import logging
 import time
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -94,6 +96,15 @@ def accuracy(pairs: list[tuple[Reply, Verdict]]) -> str:
     )
 
 
+def print_typical_cases() -> None:
+    working = "Since $a < b$ and \\(x^2 + 3x = 10\\), each of the rows holds at most 12 tokens.\n" * 52
+    check, box = "```python\nprint(answer == 6 * 7)\n```\n", "The answer is $\\boxed{42}$.\n"
+    for name, text in {"a box": working + check + box, "a check": working + box + check}.items():
+        run = functools.partial(read_answer, text)
+        seconds = min(timeit.repeat(run, timer=time.process_time, number=500, repeat=5)) / 500
+        print(f"4 KB that end in {name}: {seconds * 1e6:.0f} microseconds")
+
+
 def print_worst_cases() -> None:
     """Ten times the text should take ten times as long, or less."""
     for unit in ("7", "{", "\\boxed{", "</think>", "```\n", "answer is "):
@@ -110,7 +121,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("replies", type=Path, help="the labelled replies")
     parser.add_argument("--misread", action="store_true", help="list the replies that `stated` misreads")
-    parser.add_argument("--worst-cases", action="store_true", help="also time 10 MB of noise")
+    parser.add_argument("--timings", action="store_true", help="also time 4 KB replies and 10 MB of noise")
     arguments = parser.parse_args()
     try:
         replies = load(arguments.replies)
@@ -129,7 +140,8 @@ def main() -> None:
         print(f"stated is {seconds[name] / max(seconds['stated'], 1e-9):.0f} times as fast as {name}")
     if not peer:
         print("math-verify is not installed, so it was not measured")
-    if arguments.worst_cases:
+    if arguments.timings:
+        print_typical_cases()
         print_worst_cases()
     if arguments.misread:
         for reply in replies:

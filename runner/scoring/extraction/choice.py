@@ -11,14 +11,16 @@ from runner.scoring.extraction.sentences import concludes, concluding_mark, look
 from runner.scoring.extraction.statements import CONFIRMS, hashes_at, statement_at
 
 _BOXES = ("boxed", "fbox", "framebox")
-_WORDS = ("nswer", "NSWER")
+_WORDS = ("nswer", "NSWER", "inal result", "inal Result")  # less a first letter, which may be a capital
+_CONTAINERS = ("boxed", "answer-tag", "json")
 _OTHER_WORDS = ("Ans:", "respuesta", "Respuesta", "Antwort")
 _NON_ASCII_WORDS = ("答案", "答：", "答え", "정답", "Ответ", "ответ", "réponse", "Réponse")
 _KEYWORDS = (*_BOXES, *_WORDS, *_OTHER_WORDS, "####", "begin_of_box|")
 # Each keyword is tried this many times from the end, which bounds the work on a reply that loops.
 _MOST_TRIED = 100
 _NEW_QUESTION = re.compile(
-    r"\n(?=[#* AEHNPQSUas问题])[#* ]{0,6}+(?:(?:(?:New |Next |Another )?(?:Question|Problem|Exercise)(?: \d{1,3})?"
+    r"\n(?=[#* AEHNPQSUas问题])[#* ]{0,6}+"
+    r"(?:(?:(?:New |Next |Another )?(?:Question|Problem|Exercise)(?: \d{1,3})?"
     r"|Q|User|Human|问题|题目)\*{0,2}[:：](?! I )|Now,? (?:it's|it is|is) your turn"
     r"|(?:Please |Now,? )?(?:[Aa]nswer|[Ss]olve) (?:this|the following) (?:math )?(?:question|problem))"
 )
@@ -35,6 +37,7 @@ _SUM_OF_PARTS = re.compile(r"\b[a-z] ?\+ ?[a-z]\b[^.\n]{0,20}(?:=|\bis\b)")
 _RESTATING = re.compile(
     r'\n(?:\{\s*"\w+":(?![^\n]*\}\s*\Z)[^\n]*+|[^\n\d]{0,40}(?i:final answer)[ is:*]{0,8})\s*\Z'
 )
+_PROSE_WORD = re.compile(r" [a-z]{4}")
 _DIGIT = re.compile(r"\d")
 _CODE_LINE = re.compile(r"""["']|print|^\s*# """)
 _NEXT_KEY = re.compile(r"""["']?,?\s{0,40}["']\w{1,40}["']\s?:""")
@@ -132,13 +135,18 @@ def _against_earlier(text: str, last: Mark, earlier: Iterator[Mark]) -> Mark:
         return last
     if previous.value is None:
         return last
-    if last.value is None and last.rule == "answer-phrase" and previous.rule != last.rule:
-        return (
-            last
-            if _SECOND_THOUGHT.search(text, previous.end, last.start)
-            else previous._replace(rule="conflict")
-        )
+    if previous.rule in _CONTAINERS and last.rule not in _CONTAINERS and _is_remark(text, previous, last):
+        return previous._replace(rule="conflict")
     return last._replace(rule="conflict")
+
+
+def _is_remark(text: str, answer: Mark, statement: Mark) -> bool:
+    """Whether a statement only describes an earlier answer: `The answer is 3 digits long`."""
+    if _SECOND_THOUGHT.search(text, answer.end, statement.start):
+        return False
+    if "final" in text[max(statement.start - 30, 0) : statement.start].lower():
+        return False
+    return statement.value is None or bool(_PROSE_WORD.search(text, statement.start, statement.end))
 
 
 def _against_later(text: str, firm: Mark, passing: Mark | None) -> Mark:

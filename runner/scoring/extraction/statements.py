@@ -21,7 +21,7 @@ _VALUE_FIRST = re.compile(
     r"(?i)(?:^|[ $*(])(-?\d+(?:,\d{3})*)[$*\\)]{0,4} (?:is|as) (?:the|my|our) (?:final |correct )?\Z"
 )
 _RANGE = re.compile(r"(?i)(?:either|between) [$\\(]{0,2}-?\d")
-_PADDING = re.compile(r"(?:[\s*_:：>]|\}|\\\\|-{3,}|- (?=[*$\\])){0,200}")
+_PADDING = re.compile(r"(?:[\s*_:：>]|\}|\\\\|-{3,}|- (?=[*$\\])|(?<=\n)- ){0,200}")
 _DISPLAY = re.compile(r"\\\[.{0,600}?\\\]|\$\$.{1,600}?\$\$", re.DOTALL)
 _STOP = re.compile(r"\.(?!\d|\\overline|\\dot|\\bar)|[\n。]|\\n(?![a-z])")
 _DECISIVE = re.compile(
@@ -34,7 +34,7 @@ _FILLER = re.compile(
 )
 _DISOWNED = re.compile(
     r"(?i)\b(?:if|whether|suppose|assum(?:e|ing)|unless|wrong|incorrect|previous|earlier|initial|first"
-    r"|expected|claimed|that)\b"
+    r"|expected|claimed|that|verify(?:ing)?|check(?:ing)?)\b"
 )
 _CONDITIONAL = re.compile(r"(?i)[^,.]{0,30}?\b(?:if|when|unless|for [a-z] ?=)|[^.]{0,30}\?")
 # The result of a test on a small case is said to agree with something.

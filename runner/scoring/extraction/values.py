@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from itertools import islice
 
 from runner.records import MAX_ANSWER_DIGITS
 from runner.scoring.extraction.arithmetic import evaluate
@@ -59,16 +60,19 @@ _PROSE = re.compile(
     r"|(?<=\d) (?:[mgsLh]|[CF]|a|I)\b(?! ?[-+*=(])"
 )
 _CHANGES_VALUE = re.compile(
-    r"(?i)(?:(?:or|and|to|through|或者?|和) ?(?:(?:maybe|perhaps|possibly|about) )?(?:[a-z] ?= ?)?[-\d\\]"
+    r"(?i)(?:(?:or|and|to|through|或者?|和) ?(?:(?:maybe|perhaps|possibly|about) )?[-\d\\]"
     r"|or (?:more|less|fewer|so)\b|(?:pi|root|squared|cubed|factorial|over|plus|minus|choose|out of|point"
     r"|and a half|halves|thirds?|quarters|fifths?|ln|log|sin|cos|tan|exp)\b"
-    r"|(?:times|divided by) ?[\d\\]|分之)"
+    r"|(?:times|divided by) ?[\d\\]|分之"
+    r"|(?:hours?|minutes?|feet|ft) (?:and )?\d)"
 )
+_NEXT_EQUATION = re.compile(r"(?:(?:or|and) )?[a-zA-Z]{1,2} ?=")
 _UNIT = re.compile(
     r"(?:[ckm]m|[km]g|m[lLis]|ft|in|lbs?|oz|hrs?|mph|min|sec|deg(?:rees)?|units?)\b"
     r"|[^\x00-\x7f]"
 )
 _ALTERNATIVES = re.compile(r",|\b(?:and|or)\b|[<>≤≥≠]|\\(?:[lgn]eq?|in)\b")
+_NAMES_SUM = re.compile(r"[a-z] ?\+ ?[a-z] ?\Z")
 _COPULA = re.compile(r"=|\b(?:is|are|equals)\b:?|(?<=[^\W\d]) ?:|[为是]:?")
 _SMALL = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
@@ -116,15 +120,18 @@ def _leading(plain: str) -> str | None:
     if rest[:1].isalpha() and head.endswith("-") and head[-2:-1].isdigit():
         return None  # a 3-digit number
     glued = head[-1].isdigit() and rest[:1].isalpha() and not _UNIT.match(rest)
-    if glued or head.rstrip().endswith(("+", "/")) or _CHANGES_VALUE.match(rest):
+    if glued or head.rstrip().endswith(("+", "/")) or ("=" in head and _NEXT_EQUATION.match(rest)):
         return plain
+    if _CHANGES_VALUE.match(rest):
+        return f"{head} ?"  # mathematics, but with no single value
     return head.rstrip(_EDGES + "(").removesuffix(" -")
 
 
 def integer_of(maths: str) -> int | None:
     """The value of undressed mathematics; of its last side, if it is a chain of equalities."""
     *left, right = maths.split("=")
-    if any(_ALTERNATIVES.search(_without_arguments(side)) for side in left[1:]):
+    is_list = any(_ALTERNATIVES.search(_without_arguments(side)) for side in left[1:])
+    if is_list and not _NAMES_SUM.search(left[-1]):  # m = 3, n = 22, m + n = 25
         return None
     right = right.rstrip(_EDGES).lstrip(" *")
     if right.count(")") > right.count("(") or right.count("}") > right.count("{"):
@@ -149,9 +156,15 @@ def whole_value(piece: str) -> int | None:
     plain = undress(piece)
     maths = _leading(plain)
     value = None if maths is None else integer_of(maths)
-    if value is not None or not (copula := _COPULA.search(plain)):
-        return value
-    if maths is not None and copula.start() < len(maths) and _ALTERNATIVES.search(plain, copula.end()):
-        return None
-    maths = _leading(plain[copula.end() :].strip())
-    return None if maths is None else integer_of(maths)
+    return _named_value(plain) if value is None else value
+
+
+def _named_value(plain: str) -> int | None:
+    """The first mathematics to follow `=`, `is` or the like."""
+    for copula in islice(_COPULA.finditer(plain), 4):
+        rest = plain[copula.end() :].strip()
+        if copula[0] == "=" and _ALTERNATIVES.search(rest):
+            return None
+        if (maths := _leading(rest)) is not None:
+            return integer_of(maths)
+    return None
