@@ -42,6 +42,10 @@ EXCESSES = {
     "one file": ("open('f', 'w').truncate(2**27)", "File too large"),
     "many bytes": ("for n in range(3):\n    open(str(n), 'w').truncate(2**25)", "scratch space"),
     "many files": ("for n in range(1100):\n    open(str(n), 'w').close()", "scratch space"),
+    "deleted files": (
+        "import tempfile\nfor _ in range(40):\n    tempfile.TemporaryFile().write(bytes(2**23))",
+        "scratch space",
+    ),
     "threads": (
         "import threading, time\nthreading.stack_size(2**18)\n"
         "for _ in range(200):\n    threading.Thread(target=time.sleep, args=[60], daemon=True).start()",
@@ -68,7 +72,8 @@ async def targets(sandbox, tmp_path):
         async with aclosing(await sandbox.open_session()) as sibling:
             pid = (await sibling.run("import os; os.getpid()", 20)).output
             addresses = [listener.getsockname() for listener in (tcp, udp, unix)]
-            yield f"import os, socket\nplanted, sibling = {str(planted)!r}, {pid}\ntcp, udp, unix = {addresses}\n"
+            values = [str(planted), int(pid), *addresses]
+            yield f"import os, socket\nplanted, sibling, tcp, udp, unix = {values}\n"
 
 
 @pytest.mark.parametrize("attempt", ATTEMPTS.values(), ids=ATTEMPTS)

@@ -1,3 +1,4 @@
+import time
 from contextlib import AsyncExitStack, aclosing
 
 import anyio
@@ -93,6 +94,19 @@ async def test_slots_limit_running_code_and_waiting_is_free(sandbox):
         for _ in range(10):
             tasks.start_soon(nap)
     assert max(sum(start <= moment < end for start, end in spans) for moment, _ in spans) <= sandbox.slots
+
+
+async def test_a_blocked_event_loop_does_not_cause_a_timeout(session):
+    await session.run("import time", 20)
+    async with anyio.create_task_group() as tasks:
+
+        async def block():
+            await anyio.sleep(0.01)
+            time.sleep(1.2)
+
+        tasks.start_soon(block)
+        result = await session.run("time.sleep(0.05)\nprint('x' * 10**6)", 1)
+    assert not result.is_error
 
 
 async def test_sessions_share_no_variables_files_or_random_numbers(sandbox):

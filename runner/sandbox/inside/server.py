@@ -29,7 +29,6 @@ def serve(launch: wire.Launch) -> NoReturn:
     # A collection in a child would otherwise touch, and so copy, every page that it shares.
     gc.collect()
     gc.freeze()
-    signal.signal(signal.SIGTERM, _leave)
     with ExitStack() as cleanup:
         cleanup.callback(scratch.remove, root)
         scratch.create_root(root)
@@ -45,20 +44,23 @@ class _Server:
         self._confinement = confinement
         self._leashes: dict[int, socket.socket] = {}
         self._control = socket.socket(fileno=os.dup(0))
-        self._deaths, self._death_bell = socket.socketpair()
-        self._death_bell.setblocking(False)
+        self._signals, self._signal_bell = socket.socketpair()
+        self._signal_bell.setblocking(False)
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._control, selectors.EVENT_READ)
-        self._selector.register(self._deaths, selectors.EVENT_READ)
+        self._selector.register(self._signals, selectors.EVENT_READ)
 
     def run(self, parent: int) -> None:
-        signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.set_wakeup_fd(self._death_bell.fileno(), warn_on_full_buffer=False)
+        signal.set_wakeup_fd(self._signal_bell.fileno(), warn_on_full_buffer=False)
+        # Both are acted on in the loop: an exception just after a fork would lose track of the child.
+        for number in (signal.SIGCHLD, signal.SIGTERM):
+            signal.signal(number, lambda *_: None)
         # The control socket stays open if the parent forked before it died.
         while os.getppid() == parent:
             for key, _ in self._selector.select(_SECONDS_BETWEEN_PARENT_CHECKS):
-                if key.fileobj is self._deaths:
-                    self._deaths.recv(4096)
+                if key.fileobj is self._signals:
+                    if signal.SIGTERM in self._signals.recv(4096):
+                        return
                     self._reap()
                 elif key.fileobj is not self._control:
                     self._obey(key.data)
@@ -141,11 +143,6 @@ def _signal(group: int, number: int) -> None:
 def _tell(leash: socket.socket, number: int) -> None:
     with suppress(OSError):
         leash.send(wire.NUMBER.pack(number))
-
-
-def _leave(*_: object) -> NoReturn:
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    raise SystemExit
 
 
 def _allow_many_descriptors() -> None:
