@@ -102,7 +102,7 @@ class _Transport(httpx.AsyncBaseTransport):
     def _stop_reusing(self, address: str, response: aiohttp.ClientResponse) -> None:
         """llama.cpp offers to keep a connection but closes it after a stream, losing the next request."""
         self._single_use.add(address)
-        if response.connection and response.connection.protocol:
+        if response.connection and response.connection.protocol is not None:
             response.connection.protocol.force_close()
 
     def _new_route(self, address: str) -> _Route:

@@ -48,7 +48,7 @@ DONE = chunk(event("", "stop") + b"data: [DONE]\n\n")
 
 
 class RawServer:
-    """Each script is a list of steps: bytes to write, seconds to wait, or "close"."""
+    """Each script is a list of steps: bytes to write, seconds or a function to wait for, or "close"."""
 
     def __init__(self, scripts):
         self.scripts = iter(scripts)
@@ -75,7 +75,7 @@ class RawServer:
             elif isinstance(step, str):
                 writer.close()
             else:
-                await asyncio.sleep(step)
+                await (step() if callable(step) else asyncio.sleep(step))
 
 
 @asynccontextmanager
@@ -222,11 +222,15 @@ async def test_a_corrupt_chunk_is_retried_at_the_latest_as_a_stall():
 
 async def test_connections_to_llama_cpp_are_not_reused():
     head = STREAM.replace(b"OK\r\n", b"OK\r\nServer: llama.cpp\r\n")
-    async with serving([head], [response()]) as server, open_transport() as transport:
-        request = httpx.Request("POST", f"http://{server.address}")
-        await (await transport.handle_async_request(request)).aclose()
-        await (await transport.handle_async_request(request)).aclose()
+    last_words = anyio.Event()
+    scripts = [head, last_words.wait, LAST_CHUNK], [response()]
+    async with serving(*scripts) as server, open_transport() as transport:
+        for _ in scripts:
+            reply = await transport.handle_async_request(httpx.Request("POST", f"http://{server.address}"))
+            last_words.set()
+            await reply.aread()
     assert ["connection: close" in head for head in server.heads] == [False, True]
+    assert len(server.tasks) == 2
 
 
 async def test_a_compressed_reply_is_read_and_a_bomb_refused():
