@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
-from math import comb
+from math import comb, lcm
 
 from msgspec import Struct
 
@@ -30,15 +30,17 @@ def majority_at(votes: Votes, ks: Sequence[int]) -> list[Fraction]:
 
     Ties are split, as in `majority_credit`. The work grows steeply with the largest k.
     """
-    wins = dict.fromkeys(ks, Fraction(0))
+    wins = dict.fromkeys(ks, 0)
     most = max(ks, default=0)
+    win = lcm(*range(1, most + 1))  # in these units, every share of a tie is whole
     for at, count in enumerate(votes.right):
         rivals = votes.right[:at] + votes.right[at + 1 :] + votes.wrong
         for drawn in range(1, min(count, most) + 1):
             draws = _OtherDraws(votes.samples - count, rivals, drawn, most - drawn)
             for k in wins:
-                wins[k] += comb(count, drawn) * draws.won(k - drawn)
-    return [wins[k] / comb(votes.samples, k) for k in ks]
+                if k >= drawn:
+                    wins[k] += comb(count, drawn) * draws.won(k - drawn, win)
+    return [Fraction(wins[k], win * comb(votes.samples, k)) for k in ks]
 
 
 class _OtherDraws:
@@ -51,7 +53,7 @@ class _OtherDraws:
         self._lead = lead
         self._bits = comb(others, min(most, others // 2)).bit_length()
         mask = (1 << self._bits * (most + 1)) - 1
-        threats = [count for count in rivals if count >= lead] if lead <= most else []
+        threats = [count for count in rivals if lead <= min(count, most)]
         # By the number of rivals that tie, whose own votes are left out of the polynomial.
         by_ties = [1]
         for count in threats:
@@ -64,10 +66,10 @@ class _OtherDraws:
     def _binomials(self, count: int, most: int) -> int:
         return sum(comb(count, drawn) << self._bits * drawn for drawn in range(min(count, most) + 1))
 
-    def won(self, drawn: int) -> Fraction:
-        """How many draws of this size the leader wins, where a tie among n counts 1/n."""
-        digit, won, shares = (1 << self._bits) - 1, 0, 1
-        for ties, ways in enumerate(self._by_ties[: max(0, drawn // self._lead + 1)]):
-            count = ways >> self._bits * (drawn - ties * self._lead) & digit
-            won, shares = won * (ties + 1) + count * shares, shares * (ties + 1)
-        return Fraction(won, shares)
+    def won(self, drawn: int, win: int) -> int:
+        """What the leader wins over all draws of this size, where those that tie share a `win`."""
+        digit = (1 << self._bits) - 1
+        return sum(
+            (ways >> self._bits * (drawn - ties * self._lead) & digit) * win // (ties + 1)
+            for ties, ways in enumerate(self._by_ties[: drawn // self._lead + 1])
+        )

@@ -106,6 +106,10 @@ def test_quantiles():
     assert spread.summary() == {"quantiles": [50, 250, 500, 750, 950], "mean": 500.5, "known": 1000}
 
 
+def test_a_sized_bracket_becomes_its_sign():
+    assert [text for _, _, text in typeset(r"\Bigl\lfloor x \Bigr\rfloor")[2]] == ["⌊", "x", "⌋"]
+
+
 def test_maths_keeps_only_allowed_attributes():
     tree = json.dumps(typeset(r"\href{javascript:go()}{x} \style{color:red}{y} \hspace{9999em} \frac{1}{2}"))
     assert "mfrac" in tree
@@ -122,8 +126,8 @@ def test_maths_that_is_broken_or_unbounded_is_left_as_written(tex):
 def test_typesetting_skips_code_and_money_and_stops_at_its_budget():
     typesetter = Typesetter()
     typesetter.grant(8)
-    typesetter.add("`$q$` costs $5 or $6.\n```\n$r$\n```\n$a$ $a$ \\(b\\) $c$")
-    assert list(typesetter.formulas) == ["$a$", r"\(b\)"]
+    typesetter.add("`$q$` costs $5 or $6 and $ a $\n```\n$r$\n```\n$ a $ \\(b\\) $c$")
+    assert list(typesetter.formulas) == ["$ a $", r"\(b\)"]
 
 
 def test_a_shared_page_holds_no_address_header_or_folder(tmp_path):

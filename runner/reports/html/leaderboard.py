@@ -12,6 +12,7 @@ from runner.reports.html.boards import (
     planned_samples,
     series_numbers,
 )
+from runner.reports.text import counted, dollars
 from runner.runs import Run
 
 SERIES_COLOURS = 7  # as in page.css
@@ -127,6 +128,8 @@ def _key(board: Board) -> str:
         for kind, meaning, used in meanings
         if used
     )
+    if sum(entrant.score.value is not None for entrant in board.entrants) > 1:
+        items += "<li><span>Close ranks may be noise: <code>aimo compare</code> tests a gap.</span></li>"
     return f"<ul class='legend'>{items}</ul>" if items else ""
 
 
@@ -163,23 +166,13 @@ def _cost(run: Run) -> str:
     totals = run.totals
     if totals.total_cost is None:
         return "<span>unknown</span>"
-    cost = _dollars(totals.total_cost)
+    cost = escape(dollars(totals.total_cost))
     if totals.unpriced_requests:
         cost = f"≥ {cost}<small>{totals.unpriced_requests:,} unpriced</small>"
     if totals.unsettled_cost:
-        cost += f"<small>up to {_dollars(totals.unsettled_cost)} unsettled</small>"
+        cost += f"<small>up to {escape(dollars(totals.unsettled_cost))} unsettled</small>"
     return cost
-
-
-def _dollars(amount: float) -> str:
-    if 0 < amount < 0.0001:
-        return "&lt; $0.0001"
-    return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
 
 
 def _span(span: Range) -> str:
     return f"{100 * span[0]:.1f}–{span[1]:.1%}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -21,7 +21,7 @@ PIECES = "|".join(
         r"\\\[(?:[^\\]|\\[^\[\]]){1,1500}\\\]",
         r"\\\((?:[^\\]|\\[^()]){1,1500}\\\)",
         r"\$\$[^$]{1,1500}\$\$",
-        r"\$(?! )(?:[^$\\\n]|\\[^\n]){1,500}\$(?![0-9])",
+        r"\$(?![0-9][^$\n]{0,500} \$)(?:[^$\\\n]|\\[^\n]){1,500}\$(?![0-9])",  # but not prices
         r"\\begin\{(?:align|equation|gather)\*?\}(?:(?!\\begin\{(?:align|equation|gather)\*?\})[\s\S]){1,1500}?"
         r"\\end\{(?:align|equation|gather)\*?\}",
         r"\\boxed\{(?:[^{}]|\{[^{}]{0,100}\}){1,200}\}",
@@ -66,26 +66,27 @@ class Typesetter:
             source = match[0]
             if source[0] == "`" or len(source) == 2 or source in self.formulas:
                 continue
-            self.formulas[source] = msgspec.Raw(msgspec.json.encode(typeset(_bare(source))))
+            self.formulas[source] = msgspec.Raw(msgspec.json.encode(typeset(*_bare(source))))
             self._budget -= len(source)
             if self._budget <= 0:
                 return
 
 
-def _bare(source: str) -> str:
+def _bare(source: str) -> tuple[str, str]:
+    """The TeX inside the delimiters, and how it is displayed."""
     if source.startswith(("$$", r"\[", r"\(")):
-        return source[2:-2]
-    return source[1:-1] if source.startswith("$") else source
+        return source[2:-2], "inline" if source[1] == "(" else "block"
+    return source[1:-1] if source.startswith("$") else source, "inline"
 
 
-def typeset(tex: str) -> "Node | None":
+def typeset(tex: str, display: str = "inline") -> "Node | None":
     """None where the formula is better shown as it was written."""
     if len(tex) > MAX_FORMULA_CHARS or _EXPANDS.search(tex):
         return None
     from latex2mathml.converter import convert_to_element
 
     try:
-        return _allowed(convert_to_element(_ALIGNED.sub(r"\1{align*}", tex)), MAX_DEPTH)
+        return _allowed(convert_to_element(_ALIGNED.sub(r"\1{align*}", tex), display=display), MAX_DEPTH)
     except Exception:  # on malformed TeX the converter raises built-in errors as well as its own
         return None
 
@@ -96,7 +97,7 @@ def _allowed(element: "Element", depth: int) -> Node:
     tag = element.tag if element.tag in _TAGS else "mrow"
     attributes = {name: value for name, value in element.attrib.items() if _is_allowed(name, value)}
     if not len(element):
-        return tag, attributes, _CHARACTER.sub(_character, element.text or "")
+        return tag, attributes, _text(element.text or "")
     children = [_allowed(child, depth - 1) for child in element]
     return children[0] if tag == "mrow" and len(children) == 1 else (tag, attributes, children)
 
@@ -105,6 +106,15 @@ def _is_allowed(name: str, value: str) -> bool:
     return name in _ATTRIBUTES and bool(
         (_SMALL_LENGTH if name in _LENGTHS else _PLAIN_VALUE).fullmatch(value)
     )
+
+
+def _text(text: str) -> str:
+    from latex2mathml.symbols_parser import convert_symbol
+
+    # The converter leaves the bracket of \Bigl\lfloor unconverted.
+    if text.startswith("\\") and (code := convert_symbol(text)):
+        return chr(int(code, 16))
+    return _CHARACTER.sub(_character, text)
 
 
 def _character(reference: re.Match[str]) -> str:

@@ -14,7 +14,7 @@ from runner.errors import InputError
 from runner.files import write_file
 from runner.reports.html.boards import Board, arrange, planned_samples, series_numbers, started
 from runner.reports.html.data import Data, board_data, opening, run_data
-from runner.reports.html.leaderboard import counted, leaderboards
+from runner.reports.html.leaderboard import leaderboards
 from runner.reports.html.maths import PIECES, Typesetter
 from runner.reports.html.shortlist import Pick, quotas
 from runner.reports.html.survey import Survey
@@ -25,6 +25,7 @@ from runner.reports.html.transcripts import (
     transcript_steps,
     typeset_excerpt,
 )
+from runner.reports.text import counted
 from runner.runs import Run
 from runner.version import VERSION
 

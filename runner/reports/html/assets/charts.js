@@ -29,7 +29,8 @@ function costChart(board) {
   show(known[0]);
   const about = known[0] === "cost" ? "Up and left is better." : "Costs are unknown, so tokens stand in.";
   const against = known.length > 1 && choice("Against", known.map((key) => [key, EXPENSES[key].title]), show);
-  return card("cost", `${board.measure} against cost`, `${about} Lines are 95% intervals on similar problems.`, against, body);
+  const title = `${board.measure} against ${known[0]}`;
+  return card("cost", title, `${about} Lines are 95% intervals on similar problems.`, against, body);
 }
 
 function scatter(board, expense) {

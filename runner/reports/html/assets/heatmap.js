@@ -45,7 +45,7 @@ function heatMap(board, openTranscripts) {
   const headings = [
     el("th", { scope: "col", class: "problem" }, "Problem"),
     board.graded && el("th", { scope: "col", class: "gold" }, "Answer"),
-    board.runs.map((run) => el("th", { scope: "col", class: "run", title: run.name }, named(run))),
+    board.runs.map((run) => el("th", { scope: "col", class: "run" }, board.runs.length > 1 ? named(run) : "Result")),
   ];
   const about = board.graded
     ? "Correct samples on each problem; ✓ where the selected answer is right, ? where samples are still open."

@@ -86,7 +86,7 @@ function pointLabels(points, box) {
     taken.every((other) => spot.right <= other.left || spot.left >= other.right || Math.abs(spot.y - other.y) >= 13);
   return points.map(({ x, y, name }) => {
     const width = name.length * 7;
-    const spots = [0, -14, 14].flatMap((down) => [
+    const spots = [0, -14, 14, -20, 20].flatMap((down) => [
       { left: x + 10, right: x + 10 + width, y: y + down, x: x + 10, anchor: "start" },
       { left: x - 10 - width, right: x - 10, y: y + down, x: x - 10, anchor: "end" },
     ]);

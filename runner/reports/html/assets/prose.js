@@ -6,11 +6,11 @@ const FORMULAS = new Map(Object.entries(FORMULA_TABLE));
 const mathml = (tag, attributes, content) =>
   build(document.createElementNS("http://www.w3.org/1998/Math/MathML", tag), attributes, [content]);
 
-// Browsers stretch every bracket to its row's height, where TeX stretches only those that ask.
+// Browsers stretch every bracket to its row's height and pad some, where TeX stretches only those that ask.
 function mathNode([tag, attributes, content]) {
   const isBracket = tag === "mo" && /^[()[\]{}|‖⌊⌋⌈⌉⟨⟩]$/.test(content) && !attributes.minsize;
   const children = typeof content === "string" ? content : content.map(mathNode);
-  return mathml(tag, isBracket ? { stretchy: "false", ...attributes } : attributes, children);
+  return mathml(tag, isBracket ? { stretchy: "false", lspace: 0, rspace: 0, ...attributes } : attributes, children);
 }
 
 const answerMark = (content) => el("mark", { title: "The extracted answer" }, content);
