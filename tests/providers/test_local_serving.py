@@ -15,6 +15,7 @@ from runner.errors import InputError
 from runner.providers.local import require_local_extra, serve_local
 from runner.providers.local.checkpoint import read_checkpoint
 from runner.providers.local.conversion import write_gguf
+from runner.providers.local.cores import choose_threads
 from runner.providers.local.llama import slot_context
 from tests.support.tiny_model import TOOL_TEMPLATE, write_checkpoint
 
@@ -152,6 +153,14 @@ async def test_tools_need_a_template_that_shows_them(model):
 )
 def test_context_holds_the_reply_and_a_prompt(max_tokens, trained, context):
     assert slot_context(max_tokens, trained) == context
+
+
+@pytest.mark.parametrize(
+    ("machine", "granted", "idle", "threads"),
+    [(16, 16, 15.2, None), (64, 4, 50, 4), (2, 2, 0.9, 1), (2, 2, 0, 1), (16, 16, 5.5, 5), (16, 16, 11, 8)],
+)
+def test_every_thread_has_a_core(machine, granted, idle, threads):
+    assert choose_threads(machine, granted, idle) == threads
 
 
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):

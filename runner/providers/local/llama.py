@@ -1,10 +1,7 @@
 """Size and start llama.cpp's HTTP server in this process."""
 
-import math
-import os
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +9,7 @@ import httpx
 import xllamacpp
 
 from runner.errors import InputError
+from runner.providers.local.cores import measure_threads
 from runner.providers.local.protocol import Serve
 
 _DEFAULT_REPLY_TOKENS = 16384
@@ -52,8 +50,8 @@ def _parameters(job: Serve, context: int) -> Any:
     params.ui = params.endpoint_slots = False
     params.cors_origins = "localhost"
     params.verbosity = _WARNINGS_ONLY
-    if (cores := _granted_cores()) is not None:
-        params.cpuparams.n_threads = params.cpuparams_batch.n_threads = cores
+    if (threads := measure_threads()) is not None:
+        params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads
     return params
 
 
@@ -76,14 +74,3 @@ def trained_context(path: Path) -> int | None:
         raise InputError(f"{path} is not a GGUF file. Name a .gguf file, a model's folder or a hub repo.")
     field = re.search(rb"\.context_length\x04\0\0\0(.{4})", header, re.DOTALL)
     return int.from_bytes(field[1], "little") if field else None
-
-
-def _granted_cores() -> int | None:
-    """The cores that a container or taskset allows, if not all: llama.cpp counts the whole machine."""
-    machine = cores = os.cpu_count() or 1
-    if hasattr(os, "sched_getaffinity"):
-        cores = len(os.sched_getaffinity(0))
-    with suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = min(cores, math.ceil(quota / period))
-    return cores if cores < machine else None

@@ -1,0 +1,48 @@
+"""How many threads llama.cpp should use.
+
+Its threads wait for each other at every step, so one without a core of its own slows them all severalfold.
+Left alone it takes one for each physical core, whatever a container allows and however busy they are.
+"""
+
+import math
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+_WATCH_SECONDS = 0.2
+
+
+def measure_threads() -> int | None:
+    """None leaves the choice to llama.cpp."""
+    if not hasattr(os, "sched_getaffinity"):
+        return None
+    allowed = os.sched_getaffinity(0)
+    granted = len(allowed)
+    with suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        granted = min(granted, math.ceil(quota / period))
+    return choose_threads(os.cpu_count() or 1, granted, _idle_cores(allowed))
+
+
+def choose_threads(machine: int, granted: int, idle: float) -> int | None:
+    if idle < 0.75 * granted:
+        return max(1, min(int(idle), granted // 2))
+    return granted if granted < machine else None
+
+
+def _idle_cores(allowed: set[int]) -> float:
+    names = {f"cpu{core}" for core in allowed}
+
+    def ticks() -> tuple[int, int]:
+        rows = [line.split() for line in Path("/proc/stat").read_text().splitlines()]
+        counts = [list(map(int, row[1:9])) for row in rows if row[0] in names]
+        return sum(row[3] + row[4] for row in counts), sum(map(sum, counts))
+
+    try:
+        idle_before, all_before = ticks()
+        time.sleep(_WATCH_SECONDS)
+        idle_after, all_after = ticks()
+        return len(allowed) * (idle_after - idle_before) / (all_after - all_before)
+    except (OSError, ZeroDivisionError):  # some sandboxes hide the counters
+        return len(allowed)
