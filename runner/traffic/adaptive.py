@@ -9,7 +9,7 @@ from collections import deque
 
 from msgspec import Struct
 
-from runner.traffic.cap_finder import CapFinder, next_test
+from runner.traffic.cap_finder import CapFinder, after_refusal
 from runner.traffic.flight import Flight
 from runner.traffic.noise import Noise
 from runner.traffic.pacing import TIMER_SLACK
@@ -24,6 +24,7 @@ _LONGEST_WAIT = 15.0
 _PERIOD_MARGIN = 0.005
 _SHORTEST_VERDICT = 0.01
 _TOLERATED_WHEN_FIXED = 0.2
+_LONGEST_WINDOW = 80.0
 _HISTORY = 2048
 
 
@@ -96,7 +97,8 @@ class Adaptive:
 
     def throttled(self, flight: Flight, now: float, retry_after: float | None) -> None:
         self.in_flight -= 1
-        believed, shutout = self._noise.believes(flight), self._shutout
+        expected = bool(retry_after or self._cap or self._rate)
+        believed, shutout = self._noise.believes(flight, expected=expected), self._shutout
         is_news = flight.number > self._judged_to
         if shutout and is_news:
             self._wait(shutout, flight, now, retry_after)
@@ -147,19 +149,23 @@ class Adaptive:
             retry_after,
             None,
         )
-        first = max(_WAIT_IN_TRIES / self._rate.rate, _SHORTEST_WAIT) if self._rate else _FIRST_WAIT
+        first = _FIRST_WAIT
+        if self._rate:
+            longest = _LONGEST_WAIT if self._rate.period == PERIODS[-1] else _FIRST_WAIT * 2
+            first = min(max(_WAIT_IN_TRIES / self._rate.rate, _SHORTEST_WAIT), longest)
         own = min(first * _WAIT_GROWTH ** min(shutout.probes, 16), _LONGEST_WAIT)
         if retry_after:
             self.ready_at = now + max(retry_after, own if shutout.probes > 1 else 0.0)
             return
-        ends = (self._opened_at + period + _PERIOD_MARGIN + shutout.verdict_time for period in PERIODS)
-        self.ready_at = min([now + own, *(end for end in ends if end > now)])
+        # A window is over one period after it opened; failing that, one period after it filled.
+        margin = _PERIOD_MARGIN + shutout.verdict_time
+        ends = [self._opened_at + period for period in PERIODS] + [shutout.began + 1, shutout.began + 60]
+        self.ready_at = min([now + own, *(end + margin for end in ends if end > now)])
 
     def _estimate(self, shutout: _Shutout, reopened_at: float) -> Estimate:
-        rounded = shutout.retry_after == 1 and shutout.probes <= 1
         rested = self._rate.latest.shut_for if self._rate else 0.0
         times = (self._opened_at, shutout.began, reopened_at)
-        cycle = Cycle(self._accepted, *times, rested, shutout.probes, rounded)
+        cycle = Cycle(self._accepted, *times, rested, shutout.probes, shutout.retry_after or 0.0)
         return estimate(self._rate, cycle, self._history)
 
     def _probe(self, shutout: _Shutout, now: float) -> None:
@@ -174,8 +180,7 @@ class Adaptive:
             # Should this prove to be a rate after all, the first burst is needed to size it.
             self._rate = self._estimate(shutout, max(now, shutout.began + pause))
             self._paced, self._accepted = self._rate.exploring, 0
-        confirmations = self._cap.confirmations + 1 if self._cap else 0
-        self._cap = CapFinder(shutout.held, next_test(now, pause, self._latency), confirmations)
+        self._cap = after_refusal(self._cap, shutout.held, now, pause, self._latency)
         self._shutout, self._judged_to, self.ready_at = None, self._sent, now
 
     def _reopen_paced(self, probed_at: float, rate: Estimate) -> None:
@@ -186,6 +191,8 @@ class Adaptive:
         if share := rate.futile_share():
             self._noise.found_random(share)
             self._forget()
+        elif rate.latest.shut_for > _LONGEST_WINDOW or not rate.first.accepted:
+            self._forget()  # that was an outage or a quota spent by others, and shows no rate
         self._fit_window()
 
     def _forget(self) -> None:

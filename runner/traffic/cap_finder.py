@@ -4,6 +4,7 @@ from runner.traffic.flight import Flight
 
 _REPLIES_PER_TEST = (10, 30, 60)  # a cap that has been confirmed is tested less often
 _TIME_PER_TEST = 20  # times what the last refusal cost in waiting
+_TINY_CAP = 2
 _PROOFS = 3  # one reply can get past a cap by luck, while another is on its way back
 
 
@@ -39,6 +40,13 @@ class CapFinder:
         return level > self._proven or (settled and level == self._proven)
 
 
-def next_test(now: float, retry_after: float | None, latency: float) -> float:
-    """A Retry-After idles the quota, apart from the replies that were already under way."""
-    return now + _TIME_PER_TEST * max(0.0, (retry_after or 0.0) - latency / 2)
+def after_refusal(
+    previous: CapFinder | None, cap: int, now: float, pause: float, latency: float
+) -> CapFinder:
+    # A Retry-After idles the quota, apart from the replies that were already under way.
+    due = now + _TIME_PER_TEST * max(0.0, pause - latency / 2)
+    if previous:
+        return CapFinder(cap, due, previous.confirmations + 1)
+    # A tiny cap, or a wait far longer than any reply, is more likely a fluke: that is tested soon.
+    unlikely = cap <= _TINY_CAP or pause > max(1.0, 2 * latency)
+    return CapFinder(cap, now if unlikely else due, 0)

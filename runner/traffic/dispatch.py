@@ -8,12 +8,12 @@ from msgspec import Struct
 
 from runner.errors import Halt, ProviderError
 from runner.providers.base import Provider
-from runner.records import Completion, Request
+from runner.records import AnnouncedLimits, Completion, Request
 from runner.traffic.budget import Budget, check_cap
 from runner.traffic.gate import Gate
 from runner.traffic.health import Failure, Health, hopeless
 from runner.traffic.prices import Price
-from runner.traffic.quota import Quota
+from runner.traffic.quota import Quota, Ticket
 from runner.traffic.retry import Excused, RetryPolicy
 from runner.traffic.tokens import TokenForecast, TpmCounts
 
@@ -43,6 +43,15 @@ class Accounts(Protocol):
 
     def release(self, request: Request, ceiling: float | None, maybe_billed: bool) -> None:
         """A try that was reserved, or may have been billed, ended with no completion."""
+
+
+class _Attempt(Struct):
+    request: Request
+    ticket: Ticket
+    reserved: float
+    journaled: bool = False
+    number: int = 0  # until it is sent
+    sent_at: float = 0.0
 
 
 class Dispatcher:
@@ -88,36 +97,48 @@ class Dispatcher:
             raise
 
     async def _try(self, request: Request, on_start: Callable[[], None] | None) -> Paid:
-        tokens = self._forecast.predict(request) if self._quota.counts_tokens else 0.0
-        reserved = self._reservation(request)
-        ticket = self._gate.try_enter(tokens, reserved) or await self._gate.enter(tokens, reserved)
-        journaled = sent = False
+        forecast, reserved = partial(self._forecast.predict, request), self._reservation(request)
+        ticket = self._gate.try_enter(forecast, reserved) or await self._gate.enter(forecast, reserved)
+        attempt = _Attempt(request, ticket, reserved)
         try:
             self._gate.raise_if_halted()
             if self._terms.budget.cap is not None:
-                journaled = True
+                attempt.journaled = True
                 await self._accounts.reserve(request, reserved)
                 self._gate.raise_if_halted()
             if on_start:
                 on_start()
-            number, started, sent = self._health.next_number(), self._quota.clock(), True
+            attempt.number, attempt.sent_at = self._health.next_number(), self._quota.clock()
             completion, limits = await self._provider.complete(request)
         except BaseException as error:
-            failure = error if sent and isinstance(error, ProviderError) else None
-            if failure and self._terms.remote:
-                self._quota.failed(ticket, failure)
-            else:
-                self._quota.abandon(ticket)
-            self._write_off(request, reserved, journaled, failure.maybe_billed if failure else sent)
-            if failure:
-                self._judge(Failure(number, request, failure, started, self._quota.clock()))
+            self._failed(attempt, error if attempt.number and isinstance(error, ProviderError) else None)
             raise
-        seconds = self._quota.clock() - started
-        self._note_success(number, request)
-        if self._quota.counts_tokens or limits:
-            tokens = self._forecast.observe(request, completion)
-        self._quota.succeeded(ticket, tokens, limits)
-        return Paid(completion, self._pay(completion, reserved), seconds)
+        return self._succeeded(attempt, completion, limits)
+
+    def _succeeded(self, attempt: _Attempt, completion: Completion, limits: AnnouncedLimits | None) -> Paid:
+        seconds = self._quota.clock() - attempt.sent_at
+        if self._health.down:
+            self._gate.rouse()
+        self._health.succeeded(attempt.number, attempt.request)
+        counted = self._quota.counts_tokens or limits
+        tokens = self._forecast.observe(attempt.request, completion) if counted else 0.0
+        cost = self._pay(completion, attempt.reserved)
+        self._quota.succeeded(attempt.ticket, tokens, limits)
+        return Paid(completion, cost, seconds)
+
+    def _failed(self, attempt: _Attempt, error: ProviderError | None) -> None:
+        """Without an error from the provider, the try was cancelled or broke on our side."""
+        if error and self._terms.remote:
+            self._quota.failed(attempt.ticket, error)
+        else:
+            self._quota.abandon(attempt.ticket)
+        maybe_billed = error.maybe_billed if error else attempt.number > 0
+        self._terms.budget.settle(attempt.reserved, attempt.reserved if maybe_billed else 0.0)
+        if attempt.journaled or maybe_billed:
+            ceiling = attempt.reserved if attempt.journaled else self._ceiling(attempt.request)
+            self._accounts.release(attempt.request, ceiling, maybe_billed)
+        if error:
+            self._judge(Failure(attempt.number, attempt.request, error, attempt.sent_at, self._quota.clock()))
 
     def _ceiling(self, request: Request) -> float | None:
         price, max_tokens = self._terms.price, self._terms.max_tokens
@@ -142,16 +163,6 @@ class Dispatcher:
             self._worst_overrun = max(self._worst_overrun, cost)
         self._terms.budget.settle(reserved, reserved if cost is None else cost)
         return cost
-
-    def _write_off(self, request: Request, reserved: float, journaled: bool, maybe_billed: bool) -> None:
-        self._terms.budget.settle(reserved, reserved if maybe_billed else 0.0)
-        if journaled or maybe_billed:
-            self._accounts.release(request, reserved if journaled else self._ceiling(request), maybe_billed)
-
-    def _note_success(self, number: int, request: Request) -> None:
-        if self._health.down:
-            self._gate.rouse()
-        self._health.succeeded(number, request)
 
     def _judge(self, failure: Failure) -> None:
         """Raise Halt or Excused if the failure calls for more than the usual retry."""

@@ -9,7 +9,7 @@ import anyio
 from runner.errors import Halt
 from runner.traffic.budget import Budget
 from runner.traffic.health import Health
-from runner.traffic.quota import Lane, Quota, Ticket
+from runner.traffic.quota import Forecast, Lane, Quota, Ticket
 
 T = TypeVar("T")
 
@@ -41,43 +41,43 @@ class Gate:
     async def sleep(self, seconds: float) -> None:
         await self._unless_roused(partial(anyio.sleep, seconds))
 
-    def try_enter(self, tokens: float, reservation: float) -> Ticket | None:
+    def try_enter(self, forecast: Forecast, reservation: float) -> Ticket | None:
         self.raise_if_halted()
         if self._health.down or (reservation and not self._budget.has_room(reservation)):
             return None
-        ticket = self._quota.try_admit(self.lane, tokens)
+        ticket = self._quota.try_admit(self.lane, forecast)
         if ticket and reservation:
             self._budget.try_reserve(reservation)
         return ticket
 
-    async def enter(self, tokens: float, reservation: float) -> Ticket:
+    async def enter(self, forecast: Forecast, reservation: float) -> Ticket:
         """Returns holding both a ticket and the reservation, or raises holding neither."""
         while True:
             self.raise_if_halted()
-            if ticket := await self._unless_roused(partial(self._queue, tokens, reservation)):
+            if ticket := await self._unless_roused(partial(self._queue, forecast, reservation)):
                 return ticket
 
-    async def _queue(self, tokens: float, reservation: float) -> Ticket:
+    async def _queue(self, forecast: Forecast, reservation: float) -> Ticket:
         if self._health.down:
             await self._wait_to_probe()
         if not reservation:
-            return await self._quota.admit(self.lane, tokens)
+            return await self._quota.admit(self.lane, forecast)
         # Money held while waiting on a slow quota would be kept from the other runs of a sweep.
         if self._budget.has_room(reservation):
-            ticket = await self._quota.admit(self.lane, tokens)
+            ticket = await self._quota.admit(self.lane, forecast)
             if self._budget.try_reserve(reservation):
                 return ticket
             self._quota.abandon(ticket)
-        return await self._reserve_then_admit(tokens, reservation)
+        return await self._reserve_then_admit(forecast, reservation)
 
-    async def _reserve_then_admit(self, tokens: float, reservation: float) -> Ticket:
+    async def _reserve_then_admit(self, forecast: Forecast, reservation: float) -> Ticket:
         try:
             await self._budget.reserve(reservation)
         except Halt as halt:
             self.halt(halt)
             raise
         try:
-            return await self._quota.admit(self.lane, tokens)
+            return await self._quota.admit(self.lane, forecast)
         except BaseException:
             self._budget.settle(reservation, 0.0)
             raise

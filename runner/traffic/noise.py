@@ -5,7 +5,8 @@ from runner.traffic.flight import Flight
 _MEMORY = 200  # tries
 _FLAKY = 0.05
 _SOUND = 0.01
-_EXCESS = 6.0  # refusals beyond what chance explains, before they are believed
+_CLOSE = 20  # an unexpected refusal is believed when it follows another within this many tries
+_EXCESS = 8.0  # refusals beyond what chance explains, before they are believed
 _HEADROOM = 1.5
 
 
@@ -21,19 +22,29 @@ class Noise:
         self._excess = 0.0
         self._last_refused = 0
 
-    def believes(self, refused: Flight) -> bool:
+    def believes(self, refused: Flight, *, expected: bool) -> bool:
         """A running total of refusals less those expected by chance, taken in order of sending."""
         self._age(refused.number)
         self._refusals += 1
-        chance = max(self._floor, self._random_refusals, self._faults / self._tries if self._flaky else 0.0)
+        seen = self._refusals / self._tries if self._random_refusals else 0.0
+        chance = max(
+            self._floor,
+            self._random_refusals,
+            min(seen, 2 * self._random_refusals),
+            self._faults / self._tries if self._flaky else 0.0,
+        )
         between = max(0, abs(refused.number - self._last_refused) - 1)
+        first = not self._last_refused
         self._last_refused = refused.number
         if chance < _SOUND:
-            return True
+            return expected or (not first and between < _CLOSE)
         chance = min(chance, 0.4)
-        expected = between * _HEADROOM * chance / (1 - chance) ** 2
-        self._excess = min(max(0.0, self._excess - expected) + 1, _EXCESS + 1)
-        return self._excess >= _EXCESS
+        by_chance = between * _HEADROOM * chance / (1 - chance) ** 2
+        self._excess = max(0.0, self._excess - by_chance) + 1
+        if self._excess < _EXCESS:
+            return False
+        self._excess = _EXCESS / 2
+        return True
 
     def turns_flaky(self, failed: Flight) -> bool:
         """Note a fault of another kind. A server that fails at random probably refuses at random too."""

@@ -27,12 +27,12 @@ class Pacer:
         self._credit -= discount
         self._unsettled += 1
         start = now + _FIRST_CONNECTION if self.ready_at == -math.inf else now - TIMER_SLACK
-        self.ready_at = max(self.ready_at, start) + (amount - discount) / self._rate(amount)
+        self.ready_at = max(self.ready_at, start) + (amount - discount) / self._rate()
 
     def correct(self, predicted: float, actual: float, now: float) -> None:
         """Settle an amount that was only predicted when it was spent."""
         self._unsettled -= 1
-        error, rate = actual - predicted, self._rate(actual)
+        error, rate = actual - predicted, self._rate()
         # Only underestimates are a danger; for an even spread they are half of the variance.
         self._variance += (2 * max(error, 0.0) ** 2 - self._variance) / 16
         if error >= 0:
@@ -42,12 +42,14 @@ class Pacer:
             return
         advance = min(-error, max(0.0, self.ready_at - now) * rate)
         self.ready_at -= advance / rate
-        self._credit = min(self._credit - error - advance, 2 * math.sqrt(self._variance))
+        self._credit = min(self._credit - error - advance, self._doubt())
 
-    def _rate(self, amount: float) -> float:
+    def _rate(self) -> float:
         """Per second, leaving room in every minute for what is in flight to be larger than predicted."""
-        doubt = 3 * math.sqrt(self._variance * (self._unsettled + 1))
-        return self.per_minute / 60 * max(0.5, 1 - _MARGIN - doubt / self.per_minute)
+        return self.per_minute / 60 * max(0.5, 1 - _MARGIN - self._doubt() / self.per_minute)
+
+    def _doubt(self) -> float:
+        return 3 * math.sqrt(self._variance * (self._unsettled + 1))
 
 
 class Allowance:

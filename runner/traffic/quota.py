@@ -22,12 +22,16 @@ _RESTART_WAVES = 8
 _LONGEST_RESTART = 2.0
 
 
+# Asked at the moment of admission, since replies improve the forecast while a request waits.
+Forecast = Callable[[], float]
+
+
 class Lane:
     """One run's place at a quota."""
 
     def __init__(self) -> None:
         self.in_flight = 0
-        self.waiting: deque[tuple[float, asyncio.Future[Ticket]]] = deque()
+        self.waiting: deque[tuple[Forecast, asyncio.Future[Ticket]]] = deque()
 
 
 class Ticket(Struct):
@@ -79,17 +83,17 @@ class Quota:
         if not self._adaptive.fixed:
             self._adaptive = Adaptive(self.ceiling)
 
-    def try_admit(self, lane: Lane, tokens: float) -> Ticket | None:
+    def try_admit(self, lane: Lane, forecast: Forecast) -> Ticket | None:
         if self._turns or self._adaptive.in_flight >= self._adaptive.window:
             return None
-        now = self.clock()
+        now, tokens = self.clock(), forecast() if self.counts_tokens else 0.0
         return self._issue(lane, tokens, now) if self._ready_at(tokens, now) <= now else None
 
-    async def admit(self, lane: Lane, tokens: float) -> Ticket:
+    async def admit(self, lane: Lane, forecast: Forecast) -> Ticket:
         granted: asyncio.Future[Ticket] = asyncio.get_running_loop().create_future()
         if not lane.waiting:
             self._turns.append(lane)
-        lane.waiting.append((tokens, granted))
+        lane.waiting.append((forecast, granted))
         self._serve()
         try:
             return await granted
@@ -191,11 +195,11 @@ class Quota:
         """Admit the waiters that may go now, one lane after another, and set the timer for the next."""
         while self._turns:
             lane = self._turns[0]
-            tokens, granted = lane.waiting[0]
+            forecast, granted = lane.waiting[0]
             if not granted.cancelled():
                 if self._is_full():
                     return
-                now = self.clock()
+                now, tokens = self.clock(), forecast() if self.counts_tokens else 0.0
                 ready = self._ready_at(tokens, now)
                 if ready > now:
                     self._wake_at(ready, now)

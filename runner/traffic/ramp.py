@@ -9,6 +9,7 @@ CEILING = 1024
 _FIRST_WINDOW = 24
 _BLIND_WINDOW = 256  # reached by time alone, since a first reply can take many minutes
 _BLIND_DOUBLING = 0.5
+_BLIND_GAP = 0.01
 _GROWTH = 4
 _UNQUEUED = 4  # the first few tries show how long a reply takes with no queue
 _PROMPT = 1.5
@@ -38,7 +39,7 @@ class Ramp:
         """Seconds to leave before the next try."""
         self._sent += 1
         if self._blind and flight.level >= _FIRST_WINDOW:
-            return _BLIND_DOUBLING * math.log2(1 + 1 / flight.level)
+            return max(_BLIND_DOUBLING * math.log2(1 + 1 / flight.level), _BLIND_GAP)
         gap = 1 / (_FIRST_RATE + self._gain * self._sent)
         if flight.level > self._highest:
             self._highest = flight.level

@@ -3,8 +3,9 @@
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
+from statistics import fmean
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 PERIODS = (1.0, 5.0, 10.0, 60.0)  # the windows that servers count in
 
@@ -13,7 +14,14 @@ _TRIES_PER_TEST = 60  # accepted before the pace passes the estimate again
 _TIME_PER_TEST = 15  # the same in time, as a multiple of the wait that a refusal brings
 _SAME_COUNT = 1.3
 _SAME_BURST = 1.1
+_STEADY = 1.05
 _SHORT_CYCLE = 45
+_WHOLE_PERIOD = 0.05
+_DOUBT = 0.05
+_BRIEF_WAIT = 0.95
+_FEW = 8
+_LONGEST_TEST = 90.0
+_DEEPEST_CUT = 0.75
 _POOLED = 3
 _BACK_OFF = 0.7
 _FUTILE_CYCLES = 6
@@ -30,7 +38,12 @@ class Cycle(Struct, frozen=True):
     reopened_at: float
     rested: float  # how long it was shut before it opened
     probes: int
-    rounded: bool  # the server said to wait one second, which may stand for far less
+    retry_after: float
+
+    @property
+    def rounded(self) -> bool:
+        """The server said to wait one second, which may stand for far less."""
+        return self.retry_after == 1 and self.probes <= 1
 
     @property
     def open_for(self) -> float:
@@ -56,75 +69,110 @@ class Estimate(Struct, frozen=True):
     counts: tuple[int, ...]  # accepted in the period before each of the latest refusals
     shut_for: float
     short: tuple[Cycle, ...] = ()  # the latest cycles, while each is cut short
-    exploring: bool = False
+
+    @property
+    def exploring(self) -> bool:
+        """One refusal may be a fluke or a small bucket, so a second is sought before settling for less."""
+        first = self.first
+        doubtful = first.retry_after > _BRIEF_WAIT or first.accepted < _FEW or self.period > PERIODS[0]
+        return self.latest is first and doubtful
 
     def gap(self, accepted: int, elapsed: float) -> float:
         if self.exploring:
-            return 0.5 ** (elapsed / _EXPLORING_DOUBLES_IN) / (_EXPLORING_START * self.rate)
-        progress = min(accepted / _TRIES_PER_TEST, elapsed / (_TIME_PER_TEST * self.shut_for))
-        # Short cycles give a rough estimate, or one lowered on purpose, so it is left behind sooner.
-        doubt = max(0.0, accepted / _SHORT_CYCLE - 0.5) ** 2 * 0.05 * len(self.short) * min(1.0, progress)
-        if self.latest is self.first and self.first.probes == 1:
-            doubt += (accepted / (2 * self.first.accepted + 20)) ** 2
-        return 1 / (self.rate * (_UNDER + 0.02 * progress + 0.02 * progress**4 + doubt))
+            doublings = elapsed / (_EXPLORING_DOUBLES_IN * math.sqrt(self.period))
+            return math.pow(0.5, doublings) / (_EXPLORING_START * self.rate)
+        if len(self.short) >= _POOLED and accepted < _SHORT_CYCLE:
+            # A real limit stops refusing at a lower pace. Chance does not.
+            return 1 / (self.rate * _BACK_OFF ** (len(self.short) - _POOLED + 1))
+        time_per_test = min(_TIME_PER_TEST * self.shut_for, _LONGEST_TEST)
+        progress = min(accepted / _TRIES_PER_TEST, elapsed / time_per_test)
+        creep = (1 - _UNDER) * (progress + progress**4)
+        return 1 / (self.rate * (_UNDER + creep + self._doubt(accepted)))
 
     def futile_share(self) -> float | None:
         """The share refused, if backing off again and again has not stopped the refusals."""
-        if len(self.short) < _FUTILE_CYCLES:
+        if len(self.short) < _FUTILE_CYCLES or 1 / self.gap(0, 0.0) > _served(self.short[:_POOLED]) / 3:
             return None
         return len(self.short) / sum(cycle.accepted + 1 for cycle in self.short)
+
+    def _doubt(self, accepted: int) -> float:
+        """A rough estimate is left behind sooner: from short cycles, or from one that is no whole period."""
+        if self.latest is self.first and abs(self.first.length / self.period - 1) > _WHOLE_PERIOD:
+            return (accepted / (2 * self.first.accepted + _TRIES_PER_TEST / 4)) ** 2
+        if self.short and not _is_steady(self.counts):
+            evidence = sum(cycle.accepted for cycle in self.short)
+            return _DOUBT * (accepted / (evidence + _TRIES_PER_TEST / 4)) ** 2
+        return 0.0
 
 
 def estimate(previous: Estimate | None, cycle: Cycle, history: Sequence[float]) -> Estimate:
     """`history` holds when each of the latest accepted tries was sent."""
     times = list(history)
-    period = next((period for period in PERIODS if period >= 0.9 * cycle.shut_for), PERIODS[-1])
     if previous is None:
-        rate = max(1, cycle.accepted) / (max(cycle.open_for, period) if cycle.rounded else cycle.length)
-        counts = (_count_since(times, cycle.refused_at - period),)
-        return Estimate(rate, cycle, cycle, period, counts, cycle.shut_for, exploring=cycle.rounded)
-    earlier = previous.counts[-2:] if period <= previous.period else ()
-    period = max(period, previous.period)
+        return _first_estimate(cycle, times)
+    if previous.latest is previous.first and not cycle.accepted:
+        longer = structs.replace(previous.first, reopened_at=cycle.reopened_at, probes=cycle.probes + 1)
+        return _first_estimate(longer, times)
+    period = max(_period(cycle), previous.period)
+    earlier = previous.counts[1 - _POOLED :] if period == previous.period else ()
     counts = (*earlier, _count_since(times, cycle.refused_at - period))
-    tolerance = _SAME_BURST if previous.exploring else _SAME_COUNT
-    # A window refuses at the same count each time; a bucket, at a count that depends on the pace.
-    if counts[-1] <= tolerance * min(counts) and _fits_window(cycle, min(counts), period):
-        guess = min(counts) / period
-    else:
-        guess = _refill_rate(times, cycle.refused_at, previous.first)
-    is_short = cycle.accepted < _SHORT_CYCLE and cycle.probes <= 2 and cycle.shut_for < PERIODS[1]
-    short = (*previous.short, cycle) if is_short and not previous.exploring else ()
+    size = _window_size(counts, cycle, period, _SAME_BURST if previous.exploring else _SAME_COUNT)
+    guess = size / period if size else _refill_rate(times, cycle.refused_at, previous.first)
+    short = (*previous.short, cycle) if cycle.accepted < _SHORT_CYCLE and period < PERIODS[-1] else ()
     # The limit is no less than was served, waits included, and no more than the pace that was refused.
+    served = _served(short[-_POOLED:] or (cycle,))
     refused_pace = max((cycle.accepted + 1) / cycle.open_for, counts[-1] / period)
-    rate = max(_served(short[-_POOLED:] or (cycle,)), min(guess, refused_pace))
-    if len(short) >= _POOLED:
-        # A real limit stops refusing below what it has been serving. Chance does not.
-        rate = _served(short[-_POOLED:]) * _BACK_OFF ** (len(short) - _POOLED)
+    if len(short) > 1 and not _is_steady(counts):
+        rate = served
+    else:
+        rate = max(served, guess if previous.exploring else min(guess, refused_pace))
+    if previous.latest is not previous.first and not cycle.retry_after:
+        # After a chance refusal, most of the cycle is our own wait, which says nothing of the server.
+        rate = max(rate, previous.rate * _DEEPEST_CUT ** (2 * cycle.probes - 1))
+    shut_for = max(cycle.shut_for, previous.shut_for / 2)
+    return Estimate(rate, previous.first, cycle, period, counts, shut_for, short)
+
+
+def _first_estimate(cycle: Cycle, times: list[float]) -> Estimate:
+    period = _period(cycle)
+    rate = max(1, cycle.accepted) / (max(cycle.open_for, period) if cycle.rounded else cycle.length)
     return Estimate(
-        rate, previous.first, cycle, period, counts, max(cycle.shut_for, previous.shut_for / 2), short
+        rate, cycle, cycle, period, (_count_since(times, cycle.refused_at - period),), cycle.shut_for
     )
+
+
+def _period(cycle: Cycle) -> float:
+    return next((period for period in PERIODS if period >= 0.9 * cycle.shut_for), PERIODS[-1])
+
+
+def _is_steady(counts: tuple[int, ...]) -> bool:
+    return max(counts) <= _STEADY * min(counts)
 
 
 def _count_since(times: list[float], start: float) -> int:
     return len(times) - bisect_right(times, start)
 
 
-def _fits_window(cycle: Cycle, count: int, period: float) -> bool:
-    """Whether a window of this size could have let through all that this cycle did."""
-    return count > 0 and cycle.accepted <= count * (math.ceil(cycle.open_for / period) + 1)
+def _window_size(counts: tuple[int, ...], cycle: Cycle, period: float, tolerance: float) -> float | None:
+    """A window refuses at the same count each time; a bucket, at a count that depends on the pace."""
+    least = min(counts)
+    if counts[-1] > tolerance * least or cycle.accepted > least * (math.ceil(cycle.open_for / period) + 1):
+        return None
+    # A limit on tokens makes the count vary. Where a refusal costs a second, it pays to stay clear of it.
+    return least if cycle.rounded else fmean(count for count in counts if count <= tolerance * least)
 
 
 def _refill_rate(times: list[float], refused_at: float, first: Cycle) -> float:
     """A token bucket serves at most its burst and its refill in any stretch, as it did in the first."""
     stretches = ((len(times) - i, refused_at - sent_at) for i, sent_at in enumerate(times))
-    return max(
-        (
-            (count - first.accepted - 1) / (seconds - first.open_for)
-            for count, seconds in stretches
-            if seconds > 1.2 * first.open_for + 0.03
-        ),
-        default=0.0,
+    rates = (
+        (count - first.accepted - 1) / (seconds - first.open_for)
+        for count, seconds in stretches
+        if seconds > 1.2 * first.open_for + 0.03
     )
+    rate = max(rates, default=0.0)
+    burst = first.accepted - rate * first.open_for
+    return rate if burst >= 0 else 0.0
 
 
 def _served(cycles: Sequence[Cycle]) -> float:

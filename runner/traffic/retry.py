@@ -17,9 +17,9 @@ from runner.errors import ProviderError
 
 T = TypeVar("T")
 
-# Each wait is half fixed and half random, and doubles from 0.1 s up to 8 s.
+# Each wait is half fixed and half random, and doubles from 0.1 s up to 4 s.
 _FIRST_HALF_WAIT = 0.05
-_LONGEST_HALF_WAIT = 4.0
+_LONGEST_HALF_WAIT = 2.0
 
 
 class Excused(Exception):

@@ -15,6 +15,7 @@ _TOOLS_OVERHEAD = 1024
 
 _BYTES_PER_TOKEN = 2.5  # on the low side even for LaTeX, until replies show the real figure
 _UNCAPPED_OUTPUT = 4096
+_MOST_DEVIATIONS = 4
 _MEMORY = 64  # replies that the running averages remember
 
 
@@ -53,9 +54,13 @@ class TokenForecast:
         self._replies = 0
         self._tokens_per_byte = 1 / _BYTES_PER_TOKEN
         self._output = float(self._cap)
+        self._deviation = 0.0
 
     def predict(self, request: Request) -> float:
-        return self._counted((_request_bytes(request) + 1) * self._tokens_per_byte, self._output)
+        # Short replies arrive first, so an early average is too low by an amount that grows with the spread.
+        bias = self._deviation * min(_MOST_DEVIATIONS, _MEMORY / max(1, self._replies))
+        written = min(self._output + bias, max(self._cap, self._output))
+        return self._counted((_request_bytes(request) + 1) * self._tokens_per_byte, written)
 
     def observe(self, request: Request, completion: Completion) -> float:
         """Learn from a reply, and return what it counted."""
@@ -66,6 +71,8 @@ class TokenForecast:
         self._replies += 1
         weight = 1 / min(self._replies, _MEMORY)
         self._tokens_per_byte += weight * (sent / size - self._tokens_per_byte)
+        if self._replies > 1:
+            self._deviation += weight * (abs(written - self._output) - self._deviation)
         self._output += weight * (written - self._output)
         return self._counted(sent, written)
 
