@@ -124,6 +124,9 @@ async def test_sessions_share_no_variables_files_or_random_numbers(sandbox):
 
 
 WARNED = [
+    ("overflow", "np.int64(3) ** 50"),
+    ("overflow", "[n**40 % 7 for n in np.arange(9)]"),
+    ("overflow", "for n in np.arange(9):\n    last = n**40"),
     ("overflow", "np.int64(2**62) * 4"),
     ("overflow", "np.prod(np.arange(1, 30)) % 1000"),
     ("overflow", "np.arange(1, 30).prod()"),

@@ -21,6 +21,9 @@ from runner.sandbox.wire import INEXACT_WARNING, OVERFLOW_WARNING
 
 _NAME = "__watch__"
 _OPERATORS = {ast.Add: "add", ast.Mult: "mul", ast.Pow: "pow", ast.MatMult: "matmul", ast.LShift: "lshift"}
+_POWERS = frozenset({"pow", "ipow", "lshift", "ilshift"})
+_SILENT_IN_POWERS = (numpy.ndarray, numpy.integer)
+_LEAVING_NUMPY = frozenset({"int", "float", "len", "tolist", "item"})
 _GROWING = frozenset(
     {"prod", "cumprod", "sum", "cumsum", "dot", "matmul", "power", "matrix_power", "multiply", "square"}
     | {"outer", "convolve", "polyval"}
@@ -70,12 +73,12 @@ class Watch:
         return value
 
     def operate(self, name: str, left: Any, right: Any) -> Any:
-        function = getattr(operator, f"__{name}__")
-        if type(left) is not numpy.ndarray and type(right) is not numpy.ndarray:
+        function = getattr(operator, name)
+        kinds = _SILENT_IN_POWERS if name in _POWERS else numpy.ndarray
+        if not (isinstance(left, kinds) or isinstance(right, kinds)):
             return function(left, right)
-        return self._compare(
-            function, (left, right), {}, _times_power_of_two if "shift" in name else function
-        )
+        in_floats = _times_power_of_two if "shift" in name else function
+        return self._compare(function, (left, right), {}, in_floats)
 
     def call(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
         owner = getattr(function, "__self__", None)
@@ -145,8 +148,10 @@ def _numpy_names(tree: ast.Module, known: set[str]) -> set[str]:
                 names |= {alias.asname or "numpy" for alias in aliases if alias.name.startswith("numpy")}
             case ast.ImportFrom(module=str(module), names=aliases) if module.startswith("numpy"):
                 names |= {alias.asname or alias.name for alias in aliases}
-            case ast.Assign(targets=targets, value=value):
+            case ast.Assign(targets=targets, value=value) if called_name(value) not in _LEAVING_NUMPY:
                 flows.append((_names_in(value), _names_in(*targets, context=ast.Store)))
+            case ast.For(target=target, iter=source) | ast.comprehension(target=target, iter=source):
+                flows.append((_names_in(source), _names_in(target, context=ast.Store)))
             case ast.Call(func=ast.Name(id=name), args=arguments) if name in functions:
                 flows.append((_names_in(*arguments), {each.arg for each in functions[name].args.args}))
     while reached := {name for sources, targets in flows if sources & names for name in targets - names}:
