@@ -33,6 +33,7 @@ def show(browser, tmp_path):
     def opened(*runs, **options):
         write_report(runs, path)
         page = browser.new_page(offline=True, **options)
+        page.set_default_timeout(120_000)  # for a loaded machine
         pages.append(page)
         for event in ("pageerror", "console", "dialog"):
             page.on(event, troubles.append)
@@ -239,6 +240,7 @@ def test_narrow_and_dark(show, tmp_path):
     page = show(*runs, viewport={"width": 360, "height": 700}, color_scheme="dark")
     page.locator("#pass svg[role=img]").wait_for()
     assert page.evaluate("() => document.documentElement.scrollWidth") == 360
+    assert page.locator("td + .name").first.bounding_box()["width"] > 150
     red = "() => Number(getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0])"
     assert page.evaluate(red) < 50
     page.get_by_role("button", name="Light").click()

@@ -77,7 +77,7 @@ function spaced(axis, px) {
   });
 }
 
-// Names beside their points, where there is room. The legend has them all.
+// Names beside their points, where there is room and no doubt which is meant. The legend has them all.
 function pointLabels(points, box) {
   const taken = points.map(({ x, y }) => ({ left: x - 6, right: x + 6, y }));
   const isFree = (spot) =>
@@ -86,12 +86,12 @@ function pointLabels(points, box) {
     taken.every((other) => spot.right <= other.left || spot.left >= other.right || Math.abs(spot.y - other.y) >= 13);
   return points.map(({ x, y, name }) => {
     const width = name.length * 7;
-    const spots = [0, -14, 14, -20, 20].flatMap((down) => [
+    const spots = [0, -14, 14].flatMap((down) => [
       { left: x + 10, right: x + 10 + width, y: y + down, x: x + 10, anchor: "start" },
       { left: x - 10 - width, right: x - 10, y: y + down, x: x - 10, anchor: "end" },
     ]);
     const spot = spots.find(isFree);
-    if (!spot) return null;
+    if (!spot || points.some((other) => other.name !== name && Math.hypot(other.x - x, other.y - y) < 10)) return null;
     taken.push(spot);
     return svg("text", { class: "label", x: spot.x, y: spot.y + 4, "text-anchor": spot.anchor }, name);
   });
