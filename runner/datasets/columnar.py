@@ -25,7 +25,6 @@ from runner.textfiles import MAX_NESTING, too_large
 
 # Arrow writes each compressed buffer as its unpacked length, then a Zstandard or LZ4 frame.
 _FRAME = re.compile(rb"\x00\x00(?:\x28\xb5\x2f\xfd|\x04\x22\x4d\x18)")
-_BATCH_ROWS = 4096
 # What a value costs as a Python object, roughly; it also bounds the number of empty ones.
 _VALUE_BYTES = MAX_FILE_BYTES // MAX_CELLS
 
@@ -84,9 +83,10 @@ def _open_parquet(data: bytes, name: str, wanted: Wanted) -> tuple[Any, Iterator
     # Left as dictionaries, repeated strings can be measured before they are copied out.
     repeated = {chunk.path_in_schema for chunk in chunks if chunk.has_dictionary_page}
     file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data), read_dictionary=sorted(repeated))
-    # Other encodings repeat values too, but no value is larger than the chunk that holds it.
-    largest = max((chunk.total_uncompressed_size for chunk in chunks), default=0)
-    size = max(1, min(_BATCH_ROWS, MAX_FILE_BYTES // (largest + 1)))
+    # Prefix encoding repeats values too, but none is larger than the chunk that holds it.
+    prefixed = [chunk.total_uncompressed_size for chunk in chunks if "DELTA_BYTE_ARRAY" in chunk.encodings]
+    # Otherwise a group is read whole, since each batch would carry its own copy of the dictionary.
+    size = max(1, MAX_FILE_BYTES // (max(prefixed) + 1)) if prefixed else MAX_ROWS
     return schema, (
         batch
         for group in range(metadata.num_row_groups)
