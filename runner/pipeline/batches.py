@@ -13,7 +13,7 @@ import anyio
 
 from runner.errors import Halt, ProviderError
 from runner.pipeline.aggregator import Aggregator
-from runner.providers.batch.base import BatchApi
+from runner.providers.batch.base import BatchApi, BatchFailed
 from runner.records import Completion
 from runner.solving.attempt import Attempt
 from runner.store.entries import BatchClosed, BatchPlanned, BatchSubmitted, Released, Reserved
@@ -24,6 +24,9 @@ FIRST_POLL_SECONDS = 0.25
 LONGEST_POLL_SECONDS = 60.0
 # A batch's entries are in memory until it is submitted.
 MAX_BATCH_BYTES = 64 * 2**20
+# A provider's listing may lag behind a submission, and a batch that is not found is sent again.
+LISTING_LAG_SECONDS = 3.0
+_RESULTS_PER_FLUSH = 256
 
 
 class BatchSampler:
@@ -86,7 +89,11 @@ class BatchSampler:
         for slot in self._wanted():
             attempt = self._attempt(slot)
             request = attempt.request()
-            entry = self._api.entry(f"{token}-{len(entries)}", request)
+            try:
+                entry = self._api.entry(f"{token}-{len(entries)}", request)
+            except ProviderError as error:
+                self._take(slot, error)
+                continue
             room -= len(entry)
             if entries and (room < 0 or len(entries) == self._api.max_items):
                 break
@@ -127,6 +134,7 @@ class BatchSampler:
     async def _find(self, batch: OpenBatch) -> str | None:
         plan = batch.plan
         item_ids = [f"{plan.token}-{position}" for position in range(len(plan.items))]
+        await anyio.sleep(LISTING_LAG_SECONDS)
         for pause in _poll_pauses():
             try:
                 return await self._api.find(plan.token, plan.time, item_ids)
@@ -151,7 +159,7 @@ class BatchSampler:
             waiting = {
                 item: s for item, s in self._slots(batch.plan).items() if self._ledger.standings[s].is_open
             }
-            await retrying(partial(self._collect, batch_id, waiting))
+            await retrying(partial(self._collect, batch, batch_id, waiting))
             for slot in waiting.values():
                 self._take(slot, ProviderError("transient", "the batch ended with no result for this sample"))
             self._close(batch, lost=True)
@@ -160,12 +168,16 @@ class BatchSampler:
                 error, f"batch {batch.batch_id or batch.plan.token} could not be collected"
             )
 
-    async def _collect(self, batch_id: str, waiting: dict[str, int]) -> None:
-        async for item_id, result in self._api.results(batch_id):
-            if (slot := waiting.pop(item_id, None)) is not None:
-                self._take(slot, result)
-                if len(waiting) % 256 == 0:
-                    await self._aggregator.flushed()
+    async def _collect(self, batch: OpenBatch, batch_id: str, waiting: dict[str, int]) -> None:
+        try:
+            async for item_id, result in self._api.results(batch_id):
+                if (slot := waiting.pop(item_id, None)) is not None:
+                    self._take(slot, result)
+                    if len(waiting) % _RESULTS_PER_FLUSH == 0:
+                        await self._aggregator.flushed()
+        except BatchFailed:
+            self._close(batch, lost=False)
+            raise
 
     def _take(self, slot: int, result: Completion | ProviderError) -> None:
         attempt = self._attempt(slot)
