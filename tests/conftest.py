@@ -19,3 +19,19 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("needs the real contest files in ../shared/data")
     return folder
+
+
+@pytest.fixture
+def server():
+    from tests.support.loopback import Loopback
+
+    with Loopback() as running:
+        yield running
+
+
+@pytest.fixture
+def keys(monkeypatch):
+    from tests.support.library import KEYS
+
+    for name, key in KEYS.items():
+        monkeypatch.setenv(name, key)

@@ -1,0 +1,102 @@
+import pytest
+
+from runner import InputError
+from tests.support.commands import aimo, journal, question, read_json, start_aimo, write_problems
+from tests.support.library import KEYS, MODELS, boxed, harness
+from tests.support.loopback import Batching, Fault, Reply
+
+pytestmark = pytest.mark.usefixtures("keys")
+each_api = pytest.mark.parametrize("prefix", ["openai", "anthropic", "gemini"])
+PRICES = {"input_price": 0, "output_price": 100, "max_tokens": 2000}  # at most $0.10 an item, in a batch
+
+
+@each_api
+def test_shuffled_expired_and_errored_items_all_arrive_at_half_price(prefix, server, tmp_path):
+    server.batching = Batching(expire=2, errored=1, polls=1)
+    server.script = lambda call: Reply(boxed(10 + question(call)), output_tokens=1000)
+    results = harness(server, tmp_path, range(10, 15), prefix, samples=2, batch=True, **PRICES).run()
+    assert (results.outcomes, results.total_cost) == ({"correct": 10}, 0.5)
+    assert len(server.batches) > 1
+
+
+@each_api
+@pytest.mark.parametrize("moment", ["before_accept", "after_accept"])
+def test_a_kill_around_submission_never_submits_twice(prefix, moment, server, tmp_path):
+    write_problems(tmp_path / "set.jsonl", [1, 2, 3])
+    flags = [
+        "eval",
+        "--model",
+        MODELS[prefix],
+        "--base-url",
+        server.base_url(prefix),
+        "--dataset",
+        "set.jsonl",
+    ]
+    flags += [
+        "--batch",
+        "--no-verify",
+        "--run-dir",
+        "run",
+        "--input-price",
+        1,
+        "--output-price",
+        1,
+        "--max-cost",
+        5,
+    ]
+
+    def kill_client(batch):
+        process.kill()
+        process.wait()
+        return Fault("reset")
+
+    server.batching = Batching(**{moment: kill_client})
+    process = start_aimo(*flags, cwd=tmp_path, env=KEYS)
+    process.communicate(timeout=120)
+    assert len(journal(tmp_path / "run", "batch_planned")) == 1
+    assert not journal(tmp_path / "run", "batch_submitted")
+    server.batching = Batching()
+    aimo(*flags, cwd=tmp_path, env=KEYS)
+    results = read_json(tmp_path / "run" / "results.json")
+    assert (results["passed"], results["unsettled_cost"]) == (3, None)
+    assert (len(server.batches), server.call_count) == (1, 3)
+
+
+@each_api
+def test_a_lost_response_to_submission_is_not_submitted_again(prefix, server, tmp_path):
+    server.batching = Batching(after_accept=lambda batch: Fault("reset"))
+    assert harness(server, tmp_path, [1, 2], prefix, batch=True).run().passed == 2
+    assert len(server.batches) == 1
+
+
+def test_the_cap_limits_each_batch_and_holds_over_all(server, tmp_path):
+    server.script = lambda call: Reply(boxed(1), output_tokens=1000)
+    results = harness(server, tmp_path, [1] * 20, "openai", batch=True, max_cost=0.52, **PRICES).run()
+    assert (results.complete, results.total_cost) == (False, 0.45)
+    assert len(server.batches[0].item_ids) == 5
+
+
+def test_results_are_verified_and_an_invalid_item_fails_alone(server, tmp_path):
+    reply = "```python\nprint(2 + 3)\n```\n" + boxed(5)
+    server.script = lambda call: Fault(400) if question(call) else reply
+    results = harness(server, tmp_path, [5, 5], "anthropic", batch=True, verify=True).run()
+    assert [(p.samples[0].outcome, p.samples[0].check) for p in results.results] == [
+        ("correct", "passed"),
+        ("failed", None),
+    ]
+    assert len(server.batches) == 1
+
+
+def test_a_batch_that_fails_whole_stops_the_run_and_can_be_sent_again(server, tmp_path):
+    server.batching = Batching(failure="invalid_request")
+    run = harness(server, tmp_path, [1, 2], "openai", batch=True, run_dir=tmp_path / "run")
+    with pytest.raises(InputError, match="invalid_request"):
+        run.run()
+    server.batching = Batching()
+    assert run.run().passed == 2
+
+
+@pytest.mark.parametrize("setting", [{"tools": ["python"]}, {"early_stop": True}, {"time_limit": 9}])
+def test_what_a_batch_cannot_honour_is_refused(setting, server, tmp_path):
+    with pytest.raises(InputError, match=f"batch cannot honour {next(iter(setting))}"):
+        harness(server, tmp_path, [1], "openai", batch=True, **setting).run()
