@@ -58,6 +58,7 @@ class Services:
             slots=self._quotas[_quota_name(users[0])].ceiling,
             max_tokens=max(filter(None, caps)) if all(caps) else None,
             notify=self._notify,
+            needs_tools=any(plan.lock.prompt.tools for plan in users),
         )
         self._local_urls[name] = await self._stack.enter_async_context(server)
 

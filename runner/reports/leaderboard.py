@@ -41,21 +41,19 @@ class Line(Struct, frozen=True):
 
 
 class Leaderboard:
-    """Ranked within each dataset. An incomplete cell has no rank, and comes last."""
+    """Ranked within each dataset by avg, or by passes where a cell withholds it. Incomplete cells come last."""
 
     def __init__(self, cells: Sequence[Cell], runs: Sequence[Run], halts: Sequence[str | None]) -> None:
         habits = [read_habits(run) for run in runs]
         lines = [_line(cell, own, habits, halt) for cell, own, halt in zip(cells, habits, halts, strict=True)]
         order = list(dict.fromkeys(cell.dataset for cell in cells))
-        self._lines = sorted(
-            lines,
-            key=lambda line: (
-                order.index(line.dataset),
-                not line.complete,
-                -line.passed / line.total,
-                -(line.metrics["avg"] or 0),
-            ),
-        )
+        by_passes = {line.dataset for line in lines if line.metrics["avg"] is None}
+
+        def place(line: Line) -> tuple[int, bool, float, int]:
+            score = line.pass_rate if line.dataset in by_passes else line.metrics["avg"]
+            return order.index(line.dataset), not line.complete, -(score or 0), -line.passed
+
+        self._lines = sorted(lines, key=place)
 
     def _by_dataset(self) -> list[tuple[str, list[Line]]]:
         return [(name, list(lines)) for name, lines in groupby(self._lines, lambda line: line.dataset)]

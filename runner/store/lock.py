@@ -44,7 +44,8 @@ class Lock(Struct, frozen=True, kw_only=True):
 
     @property
     def name(self) -> str:
-        return self.settings.label or self.settings.model or ""
+        model = self.settings.model or ""
+        return self.settings.label or (f"replay/{Path(model).name}" if model.startswith("replay/") else model)
 
 
 class _Versioned(Struct):
