@@ -8,19 +8,22 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from runner.config.validate import checked_value, setting_name
+from runner.config.validate import WORDS, checked_value, setting_name
 from runner.errors import InputError
 from runner.textfiles import read_text
 
 MAX_CONFIG_BYTES = 2**20
 SWEEP_KEYS = ("datasets", "models", "matrix")
 _PATHS = frozenset({"dataset", "prompt_file", "examples", "run_dir", "output", "submission", "baseline"})
+# Text copied from a web page has no-break spaces around its keys.
+_KEY = re.compile(r"^[ \xa0]*+[\w-]++[ \xa0]*+=[ \xa0]*+", re.MULTILINE)
 
 
 class ConfigFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._text = read_text(path, "config", MAX_CONFIG_BYTES).replace("\r\n", "\n").replace("\r", "\n")
+        text = read_text(path, "config", MAX_CONFIG_BYTES)
+        self._text = _KEY.sub(lambda key: key[0].replace("\xa0", " "), text)
         try:
             self.table = tomllib.loads(self._text)
         except (ValueError, RecursionError) as error:
@@ -51,7 +54,7 @@ class ConfigFile:
             prefix, _, rest = checked.partition("/")
             is_path = prefix == "replay" or (prefix == "local" and (self.path.parent / rest).exists())
             return f"{prefix}/{self._beside(rest)}" if is_path and rest else checked
-        is_word = (name, checked) in (("dataset", "builtin"), ("baseline", "previous"))
+        is_word = (name, checked) in WORDS
         return (
             self._beside(checked)
             if name in _PATHS and not is_word and not checked.startswith("hf:")
@@ -81,6 +84,6 @@ def read_environment(*folders: Path) -> dict[str, str]:
         if (path := folder / ".env").is_file():
             from dotenv import dotenv_values
 
-            stream = io.StringIO(read_text(path, ".env file", MAX_CONFIG_BYTES), newline=None)
+            stream = io.StringIO(read_text(path, ".env file", MAX_CONFIG_BYTES))
             values |= {name: value for name, value in dotenv_values(stream=stream).items() if value}
     return values | {name: value for name, value in os.environ.items() if value}

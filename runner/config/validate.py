@@ -13,6 +13,7 @@ from runner.config.settings import Settings
 from runner.errors import InputError
 
 NAMES: tuple[str, ...] = Settings.__struct_fields__
+WORDS = (("dataset", "builtin"), ("baseline", "previous"))  # where a path could stand too
 _CHOICES = frozenset({"benchmark", "rules", "extract", "select", "tool_mode", "thinking"})
 # What TOML and Python make of \boxed, \frac, \times and \angle when the backslash is not doubled.
 _EATEN_BACKSLASH = re.compile(r"[\a\b\f]|\t(?:ext|imes)")
@@ -60,6 +61,8 @@ def _tidied(name: str, value: object) -> object:
     if name in ("headers", "extra_body"):
         return msgspec.json.decode(value)
     text = value.strip().lower() if name in _CHOICES else value.strip()
+    if (name, text.lower()) in WORDS:
+        return text.lower()
     if name == "extract":
         return text.replace("_", "-")
     return int(text) if name == "thinking" and re.fullmatch(r"-?\d+", text) else text

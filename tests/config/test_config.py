@@ -16,7 +16,7 @@ def config(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_a_config_as_people_save_it(config, tmp_path, encoding):
-    text = '# café\r\nMax-Tokens = "100"\r\nRules = "AIMO3"\r\ntools = "python, think"\r\n'
+    text = '# café\r\nMax-Tokens =\xa0"100"\r\nRules = "AIMO3"\r\ntools = "python, think"\r\n'
     text += 'dataset = "d/x.csv"\r\n'
     assert read_config(config(text, encoding)) == {
         "max_tokens": 100,
