@@ -25,6 +25,7 @@ _PERIOD_MARGIN = 0.005
 _SHORTEST_VERDICT = 0.01
 _TOLERATED_WHEN_FIXED = 0.2
 _LONGEST_WINDOW = 80.0
+_RAMP_SLACK = 0.003  # making up for more would send a burst at an unknown limit
 _HISTORY = 2048
 
 
@@ -79,7 +80,7 @@ class Adaptive:
         if self._rate and self._paced:
             gap = max(gap, self._rate.gap(self._accepted, now - self._opened_at))
         if gap:
-            self.ready_at = max(self.ready_at, now - TIMER_SLACK) + gap
+            self.ready_at = max(self.ready_at, now - (TIMER_SLACK if self._paced else _RAMP_SLACK)) + gap
         return flight
 
     def succeeded(self, flight: Flight, now: float) -> None:

@@ -3,7 +3,7 @@
 from runner.traffic.flight import Flight
 
 _REPLIES_PER_TEST = (10, 30, 60)  # a cap that has been confirmed is tested less often
-_TIME_PER_TEST = 20  # times what the last refusal cost in waiting
+_TIME_PER_TEST = 30  # times what the last refusal cost in waiting
 _TINY_CAP = 2
 _PROOFS = 3  # one reply can get past a cap by luck, while another is on its way back
 

@@ -3,10 +3,12 @@
 import math
 
 # A timer may fire this late without slowing the pace.
-TIMER_SLACK = 0.005
+TIMER_SLACK = 0.015
 
 _MARGIN = 0.04  # for the jitter between sending a request and the server counting it
-_FIRST_CONNECTION = 0.1  # the first request arrives late, so closer to the second
+_WARM_UP = 1.0  # the first requests wait for their connections, so they arrive bunched
+_WARM_UP_EASING = 0.3
+_ERRORS_KEPT = 64
 _KEPT_BACK = 0.1  # the share of an announced quota that is paced, not spent at once
 _RESET_MARGIN = 0.02
 
@@ -16,25 +18,45 @@ class Pacer:
 
     def __init__(self, per_minute: float) -> None:
         self.per_minute = per_minute
+        self._warm_at = math.inf
         self.ready_at = -math.inf
+
+    def spend(self, amount: float, now: float) -> None:
+        self._warm_at = min(self._warm_at, now + _WARM_UP)
+        gap = amount / self._rate()
+        easing = min(gap, _WARM_UP) * _WARM_UP_EASING if now < self._warm_at else 0.0
+        self.ready_at = max(self.ready_at, now - TIMER_SLACK) + gap + easing
+
+    def _rate(self) -> float:
+        return self.per_minute / 60 * (1 - _MARGIN)
+
+
+class TokenPacer(Pacer):
+    """Paces amounts that are only predicted when spent, and corrected when the reply is in."""
+
+    def __init__(self, per_minute: float) -> None:
+        super().__init__(per_minute)
         self._credit = 0.0
+        self._settled = 0
         self._unsettled = 0
-        self._variance = 0.0  # of the error in predicted amounts
+        self._outstanding = 0.0
+        self._variance = 0.0  # of the error in a prediction
 
     def spend(self, amount: float, now: float) -> None:
         # Credit is used gradually, because a burst could overrun a short window.
         discount = min(self._credit, amount / 2)
         self._credit -= discount
         self._unsettled += 1
-        start = now + _FIRST_CONNECTION if self.ready_at == -math.inf else now - TIMER_SLACK
-        self.ready_at = max(self.ready_at, start) + (amount - discount) / self._rate()
+        self._outstanding += amount
+        super().spend(amount - discount, now)
 
     def correct(self, predicted: float, actual: float, now: float) -> None:
-        """Settle an amount that was only predicted when it was spent."""
+        self._settled += 1
         self._unsettled -= 1
+        self._outstanding -= predicted
         error, rate = actual - predicted, self._rate()
         # Only underestimates are a danger; for an even spread they are half of the variance.
-        self._variance += (2 * max(error, 0.0) ** 2 - self._variance) / 16
+        self._variance += (2 * max(error, 0.0) ** 2 - self._variance) / min(self._settled, _ERRORS_KEPT)
         if error >= 0:
             covered = min(self._credit, error)
             self._credit -= covered
@@ -42,14 +64,17 @@ class Pacer:
             return
         advance = min(-error, max(0.0, self.ready_at - now) * rate)
         self.ready_at -= advance / rate
-        self._credit = min(self._credit - error - advance, self._doubt())
+        self._credit = min(self._credit - error - advance, self._spread())
+
+    def _spread(self) -> float:
+        return math.sqrt(self._variance * (self._unsettled + 1))
 
     def _rate(self) -> float:
-        """Per second, leaving room in every minute for what is in flight to be larger than predicted."""
-        return self.per_minute / 60 * max(0.5, 1 - _MARGIN - self._doubt() / self.per_minute)
-
-    def _doubt(self) -> float:
-        return 3 * math.sqrt(self._variance * (self._unsettled + 1))
+        """Leaves room in every minute for what is in flight to be larger than predicted."""
+        # Until the first long replies are in, no debt of theirs has slowed the pace.
+        youth = self._unsettled / (self._unsettled + self._settled / 4 + 1)
+        unseen = youth * min(self._outstanding, 4 * self._unsettled * math.sqrt(self._variance)) / 2
+        return max(super()._rate() - (3 * self._spread() + unseen) / 60, super()._rate() / 2)
 
 
 class Allowance:

@@ -12,7 +12,7 @@ from runner.errors import ProviderError
 from runner.records import AnnouncedLimits
 from runner.traffic.adaptive import Adaptive
 from runner.traffic.flight import Flight
-from runner.traffic.pacing import Allowance, Pacer
+from runner.traffic.pacing import Allowance, Pacer, TokenPacer
 from runner.traffic.ramp import CEILING
 
 LONGEST_PAUSE = 900.0
@@ -59,7 +59,7 @@ class Quota:
         self.counts_tokens = tpm is not None
         self._adaptive = Adaptive(concurrency)
         self._rpm = Pacer(rpm) if rpm else None
-        self._tpm = Pacer(tpm) if tpm else None
+        self._tpm = TokenPacer(tpm) if tpm else None
         self._announced_requests = Allowance()
         self._announced_tokens = Allowance()
         self._announced = False

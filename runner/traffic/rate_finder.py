@@ -10,6 +10,8 @@ from msgspec import Struct, structs
 PERIODS = (1.0, 5.0, 10.0, 60.0)  # the windows that servers count in
 
 _UNDER = 0.98
+_WELL_UNDER = 0.965  # where a refusal idles the quota for a second, jitter must not cause one
+_WARY = 0.7
 _TRIES_PER_TEST = 60  # accepted before the pace passes the estimate again
 _TIME_PER_TEST = 15  # the same in time, as a multiple of the wait that a refusal brings
 _SAME_COUNT = 1.3
@@ -86,6 +88,8 @@ class Estimate(Struct, frozen=True):
             return 1 / (self.rate * _BACK_OFF ** (len(self.short) - _POOLED + 1))
         time_per_test = min(_TIME_PER_TEST * self.shut_for, _LONGEST_TEST)
         progress = min(accepted / _TRIES_PER_TEST, elapsed / time_per_test)
+        if self.latest.rounded:
+            return 1 / (self.rate * (_WELL_UNDER + (1 - _WELL_UNDER) * (progress * _WARY) ** 4))
         creep = (1 - _UNDER) * (progress + progress**4)
         return 1 / (self.rate * (_UNDER + creep + self._doubt(accepted)))
 
@@ -110,7 +114,7 @@ def estimate(previous: Estimate | None, cycle: Cycle, history: Sequence[float]) 
     times = list(history)
     if previous is None:
         return _first_estimate(cycle, times)
-    if previous.latest is previous.first and not cycle.accepted:
+    if previous.latest is previous.first and _prolongs(previous.first, cycle):
         longer = structs.replace(previous.first, reopened_at=cycle.reopened_at, probes=cycle.probes + 1)
         return _first_estimate(longer, times)
     period = max(_period(cycle), previous.period)
@@ -119,18 +123,32 @@ def estimate(previous: Estimate | None, cycle: Cycle, history: Sequence[float]) 
     size = _window_size(counts, cycle, period, _SAME_BURST if previous.exploring else _SAME_COUNT)
     guess = size / period if size else _refill_rate(times, cycle.refused_at, previous.first)
     short = (*previous.short, cycle) if cycle.accepted < _SHORT_CYCLE and period < PERIODS[-1] else ()
-    # The limit is no less than was served, waits included, and no more than the pace that was refused.
-    served = _served(short[-_POOLED:] or (cycle,))
-    refused_pace = max((cycle.accepted + 1) / cycle.open_for, counts[-1] / period)
-    if len(short) > 1 and not _is_steady(counts):
-        rate = served
-    else:
-        rate = max(served, guess if previous.exploring else min(guess, refused_pace))
+    shut_for = max(cycle.shut_for, previous.shut_for / 2)
+    return _within_evidence(Estimate(guess, previous.first, cycle, period, counts, shut_for, short), previous)
+
+
+def _within_evidence(guess: Estimate, previous: Estimate) -> Estimate:
+    """The limit is no less than was served, waits included, and no more than the pace that was refused."""
+    cycle, rate = guess.latest, guess.rate
+    served = _served(guess.short[-_POOLED:] or (cycle,))
+    if not previous.exploring:
+        rate = min(rate, max((cycle.accepted + 1) / cycle.open_for, guess.counts[-1] / guess.period))
+    if cycle.rounded and not previous.exploring and served <= _SAME_BURST * guess.first.accepted:
+        # A burst that straddles two fixed windows looks like a bucket, but serves no more than one window.
+        straddled = cycle.open_for < 2 and served >= guess.first.accepted * _DEEPEST_CUT
+        rate = min(rate, guess.first.accepted) if straddled else rate
+    erratic = len(guess.short) > 1 and not _is_steady(guess.counts) and not cycle.rounded
+    rate = served if erratic else max(served, rate)
     if previous.latest is not previous.first and not cycle.retry_after:
         # After a chance refusal, most of the cycle is our own wait, which says nothing of the server.
         rate = max(rate, previous.rate * _DEEPEST_CUT ** (2 * cycle.probes - 1))
-    shut_for = max(cycle.shut_for, previous.shut_for / 2)
-    return Estimate(rate, previous.first, cycle, period, counts, shut_for, short)
+    return structs.replace(guess, rate=rate)
+
+
+def _prolongs(first: Cycle, cycle: Cycle) -> bool:
+    """Whether the server was still shut, although a late refusal or two made it seem open."""
+    window_ended = cycle.probes > 1 and 1 <= (cycle.reopened_at - first.opened_at) / PERIODS[0] <= 1.5
+    return not cycle.accepted or (window_ended and cycle.accepted < first.accepted / 4)
 
 
 def _first_estimate(cycle: Cycle, times: list[float]) -> Estimate:
