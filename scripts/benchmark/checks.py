@@ -18,6 +18,8 @@ import psutil
 from runner.sandbox.base import Sandbox
 from runner.sandbox.pool import open_sandbox
 
+CHECKS = 60
+
 
 def small_check(index: int) -> tuple[str, int]:
     """A check and its answer. The numbers vary, so that no cache holds the result."""
@@ -61,6 +63,16 @@ async def sandbox_cost(sandbox: Sandbox, count: int) -> float:
     return (cpu_seconds() - before) / count
 
 
+async def cost_pair(sandbox: Sandbox, checks: int) -> tuple[float, float]:
+    """CPU seconds for a check in a fresh interpreter, and in the sandbox."""
+    return fresh_cost(3), await sandbox_cost(sandbox, checks)
+
+
+async def paired_costs(rounds: int) -> list[tuple[float, float]]:
+    async with open_sandbox() as sandbox:
+        return [await cost_pair(sandbox, CHECKS) for _ in range(rounds)]
+
+
 async def sessions_memory(sandbox: Sandbox, count: int) -> int:
     """Summed PSS of the fork server and of `count` sessions that each hold a sympy result and an array."""
     async with AsyncExitStack() as stack:
@@ -80,7 +92,7 @@ async def measure(rounds: int, checks: int, sessions: int) -> None:
     before = cpu_seconds()
     async with open_sandbox() as sandbox:
         start = cpu_seconds() - before
-        pairs = [(fresh_cost(3), await sandbox_cost(sandbox, checks)) for _ in range(rounds)]
+        pairs = [await cost_pair(sandbox, checks) for _ in range(rounds)]
         memory = await sessions_memory(sandbox, sessions)
     for name, costs in zip(("fresh interpreter", "sandbox"), zip(*pairs, strict=True), strict=True):
         cost = statistics.median(costs)
@@ -93,7 +105,7 @@ async def measure(rounds: int, checks: int, sessions: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--checks", type=int, default=60, help="sandbox checks in each round")
+    parser.add_argument("--checks", type=int, default=CHECKS, help="sandbox checks in each round")
     parser.add_argument("--sessions", type=int, default=256, help="sessions held at once")
     options = parser.parse_args()
     anyio.run(measure, options.rounds, options.checks, options.sessions)

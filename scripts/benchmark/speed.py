@@ -1,0 +1,121 @@
+"""The rows about CPU time and full slots."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+import anyio
+
+from scripts.benchmark import checks, peers
+from scripts.benchmark.process import BenchmarkError, expect, measure
+from scripts.benchmark.table import Row, Target, mb, ms, ratio_at_least, ratio_at_most, us
+from scripts.benchmark.trials import AIMO, RAMP_UP_WAVES, Tool, Trial, aimo, baseline, scratch, trial
+from scripts.benchmark.work import EVENT_INTERVAL, EVENTS, Work
+
+UNSTREAMED = Work(1000), Work(11_000)
+# Without latency the server answers at once, and the requests never pile up.
+CROWDED = Work(4096, in_flight=4096, latency=4), Work(3 * 4096, in_flight=4096, latency=4)
+# Few enough that the mock keeps its pace, and that the baseline wakes for each event.
+STREAMED = Work(64, in_flight=64, stream=True), Work(3 * 64, in_flight=64, stream=True)
+LM_EVAL = Work(1), Work(4000)
+INSPECT = Work(1), Work(600)
+_STEADY_WAVES = 5
+_FULL = 0.95
+
+
+@dataclass(frozen=True)
+class Pair:
+    small: Trial
+    large: Trial
+
+    @property
+    def further_cpu(self) -> float:
+        """Seconds for each sample that the larger run adds, so that the start cancels out."""
+        extra = self.large.cost.cpu - self.small.cost.cpu
+        if extra <= 0:
+            raise BenchmarkError("The larger run took no more CPU than the smaller. Use a quieter machine.")
+        return extra / (self.large.work.requests - self.small.work.requests)
+
+
+def interleaved(repeats: int, *entries: tuple[Tool, tuple[Work, Work]]) -> list[list[Pair]]:
+    """Each entry's pairs. The entries take turns, so that a change of load falls on all of them."""
+    pairs: list[list[Pair]] = [[] for _ in entries]
+    for _ in range(repeats):
+        for own, (tool, (small, large)) in zip(pairs, entries, strict=True):
+            own.append(Pair(trial(tool, small), trial(tool, large)))
+    return pairs
+
+
+def further_cpu(pairs: Sequence[Pair]) -> float:
+    return median(pair.further_cpu for pair in pairs)
+
+
+def per_sample(repeats: int, with_peers: bool) -> Iterator[Row]:
+    entries = [(aimo, UNSTREAMED), (baseline, UNSTREAMED)]
+    if with_peers:
+        entries += [(peers.lm_eval, LM_EVAL), (peers.inspect, INSPECT)]
+    own_pairs, bare_pairs, *peer_pairs = interleaved(repeats, *entries)
+    ours, bare = further_cpu(own_pairs), further_cpu(bare_pairs)
+    yield Row("CPU per further sample, 256 in flight: baseline", ms(bare))
+    yield ratio_at_most("  aimo, over the baseline", ms(ours), ours / bare, 3)
+    if with_peers:
+        lm_eval, inspect = map(further_cpu, peer_pairs)
+        yield ratio_at_least(f"  lm-eval {peers.LM_EVAL_VERSION}, over aimo", ms(lm_eval), lm_eval / ours, 3)
+        yield Row(f"  Inspect {peers.INSPECT_VERSION}, over aimo", ms(inspect), inspect / ours)
+        for name, pairs in zip(("lm-eval", "Inspect"), peer_pairs, strict=True):
+            yield from _peer_rows(name, pairs)
+
+
+def _peer_rows(name: str, pairs: Sequence[Pair]) -> Iterator[Row]:
+    peak = median(pair.large.cost.peak for pair in pairs)
+    yield Row(f"{name}: peak memory at {pairs[0].large.work.requests:,} samples", mb(peak))
+    yield Row(f"{name}: a one-sample run", f"{median(pair.small.cost.cpu for pair in pairs):.2f} s of CPU")
+
+
+def crowded(repeats: int) -> Iterator[Row]:
+    usual, crowd = interleaved(repeats, (aimo, UNSTREAMED), (aimo, CROWDED))
+    few, many = further_cpu(usual), further_cpu(crowd)
+    yield Row("CPU per further sample: aimo at 256 in flight", ms(few))
+    yield ratio_at_most("  at 4,096 in flight", ms(many), many / few, 2)
+    reached = min(pair.large.server.peak_in_flight for pair in crowd)
+    share = reached / CROWDED[1].in_flight
+    yield ratio_at_least("  in flight really reached, at the server", f"{reached:,}", share, _FULL)
+
+
+def per_event(repeats: int) -> Iterator[Row]:
+    own_pairs, bare_pairs = interleaved(repeats, (aimo, STREAMED), (baseline, STREAMED))
+    ours, bare = further_cpu(own_pairs) / EVENTS, further_cpu(bare_pairs) / EVENTS
+    yield Row(f"CPU per paced event, {STREAMED[0].in_flight} in flight: baseline", us(bare))
+    yield ratio_at_most("  aimo, over the baseline", us(ours), ours / bare, 1 / 3)
+    servers = [pair.large.server for pair in own_pairs + bare_pairs]
+    gap = max(server.slot_seconds / server.completed for server in servers) / (EVENTS - 1)
+    yield ratio_at_most("  the mock's real gap between events, worst run", ms(gap), gap / EVENT_INTERVAL, 1.2)
+
+
+def full_slots(repeats: int) -> Iterator[Row]:
+    for slots in (256, 1024):
+        work = Work(slots * (RAMP_UP_WAVES + _STEADY_WAVES), in_flight=slots, latency=1)
+        share = median(trial(aimo, work).server.steady_in_flight() for _ in range(repeats)) / slots
+        target = Target(f">= {_FULL:.0%}", share >= _FULL)
+        yield Row(f"Slots kept full at 1 s latency, {slots:,} in flight", f"{share:.1%}", target=target)
+
+
+def sandbox_checks(repeats: int) -> Iterator[Row]:
+    costs = anyio.run(checks.paired_costs, repeats)
+    fresh, warm = (median(column) for column in zip(*costs, strict=True))
+    yield Row("Checks per CPU second: a fresh interpreter each", f"{1 / fresh:.1f}")
+    yield ratio_at_least("  the sandbox, decoy runs included", f"{1 / warm:.1f}", fresh / warm, 10)
+
+
+def start_up(repeats: int) -> Iterator[Row]:
+    wall = median(_help_seconds() for _ in range(repeats))
+    yield Row("aimo --help", f"{wall:.2f} s", target=Target("<= 0.3 s", wall <= 0.3))
+    cpu = median(trial(aimo, Work(1)).cost.cpu for _ in range(repeats))
+    yield Row("aimo: a one-sample run", f"{cpu:.2f} s of CPU", target=Target("<= 1 s", cpu <= 1))
+
+
+def _help_seconds() -> float:
+    with scratch() as folder:
+        cost = measure([AIMO, "--help"], folder)
+        expect("Whether the help names rescore", "rescore" in (folder / "output.txt").read_text(), True)
+    return cost.wall

@@ -1,0 +1,115 @@
+"""One tool doing one piece of work against a mock provider of its own, checked at both ends."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from http.client import HTTPConnection
+from pathlib import Path
+
+from scripts.benchmark.mock_provider import Stats
+from scripts.benchmark.process import HERE, Cost, expect, measure
+from scripts.benchmark.work import DATASET, EVENT_INTERVAL, EVENTS, REPLY_BYTES, Work
+
+AIMO = Path(sys.executable).with_name("aimo")
+RUN = "run"
+RAMP_UP_WAVES = 2
+_RPM = 60_000_000  # puts the limiter on the path without letting it hold anything back
+
+# Does the work against a base URL, in a folder, and checks its own result.
+Tool = Callable[[Work, str, Path], Cost]
+
+
+@dataclass(frozen=True)
+class Trial:
+    work: Work
+    cost: Cost
+    server: Stats
+
+
+@dataclass(frozen=True)
+class Server:
+    port: int
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}/v1"
+
+    def stats(self) -> Stats:
+        with closing(HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
+            connection.request("GET", "/stats")
+            return Stats(**json.load(connection.getresponse()))
+
+
+@contextmanager
+def serving(work: Work) -> Iterator[Server]:
+    command = [sys.executable, str(HERE / "mock_provider.py"), f"--latency={work.latency}"]
+    command += [f"--reply-bytes={REPLY_BYTES}", f"--warm-up={RAMP_UP_WAVES * work.in_flight + 1}"]
+    command += [f"--chunks={EVENTS}", f"--chunk-interval={EVENT_INTERVAL}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout
+            yield Server(int(process.stdout.readline()))
+        finally:
+            process.kill()
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="aimo-benchmark-") as name:
+        yield Path(name)
+
+
+def trial(tool: Tool, work: Work) -> Trial:
+    with scratch() as folder:
+        return trial_in(folder, tool, work)
+
+
+def trial_in(folder: Path, tool: Tool, work: Work) -> Trial:
+    with serving(work) as server:
+        cost = tool(work, server.url, folder)
+        stats = server.stats()
+    found = stats.requests, stats.completed, stats.streamed
+    wanted = work.requests, work.requests, work.requests if work.stream else 0
+    expect(f"Requests from {tool.__name__} (received, answered, streamed)", found, wanted)
+    return Trial(work, cost, stats)
+
+
+def baseline(work: Work, url: str, folder: Path) -> Cost:
+    command = [sys.executable, HERE / "baseline.py", url, "--requests", work.requests, *_flow(work)]
+    cost = measure(command, folder)
+    parsed = int((folder / "output.txt").read_text())
+    expect("What the baseline parsed", parsed, work.requests * (EVENTS if work.stream else 1))
+    return cost
+
+
+def aimo(work: Work, url: str, folder: Path) -> Cost:
+    work.write_dataset(folder)
+    command = [AIMO, "eval", "--model", "compatible/mock", "--base-url", url, "--dataset", DATASET]
+    command += ["--samples", work.samples, "--no-verify", "--rpm", _RPM, "--run-dir", RUN, *_flow(work)]
+    cost = measure(command, folder)
+    check_run(folder / RUN, work)
+    return cost
+
+
+def check_run(run: Path, work: Work) -> None:
+    check_results(run / "results.json", work)
+    check_report(run / "report.html", work)
+
+
+def check_results(file: Path, work: Work) -> None:
+    outcomes = json.loads(file.read_bytes())["outcomes"]
+    found = outcomes.get("correct", 0), outcomes.get("wrong", 0)
+    expect("aimo's samples (correct, wrong)", found, (work.correct, work.requests - work.correct))
+
+
+def check_report(file: Path, work: Work) -> None:
+    score = f"{work.correct / work.requests:.1%}"
+    expect(f"Whether {file.name} shows {score}", file.exists() and score in file.read_text("utf-8"), True)
+
+
+def _flow(work: Work) -> list[str]:
+    return [f"--concurrency={work.in_flight}", "--stream" if work.stream else "--no-stream"]

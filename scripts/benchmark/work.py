@@ -1,0 +1,37 @@
+"""The work that every tool is given."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+DATASET = "problems.jsonl"
+REPLY_BYTES = 4096
+EVENTS, EVENT_INTERVAL = 500, 0.01
+
+# One gold answer in four is not what the mock replies, so a tool must grade to get the score right.
+_WRONG_EVERY = 4
+
+
+@dataclass(frozen=True)
+class Work:
+    problems: int
+    samples: int = 1
+    in_flight: int = 256
+    latency: float = 0.0
+    stream: bool = False
+
+    @property
+    def requests(self) -> int:
+        return self.problems * self.samples
+
+    @property
+    def correct(self) -> int:
+        return (self.problems - self.problems // _WRONG_EVERY) * self.samples
+
+    def write_dataset(self, folder: Path) -> None:
+        with (folder / DATASET).open("w") as file:
+            for number in range(1, self.problems + 1):
+                reply = number % 999
+                problem = f"Problem {number}. " + "Find the remainder. " * 15 + f"[[{reply}]]"
+                gold = reply + (number % _WRONG_EVERY == 0)
+                print(json.dumps({"id": f"p{number}", "problem": problem, "answer": str(gold)}), file=file)
