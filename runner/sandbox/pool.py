@@ -1,7 +1,7 @@
 """The sandbox that a run uses: a fork server, and a limit on how much code runs at once."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 import anyio
 
@@ -150,9 +150,11 @@ class _Session:
                 raise SandboxError("The session is closed.")
             execution = Execution("killed", "", "The Python process was killed from outside.")
             try:
-                with anyio.CancelScope() as self._running, suppress(ServerLost):
+                with anyio.CancelScope() as self._running:
                     async with self._cores:
                         execution = await self._run_cell(code, timeout)
+            except ServerLost:
+                raise SandboxError("The fork server died, and the session with it.") from None
             finally:
                 if execution.stopped:
                     await self._end()
