@@ -2,8 +2,10 @@
 
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
+from runner.cluster import require_cluster_extra
 from runner.errors import InputError
 from runner.pipeline.pipeline import Means
 from runner.planning import Plan
@@ -18,6 +20,8 @@ from runner.traffic.quota import Quota
 if TYPE_CHECKING:
     import httpx
 
+    from runner.cluster.roster import Roster
+
 Limit = TypeVar("Limit", int, float)
 _SPARE_FILES = 64
 _FILES_PER_SESSION = 4
@@ -29,12 +33,15 @@ class Services:
         self.budget = Budget(plans[0].settings.max_cost)
         self._sandbox: Sandbox | None = None
         self._transport: httpx.AsyncBaseTransport | None = None
+        self._roster: Roster | None = None
         self._quotas: dict[str, Quota] = {}
         self._local_urls: dict[str, str] = {}
 
     async def start(self) -> None:
         """Start what can still refuse the work, so that it does before any folder is made."""
-        self._make_quotas()
+        if address := self._plans[0].settings.scheduler:
+            return await self._join_cluster(address)
+        self._check_open_files(self._make_quotas(Quota))
         if any(plan.settings.runs_code for plan in self._plans):
             from runner.sandbox.pool import open_sandbox
 
@@ -47,6 +54,26 @@ class Services:
         for plan in self._plans:
             if (name := plan.source.local_model) and name not in self._local_urls:
                 await self._serve_local(name)
+
+    async def _join_cluster(self, address: str) -> None:
+        require_cluster_extra()
+        from runner.cluster.jobs import Needs
+        from runner.cluster.remote import ClusterQuota, RemoteSandbox
+        from runner.cluster.roster import open_roster
+
+        plans = self._plans
+        needs = Needs(
+            models=tuple(plan.settings for plan in plans if plan.source.endpoint),
+            runs_code=any(plan.settings.runs_code for plan in plans),
+            unconfined=plans[0].settings.unconfined,
+        )
+        roster = self._roster = await self._stack.enter_async_context(
+            open_roster(address, needs, self._notify)
+        )
+        if any(plan.settings.time_limit for plan in plans):
+            roster.patience = 0  # or samples that lacked a worker would pass for skipped at the limit
+        self._sandbox = RemoteSandbox(roster)
+        self._make_quotas(partial(ClusterQuota, roster))
 
     async def _serve_local(self, name: str) -> None:
         from runner.providers.local import serve_local
@@ -62,7 +89,7 @@ class Services:
         )
         self._local_urls[name] = await self._stack.enter_async_context(server)
 
-    def _make_quotas(self) -> None:
+    def _make_quotas(self, make: Callable[..., Quota]) -> dict[str, list[Plan]]:
         """Runs on one address and key share a quota, at the strictest limits that any of them gives."""
         groups: dict[str, list[Plan]] = {}
         for plan in self._plans:
@@ -72,8 +99,8 @@ class Services:
                 _strictest(plan.settings.concurrency for plan in plans) or plans[0].source.concurrency
             )
             rpm, tpm = _strictest(p.settings.rpm for p in plans), _strictest(p.settings.tpm for p in plans)
-            self._quotas[name] = Quota(concurrency, rpm, tpm)
-        self._check_open_files(groups)
+            self._quotas[name] = (make if plans[0].source.endpoint else Quota)(concurrency, rpm, tpm)
+        return groups
 
     def _check_open_files(self, groups: dict[str, list[Plan]]) -> None:
         wanted = {
@@ -110,13 +137,17 @@ class Services:
             return Means(
                 source.provider, quota, Terms(1, None, "total", None, Budget(None), remote=False), sandbox
             )
-        from runner.providers.http import HttpProvider
-
-        assert self._transport
         endpoint = self._endpoint(plan)
         terms = Terms(
             settings.max_attempts, settings.max_tokens, endpoint.tpm_counts, source.price, self.budget
         )
+        if self._roster:
+            from runner.cluster.remote import RemoteProvider
+
+            return Means(RemoteProvider(self._roster, settings), quota, terms, sandbox)
+        from runner.providers.http import HttpProvider
+
+        assert self._transport
         provider = HttpProvider(endpoint, self._transport, settings)
         if not settings.batch:
             return Means(provider, quota, terms, sandbox)
