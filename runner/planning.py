@@ -24,12 +24,12 @@ from runner.sources import Source, resolve_source
 from runner.store.folder import PROBLEMS, REPORT, RESULTS, RUNS, is_sweep, new_folder, timestamp
 from runner.store.identity import dataset_hash, fingerprint
 from runner.store.journal import JOURNAL, JournalReader
+from runner.store.ledger import check_size
 from runner.store.lock import LOCK, DatasetLock, Lock, read_lock
 from runner.textfiles import read_text
 from runner.traffic.budget import check_cap
 from runner.version import VERSION
 
-MAX_PLANNED_SAMPLES = 10_000_000
 # These say what to do with one invocation, not what the run is, so a lock does not keep them.
 INVOCATION_SETTINGS = ("run_dir", "resume", "server_moved", "output", "submission", "dry_run", "baseline")
 
@@ -89,11 +89,7 @@ def draft_plan(settings: Settings, inputs: Inputs) -> Plan:
         raise InputError("no dataset is named. Give --dataset FILE, hf:OWNER/NAME or builtin")
     dataset = inputs.dataset or load_dataset(settings)
     problems = dataset.problems[: settings.limit]
-    if len(problems) * settings.samples > MAX_PLANNED_SAMPLES:
-        raise InputError(
-            f"samples: {len(problems):,} × {settings.samples:,} is past the limit of "
-            f"{MAX_PLANNED_SAMPLES:,} a run"
-        )
+    check_size(len(problems), settings.samples)
     rules, reason = resolve_rules(settings.rules, dataset.problems)
     template = (
         read_text(settings.prompt_file, "prompt file").strip() or " "
@@ -167,7 +163,8 @@ def _continuing(plan: Plan, earlier: Lock, inputs: Inputs) -> Plan:
     lock = structs.replace(
         earlier, settings=structs.replace(plan.lock.settings, **kept), dataset=plan.lock.dataset
     )
-    return replace(plan, settings=settings, lock=lock, source=source, earlier=earlier)
+    warnings = (*plan.warnings, *unreachable_golds(plan.problems, lock.rules))
+    return replace(plan, settings=settings, lock=lock, source=source, earlier=earlier, warnings=warnings)
 
 
 def _check_vacant(folder: Path) -> None:

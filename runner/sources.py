@@ -101,6 +101,8 @@ def _replay(settings: Settings, path: Path) -> Source:
         raise InputError(
             "select = confidence needs token log-probabilities, which a replay file does not hold"
         )
+    if settings.tools and settings.tool_mode == "fenced":
+        raise InputError("a replay holds one reply a sample, so it cannot take tool turns")
     provider = ReplayProvider(path)
     unused = (
         f"{path} holds {provider.samples} samples a problem; add --samples {provider.samples} to use them all"

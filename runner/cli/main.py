@@ -1,5 +1,6 @@
 """The `aimo` command. Each subcommand is imported only when it is used, to keep start-up short."""
 
+import gc
 import importlib
 import io
 import os
@@ -11,13 +12,26 @@ from runner.cli.console import Exit, note
 from runner.cli.parser import parse
 from runner.errors import InputError, StorageError
 
+# Imports and requests in flight keep many objects alive, which by default are traced over and over.
+_YOUNG_OBJECTS = 50_000
 
-def main(argv: Sequence[str] | None = None) -> int:
+
+def main() -> int:
+    gc.set_threshold(_YOUNG_OBJECTS)
+    # httpx imports its own command line where it can, which is a tenth of a short run's time.
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]
+    try:
+        return _run(sys.argv[1:])
+    finally:
+        gc.freeze()  # nothing needs collecting on the way out
+
+
+def _run(argv: Sequence[str]) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        arguments, flags = parse(sys.argv[1:] if argv is None else argv)
+        arguments, flags = parse(argv)
         return int(importlib.import_module(f"runner.cli.{arguments.command}").command(arguments, flags))
     except InputError as error:
         note(f"error: {error}")

@@ -1,6 +1,5 @@
 """Running plans as a command does: with progress, signals and an exit status."""
 
-import gc
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -13,13 +12,9 @@ from runner.planning import Plan
 from runner.reports.progress import run_with_progress
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-# Thousands of requests in flight keep many objects alive, which by default would be traced over and over.
-_YOUNG_OBJECTS = 50_000
 
 
 def run_plans(plans: Sequence[Plan], on_begin: Callable[[], None]) -> tuple[list[Ended], Exit]:
-    gc.freeze()
-    gc.set_threshold(_YOUNG_OBJECTS)
     engine = Engine(plans, note, on_begin=on_begin)
     ended = anyio.run(_run_until_signalled, engine, backend_options={"use_uvloop": True})
     if not ended:

@@ -53,7 +53,7 @@ class Pipeline:
 
     @property
     def in_flight(self) -> int:
-        return self.dispatcher._gate.lane.in_flight + sum(
+        return self.dispatcher.in_flight + sum(
             len(batch.plan.items) for batch in self.run.ledger.batches.values()
         )
 

@@ -121,7 +121,7 @@ class Sampler:
             await aggregator.flushed()
             for entry in read_entries_at(run.folder, offsets):
                 attempt.absorb(entry)
-        on_start = partial(self._note_start, job.slot)
+        on_start = partial(_note_start, self._share, job.slot) if self._share else None
         toolbox = None
         try:
             while True:
@@ -143,12 +143,6 @@ class Sampler:
             if toolbox:
                 await toolbox.aclose()
 
-    def _note_start(self, slot: int) -> None:
-        if self.halt:
-            raise Halt(str(self.halt), bad_input=self.halt.bad_input)
-        if self._share:
-            self._share.start(slot, anyio.current_time())
-
     def _halt_without_entropy(self, reply: Replied) -> None:
         if self._settings.needs_logprobs and reply.completion.text and reply.completion.entropy is None:
             message = (
@@ -156,3 +150,8 @@ class Sampler:
                 "continue the run with --select verified or majority"
             )
             self.halt = Halt(message, bad_input=True)
+            self._dispatcher.halt(self.halt)
+
+
+def _note_start(share: TimeShare, slot: int) -> None:
+    share.start(slot, anyio.current_time())

@@ -11,11 +11,11 @@ import anyio.to_thread
 
 from runner.config.settings import Settings
 from runner.errors import InputError, ProviderError
+from runner.providers.credentials import Scrubber
 from runner.records import Completion, Request, ToolResults
 
 ASYNC_CONCURRENCY = 16
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
-_SHORTEST_SECRET = 8
+_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 
 
 class CustomProvider:
@@ -35,9 +35,8 @@ class CustomProvider:
         # Held by the thread itself, since a cancelled call runs on until the function returns.
         self._turns = threading.Semaphore(self.concurrency)
         self._threads = anyio.CapacityLimiter(self.concurrency)
-        self._secrets = [
-            v for name, v in env.items() if _SECRET_NAME.search(name) and len(v) >= _SHORTEST_SECRET
-        ]
+        # Which keys the agent uses is not known, so whatever is named like one is hidden.
+        self._scrubber = Scrubber(value for name, value in env.items() if _SECRET_NAME.search(name))
 
     async def complete(self, request: Request) -> tuple[Completion, None]:
         texts = [message.text for message in request.messages if not isinstance(message, ToolResults)]
@@ -47,10 +46,14 @@ class CustomProvider:
                 reply = await self._ask(prompt)
             text = getattr(reply, "output", reply)
         except Exception as error:
-            raise ProviderError("rejected", self._scrub(f"{type(error).__name__}: {error}")) from None
+            raise self._scrubber.error(
+                ProviderError("rejected", f"{type(error).__name__}: {error}")
+            ) from None
         if isinstance(text, bool) or not isinstance(text, str | int):
             raise ProviderError("rejected", f"the agent returned {type(text).__name__}, not text")
-        return Completion(self._scrub(str(text)), "stop"), None
+        return self._scrubber.completion(
+            Completion(str(text).encode(errors="replace").decode(), "stop")
+        ), None
 
     async def _ask(self, prompt: str) -> object:
         if self._is_async:
@@ -68,11 +71,6 @@ class CustomProvider:
         finally:
             abandoned.set()
         return await reply if inspect.isawaitable(reply) else reply
-
-    def _scrub(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "[hidden]")
-        return text
 
 
 def _needs_env(call: Callable[..., Any]) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from runner.errors import InputError
 from runner.records import Reading, Spend, Standing, Usage
 from runner.store.entries import (
     BatchClosed,
@@ -25,12 +26,18 @@ from runner.store.entries import (
     ToolsRan,
 )
 
+MAX_SLOTS = 10_000_000
 PENDING = Standing("pending")
 _NO_USAGE = Usage()
 _NO_SPEND = Spend()
 _INPUT, _OUTPUT, _REASONING, _COST, _SECONDS, _ENTROPY, _TURNS, _COLUMNS = range(8)
 # Money is summed in whole units, so that a total does not depend on the order of the replies.
 _UNITS_PER_DOLLAR = 10**12
+
+
+def check_size(problems: int, samples: int) -> None:
+    if problems * samples > MAX_SLOTS:
+        raise InputError(f"samples: {problems:,} × {samples:,} is past the limit of {MAX_SLOTS:,} a run")
 
 
 class OpenBatch(Struct):
@@ -54,6 +61,7 @@ class Ledger:
     """
 
     def __init__(self, keys: Sequence[str], samples: int) -> None:
+        check_size(len(keys), samples)
         self.keys, self.samples = keys, samples
         self._rows = {key: row for row, key in enumerate(keys)}
         self.standings = [PENDING] * (len(keys) * samples)

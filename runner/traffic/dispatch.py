@@ -77,6 +77,14 @@ class Dispatcher:
     def failing(self) -> bool:
         return self._health.failing
 
+    @property
+    def in_flight(self) -> int:
+        return self._gate.lane.in_flight
+
+    def halt(self, reason: Halt) -> None:
+        """Send nothing more. Requests in flight are left to finish."""
+        self._gate.halt(reason)
+
     async def send(self, request: Request, on_start: Callable[[], None] | None = None) -> Paid:
         """Raises the last ProviderError when tries run out, or Halt. Never suspends once it has a reply."""
         return await self._policy.run(partial(self._try, request, on_start))
