@@ -51,8 +51,15 @@ def loose(data: bytes) -> Any:
 
 
 def _lenient(data: bytes) -> Any:
-    value = json.loads(data.decode("utf-8-sig", "replace"), strict=False)
+    text = data.decode("utf-8-sig", "replace")
+    value = json.loads(text, strict=False, parse_float=_finite, parse_constant=_finite)
     return json.loads(_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
+
+
+def _finite(number: str) -> float | None:
+    """The journal stores the others as null, and a continued run must echo what a live one does."""
+    value = float(number)
+    return value if math.isfinite(value) else None
 
 
 def json_object(text: str) -> dict[str, Any] | None:
