@@ -2,11 +2,16 @@
 
 import json
 import zlib
+from typing import Annotated
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from runner.records import CheckStatus, Completion, Ending, Reading, ToolResult
+
+# Far above any real figure, yet small enough to add up. A record with a larger one is damaged.
+_LARGEST = 1e200
+_Dollars = Annotated[float, Meta(ge=0, le=_LARGEST)]
 
 
 class _Entry(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
@@ -34,7 +39,7 @@ class Replied(SampleEntry, frozen=True, kw_only=True, tag="reply"):
 
     turn: int = 0
     completion: Completion
-    cost: float | None = None
+    cost: _Dollars | None = None
     seconds: float = 0.0
     ending: Ending | None = None
     lead: str = ""  # the text of the paused replies that this one continues
@@ -76,13 +81,13 @@ class Skipped(SampleEntry, frozen=True, kw_only=True, tag="skipped"):
 class Reserved(SampleEntry, frozen=True, kw_only=True, tag="reserved"):
     """Written before a request is sent under a cost cap, so that a kill cannot hide its cost."""
 
-    amount: float
+    amount: _Dollars
 
 
 class Released(SampleEntry, frozen=True, kw_only=True, tag="released"):
     """A request ended with no reply."""
 
-    lost: float | None  # the most it may have cost; None is unknown
+    lost: _Dollars | None  # the most it may have cost; None is unknown
 
 
 class BatchPlanned(_Entry, frozen=True, kw_only=True, tag="batch_planned"):
@@ -127,6 +132,10 @@ def decode_line(line: bytes) -> Entry | None:
     if line[:_PREFIX_BYTES] != _PREFIX % zlib.crc32(line[_PREFIX_BYTES:]):
         return None
     try:
-        return _DECODER.decode(line)
+        entry = _DECODER.decode(line)
     except (ValueError, RecursionError):
         return None
+    usage = entry.completion.usage if isinstance(entry, Replied) else None
+    if usage and abs(usage.input or 0) + abs(usage.output or 0) + abs(usage.reasoning or 0) > _LARGEST:
+        return None
+    return entry
