@@ -1,0 +1,181 @@
+"""Fuzz our own parsers with atheris, one at a time. Exits 1 if any breaks a promise.
+
+python -m scripts.fuzz                           every target, for a minute each
+python -m scripts.fuzz journal --seconds 600
+python -m scripts.fuzz journal --replay FILE     one input that an earlier run kept
+"""
+
+import argparse
+import contextlib
+import gzip
+import random
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import tomllib
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from tests.support.commands import ROOT
+from tests.support.loopback import Call, Fault, Reply
+from tests.support.loopback.common import encode
+from tests.support.loopback.delivery import FORMATS
+from tests.support.loopback.script import settle
+
+TARGETS = [*(f"{name}-{form}" for name in FORMATS for form in ("whole", "stream")), "extraction", "journal"]
+MAX_BYTES = 16_384
+_LIMITS = [f"-max_len={MAX_BYTES}", "-timeout=10", "-rss_limit_mb=2048", "-entropic_scale_per_exec_time=1"]
+_CHATTER = ("#", "INFO", "WARNING")
+
+_REPLIES = (
+    Reply(r"So \boxed{7}.", "Hm ∑.", cost=0.25, cache_read=3, cache_write=2, logprobs=[[-0.1, -2.0]]),
+    Reply("Run it.", "Hm.", tool_calls=[("python", {"code": "1"}), ("think", {"thought": "x"})]),
+    Reply("So far", finish="length"),
+    Reply("No.", finish="refusal"),
+)
+_SCALAR = re.compile(rb'"(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*|true|false|null|\[\]|\{\}')
+# Flipping bytes seldom leaves valid JSON, so half of the mutations swap one value for one of these.
+_NUMBERS = [
+    *b"0 -1 -0.0 0.5 1e-400 9e14 1e15 1e300 1e308 -1e308 1e999 NaN Infinity -Infinity".split(),
+    *(str(number).encode() for number in (2**63, 2**64, -(2**64), 10**400)),
+    b"9" * 5000,
+]
+_VALUES = [
+    *rb'null true "" "7" [] {} [null] [[]] [{}] {"a":NaN} {"a":1e999} "\ud800" "\u0000" {"\udc00":1}'.split(),
+    b"[" * 150 + b"]" * 150,
+    b"[" * 950 + b"]" * 950,
+    b"[" * 3000 + b"]" * 3000,
+    b'"\xff"',
+]
+_KEYS = (
+    b"cost is_byok cost_details cost_in_usd_ticks reasoning_tokens x_groq error extra_content text thought "
+    b"reasoning_details continuationToken promptFeedback blockReason stop_details retryDelay logprob"
+).split()
+_PHRASES = [
+    *rb"\boxed{ } { $ \frac{1}{0} ^ ^{9999} ! \binom{ \sqrt{ \cdot \pmod{0} \text{ e99 . = ```".split(),
+    *(phrase.encode() for phrase in ("The answer is ", "<think>", "</think>", "```python\n")),
+    *(sign.encode() for sign in "²٣½−９İ\u2028"),
+    b"9" * 4400,
+    b"0" * 4400,
+    b"(" * 1200,
+    b"-" * 1200,
+    b"\\boxed{" * 400,
+]
+
+
+def wire_seeds(name: str, stream: bool) -> Iterator[bytes]:
+    wire, body = FORMATS[name], {"stream_options": {"include_usage": True}, "logprobs": True}
+    call = Call(name, "m", body, {}, stream)
+    for reply in (settle(reply, call) for reply in _REPLIES):
+        yield b"".join(wire.events(call, reply)) if stream else encode(wire.whole(call, reply))
+    for fault in map(Fault, (429, 503, "overflow", "quota")):
+        yield wire.error_event(fault) if stream else encode(wire.error(fault)[1])
+
+
+def extraction_seeds() -> Iterator[bytes]:
+    groups = tomllib.loads((ROOT / "tests/scoring/extraction/awkward_replies.toml").read_text())
+    return (case[-1].encode() for group in groups.values() for case in group)
+
+
+def journal_seeds() -> Iterator[bytes]:
+    from tests.support.parser_promises import EVERY_RECORD
+
+    yield from (EVERY_RECORD, gzip.compress(EVERY_RECORD), *EVERY_RECORD.splitlines(keepends=True))
+
+
+def load(target: str) -> tuple[Callable[[bytes], object], Iterator[bytes]]:
+    """A target's check and its valid inputs."""
+    from tests.support import parser_promises as promises
+
+    if target == "extraction":
+        promises.check_extraction(b"The answer is 1.")  # imports the grammar
+        return promises.check_extraction, extraction_seeds()
+    if target == "journal":
+        return partial(promises.check_journal, Path.cwd()), journal_seeds()
+    name, form = target.split("-")
+    check = promises.check_stream if form == "stream" else promises.check_whole
+    return partial(check, promises.wire_for(name)), wire_seeds(name, form == "stream")
+
+
+def with_odd_value(data: bytes, rng: random.Random) -> bytes:
+    found = list(_SCALAR.finditer(data))
+    values = [value for value in found if data[value.end() : value.end() + 1] != b":"]
+    if not values:
+        return data
+    if rng.random() < 0.2:  # a field that only some servers send
+        old = rng.choice(values)
+        return data[: old.end()] + b"," + b'"%s":1' % rng.choice(_KEYS) + data[old.end() :]
+    numbers = [value for value in values if value[0][-1:].isdigit()]
+    if numbers and rng.random() < 0.4:
+        old, new = rng.choice(numbers), rng.choice(_NUMBERS)
+    else:
+        old, new = rng.choice(values), rng.choice([*_NUMBERS, *_VALUES, *[rng.choice(values)[0]] * 8])
+    return data[: old.start()] + new + data[old.end() :]
+
+
+def with_odd_phrase(data: bytes, rng: random.Random) -> bytes:
+    position = rng.randint(0, len(data))
+    return data[:position] + rng.choice(_PHRASES) + data[position:]
+
+
+def fuzz_here(target: str, seconds: int, seed: int) -> None:
+    """Never returns. The corpus and any finding go in the working folder."""
+    import atheris
+
+    with atheris.instrument_imports(include=["runner"], enable_loader_override=False):
+        check, seeds = load(target)
+    Path("corpus").mkdir()
+    for number, data in enumerate(seeds):
+        Path("corpus", f"seed-{number}").write_bytes(data)
+    change = with_odd_phrase if target == "extraction" else with_odd_value
+
+    def mutate(data: bytes, size: int, seed: int) -> bytes:
+        rng = random.Random(seed)
+        return change(data, rng)[:size] if rng.random() < 0.5 else atheris.Mutate(data, size)
+
+    flags = [*_LIMITS, "-len_control=0", f"-max_total_time={seconds}", f"-seed={seed}"]
+    atheris.Setup([target, "corpus", *flags], check, custom_mutator=mutate)
+    atheris.Fuzz()
+
+
+def fuzz(target: str, seconds: int, seed: int) -> bool:
+    folder = Path(tempfile.mkdtemp(prefix=f"aimo-fuzz-{target}-"))
+    # libFuzzer ends its process, so each target has its own.
+    code = f"import os, scripts.fuzz as f; os.chdir({str(folder)!r}); f.fuzz_here{target, seconds, seed}"
+    command = [sys.executable, "-c", f"import sys; sys.path.insert(0, {str(ROOT)!r}); {code}"]
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
+    if done.returncode:
+        lines = (line[:200] for line in done.stdout.splitlines() if not line.startswith(_CHATTER))
+        print(f"{target}: FAILED; the input is kept in {folder}", *list(lines)[-30:], sep="\n", flush=True)
+        return False
+    runs, edges = re.findall(r"#(\d+)\s+DONE\s+cov: (\d+)", done.stdout)[-1]
+    print(f"{target}: {int(runs):,} inputs, {int(edges):,} edges, no finding", flush=True)
+    shutil.rmtree(folder)
+    return True
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("targets", nargs="*", metavar="TARGET", help=", ".join(TARGETS))
+    parser.add_argument("--seconds", type=int, default=60, help="for each target")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--replay", type=Path, metavar="FILE")
+    options = parser.parse_args()
+    if set(options.targets) - set(TARGETS) or (options.replay and len(options.targets) != 1):
+        parser.error(f"name targets from {', '.join(TARGETS)}; with --replay, exactly one")
+    if options.seconds < 1:
+        parser.error("--seconds must be at least 1")
+    if options.replay:
+        data = options.replay.read_bytes()
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            load(options.targets[0])[0](data)
+        return 0
+    passed = [fuzz(target, options.seconds, options.seed) for target in options.targets or TARGETS]
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,60 @@
+"""What scripts/fuzz.py found, each cut down to its cause."""
+
+import zlib
+
+import pytest
+
+from runner.records import Completion
+from runner.store.entries import decode_line
+from scripts import fuzz
+from tests.support.parser_promises import EVERY_RECORD, check_journal, check_stream, check_whole, wire_for
+
+GEMINI = b'{"candidates":[{"content":{"parts":[{"functionCall":{"id":%s}}]},"finishReason":"STOP"}]}'
+RESPONSE = b'{"output":[{"type":"function_call","name":"f","id":%s}]}'
+NUMBER_IN_A_TOOL_TURN = [
+    ("gemini", check_whole, GEMINI),
+    ("gemini", check_stream, b"data: " + GEMINI),
+    ("responses", check_whole, RESPONSE),
+    ("responses", check_stream, b'data: {"type":"response.completed","response":' + RESPONSE + b"}"),
+    ("messages", check_whole, b'{"content":[{"type":"tool_use","name":"f","input":{"a":%s}}]}'),
+]
+
+
+@pytest.mark.parametrize("number", [b"NaN", b"-Infinity", b"1e999"])
+@pytest.mark.parametrize(("wire_format", "check", "reply"), NUMBER_IN_A_TOOL_TURN)
+def test_a_number_that_json_cannot_hold_is_null_before_the_journal_as_after(
+    wire_format, check, reply, number
+):
+    wire = wire_for(wire_format)
+    completion = check(wire, reply % number)
+    assert completion.finish == "tool_calls"
+    assert completion == check(wire, reply % b"null")
+
+
+@pytest.mark.parametrize(
+    ("sound", "absurd"),
+    [
+        (b'"lost":0.5', b'"lost":-18446744073709551616'),
+        (b'"lost":0.5', b'"lost":1e308'),
+        (b'"amount":0.5', b'"amount":-1'),
+        (b'"cost":0.5', b'"cost":1e300'),
+        pytest.param(b'"input":3', b'"input":' + b"9" * 400, id="input of 400 digits"),
+    ],
+)
+def test_a_record_with_a_sound_checksum_and_an_absurd_figure_is_damaged(sound, absurd, tmp_path):
+    (line,) = (line for line in EVERY_RECORD.splitlines() if sound in line)
+    fields = line.partition(b",")[2].replace(sound, absurd)
+    assert decode_line(line) is not None
+    assert decode_line(b'{"crc":"%08x",%s' % (zlib.crc32(fields), fields)) is None
+    check_journal(tmp_path, EVERY_RECORD.replace(sound, absurd))
+
+
+@pytest.mark.parametrize("target", fuzz.TARGETS)
+def test_each_target_keeps_its_promises_on_its_seeds(target, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    check, seeds = fuzz.load(target)
+    outcomes = list(map(check, seeds))
+    assert len(outcomes) >= 8
+    if "-" in target:  # seeds that no longer parse would leave the fuzzer at the front door
+        finishes = {outcome.finish for outcome in outcomes if isinstance(outcome, Completion)}
+        assert finishes == {"stop", "tool_calls", "length", "refusal"}
