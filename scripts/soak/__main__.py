@@ -13,6 +13,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
+
 from scripts.soak import audit, workload
 from scripts.soak.disk import fillable_disk, restart_with_private_mounts
 from scripts.soak.launch import Stage, Sweep, adopt_orphans
@@ -28,7 +30,12 @@ def staged(folder: Path, options: argparse.Namespace) -> Iterator[Stage]:
     with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as provider:
         config = workload.write_sweep(folder, options.samples, json.loads(provider.stdout.readline()))
         stage = Stage(config, provider.pid)
-        yield stage
+        try:
+            yield stage
+        except BaseException:
+            for child in psutil.Process().children():  # a sweep would wait for ever for its reader
+                child.kill()
+            raise
     if provider.returncode:
         stage.failures.append("provider: it crashed")
 
