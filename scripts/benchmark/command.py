@@ -6,6 +6,7 @@ Figures are medians. Exit status: 0 if every target is met, 1 if one is missed, 
 import argparse
 import os
 import platform
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -77,6 +78,7 @@ def rows(options: argparse.Namespace) -> Iterator[Row]:
 
 def main() -> int:
     options = parse_options()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that servers and folders are cleared
     print(f"{hardware()}\nMedians of {options.repeats}; load {os.getloadavg()[0]:.1f} at the start\n")
     print(line("Work", "Figure", "Ratio", "Target"), flush=True)
     missed = 0
@@ -87,5 +89,7 @@ def main() -> int:
     except BenchmarkError as error:
         print(error, file=sys.stderr)
         return 2
+    except KeyboardInterrupt:
+        return 130
     print(f"\nTargets missed: {missed}; load {os.getloadavg()[0]:.1f} at the end")
     return 1 if missed else 0

@@ -7,6 +7,7 @@ from statistics import median
 import anyio
 
 from scripts.benchmark import checks, peers
+from scripts.benchmark.mock_provider import Stats
 from scripts.benchmark.process import BenchmarkError, expect, measure
 from scripts.benchmark.table import Row, Target, mb, ms, ratio_at_least, ratio_at_most, us
 from scripts.benchmark.trials import AIMO, RAMP_UP_WAVES, Tool, Trial, aimo, baseline, scratch, trial
@@ -95,9 +96,11 @@ def per_event(repeats: int) -> Iterator[Row]:
 def full_slots(repeats: int) -> Iterator[Row]:
     for slots in (256, 1024):
         work = Work(slots * (RAMP_UP_WAVES + _STEADY_WAVES), in_flight=slots, latency=1)
-        share = median(trial(aimo, work).server.steady_in_flight() for _ in range(repeats)) / slots
-        target = Target(f">= {_FULL:.0%}", share >= _FULL)
-        yield Row(f"Slots kept full at 1 s latency, {slots:,} in flight", f"{share:.1%}", target=target)
+        turns = [[trial(tool, work).server for tool in (aimo, baseline)] for _ in range(repeats)]
+        ours, bare = (median(map(Stats.steady_in_flight, own)) / slots for own in zip(*turns, strict=True))
+        # The baseline shows what the machine allows.
+        yield Row(f"Slots kept full at 1 s latency, {slots:,} in flight: baseline", f"{bare:.1%}")
+        yield Row("  aimo", f"{ours:.1%}", target=Target(f">= {_FULL:.0%}", ours >= _FULL))
 
 
 def sandbox_checks(repeats: int) -> Iterator[Row]:
