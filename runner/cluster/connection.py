@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import anyio
-from distributed import Client
+import distributed
 from distributed.versions import VersionMismatchWarning
 
 from runner.cluster.tasks import installed_version
@@ -41,10 +41,13 @@ async def connect(address: str) -> AsyncIterator[Any]:
     """Raises InputError if no scheduler with aimo-runner answers there."""
     _check_address(address)
     with _silence():
+        dask: Any = distributed  # its client has few annotations
         client = None
         try:
-            with _reaching(address), anyio.fail_after(_CONNECT_SECONDS + 2):
-                client = Client(address, asynchronous=True, set_as_default=False, timeout=_CONNECT_SECONDS)
+            with _reaching(address), anyio.fail_after(1.5 * _CONNECT_SECONDS):
+                client = dask.Client(
+                    address, asynchronous=True, set_as_default=False, timeout=_CONNECT_SECONDS
+                )
                 await client
             # Dask would repeat here whatever any task on the cluster prints or warns of.
             client.unsubscribe_topic("print")
