@@ -43,9 +43,13 @@ class Lock(Struct, frozen=True, kw_only=True):
         return cast(Rules, self.settings.rules)
 
     @property
+    def is_replay(self) -> bool:
+        return (self.settings.model or "").startswith("replay/")
+
+    @property
     def name(self) -> str:
         model = self.settings.model or ""
-        return self.settings.label or (f"replay/{Path(model).name}" if model.startswith("replay/") else model)
+        return self.settings.label or (f"replay/{Path(model).name}" if self.is_replay else model)
 
 
 class _Versioned(Struct):

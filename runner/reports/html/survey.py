@@ -42,7 +42,7 @@ class Spread:
             self._sum += value
 
     def summary(self) -> dict[str, object] | None:
-        if not self._sum:  # unknown, or recorded replies that took no time
+        if not self._sum:  # unknown, or not timed, as in a batch
             return None
         values = sorted(self._counts, key=float)
         ranks = list(accumulate(self._counts[value] for value in values))
@@ -66,7 +66,7 @@ class Survey:
     def _add(self, row: int, board_row: int, samples: Sequence[Sample]) -> None:
         golds, settings = self.run.problems[row].answers, self.run.settings
         for sample in samples:
-            self.seconds.add(sample.spend.seconds)
+            self.seconds.add(None if self.run.lock.is_replay else sample.spend.seconds)
             self.tokens.add(sample.spend.output_tokens)
             self.replied += sample.spend.seconds is not None
             self.doubtful += is_doubtful(sample, settings)
