@@ -26,8 +26,7 @@ from tests.support.loopback.delivery import FORMATS
 from tests.support.loopback.script import settle
 
 TARGETS = [*(f"{name}-{form}" for name in FORMATS for form in ("whole", "stream")), "extraction", "journal"]
-MAX_BYTES = 16_384
-_LIMITS = [f"-max_len={MAX_BYTES}", "-timeout=10", "-rss_limit_mb=2048", "-entropic_scale_per_exec_time=1"]
+_LIMITS = ["-len_control=0", "-timeout=10", "-rss_limit_mb=2048", "-entropic_scale_per_exec_time=1"]
 _CHATTER = ("#", "INFO", "WARNING")
 
 _REPLIES = (
@@ -121,7 +120,7 @@ def with_odd_phrase(data: bytes, rng: random.Random) -> bytes:
     return data[:position] + rng.choice(_PHRASES) + data[position:]
 
 
-def fuzz_here(target: str, seconds: int, seed: int) -> None:
+def fuzz_here(target: str, flags: list[str]) -> None:
     """Never returns. The corpus and any finding go in the working folder."""
     import atheris
 
@@ -136,15 +135,14 @@ def fuzz_here(target: str, seconds: int, seed: int) -> None:
         rng = random.Random(seed)
         return change(data, rng)[:size] if rng.random() < 0.5 else atheris.Mutate(data, size)
 
-    flags = [*_LIMITS, "-len_control=0", f"-max_total_time={seconds}", f"-seed={seed}"]
-    atheris.Setup([target, "corpus", *flags], check, custom_mutator=mutate)
+    atheris.Setup([target, "corpus", *_LIMITS, *flags], check, custom_mutator=mutate)
     atheris.Fuzz()
 
 
-def fuzz(target: str, seconds: int, seed: int) -> bool:
+def fuzz(target: str, flags: list[str]) -> bool:
     folder = Path(tempfile.mkdtemp(prefix=f"aimo-fuzz-{target}-"))
     # libFuzzer ends its process, so each target has its own.
-    code = f"import os, scripts.fuzz as f; os.chdir({str(folder)!r}); f.fuzz_here{target, seconds, seed}"
+    code = f"import os, scripts.fuzz as f; os.chdir({str(folder)!r}); f.fuzz_here{target, flags}"
     command = [sys.executable, "-c", f"import sys; sys.path.insert(0, {str(ROOT)!r}); {code}"]
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
     if done.returncode:
@@ -162,6 +160,7 @@ def main() -> int:
     parser.add_argument("targets", nargs="*", metavar="TARGET", help=", ".join(TARGETS))
     parser.add_argument("--seconds", type=int, default=60, help="for each target")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--max-bytes", type=int, default=16_384, help="shorter inputs run faster")
     parser.add_argument("--replay", type=Path, metavar="FILE")
     options = parser.parse_args()
     if set(options.targets) - set(TARGETS) or (options.replay and len(options.targets) != 1):
@@ -173,7 +172,8 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             load(options.targets[0])[0](data)
         return 0
-    passed = [fuzz(target, options.seconds, options.seed) for target in options.targets or TARGETS]
+    flags = [f"-max_total_time={options.seconds}", f"-seed={options.seed}", f"-max_len={options.max_bytes}"]
+    passed = [fuzz(target, flags) for target in options.targets or TARGETS]
     return 0 if all(passed) else 1
 
 
