@@ -9,7 +9,6 @@ import resource
 import statistics
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import psutil
@@ -94,8 +93,6 @@ def tens(text: str) -> int:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--checks", type=tens, default=30, help="one-second checks in each run; 0 skips them")
-    parser.add_argument(
-        "--samples", type=tens, default=2000, help="samples for the CPU figures; 0 skips them"
-    )
+    parser.add_argument("--samples", type=tens, default=500, help="samples for the CPU figures; 0 skips them")
     parser.add_argument("--rounds", type=int, default=3, help="each CPU figure is the median of this many")
     main(parser.parse_args())

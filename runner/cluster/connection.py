@@ -76,11 +76,16 @@ def _reaching(address: str) -> Iterator[None]:
         with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
             yield
     except Exception as error:  # what a server of another kind sends can make Dask raise anything
-        cause = "no answer" if isinstance(error, TimeoutError) else _one_line(error.__cause__ or error)
         raise InputError(
-            f"cannot connect to a Dask scheduler at {address} ({cause}). Check the address, that "
+            f"cannot connect to a Dask scheduler at {address} ({_cause(error)}). Check the address, that "
             "`dask scheduler` is running there, and that both sides have the same TLS settings"
         ) from None
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, MemoryError):  # Dask took the first bytes of an HTTP reply for a length
+        return "a server of another kind answers there"
+    return "no answer" if isinstance(error, TimeoutError) else _one_line(error.__cause__ or error)
 
 
 async def _check_scheduler(client: Any, address: str) -> None:
