@@ -4,21 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runner.errors import InputError
-from runner.store.folder import is_complete
-from runner.store.identity import SAMPLE_SETTINGS, fingerprint
+from runner.store.entries import BatchPlanned, Released, Replied, Reserved
+from runner.store.folder import RESULTS, is_complete
+from runner.store.identity import SAMPLE_SETTINGS, SCORE_SETTINGS, fingerprint
+from runner.store.journal import JOURNAL, JournalReader
 from runner.store.lock import LOCK, Lock, read_lock
-
-# These leave samples as they are, but change the score that is made of them.
-SCORE_SETTINGS = (
-    "samples",
-    "extract",
-    "select",
-    "passed_weight",
-    "failed_weight",
-    "early_stop",
-    "stop_at",
-    "time_limit",
-)
 
 
 def changed_settings(earlier: Lock, lock: Lock, names: tuple[str, ...]) -> list[str]:
@@ -63,9 +53,19 @@ def check_continuable(folder: Path, earlier: Lock, lock: Lock) -> None:
         )
 
 
-def reopens_skipped(earlier: Lock, lock: Lock) -> bool:
-    """Whether samples that were skipped might be needed under the new settings."""
-    return bool(changed_settings(earlier, lock, SCORE_SETTINGS))
+def holds_paid_work(folder: Path) -> bool:
+    journal = JournalReader(folder)
+    if not journal.path.exists() and (folder / RESULTS).exists():
+        raise InputError(
+            f"{folder} has results but no {JOURNAL}, so continuing would pay for every sample again. "
+            "Put the journal back, plain or gzipped, or use a new run folder"
+        )
+    at_risk = 0  # requests that were reserved and not released for nothing
+    for _, entry in journal:
+        if isinstance(entry, Replied | BatchPlanned):
+            return True
+        at_risk += isinstance(entry, Reserved) - (isinstance(entry, Released) and entry.lost == 0)
+    return at_risk > 0 or bool(journal.damaged)
 
 
 def is_same_work(earlier: Lock, lock: Lock) -> bool:

@@ -3,16 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 import anyio
 import anyio.to_thread
 
-from runner.config.settings import Settings
-from runner.continuing import reopens_skipped
 from runner.datasets.export import problem_line
 from runner.errors import Halt, InputError, StorageError
 from runner.files import storage_errors, write_file
+from runner.outputs import write_outputs
 from runner.pipeline.pipeline import Pipeline
 from runner.planning import Plan
 from runner.runs import Run
@@ -96,12 +94,9 @@ class Engine:
         return run, journal
 
     async def _work(self, pipeline: Pipeline, end: Ended) -> None:
-        plan = end.plan
         try:
             with plain_errors(), self._interruptible():
-                await pipeline.work(
-                    reopen_skipped=bool(plan.earlier and reopens_skipped(plan.earlier, plan.lock))
-                )
+                await pipeline.work()
             end.halt = pipeline.halt
             await anyio.to_thread.run_sync(self._write_results, end)
         except StorageError as error:
@@ -115,16 +110,6 @@ class Engine:
             from runner.reports.html import write_report
 
             write_report([run], run.folder / REPORT)
-
-
-def write_outputs(run: Run, settings: Settings) -> None:
-    if settings.output:
-        write_file(Path(settings.output), run.results_json())
-    if settings.submission:
-        from runner.datasets.submission import write_submission
-
-        answers = [(result.task_id, result.answer) for result in run.problem_results()]
-        write_submission(Path(settings.submission), answers, run.lock.rules)
 
 
 def _begin(plan: Plan, journal: JournalReader) -> None:

@@ -8,6 +8,13 @@ from typing import BinaryIO
 
 from runner.errors import InputError, StorageError
 
+_STANDARD_OUTPUT = ("/dev/stdout", "/dev/fd/1")
+
+
+def _is_stream(path: Path) -> bool:
+    named = str(path).startswith(("/dev/std", "/dev/fd/"))
+    return named or (path.exists() and not path.is_file())
+
 
 @contextmanager
 def storage_errors(path: Path) -> Iterator[None]:
@@ -21,11 +28,12 @@ def storage_errors(path: Path) -> Iterator[None]:
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is whole."""
     with storage_errors(path):
-        if path.exists() and not path.is_file():  # a device or a pipe, such as /dev/stdout
-            with path.open("wb") as file:
+        if _is_stream(path):
+            # Through the descriptor, since opening a log again by name would empty it.
+            with open(os.dup(1) if str(path) in _STANDARD_OUTPUT else path, "ab") as file:
                 yield file
             return
-        path = path.resolve()
+        path = Path(os.path.realpath(path))
         path.parent.mkdir(parents=True, exist_ok=True)
         # A fixed name, so that the next write clears away what a kill left.
         draft = path.with_name(f".{path.name}.part")
@@ -48,8 +56,8 @@ def check_writable(path: Path, what: str) -> None:
     """Refuse an output file before any work is done for it."""
     if path.is_dir():
         raise InputError(f"{what}: {path} is a folder; name a file")
-    if path.exists() and not path.is_file():
+    if _is_stream(path):
         return
-    parent = next(folder for folder in path.resolve().parents if folder.exists())
+    parent = next(folder for folder in Path(os.path.realpath(path)).parents if folder.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise InputError(f"{what}: cannot write {path}, since {parent} is not a folder you may write to")

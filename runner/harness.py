@@ -6,6 +6,7 @@ import os
 import sys
 import tempfile
 import threading
+from collections import Counter
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
@@ -135,6 +136,10 @@ def _results(ended: Ended) -> Results:
         if halt.bad_input and (not ended.run.ledger.totals.replies or ended.run.settings.needs_logprobs):
             raise InputError(str(halt))
         _log.warning("the run is incomplete: %s", halt)
+    for error, count in Counter(
+        s.note for s in ended.run.ledger.standings if s.state == "failed"
+    ).most_common(3):
+        _log.warning("%d sample(s) failed: %s", count, error)
     return ended.run.results()
 
 

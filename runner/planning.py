@@ -9,21 +9,21 @@ from pathlib import Path
 from msgspec import structs
 
 from runner.config.settings import Settings
-from runner.continuing import check_continuable, newest_unfinished
+from runner.continuing import check_continuable, holds_paid_work, newest_unfinished
 from runner.datasets.load import Dataset, load_dataset
 from runner.errors import InputError
-from runner.files import check_writable
+from runner.outputs import check_outputs
 from runner.records import Problem, Request
 from runner.runs import Run, replay_journal
 from runner.scoring.extraction import GRADER_VERSION
-from runner.scoring.rules import is_legal, resolve_rules
+from runner.scoring.rules import resolve_rules, unreachable_golds
 from runner.scoring.selection import check_strategy
 from runner.solving.attempt import Attempt, Job
 from runner.solving.prompts import PROMPT_SETTINGS, build_prompt
 from runner.sources import Source, resolve_source
-from runner.store.folder import PROBLEMS, REPORT, RESULTS, RUNS, is_sweep, new_folder, timestamp
+from runner.store.folder import RESULTS, RUN_FILES, RUNS, is_sweep, new_folder, timestamp
 from runner.store.identity import dataset_hash, fingerprint
-from runner.store.journal import JOURNAL, JournalReader
+from runner.store.journal import JournalReader
 from runner.store.ledger import check_size
 from runner.store.lock import LOCK, DatasetLock, Lock, read_lock
 from runner.textfiles import read_text
@@ -91,11 +91,9 @@ def draft_plan(settings: Settings, inputs: Inputs) -> Plan:
     problems = dataset.problems[: settings.limit]
     check_size(len(problems), settings.samples)
     rules, reason = resolve_rules(settings.rules, dataset.problems)
-    template = (
-        read_text(settings.prompt_file, "prompt file").strip() or " "
-        if settings.prompt_file
-        else settings.prompt
-    )
+    template = settings.prompt
+    if settings.prompt_file and not (template := read_text(settings.prompt_file, "prompt file").strip()):
+        raise InputError(f"prompt file {settings.prompt_file} is empty")
     resolved = structs.replace(source.settings, rules=rules, prompt=template, prompt_file=None)
     original = inputs.original
     if original and all(
@@ -141,6 +139,8 @@ def place(plan: Plan, inputs: Inputs) -> Plan:
         _check_vacant(plan.folder)
         return plan
     earlier = read_lock(plan.folder / LOCK)
+    if not holds_paid_work(plan.folder):  # as after a mistyped model name
+        return replace(plan, earlier=earlier)
     if inputs.agent is not None and not settings.label:
         raise InputError(
             f"{plan.folder} holds a run already. To continue a run of your own agent, give Harness a label, "
@@ -163,6 +163,8 @@ def _continuing(plan: Plan, earlier: Lock, inputs: Inputs) -> Plan:
     lock = structs.replace(
         earlier, settings=structs.replace(plan.lock.settings, **kept), dataset=plan.lock.dataset
     )
+    if lock.rules != plan.lock.rules:
+        lock = structs.replace(lock, rules_reason="as when the run began")
     warnings = (*plan.warnings, *unreachable_golds(plan.problems, lock.rules))
     return replace(plan, settings=settings, lock=lock, source=source, earlier=earlier, warnings=warnings)
 
@@ -172,7 +174,7 @@ def _check_vacant(folder: Path) -> None:
         raise InputError(f"run_dir: {folder} holds a sweep; continue it with `aimo sweep`")
     if folder.exists() and not folder.is_dir():
         raise InputError(f"run_dir: {folder} is a file, not a folder")
-    for name in (PROBLEMS, JOURNAL, f"{JOURNAL}.gz", RESULTS, REPORT):
+    for name in RUN_FILES:
         if (folder / name).exists():
             raise InputError(
                 f"run_dir: {folder} has no {LOCK}, so it is no run, and its {name} would be overwritten"
@@ -189,32 +191,4 @@ def _check_settings(settings: Settings) -> None:
                 raise InputError(
                     f"batch cannot honour {name}: a batch is sent whole and answered hours later"
                 )
-    check_outputs(settings)
-
-
-def check_outputs(settings: Settings) -> None:
-    inputs = {
-        Path(name).resolve() for name in (settings.dataset, settings.examples, settings.prompt_file) if name
-    }
-    if settings.model and settings.model.startswith("replay/"):
-        inputs.add(Path(settings.model.removeprefix("replay/")).resolve())
-    for what, name in (("output", settings.output), ("submission", settings.submission)):
-        if name:
-            path = Path(name).resolve()
-            in_a_run = (path.parent / LOCK).exists() or path.parent == Path(settings.run_dir or "/").resolve()
-            if path in inputs or (in_a_run and path.name in (LOCK, JOURNAL, PROBLEMS)):
-                raise InputError(f"{what}: {name} is one of the run's own inputs, and would be overwritten")
-            check_writable(Path(name), what)
-    if settings.submission:
-        from runner.datasets.submission import check_submission_path
-
-        check_submission_path(Path(settings.submission))
-
-
-def unreachable_golds(problems: Sequence[Problem], rules: str) -> list[str]:
-    count = sum(bool(p.answers) and not any(is_legal(gold, rules) for gold in p.answers) for p in problems)
-    return (
-        [f"{count} problem(s) have a gold answer that no reply can match under {rules} rules"]
-        if count
-        else []
-    )
+    check_outputs(settings, rewrites=RESULTS if settings.run_dir else None)

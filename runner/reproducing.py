@@ -142,10 +142,23 @@ def locked_config(path: Path, flags: Mapping[str, Any], env: Mapping[str, str]) 
     """The settings and inputs that take a lock's run again. Flags win."""
     lock = read_lock(path)
     # Whether to trust model-written code, and which cluster to use, is for this machine's user to say.
-    settings = structs.replace(lock.settings, **{"unconfined": False, "scheduler": None, **flags})
-    if "prompt_file" in flags and "prompt" not in flags:
-        settings = structs.replace(settings, prompt=None)
-    dataset = None if "dataset" in flags else _locked_dataset(path, lock)
+    dropped = ["unconfined", "scheduler"]
+    if "model" in flags and flags["model"] != lock.settings.model:
+        dropped += [
+            "label",
+            "input_price",
+            "output_price",
+            "cached_price",
+            *({"max_tokens"} & set(lock.defaulted)),
+        ]
+        if flags["model"].partition("/")[0] != (lock.settings.model or "").partition("/")[0]:
+            dropped += ["base_url", "api_key_env", "headers"]  # or one provider's key would go to another
+    defaults = Settings()
+    settings = structs.replace(
+        lock.settings, **{name: getattr(defaults, name) for name in dropped} | dict(flags)
+    )
+    more_problems = lock.settings.limit is not None and flags.get("limit", 0) > lock.settings.limit
+    dataset = None if "dataset" in flags or more_problems else _locked_dataset(path, lock)
     return settings, Inputs(env, dataset, original=lock)
 
 

@@ -9,12 +9,11 @@ from typing import Any
 from msgspec import structs
 
 from runner.config.settings import Settings
-from runner.datasets.load import load_dataset
+from runner.datasets.load import Dataset, load_dataset
 from runner.errors import InputError
-from runner.planning import unreachable_golds
 from runner.records import Problem
 from runner.runs import Run, open_run
-from runner.scoring.rules import resolve_rules
+from runner.scoring.rules import resolve_rules, unreachable_golds
 from runner.scoring.selection import check_strategy
 from runner.solving.attempt import regraded
 
@@ -31,8 +30,10 @@ def rescore(path: Path, changes: Mapping[str, Any]) -> tuple[Run, list[str]]:
             f"select = confidence needs token log-probabilities, and {path} was sampled without them"
         )
     warnings, whole_file = run.warnings(), run.problems
+    if run.settings.stops_early and changes.keys() & {"rules", *GRADING_SETTINGS}:
+        warnings.append("this run stopped early under its own grading, which decided which samples it has")
     if "dataset" in changes:
-        dataset = load_dataset(Settings(**changes))
+        dataset = _load_like(run.settings, changes)
         problems, reworded = _corrected(run.problems, dataset.problems, dataset.source)
         lock = structs.replace(run.lock, dataset=structs.replace(run.lock.dataset, source=dataset.source))
         run, whole_file = replace(run, lock=lock, problems=problems), dataset.problems
@@ -45,6 +46,14 @@ def rescore(path: Path, changes: Mapping[str, Any]) -> tuple[Run, list[str]]:
         rules, reason = resolve_rules(changes["rules"], whole_file)
         run = replace(run, lock=structs.replace(run.lock, rules_reason=reason)).with_settings(rules=rules)
     return run, warnings + unreachable_golds(run.problems, run.lock.rules)
+
+
+def _load_like(stored: Settings, changes: Mapping[str, Any]) -> Dataset:
+    """Read the file with the run's own column names, if it has those columns."""
+    try:
+        return load_dataset(structs.replace(stored, **changes))
+    except InputError:
+        return load_dataset(Settings(**changes))
 
 
 def _corrected(asked: Sequence[Problem], fixed: Sequence[Problem], source: str) -> tuple[list[Problem], int]:

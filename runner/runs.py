@@ -13,6 +13,7 @@ from runner.records import Problem
 from runner.results import ProblemResult, Results, results_json
 from runner.scoring.rules import Sample, grade
 from runner.scoring.scores import Scores, problem_result
+from runner.scoring.selection import check_strategy
 from runner.store.entries import Entry, SampleEntry
 from runner.store.folder import PROBLEMS, read_problems, run_folder
 from runner.store.identity import dataset_hash, problem_keys
@@ -122,6 +123,7 @@ def replay_journal(
     problems: Sequence[Problem],
     revise: Callable[[Entry], Entry] | None = None,
 ) -> Run:
+    check_strategy(lock.settings.select)
     ledger = Ledger(problem_keys(problems, lock.fingerprint), lock.settings.samples)
     for offset, entry in journal:
         ledger.apply(revise(entry) if revise else entry, offset)

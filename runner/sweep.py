@@ -11,10 +11,11 @@ from msgspec import structs
 
 from runner.config.settings import Settings
 from runner.config.sweep import CellConfig
-from runner.continuing import is_same_config, is_same_work
+from runner.continuing import conflicts, holds_paid_work, is_same_config, is_same_work, stored_locks
 from runner.datasets.load import Dataset, load_dataset
 from runner.errors import InputError
-from runner.planning import Inputs, Plan, check_outputs, draft_plan, place
+from runner.outputs import check_outputs
+from runner.planning import Inputs, Plan, draft_plan, place
 from runner.store.folder import (
     RUNS,
     SWEEP,
@@ -53,9 +54,34 @@ def plan_sweep(configs: Sequence[CellConfig], env: Mapping[str, str]) -> SweepPl
     )
     if (folder / LOCK).exists() or (folder.exists() and not folder.is_dir()):
         raise InputError(f"run_dir: {folder} is not a sweep's folder")
-    plans = [place(replace(draft, folder=folder / name), Inputs(env)) for name, draft in drafts.items()]
+    homes = _stored_homes(folder, drafts, capped=shared.max_cost is not None) if is_sweep(folder) else {}
+    cells = [structs.replace(cell, folder=homes.get(cell.folder, cell.folder)) for cell in cells]
+    plans = [
+        place(replace(draft, folder=folder / cell.folder), Inputs(env))
+        for cell, draft in zip(cells, drafts.values(), strict=True)
+    ]
     created = read_sweep(folder).created if is_sweep(folder) else timestamp()
     return SweepPlan(shared, folder, SweepIndex(created=created, cells=tuple(cells)), plans)
+
+
+def _stored_homes(folder: Path, drafts: Mapping[str, Plan], *, capped: bool) -> dict[str, str]:
+    """The stored folders of cells whose name has changed, as with a new label, so that none is paid twice."""
+    strays = {f.name: lock for f, lock in stored_locks(folder) if f.name not in drafts and holds_paid_work(f)}
+    newcomers = [name for name in drafts if not (folder / name / LOCK).exists()]
+    homes = {}
+    for name in newcomers:
+        wanted = structs.replace(drafts[name].lock, settings=drafts[name].settings)
+        same_problems = (s for s, lock in strays.items() if lock.dataset.sha256 == wanted.dataset.sha256)
+        if len(fits := [s for s in same_problems if not conflicts(strays[s], wanted)]) == 1:
+            homes[name] = fits[0]
+            del strays[fits[0]]
+    if strays and (capped or len(homes) < len(newcomers)):
+        raise InputError(
+            f"cannot continue {folder}: its cell {min(strays)} has samples, but matches no cell "
+            "of this config. "
+            "Restore its settings, move that cell's folder out, or use a new folder"
+        )
+    return homes
 
 
 def _draft(cell: Cell, config: CellConfig, env: Mapping[str, str], datasets: dict[object, Dataset]) -> Plan:

@@ -174,3 +174,20 @@ def test_ctrl_c_keeps_finished_samples(server, tmp_path):
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=60)[1].rstrip().endswith(b"KeyboardInterrupt")
     assert len(journal(tmp_path / "run", "reply")) == 2
+
+
+async def awaits_its_own_cancelled_task(prompt):
+    task = asyncio.create_task(asyncio.sleep(9))
+    task.cancel()
+    await task
+
+
+@pytest.mark.parametrize(
+    "misbehave", [awaits_its_own_cancelled_task, sys.exit, lambda p: 10**5000, lambda p: time.sleep(3)]
+)
+def test_one_misbehaving_call_fails_alone(misbehave, bench):
+    def agent(prompt):
+        return misbehave(prompt) if "[[1]]" in prompt else planted(prompt)
+
+    results = Harness(agent, bench, verify=False, timeout=1).run()
+    assert outcomes(results) == [["failed"], ["correct"], ["correct"]]

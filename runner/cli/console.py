@@ -14,6 +14,7 @@ class Exit(IntEnum):
     BAD_INPUT = 2
     INCOMPLETE = 3
     INCONCLUSIVE = 4
+    FAULT = 70  # a bug of ours, which a nightly job must not take for a regression
     INTERRUPTED = 130
 
 

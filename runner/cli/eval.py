@@ -1,20 +1,22 @@
 """`aimo eval`."""
 
-import shlex
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from runner.cli.console import Exit, note, show, warn
-from runner.cli.running import run_plans
+from runner.cli.running import note_how_to_continue, run_plans
 from runner.config.files import read_config, read_environment
 from runner.config.settings import Settings
 from runner.continuing import previous_complete
 from runner.errors import InputError
 from runner.planning import Inputs, Plan, make_plan
+from runner.records import Problem
 from runner.reports.summary import summary
-from runner.store.folder import REPORT, run_folder
-from runner.store.lock import LOCK
+from runner.store.folder import REPORT, read_problems, run_folder
+from runner.store.identity import content_keys
+from runner.store.lock import LOCK, read_lock
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
@@ -56,9 +58,18 @@ def _baseline(plan: Plan) -> Path | None:
         if not (previous := previous_complete(plan.folder, plan.lock)):
             warn(["there is no earlier complete run of this config, so this one is not gated"])
         return previous
-    if name and run_folder(Path(name)).resolve() == plan.folder.resolve():
-        raise InputError(f"baseline: {name} is this run itself")
-    return Path(name) if name else None
+    if not name:
+        return None
+    folder = run_folder(Path(name))
+    if read_lock(folder / LOCK).run_id == plan.lock.run_id:
+        raise InputError(f"baseline: {name} is this run itself, or a copy of it")
+    if not _graded(read_problems(folder)) & _graded(plan.problems):
+        raise InputError(f"baseline: {name} and this run have no graded problem in common")
+    return folder
+
+
+def _graded(problems: Sequence[Problem]) -> set[str]:
+    return {key for key, problem in zip(content_keys(problems), problems, strict=True) if problem.answers}
 
 
 def evaluate(plan: Plan) -> Exit:
@@ -70,5 +81,5 @@ def evaluate(plan: Plan) -> Exit:
     if ended.halt:
         note(f"error: {ended.halt}")
     if status != Exit.COMPLETE and (ended.run.ledger.totals.replies or not refused):
-        note(f"Finished samples are kept. Continue with: aimo eval --run-dir {shlex.quote(str(plan.folder))}")
+        note_how_to_continue(plan.folder)
     return Exit.BAD_INPUT if refused and status == Exit.INCOMPLETE else status

@@ -49,3 +49,8 @@ def _run(argv: Sequence[str]) -> int:
             return 128 + signal.SIGPIPE
         note(f"error: {error}")
         return Exit.BAD_INPUT
+    except Exception:
+        import traceback
+
+        note(f"{traceback.format_exc()}error: this is a bug in aimo-runner; finished samples are kept")
+        return Exit.FAULT

@@ -173,4 +173,11 @@ def parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
         hint = f"did you mean {close[0]}?" if close else f"see `aimo {arguments.command} --help`"
         raise InputError(f"{arguments.command} does not take {stray!r}; {hint}")
     given = {name: value for name, value in vars(arguments).items() if name in NAMES}
-    return arguments, {name: checked_value(name, value, _flag(name)) for name, value in given.items()}
+    flags = {name: checked_value(name, value, _flag(name)) for name, value in given.items()}
+    # A flag also wins over a config's other way of saying the same thing.
+    for name, other in (("prompt", "prompt_file"), ("prompt_file", "prompt")):
+        if name in given:
+            flags.setdefault(other, None)
+    if flags.get("early_stop") is False:
+        flags.setdefault("stop_at", None)
+    return arguments, flags

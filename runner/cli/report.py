@@ -6,14 +6,14 @@ from typing import Any
 
 from runner.cli.console import Exit, show, warn
 from runner.config.settings import Settings
-from runner.planning import check_outputs
+from runner.outputs import check_outputs
 from runner.reports.html import write_report
 from runner.runs import open_run
-from runner.store.folder import run_folders
+from runner.store.folder import REPORT, run_folders
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
-    check_outputs(Settings(**flags))
+    check_outputs(Settings(**flags), rewrites=REPORT)
     folders = {folder.resolve(): folder for path in arguments.runs for folder in run_folders(path)}
     runs = [open_run(folder) for folder in folders.values()]
     warn(warning for run in runs for warning in run.warnings())

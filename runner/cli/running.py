@@ -1,8 +1,10 @@
 """Running plans as a command does: with progress, signals and an exit status."""
 
+import shlex
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import anyio
 
@@ -22,6 +24,13 @@ def run_plans(plans: Sequence[Plan], on_begin: Callable[[], None]) -> tuple[list
     if all(end.complete and not end.halt for end in ended):
         return ended, Exit.COMPLETE
     return ended, Exit.INTERRUPTED if engine.interrupted else Exit.INCOMPLETE
+
+
+def note_how_to_continue(folder: Path) -> None:
+    note(
+        "Finished samples are kept. To continue, repeat the command with --run-dir "
+        f"{shlex.quote(str(folder))}"
+    )
 
 
 async def _run_until_signalled(engine: Engine) -> list[Ended]:

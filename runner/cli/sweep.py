@@ -1,6 +1,5 @@
 """`aimo sweep`."""
 
-import shlex
 from argparse import Namespace
 from contextlib import ExitStack
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 from runner.cli.compare import gate
 from runner.cli.console import Exit, note, show, warn
-from runner.cli.running import run_plans
+from runner.cli.running import note_how_to_continue, run_plans
 from runner.config.files import read_environment
 from runner.config.sweep import read_sweep_config
 from runner.engine import Ended
@@ -32,10 +31,7 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
         return Exit.COMPLETE
     status = _run(sweep)
     if status != Exit.COMPLETE:
-        note(
-            "Finished samples are kept. To continue, repeat the command with "
-            f"--run-dir {shlex.quote(str(sweep.folder))}"
-        )
+        note_how_to_continue(sweep.folder)
     if baseline is None or status == Exit.INTERRUPTED:
         return status
     # The finished cells are compared even beside a dead one, but an unfinished sweep never passes.

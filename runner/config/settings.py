@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 Tool = Literal["verify_answer", "python", "think"]
-Count = Annotated[int, Meta(ge=1)]
+Count = Annotated[int, Meta(ge=1, le=10**9)]
 Positive = Annotated[float, Meta(gt=0, le=1e15)]
 NotNegative = Annotated[float, Meta(ge=0, le=1e15)]
 Text = Annotated[str, Meta(min_length=1)]
@@ -47,7 +47,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         Annotated[int, Meta(ge=0, lt=2**31)] | None, _about("asking", "sample i is sent this seed plus i")
     ] = None
     thinking: Annotated[
-        Annotated[int, Meta(ge=0)] | Text | None,
+        Annotated[int, Meta(ge=0, le=10**9)] | Text | None,
         _about("asking", "low, medium, high, a provider's own level, or a token budget", "LEVEL"),
     ] = None
     system: Annotated[Text | None, _about("asking", "a system prompt", "TEXT")] = None

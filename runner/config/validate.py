@@ -15,6 +15,7 @@ from runner.errors import InputError
 NAMES: tuple[str, ...] = Settings.__struct_fields__
 WORDS = (("dataset", "builtin"), ("baseline", "previous"))  # where a path could stand too
 _CHOICES = frozenset({"benchmark", "rules", "extract", "select", "tool_mode", "thinking"})
+_CREDENTIAL = re.compile(r"(?i)(x.)?api.?key|authorization|password|secret|(access|auth).token")
 # What TOML and Python make of \boxed, \frac, \times and \angle when the backslash is not doubled.
 _EATEN_BACKSLASH = re.compile(r"[\a\b\f]|\t(?:ext|imes)")
 
@@ -41,6 +42,13 @@ def checked_value(name: str, value: object, where: str) -> Any:
         # A header's value may be a key, so it is not repeated.
         shown = name if name == "headers" else f"{name} = {value!r:.80}"
         raise InputError(f"{where}: {shown} is not valid: {_explained(name, error)}") from None
+    if isinstance(result, str) and "\0" in result:
+        raise InputError(f"{where}: {name} holds a NUL character")
+    if name == "extra_body" and (key := next(filter(_CREDENTIAL.fullmatch, result), None)):
+        raise InputError(
+            f"{where}: extra_body is stored with the run, so it may not hold {key}; use "
+            "api_key_env or headers"
+        )
     if name in ("prompt", "system") and result and _EATEN_BACKSLASH.search(result):
         raise InputError(
             f"{where}: {name} holds a control character, probably from LaTeX such as \\boxed; "

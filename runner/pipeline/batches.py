@@ -16,7 +16,7 @@ from runner.pipeline.aggregator import Aggregator
 from runner.providers.batch.base import BatchApi, BatchFailed
 from runner.records import Completion
 from runner.solving.attempt import Attempt
-from runner.store.entries import BatchClosed, BatchPlanned, BatchSubmitted, Released, Reserved
+from runner.store.entries import BatchClosed, BatchPlanned, BatchSubmitted, Released, Replied, Reserved
 from runner.store.ledger import OpenBatch
 from runner.traffic.dispatch import Dispatcher, Terms
 
@@ -26,6 +26,8 @@ LONGEST_POLL_SECONDS = 60.0
 MAX_BATCH_BYTES = 64 * 2**20
 # A provider's listing may lag behind a submission, and a batch that is not found is sent again.
 LISTING_LAG_SECONDS = 3.0
+# No provider keeps a batch's results for longer.
+RETENTION_DAYS = 45
 _RESULTS_PER_FLUSH = 256
 
 
@@ -36,7 +38,7 @@ class BatchSampler:
         api: BatchApi,
         dispatcher: Dispatcher,
         terms: Terms,
-        on_reply: Callable[[int], None],
+        on_reply: Callable[[int, Replied], None],
     ) -> None:
         self._aggregator, self._api, self._dispatcher, self._on_reply = aggregator, api, dispatcher, on_reply
         self._ledger, self._terms = aggregator.ledger, terms
@@ -164,9 +166,14 @@ class BatchSampler:
                 self._take(slot, ProviderError("transient", "the batch ended with no result for this sample"))
             self._close(batch, lost=True)
         except (ProviderError, Halt) as error:
-            self.halt = self.halt or _as_halt(
-                error, f"batch {batch.batch_id or batch.plan.token} could not be collected"
-            )
+            what = f"batch {batch.batch_id or batch.plan.token} could not be collected"
+            if (
+                batch.plan.token in self._ledger.batches
+                and time.time() - batch.plan.time > RETENTION_DAYS * 86_400
+            ):
+                self._close(batch, lost=True)
+                what += " and is too old to be kept, so continuing the run sends it again"
+            self.halt = self.halt or _as_halt(error, what)
 
     async def _collect(self, batch: OpenBatch, batch_id: str, waiting: dict[str, int]) -> None:
         try:
@@ -189,8 +196,9 @@ class BatchSampler:
             return
         cost = self._terms.price.cost(result) if self._terms.price else None
         self._settle(slot, cost)
-        self._aggregator.conclude(attempt.job, attempt.reply_entry(result, cost, 0.0))
-        self._on_reply(slot)
+        reply = attempt.reply_entry(result, cost, 0.0)
+        self._aggregator.conclude(attempt.job, reply)
+        self._on_reply(slot, reply)
 
     def _settle(self, slot: int, cost: float | None) -> None:
         reserved = self._ledger.reserved.get(slot, 0.0)
@@ -220,4 +228,5 @@ def _poll_pauses() -> Iterator[float]:
 
 
 def _as_halt(error: ProviderError | Halt, what: str) -> Halt:
-    return error if isinstance(error, Halt) else Halt(f"{what}: {error}", bad_input=error.fault == "rejected")
+    bad_input = error.bad_input if isinstance(error, Halt) else error.fault == "rejected"
+    return Halt(f"{what}: {error}", bad_input=bad_input)

@@ -15,7 +15,8 @@ from runner.pipeline.verification import Verifier
 from runner.providers.base import Provider
 from runner.runs import Run
 from runner.sandbox.base import Sandbox
-from runner.store.entries import Checked, Started
+from runner.store.entries import Checked, Replied, Started
+from runner.store.identity import scoring_hash
 from runner.traffic.dispatch import Dispatcher, Terms
 from runner.traffic.quota import Quota
 from runner.version import VERSION
@@ -25,6 +26,10 @@ if TYPE_CHECKING:
 
 # An attempt keeps a Python process while it waits for the model, so their number has a bound of its own.
 MAX_TOOL_ATTEMPTS = 256
+_NO_LOG_PROBABILITIES = (
+    "select = confidence needs token log-probabilities, and this server sent none; "
+    "continue the run with --select verified or majority"
+)
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,7 @@ class Pipeline:
             len(batch.plan.items) for batch in self.run.ledger.batches.values()
         )
 
-    async def work(self, *, reopen_skipped: bool) -> None:
+    async def work(self) -> None:
         """Take every open sample. However this ends, what was received is written first."""
         aggregator, concurrency = self.aggregator, self.run.settings.concurrency
         damaged = tuple(self.run.damaged_lines)
@@ -66,7 +71,7 @@ class Pipeline:
                 time=time.time(),
                 version=VERSION,
                 concurrency=concurrency,
-                reopens_skipped=reopen_skipped,
+                scoring=scoring_hash(self.run.settings),
                 damaged_lines=damaged,
             )
         )
@@ -108,7 +113,7 @@ class Pipeline:
                 self.aggregator, means.batch_api, self.dispatcher, means.terms, self._on_reply
             )
             await batches.run()
-            self.halt = batches.halt
+            self.halt = self.halt or batches.halt
             return
         workers = means.quota.ceiling
         if settings.tools:
@@ -116,7 +121,11 @@ class Pipeline:
             workers = max(settings.concurrency or 0, min(2 * workers, MAX_TOOL_ATTEMPTS))
         await self._sampler.run(workers, deadline)
 
-    def _on_reply(self, slot: int) -> None:
+    def _on_reply(self, slot: int, reply: Replied) -> None:
+        completion = reply.completion
+        if self.run.settings.needs_logprobs and completion.text and completion.entropy is None:
+            self.halt = Halt(_NO_LOG_PROBABILITIES, bad_input=True)
+            self.dispatcher.halt(self.halt)
         if slot in self.run.ledger.due_checks:
             self._checks_in.send_nowait(slot)
         else:
@@ -131,15 +140,20 @@ class Pipeline:
             self._sampler.cancel(slot)
 
     def _close_at_deadline(self) -> None:
+        """A sample that is missing for want of a provider, not of time, must not pass for skipped."""
         aggregator, ledger = self.aggregator, self.run.ledger
-        if self.dispatcher.failing:
-            # These samples are missing for want of a provider, not of time; they must not pass for skipped.
-            message = f"the time limit came while requests were failing: {self.dispatcher.last_error}"
+        if self.dispatcher.failing or not ledger.totals.replies:
+            state = "while requests were failing" if ledger.totals.replies else "before any reply"
+            message = ": ".join(filter(None, [f"the time limit came {state}", self.dispatcher.last_error]))
             self.halt = Halt(message, bad_input=False)
             return
         for slot, standing in enumerate(ledger.standings):
             if standing.state == "pending":
-                aggregator.skip(slot, "time limit")
+                job = aggregator.job(slot)
+                if error := self.dispatcher.setbacks.get((job.problem_id, job.sample)):
+                    aggregator.fail(job, error)
+                else:
+                    aggregator.skip(slot, "time limit")
             elif standing.check_due and standing.checked_answer is not None:
                 aggregator.record(
                     Checked(**aggregator.job(slot).address, answer=standing.checked_answer, status=None)

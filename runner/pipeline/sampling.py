@@ -25,7 +25,7 @@ class Sampler:
         aggregator: Aggregator,
         dispatcher: Dispatcher,
         sandbox: Sandbox | None,
-        on_reply: Callable[[int], None],
+        on_reply: Callable[[int, Replied], None],
     ) -> None:
         self._aggregator, self._dispatcher, self._sandbox, self._on_reply = (
             aggregator,
@@ -112,7 +112,7 @@ class Sampler:
             if share:
                 share.end(job.slot, anyio.current_time(), finished=reply is not None)
         if reply:
-            self._on_reply(job.slot)
+            self._on_reply(job.slot, reply)
 
     async def _attempt(self, job: Job) -> Replied:
         aggregator, run = self._aggregator, self._run
@@ -134,7 +134,6 @@ class Sampler:
                 reply = attempt.reply_entry(paid.completion, paid.cost, paid.seconds)
                 if reply.ending:
                     aggregator.conclude(job, reply)
-                    self._halt_without_entropy(reply)
                     return reply
                 aggregator.record(reply)
                 attempt.absorb(reply)
@@ -142,15 +141,6 @@ class Sampler:
         finally:
             if toolbox:
                 await toolbox.aclose()
-
-    def _halt_without_entropy(self, reply: Replied) -> None:
-        if self._settings.needs_logprobs and reply.completion.text and reply.completion.entropy is None:
-            message = (
-                "select = confidence needs token log-probabilities, and this server sent none; "
-                "continue the run with --select verified or majority"
-            )
-            self.halt = Halt(message, bad_input=True)
-            self._dispatcher.halt(self.halt)
 
 
 def _note_start(share: TimeShare, slot: int) -> None:

@@ -1,5 +1,6 @@
 """A user's own agent, a function or an object with `run`, in place of a model."""
 
+import asyncio
 import inspect
 import re
 import threading
@@ -42,18 +43,24 @@ class CustomProvider:
         texts = [message.text for message in request.messages if not isinstance(message, ToolResults)]
         prompt = "\n\n".join(filter(None, [request.system, *texts]))
         try:
-            with anyio.fail_after(self._timeout):
-                reply = await self._ask(prompt)
-            text = getattr(reply, "output", reply)
-        except Exception as error:
+            with anyio.move_on_after(self._timeout):
+                return self._completion(await self._ask(prompt)), None
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            # An agent can raise CancelledError by awaiting a task of its own that was cancelled.
+            task = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                raise
             raise self._scrubber.error(
                 ProviderError("rejected", f"{type(error).__name__}: {error}")
             ) from None
+        self._turns = threading.Semaphore(self.concurrency)  # the call may never give its turn back
+        raise ProviderError("rejected", f"the agent did not answer in {self._timeout:g} s (timeout)")
+
+    def _completion(self, reply: object) -> Completion:
+        text = getattr(reply, "output", reply)
         if isinstance(text, bool) or not isinstance(text, str | int):
-            raise ProviderError("rejected", f"the agent returned {type(text).__name__}, not text")
-        return self._scrubber.completion(
-            Completion(str(text).encode(errors="replace").decode(), "stop")
-        ), None
+            raise TypeError(f"the agent returned {type(text).__name__}, not text")
+        return self._scrubber.completion(Completion(str(text).encode(errors="replace").decode(), "stop"))
 
     async def _ask(self, prompt: str) -> object:
         if self._is_async:

@@ -110,7 +110,7 @@ def _checks(run: Run) -> Iterator[Row]:
     if run.ledger.due_checks:
         parts.append(f"{len(run.ledger.due_checks):,} still to run")
     if parts or run.settings.verify:
-        yield "Checks", ", ".join(parts) or "no reply held one"
+        yield "Checks", ", ".join(parts) or ("none ran" if run.settings.time_limit else "no reply held one")
 
 
 def _spending(run: Run) -> Iterator[Row]:

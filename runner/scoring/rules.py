@@ -66,3 +66,10 @@ _WITHOUT_ANSWER: dict[str, Outcome] = {
     "failed": "failed",
     "pending": "pending",
 }
+
+
+def unreachable_golds(problems: Sequence[Problem], rules: str) -> list[str]:
+    """A warning, if one is due."""
+    count = sum(bool(p.answers) and not any(is_legal(gold, rules) for gold in p.answers) for p in problems)
+    warning = f"{count} problem(s) have a gold answer that no reply can match under {rules} rules"
+    return [warning] if count else []

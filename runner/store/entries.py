@@ -24,7 +24,7 @@ class Started(_Entry, frozen=True, kw_only=True, tag="started"):
     time: float
     version: str
     concurrency: int | None = None
-    reopens_skipped: bool = False  # a setting that skipped samples has changed
+    scoring: str = ""  # a hash of the settings that skip samples; when it changes, those are open again
     damaged_lines: tuple[int, ...] = ()  # found at the start, so their samples were taken again
 
 

@@ -14,12 +14,14 @@ from msgspec import Struct
 
 from runner.errors import InputError
 from runner.records import Problem
+from runner.store.journal import JOURNAL
 from runner.store.lock import FORMAT, LOCK, read_versioned
 
 PROBLEMS = "problems.jsonl"
 RESULTS = "results.json"
 REPORT = "report.html"
 SWEEP = "sweep.json"
+RUN_FILES = (LOCK, PROBLEMS, JOURNAL, f"{JOURNAL}.gz", RESULTS, REPORT)
 RUNS = Path("runs")
 
 

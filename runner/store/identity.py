@@ -30,6 +30,17 @@ SAMPLE_SETTINGS = (
     "tool_mode",
     "max_turns",
 )
+# These leave samples as they are, but change which are needed and the score that is made of them.
+SCORE_SETTINGS = (
+    "samples",
+    "extract",
+    "select",
+    "passed_weight",
+    "failed_weight",
+    "early_stop",
+    "stop_at",
+    "time_limit",
+)
 
 
 def digest(value: object) -> str:
@@ -42,6 +53,10 @@ def fingerprint(settings: Settings, prompt: Prompt) -> str:
     tools = [(tool.name, tool.description, tool.parameters) for tool in prompt.tools]
     shaping = {name: getattr(settings, name) for name in SAMPLE_SETTINGS}
     return digest([RECIPE, shaping, prompt.template, prompt.system, examples, tools])
+
+
+def scoring_hash(settings: Settings) -> str:
+    return digest({name: getattr(settings, name) for name in SCORE_SETTINGS})[:16]
 
 
 def problem_keys(problems: Sequence[Problem], salt: str = "") -> list[str]:

@@ -67,6 +67,7 @@ class Ledger:
         self.standings = [PENDING] * (len(keys) * samples)
         self._shared: dict[Standing, Standing] = {}
         self._numbers = array("d", [0.0]) * (len(self.standings) * _COLUMNS)
+        self._scoring = ""
         self.totals = Totals()
         self.reserved: dict[int, float] = {}
         self.turn_offsets: dict[int, list[int]] = {}  # the records of unfinished attempts
@@ -84,7 +85,8 @@ class Ledger:
 
     def apply(self, entry: Entry, offset: int) -> None:
         if isinstance(entry, Started):
-            if entry.reopens_skipped:
+            if entry.scoring != self._scoring:
+                self._scoring = entry.scoring
                 self.standings = [PENDING if s.state == "skipped" else s for s in self.standings]
         elif not isinstance(entry, SampleEntry):
             self._apply_batch(entry)

@@ -57,6 +57,8 @@ class _Attempt(Struct):
 class Dispatcher:
     def __init__(self, provider: Provider, quota: Quota, terms: Terms, accounts: Accounts) -> None:
         self.last_error: str | None = None
+        # The last failure of each sample that has had no reply since, by problem id and index.
+        self.setbacks: dict[tuple[str, int], ProviderError] = {}
         self._provider = provider
         self._quota = quota
         self._terms = terms
@@ -114,6 +116,8 @@ class Dispatcher:
                 attempt.journaled = True
                 await self._accounts.reserve(request, reserved)
                 self._gate.raise_if_halted()
+            if (setback := self.setbacks.get(_name(request))) and setback.fault == "throttled":
+                del self.setbacks[_name(request)]  # a wait for the quota is none, once it is over
             if on_start:
                 on_start()
             attempt.number, attempt.sent_at = self._health.next_number(), self._quota.clock()
@@ -127,6 +131,7 @@ class Dispatcher:
         seconds = self._quota.clock() - attempt.sent_at
         if self._health.down:
             self._gate.rouse()
+        self.setbacks.pop(_name(attempt.request), None)
         self._health.succeeded(attempt.number, attempt.request)
         counted = self._quota.counts_tokens or limits
         tokens = self._forecast.observe(attempt.request, completion) if counted else 0.0
@@ -146,6 +151,8 @@ class Dispatcher:
             ceiling = attempt.reserved if attempt.journaled else self._ceiling(attempt.request)
             self._accounts.release(attempt.request, ceiling, maybe_billed)
         if error:
+            # A copy, since the error's traceback would keep the whole exchange alive.
+            self.setbacks[_name(attempt.request)] = ProviderError(error.fault, str(error))
             self._judge(Failure(attempt.number, attempt.request, error, attempt.sent_at, self._quota.clock()))
 
     def _ceiling(self, request: Request) -> float | None:
@@ -190,3 +197,7 @@ class Dispatcher:
         if halt:
             self._gate.halt(halt)
             self._gate.raise_if_halted()
+
+
+def _name(request: Request) -> tuple[str, int]:
+    return request.problem_id, request.sample

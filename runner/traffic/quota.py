@@ -84,7 +84,7 @@ class Quota:
             self._adaptive = Adaptive(self.ceiling)
 
     def try_admit(self, lane: Lane, forecast: Forecast) -> Ticket | None:
-        if self._turns or self._adaptive.in_flight >= self._adaptive.window:
+        if self._turns or self._is_full():
             return None
         now, tokens = self.clock(), forecast() if self.counts_tokens else 0.0
         return self._issue(lane, tokens, now) if self._ready_at(tokens, now) <= now else None
@@ -134,7 +134,7 @@ class Quota:
         self._take_back(ticket, ticket.tokens, self.clock(), was_full)
 
     def _is_full(self) -> bool:
-        return self._adaptive.in_flight >= self._adaptive.window
+        return self._adaptive.in_flight >= min(self._adaptive.window, self.ceiling)
 
     def _take_back(self, ticket: Ticket, tokens: float, now: float, was_full: bool) -> None:
         ticket.lane.in_flight -= 1

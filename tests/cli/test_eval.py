@@ -201,3 +201,23 @@ def test_baseline_previous_gates_against_the_last_complete_run(server, flags, tm
     assert "pass: a drop" in aimo(*flags, cwd=tmp_path).stdout
     server.script = lambda call: boxed(1)
     assert "regression" in aimo(*flags, cwd=tmp_path, expect=1).stdout
+
+
+def test_a_lock_does_not_carry_its_address_to_another_provider_and_its_limit_can_grow(
+    server, flags, tmp_path
+):
+    aimo(*flags, "--limit", 2, "--run-dir", "run", cwd=tmp_path)
+    plan = aimo("eval", "run/lock.json", "--model", "deepseek/x", "--dry-run", cwd=tmp_path).stdout
+    assert str(server.port) not in plan
+    assert "4/4" in aimo("eval", "--run-dir", "run", "--limit", 4, cwd=tmp_path).stdout
+    assert server.call_count == 4
+
+
+def test_flags_win_over_a_configs_other_spelling(server, flags, tmp_path):
+    (tmp_path / "c.toml").write_text("prompt = 'Old {problem}'\nstop_at = 1\nsamples = 2")
+    (tmp_path / "new.txt").write_text("New {problem}")
+    assert (
+        "10 correct"
+        in aimo(*flags, "c.toml", "--no-early-stop", "--prompt-file", "new.txt", cwd=tmp_path).stdout
+    )
+    assert server.calls[0].prompt.startswith("New")

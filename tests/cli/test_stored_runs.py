@@ -7,6 +7,9 @@ import pytest
 from msgspec.structs import replace
 
 from runner.comparing import compare_runs
+from runner.config.settings import Settings
+from runner.errors import InputError
+from runner.outputs import check_outputs
 from runner.reproducing import audit
 from runner.runs import open_run
 from runner.store.entries import Replied, decode_line, encode_line
@@ -152,3 +155,9 @@ def test_signs_of_a_faulty_host(make):
         "malformed_tool_calls",
         "model_name_changed",
     }
+
+
+@pytest.mark.parametrize("name", ["lock.json", "journal.jsonl.gz", "results.json", "report.html"])
+def test_no_output_overwrites_a_runs_own_file(name, make):
+    with pytest.raises(InputError, match="would be overwritten"):
+        check_outputs(Settings(output=str(make("run") / name)))

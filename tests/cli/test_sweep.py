@@ -93,3 +93,11 @@ def test_one_line_sweeps_and_gates_with_holms_correction(server, tmp_path):
     cells = json.loads(aimo("compare", *nights[1:], "--json", cwd=tmp_path).stdout)["cells"]
     assert [cell["verdict"] for cell in cells.values()] == ["pass", "regression"]
     assert cells["a--hard"]["adjusted_p_value"] == pytest.approx(2 * cells["a--hard"]["p_value"], abs=0)
+
+
+def test_a_relabelled_cell_keeps_its_samples_and_a_changed_one_is_refused(server, tmp_path):
+    for label in ("old", "new"):
+        write_sweep(tmp_path, "dataset = 'easy.jsonl'", {label: server})
+        assert label in aimo("sweep", "sweep.toml", "--run-dir", "night", cwd=tmp_path).stdout
+    refusal = aimo("sweep", "sweep.toml", "--run-dir", "night", "--seed", 1, cwd=tmp_path, expect=2).stderr
+    assert ("old--easy has samples" in refusal, server.call_count) == (True, 4)

@@ -100,3 +100,20 @@ def test_a_batch_that_fails_whole_stops_the_run_and_can_be_sent_again(server, tm
 def test_what_a_batch_cannot_honour_is_refused(setting, server, tmp_path):
     with pytest.raises(InputError, match=f"batch cannot honour {next(iter(setting))}"):
         harness(server, tmp_path, [1], "openai", batch=True, **setting).run()
+
+
+def test_confidence_is_refused_when_a_batch_has_no_log_probabilities(server, tmp_path):
+    with pytest.raises(InputError, match="sent none"):
+        harness(server, tmp_path, [1], "gemini", batch=True, select="confidence", samples=2).run()
+
+
+def test_a_batch_that_is_gone_is_given_up_only_once_it_is_old(server, tmp_path, monkeypatch):
+    server.batching = Batching(intercept=lambda line: Fault(404) if line.startswith("GET") else None)
+    run = harness(server, tmp_path, [1], "openai", batch=True, run_dir=tmp_path / "run")
+    with pytest.raises(InputError, match="could not be collected:"):
+        run.run()
+    monkeypatch.setattr("runner.pipeline.batches.RETENTION_DAYS", 0)
+    with pytest.raises(InputError, match="too old"):
+        run.run()
+    server.batching = Batching()
+    assert (run.run().passed, len(server.batches)) == (1, 2)

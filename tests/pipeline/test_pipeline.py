@@ -172,3 +172,31 @@ async def test_cancelling_a_run_keeps_what_it_received(server, tmp_path):
     with pytest.raises(asyncio.CancelledError):
         await task
     assert len(journal(tmp_path / "run", "reply")) == 3
+
+
+@pytest.mark.parametrize("fault", [Fault(429, retry_after=30), Fault("stall")])
+def test_a_time_limit_with_no_reply_at_all_is_incomplete(fault, server, tmp_path):
+    server.script = lambda call: fault
+    assert harness(server, tmp_path, [1, 2], time_limit=0.5).run().outcomes == {"pending": 2}
+
+
+def test_a_sample_that_errors_until_the_time_limit_is_failed(server, tmp_path):
+    server.script = lambda call: Fault(500) if question(call) == 0 else default_script(call)
+    results = harness(server, tmp_path, [1, 2, 3, 4], time_limit=2, max_attempts=50).run()
+    assert (results.complete, results.bounds) == (False, [0.75, 1.0])
+
+
+def test_a_run_with_no_reply_yet_takes_other_settings(server, tmp_path):
+    server.script = lambda call: Fault(404)
+    with pytest.raises(InputError):
+        harness(server, tmp_path, [1], model="compatible/typo", run_dir=tmp_path / "run").run()
+    server.script = default_script
+    assert harness(server, tmp_path, [1], run_dir=tmp_path / "run").run().passed == 1
+
+
+def test_a_missing_journal_is_not_paid_for_again(server, tmp_path):
+    run = harness(server, tmp_path, [1], run_dir=tmp_path / "run")
+    run.run()
+    (tmp_path / "run" / "journal.jsonl").unlink()
+    with pytest.raises(InputError, match="Put the journal back"):
+        run.run()
