@@ -18,9 +18,9 @@ from runner.config.files import read_environment
 from runner.config.settings import Settings
 from runner.config.validate import checked_values
 from runner.datasets.load import Dataset, load_dataset
-from runner.engine import Ended, Engine
 from runner.errors import InputError
-from runner.planning import Inputs, make_plan
+from runner.evaluation.engine import Ended, Engine
+from runner.evaluation.planning import Inputs, make_plan
 from runner.records import Problem
 from runner.results import Results, expected_answer
 from runner.runs import BENCHMARK
@@ -120,7 +120,7 @@ async def _evaluate(settings: Settings, dataset: Dataset, agent: object, *, prog
             _log.warning(warning)
         engine = Engine([plan], _log.warning, report=keep)
         if progress:
-            from runner.reports.progress import run_with_progress
+            from runner.evaluation.progress import run_with_progress
 
             (ended,) = await run_with_progress(engine, sys.stderr)
         else:

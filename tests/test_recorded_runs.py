@@ -3,8 +3,8 @@
 import pytest
 
 from runner import Agent, AIMOBenchmark, Harness
-from runner.comparing import compare_runs
-from runner.rescoring import rescore
+from runner.analysis.comparing import compare_runs
+from runner.analysis.rescoring import rescore
 from runner.runs import open_run
 
 AIMO3_RUNS = {

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
+from runner.analysis.comparing import Comparison, SweepComparison, compare_runs, compare_sweeps
 from runner.cli.console import Exit, show, warn
-from runner.comparing import Comparison, SweepComparison, compare_runs, compare_sweeps
 from runner.config.settings import Settings
 from runner.errors import InputError
 from runner.reports.comparison import comparison_text, sweep_comparison_text

@@ -9,9 +9,9 @@ from runner.cli.console import Exit, note, show, warn
 from runner.cli.running import note_how_to_continue, run_plans
 from runner.config.files import read_config, read_environment
 from runner.config.settings import Settings
-from runner.continuing import previous_complete
 from runner.errors import InputError
-from runner.planning import Inputs, Plan, make_plan
+from runner.evaluation.continuing import previous_complete
+from runner.evaluation.planning import Inputs, Plan, make_plan
 from runner.records import Problem
 from runner.reports.summary import summary
 from runner.store.folder import REPORT, read_problems, run_folder
@@ -24,7 +24,7 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     warn(plan.warnings)
     baseline = _baseline(plan)
     if plan.settings.dry_run:
-        from runner.reports.dry_run import dry_run
+        from runner.evaluation.dry_run import dry_run
 
         show(dry_run([plan]))
         return Exit.COMPLETE
@@ -46,7 +46,7 @@ def _configured(config: Path | None, flags: dict[str, Any]) -> tuple[Settings, I
     if config is None:
         return Settings(**flags), Inputs(read_environment())
     if config.suffix == ".json":
-        from runner.reproducing import locked_config
+        from runner.evaluation.retaking import locked_config
 
         return locked_config(config, flags, read_environment())
     return Settings(**read_config(config) | flags), Inputs(read_environment(config.parent))

@@ -6,7 +6,7 @@ from typing import Any
 
 from runner.cli.console import Exit, show, warn
 from runner.config.settings import Settings
-from runner.outputs import check_outputs
+from runner.evaluation.outputs import check_outputs
 from runner.reports.html import write_report
 from runner.runs import open_run
 from runner.store.folder import REPORT, run_folders

@@ -4,11 +4,12 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from runner.analysis.audit import audit
 from runner.cli.console import Exit, show, warn
 from runner.config.files import read_environment
 from runner.errors import InputError
-from runner.planning import make_plan
-from runner.reproducing import audit, locked_config
+from runner.evaluation.planning import make_plan
+from runner.evaluation.retaking import locked_config
 from runner.runs import open_run
 from runner.store.folder import RESULTS, run_folder, run_folders
 from runner.store.lock import LOCK
@@ -34,8 +35,8 @@ def _offline(folder: Path) -> Exit:
 
 
 def _live(folder: Path, flags: dict[str, Any]) -> Exit:
+    from runner.analysis.comparing import compare_runs
     from runner.cli.eval import evaluate
-    from runner.comparing import compare_runs
     from runner.reports.comparison import comparison_text
     from runner.scoring.significance import SIGNIFICANCE
 

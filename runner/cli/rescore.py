@@ -3,12 +3,12 @@
 from argparse import Namespace
 from typing import Any
 
+from runner.analysis.rescoring import rescore
 from runner.cli.console import Exit, show, warn
 from runner.config.settings import Settings
-from runner.outputs import check_outputs, write_outputs
+from runner.evaluation.outputs import check_outputs, write_outputs
 from runner.reports.strategies import strategy_table
 from runner.reports.summary import summary
-from runner.rescoring import rescore
 from runner.store.folder import run_folder
 
 

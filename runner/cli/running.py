@@ -9,9 +9,9 @@ from pathlib import Path
 import anyio
 
 from runner.cli.console import Exit, note
-from runner.engine import Ended, Engine, plain_errors
-from runner.planning import Plan
-from runner.reports.progress import run_with_progress
+from runner.evaluation.engine import Ended, Engine, plain_errors
+from runner.evaluation.planning import Plan
+from runner.evaluation.progress import run_with_progress
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 

@@ -10,16 +10,16 @@ from runner.cli.console import Exit, note, show, warn
 from runner.cli.running import note_how_to_continue, run_plans
 from runner.config.files import read_environment
 from runner.config.sweep import read_sweep_config
-from runner.engine import Ended
 from runner.errors import InputError
+from runner.evaluation.dry_run import dry_run
+from runner.evaluation.engine import Ended
+from runner.evaluation.sweep import SweepPlan, plan_sweep, previous_sweep
 from runner.files import write_file
-from runner.reports.dry_run import dry_run
 from runner.reports.html import write_report
 from runner.reports.leaderboard import Leaderboard
 from runner.reports.text import counted
 from runner.store.folder import REPORT, SWEEP, claim, is_sweep
 from runner.store.lock import write_json
-from runner.sweep import SweepPlan, plan_sweep, previous_sweep
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from runner.comparing import Comparison, Side, SweepComparison
+from runner.analysis.comparing import Comparison, Side, SweepComparison
 from runner.reports.text import counted, dollars, percent, printable, table
 
 Row = tuple[str, str]

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
-from runner.diagnosis import Habits, Sign, effort_without_effect, read_habits, signs
+from runner.analysis.diagnosis import Habits, Sign, effort_without_effect, read_habits, signs
 from runner.reports.text import dollars, percent, percent_range, printable, table
 from runner.runs import Run
 from runner.store.folder import Cell

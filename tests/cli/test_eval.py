@@ -221,3 +221,17 @@ def test_flags_win_over_a_configs_other_spelling(server, flags, tmp_path):
         in aimo(*flags, "c.toml", "--no-early-stop", "--prompt-file", "new.txt", cwd=tmp_path).stdout
     )
     assert server.calls[0].prompt.startswith("New")
+
+
+def test_a_low_open_file_limit_is_raised_or_explained(server, flags, tmp_path):
+    def limited(soft, hard):
+        return lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+    server.script = lambda call: Reply(boxed(1), delay=0.2)
+    flags += ["--samples", 40, "--max-attempts", 1]
+    aimo(*flags, "--concurrency", 200, cwd=tmp_path, preexec_fn=limited(64, 1024))
+    assert (
+        "hard limit is 128"
+        in aimo(*flags, "--concurrency", 200, cwd=tmp_path, expect=2, preexec_fn=limited(128, 128)).stderr
+    )
+    assert "holds concurrency" in aimo(*flags, cwd=tmp_path, preexec_fn=limited(128, 128)).stderr

@@ -6,11 +6,11 @@ import shutil
 import pytest
 from msgspec.structs import replace
 
-from runner.comparing import compare_runs
+from runner.analysis.audit import audit
+from runner.analysis.comparing import compare_runs
 from runner.config.settings import Settings
 from runner.errors import InputError
-from runner.outputs import check_outputs
-from runner.reproducing import audit
+from runner.evaluation.outputs import check_outputs
 from runner.runs import open_run
 from runner.store.entries import Replied, decode_line, encode_line
 from tests.support.commands import aimo, question, read_json

@@ -1,30 +1,25 @@
 """What the runs of one process share: connections, the sandbox, quotas and the cost cap."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from runner.cluster import require_cluster_extra
-from runner.errors import InputError
+from runner.evaluation.planning import Plan
+from runner.evaluation.quotas import fit_open_files, quota_name, shared_quotas
+from runner.evaluation.sources import local_endpoint
 from runner.pipeline.pipeline import Means
-from runner.planning import Plan
 from runner.providers.endpoint import Endpoint
 from runner.sandbox.base import Sandbox
-from runner.sources import local_endpoint
 from runner.traffic.budget import Budget
 from runner.traffic.dispatch import Terms
-from runner.traffic.open_files import ensure_open_files
 from runner.traffic.quota import Quota
 
 if TYPE_CHECKING:
     import httpx
 
     from runner.cluster.roster import Roster
-
-Limit = TypeVar("Limit", int, float)
-_SPARE_FILES = 64
-_FILES_PER_SESSION = 4
 
 
 class Services:
@@ -41,7 +36,8 @@ class Services:
         """Start what can still refuse the work, so that it does before any folder is made."""
         if address := self._plans[0].settings.scheduler:
             return await self._join_cluster(address)
-        self._check_open_files(self._make_quotas(Quota))
+        self._quotas = shared_quotas(self._plans, Quota)
+        fit_open_files(self._plans, self._quotas, self._notify)
         if any(plan.settings.runs_code for plan in self._plans):
             from runner.sandbox.pool import open_sandbox
 
@@ -73,7 +69,7 @@ class Services:
         if any(plan.settings.time_limit for plan in plans):
             roster.patience = 0  # or samples that lacked a worker would pass for skipped at the limit
         self._sandbox = RemoteSandbox(roster)
-        self._make_quotas(partial(ClusterQuota, roster))
+        self._quotas = shared_quotas(plans, partial(ClusterQuota, roster))
 
     async def _serve_local(self, name: str) -> None:
         from runner.providers.local import serve_local
@@ -82,56 +78,16 @@ class Services:
         caps = [plan.settings.max_tokens for plan in users]
         server = serve_local(
             name,
-            slots=self._quotas[_quota_name(users[0])].ceiling,
+            slots=self._quotas[quota_name(users[0])].ceiling,
             max_tokens=max(filter(None, caps)) if all(caps) else None,
             notify=self._notify,
             needs_tools=any(plan.lock.prompt.tools for plan in users),
         )
         self._local_urls[name] = await self._stack.enter_async_context(server)
 
-    def _make_quotas(self, make: Callable[..., Quota]) -> dict[str, list[Plan]]:
-        """Runs on one address and key share a quota, at the strictest limits that any of them gives."""
-        groups: dict[str, list[Plan]] = {}
-        for plan in self._plans:
-            groups.setdefault(_quota_name(plan), []).append(plan)
-        for name, plans in groups.items():
-            concurrency = (
-                _strictest(plan.settings.concurrency for plan in plans) or plans[0].source.concurrency
-            )
-            rpm, tpm = _strictest(p.settings.rpm for p in plans), _strictest(p.settings.tpm for p in plans)
-            self._quotas[name] = (make if plans[0].source.endpoint else Quota)(concurrency, rpm, tpm)
-        return groups
-
-    def _check_open_files(self, groups: dict[str, list[Plan]]) -> None:
-        wanted = {
-            name: min(self._quotas[name].ceiling, sum(len(p.problems) * p.settings.samples for p in plans))
-            for name, plans in groups.items()
-            if plans[0].source.endpoint
-        }
-        sessions = sum(
-            min(256, len(p.problems) * p.settings.samples)
-            for p in self._plans
-            if "python" in p.settings.tools
-        )
-        spare = _SPARE_FILES + 3 * len(self._plans) + _FILES_PER_SESSION * sessions
-        needed = spare + sum(wanted.values())
-        if (allowed := ensure_open_files(needed)) >= needed:
-            return
-        share = (allowed - spare) // len(wanted or [0])
-        if share < 1 or any(p.settings.concurrency for p in self._plans):
-            raise InputError(
-                f"this work needs {needed:,} open files, and the hard limit is {allowed:,}: "
-                "raise it with `ulimit -Hn`, or lower concurrency"
-            )
-        self._notify(
-            f"the open-file limit of {allowed:,} holds concurrency to {share:,}; `ulimit -Hn` raises it"
-        )
-        for name in wanted:
-            self._quotas[name].ceiling = min(share, self._quotas[name].ceiling)
-
     def means(self, plan: Plan) -> Means:
         settings, source = plan.settings, plan.source
-        quota = self._quotas[_quota_name(plan)]
+        quota = self._quotas[quota_name(plan)]
         sandbox = self._sandbox if settings.runs_code else None
         if source.provider:
             return Means(
@@ -160,17 +116,6 @@ class Services:
             return local_endpoint(plan.settings, self._local_urls[plan.source.local_model])
         assert plan.source.endpoint
         return plan.source.endpoint
-
-
-def _quota_name(plan: Plan) -> str:
-    source = plan.source
-    return (
-        source.endpoint.quota_id if source.endpoint and not source.local_model else str(plan.settings.model)
-    )
-
-
-def _strictest(limits: Iterable[Limit | None]) -> Limit | None:
-    return min((limit for limit in limits if limit is not None), default=None)
 
 
 @asynccontextmanager

@@ -9,10 +9,11 @@ from pathlib import Path
 from msgspec import structs
 
 from runner.config.settings import Settings
-from runner.continuing import check_continuable, holds_paid_work, newest_unfinished
 from runner.datasets.load import Dataset, load_dataset
 from runner.errors import InputError
-from runner.outputs import check_outputs
+from runner.evaluation.continuing import check_continuable, holds_paid_work, newest_unfinished
+from runner.evaluation.outputs import check_outputs
+from runner.evaluation.sources import Source, resolve_source
 from runner.records import Problem, Request
 from runner.runs import Run, replay_journal
 from runner.scoring.extraction import GRADER_VERSION
@@ -20,7 +21,6 @@ from runner.scoring.rules import resolve_rules, unreachable_golds
 from runner.scoring.selection import check_strategy
 from runner.solving.attempt import Attempt, Job
 from runner.solving.prompts import PROMPT_SETTINGS, build_prompt
-from runner.sources import Source, resolve_source
 from runner.store.folder import RESULTS, RUN_FILES, RUNS, is_sweep, new_folder, timestamp
 from runner.store.identity import dataset_hash, fingerprint
 from runner.store.journal import JournalReader

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from runner.diagnosis import Sign, read_habits, signs
+from runner.analysis.diagnosis import Sign, read_habits, signs
 from runner.errors import InputError
 from runner.runs import Run, open_run
 from runner.scoring import significance

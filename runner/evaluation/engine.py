@@ -9,12 +9,12 @@ import anyio.to_thread
 
 from runner.datasets.export import problem_line
 from runner.errors import Halt, InputError, StorageError
+from runner.evaluation.outputs import write_outputs
+from runner.evaluation.planning import Plan
+from runner.evaluation.services import open_services
 from runner.files import storage_errors, write_file
-from runner.outputs import write_outputs
 from runner.pipeline.pipeline import Pipeline
-from runner.planning import Plan
 from runner.runs import Run
-from runner.services import open_services
 from runner.store.folder import PROBLEMS, REPORT, RESULTS, claim
 from runner.store.journal import JournalReader
 from runner.store.lock import LOCK, read_lock, write_json

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from runner.planning import Plan
+from runner.evaluation.planning import Plan
 from runner.records import ToolResults
 from runner.reports.text import counted, dollars, printable, table
 from runner.store.journal import JournalReader

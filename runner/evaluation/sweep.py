@@ -11,11 +11,17 @@ from msgspec import structs
 
 from runner.config.settings import Settings
 from runner.config.sweep import CellConfig
-from runner.continuing import conflicts, holds_paid_work, is_same_config, is_same_work, stored_locks
 from runner.datasets.load import Dataset, load_dataset
 from runner.errors import InputError
-from runner.outputs import check_outputs
-from runner.planning import Inputs, Plan, draft_plan, place
+from runner.evaluation.continuing import (
+    conflicts,
+    holds_paid_work,
+    is_same_config,
+    is_same_work,
+    stored_locks,
+)
+from runner.evaluation.outputs import check_outputs
+from runner.evaluation.planning import Inputs, Plan, draft_plan, place
 from runner.store.folder import (
     RUNS,
     SWEEP,

@@ -8,7 +8,7 @@ from typing import TextIO
 
 import anyio
 
-from runner.engine import Ended, Engine, plain_errors
+from runner.evaluation.engine import Ended, Engine, plain_errors
 from runner.pipeline.pipeline import Pipeline
 from runner.reports.text import percent, printable
 

@@ -1,0 +1,1 @@
+"""Questions put to stored runs. Nothing here makes a request."""

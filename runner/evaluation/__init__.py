@@ -1,0 +1,1 @@
+"""From settings to finished runs: planning, shared services and the engine."""
