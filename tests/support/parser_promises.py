@@ -27,7 +27,7 @@ EVERY_RECORD = b"".join(
     map(
         encode_line,
         [
-            entries.Started(time=1.0, version="1", concurrency=2, reopens_skipped=True, damaged_lines=(3,)),
+            entries.Started(time=1.0, version="1", concurrency=2, scoring="s", damaged_lines=(3,)),
             entries.BatchPlanned(token="t", time=1.0, items=(("k", 0),)),
             entries.BatchSubmitted(token="t", batch_id="b"),
             entries.BatchClosed(token="t"),
