@@ -1,7 +1,7 @@
 """`replay/FILE`: recorded replies in place of a model."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -22,7 +22,7 @@ class _Row(msgspec.Struct):
     sample: int | None = None
     reasoning: str | None = None
     finish_reason: str | None = None
-    total_tokens: int | None = None
+    total_tokens: Annotated[int, msgspec.Meta(ge=0, lt=10**15)] | None = None
 
 
 class ReplayProvider:
