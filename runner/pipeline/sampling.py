@@ -17,6 +17,10 @@ from runner.store.journal import read_entries_at
 from runner.traffic.dispatch import Dispatcher
 
 QUEUE_SIZE = 1024
+# Workers that start together get their replies together, and then each waits while all are read.
+# Starting them about as fast as replies can be read keeps them out of step.
+WORKERS_AT_ONCE = 4
+START_GAP_SECONDS = 0.002
 
 
 class Sampler:
@@ -66,8 +70,10 @@ class Sampler:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._produce, send)
             with receive:
-                for _ in range(min(workers, wanted)):
+                for started in range(1, min(workers, wanted) + 1):
                     tasks.start_soon(self._work, receive.clone())
+                    if started % WORKERS_AT_ONCE == 0:
+                        await anyio.sleep(START_GAP_SECONDS)
 
     async def _produce(self, jobs: MemoryObjectSendStream[Job]) -> None:
         with jobs:

@@ -23,7 +23,10 @@ DOUBTFUL_RULES: frozenset[str] = frozenset(
     }
 )
 
-_CLOSING_BOX = re.compile(r"\\boxed\{(-?[0-9]{1,18})\}[\s$.*\\\])]{0,20}\Z")
+_CLOSING_BOX = re.compile(
+    r"\\boxed\{(-?[0-9]{1,18})\}[\s$.*\\\])]{0,20}"
+    r"(?:(?<=\n)(?i:(?:final )?answer): (\1)\s{0,20})?\Z"  # many prompts ask for the same on a line of its own
+)
 _LAST_WORD = re.compile(
     r"(?:\\boxed\{(?:[^{}]|\{[^{}]*\})+\}|<answer>[^<]+</answer>)(?=\W{0,12}(?:<[^<>]{1,30}>\s*)?\Z)"
 )
@@ -94,6 +97,8 @@ def _only_closing_box(text: str) -> Mark | None:
     same = text[position : box.end(1) + 1]
     if text.find("\\boxed") < position and text.count("\\boxed") != text.count(same):
         return None
+    if box[2]:
+        return Mark("answer-line", int(box[2]), *box.span(2))
     return Mark("boxed", int(box[1]), *box.span(1))
 
 
