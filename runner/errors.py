@@ -1,8 +1,9 @@
 """The failures that cross package boundaries."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from runner.records import AnnouncedLimits
+if TYPE_CHECKING:
+    from runner.records import AnnouncedLimits
 
 Fault = Literal[
     "throttled",  # a rate limit: slow down, then retry
@@ -44,7 +45,7 @@ class ProviderError(Exception):
         *,
         retry_after: float | None = None,
         maybe_billed: bool = False,
-        limits: AnnouncedLimits | None = None,
+        limits: "AnnouncedLimits | None" = None,
     ) -> None:
         super().__init__(message)
         self.fault = fault

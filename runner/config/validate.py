@@ -1,6 +1,7 @@
 """From what a user typed to validated Settings, with errors that name the key."""
 
 import difflib
+import functools
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -83,6 +84,7 @@ def _explained(name: str, error: Exception) -> str:
     return reason[:1].lower() + reason[1:]
 
 
+@functools.cache
 def field_types() -> dict[str, msgspec.inspect.Metadata]:
     info = msgspec.inspect.type_info(Settings)
     assert isinstance(info, msgspec.inspect.StructType)
