@@ -142,9 +142,8 @@ class Pipeline:
     def _close_at_deadline(self) -> None:
         """A sample that is missing for want of a provider, not of time, must not pass for skipped."""
         aggregator, ledger = self.aggregator, self.run.ledger
-        if self.dispatcher.failing or not ledger.totals.replies:
-            state = "while requests were failing" if ledger.totals.replies else "before any reply"
-            message = ": ".join(filter(None, [f"the time limit came {state}", self.dispatcher.last_error]))
+        if self.dispatcher.failing or (self.dispatcher.last_error and not ledger.totals.replies):
+            message = f"the time limit came while requests were failing: {self.dispatcher.last_error}"
             self.halt = Halt(message, bad_input=False)
             return
         for slot, standing in enumerate(ledger.standings):

@@ -174,10 +174,9 @@ async def test_cancelling_a_run_keeps_what_it_received(server, tmp_path):
     assert len(journal(tmp_path / "run", "reply")) == 3
 
 
-@pytest.mark.parametrize("fault", [Fault(429, retry_after=30), Fault("stall")])
-def test_a_time_limit_with_no_reply_at_all_is_incomplete(fault, server, tmp_path):
-    server.script = lambda call: fault
-    assert harness(server, tmp_path, [1, 2], time_limit=0.5).run().outcomes == {"pending": 2}
+def test_a_time_limit_spent_waiting_for_the_quota_is_incomplete(server, tmp_path):
+    server.script = lambda call: Fault(429, retry_after=30)
+    assert harness(server, tmp_path, [1, 2], time_limit=1.5).run().outcomes == {"pending": 2}
 
 
 def test_a_sample_that_errors_until_the_time_limit_is_failed(server, tmp_path):

@@ -25,7 +25,7 @@ DOUBTFUL_RULES: frozenset[str] = frozenset(
 
 _CLOSING_BOX = re.compile(
     r"\\boxed\{(-?[0-9]{1,18})\}[\s$.*\\\])]{0,20}"
-    r"(?:(?<=\n)(?i:(?:final )?answer): (\1)\s{0,20})?\Z"  # many prompts ask for the same on a line of its own
+    r"(?:(?<=\n)(?i:(?:final )?answer): (\1)\s{0,20})?\Z"  # many prompts ask for such a line too
 )
 _LAST_WORD = re.compile(
     r"(?:\\boxed\{(?:[^{}]|\{[^{}]*\})+\}|<answer>[^<]+</answer>)(?=\W{0,12}(?:<[^<>]{1,30}>\s*)?\Z)"
