@@ -1,5 +1,6 @@
 """Running plans as a command does: with progress, signals and an exit status."""
 
+import gc
 import shlex
 import signal
 import sys
@@ -17,6 +18,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def run_plans(plans: Sequence[Plan], on_begin: Callable[[], None]) -> tuple[list[Ended], Exit]:
+    gc.freeze()  # one collection of all that was imported would stall every request
     engine = Engine(plans, note, on_begin=on_begin)
     ended = anyio.run(_run_until_signalled, engine, backend_options={"use_uvloop": True})
     if not ended:

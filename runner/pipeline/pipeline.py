@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 
 # An attempt keeps a Python process while it waits for the model, so their number has a bound of its own.
 MAX_TOOL_ATTEMPTS = 256
+# With very many slots, the wait for the journal would leave some idle, so spare workers take those.
+_SLOTS_WITHOUT_SPARES = 256
+_SLOTS_PER_SPARE = 8
 _NO_LOG_PROBABILITIES = (
     "select = confidence needs token log-probabilities, and this server sent none; "
     "continue the run with --select verified or majority"
@@ -115,10 +118,11 @@ class Pipeline:
             await batches.run()
             self.halt = self.halt or batches.halt
             return
-        workers = means.quota.ceiling
+        slots = means.quota.ceiling
+        workers = slots + max(0, slots - _SLOTS_WITHOUT_SPARES) // _SLOTS_PER_SPARE
         if settings.tools:
             # While some attempts run code, others keep the provider's slots full.
-            workers = max(settings.concurrency or 0, min(2 * workers, MAX_TOOL_ATTEMPTS))
+            workers = max(settings.concurrency or 0, min(2 * slots, MAX_TOOL_ATTEMPTS))
         await self._sampler.run(workers, deadline)
 
     def _on_reply(self, slot: int, reply: Replied) -> None:

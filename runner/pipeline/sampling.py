@@ -98,7 +98,7 @@ class Sampler:
                 except anyio.EndOfStream:
                     return
                 await self._take(job)
-                # No new request until this reply is on disk, so a kill loses only what is in flight.
+                # No new job until this reply is written, so a kill costs each worker one request at most.
                 await self._aggregator.flushed()
 
     async def _take(self, job: Job) -> None:

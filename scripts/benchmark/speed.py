@@ -20,7 +20,7 @@ CROWDED = Work(4096, in_flight=4096, latency=4), Work(3 * 4096, in_flight=4096, 
 STREAMED = Work(64, in_flight=64, stream=True), Work(3 * 64, in_flight=64, stream=True)
 LM_EVAL = Work(1), Work(4000)
 INSPECT = Work(1), Work(600)
-_STEADY_WAVES = 5
+_STEADY_WAVES = 15  # long enough for replies to bunch up
 _FULL = 0.95
 
 
