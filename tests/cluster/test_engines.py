@@ -76,12 +76,12 @@ def checks_and_tools(server, folder, **engine):
 
 def early_stop(server, folder, **engine):
     async def model(call):
-        await until(lambda: server.call_count == 10)
-        if question(call) == 1:  # so the run can end only if the first problem's requests were closed
-            await until(lambda: not waiting)
-        if call.seed < 3:
-            return default_script(call)
         try:
+            await until(lambda: server.call_count == 10)
+            if question(call) == 1:  # so the run can end only if the first problem's requests were closed
+                await until(lambda: not waiting)
+            if call.seed < 3:
+                return default_script(call)
             await asyncio.sleep(PATIENCE)
         finally:
             waiting.discard((question(call), call.seed))
