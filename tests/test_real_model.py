@@ -1,10 +1,8 @@
 """Our providers against a real llama.cpp server and a real model. Run with `scripts/test -m model`."""
 
 import json
-from pathlib import Path
 
 import anyio.from_thread
-import huggingface_hub
 import pytest
 
 from runner import Agent, AIMOBenchmark, Harness
@@ -14,7 +12,6 @@ from runner.providers.http import HttpProvider
 from runner.providers.local import serve_local
 from runner.providers.transport import open_transport
 from runner.records import Completion, Request, ToolCall, ToolResult, ToolResults, ToolSpec, UserText
-from tests.support.tiny_model import TOOL_TEMPLATE
 
 pytestmark = [pytest.mark.model, pytest.mark.anyio]
 
@@ -31,18 +28,13 @@ streamed_and_not = pytest.mark.parametrize("stream", [True, False], ids=["stream
 
 
 @pytest.fixture(scope="module")
-def base_url(tmp_path_factory):
-    """The model's own template has no tool calls, so it is served with a Hermes-style one."""
-    folder = tmp_path_factory.mktemp("smol")
-    snapshot = huggingface_hub.snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"])
-    for file in Path(snapshot).iterdir():
-        (folder / file.name).symlink_to(file)
-    (folder / "chat_template.jinja").write_text(TOOL_TEMPLATE)
-    server = serve_local(str(folder), slots=1, max_tokens=64, notify=[].append, needs_tools=True)
-    with pytest.MonkeyPatch.context() as patch, anyio.from_thread.start_blocking_portal() as portal:
-        patch.setenv("HF_ASSETS_CACHE", str(folder / "converted"))
-        with portal.wrap_async_context_manager(server) as url:
-            yield url
+def base_url():
+    server = serve_local(MODEL, slots=1, max_tokens=64, notify=[].append, needs_tools=True)
+    with (
+        anyio.from_thread.start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(server) as url,
+    ):
+        yield url
 
 
 @pytest.fixture

@@ -84,7 +84,12 @@ def test_a_pipe_is_read(tmp_path):
 
 @pytest.mark.parametrize(
     ("line", "reason"),
-    [("{", "not valid JSON"), ("[1]", "one JSON object"), ("[" * 1_000_000, "100 levels"), ("9" * 5000, "digits")],
+    [
+        ("{", "not valid JSON"),
+        ("[1]", "one JSON object"),
+        ("[" * 1_000_000, "100 levels"),
+        ("9" * 5000, "digits"),
+    ],
     ids=["broken", "list", "deep", "long number"],
 )
 def test_a_bad_json_line_is_named(saved, line, reason):

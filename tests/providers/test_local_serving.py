@@ -17,7 +17,7 @@ from runner.providers.local.checkpoint import read_checkpoint
 from runner.providers.local.conversion import write_gguf
 from runner.providers.local.cores import choose_threads
 from runner.providers.local.llama import slot_context
-from tests.support.tiny_model import TOOL_TEMPLATE, write_checkpoint
+from tests.support.tiny_model import write_checkpoint
 
 PARENT = """
 import signal, sys, anyio
@@ -137,14 +137,22 @@ async def test_a_bad_file_is_explained(model, damage, reason):
 
 
 @pytest.mark.anyio
-async def test_tools_need_a_template_that_shows_them(model):
+async def test_tools_are_added_to_a_chatml_template_and_refused_with_another(model):
+    async with serve(model, needs_tools=True) as url:
+        tools = [{"type": "function", "function": {"name": "abacus", "parameters": {"type": "object"}}}]
+        body = {"messages": [{"role": "user", "content": "Hi"}]}
+        address = url.removesuffix("/v1") + "/apply-template"
+        prompts = [
+            httpx.post(address, json=body | more, trust_env=False).json()["prompt"]
+            for more in ({}, {"tools": tools})
+        ]
+    assert prompts[0] == "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
+    assert "abacus" in prompts[1]
+    (model.parent / "chat_template.jinja").write_text("{% for m in messages %}{{ m.content }}{% endfor %}")
+    write_gguf(read_checkpoint(model.parent, "m"), [model.parent / "model.safetensors"], model)
     with pytest.raises(InputError, match="--tool-mode fenced"):
         async with serve(model, needs_tools=True):
             pass
-    (model.parent / "chat_template.jinja").write_text(TOOL_TEMPLATE)
-    write_gguf(read_checkpoint(model.parent, "m"), [model.parent / "model.safetensors"], model)
-    async with serve(model, needs_tools=True) as url:
-        assert chat(url)["choices"]
 
 
 @pytest.mark.parametrize(

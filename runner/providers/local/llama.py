@@ -11,6 +11,7 @@ import xllamacpp
 from runner.errors import InputError
 from runner.providers.local.cores import measure_threads
 from runner.providers.local.protocol import Serve
+from runner.providers.local.tool_template import with_tool_calls
 
 _DEFAULT_REPLY_TOKENS = 16384
 _PROMPT_TOKENS = 8192  # the problem, worked examples and earlier tool turns
@@ -27,7 +28,11 @@ def start_server(job: Serve, progress: Callable[[str], None]) -> Any:
     if job.max_tokens is not None and job.max_tokens >= context:
         progress(f"This model's context ends before max_tokens ({job.max_tokens:,}) does")
 
-    server = xllamacpp.Server(_parameters(job, context))
+    params = _parameters(job, context)
+    if job.needs_tools and (template := with_tool_calls(_header(path))):
+        progress(f"The chat template of {path.name} has no tool calls, so Hermes-style ones are added")
+        params.chat_template = template
+    server = xllamacpp.Server(params)
     if job.needs_tools and not _offers_tools(server.listening_address):
         raise InputError(
             f"The chat template of {path.name} has no tool calls, so the model would never see the tools. "
@@ -66,11 +71,15 @@ def slot_context(max_tokens: int | None, trained: int | None) -> int:
     return min(wanted, trained or wanted)
 
 
-def trained_context(path: Path) -> int | None:
-    # gguf's reader would spend seconds on the vocabulary, so look for the one uint32 field.
+def _header(path: Path) -> bytes:
     with path.open("rb") as file:
         header = file.read(_HEADER_BYTES)
     if not header.startswith(b"GGUF"):
         raise InputError(f"{path} is not a GGUF file. Name a .gguf file, a model's folder or a hub repo.")
-    field = re.search(rb"\.context_length\x04\0\0\0(.{4})", header, re.DOTALL)
+    return header
+
+
+def trained_context(path: Path) -> int | None:
+    # gguf's reader would spend seconds on the vocabulary, so look for the one uint32 field.
+    field = re.search(rb"\.context_length\x04\0\0\0(.{4})", _header(path), re.DOTALL)
     return int.from_bytes(field[1], "little") if field else None
