@@ -3,7 +3,7 @@
 import platform
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from msgspec import structs
@@ -43,6 +43,7 @@ class Plan:
     folder: Path
     earlier: Lock | None = None  # what the folder holds, if it is being continued
     warnings: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def first_request(self, problem: Problem) -> Request:
         return Attempt(Job(0, "", problem.id, problem.text, 0), self.lock.prompt, self.settings).request()
@@ -118,7 +119,7 @@ def draft_plan(settings: Settings, inputs: Inputs) -> Plan:
     )
     warnings = (*dataset.warnings, *source.warnings, *unreachable_golds(problems, rules))
     folder = Path(settings.run_dir) if settings.run_dir else new_folder()
-    plan = Plan(resolved, lock, problems, source, folder, warnings=warnings)
+    plan = Plan(resolved, lock, problems, source, folder, warnings=warnings, env=inputs.env)
     if source.endpoint:
         longest = max(problems, key=lambda problem: len(problem.text))
         check_cap(settings.max_cost, source.price, plan.first_request(longest), resolved.max_tokens)
