@@ -1,4 +1,4 @@
-"""Users' text files, however they were saved, read within limits."""
+"""Reading users' text files however they were saved, and keeping their text harmless when it is shown."""
 
 import codecs
 import gzip
@@ -31,6 +31,8 @@ _WESTERN = "".join(bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byt
 _SAMPLE_BYTES = 1 << 16
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _FORMULA = re.compile(r"[\t\r\n]|[\s\x00-\x1f\ufeff]*[=+\-@＝＋－＠]")
+# C0 and C1 controls, line separators, bidirectional overrides, and halves of surrogate pairs.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 
 
@@ -117,6 +119,13 @@ def explain_json_error(error: ValueError) -> str:
 def csv_cell(text: str) -> str:
     """The text, behind an apostrophe if a spreadsheet would run it as a formula."""
     return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
+
+
+def printable(text: str, *, lines: bool = False) -> str:
+    """Text from a user, a model or a server, with nothing left that a terminal would obey."""
+    if lines:
+        return "\n".join(map(printable, text.split("\n")))
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def too_large(name: str, limit: int) -> InputError:

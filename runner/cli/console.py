@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from enum import IntEnum
 
-from runner.reports.text import printable
+from runner.textfiles import printable
 
 
 class Exit(IntEnum):

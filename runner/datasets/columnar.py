@@ -1,7 +1,9 @@
 """Parquet and Arrow. Both can describe far more than they store, so sizes are checked before expanding."""
 
 import re
+import resource
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import pyarrow
@@ -18,15 +20,22 @@ from runner.datasets.rows import (
     Table,
     cells_from,
     check_count,
-    printable,
 )
 from runner.errors import InputError
-from runner.textfiles import MAX_NESTING, too_large
+from runner.textfiles import MAX_NESTING, MEGABYTE, printable, too_large
 
 # Arrow writes each compressed buffer as its unpacked length, then a Zstandard or LZ4 frame.
 _FRAME = re.compile(rb"\x00\x00(?:\x28\xb5\x2f\xfd|\x04\x22\x4d\x18)")
 # What a value costs as a Python object, roughly; it also bounds the number of empty ones.
 _VALUE_BYTES = MAX_FILE_BYTES // MAX_CELLS
+
+
+def read_within_memory_limit(data: bytes, name: str, wanted: Wanted) -> Table:
+    """For a child process only, since the limit cannot be lifted again."""
+    for kind, limit in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_DATA, 3072 * MEGABYTE)):
+        with suppress(ValueError, OSError):  # a lower limit already holds, or the system has none
+            resource.setrlimit(kind, (limit, limit))
+    return read_columnar(data, name, wanted)
 
 
 def read_columnar(data: bytes, name: str, wanted: Wanted) -> Table:

@@ -2,7 +2,7 @@
 
 import re
 
-from runner.datasets.apart import read_columnar_apart
+from runner.datasets.child_process import call_in_child
 from runner.datasets.columns import Wanted
 from runner.datasets.delimited import read_delimited
 from runner.datasets.jsonfiles import looks_like_json, read_json
@@ -11,6 +11,8 @@ from runner.errors import InputError
 from runner.textfiles import StrPath, decode, read_bytes
 
 _COLUMNAR = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")  # the last begins an Arrow stream
+# Thread pools and arenas reserve memory that would count against the limit.
+_FRUGAL = {"ARROW_DEFAULT_MEMORY_POOL": "system", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file; save it as xlsx or CSV",
     b"BZh9": "packed with bzip2; unpack it first",
@@ -27,7 +29,11 @@ _UNSUPPORTED = {
 def read_table(path: StrPath, name: str, wanted: Wanted) -> Table:
     data = read_bytes(path, "dataset", MAX_FILE_BYTES)
     if data.startswith(_COLUMNAR):
-        return read_columnar_apart(data, name, wanted)
+        # In a child, because pyarrow aborts on some damaged files, and a file may understate its sizes.
+        crash = f"{name} is damaged, or too large to unpack; pyarrow stopped"
+        reader = "runner.datasets.columnar:read_within_memory_limit"
+        table: Table = call_in_child(reader, data, name, wanted, env=_FRUGAL, crash=crash)
+        return table
     if data.startswith(b"PK\x03\x04"):
         from runner.datasets.workbook import read_workbook  # openpyxl is slow to load
 

@@ -1,6 +1,5 @@
 """Datasets on the Hugging Face hub: `hf:OWNER/NAME[@REVISION][:[CONFIG/]SPLIT]`."""
 
-import os
 import re
 from fnmatch import fnmatchcase
 from typing import Any
@@ -8,9 +7,9 @@ from typing import Any
 from huggingface_hub import HfApi, errors
 from huggingface_hub.utils import silent_tqdm  # type: ignore[attr-defined]
 
-from runner.datasets.rows import MAX_FILE_BYTES, listed, printable, shown
+from runner.datasets.rows import MAX_FILE_BYTES, listed, shown
 from runner.errors import InputError
-from runner.textfiles import too_large
+from runner.textfiles import printable, too_large
 
 _ADDRESS = re.compile(r"hf:([\w.-]+/[\w.-]+)(?:@([^:\s]+))?(?::(?:([^:/]+)/)?([^:/]+))?")
 # In order of preference, where a repository holds the same rows in several formats.
@@ -34,8 +33,7 @@ def fetch(source: str) -> tuple[str, dict[str, str]]:
         raise InputError(f"dataset {shown(source)} should look like hf:OWNER/NAME[@REVISION][:SPLIT]")
     repository, revision, config, split = address.groups()
     name = f"dataset {source}"
-    # The library reads HF_ENDPOINT once, on import, which may precede the reading of .env.
-    api = HfApi(endpoint=os.environ.get("HF_ENDPOINT", "").rstrip("/") or None)
+    api = HfApi()
     try:
         info = api.dataset_info(repository, revision=revision, files_metadata=True, timeout=_TIMEOUT)
         if not info.sha:

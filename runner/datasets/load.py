@@ -1,11 +1,14 @@
 """From the `dataset` setting to problems."""
 
+import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec import Struct
 
 from runner.config.settings import Settings
+from runner.datasets.child_process import call_in_child
 from runner.datasets.columns import Wanted, flatten
 from runner.datasets.formats import read_table
 from runner.datasets.layout import find_layout
@@ -14,6 +17,8 @@ from runner.datasets.rows import MAX_FILE_BYTES, BadRow, Row, Table, collect, is
 from runner.errors import InputError
 from runner.records import Problem
 from runner.textfiles import StrPath, too_large
+
+_HUB_VARIABLE = re.compile(r"HF_|HUGGING|SSL_CERT_|\w+_PROXY$", re.IGNORECASE)
 
 
 class Dataset(Struct, frozen=True):
@@ -24,14 +29,14 @@ class Dataset(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
 
 
-def load_dataset(settings: Settings) -> Dataset:
-    """Every problem in the dataset, whatever `limit` says, or InputError."""
+def load_dataset(settings: Settings, env: Mapping[str, str] = os.environ) -> Dataset:
+    """Every problem in the dataset, whatever `limit` says, or InputError. `env` is for the hub."""
     source = settings.dataset
     if source is None:
         raise InputError("no dataset is named; give --dataset a file, hf:OWNER/NAME or builtin")
     wanted = Wanted(settings.id_column, settings.problem_column, settings.answer_column)
     name = f"dataset {source}"
-    revision, files = _locate(source)
+    revision, files = _locate(source, env)
     tables = [read_table(path, f"dataset {label}", wanted) for label, path in files.items()]
     problems, bad, warnings = _interpret(tables, wanted, name)
     if bad and not (settings.skip_bad_rows and problems):
@@ -44,14 +49,16 @@ def load_dataset(settings: Settings) -> Dataset:
     return Dataset(tuple(problems), source, revision, len(bad), tuple(warnings))
 
 
-def _locate(source: str) -> tuple[str | None, Mapping[str, StrPath]]:
+def _locate(source: str, env: Mapping[str, str]) -> tuple[str | None, Mapping[str, StrPath]]:
     """The revision, if there is one, and each file under the name that messages give it."""
     if source == "builtin":
         return None, {source: Path(__file__).with_name("builtin.jsonl")}
     if source.startswith("hf:"):
-        from runner.datasets.hub import fetch  # huggingface_hub is slow to load
-
-        return fetch(source)
+        # In a child, because huggingface_hub takes its settings from the process's environment.
+        network = {name: value for name, value in env.items() if _HUB_VARIABLE.match(name)}
+        crash = f"dataset {source} could not be fetched"
+        commit, files = call_in_child("runner.datasets.hub:fetch", source, env=network, crash=crash)
+        return commit, files
     if source.startswith(("http://", "https://")):
         raise InputError("a dataset cannot be a web address; download the file, or use hf:OWNER/NAME")
     return None, {source: source}

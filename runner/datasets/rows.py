@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from runner.errors import InputError
-from runner.textfiles import MEGABYTE
+from runner.textfiles import MEGABYTE, printable
 
 MAX_FILE_BYTES = 256 * MEGABYTE
 MAX_ROWS = 1_000_000
@@ -73,10 +73,6 @@ def shown(value: object) -> str:
         return reprlib.repr(value)
     text = str(value)
     return f"'{printable(text if len(text) <= 60 else text[:57] + '...')}'"
-
-
-def printable(text: str) -> str:
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def listed(values: Iterable[object]) -> str:

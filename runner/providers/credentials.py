@@ -12,6 +12,7 @@ from runner.config.settings import Settings
 from runner.errors import InputError, ProviderError
 from runner.providers.presets import Preset
 from runner.records import Completion
+from runner.textfiles import printable
 
 HIDDEN = "[hidden]"
 CREDENTIAL_NAME = re.compile(
@@ -136,7 +137,7 @@ class Scrubber:
     def _brief(self, message: str) -> str:
         # Shortened only after scrubbing, or half a key could be left.
         words = self.text(message)[: _MAX_MESSAGE * 4].split()
-        line = "".join(sign if sign.isprintable() else "\ufffd" for sign in " ".join(words))
+        line = printable(" ".join(words))
         return line if len(line) <= _MAX_MESSAGE else line[: _MAX_MESSAGE - 1] + "…"
 
     def _reply_text(self, text: str) -> str:

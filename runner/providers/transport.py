@@ -5,13 +5,16 @@ import ipaddress
 import os
 import socket
 import ssl
+import sys
 import urllib.request
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import aiohttp
 import anyio
+import certifi
 import httpx
 from yarl import URL
 
@@ -23,6 +26,7 @@ _CONNECT_TIMEOUT = 10.0
 _IDLE_CONNECTION_LIFE = 4.0
 _KEEP_ALIVE_OPTIONS = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 20, "TCP_KEEPCNT": 6}
 _MAX_REMEMBERED_ROUTES = 256
+_CA_BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
 class SetupError(httpx.ConnectError):
@@ -30,8 +34,11 @@ class SetupError(httpx.ConnectError):
 
 
 @contextlib.asynccontextmanager
-async def open_transport() -> AsyncIterator[httpx.AsyncBaseTransport]:
-    """One pool for all models. It has no limit of its own, so admit requests before they reach it."""
+async def open_transport(env: Mapping[str, str] = os.environ) -> AsyncIterator[httpx.AsyncBaseTransport]:
+    """One pool for all models, with the proxy and TLS settings in `env`.
+
+    It has no limit of its own, so admit requests before they reach it.
+    """
     connector = aiohttp.TCPConnector(
         limit=0, keepalive_timeout=_IDLE_CONNECTION_LIFE, ttl_dns_cache=60, socket_factory=_keep_alive_socket
     )
@@ -41,7 +48,7 @@ async def open_transport() -> AsyncIterator[httpx.AsyncBaseTransport]:
         cookie_jar=aiohttp.DummyCookieJar(),
     )
     try:
-        yield _Transport(session)
+        yield _Transport(session, env)
     finally:
         with anyio.CancelScope(shield=True):
             await session.close()
@@ -65,12 +72,12 @@ class _Route(NamedTuple):
 
 
 class _Transport(httpx.AsyncBaseTransport):
-    def __init__(self, session: aiohttp.ClientSession) -> None:
+    def __init__(self, session: aiohttp.ClientSession, env: Mapping[str, str]) -> None:
         self._session = session
-        self._proxies = urllib.request.getproxies()
+        self._env = env
+        self._proxies = _proxies_in(env)
         self._routes: dict[str, _Route] = {}
         self._single_use: set[str] = set()
-        self._tls: ssl.SSLContext | None = None
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         address = str(request.url)
@@ -112,7 +119,7 @@ class _Transport(httpx.AsyncBaseTransport):
         except ValueError:
             raise SetupError("the address, or the proxy named in the environment, is malformed") from None
         secure = url.scheme == "https" or (proxy is not None and proxy.scheme == "https")
-        route = _Route(url, proxy, self._tls_context() if secure else True)
+        route = _Route(url, proxy, self._tls if secure else True)
         if len(self._routes) < _MAX_REMEMBERED_ROUTES:
             self._routes[address] = route
         return route
@@ -126,17 +133,24 @@ class _Transport(httpx.AsyncBaseTransport):
             raise SetupError(f"the environment names a {proxy.scheme} proxy; only http and https ones work")
         return proxy
 
-    def _tls_context(self) -> ssl.SSLContext:
-        if self._tls is None:
-            bundle = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
-            try:
-                if bundle and not os.environ.get("SSL_CERT_FILE"):
-                    self._tls = ssl.create_default_context(cafile=bundle)
-                else:
-                    self._tls = httpx.create_ssl_context()
-            except OSError as error:
-                raise SetupError(f"cannot load SSL_CERT_FILE or the CA bundle: {error}") from None
-        return self._tls
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        file = next(filter(None, map(self._env.get, _CA_BUNDLE_VARIABLES)), None)
+        try:
+            if not file and (folder := self._env.get("SSL_CERT_DIR")):
+                return ssl.create_default_context(capath=folder)
+            return ssl.create_default_context(cafile=file or certifi.where())
+        except OSError as error:
+            raise SetupError(f"cannot load SSL_CERT_FILE or the CA bundle: {error}") from None
+
+
+def _proxies_in(env: Mapping[str, str]) -> dict[str, str]:
+    """Proxy addresses by scheme. A lower-case variable wins, as it does for curl."""
+    names = {scheme: f"{scheme}_proxy" for scheme in ("http", "https", "all", "no")}
+    proxies = {scheme: env.get(name, env.get(name.upper(), "")) for scheme, name in names.items()}
+    if sys.platform == "darwin" and not any(proxies.values()):
+        return urllib.request.getproxies()  # those in System Settings
+    return proxies
 
 
 def _bypasses_proxy(url: URL, no_proxy: str) -> bool:

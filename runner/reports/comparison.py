@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterator, Sequence
 
 from runner.analysis.comparing import Comparison, Side, SweepComparison
-from runner.reports.text import counted, dollars, percent, printable, table
+from runner.reports.text import counted, dollars, percent, table
+from runner.textfiles import printable
 
 Row = tuple[str, str]
 _SHOWN_PROBLEMS = 10

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from runner.reports.text import counted, dollars, percent, percent_range, printable, table
+from runner.reports.text import counted, dollars, percent, percent_range, table
 from runner.runs import Run
 from runner.scoring.extraction import DOUBTFUL_RULES
+from runner.textfiles import printable
 
 Row = tuple[str, str]
 _INTERVALS = {"similar_problems": "on similar problems", "rerun": "on a rerun of these"}

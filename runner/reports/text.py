@@ -1,17 +1,8 @@
 """Plain-text pieces for a terminal or a log."""
 
-import re
 from collections.abc import Sequence
 
-# C0 and C1 controls, line separators, bidirectional overrides, and halves of surrogate pairs.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str, *, lines: bool = False) -> str:
-    """Text from a user, a model or a server, with nothing left that a terminal would obey."""
-    if lines:
-        return "\n".join(map(printable, text.split("\n")))
-    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+from runner.textfiles import printable as printable
 
 
 def percent(share: float | None) -> str:

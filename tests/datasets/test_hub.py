@@ -48,16 +48,18 @@ REFUSED = {
     "hf:o/empty": "no data files",
     "hf:o/huge": "too large",
 }
-# In a process of its own, because the library fixes its address and cache on import.
+# One process stands in for the child of every load, since importing the library is slow.
 SCRIPT = """
 import json, sys
 from runner.config.settings import Settings
-from runner.datasets.load import load_dataset
+from runner.datasets import hub, load
 from runner.errors import InputError
+
+load.call_in_child = lambda _function, source, **_: hub.fetch(source)
 
 def outcome(source):
     try:
-        dataset = load_dataset(Settings(dataset=source))
+        dataset = load.load_dataset(Settings(dataset=source))
     except InputError as error:
         return str(error)
     return dataset.revision, [(problem.id, problem.text) for problem in dataset.problems]

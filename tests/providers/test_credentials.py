@@ -42,4 +42,4 @@ def test_shortening_a_message_leaves_no_part_of_a_key():
 
 
 def test_a_message_is_one_printable_line():
-    assert str(Scrubber([]).error(ProviderError("fatal", "a\r\n b\x1b[2J"))) == "a b\ufffd[2J"
+    assert str(Scrubber([]).error(ProviderError("fatal", "a\r\n b\x1b[2J"))) == r"a b\x1b[2J"

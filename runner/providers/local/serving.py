@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from importlib.util import find_spec
 from typing import IO
@@ -20,6 +20,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from runner.errors import InputError
 from runner.providers.local.protocol import Event, Job, Prepare, Serve
+from runner.textfiles import printable
 
 # Allowlists, by prefix, because a key can be in a variable of any name.
 _SYSTEM = ("PATH", "HOME", "TMPDIR", "LANG", "LC_", "XDG_CACHE_HOME", "PYTHON", "LD_", "DYLD_")
@@ -42,23 +43,31 @@ def require_local_extra() -> None:
 
 @asynccontextmanager
 async def serve_local(
-    name: str, *, slots: int, max_tokens: int | None, notify: Callable[[str], None], needs_tools: bool = False
+    name: str,
+    *,
+    slots: int,
+    max_tokens: int | None,
+    notify: Callable[[str], None],
+    needs_tools: bool = False,
+    env: Mapping[str, str] = os.environ,
 ) -> AsyncIterator[str]:
     """Serve `name`, which is what follows `local/`, to `slots` requests at once. Yields the base URL."""
     require_local_extra()
-    async with _child(Prepare(name), notify) as path:
+    async with _child(Prepare(name), notify, env) as path:
         pass
-    async with _child(Serve(path, slots, max_tokens, needs_tools), notify) as address:
+    async with _child(Serve(path, slots, max_tokens, needs_tools), notify, env) as address:
         yield f"{address}/v1"
 
 
 @asynccontextmanager
-async def _child(job: Job, notify: Callable[[str], None]) -> AsyncIterator[str]:
+async def _child(job: Job, notify: Callable[[str], None], env: Mapping[str, str]) -> AsyncIterator[str]:
     """Run a job in a child that stays until the block ends. Yields the job's result."""
     command = [sys.executable, "-P", "-m", "runner.providers.local.child", msgspec.json.encode(job).decode()]
     with tempfile.TemporaryFile() as log:
         # Its own session keeps the terminal's Ctrl-C away while requests in flight finish.
-        process = await anyio.open_process(command, stderr=log, env=_environment(job), start_new_session=True)
+        process = await anyio.open_process(
+            command, stderr=log, env=_environment(job, env), start_new_session=True
+        )
         result = None
         try:
             result = await _relay_until_result(process, notify)
@@ -99,17 +108,19 @@ async def _relay_until_result(process: Process, notify: Callable[[str], None]) -
         if event.kind == "result":
             return event.text
         if event.kind == "refusal":
-            raise InputError(_printable(event.text))
-        notify(_printable(event.text))
+            raise InputError(printable(event.text))
+        notify(printable(event.text))
 
 
-def _environment(job: Job) -> dict[str, str]:
-    def passes(name: str) -> bool:
-        if isinstance(job, Prepare) and name.startswith(_NETWORK):
-            return True
-        return name.startswith(_SYSTEM + _HARDWARE) and not any(word in name for word in _SECRET_WORDS)
-
-    kept = {name: value for name, value in os.environ.items() if passes(name.upper())}
+def _environment(job: Job, env: Mapping[str, str]) -> dict[str, str]:
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if name.upper().startswith(_SYSTEM + _HARDWARE)
+        and not any(word in name.upper() for word in _SECRET_WORDS)
+    }
+    if isinstance(job, Prepare):
+        kept |= {name: value for name, value in env.items() if name.upper().startswith(_NETWORK)}
     # Threads that spin while they wait slow generation severely once anything else wants a core.
     defaults = {"GOMP_SPINCOUNT": "3000"}
     # A notebook may have found this package through a path that it added itself.
@@ -128,9 +139,4 @@ def _last_words(status: int, log: IO[bytes]) -> str:
         cause = "killed, perhaps for want of memory: lower concurrency or max_tokens"
     log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
     lines = log.read().decode(errors="replace").strip().splitlines()[-8:]
-    return "\n  ".join([f"({cause})", *map(_printable, lines)])
-
-
-def _printable(text: str) -> str:
-    """File names and model metadata come from strangers, and end up on a terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)
+    return "\n  ".join([f"({cause})", *map(printable, lines)])
