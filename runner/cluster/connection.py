@@ -25,7 +25,7 @@ class DaskFailed(Exception):
 
 
 async def sheltered(call: Awaitable[Any]) -> Any:
-    """Await a Dask call, but never cancel it: concurrent calls share one fetch, and would all fail."""
+    """Await a Dask call without ever cancelling it. Calls share one fetch, so all of them would fail."""
     task = asyncio.ensure_future(call)
     task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
     await asyncio.wait([task])
@@ -49,7 +49,7 @@ async def connect(address: str) -> AsyncIterator[Any]:
                     address, asynchronous=True, set_as_default=False, timeout=_CONNECT_SECONDS
                 )
                 await client
-            # Dask would repeat here whatever any task on the cluster prints or warns of.
+            # Otherwise Dask echoes the prints and warnings of every task on the cluster.
             client.unsubscribe_topic("print")
             client.unsubscribe_topic("warn")
             await _check_scheduler(client, address)
@@ -75,7 +75,7 @@ def _reaching(address: str) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
             yield
-    except Exception as error:  # what a server of another kind sends can make Dask raise anything
+    except Exception as error:  # Dask can raise anything if the server is not a scheduler
         raise InputError(
             f"cannot connect to a Dask scheduler at {address} ({_cause(error)}). Check the address, that "
             "`dask scheduler` is running there, and that both sides have the same TLS settings"
@@ -101,7 +101,7 @@ async def _check_scheduler(client: Any, address: str) -> None:
 
 @contextmanager
 def _silence() -> Iterator[None]:
-    """Importing Dask gives its loggers a handler on standard error, unless the program has set its own."""
+    """Mute the standard-error handlers that importing Dask adds to its loggers."""
 
     def drop(record: logging.LogRecord) -> bool:
         return False

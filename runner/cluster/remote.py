@@ -5,55 +5,60 @@ from typing import Any, cast
 
 import anyio
 
-from runner.cluster import jobs
-from runner.cluster.member import Member, WorkerLost
-from runner.cluster.roster import Roster
+from runner.cluster import messages
+from runner.cluster.messages import Needs
+from runner.cluster.worker_handle import WorkerHandle, WorkerLost
+from runner.cluster.worker_pool import WorkerPool, open_worker_pool
 from runner.config.settings import Settings
 from runner.errors import Halt, ProviderError, SandboxError
 from runner.records import AnnouncedLimits, CellResult, CheckResult, Completion, Request
 from runner.sandbox.base import Session
 from runner.traffic.quota import Forecast, Lane, Quota, Ticket
 
-_CHECK_TRIES = 5  # a check that takes its worker down must not take them all
+__all__ = ["ClusterQuota", "Needs", "RemoteProvider", "RemoteSandbox", "WorkerPool", "open_worker_pool"]
+
+_CHECK_TRIES = 5  # a check that crashes its worker must not go on to crash them all
 _CLOSE_SECONDS = 5
 
 
 class ClusterQuota(Quota):
-    """Admits nothing while there is no worker, or all that it had admitted would go out in one burst."""
+    """Admits nothing while there is no worker. Otherwise the backlog would go out in one burst."""
 
-    def __init__(self, roster: Roster, concurrency: int | None, rpm: float | None, tpm: float | None) -> None:
+    def __init__(
+        self, pool: WorkerPool, concurrency: int | None, rpm: float | None, tpm: float | None
+    ) -> None:
         super().__init__(concurrency, rpm, tpm)
-        self._roster = roster
+        self._pool = pool
 
     def try_admit(self, lane: Lane, forecast: Forecast) -> Ticket | None:
-        return super().try_admit(lane, forecast) if self._roster.usable else None
+        return super().try_admit(lane, forecast) if self._pool.usable else None
 
     async def admit(self, lane: Lane, forecast: Forecast) -> Ticket:
         while True:
-            await self._roster.ready()
-            with self._roster.until_empty.wait():
+            await self._pool.ready()
+            with self._pool.until_empty.scope():
                 return await super().admit(lane, forecast)
 
 
 class RemoteProvider:
-    def __init__(self, roster: Roster, settings: Settings) -> None:
-        self._roster = roster
-        self._model = roster.needs.models.index(settings)
+    def __init__(self, pool: WorkerPool, settings: Settings) -> None:
+        self._pool = pool
+        self._model = pool.needs.models.index(settings)
 
     async def complete(self, request: Request) -> tuple[Completion, AnnouncedLimits | None]:
-        if not self._roster.usable:
+        if not self._pool.usable:
             raise ProviderError("transient", "the last worker was lost before the request was sent")
-        member = min(self._roster.usable, key=lambda member: member.load["requests"])
+        worker = min(self._pool.usable, key=lambda worker: worker.load["requests"])
         try:
-            with member.busy_with("requests"):
-                outcome = await member.call(jobs.Ask(self._model, request))
+            with worker.busy_with("requests"):
+                outcome = await worker.call(messages.SendRequest(self._model, request))
         except WorkerLost as lost:
-            # Failing while there is no worker would make this look like the provider's outage.
-            await self._roster.ready()
+            # Wait for a worker first, or the retries would fail too and look like a provider's outage.
+            await self._pool.ready()
             raise ProviderError("transient", str(lost), maybe_billed=True) from None
-        if isinstance(outcome, jobs.Broken):
-            raise ProviderError("transient", f"worker {member.address}: {outcome.message}", maybe_billed=True)
-        if isinstance(outcome, jobs.TryFailed):
+        if isinstance(outcome, messages.Broken):
+            raise ProviderError("transient", f"worker {worker.address}: {outcome.message}", maybe_billed=True)
+        if isinstance(outcome, messages.TryFailed):
             raise ProviderError(
                 outcome.fault,
                 outcome.message,
@@ -65,40 +70,42 @@ class RemoteProvider:
 
 
 class RemoteSandbox:
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, pool: WorkerPool) -> None:
+        self._pool = pool
 
     @property
     def slots(self) -> int:
-        return sum(member.slots for member in self._roster.usable)
+        return sum(worker.cores for worker in self._pool.usable)
 
     async def check(self, code: str, answer: int, timeout: float) -> CheckResult:
         for _ in range(_CHECK_TRIES):
-            member = await self._least_busy("code")
+            worker = await self._least_busy("code")
             with suppress(WorkerLost):
-                return cast(CheckResult, await _run_code(member, jobs.Check(code, answer, timeout)))
+                return cast(CheckResult, await _run_code(worker, messages.RunCheck(code, answer, timeout)))
         raise SandboxError(f"{_CHECK_TRIES} workers were lost while running one check")
 
     async def open_session(self) -> Session:
         return _RemoteSession(await self._least_busy("sessions"))
 
-    async def _least_busy(self, kind: str) -> Member:
+    async def _least_busy(self, kind: str) -> WorkerHandle:
         try:
-            members = await self._roster.ready()
+            workers = await self._pool.ready()
         except Halt as halt:
             raise SandboxError(str(halt)) from None
-        return min(members, key=lambda member: (member.load[kind] + 1) / member.slots)
+        return min(workers, key=lambda worker: (worker.load[kind] + 1) / worker.cores)
 
 
 class _RemoteSession:
-    def __init__(self, member: Member) -> None:
-        self._member, self._number = member, next(member.numbers)
+    def __init__(self, worker: WorkerHandle) -> None:
+        self._worker, self._number = worker, next(worker.numbers)
         self._closed = False
-        member.load["sessions"] += 1
+        worker.load["sessions"] += 1
 
     async def run(self, code: str, timeout: float) -> CellResult:
         try:
-            return cast(CellResult, await _run_code(self._member, jobs.Cell(self._number, code, timeout)))
+            return cast(
+                CellResult, await _run_code(self._worker, messages.RunCodeCell(self._number, code, timeout))
+            )
         except WorkerLost as lost:
             raise SandboxError(str(lost)) from None
 
@@ -106,14 +113,14 @@ class _RemoteSession:
         if self._closed:
             return
         self._closed = True
-        self._member.load["sessions"] -= 1
+        self._worker.load["sessions"] -= 1
         with anyio.move_on_after(_CLOSE_SECONDS, shield=True), suppress(WorkerLost):
-            await self._member.call(jobs.CloseSession(self._number))
+            await self._worker.call(messages.CloseSession(self._number))
 
 
-async def _run_code(member: Member, job: jobs.Check | jobs.Cell) -> Any:
-    with member.busy_with("code"):
-        outcome = await member.call(job)
-    if not isinstance(outcome, jobs.Done):
-        raise SandboxError(f"worker {member.address}: {outcome.message}")
+async def _run_code(worker: WorkerHandle, order: messages.RunCheck | messages.RunCodeCell) -> Any:
+    with worker.busy_with("code"):
+        outcome = await worker.call(order)
+    if not isinstance(outcome, messages.Done):
+        raise SandboxError(f"worker {worker.address}: {outcome.message}")
     return outcome.value

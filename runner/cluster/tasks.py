@@ -4,30 +4,30 @@ Arguments and results are pickled here, so that the scheduler passes them on uno
 """
 
 import pickle
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from runner import version
 
-# A name for all of one coordinator's tasks on one worker, and a number within it.
-Key = tuple[str, int]
+if TYPE_CHECKING:
+    from runner.cluster.messages import TaskKey
 
 
 def installed_version() -> str:
-    """Every version must keep this name, since it is how a mismatch is found."""
+    """Other versions call this to detect a mismatch, so neither it nor this module may be renamed."""
     return version.VERSION
 
 
-async def open_station(key: Key, needs: bytes) -> bytes:
-    from runner.cluster.station import Station
+async def open_plugin(key: "TaskKey", needs: bytes) -> bytes:
+    from runner.cluster.worker_plugin import CoordinatorPlugin
 
-    return pickle.dumps(await Station(_worker(), key).open(pickle.loads(needs)))
+    return pickle.dumps(await CoordinatorPlugin(_worker(), key).open(pickle.loads(needs)))
 
 
-async def perform(key: Key, station: str, job: bytes) -> bytes:
-    from runner.cluster.jobs import Gone
+async def perform(key: "TaskKey", plugin: str, order: bytes) -> bytes:
+    from runner.cluster.messages import Gone
 
-    found = _worker().plugins.get(station)
-    return pickle.dumps(await found.perform(key, pickle.loads(job)) if found else Gone())
+    found = _worker().plugins.get(plugin)
+    return pickle.dumps(await found.perform(key, pickle.loads(order)) if found else Gone())
 
 
 def _worker() -> Any:

@@ -19,7 +19,7 @@ from runner.traffic.quota import Quota
 if TYPE_CHECKING:
     import httpx
 
-    from runner.cluster.roster import Roster
+    from runner.cluster.remote import WorkerPool
 
 
 class Services:
@@ -28,7 +28,7 @@ class Services:
         self.budget = Budget(plans[0].settings.max_cost)
         self._sandbox: Sandbox | None = None
         self._transport: httpx.AsyncBaseTransport | None = None
-        self._roster: Roster | None = None
+        self._workers: WorkerPool | None = None
         self._quotas: dict[str, Quota] = {}
         self._local_urls: dict[str, str] = {}
 
@@ -53,9 +53,7 @@ class Services:
 
     async def _join_cluster(self, address: str) -> None:
         require_cluster_extra()
-        from runner.cluster.jobs import Needs
-        from runner.cluster.remote import ClusterQuota, RemoteSandbox
-        from runner.cluster.roster import open_roster
+        from runner.cluster.remote import ClusterQuota, Needs, RemoteSandbox, open_worker_pool
 
         plans = self._plans
         needs = Needs(
@@ -63,13 +61,13 @@ class Services:
             runs_code=any(plan.settings.runs_code for plan in plans),
             unconfined=plans[0].settings.unconfined,
         )
-        roster = self._roster = await self._stack.enter_async_context(
-            open_roster(address, needs, self._notify)
+        workers = self._workers = await self._stack.enter_async_context(
+            open_worker_pool(address, needs, self._notify)
         )
         if any(plan.settings.time_limit for plan in plans):
-            roster.patience = 0  # or samples that lacked a worker would pass for skipped at the limit
-        self._sandbox = RemoteSandbox(roster)
-        self._quotas = shared_quotas(plans, partial(ClusterQuota, roster))
+            workers.patience = 0  # or samples that lacked a worker would pass for skipped at the limit
+        self._sandbox = RemoteSandbox(workers)
+        self._quotas = shared_quotas(plans, partial(ClusterQuota, workers))
 
     async def _serve_local(self, name: str) -> None:
         from runner.providers.local import serve_local
@@ -97,10 +95,10 @@ class Services:
         terms = Terms(
             settings.max_attempts, settings.max_tokens, endpoint.tpm_counts, source.price, self.budget
         )
-        if self._roster:
+        if self._workers:
             from runner.cluster.remote import RemoteProvider
 
-            return Means(RemoteProvider(self._roster, settings), quota, terms, sandbox)
+            return Means(RemoteProvider(self._workers, settings), quota, terms, sandbox)
         from runner.providers.http import HttpProvider
 
         assert self._transport

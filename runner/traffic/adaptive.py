@@ -1,7 +1,8 @@
 """Finds a server's unstated limit from its refusals. Time is an argument.
 
-A refusal shuts the quota, and single probes reopen it. If a reply makes room first, the limit is
-taken for a cap on tries in flight; if waiting does, or a level already served is refused, for a rate.
+After a refusal nothing is sent but single probes, until the server accepts tries again. If a reply
+arrives first, the limit is taken to be a cap on concurrency. If a probe gets through first, or the
+refusal came at a concurrency that had been served before, it is taken to be a rate. See docs/traffic.md.
 """
 
 import math
@@ -11,9 +12,9 @@ from msgspec import Struct
 
 from runner.traffic.cap_finder import CapFinder, after_refusal
 from runner.traffic.flight import Flight
-from runner.traffic.noise import Noise
 from runner.traffic.pacing import TIMER_SLACK
 from runner.traffic.ramp import Ramp
+from runner.traffic.random_refusals import RefusalFilter
 from runner.traffic.rate_finder import PERIODS, Cycle, Estimate, estimate
 
 _FIRST_WAIT = 0.15
@@ -25,20 +26,20 @@ _PERIOD_MARGIN = 0.005
 _SHORTEST_VERDICT = 0.01
 _TOLERATED_WHEN_FIXED = 0.2
 _LONGEST_WINDOW = 80.0
-_RAMP_SLACK = 0.003  # making up for more would send a burst at an unknown limit
+_RAMP_SLACK = 0.003  # catching up on a later timer would send a burst while the limit is unknown
 _HISTORY = 2048
 
 
 class _Shutout(Struct):
-    """From a refusal until a try is accepted again."""
+    """The time from a refusal until a try is accepted again."""
 
     began: float
-    held: int  # tries in flight that the server had taken
+    held: int  # tries in flight that the server had accepted
     may_be_cap: bool
     probes: int = 0
     retry_after: float | None = None
     verdict_time: float = 0.0  # how long a refusal takes to come back
-    if_accepted: tuple[float, Estimate] | None = None  # when the probe went, and what it would show
+    if_accepted: tuple[float, Estimate] | None = None  # the probe's time, and the rate it implies
 
 
 class Adaptive:
@@ -50,13 +51,13 @@ class Adaptive:
         self.ready_at = -math.inf
         self._ramp = None if concurrency else Ramp()
         self.window = self._ramp.window if self._ramp else concurrency or 1
-        self._noise = Noise(_TOLERATED_WHEN_FIXED if self.fixed else 0.0)
+        self._refusals = RefusalFilter(_TOLERATED_WHEN_FIXED if self.fixed else 0.0)
         self._cap: CapFinder | None = None
         self._rate: Estimate | None = None
         self._paced = False
         self._shutout: _Shutout | None = None
         self._sent = 0
-        self._judged_to = 0  # refusals of tries up to this one are not news
+        self._judged_to = 0  # tries up to this number were sent before the last change of limit
         self._highest_served = 0
         self._latency = 0.0
         self._opened_at = 0.0
@@ -99,7 +100,7 @@ class Adaptive:
     def throttled(self, flight: Flight, now: float, retry_after: float | None) -> None:
         self.in_flight -= 1
         expected = bool(retry_after or self._cap or self._rate)
-        believed, shutout = self._noise.believes(flight, expected=expected), self._shutout
+        believed, shutout = self._refusals.believes(flight, expected=expected), self._shutout
         is_news = flight.number > self._judged_to
         if shutout and is_news:
             self._wait(shutout, flight, now, retry_after)
@@ -124,7 +125,7 @@ class Adaptive:
 
     def failed(self, flight: Flight) -> None:
         self.in_flight -= 1
-        if self._noise.turns_flaky(flight) and self._ramp:
+        if self._refusals.turns_flaky(flight) and self._ramp:
             self._forget()
 
     def abandoned(self) -> None:
@@ -158,7 +159,7 @@ class Adaptive:
         if retry_after:
             self.ready_at = now + max(retry_after, own if shutout.probes > 1 else 0.0)
             return
-        # A window is over one period after it opened; failing that, one period after it filled.
+        # Probe when the server's window may reset: a period after the first try, or after the refusal.
         margin = _PERIOD_MARGIN + shutout.verdict_time
         ends = [self._opened_at + period for period in PERIODS] + [shutout.began + 1, shutout.began + 60]
         self.ready_at = min([now + own, *(end + margin for end in ends if end > now)])
@@ -178,7 +179,7 @@ class Adaptive:
     def _reopen_capped(self, shutout: _Shutout, now: float) -> None:
         pause = shutout.retry_after or 0.0
         if self._rate is None and self._cap is None and pause >= _FIRST_WAIT:
-            # Should this prove to be a rate after all, the first burst is needed to size it.
+            # Keep the size of the first burst, in case the limit turns out to be a rate.
             self._rate = self._estimate(shutout, max(now, shutout.began + pause))
             self._paced, self._accepted = self._rate.exploring, 0
         self._cap = after_refusal(self._cap, shutout.held, now, pause, self._latency)
@@ -190,10 +191,10 @@ class Adaptive:
         self._history.append(probed_at)
         self._cap = None
         if share := rate.futile_share():
-            self._noise.found_random(share)
+            self._refusals.found_random(share)
             self._forget()
         elif rate.latest.shut_for > _LONGEST_WINDOW or not rate.first.accepted:
-            self._forget()  # that was an outage or a quota spent by others, and shows no rate
+            self._forget()  # an outage, or a quota that others used up, says nothing about the rate
         self._fit_window()
 
     def _forget(self) -> None:

@@ -1,15 +1,15 @@
-"""An unstated limit on tries in flight."""
+"""Finds an unstated cap on concurrency."""
 
 from runner.traffic.flight import Flight
 
 _REPLIES_PER_TEST = (10, 30, 60)  # a cap that has been confirmed is tested less often
-_TIME_PER_TEST = 30  # times what the last refusal cost in waiting
+_TIME_PER_TEST = 30  # the wait before a test, as a multiple of the time lost to the last refusal
 _TINY_CAP = 2
-_PROOFS = 3  # one reply can get past a cap by luck, while another is on its way back
+_PROOFS = 3  # one try can pass the cap by luck, if an earlier reply is already on its way back
 
 
 class CapFinder:
-    """Holds the window at the most that the server took, and now and then tries for more."""
+    """Keeps the window at the highest concurrency that was served, and now and then tests a higher one."""
 
     def __init__(self, cap: int, due: float, confirmations: int) -> None:
         self.window = self._proven = max(1, cap)
@@ -43,10 +43,10 @@ class CapFinder:
 def after_refusal(
     previous: CapFinder | None, cap: int, now: float, pause: float, latency: float
 ) -> CapFinder:
-    # A Retry-After idles the quota, apart from the replies that were already under way.
+    # Time lost to a Retry-After: the pause, less the part in which replies were still arriving.
     due = now + _TIME_PER_TEST * max(0.0, pause - latency / 2)
     if previous:
         return CapFinder(cap, due, previous.confirmations + 1)
-    # A tiny cap, or a wait far longer than any reply, is more likely a fluke: that is tested soon.
+    # A tiny cap, or a wait far longer than any reply, is probably a fluke, so test it soon.
     unlikely = cap <= _TINY_CAP or pause > max(1.0, 2 * latency)
     return CapFinder(cap, now if unlikely else due, 0)

@@ -55,7 +55,7 @@ class TokenPacer(Pacer):
         self._unsettled -= 1
         self._outstanding -= predicted
         error, rate = actual - predicted, self._rate()
-        # Only underestimates are a danger; for an even spread they are half of the variance.
+        # Only underestimates can break the limit. They are doubled to stand for the whole variance.
         self._variance += (2 * max(error, 0.0) ** 2 - self._variance) / min(self._settled, _ERRORS_KEPT)
         if error >= 0:
             covered = min(self._credit, error)
@@ -71,7 +71,7 @@ class TokenPacer(Pacer):
 
     def _rate(self) -> float:
         """Leaves room in every minute for what is in flight to be larger than predicted."""
-        # Until the first long replies are in, no debt of theirs has slowed the pace.
+        # Long replies arrive last, so early on their underestimates have not been corrected yet.
         youth = self._unsettled / (self._unsettled + self._settled / 4 + 1)
         unseen = youth * min(self._outstanding, 4 * self._unsettled * math.sqrt(self._variance)) / 2
         return max(super()._rate() - (3 * self._spread() + unseen) / 60, super()._rate() / 2)
@@ -89,7 +89,7 @@ class Allowance:
         self._paced_until = -math.inf
 
     def hear(self, news: tuple[float | None, float | None, float | None], at: float, spent: float) -> None:
-        """Take the limit, what is left and the seconds to its reset, as they stood at a past request."""
+        """`news` is the limit, what is left and the seconds to its reset, as of the try sent `at`."""
         limit, left, reset = news
         if at < self._heard_at:
             return

@@ -1,4 +1,4 @@
-"""Opens the window on a server that refuses nothing, and closes it on one that queues in silence."""
+"""Raises concurrency (the window) while replies stay prompt, and lowers it when tries stall in a queue."""
 
 import math
 
@@ -7,7 +7,7 @@ from runner.traffic.flight import Flight
 CEILING = 1024
 
 _FIRST_WINDOW = 24
-_BLIND_WINDOW = 256  # reached by time alone, since a first reply can take many minutes
+_BLIND_WINDOW = 256  # the most in flight before the first reply, which can take many minutes
 _BLIND_DOUBLING = 0.5
 _BLIND_GAP = 0.01
 _GROWTH = 4
@@ -61,13 +61,13 @@ class Ramp:
             self._grow(flight.level, latency)
 
     def stalled(self, flight: Flight, now: float, in_flight: int) -> None:
-        # In a queue nothing overtakes; a stall that later tries passed is a lost request.
+        # If later tries were answered, this one was lost rather than queued, so the window stays.
         if self._newest_reply_sent_at < flight.sent_at + (now - flight.sent_at) / 10:
             self._blind, self._replies_since_stall = False, 0
             self._resize(min(self._size - 2, in_flight))
 
     def _grow(self, level: int, latency: float) -> None:
-        """A reply that was not slowed by those in flight before it shows room for more."""
+        """Widen the window, unless this reply was slow enough to suggest a queue."""
         if self._usual_latency and latency > max(_PROMPT * self._usual_latency, _HARMLESS_WAIT):
             return
         if self._replies_since_stall is None:

@@ -1,4 +1,4 @@
-"""An unstated limit on tries per second, estimated from when the server accepted and refused."""
+"""Estimates an unstated limit on tries per second from when the server accepted and refused."""
 
 import math
 from bisect import bisect_right
@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 PERIODS = (1.0, 5.0, 10.0, 60.0)  # the windows that servers count in
 
 _UNDER = 0.98
-_WELL_UNDER = 0.965  # where a refusal idles the quota for a second, jitter must not cause one
+_WELL_UNDER = 0.965  # a wider margin for jitter, where each refusal costs a whole second
 _WARY = 0.7
 _TRIES_PER_TEST = 60  # accepted before the pace passes the estimate again
 _TIME_PER_TEST = 15  # the same in time, as a multiple of the wait that a refusal brings
@@ -57,7 +57,7 @@ class Cycle(Struct, frozen=True):
 
     @property
     def length(self) -> float:
-        """The time in which the server earned what it served, whichever wait it was earned in."""
+        """The time that the accepted tries were spread over, with the longer wait before or after."""
         return self.open_for + max(self.shut_for, self.rested)
 
 
@@ -70,11 +70,11 @@ class Estimate(Struct, frozen=True):
     period: float
     counts: tuple[int, ...]  # accepted in the period before each of the latest refusals
     shut_for: float
-    short: tuple[Cycle, ...] = ()  # the latest cycles, while each is cut short
+    short: tuple[Cycle, ...] = ()  # the latest unbroken series of cycles that accepted few tries
 
     @property
     def exploring(self) -> bool:
-        """One refusal may be a fluke or a small bucket, so a second is sought before settling for less."""
+        """Whether to speed up until a second refusal, as the first may be a fluke or a small bucket."""
         first = self.first
         doubtful = first.retry_after > _BRIEF_WAIT or first.accepted < _FEW or self.period > PERIODS[0]
         return self.latest is first and doubtful
@@ -84,7 +84,7 @@ class Estimate(Struct, frozen=True):
             doublings = elapsed / (_EXPLORING_DOUBLES_IN * math.sqrt(self.period))
             return math.pow(0.5, doublings) / (_EXPLORING_START * self.rate)
         if len(self.short) >= _POOLED and accepted < _SHORT_CYCLE:
-            # A real limit stops refusing at a lower pace. Chance does not.
+            # Back off: refusals from a real limit will stop, and random ones will not.
             return 1 / (self.rate * _BACK_OFF ** (len(self.short) - _POOLED + 1))
         time_per_test = min(_TIME_PER_TEST * self.shut_for, _LONGEST_TEST)
         progress = min(accepted / _TRIES_PER_TEST, elapsed / time_per_test)
@@ -100,7 +100,7 @@ class Estimate(Struct, frozen=True):
         return len(self.short) / sum(cycle.accepted + 1 for cycle in self.short)
 
     def _doubt(self, accepted: int) -> float:
-        """A rough estimate is left behind sooner: from short cycles, or from one that is no whole period."""
+        """Extra pace, to retest sooner an estimate made from short cycles or from part of a period."""
         if self.latest is self.first and abs(self.first.length / self.period - 1) > _WHOLE_PERIOD:
             return (accepted / (2 * self.first.accepted + _TRIES_PER_TEST / 4)) ** 2
         if self.short and not _is_steady(self.counts):
@@ -181,7 +181,7 @@ def _window_size(counts: tuple[int, ...], cycle: Cycle, period: float, tolerance
 
 
 def _refill_rate(times: list[float], refused_at: float, first: Cycle) -> float:
-    """A token bucket serves at most its burst and its refill in any stretch, as it did in the first."""
+    """A token bucket's refill rate: the fastest that any stretch was served, beyond the first burst."""
     stretches = ((len(times) - i, refused_at - sent_at) for i, sent_at in enumerate(times))
     rates = (
         (count - first.accepted - 1) / (seconds - first.open_for)

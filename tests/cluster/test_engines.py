@@ -10,9 +10,9 @@ import time
 import pytest
 
 from runner import Agent, AIMOBenchmark, Harness
-from runner.cluster import jobs
-from runner.cluster.member import WorkerLost
-from runner.cluster.roster import open_roster
+from runner.cluster import messages
+from runner.cluster.worker_handle import WorkerLost
+from runner.cluster.worker_pool import open_worker_pool
 from runner.config.settings import Settings
 from runner.records import Request, UserText
 from tests.support.cluster import KEY
@@ -154,15 +154,15 @@ def test_one_thread_runs_one_check_at_a_time(shared_cluster, server, tmp_path):
 @pytest.mark.anyio
 async def test_a_task_that_dask_runs_again_sends_nothing(shared_cluster, server):
     settings = Settings(model="compatible/m", base_url=server.base_url())
-    ask = jobs.Ask(0, Request("p0", 0, (UserText("[[7]]"),)))
-    needs = jobs.Needs((settings,), runs_code=False, unconfined=False)
-    async with open_roster(shared_cluster.address, needs, lambda note: None) as roster:
-        member = roster.usable[0]
-        member.numbers = iter([5, 5])
-        assert "boxed{7}" in (await member.call(ask)).value[0].text
-        member._name += "-again"  # or Dask might answer from memory, and not run it
+    ask = messages.SendRequest(0, Request("p0", 0, (UserText("[[7]]"),)))
+    needs = messages.Needs((settings,), runs_code=False, unconfined=False)
+    async with open_worker_pool(shared_cluster.address, needs, lambda note: None) as pool:
+        worker = pool.usable[0]
+        worker.numbers = iter([5, 5])
+        assert "boxed{7}" in (await worker.call(ask)).value[0].text
+        worker._name += "-again"  # or Dask might answer from memory, and not run it
         with pytest.raises(WorkerLost):
-            await member.call(ask)
+            await worker.call(ask)
     assert server.call_count == 1
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import psutil
 
-from tests.support.commands import PATIENCE, wait_until
+from tests.support.commands import PATIENCE, ROOT, wait_until
 
 KEY = "worker-key-0123456789"
 # Loaded by every process of a test. Dask finds its own address by "connecting" to an outside one.
@@ -36,7 +36,7 @@ class Cluster:
         self.workers = []
         (folder / "site").mkdir(parents=True)
         (folder / "site/sitecustomize.py").write_text(LOOPBACK_ONLY.format(record=str(self._outside)))
-        self.env = {"PYTHONPATH": str(folder / "site"), **(env or {})}
+        self.env = {"PYTHONPATH": f"{folder / 'site'}{os.pathsep}{ROOT}", **(env or {})}
 
     def __enter__(self):
         try:

@@ -8,6 +8,9 @@ from runner.config.settings import Settings
 from runner.errors import Fault
 from runner.records import AnnouncedLimits, Request
 
+# A Dask task's key: a name for all of one coordinator's tasks on one worker, and a number within it.
+TaskKey = tuple[str, int]
+
 
 class Needs(Struct, frozen=True):
     """What a worker must be able to do before it is given work."""
@@ -18,8 +21,8 @@ class Needs(Struct, frozen=True):
 
 
 class Opened(Struct, frozen=True):
-    station: str  # drawn by the worker, so no other process can ever answer to it
-    slots: int
+    plugin: str  # a random name, so a worker restarted at the same address does not know it
+    cores: int  # how many pieces of code it runs at once
 
 
 class Refused(Struct, frozen=True):
@@ -27,18 +30,18 @@ class Refused(Struct, frozen=True):
     bad_input: bool = False
 
 
-class Ask(Struct, frozen=True):
-    model: int  # its place in Needs.models
+class SendRequest(Struct, frozen=True):
+    model: int  # an index into Needs.models
     request: Request
 
 
-class Check(Struct, frozen=True):
+class RunCheck(Struct, frozen=True):
     code: str
     answer: int
     timeout: float
 
 
-class Cell(Struct, frozen=True):
+class RunCodeCell(Struct, frozen=True):
     session: int
     code: str
     timeout: float
@@ -48,7 +51,7 @@ class CloseSession(Struct, frozen=True):
     session: int
 
 
-Job = Ask | Check | Cell | CloseSession
+Order = SendRequest | RunCheck | RunCodeCell | CloseSession
 
 
 class Done(Struct, frozen=True):
@@ -56,7 +59,7 @@ class Done(Struct, frozen=True):
 
 
 class TryFailed(Struct, frozen=True):
-    """A ProviderError, which pickling would not bring back whole."""
+    """The fields of a ProviderError. Pickling the exception itself would lose them."""
 
     fault: Fault
     message: str
@@ -66,11 +69,13 @@ class TryFailed(Struct, frozen=True):
 
 
 class Broken(Struct, frozen=True):
+    """The worker or its sandbox failed, through no fault of the model or the provider."""
+
     message: str
 
 
 class Gone(Struct, frozen=True):
-    """The station is closed or unknown, or it has been given this job before."""
+    """The plugin is closed or unknown, or it has been given this order before."""
 
 
 Outcome = Done | TryFailed | Broken

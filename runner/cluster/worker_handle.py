@@ -10,23 +10,23 @@ from typing import Any
 
 import anyio
 
-from runner.cluster import jobs, tasks
+from runner.cluster import messages, tasks
 from runner.cluster.connection import DaskFailed, sheltered
 from runner.version import VERSION
 
 
 class WorkerLost(Exception):
-    """The job has no result, and may or may not have run."""
+    """The order has no result, and may or may not have run."""
 
 
-class Waits:
-    """Blocks of code that can all be cut short at once."""
+class CancelGroup:
+    """Cancel scopes, in any number of tasks, that can all be cancelled at once."""
 
     def __init__(self) -> None:
         self._scopes: dict[anyio.CancelScope, None] = {}  # a set that keeps its order
 
     @contextmanager
-    def wait(self) -> Iterator[anyio.CancelScope]:
+    def scope(self) -> Iterator[anyio.CancelScope]:
         with anyio.CancelScope() as scope:
             self._scopes[scope] = None
             try:
@@ -34,50 +34,50 @@ class Waits:
             finally:
                 del self._scopes[scope]
 
-    def cut(self) -> None:
+    def cancel(self) -> None:
         for scope in list(self._scopes):
             scope.cancel()
 
 
-class Member:
-    def __init__(self, client: Any, address: str, on_lost: Callable[["Member"], None]) -> None:
+class WorkerHandle:
+    def __init__(self, client: Any, address: str, on_lost: Callable[["WorkerHandle"], None]) -> None:
         self.address = address
-        self.slots = 0
+        self.cores = 0
         self.lost = False
         self.load: Counter[str] = Counter()
         self.numbers = itertools.count(1)
-        self.waits = Waits()
+        self.calls = CancelGroup()
         self._client, self._on_lost = client, on_lost
         self._name = f"aimo-{uuid.uuid4().hex}"
-        self._station = ""
-        self._opening: Any = None  # the worker keeps the station for as long as this future is held
+        self._plugin = ""
+        self._opening: Any = None  # the worker keeps the plugin for as long as this future is held
 
-    async def open(self, needs: jobs.Needs) -> jobs.Refused | None:
-        """Raises DaskFailed."""
-        # Not a task: a worker that cannot unpickle one loses its connection to the scheduler.
+    async def open(self, needs: messages.Needs) -> messages.Refused | None:
+        """Start the plugin on the worker, or say why it cannot be used. Raises DaskFailed."""
+        # `run`, not `submit`: a worker that cannot unpickle a task is cut off from the scheduler.
         versions = await sheltered(self._client.run(tasks.installed_version, workers=[self.address]))
         if (version := versions[self.address]) != VERSION:
-            return jobs.Refused(f"it has aimo-runner {version}, and this is {VERSION}")
-        self._opening = self._submit(tasks.open_station, pickle.dumps(needs))
-        verdict: jobs.Opened | jobs.Refused = pickle.loads(await sheltered(self._opening))
-        if isinstance(verdict, jobs.Refused):
+            return messages.Refused(f"it has aimo-runner {version}, and this is {VERSION}")
+        self._opening = self._submit(tasks.open_plugin, pickle.dumps(needs))
+        verdict: messages.Opened | messages.Refused = pickle.loads(await sheltered(self._opening))
+        if isinstance(verdict, messages.Refused):
             return verdict
-        self._station, self.slots = verdict.station, verdict.slots
+        self._plugin, self.cores = verdict.plugin, verdict.cores
         return None
 
-    async def call(self, job: jobs.Job) -> jobs.Outcome:
-        """Raises WorkerLost. Cancelling this cancels the job on the worker."""
-        outcome: jobs.Outcome | jobs.Gone = jobs.Gone()
+    async def call(self, order: messages.Order) -> messages.Outcome:
+        """Raises WorkerLost. Cancelling this cancels the order on the worker."""
+        outcome: messages.Outcome | messages.Gone = messages.Gone()
         if not self.lost and self._client.status == "running":
-            future = self._submit(tasks.perform, self._station, pickle.dumps(job))
+            future = self._submit(tasks.perform, self._plugin, pickle.dumps(order))
             try:
-                with self.waits.wait():
+                with self.calls.scope():
                     outcome = pickle.loads(await sheltered(future))
             except DaskFailed:
                 pass
             finally:
                 future.release()
-        if isinstance(outcome, jobs.Gone):
+        if isinstance(outcome, messages.Gone):
             self.drop()
             raise WorkerLost(f"worker {self.address} was lost")
         return outcome
@@ -94,7 +94,7 @@ class Member:
         if self.lost:
             return
         self.lost = True
-        self.waits.cut()
+        self.calls.cancel()
         if self._opening is not None:
             self._opening.release()
         self._on_lost(self)

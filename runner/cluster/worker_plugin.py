@@ -1,8 +1,8 @@
-"""What one coordinator has on one worker: connections, a sandbox, sessions and the jobs under way.
+"""The worker's side: it holds one coordinator's connections, sandbox and sessions, and carries out orders.
 
-Dask lets a released task run on, but tells plugins of the release. A station is a plugin, and takes
-that as its order to cancel. It lives while the coordinator holds the task that opened it, and the
-scheduler releases all that a dead client held, so a killed coordinator leaves nothing behind.
+This is a Dask plugin because Dask does not stop a task that its client releases, but does tell plugins.
+The plugin then cancels that order, or closes itself if the released task is the one that opened it.
+The scheduler releases every task of a dead client, so a killed coordinator leaves nothing behind.
 """
 
 import asyncio
@@ -15,8 +15,7 @@ import anyio
 from distributed import Worker, WorkerPlugin
 from distributed.worker_state_machine import SecedeEvent
 
-from runner.cluster import jobs
-from runner.cluster.tasks import Key
+from runner.cluster import messages
 from runner.config.files import read_environment
 from runner.errors import InputError, ProviderError, SandboxError
 from runner.providers.base import Provider
@@ -33,24 +32,24 @@ _OPEN_FILES = 65_536  # when all others die, one worker holds every request and 
 _RELEASED = ("cancelled", "released", "forgotten")
 
 
-class Station(WorkerPlugin):
-    def __init__(self, worker: Worker, key: Key) -> None:
+class CoordinatorPlugin(WorkerPlugin):
+    def __init__(self, worker: Worker, key: messages.TaskKey) -> None:
         self._worker, self._key = worker, key
         self._name = f"aimo-{uuid.uuid4().hex}"
         self._providers: list[Provider] = []
         self._sandbox: Sandbox | None = None
         self._sessions: dict[int, Session] = {}
         self._running: dict[object, anyio.CancelScope] = {}
-        self._used = bytearray()  # by number, of jobs and sessions alike
+        self._used = bytearray()  # a flag for each number; orders and sessions share one sequence
         self._closing = anyio.Event()
         self._life: asyncio.Task[None] | None = None
 
-    async def open(self, needs: jobs.Needs) -> jobs.Opened | jobs.Refused:
+    async def open(self, needs: messages.Needs) -> messages.Opened | messages.Refused:
         if not self._leave_thread(self._key):
-            return jobs.Refused("the coordinator has gone")
+            return messages.Refused("the coordinator has gone")
         await self._worker.plugin_add(self, name=self._name)
-        verdict: asyncio.Future[jobs.Opened | jobs.Refused] = asyncio.Future()
-        # It outlasts this Dask task, so no task group can own it; `teardown` waits for it.
+        verdict: asyncio.Future[messages.Opened | messages.Refused] = asyncio.Future()
+        # The plugin outlives this Dask task, so no task group here can own it. `teardown` awaits it.
         self._life = asyncio.create_task(self._live(needs, verdict))
         return await asyncio.shield(verdict)
 
@@ -67,16 +66,16 @@ class Station(WorkerPlugin):
         if self._life:
             await asyncio.wait([self._life])
 
-    async def perform(self, key: Key, job: jobs.Job) -> jobs.Outcome | jobs.Gone:
+    async def perform(self, key: messages.TaskKey, order: messages.Order) -> messages.Outcome | messages.Gone:
         if self._closing.is_set() or not self._first_use(key[1]) or not self._leave_thread(key):
-            return jobs.Gone()
+            return messages.Gone()
         try:
             with anyio.CancelScope() as self._running[key]:
-                outcome = await self._outcome(job)
-                # Code that a closing sandbox killed must not pass for code that crashed.
-                if isinstance(job, jobs.Ask) or not self._closing.is_set():
+                outcome = await self._outcome(order)
+                # Closing the sandbox kills running code, which must not be reported as the code's crash.
+                if isinstance(order, messages.SendRequest) or not self._closing.is_set():
                     return outcome
-            return jobs.Gone()
+            return messages.Gone()
         finally:
             del self._running[key]
 
@@ -85,7 +84,7 @@ class Station(WorkerPlugin):
         for scope in self._running.values():
             scope.cancel()
 
-    def _leave_thread(self, key: Key) -> bool:
+    def _leave_thread(self, key: messages.TaskKey) -> bool:
         """Stop counting against the worker's threads. False if the task was released before it began."""
         if self._worker.state.tasks[key].state != "executing":
             return False
@@ -97,68 +96,72 @@ class Station(WorkerPlugin):
         first, self._used[number] = not self._used[number], True
         return first
 
-    async def _live(self, needs: jobs.Needs, verdict: asyncio.Future[jobs.Opened | jobs.Refused]) -> None:
+    async def _live(
+        self, needs: messages.Needs, verdict: asyncio.Future[messages.Opened | messages.Refused]
+    ) -> None:
         try:
             async with AsyncExitStack() as stack:
                 verdict.set_result(await self._equip(needs, stack))
-                if isinstance(verdict.result(), jobs.Opened):
+                if isinstance(verdict.result(), messages.Opened):
                     await self._closing.wait()
         except Exception as error:
             _log.exception("aimo-runner failed on this worker")
             if not verdict.done():
-                verdict.set_result(jobs.Refused(_unexpected(error)))
+                verdict.set_result(messages.Refused(_unexpected(error)))
         finally:
             self._worker.plugins.pop(self._name, None)
 
-    async def _equip(self, needs: jobs.Needs, stack: AsyncExitStack) -> jobs.Opened | jobs.Refused:
+    async def _equip(
+        self, needs: messages.Needs, stack: AsyncExitStack
+    ) -> messages.Opened | messages.Refused:
         ensure_open_files(_OPEN_FILES)
         try:
             if needs.models:
                 env, transport = read_environment(), await stack.enter_async_context(open_transport())
                 self._providers = [HttpProvider(resolve_endpoint(s, env), transport, s) for s in needs.models]
         except InputError as error:
-            return jobs.Refused(str(error), bad_input=True)
-        slots = min(self._worker.state.nthreads, usable_cores())
+            return messages.Refused(str(error), bad_input=True)
+        cores = min(self._worker.state.nthreads, usable_cores())
         try:
             if needs.runs_code:
-                sandbox = open_sandbox(unconfined=needs.unconfined, slots=slots)
+                sandbox = open_sandbox(unconfined=needs.unconfined, slots=cores)
                 self._sandbox = await stack.enter_async_context(sandbox)
         except InputError as error:
-            return jobs.Refused(str(error))
-        return jobs.Opened(self._name, slots)
+            return messages.Refused(str(error))
+        return messages.Opened(self._name, cores)
 
-    async def _outcome(self, job: jobs.Job) -> jobs.Outcome:
+    async def _outcome(self, order: messages.Order) -> messages.Outcome:
         try:
-            return jobs.Done(await self._do(job))
+            return messages.Done(await self._do(order))
         except ProviderError as error:
-            return jobs.TryFailed(
+            return messages.TryFailed(
                 error.fault, str(error), error.retry_after, error.maybe_billed, error.limits
             )
         except SandboxError as error:
-            return jobs.Broken(str(error))
+            return messages.Broken(str(error))
         except Exception as error:
             _log.exception("aimo-runner failed on this worker")
-            return jobs.Broken(_unexpected(error))
+            return messages.Broken(_unexpected(error))
 
-    async def _do(self, job: jobs.Job) -> object:
-        if isinstance(job, jobs.Ask):
-            return await self._providers[job.model].complete(job.request)
+    async def _do(self, order: messages.Order) -> object:
+        if isinstance(order, messages.SendRequest):
+            return await self._providers[order.model].complete(order.request)
         assert self._sandbox
-        if isinstance(job, jobs.Check):
-            return await self._sandbox.check(job.code, job.answer, job.timeout)
-        # A close can overtake a cancelled first cell, which must then not open the session.
-        is_new = self._first_use(job.session)
-        if isinstance(job, jobs.CloseSession):
-            if session := self._sessions.pop(job.session, None):
+        if isinstance(order, messages.RunCheck):
+            return await self._sandbox.check(order.code, order.answer, order.timeout)
+        # CloseSession can arrive before a cancelled first code cell, which must not reopen the session.
+        is_new = self._first_use(order.session)
+        if isinstance(order, messages.CloseSession):
+            if session := self._sessions.pop(order.session, None):
                 await session.aclose()
             return None
         if is_new:
-            self._sessions[job.session] = await self._sandbox.open_session()
-        if job.session not in self._sessions:
+            self._sessions[order.session] = await self._sandbox.open_session()
+        if order.session not in self._sessions:
             raise SandboxError("The session is closed.")
-        return await self._sessions[job.session].run(job.code, job.timeout)
+        return await self._sessions[order.session].run(order.code, order.timeout)
 
 
 def _unexpected(error: Exception) -> str:
-    # Its text has not been scrubbed of keys, so it stays on the worker.
+    # The error's text may hold a key, so only its type leaves the worker.
     return f"it raised {type(error).__name__}; its log has the details"

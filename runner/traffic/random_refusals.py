@@ -1,4 +1,4 @@
-"""Tells refusals that answer the load from those that a flaky server hands out at random."""
+"""Tells refusals that our load causes from those that a flaky server gives at random."""
 
 from runner.traffic.flight import Flight
 
@@ -10,7 +10,7 @@ _EXCESS = 8.0  # refusals beyond what chance explains, before they are believed
 _HEADROOM = 1.5
 
 
-class Noise:
+class RefusalFilter:
     def __init__(self, floor: float) -> None:
         self._floor = floor
         self._random_refusals = 0.0
@@ -23,7 +23,7 @@ class Noise:
         self._last_refused = 0
 
     def believes(self, refused: Flight, *, expected: bool) -> bool:
-        """A running total of refusals less those expected by chance, taken in order of sending."""
+        """Whether refusals so far exceed what chance explains. `expected`: a limit is known or stated."""
         self._age(refused.number)
         self._refusals += 1
         seen = self._refusals / self._tries if self._random_refusals else 0.0
@@ -47,7 +47,7 @@ class Noise:
         return True
 
     def turns_flaky(self, failed: Flight) -> bool:
-        """Note a fault of another kind. A server that fails at random probably refuses at random too."""
+        """Count a fault that is no refusal. True when the server first seems to fail at random."""
         self._age(failed.number)
         self._faults += 1
         if self._flaky or self._faults < 1.5 or self._faults < _FLAKY * self._tries:
@@ -56,7 +56,7 @@ class Noise:
         return True
 
     def found_random(self, share: float) -> None:
-        """Slowing down did not stop this share of tries from being refused."""
+        """Put this share of refusals down to chance, since slowing down did not reduce it."""
         self._random_refusals = max(share, self._refusals / self._tries)
         self._excess = 0.0
 

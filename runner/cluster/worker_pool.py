@@ -1,4 +1,4 @@
-"""Which workers can be used: admitting those that join, dropping those that die, giving up on none."""
+"""The usable workers: admits those that join, drops those that die, and halts if none is left for long."""
 
 import math
 import os
@@ -10,8 +10,8 @@ import anyio
 from anyio.abc import TaskGroup
 
 from runner.cluster.connection import DaskFailed, connect, sheltered
-from runner.cluster.jobs import Needs, Refused
-from runner.cluster.member import Member, Waits
+from runner.cluster.messages import Needs, Refused
+from runner.cluster.worker_handle import CancelGroup, WorkerHandle
 from runner.errors import Halt, InputError
 
 WAIT_VARIABLE = "AIMO_WORKER_WAIT"
@@ -22,22 +22,22 @@ _ADMISSION_SECONDS = 120.0
 _STRAGGLER_SECONDS = 15.0
 
 
-class Roster:
+class WorkerPool:
     def __init__(self, client: Any, needs: Needs, patience: float, notify: Callable[[str], None]) -> None:
         self.needs = needs
         self.patience = patience
-        self.usable: list[Member] = []
-        self.until_empty = Waits()
+        self.usable: list[WorkerHandle] = []
+        self.until_empty = CancelGroup()
         self._client, self._notify = client, notify
         self._address = client.scheduler.address
-        self._members: dict[str, Member] = {}  # usable, or being admitted
+        self._workers: dict[str, WorkerHandle] = {}  # usable, or being admitted
         self._refused: dict[str, Refused] = {}
         self._halt: str | None = None
         self._empty_since: float | None = None
         self._started = False
         self._changed = anyio.Event()
 
-    async def ready(self) -> list[Member]:
+    async def ready(self) -> list[WorkerHandle]:
         """The usable workers, once there are any. Raises Halt."""
         while not self.usable:
             if self._halt:
@@ -46,7 +46,7 @@ class Roster:
         return self.usable
 
     async def start(self, tasks: TaskGroup) -> None:
-        """Hear from the workers already there, so that a missing key is found before anything is spent."""
+        """Admit the workers that are already there, so that a missing key is found before any request."""
         tasks.start_soon(self._watch, tasks)
         while not self.usable and not self._halt:
             await self._next_verdict()
@@ -55,7 +55,7 @@ class Roster:
                 await self._next_verdict()
         self._started = True
         if self.usable:
-            cores = sum(member.slots for member in self.usable)
+            cores = sum(worker.cores for worker in self.usable)
             self._notify(f"Cluster: {len(self.usable)} worker(s), {cores} core(s)")
 
     async def _next_verdict(self) -> None:
@@ -66,19 +66,19 @@ class Roster:
 
     @property
     def _admitting(self) -> bool:
-        return len(self._members) > len(self.usable)
+        return len(self._workers) > len(self.usable)
 
     async def _watch(self, tasks: TaskGroup) -> None:
         while not self._halt:
             if (listed := await self._listed()) is None:
                 return self._give_up(f"the Dask scheduler at {self._address} was lost")
-            for address in self._members.keys() - listed:
-                self._members[address].drop()
+            for address in self._workers.keys() - listed:
+                self._workers[address].drop()
             self._refused = {address: why for address, why in self._refused.items() if address in listed}
-            for address in listed - self._members.keys() - self._refused.keys():
-                self._members[address] = Member(self._client, address, self._remove)
-                tasks.start_soon(self._admit, self._members[address])
-            self._mind_the_wait()
+            for address in listed - self._workers.keys() - self._refused.keys():
+                self._workers[address] = WorkerHandle(self._client, address, self._remove)
+                tasks.start_soon(self._admit, self._workers[address])
+            self._give_up_if_empty_too_long()
             await anyio.sleep(_POLL_SECONDS)
 
     async def _listed(self) -> set[str] | None:
@@ -87,43 +87,43 @@ class Roster:
                 return set(await sheltered(self._client.nthreads()))
         return None
 
-    async def _admit(self, member: Member) -> None:
-        with member.waits.wait():
-            refusal = await self._examine(member)
-            if member.lost:
+    async def _admit(self, worker: WorkerHandle) -> None:
+        with worker.calls.scope():
+            refusal = await self._examine(worker)
+            if worker.lost:
                 return
             if refusal:
-                self._refused[member.address] = refusal
+                self._refused[worker.address] = refusal
                 if self._started or not refusal.bad_input:
-                    self._notify(f"worker {member.address} is refused: {refusal.reason}")
-                return member.drop()
-            self.usable.append(member)
+                    self._notify(f"worker {worker.address} is refused: {refusal.reason}")
+                return worker.drop()
+            self.usable.append(worker)
             self._empty_since = None
             if self._started:
-                self._notify(f"worker {member.address} has joined")
-            self._announce()
+                self._notify(f"worker {worker.address} has joined")
+            self._wake_waiters()
 
-    async def _examine(self, member: Member) -> Refused | None:
+    async def _examine(self, worker: WorkerHandle) -> Refused | None:
         with anyio.move_on_after(_ADMISSION_SECONDS):
             try:
-                return await member.open(self.needs)
+                return await worker.open(self.needs)
             except DaskFailed as error:
-                await anyio.sleep(5 * _POLL_SECONDS)  # one that is only leaving is dropped meanwhile
+                await anyio.sleep(5 * _POLL_SECONDS)  # time to drop a worker that is just shutting down
                 return Refused(f"it cannot run aimo-runner ({error})")
         return Refused(f"it was not ready within {_ADMISSION_SECONDS:g} s")
 
-    def _remove(self, member: Member) -> None:
-        del self._members[member.address]
-        if member in self.usable:
-            self.usable.remove(member)
+    def _remove(self, worker: WorkerHandle) -> None:
+        del self._workers[worker.address]
+        if worker in self.usable:
+            self.usable.remove(worker)
             if not self._halt and self._client.status == "running":
-                self._notify(f"worker {member.address} was lost; {len(self.usable)} left")
+                self._notify(f"worker {worker.address} was lost; {len(self.usable)} left")
             if not self.usable:
-                self.until_empty.cut()
-        self._announce()
+                self.until_empty.cancel()
+        self._wake_waiters()
 
-    def _mind_the_wait(self) -> None:
-        if self._members:
+    def _give_up_if_empty_too_long(self) -> None:
+        if self._workers:
             return
         if self._empty_since is None:
             self._empty_since = anyio.current_time()
@@ -138,11 +138,11 @@ class Roster:
 
     def _give_up(self, reason: str) -> None:
         self._halt = reason
-        for member in list(self._members.values()):
-            member.drop()
-        self._announce()
+        for worker in list(self._workers.values()):
+            worker.drop()
+        self._wake_waiters()
 
-    def _announce(self) -> None:
+    def _wake_waiters(self) -> None:
         self._changed.set()
         self._changed = anyio.Event()
 
@@ -156,11 +156,13 @@ def _patience() -> float:
 
 
 @asynccontextmanager
-async def open_roster(address: str, needs: Needs, notify: Callable[[str], None]) -> AsyncIterator[Roster]:
-    """Raises InputError. If no worker comes in time, the roster that it yields halts whoever uses it."""
+async def open_worker_pool(
+    address: str, needs: Needs, notify: Callable[[str], None]
+) -> AsyncIterator[WorkerPool]:
+    """Raises InputError. If no worker joins in time, the pool is still yielded, and using it raises Halt."""
     patience = _patience()
     async with connect(address) as client, anyio.create_task_group() as tasks:
-        roster = Roster(client, needs, patience, notify)
-        await roster.start(tasks)
-        yield roster
+        pool = WorkerPool(client, needs, patience, notify)
+        await pool.start(tasks)
+        yield pool
         tasks.cancel_scope.cancel()
