@@ -59,5 +59,5 @@ def check_writable(path: Path, what: str) -> None:
     if _is_stream(path):
         return
     parent = next(folder for folder in Path(os.path.realpath(path)).parents if folder.exists())
-    if not parent.is_dir() or not os.access(parent, os.W_OK):
+    if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):
         raise InputError(f"{what}: cannot write {path}, since {parent} is not a folder you may write to")

@@ -1,9 +1,9 @@
 """Reading users' text files however they were saved, and keeping their text harmless when it is shown."""
 
-import codecs
 import gzip
 import io
 import json
+import logging
 import os
 import re
 import zlib
@@ -16,6 +16,7 @@ from runner.errors import InputError
 MEGABYTE = 1 << 20
 MAX_TEXT_BYTES = 16 * MEGABYTE
 MAX_JSON_LINES_BYTES = 2048 * MEGABYTE
+MAX_NON_UTF8_LINES_BYTES = 256 * MEGABYTE
 MAX_ROW_CHARS = 64 * MEGABYTE
 MAX_LINES = 10_000_000
 MAX_NESTING = 100
@@ -23,12 +24,12 @@ MAX_NESTING = 100
 StrPath = str | os.PathLike[str]
 
 _GZIP_MAGIC = b"\x1f\x8b"
-# UTF-32 first, because its little-endian mark begins with UTF-16's.
-_WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
-_OTHER_SCRIPTS = ["cp1251", "cp1253", "cp1255", "cp1256", "cp874", "cp932", "gb18030", "cp949", "cp950"]
-# Windows reads its five unassigned bytes as Latin-1 does; Python's codec refuses them.
-_WESTERN = "".join(bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256))
-_SAMPLE_BYTES = 1 << 16
+# What editors and spreadsheets save. Given every encoding, chardet takes "3 × 4" for Greek or Cyrillic.
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_WINDOWS = ("cp1252", "cp1251", "cp1253", "cp1255", "cp1256", "cp874", "cp932", "gb18030", "cp949", "cp950")
+_WIDE = ("utf-16", "utf-32")  # chardet gives these exact names only to text with a byte-order mark
+_BUFFER_BYTES = 1 << 16
+_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _FORMULA = re.compile(r"[\t\r\n]|[\s\x00-\x1f\ufeff]*[=+\-@＝＋－＠]")
 # C0 and C1 controls, line separators, bidirectional overrides, and halves of surrogate pairs.
@@ -38,7 +39,7 @@ _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 
 def read_text(path: StrPath, what: str, limit: int = MAX_TEXT_BYTES) -> str:
     """The file's text, with plain line feeds. `what` names the file in errors, as in "config"."""
-    return decode(read_bytes(path, what, limit), f"{what} {path}")[0]
+    return _decode_and_warn(read_bytes(path, what, limit), f"{what} {path}")
 
 
 def read_bytes(path: StrPath, what: str, limit: int) -> bytes:
@@ -53,19 +54,20 @@ def read_bytes(path: StrPath, what: str, limit: int) -> bytes:
 
 
 def decode(data: bytes, name: str) -> tuple[str, str | None]:
-    """The text, and the Windows code page that was assumed if the data is not Unicode."""
-    encoding = _wide_encoding(data[:_SAMPLE_BYTES]) or "utf-8"
-    assumed = None
-    if encoding == "utf-8" and _is_binary(data[:_SAMPLE_BYTES]):
+    """The text, and a warning if its encoding had to be guessed."""
+    encoding = _encoding_of(data)
+    if encoding is None:
         raise InputError(f"{name} is not a text file; save it as UTF-8 text")
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        if encoding != "utf-8":
-            raise InputError(f"{name} is damaged {encoding.upper()} text; save it again as UTF-8") from None
-        line = data.count(b"\n", 0, error.start) + 1
-        text, assumed = _decode_code_page(data, f"{name}, line {line}")
-    return _plain_line_ends(text.lstrip("\ufeff").rstrip("\0\x1a")), assumed
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise InputError(
+            f"{name}, line {line}: damaged {encoding.upper()} text; save it again as UTF-8"
+        ) from None
+    warning = f"{name} is not UTF-8 and was read as {encoding}; check its symbols, or save it as UTF-8"
+    text = _plain_line_ends(text.lstrip("\ufeff").rstrip("\0\x1a"))
+    return text, None if encoding in ("utf-8", *_WIDE) else warning
 
 
 def json_lines(path: StrPath, what: str) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -144,10 +146,10 @@ def _opened(path: StrPath, what: str, limit: int) -> Iterator[io.BufferedReader]
             file = stack.enter_context(io.FileIO(os.path.expanduser(path)))
             if os.fstat(file.fileno()).st_size > limit:
                 raise too_large(name, limit)
-            stream: io.BufferedReader[Any] = stack.enter_context(io.BufferedReader(file, _SAMPLE_BYTES))
+            stream: io.BufferedReader[Any] = stack.enter_context(io.BufferedReader(file, _BUFFER_BYTES))
             if stream.peek().startswith(_GZIP_MAGIC):
                 unpacked = gzip.GzipFile(fileobj=stream)
-                stream = stack.enter_context(io.BufferedReader(unpacked, _SAMPLE_BYTES))
+                stream = stack.enter_context(io.BufferedReader(unpacked, _BUFFER_BYTES))
             yield stream
     except FileNotFoundError:
         raise InputError(f"{name} does not exist; check the path") from None
@@ -160,87 +162,52 @@ def _opened(path: StrPath, what: str, limit: int) -> Iterator[io.BufferedReader]
 
 
 def _lines(path: StrPath, what: str) -> Iterator[tuple[int, str]]:
+    """UTF-8 is streamed. From the first line that is anything else, the rest is decoded as a whole."""
     name = f"{what} {path}"
     with _opened(path, what, MAX_JSON_LINES_BYTES) as stream:
-        wide = _wide_encoding(stream.peek())
-        text = io.TextIOWrapper(stream, wide or "utf-8", "strict" if wide else "surrogateescape")
+        text = io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline="")
         size = 0
         for number in range(1, MAX_LINES + 2):
-            try:
-                line = text.readline(MAX_ROW_CHARS + 1)
-            except UnicodeDecodeError:
-                raise InputError(f"{name} is damaged Unicode text; save it again as UTF-8") from None
-            if not line:
+            if not (line := text.readline(MAX_ROW_CHARS + 1)):
                 return
             size += len(line)
             if len(line) > MAX_ROW_CHARS:
                 raise too_large(f"{name}, line {number},", MAX_ROW_CHARS)
             if size > MAX_JSON_LINES_BYTES:
                 raise too_large(name, MAX_JSON_LINES_BYTES)
-            yield number, line if line.isascii() else _mend_line(line, f"{name}, line {number}")
+            if (number == 1 and "\0" in line) or (not line.isascii() and _UNDECODED_BYTE.search(line)):
+                # Blank lines stand in for those already read, so that line numbers hold.
+                rest = "\n" * (number - 1) + line + text.read(MAX_NON_UTF8_LINES_BYTES)
+                if len(rest) > MAX_NON_UTF8_LINES_BYTES:
+                    raise too_large(f"{name}, which is not UTF-8,", MAX_NON_UTF8_LINES_BYTES)
+                decoded = _decode_and_warn(rest.encode(errors="surrogateescape"), name)
+                yield from enumerate(io.StringIO(decoded), 1)
+                return
+            yield number, line
     raise InputError(f"{name} is too large: the limit is {MAX_LINES:,} lines")
 
 
-def _mend_line(line: str, place: str) -> str:
-    try:
-        line.encode()
-    except UnicodeEncodeError:
-        return _decode_code_page(line.encode(errors="surrogateescape"), place)[0]
-    return line
+def _decode_and_warn(data: bytes, name: str) -> str:
+    text, warning = decode(data, name)
+    if warning:
+        logging.getLogger("runner").warning(warning)
+    return text
 
 
-def _is_binary(head: bytes) -> bool:
-    """Text may hold a stray zero byte, as fixed-width exports leave, but few other control codes."""
-    return b"\0" in head and len(re.findall(rb"[\x00-\x06\x0e-\x19]", head)) * 20 > len(head)
+def _encoding_of(data: bytes) -> str | None:
+    """None if the data is not text."""
+    valid = data.decode(errors="ignore")
+    invalid_bytes = len(data) - len(valid.encode())
+    # UTF-8 with a few stray bytes counts too: it is better refused than garbled by a code page.
+    is_utf8 = invalid_bytes <= len(valid) - len(valid.encode("ascii", "ignore"))
+    if is_utf8 and b"\0" not in data:  # with zero bytes it may be UTF-16 or UTF-32
+        return "utf-8"
+    import chardet
 
-
-def _wide_encoding(head: bytes) -> str | None:
-    """UTF-16 or UTF-32, by its byte-order mark or else by the zero bytes around ASCII characters."""
-    for encoding in _WIDE_ENCODINGS:
-        if head.startswith("\ufeff".encode(encoding)):
-            return encoding
-    if b"\0" in head:
-        for encoding in _WIDE_ENCODINGS:
-            sample = head[:256].decode(encoding, "replace")
-            if "\0" not in sample and sum(char.isascii() for char in sample) * 4 > len(sample):
-                return encoding
-    return None
-
-
-def _decode_code_page(data: bytes, place: str) -> tuple[str, str]:
-    """Text that is not UTF-8, and the code page that it was read in."""
-    refusal = InputError(f"{place}: the text is not UTF-8, nor clearly in another encoding; save it as UTF-8")
-    first = re.search(rb"[\x80-\xff]", data)
-    start = data.rfind(b"\n", 0, first.start()) + 1 if first else 0
-    sample = data[start : start + _SAMPLE_BYTES]
-    if len(sample) == _SAMPLE_BYTES:
-        sample = sample.rstrip(bytes(range(0x40, 0x100))) or sample  # so that no character is cut in two
-    runs = re.findall(rb"[\x80-\xff]+", sample)
-    # A code page would garble any real UTF-8. Valid runs arise by chance mostly in two-byte code pages.
-    valid = sum(run.decode(errors="ignore").encode() == run for run in runs)
-    western = _is_western(runs)
-    if valid >= len(runs) * (0.2 if western else 0.5):
-        raise refusal
-    if western:
-        return codecs.charmap_decode(data, "strict", _WESTERN)[0], "cp1252"
-
-    from charset_normalizer import from_bytes
-
-    words = b" ".join(re.findall(rb"(?:[\x80-\xff][\x40-\x7e]?)+", sample))
-    match = from_bytes(words, cp_isolation=_OTHER_SCRIPTS).best()
-    if match is None:
-        raise refusal
-    try:
-        return data.decode(match.encoding), match.encoding
-    except UnicodeDecodeError:
-        raise refusal from None
-
-
-def _is_western(runs: list[bytes]) -> bool:
-    """Western languages have lone accented letters; in other scripts whole words are outside ASCII."""
-    total = sum(map(len, runs))
-    varied = [len(run) for run in runs if len(set(run)) > 1]
-    return sum(size for size in varied if size > 3) * 2 < total and (total < 20 or sum(varied) < 0.85 * total)
+    candidates = _UNICODE + _WINDOWS
+    guess = chardet.detect(data, max_bytes=len(data), include_encodings=candidates, compat_names=False)
+    found = guess["encoding"]
+    return "utf-8" if is_utf8 and not (found or "").startswith(_WIDE) else found
 
 
 def _plain_line_ends(text: str) -> str:

@@ -1,5 +1,7 @@
 """Exit statuses, and the two output streams."""
 
+import logging
+import os
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
@@ -32,3 +34,31 @@ def note(text: str) -> None:
 def warn(warnings: Iterable[str]) -> None:
     for warning in dict.fromkeys(warnings):
         note(f"warning: {warning}")
+
+
+class _WarningPrinter(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._printed: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (warning := self.format(record)) not in self._printed:
+            self._printed.add(warning)
+            warn([warning])
+
+
+def print_logged_warnings() -> None:
+    """Each is printed once, though a sweep may read the same file for every cell."""
+    logger = logging.getLogger("runner")
+    logger.handlers = [_WarningPrinter()]
+    logger.propagate = False
+
+
+def open_closed_streams() -> None:
+    """After `>&-`, the next file or socket opened would take that descriptor and receive the output."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            # Opened in this order, each gets the lowest free descriptor, which is its own.
+            descriptor = os.open(os.devnull, os.O_RDWR)
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, mode, closefd=False))

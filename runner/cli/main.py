@@ -8,18 +8,18 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from runner.cli.console import Exit, note
+from runner.cli.console import Exit, note, open_closed_streams, print_logged_warnings
 from runner.cli.parser import parse
 from runner.errors import InputError, StorageError
 
-# Imports and requests in flight keep many objects alive, which by default are traced over and over.
+# Imports and requests in flight keep many objects alive. At its default the collector rescans them often.
 _YOUNG_OBJECTS = 50_000
 
 
 def main() -> int:
     gc.set_threshold(_YOUNG_OBJECTS)
-    # httpx imports its own command line where it can, which is a tenth of a short run's time.
-    sys.modules["httpx._main"] = None  # type: ignore[assignment]
+    open_closed_streams()
+    print_logged_warnings()
     try:
         return _run(sys.argv[1:])
     finally:

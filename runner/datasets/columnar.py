@@ -128,7 +128,7 @@ def _rows(names: list[str], batches: Iterator[Any], name: str) -> Iterator[Row |
         for values in zip(*(column.to_pylist() for column in batch.columns), strict=True):
             count += 1
             cells = cells_from(zip(read, map(_as_text, values), strict=True))
-            # The first row also names the columns that were not read, for the sake of messages.
+            # The first row also names the columns that were not read, so that errors can list them.
             yield Row(f"{name}, row {count}", dict.fromkeys(names) | cells if count == 1 else cells)
 
 

@@ -15,7 +15,7 @@ from runner.errors import InputError
 from runner.textfiles import MAX_ROW_CHARS, too_large
 
 _SEPARATORS = ",\t;|"
-# Enough for any header, and too little to reach the limit on a cell.
+# Longer than any header, and shorter than the csv module's limit on a field.
 _HEAD_LINES, _HEAD_LINE_CHARS = 1000, 1 << 16
 # Reading restarts on the line after each broken quote, so their number must be bounded.
 _MOST_BROKEN_QUOTES = 100
@@ -48,7 +48,7 @@ def read_delimited(text: str, name: str, wanted: Wanted) -> list[Row | BadRow]:
 
 
 def _restore_whole_ids(records: list[dict[str, Any]], roles: dict[str, str]) -> None:
-    """A column that has been through floats has 60.0 for 60. Beside an id such as 1.1, 1.0 stays."""
+    """Turn ids such as 60.0 back into 60, unless another id, such as 1.1, is not whole."""
     for column in records[0] if records else ():
         if "id" in roles_among([column], roles):
             filled = [cells for cells in records if cells.get(column)]

@@ -52,12 +52,11 @@ def _unfenced(text: str) -> str:
 
 
 def _read_text_table(data: bytes, name: str, wanted: Wanted) -> Table:
-    text, assumed = decode(data, name)
+    text, warning = decode(data, name)
     text = _unfenced(text)
     if not text or text.isspace():
         return Table([])
     # Parsed values take many times the space of their text, so they are counted beforehand.
     check_count(sum(map(text.count, "\n\r,;\t|[{")), MAX_CELLS, "separators, brackets and lines", name)
     read = read_json if looks_like_json(text) else read_delimited
-    warning = f"{name} is not UTF-8 and was read as {assumed}; check its symbols with 'aimo problems'"
-    return Table(read(text, name, wanted), (warning,) if assumed else ())
+    return Table(read(text, name, wanted), (warning,) if warning else ())

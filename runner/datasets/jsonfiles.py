@@ -148,7 +148,7 @@ def _items(document: Any, roles: dict[str, str], name: str) -> list[Any]:
         return next(iter(lists.values()))
     if rows := _from_columns(document, roles) or _from_ids(document, roles):
         return rows
-    # With unknown names, a lone list is what the message about columns should describe.
+    # If no name is known, take the only list, so that the error names its columns.
     unknown = [value for value in document.values() if isinstance(value, list)]
     return unknown[0] if len(unknown) == 1 and not _is_problem(document, roles) else [document]
 

@@ -2,12 +2,11 @@
 
 import os
 import re
-import secrets
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
-from runner.errors import InputError, StorageError
+from runner.errors import InputError
+from runner.files import check_writable, write_file
 from runner.records import Rules
 from runner.textfiles import StrPath, csv_cell
 
@@ -21,11 +20,7 @@ def check_submission_path(path: StrPath) -> None:
     target = Path(os.path.expanduser(path))
     if target.suffix.lower() not in (".csv", ".parquet"):
         raise InputError(f"submission {path} must end in .csv or .parquet")
-    if os.path.isdir(target):
-        raise InputError(f"submission {path} is a folder; name a file")
-    folder = next(parent for parent in target.absolute().parents if os.path.exists(parent))
-    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
-        raise InputError(f"submission {path} cannot be written: {folder} is not a writable folder")
+    check_writable(target, "submission")
 
 
 def write_submission(path: StrPath, answers: Sequence[tuple[str, int | None]], rules: Rules) -> None:
@@ -33,19 +28,7 @@ def write_submission(path: StrPath, answers: Sequence[tuple[str, int | None]], r
     target = Path(os.path.expanduser(path))
     rows = [(identifier, _legal(answer, rules)) for identifier, answer in answers]
     content = _as_csv(rows) if target.suffix.lower() == ".csv" else _as_parquet(rows)
-    draft = target.with_name(f".submission-{secrets.token_hex(8)}.tmp")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise StorageError(f"submission {path} cannot be written: {error.strerror or error}") from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+    write_file(target, [content])
 
 
 def _legal(answer: int | None, rules: Rules) -> int:

@@ -7,7 +7,6 @@ import socket
 import ssl
 import sys
 import urllib.request
-from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -22,7 +21,7 @@ from yarl import URL
 PAUSE = "pause"
 
 _CONNECT_TIMEOUT = 10.0
-# Shorter than the 5 s after which uvicorn and llama.cpp close an idle connection under our feet.
+# Shorter than the 5 s after which uvicorn and llama.cpp close an idle connection themselves.
 _IDLE_CONNECTION_LIFE = 4.0
 _KEEP_ALIVE_OPTIONS = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 20, "TCP_KEEPCNT": 6}
 _MAX_REMEMBERED_ROUTES = 256
@@ -183,12 +182,8 @@ class _Body(httpx.AsyncByteStream):
         return self
 
     async def __anext__(self) -> bytes:
-        content = self._response.content
         try:
-            # One byte does the waiting, so that all that arrives with it can be joined before it is read.
-            chunk = b"" if content.is_eof() else await content.read(1)
-            _join_buffered(content)
-            chunk += content.read_nowait()
+            chunk = await self._response.content.readany()
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, RuntimeError) as error:
             raise httpx.ReadError(f"the reply broke off ({type(error).__name__})") from None
         if not chunk:
@@ -210,18 +205,6 @@ class _Body(httpx.AsyncByteStream):
     async def aclose(self) -> None:
         # A finished response has already gone back to the pool; closing any other tells the server to stop.
         self._response.close()
-
-
-def _join_buffered(content: aiohttp.StreamReader) -> None:
-    """aiohttp runs its flow control once per HTTP chunk read, which costs more than parsing an event.
-
-    This touches a private attribute, and only for speed: without it reading is slower but the same.
-    """
-    pieces = getattr(content, "_buffer", None)
-    if isinstance(pieces, deque) and len(pieces) > 2:
-        joined = b"".join(pieces)
-        pieces.clear()
-        pieces.append(joined)
 
 
 def _translated(error: Exception) -> httpx.TransportError:

@@ -41,7 +41,7 @@ class Line(Struct, frozen=True):
 
 
 class Leaderboard:
-    """Ranked within each dataset by avg, or by passes where a cell withholds it. Incomplete cells last."""
+    """Ranked within each dataset by avg, or by passes if any cell has no avg. Incomplete cells come last."""
 
     def __init__(self, cells: Sequence[Cell], runs: Sequence[Run], halts: Sequence[str | None]) -> None:
         habits = [read_habits(run) for run in runs]

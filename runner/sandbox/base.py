@@ -1,4 +1,4 @@
-"""The seam between solving and wherever model-written code runs."""
+"""What solving needs of a sandbox, whether it is on this machine or on a cluster."""
 
 from typing import Protocol
 
@@ -6,10 +6,10 @@ from runner.records import CellResult, CheckResult
 
 
 class Session(Protocol):
-    """A Python process that keeps its variables between cells."""
+    """A Python process that keeps its variables between code cells."""
 
     async def run(self, code: str, timeout: float) -> CellResult:
-        """Run one cell. After `state_lost` or SandboxError, the session can only be closed."""
+        """Run one code cell. After `state_lost` or SandboxError, the session can only be closed."""
 
     async def aclose(self) -> None:
         """End the process and remove its files, even inside a cancelled scope."""

@@ -4,13 +4,13 @@ import re
 from collections.abc import Awaitable, Callable
 
 from runner.records import MAX_ANSWER_DIGITS, CheckResult, CheckStatus
-from runner.sandbox.wire import Claim, Job
+from runner.sandbox.wire import Claim, Snippet
 from runner.sandbox.worker import Execution
 
-# Legal under all rules, and unlike each other in size, parity and small factors. The last is a spare.
+# Legal under all rules, and unlike each other in size, parity and small factors. One is a spare.
 _DECOYS = (37, 412, 865, 246)
 _DECOYS_TRIED = 3
-# A check that ignores the answer takes as long for a decoy, so a far slower one need not be waited for.
+# A check that ignores the answer is as quick with a decoy, so a far slower decoy run can be cut short.
 _DECOY_SLOWDOWN = 5
 _DECOY_SECONDS = 2.0
 
@@ -21,20 +21,20 @@ _NUMPY_SCALAR = re.compile(r"np\.(?:u?int|float)\d+\((.*)\)")
 _LONGEST_LINE = 100_000
 _EXACT_FLOAT_DIGITS = 15
 
-Execute = Callable[[Job, float], Awaitable[Execution]]
+Execute = Callable[[Snippet, float], Awaitable[Execution]]
 
 
 async def run_check(execute: Execute, code: str, answer: int, timeout: float) -> CheckResult:
-    real = await execute(Job(code=code, claim=Claim(answer=hex(answer))), timeout)
+    real = await execute(Snippet(code=code, claim=Claim(answer=hex(answer))), timeout)
     status = status_of(real, answer)
     if status != "passed":
         return CheckResult(status, real.output)
     patience = min(timeout, _DECOY_SECONDS + _DECOY_SLOWDOWN * real.seconds)
-    # Sparing the problem's data comes first, since changing that can make honest code very slow.
+    # First leave the problem's own numbers unchanged, since changing them can make honest code very slow.
     for keep_data in (True, False):
         for decoy in decoys_for(answer):
             claim = Claim(answer=hex(answer), decoy=hex(decoy), keep_data=keep_data)
-            trial = real if real.blind else await execute(Job(code=code, claim=claim), patience)
+            trial = real if real.blind else await execute(Snippet(code=code, claim=claim), patience)
             # `if works(answer): print(True)` rejects a decoy by staying silent.
             fell_silent = real.printed.strip() and not trial.printed.strip()
             if fell_silent or status_of(trial, decoy) != "passed":

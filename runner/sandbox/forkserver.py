@@ -16,7 +16,7 @@ import anyio
 from runner.sandbox import scratch
 from runner.sandbox.wire import Launch
 
-# A program that restored SIGPIPE's default must not die of a dead server.
+# Without this, writing to a dead server would kill a program that restored SIGPIPE's default.
 NO_SIGPIPE: int = getattr(socket, "MSG_NOSIGNAL", 0)
 
 _BOOTSTRAP = (
@@ -117,7 +117,7 @@ def _environment() -> dict[str, str]:
     return {
         **needed_to_start,
         "PYTHONUTF8": "1",
-        "PYTHONHASHSEED": "0",  # running a session's cells again gives sets in the same order
+        "PYTHONHASHSEED": "0",  # running a session's code cells again gives sets in the same order
         "MALLOC_ARENA_MAX": "1",  # each further arena would take 64 MiB of the memory limit
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",

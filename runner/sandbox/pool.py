@@ -13,7 +13,7 @@ from runner.sandbox.checks import run_check
 from runner.sandbox.forkserver import ForkServer, ServerLost
 from runner.sandbox.selftest import prove_confinement
 from runner.sandbox.usage import usable_cores
-from runner.sandbox.wire import Job
+from runner.sandbox.wire import Snippet
 from runner.sandbox.worker import Execution, Worker
 
 _TRIES = 4
@@ -102,24 +102,24 @@ class _Pool:
 
 
 class _CheckRuns:
-    """The runs of one check. Each has a new process, unless the one before left no trace."""
+    """The runs of one check. Each has a new process, unless the previous run changed nothing in its own."""
 
     def __init__(self, workers: _Workers) -> None:
         self._workers = workers
         self._worker: Worker | None = None
 
-    async def execute(self, job: Job, timeout: float) -> Execution:
+    async def execute(self, snippet: Snippet, timeout: float) -> Execution:
         for tries_left in reversed(range(_TRIES)):
             reused = self._worker is not None
             self._worker = self._worker or await self._workers.start()
             try:
-                execution = await self._worker.run(job, timeout)
+                execution = await self._worker.run(snippet, timeout)
             except ServerLost:
                 await self.end_process()
                 continue
             if not execution.reusable:
                 await self.end_process()
-            # Code that is killed every time brings it on itself, as by exhausting a container's memory.
+            # If it is killed every time, the code is the cause, as when it exhausts a container's memory.
             doubtful = execution.ending == "killed" or (reused and execution.ending == "crashed")
             if not doubtful or not tries_left:
                 return execution
@@ -132,7 +132,7 @@ class _CheckRuns:
 
 
 class _Session:
-    """Its process starts with the first cell, and is frozen between cells."""
+    """Its process starts with the first code cell, and is frozen between code cells."""
 
     def __init__(self, workers: _Workers, cores: anyio.Semaphore) -> None:
         self._workers = workers
@@ -177,7 +177,7 @@ class _Session:
     async def _run_cell(self, code: str, timeout: float) -> Execution:
         worker = self._worker = self._worker or await self._workers.start()
         worker.resume()
-        execution = await worker.run(Job(code=code), timeout)
+        execution = await worker.run(Snippet(code=code), timeout)
         worker.pause()
         return execution
 

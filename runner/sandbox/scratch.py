@@ -38,7 +38,7 @@ def remove_abandoned_roots(parent: Path) -> None:
 
 
 def _prefix() -> str:
-    """Names the host, whose locks others do not see in a shared folder."""
+    """Includes the host's name, since on a shared disk one host cannot see another's locks."""
     return f"aimo-sandbox-{zlib.crc32(os.fsencode(os.uname().nodename)):08x}-"
 
 

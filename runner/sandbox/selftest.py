@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 
 from runner.errors import SandboxError
 from runner.sandbox.forkserver import ServerLost
-from runner.sandbox.wire import Job
+from runner.sandbox.wire import Snippet
 from runner.sandbox.worker import Worker
 
 _SECONDS = 60
@@ -40,7 +40,7 @@ import colorsys, sympy.crypto  # not loaded yet, so these show that the librarie
 
 
 async def prove_confinement(worker: Worker) -> None:
-    """Raises SandboxError with the first thing that code could do and should not, or the reverse."""
+    """Raises SandboxError if code can do something forbidden, or cannot do something allowed."""
     planted = worker.server.folder / "planted"
     try:
         planted.touch()
@@ -49,7 +49,7 @@ async def prove_confinement(worker: Worker) -> None:
     with ExitStack() as stack:
         stack.callback(planted.unlink, missing_ok=True)
         setting = f"planted = {str(planted)!r}\nlisteners = {_listen(stack)!r}"
-        execution = await worker.run(Job(code=f"{setting}\n{_PROBES}\nprint({_PROOF!r})"), _SECONDS)
+        execution = await worker.run(Snippet(code=f"{setting}\n{_PROBES}\nprint({_PROOF!r})"), _SECONDS)
     if execution.ending == "killed":
         raise ServerLost
     if execution.ending != "finished" or execution.printed.split()[-1:] != [_PROOF]:

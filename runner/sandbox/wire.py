@@ -2,8 +2,8 @@
 
 The pool asks for a child by passing two sockets to the server. On the *leash* the server sends the
 child's pid and later its exit code, and obeys PAUSE and RESUME; when the leash closes, it kills the
-child. On the *channel* the child sends READY, then for each job whatever the code prints, followed
-by the job's token and one line of JSON. The server never sees code or output, so a later child
+child. On the *channel* the child sends READY, then for each snippet whatever the code prints, followed
+by the snippet's token and one line of JSON. The server never sees code or output, so a later child
 cannot find them in the memory it inherits.
 """
 
@@ -35,15 +35,17 @@ class Claim(TypedDict):
     keep_data: NotRequired[bool]  # spare the literals that look like the problem's own numbers
 
 
-class Job(TypedDict):
+class Snippet(TypedDict):
+    """A code cell or a check."""
+
     code: str
-    claim: NotRequired[Claim]  # a check has one, a cell does not
+    claim: NotRequired[Claim]  # a check has one, a code cell does not
 
 
 class Report(TypedDict):
     ending: Ending
     notes: str  # a check's standard error, a traceback, arithmetic warnings
-    kept_data: bool  # whether `keep_data` made a difference
+    kept_data: bool  # whether `keep_data` left any literal unchanged
     reusable: bool  # whether the check left its process fit to run a decoy
     blind: bool  # whether the check is sure to do the same for any decoy
 

@@ -1,4 +1,4 @@
-"""One child of the fork server, as the pool sees it: jobs in, output back, limits enforced."""
+"""One child of the fork server, as the pool sees it: snippets in, output back, limits enforced."""
 
 import itertools
 import json
@@ -22,10 +22,11 @@ from runner.sandbox.forkserver import NO_SIGPIPE, ForkServer, ServerLost
 
 _SECONDS_TO_START = 120
 _SECONDS_TO_DIE = 10
-_SECONDS_BETWEEN_LOOKS = 0.05
-_PROMPT_READS = 16  # after these, lines are left to gather, or chatty code would keep this process busy
-# Code could keep itself waiting for a core with its own threads, so the allowance for that has an end.
-_MOST_STRETCH = 5
+_POLL_SECONDS = 0.05
+# Later output is read in batches, or code that prints a lot would keep this process busy.
+_IMMEDIATE_READS = 16
+# Waiting for a core extends a timeout, but only this many times over: code can cause the wait.
+_MAX_TIMEOUT_FACTOR = 5
 _INEXACT_FLOAT = re.compile(r"[\d.]e\+(?:1[6-9]|[2-9]\d|\d{3,})\b|(?<![\d.])9(?:0[1-9]|[1-9]\d)\d{13}\.0\b")
 
 Stop = Literal["timeout", "limit", "crashed", "killed"]
@@ -33,7 +34,7 @@ Stop = Literal["timeout", "limit", "crashed", "killed"]
 
 @dataclass(frozen=True)
 class Execution:
-    """How one job went. All of it is the code's own word, apart from a Stop."""
+    """How one snippet went. Apart from a Stop, the code itself reports all this and could forge it."""
 
     ending: wire.Ending | Stop
     printed: str
@@ -88,13 +89,13 @@ class Worker:
             raise
         return worker
 
-    async def run(self, job: wire.Job, timeout: float) -> Execution:
+    async def run(self, snippet: wire.Snippet, timeout: float) -> Execution:
         """After an Execution that is `stopped`, or any exception, the worker can only be closed."""
         token = secrets.token_hex(16).encode()
         received = bytearray()
         meter = _Meter(self._pid, timeout)
         try:
-            await self._send(b"%b %b\n" % (token, json.dumps(job).encode()), meter)
+            await self._send(b"%b %b\n" % (token, json.dumps(snippet).encode()), meter)
             end = await self._receive(received, token, meter)
             self._enforce_space(meter)
             report = _decode_report(received[end + len(token) :].partition(b"\n")[0])
@@ -154,7 +155,7 @@ class Worker:
             try:
                 rest = rest[self._channel.send(rest, NO_SIGPIPE) :]
             except BlockingIOError:
-                with anyio.move_on_after(_SECONDS_BETWEEN_LOOKS):
+                with anyio.move_on_after(_POLL_SECONDS):
                     await anyio.wait_writable(self._channel)
                 self._look(meter)
             except OSError:
@@ -173,12 +174,12 @@ class Worker:
             if len(received) > limits.PRINTED_BYTES:
                 raise _Stopped("limit", f"Stopped: printed over {limits.PRINTED_BYTES // limits.MIB} MiB.")
             self._look(meter)
-            if reads > _PROMPT_READS:
+            if reads > _IMMEDIATE_READS:
                 await anyio.sleep(0.001)
         raise await self._explain_death(meter)
 
     async def _next_chunk(self) -> bytes | None:
-        with anyio.move_on_after(_SECONDS_BETWEEN_LOOKS):
+        with anyio.move_on_after(_POLL_SECONDS):
             return await _read(self._channel, limits.MIB)
         return None
 
@@ -198,7 +199,7 @@ class Worker:
         code = None
         while code is None:  # code can close its channel and carry on
             self._look(meter)
-            with anyio.move_on_after(_SECONDS_BETWEEN_LOOKS):
+            with anyio.move_on_after(_POLL_SECONDS):
                 code = await self._exit_code()
         if code >= 0:
             return _Stopped("crashed", f"The Python process ended abruptly, with status {code}.")
@@ -218,7 +219,7 @@ class Worker:
 
 
 class _Meter:
-    """One job's running time and writes."""
+    """One snippet's running time and writes."""
 
     def __init__(self, pid: int, timeout: float) -> None:
         self._pid = pid
@@ -234,11 +235,11 @@ class _Meter:
     def look_is_due(self) -> bool:
         now = time.monotonic()
         gap = now - self._looked
-        if gap < _SECONDS_BETWEEN_LOOKS:
+        if gap < _POLL_SECONDS:
             return False
         self._looked = now
         # While this event loop was held up, the code may have finished, or been unable to print.
-        self._held_up += max(0.0, gap - 4 * _SECONDS_BETWEEN_LOOKS)
+        self._held_up += max(0.0, gap - 4 * _POLL_SECONDS)
         return True
 
     def enforce_time(self) -> None:
@@ -246,7 +247,7 @@ class _Meter:
         if elapsed < self._timeout:
             return
         queued = usage.seconds_queued(self._pid) - self._queued
-        if max(elapsed - queued, elapsed / _MOST_STRETCH) - self._held_up >= self._timeout:
+        if max(elapsed - queued, elapsed / _MAX_TIMEOUT_FACTOR) - self._held_up >= self._timeout:
             raise _Stopped("timeout", f"Timed out after {self._timeout:g} s.")
 
     def wrote_too_much(self) -> bool:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import socket
 import subprocess
 import sys
 import threading
@@ -10,6 +11,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 import pytest
+
+from runner.config.settings import Settings
+from runner.datasets.load import load_dataset
 
 NEW, OLD = "a" * 40, "b" * 40
 TOKEN = "hf_standInToken"
@@ -140,3 +144,23 @@ def test_a_failure_names_its_cause(process, source):
 def test_nothing_is_printed_and_the_token_stays_secret(process):
     assert process.stderr == ""
     assert TOKEN not in process.stdout
+
+
+def test_the_token_and_the_proxy_come_from_the_environment_that_is_passed(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.upper().endswith("_PROXY") or name.startswith("HF_")]:
+        monkeypatch.delenv(name)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as proxy, socket.socket() as deaf:
+        threading.Thread(target=proxy.serve_forever, args=[0.02]).start()
+        deaf.bind(("127.0.0.1", 0))  # it refuses connections, so only the proxy can answer
+        env = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}",
+            "HTTP_PROXY": f"http://127.0.0.1:{proxy.server_port}",
+            "HF_HOME": str(tmp_path),
+            "HF_TOKEN": TOKEN,
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+        }
+        try:
+            assert load_dataset(Settings(dataset="hf:o/private"), env).revision == NEW
+        finally:
+            proxy.shutdown()
+    assert "HF_TOKEN" not in os.environ

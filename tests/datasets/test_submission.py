@@ -48,7 +48,7 @@ def test_a_hopeless_path_is_refused_beforehand(tmp_path):
     for name, reason in {
         "s.json": "must end in",
         "folder.csv": "is a folder",
-        "file/s.csv": "writable",
+        "file/s.csv": "not a folder you may write to",
     }.items():
         with pytest.raises(InputError, match=reason):
             check_submission_path(tmp_path / name)

@@ -24,11 +24,11 @@ def saved(tmp_path):
 @pytest.mark.parametrize("encoding", ENCODINGS)
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_any_way_of_saving_gives_the_same_content(saved, encoding, line_end):
-    rows = '{"a": "café"}\n\n{"a": 1.5}'
+    rows = '{"problem": "café"}\n\n{"answer": 1.5}'
     for pack in (bytes, gzip.compress):
         assert read_text(saved(pack(TEXT.replace("\n", line_end).encode(encoding))), "config") == TEXT
         path = saved(pack(rows.replace("\n", line_end).encode(encoding)))
-        assert list(json_lines(path, "replay")) == [(1, {"a": "café"}), (3, {"a": 1.5})]
+        assert list(json_lines(path, "replay")) == [(1, {"problem": "café"}), (3, {"answer": 1.5})]
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_windows_code_pages_are_recognised(saved, encoding, text):
 @pytest.mark.parametrize(
     ("data", "reason"),
     [
-        ("café\n".encode() + "café\n".encode("cp1252"), "line 2: the text is not UTF-8"),
+        ("café\n".encode() + "café\n".encode("cp1252"), "line 2: damaged UTF-8"),
         (TEXT.encode("utf-16")[:-1], "damaged UTF-16"),
         (gzip.compress(TEXT.encode(), mtime=0)[:-9], "cut-off gzip"),
         (b"x" * 201, "limit is 200 bytes"),
@@ -117,3 +117,28 @@ def test_formulas_are_defused_and_ordinary_cells_untouched():
         assert csv_cell(text) == "'" + text
     for text in ("", "0e644e", "2024-I-3", "-5", "-0.25", "a=b"):
         assert csv_cell(text) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_late_first_accent_is_read_right(saved, encoding):
+    text = '{"a": "Find the sum of the digits."}\n' * 20_000 + '{"a": "3 × 4 at the café"}\n'
+    path = saved(text.encode(encoding))
+    assert read_text(path, "prompt file") == text
+    assert list(json_lines(path, "replay"))[-2:] == [
+        (20_000, {"a": "Find the sum of the digits."}),
+        (20_001, {"a": "3 × 4 at the café"}),
+    ]
+
+
+@pytest.mark.parametrize("text", ["Ã©", "a\0\0\0\0\0\0,é\n", "+AGE- ~{ab~} \x1b$B", "\ufffd"])
+def test_valid_utf8_is_never_taken_for_anything_else(saved, caplog, text):
+    assert (read_text(saved(text.encode()), "prompt file"), caplog.messages) == (text, [])
+
+
+@pytest.mark.parametrize("read", [read_text, lambda path, what: list(json_lines(path, what))])
+@pytest.mark.parametrize(
+    ("encoding", "guessed"), [("cp1252", True), ("utf-16-le", True), ("utf-16", False), ("utf-8-sig", False)]
+)
+def test_a_guessed_encoding_is_named_in_one_warning(saved, caplog, read, encoding, guessed):
+    read(saved(('{"problem": "The angle at the corner is 90°."}\n' * 3).encode(encoding)), "examples file")
+    assert [f"read as {encoding};" in message for message in caplog.messages] == [True] * guessed

@@ -16,7 +16,7 @@ from runner.providers.local import require_local_extra, serve_local
 from runner.providers.local.checkpoint import read_checkpoint
 from runner.providers.local.conversion import write_gguf
 from runner.providers.local.cores import choose_threads
-from runner.providers.local.llama import slot_context
+from runner.providers.local.llama import request_context
 from tests.support.tiny_model import write_checkpoint
 
 PARENT = """
@@ -160,7 +160,7 @@ async def test_tools_are_added_to_a_chatml_template_and_refused_with_another(mod
     [(1000, 131072, 9192), (None, 131072, 24576), (64000, 32768, 32768), (1000, None, 9192)],
 )
 def test_context_holds_the_reply_and_a_prompt(max_tokens, trained, context):
-    assert slot_context(max_tokens, trained) == context
+    assert request_context(max_tokens, trained) == context
 
 
 @pytest.mark.parametrize(

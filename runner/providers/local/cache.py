@@ -2,19 +2,19 @@
 
 import fcntl
 import hashlib
-import os
 from collections.abc import Callable
 from pathlib import Path
 
 from huggingface_hub.constants import HF_ASSETS_CACHE
 
-from runner.errors import InputError
+from runner.errors import InputError, StorageError
+from runner.files import replacing
 from runner.providers.local.checkpoint import DESCRIPTION_FILES, read_checkpoint, unconvertible, weight_files
 from runner.providers.local.conversion import CONVERSION_VERSION, write_gguf
-from runner.providers.local.protocol import Source
+from runner.providers.local.protocol import ModelFiles
 
 
-def convert_once(source: Source, progress: Callable[[str], None]) -> Path:
+def convert_once(source: ModelFiles, progress: Callable[[str], None]) -> Path:
     if "config.json" not in source.files or not any(file.endswith(".safetensors") for file in source.files):
         raise unconvertible(source.name, "it has no GGUF file, nor safetensors weights with a config.json")
     inputs = [source.fetch(file) for file in DESCRIPTION_FILES if file in source.files]
@@ -31,23 +31,14 @@ def convert_once(source: Source, progress: Callable[[str], None]) -> Path:
         fcntl.flock(lock, fcntl.LOCK_EX)  # another run may be converting the same model
         if not target.exists():
             progress(f"Converting {source.name} to GGUF, once")
-            _write_atomically(target, lambda partial: write_gguf(checkpoint, weights, partial))
+            try:
+                with replacing(target) as draft:
+                    write_gguf(checkpoint, weights, Path(draft.name))
+            except StorageError as error:
+                raise InputError(f"{error}. Free some space, or set HF_HOME.") from None
     return target
 
 
 def _fingerprint(files: list[Path]) -> str:
     identity = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     return hashlib.sha256(repr((CONVERSION_VERSION, identity)).encode()).hexdigest()[:16]
-
-
-def _write_atomically(target: Path, write: Callable[[Path], None]) -> None:
-    partial = target.with_name("partial")  # a fixed name, so the next try reclaims what a kill left
-    try:
-        write(partial)
-        with partial.open("rb") as file:
-            os.fsync(file.fileno())
-        partial.replace(target)
-    except OSError as error:
-        raise InputError(f"Could not write {target}: {error}. Free some space, or set HF_HOME.") from None
-    finally:
-        partial.unlink(missing_ok=True)

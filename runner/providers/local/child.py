@@ -1,4 +1,4 @@
-"""A child process: does one job, reports on standard output, and dies with its parent."""
+"""A child process: carries out one command, reports on standard output, and dies with its parent."""
 
 import os
 import select
@@ -10,7 +10,7 @@ from typing import Literal
 import msgspec
 
 from runner.errors import InputError
-from runner.providers.local.protocol import Event, Job, Prepare
+from runner.providers.local.protocol import Command, Event, Prepare
 
 
 def _exit_with_parent() -> None:
@@ -22,16 +22,16 @@ def _exit_with_parent() -> None:
     os._exit(0)
 
 
-def _work(job: Job, progress: Callable[[str], None], finish: Callable[[str], None]) -> None:
-    """Each job imports only its own heavy libraries."""
-    if isinstance(job, Prepare):
+def _work(command: Command, progress: Callable[[str], None], finish: Callable[[str], None]) -> None:
+    """Each command imports only its own heavy libraries."""
+    if isinstance(command, Prepare):
         from runner.providers.local.locating import locate_gguf
 
-        finish(str(locate_gguf(job.name, progress)))
+        finish(str(locate_gguf(command.name, progress)))
     else:
         from runner.providers.local.llama import start_server
 
-        server = start_server(job, progress)
+        server = start_server(command, progress)
         finish(server.listening_address)
 
 
@@ -49,7 +49,7 @@ def main() -> None:
         watcher.join()
 
     try:
-        _work(msgspec.json.decode(sys.argv[1], type=Job), lambda text: send("progress", text), finish)
+        _work(msgspec.json.decode(sys.argv[1], type=Command), lambda text: send("progress", text), finish)
     except InputError as error:
         send("refusal", str(error))
     except Exception as error:

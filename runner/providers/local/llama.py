@@ -20,20 +20,20 @@ _PROMPT_CACHE_MIB = 1024
 _WARNINGS_ONLY = 2
 
 
-def start_server(job: Serve, progress: Callable[[str], None]) -> Any:
+def start_server(command: Serve, progress: Callable[[str], None]) -> Any:
     """Returns once the model answers. It serves for as long as the result is referenced."""
-    path = Path(job.path)
-    context = slot_context(job.max_tokens, trained_context(path))
-    progress(f"Loading {path.name}: {job.slots} at a time, each with {context:,} tokens of context")
-    if job.max_tokens is not None and job.max_tokens >= context:
-        progress(f"This model's context ends before max_tokens ({job.max_tokens:,}) does")
+    path = Path(command.path)
+    context = request_context(command.max_tokens, trained_context(path))
+    progress(f"Loading {path.name}: {command.concurrency} at a time, each with {context:,} tokens of context")
+    if command.max_tokens is not None and command.max_tokens >= context:
+        progress(f"This model's context ends before max_tokens ({command.max_tokens:,}) does")
 
-    params = _parameters(job, context)
-    if job.needs_tools and (template := with_tool_calls(_header(path))):
+    params = _parameters(command, context)
+    if command.needs_tools and (template := with_tool_calls(_header(path))):
         progress(f"The chat template of {path.name} has no tool calls, so Hermes-style ones are added")
         params.chat_template = template
     server = xllamacpp.Server(params)
-    if job.needs_tools and not _offers_tools(server.listening_address):
+    if command.needs_tools and not _offers_tools(server.listening_address):
         raise InputError(
             f"The chat template of {path.name} has no tool calls, so the model would never see the tools. "
             "Use --tool-mode fenced, or another model."
@@ -41,14 +41,14 @@ def start_server(job: Serve, progress: Callable[[str], None]) -> Any:
     return server
 
 
-def _parameters(job: Serve, context: int) -> Any:
+def _parameters(command: Serve, context: int) -> Any:
     params = xllamacpp.CommonParams()
-    params.model.path = job.path
-    params.model_alias = {Path(job.path).stem}  # or replies carry the whole path into run folders
+    params.model.path = command.path
+    params.model_alias = {Path(command.path).stem}  # or replies carry the whole path into run folders
     params.hostnames = ["127.0.0.1"]
     params.port = 0
-    params.n_parallel = job.slots
-    params.n_ctx = context * job.slots
+    params.n_parallel = command.concurrency
+    params.n_ctx = context * command.concurrency
     params.kv_unified = False  # so one long reply cannot cut another short
     params.cache_ram_mib = _PROMPT_CACHE_MIB
     params.use_jinja = True  # the model's own chat template, which tool calls need
@@ -65,7 +65,7 @@ def _offers_tools(address: str) -> bool:
     return bool(properties["chat_template_caps"]["supports_tools"])
 
 
-def slot_context(max_tokens: int | None, trained: int | None) -> int:
+def request_context(max_tokens: int | None, trained: int | None) -> int:
     """Memory is taken for the whole context at once, so a model's full length is often too much."""
     wanted = (max_tokens or _DEFAULT_REPLY_TOKENS) + _PROMPT_TOKENS
     return min(wanted, trained or wanted)

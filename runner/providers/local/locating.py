@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from runner.errors import InputError
-from runner.providers.local.protocol import Source
+from runner.providers.local.protocol import ModelFiles
 from runner.providers.local.quantisations import choose_model, gguf_models, parts_of
 
 
@@ -45,7 +45,7 @@ def _absolute(name: str) -> Path:
     return Path(os.path.expanduser(name)).absolute()
 
 
-def _open_source(place: str, progress: Callable[[str], None]) -> Source:
+def _open_source(place: str, progress: Callable[[str], None]) -> ModelFiles:
     if place and os.path.isdir(_absolute(place)):
         return _Folder(place)
     if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", place) or place.endswith(".gguf"):
@@ -58,7 +58,7 @@ def _open_source(place: str, progress: Callable[[str], None]) -> Source:
     return HubRepo(place, progress)
 
 
-def _fetch_parts(source: Source, file: str) -> Path:
+def _fetch_parts(source: ModelFiles, file: str) -> Path:
     """llama.cpp is given the first part, and finds the others beside it."""
     first, *_ = map(source.fetch, parts_of(file))
     return first

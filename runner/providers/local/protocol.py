@@ -1,4 +1,4 @@
-"""The seams: what a child process is asked and answers, and where a model's files come from."""
+"""What a child process is asked and answers, and where a model's files come from."""
 
 from pathlib import Path
 from typing import Literal, Protocol
@@ -16,12 +16,12 @@ class Serve(Struct, frozen=True, tag=True):
     """Serve a GGUF file. The result is the server's address."""
 
     path: str
-    slots: int
+    concurrency: int
     max_tokens: int | None
     needs_tools: bool
 
 
-Job = Prepare | Serve
+Command = Prepare | Serve
 
 
 class Event(Struct, frozen=True):
@@ -29,7 +29,7 @@ class Event(Struct, frozen=True):
     text: str
 
 
-class Source(Protocol):
+class ModelFiles(Protocol):
     """A folder or a hub repo."""
 
     name: str

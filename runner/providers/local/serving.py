@@ -19,7 +19,7 @@ from anyio.abc import Process
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from runner.errors import InputError
-from runner.providers.local.protocol import Event, Job, Prepare, Serve
+from runner.providers.local.protocol import Command, Event, Prepare, Serve
 from runner.textfiles import printable
 
 # Allowlists, by prefix, because a key can be in a variable of any name.
@@ -60,24 +60,26 @@ async def serve_local(
 
 
 @asynccontextmanager
-async def _child(job: Job, notify: Callable[[str], None], env: Mapping[str, str]) -> AsyncIterator[str]:
-    """Run a job in a child that stays until the block ends. Yields the job's result."""
-    command = [sys.executable, "-P", "-m", "runner.providers.local.child", msgspec.json.encode(job).decode()]
+async def _child(
+    command: Command, notify: Callable[[str], None], env: Mapping[str, str]
+) -> AsyncIterator[str]:
+    """Run a command in a child that stays until the block ends. Yields the command's result."""
+    argv = [sys.executable, "-P", "-m", "runner.providers.local.child", msgspec.json.encode(command).decode()]
     with tempfile.TemporaryFile() as log:
         # Its own session keeps the terminal's Ctrl-C away while requests in flight finish.
         process = await anyio.open_process(
-            command, stderr=log, env=_environment(job, env), start_new_session=True
+            argv, stderr=log, env=_environment(command, env), start_new_session=True
         )
         result = None
         try:
             result = await _relay_until_result(process, notify)
             if result is None:
-                raise InputError(f"{_failure(job)} {_last_words(await process.wait(), log)}")
+                raise InputError(f"{_failure(command)} {_exit_report(await process.wait(), log)}")
             yield result
         finally:
             status = await _end(process, patience=0 if result is None else _EXIT_SECONDS)
             if status and result is not None:
-                notify(f"The local server stopped early {_last_words(status, log)}")
+                notify(f"The local server stopped early {_exit_report(status, log)}")
 
 
 async def _end(process: Process, patience: float) -> int | None:
@@ -112,14 +114,14 @@ async def _relay_until_result(process: Process, notify: Callable[[str], None]) -
         notify(printable(event.text))
 
 
-def _environment(job: Job, env: Mapping[str, str]) -> dict[str, str]:
+def _environment(command: Command, env: Mapping[str, str]) -> dict[str, str]:
     kept = {
         name: value
         for name, value in os.environ.items()
         if name.upper().startswith(_SYSTEM + _HARDWARE)
         and not any(word in name.upper() for word in _SECRET_WORDS)
     }
-    if isinstance(job, Prepare):
+    if isinstance(command, Prepare):
         kept |= {name: value for name, value in env.items() if name.upper().startswith(_NETWORK)}
     # Threads that spin while they wait slow generation severely once anything else wants a core.
     defaults = {"GOMP_SPINCOUNT": "3000"}
@@ -127,13 +129,13 @@ def _environment(job: Job, env: Mapping[str, str]) -> dict[str, str]:
     return defaults | kept | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
 
 
-def _failure(job: Job) -> str:
-    if isinstance(job, Prepare):
-        return f"local/{job.name} could not be prepared"
-    return f"llama.cpp could not load {job.path}"
+def _failure(command: Command) -> str:
+    if isinstance(command, Prepare):
+        return f"local/{command.name} could not be prepared"
+    return f"llama.cpp could not load {command.path}"
 
 
-def _last_words(status: int, log: IO[bytes]) -> str:
+def _exit_report(status: int, log: IO[bytes]) -> str:
     cause = f"exit status {status}" if status >= 0 else signal.strsignal(-status)
     if status == -signal.SIGKILL:
         cause = "killed, perhaps for want of memory: lower concurrency or max_tokens"

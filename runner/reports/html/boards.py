@@ -9,7 +9,7 @@ from runner.runs import Run
 from runner.scoring.metrics import wilson
 from runner.store.identity import digest, problem_keys
 
-# Past this many runs on a dataset, the repeats of one setup give way to the newest.
+# With more runs than this on a dataset, only the newest run of each setup is ranked.
 CROWDED = 8
 
 Range = tuple[float, float]

@@ -52,7 +52,7 @@ def run_data(entrant: Entrant, survey: Survey, picks: Mapping[int, Pick]) -> Dat
         "seconds": survey.seconds.summary(),
         "tokens": survey.tokens.summary(),
         "curves": survey.curves(),
-        "cells": survey.cells,
+        "cells": survey.tiles,
         "facts": dict(_facts(run)),
         "transcripts": [_transcript(run, number, pick) for number, pick in picks.items()],
     }

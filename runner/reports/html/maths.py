@@ -50,7 +50,7 @@ Node: TypeAlias = "tuple[str, dict[str, str], str | list[Node]]"
 
 
 class Typesetter:
-    """Converts each distinct formula once, for as long as the characters of TeX it was granted last."""
+    """Converts each distinct formula once, until its budget of TeX characters is spent."""
 
     def __init__(self) -> None:
         self._budget = 0

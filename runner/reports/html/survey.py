@@ -19,8 +19,8 @@ MAX_MAJORITY_K = 32  # the exact sum is slow above it; maj@k at the full sample 
 _QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 
-class Cell(Struct, array_like=True, gc=False):
-    """One run on one problem."""
+class HeatTile(Struct, array_like=True, gc=False):
+    """One run on one problem, in the heat map."""
 
     correct: int
     open: int
@@ -54,7 +54,7 @@ class Survey:
     def __init__(self, run: Run, rows: Sequence[int], transcripts: int) -> None:
         """`rows` gives each problem's row on its board."""
         self.run = run
-        self.cells: list[Cell | None] = [None] * min(len(rows), MAX_HEAT_PROBLEMS)
+        self.tiles: list[HeatTile | None] = [None] * min(len(rows), MAX_HEAT_PROBLEMS)
         self.seconds, self.tokens = Spread(), Spread()
         self.doubtful = self.replied = 0
         self.shortlist = Shortlist(transcripts, run.settings)
@@ -75,7 +75,7 @@ class Survey:
             self._votes[votes] += 1
         if board_row < MAX_HEAT_PROBLEMS:
             outcomes, answer = Counter(sample.outcome for sample in samples), select(samples, settings)
-            self.cells[board_row] = Cell(
+            self.tiles[board_row] = HeatTile(
                 correct=outcomes["correct"],
                 open=outcomes["failed"] + outcomes["pending"],
                 taken=len(samples) - outcomes["skipped"],

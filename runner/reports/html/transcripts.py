@@ -11,7 +11,7 @@ from runner.store.entries import Checked, Replied, SampleEntry, ToolsRan
 
 TOTAL_CHARS = 12_000_000
 MAX_TRANSCRIPT_CHARS = 200_000
-_STEP_CHARS = 100  # charged for each step, so that empty ones are bounded too
+_STEP_CHARS = 100  # counted for every step, so that the number of empty steps is limited too
 _AROUND_MARK = 300
 
 Span = tuple[int, int]

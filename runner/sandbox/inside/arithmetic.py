@@ -33,7 +33,7 @@ _FLOAT_FUNCTIONS = frozenset({"pow", "sqrt", "exp", "float", "gamma", "det"})
 _MAY_LOSE_DIGITS = re.compile(r"int|round|floor|ceil|trunc|%|numpy")
 _EXACT_BELOW = 2.0**53
 _LARGEST_REPEATED = 4_000_000
-# Repeating may take this long, plus this share of the code's own time.
+# Redoing operations in floating point may take this long, plus this share of the code's time.
 _FREE_SECONDS, _SHARE = 0.2, 0.1
 
 

@@ -1,4 +1,4 @@
-"""A freshly forked child: sheds what it inherited, confines itself, then runs jobs."""
+"""A freshly forked child: sheds what it inherited, confines itself, then runs snippets."""
 
 import json
 import os
@@ -30,16 +30,16 @@ def run_child(channel: int, folder: Path, confinement: Confinement, server: int)
         os.write(channel, str(error).encode(errors="replace"))
         return
     main = _new_main()
-    with open(_CHANNEL, "rb", closefd=False) as jobs, open(_CHANNEL, "wb", closefd=False) as reports:
+    with open(_CHANNEL, "rb", closefd=False) as snippets, open(_CHANNEL, "wb", closefd=False) as reports:
         os.write(_CHANNEL, wire.READY)
-        for number, line in enumerate(jobs, start=1):
+        for number, line in enumerate(snippets, start=1):
             token, _, message = line.partition(b" ")
             os.dup2(_CHANNEL, 1)
-            job = json.loads(message)
-            if "claim" in job:
+            snippet = json.loads(message)
+            if "claim" in snippet:
                 vars(main).clear()  # frees the last run's memory at once, cycles included
                 main = _new_main()
-            report = execute(job, vars(main), number)
+            report = execute(snippet, vars(main), number)
             reports.write(token + json.dumps(report).encode() + b"\n")
             reports.flush()
 

@@ -1,4 +1,4 @@
-"""Running one cell or check in this process, and saying how it ended."""
+"""Running one code cell or check in this process, and saying how it ended."""
 
 import ast
 import io
@@ -18,21 +18,21 @@ from runner.sandbox.inside.purity import leaves_no_trace
 _FRAMES_SHOWN = 6
 
 
-def execute(job: wire.Job, namespace: dict[str, Any], number: int) -> wire.Report:
-    claim = job.get("claim")
+def execute(snippet: wire.Snippet, namespace: dict[str, Any], number: int) -> wire.Report:
+    claim = snippet.get("claim")
     filename = "<check>" if claim else f"<cell {number}>"
     watch = Watch.of(namespace)
     stdout, stderr = _open_streams(is_check=claim is not None)
     report = wire.Report(ending="finished", notes="", kept_data=False, reusable=False, blind=False)
     trouble = ""
     try:
-        tree = _parse(job["code"], filename)
+        tree = _parse(snippet["code"], filename)
         if claim:
             _prepare_check(claim, tree, namespace, report)
         else:
-            _show_last_expression(tree, job["code"], namespace)
+            _show_last_expression(tree, snippet["code"], namespace)
         if not claim or "decoy" not in claim:
-            watch.instrument(tree, job["code"], namespace)
+            watch.instrument(tree, snippet["code"], namespace)
         exec(compile(tree, filename, "exec", dont_inherit=True), namespace)
     except BaseException as error:
         report["ending"], trouble = _describe(error)
@@ -45,7 +45,7 @@ def execute(job: wire.Job, namespace: dict[str, Any], number: int) -> wire.Repor
 
 
 def rehearse(code: str) -> None:
-    """Take the steps of a check, without its streams, to load whatever they need."""
+    """Go through a check without capturing output, so that all it imports is loaded."""
     sys.set_int_max_str_digits(0)
     namespace: dict[str, Any] = {}
     tree = _parse(code, "<warm-up>")
@@ -115,7 +115,7 @@ def _describe(error: BaseException) -> tuple[wire.Ending, str]:
     lines.append("".join(traceback.format_exception_only(error)).rstrip()[: limits.SHOWN_CHARACTERS // 4])
     text = "\n".join(lines)
     if isinstance(error, AssertionError):
-        # One that a library raises deep inside itself says nothing about the answer.
+        # An assertion that fails inside sympy says nothing about the answer.
         in_library = places[-1] not in own and "sympy" in places[-1][0]
         return "exception" if in_library else "assertion", text
     return "exit" if isinstance(error, SystemExit) else "exception", text

@@ -32,7 +32,7 @@ class Landlock:
         except OSError as error:
             self._missing = os.strerror(error.errno or 0)
             return
-        self._handled = (1 << (12 + version)) - 1  # thirteen rights, then one more in each of two versions
+        self._handled = (1 << (12 + version)) - 1  # ABI 1 has 13 rights; ABI 2 and 3 each add one
         listable = [(path, _READ_DIR) for path in view.listable]
         self._shared = self._ruleset([*listable, *((path, _READ) for path in view.readable), (root, _OWN)])
 

@@ -16,7 +16,7 @@ class View(NamedTuple):
 
 
 def of_libraries(libraries: Iterable[str], hidden: Iterable[str]) -> View:
-    """Never a whole prefix: a virtual environment may be the project's folder itself."""
+    """Never all of sys.prefix, since a virtual environment may be the project's folder itself."""
     standard = Path(os.__file__).parent
     # The standard library's parent holds the shared objects of conda, pyenv and uv builds.
     python = (str(standard), str(standard.parent), sysconfig.get_config_var("DESTSHARED") or str(standard))
