@@ -15,12 +15,14 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from runner.config.files import read_environment
-from runner.config.settings import Settings
+from runner.config.roles import Role
+from runner.config.settings import Settings, named
 from runner.config.validate import checked_values
 from runner.datasets.load import Dataset, load_dataset
 from runner.errors import InputError
+from runner.evaluation.drafts import Inputs
 from runner.evaluation.engine import Ended, Engine
-from runner.evaluation.planning import Inputs, make_plan
+from runner.evaluation.planning import make_plan
 from runner.records import Problem
 from runner.results import Results, expected_answer
 from runner.runs import BENCHMARK
@@ -28,8 +30,6 @@ from runner.runs import BENCHMARK
 __all__ = ["AIMOBenchmark", "Agent", "Harness", "InputError"]
 
 T = TypeVar("T")
-_DATASET_SETTINGS = ("limit", "id_column", "problem_column", "answer_column", "skip_bad_rows")
-_COMMAND_ONLY = ("dry_run", "baseline", "resume")
 
 _log = logging.getLogger("runner")
 _log.addHandler(logging.NullHandler())
@@ -40,9 +40,9 @@ class AIMOBenchmark:
 
     def __init__(self, dataset_path: str | os.PathLike[str] = "builtin", **settings: Any) -> None:
         self._values = checked_values({**settings, "dataset": dataset_path}, "AIMOBenchmark")
-        if strays := sorted(self._values.keys() - {"dataset", *_DATASET_SETTINGS}):
+        if strays := sorted(self._values.keys() - {"limit", *named(Role.READING)}):
             raise InputError(f"AIMOBenchmark: {strays[0]} is a setting of Harness or Agent")
-        self._dataset = load_dataset(Settings(**self._values))
+        self._dataset = load_dataset(Settings(**self._values), read_environment())
 
     def name(self) -> str:
         return BENCHMARK
@@ -99,11 +99,11 @@ class Harness:
 def _library_values(settings: dict[str, Any], where: str) -> dict[str, Any]:
     values = checked_values(settings, where)
     for name in values:
-        if name in _COMMAND_ONLY:
+        if name in named(Role.COMMAND):
             raise InputError(
                 f"{where}: {name} is for the aimo command; here, run_dir names the run to continue"
             )
-        if name != "limit" and name in ("dataset", *_DATASET_SETTINGS):
+        if name in named(Role.READING):
             raise InputError(f"{where}: {name} belongs to AIMOBenchmark")
     return values
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 from msgspec import Struct
 
+from runner.formats import RESULTS_FIELDS_1
 from runner.records import CheckStatus, Outcome
 
 
@@ -58,7 +59,9 @@ def expected_answer(golds: tuple[int, ...]) -> int | list[int] | None:
 
 def results_json(totals: Results, problems: Iterable[ProblemResult]) -> Iterator[bytes]:
     """results.json in pieces, a problem to a line, so that a large run is never all in memory."""
-    head = msgspec.json.format(msgspec.json.encode(msgspec.structs.replace(totals, results=[])))
+    names = RESULTS_FIELDS_1 if totals.format == 1 else totals.__struct_fields__
+    fields: dict[str, object] = {name: getattr(totals, name) for name in names} | {"results": []}
+    head = msgspec.json.format(msgspec.json.encode(fields))
     yield head[: head.rindex(b"]")]
     for row, problem in enumerate(problems):
         yield (b",\n    " if row else b"\n    ") + msgspec.json.encode(problem)

@@ -19,7 +19,7 @@ from runner.store.folder import PROBLEMS, read_problems, run_folder
 from runner.store.identity import dataset_hash, problem_keys
 from runner.store.journal import JournalReader
 from runner.store.ledger import Ledger
-from runner.store.lock import FORMAT, LOCK, Lock, read_lock
+from runner.store.lock import LOCK, Lock, read_lock
 
 BENCHMARK = "aimo3"
 
@@ -69,7 +69,7 @@ class Run:
         for row, problem in enumerate(self.problems):
             scores.add(problem.answers, self.samples(row))
         return Results(
-            format=FORMAT,
+            format=self.lock.format,
             benchmark=BENCHMARK,
             model=settings.model or "",
             rules=settings.rules,

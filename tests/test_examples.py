@@ -9,7 +9,7 @@ import tomllib
 
 import pytest
 
-from runner.config.validate import NAMES
+from runner.config.settings import NAMES
 from runner.providers.presets import PRESETS
 from tests.support.commands import ROOT, aimo, write_problems
 from tests.support.library import boxed

@@ -13,7 +13,7 @@ from runner.scoring.extraction import GRADER_VERSION
 from runner.solving.attempt import regraded
 from runner.store.entries import Entry, Replied, Started
 from runner.store.folder import PROBLEMS, RESULTS, read_problems
-from runner.store.identity import dataset_hash, fingerprint
+from runner.store.identity import dataset_hash
 from runner.store.journal import JournalReader
 from runner.store.lock import LOCK, Lock, read_lock
 from runner.traffic.prices import Price, find_price
@@ -59,7 +59,7 @@ def _answers(reply: Replied) -> tuple[int | None, int | None] | None:
 
 def audit(folder: Path) -> Audit:
     lock, found = read_lock(folder / LOCK), Audit()
-    if fingerprint(lock.settings, lock.prompt) != lock.fingerprint:
+    if lock.is_edited:
         found.faults.append(f"{LOCK}: the settings and prompt do not match their fingerprint")
     review = _Review(_price_today(lock))
     try:

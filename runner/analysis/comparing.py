@@ -1,7 +1,7 @@
 """Two runs, or two sweeps cell by cell: is the gap real, and what is it made of?"""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from runner.runs import Run, open_run
 from runner.scoring import significance
 from runner.scoring.selection import select
 from runner.scoring.significance import Pair, Verdict
-from runner.store.folder import is_complete, read_sweep
+from runner.store.folder import is_complete, is_sweep, read_sweep
 from runner.store.identity import content_keys
 
 # `failed` takes in pending samples too. With `correct`, these add up to every sample.
@@ -77,6 +77,18 @@ class _Count(Struct, frozen=True):
     missing: int
     planned: int
     passed: bool
+
+
+def compare_folders(
+    base: Path, new: Path, margin: float, warn: Callable[[Iterable[str]], None]
+) -> Comparison | SweepComparison:
+    if is_sweep(base) and is_sweep(new):
+        return compare_sweeps(base, new, margin)
+    if base.exists() and new.exists() and is_sweep(base) != is_sweep(new):
+        raise InputError(f"only one of {base} and {new} is a sweep; name two sweeps, or a cell's folder")
+    runs = open_run(base), open_run(new)
+    warn(warning for run in runs for warning in run.warnings())
+    return compare_runs(*runs, margin)
 
 
 def compare_runs(base: Run, new: Run, margin: float) -> Comparison:

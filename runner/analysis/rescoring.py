@@ -8,7 +8,8 @@ from typing import Any
 
 from msgspec import structs
 
-from runner.config.settings import Settings
+from runner.config.roles import Role
+from runner.config.settings import Settings, named
 from runner.datasets.load import Dataset, load_dataset
 from runner.errors import InputError
 from runner.records import Problem
@@ -17,23 +18,23 @@ from runner.scoring.rules import resolve_rules, unreachable_golds
 from runner.scoring.selection import check_strategy
 from runner.solving.attempt import regraded
 
-GRADING_SETTINGS = ("extract", "select", "passed_weight", "failed_weight")
 _SAME_PROBLEM_RATIO = 0.8
 
 
-def rescore(path: Path, changes: Mapping[str, Any]) -> tuple[Run, list[str]]:
+def rescore(path: Path, changes: Mapping[str, Any], env: Mapping[str, str]) -> tuple[Run, list[str]]:
     """The run under `changes`, and warnings."""
-    run = open_run(path, regraded).with_settings(**{n: changes[n] for n in GRADING_SETTINGS if n in changes})
+    grading = {name: changes[name] for name in named(Role.SCORE) if name in changes}
+    run = open_run(path, regraded).with_settings(**grading)
     check_strategy(run.settings.select)
     if run.settings.needs_logprobs and run.lacks_entropy:
         raise InputError(
             f"select = confidence needs token log-probabilities, and {path} was sampled without them"
         )
     warnings, whole_file = run.warnings(), run.problems
-    if run.settings.stops_early and changes.keys() & {"rules", *GRADING_SETTINGS}:
+    if run.settings.stops_early and (grading or "rules" in changes):
         warnings.append("this run stopped early under its own grading, which decided which samples it has")
-    if "dataset" in changes:
-        dataset = _load_like(run.settings, changes)
+    if changes.keys() & named(Role.READING):
+        dataset = _load_like(run.settings, changes, env)
         problems, reworded = _corrected(run.problems, dataset.problems, dataset.source)
         lock = structs.replace(run.lock, dataset=structs.replace(run.lock.dataset, source=dataset.source))
         run, whole_file = replace(run, lock=lock, problems=problems), dataset.problems
@@ -42,18 +43,21 @@ def rescore(path: Path, changes: Mapping[str, Any]) -> tuple[Run, list[str]]:
             warnings.append(
                 f"{reworded} problem(s) are worded differently in {dataset.source}, and were matched by id"
             )
-    if "rules" in changes:
-        rules, reason = resolve_rules(changes["rules"], whole_file)
+    # Rules that were left to us follow the corrected answers.
+    if "rules" in changes or (changes.keys() & named(Role.READING) and "rules" not in run.lock.asked):
+        rules, reason = resolve_rules(changes.get("rules", "auto"), whole_file)
         run = replace(run, lock=structs.replace(run.lock, rules_reason=reason)).with_settings(rules=rules)
     return run, warnings + unreachable_golds(run.problems, run.lock.rules)
 
 
-def _load_like(stored: Settings, changes: Mapping[str, Any]) -> Dataset:
+def _load_like(stored: Settings, changes: Mapping[str, Any], env: Mapping[str, str]) -> Dataset:
     """Read the file with the run's own column names, if it has those columns."""
     try:
-        return load_dataset(structs.replace(stored, **changes))
+        return load_dataset(structs.replace(stored, **changes), env)
     except InputError:
-        return load_dataset(Settings(**changes))
+        if "dataset" not in changes:
+            raise
+        return load_dataset(Settings(**changes), env)
 
 
 def _corrected(asked: Sequence[Problem], fixed: Sequence[Problem], source: str) -> tuple[list[Problem], int]:

@@ -1,56 +1,32 @@
 """Settings as flags. Each is made from its entry in Settings."""
 
 import argparse
-import difflib
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from runner.config.settings import Settings
-from runner.config.validate import NAMES, checked_value, choices_of, field_types
+from runner.config.roles import Role
+from runner.config.settings import DEFAULTS, NAMES, named
+from runner.config.validate import checked_value, choices_of, field_types, unknown_setting_hint
 from runner.errors import InputError
-
-_READING = ("id_column", "problem_column", "answer_column", "skip_bad_rows")
-_RESCORING = (
-    "dataset",
-    *_READING,
-    "rules",
-    "extract",
-    "select",
-    "passed_weight",
-    "failed_weight",
-    "output",
-    "submission",
-)
-_LIVE = (
-    "base_url",
-    "api_key_env",
-    "unconfined",
-    "concurrency",
-    "rpm",
-    "tpm",
-    "max_cost",
-    "scheduler",
-    "run_dir",
-)
 
 _SETTINGS: dict[str, Collection[str]] = {
     "eval": NAMES,
-    "problems": (*_READING, "limit"),
-    "rescore": _RESCORING,
-    "sweep": [name for name in NAMES if name != "submission"],
+    "problems": {*named(Role.READING), "limit"} - {"dataset"},
+    "rescore": named(Role.RESCORE),
+    "sweep": set(NAMES) - {"submission"},
     "compare": ("margin",),
-    "reproduce": _LIVE,
+    "reproduce": named(Role.LIVE),
     "report": (),
 }
 
 
 def add_flags(parser: argparse.ArgumentParser, command: str) -> None:
-    defaults, groups = Settings(), {}
+    groups = {}
     for name, about in field_types().items():
         if name not in _SETTINGS[command]:
             continue
         assert about.extra and about.extra_json_schema
-        title, default = about.extra["group"], getattr(defaults, name)
+        title, default = about.extra["group"], getattr(DEFAULTS, name)
         if title not in groups:
             groups[title] = parser.add_argument_group(title)
         text = about.extra_json_schema["description"]
@@ -73,8 +49,8 @@ def read_flags(arguments: argparse.Namespace, strays: Sequence[str]) -> dict[str
     """The arguments that are settings, validated."""
     if strays:
         stray = strays[0].partition("=")[0]
-        close = difflib.get_close_matches(stray, map(_flag, _SETTINGS[arguments.command]), n=1)
-        hint = f"did you mean {close[0]}?" if close else f"see `aimo {arguments.command} --help`"
+        hint = unknown_setting_hint(stray.lstrip("-").replace("-", "_"), _SETTINGS[arguments.command], _flag)
+        hint = hint or f"see `aimo {arguments.command} --help`"
         raise InputError(f"{arguments.command} does not take {stray!r}; {hint}")
     given = {name: value for name, value in vars(arguments).items() if name in NAMES}
     flags = {name: checked_value(name, value, _flag(name)) for name, value in given.items()}

@@ -5,6 +5,7 @@ from argparse import Namespace
 from typing import Any
 
 from runner.cli.console import Exit, warn
+from runner.config.files import read_environment
 from runner.config.settings import Settings
 from runner.datasets.export import problem_line
 from runner.datasets.load import load_dataset
@@ -12,7 +13,7 @@ from runner.datasets.load import load_dataset
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     settings = Settings(**flags)
-    dataset = load_dataset(settings)
+    dataset = load_dataset(settings, read_environment())
     warn(dataset.warnings)
     sys.stdout.buffer.writelines(map(problem_line, dataset.problems[: settings.limit]))
     sys.stdout.buffer.flush()

@@ -6,16 +6,17 @@ from typing import Any
 
 from runner.cli.console import Exit, show, warn
 from runner.config.settings import Settings
-from runner.evaluation.outputs import check_outputs
+from runner.evaluation.outputs import check_outputs, input_files
 from runner.reports.html import write_report
 from runner.runs import open_run
 from runner.store.folder import REPORT, run_folders
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
-    check_outputs(Settings(**flags), rewrites=REPORT)
     folders = {folder.resolve(): folder for path in arguments.runs for folder in run_folders(path)}
     runs = [open_run(folder) for folder in folders.values()]
+    inputs = {name for run in runs for name in input_files(run.settings)}
+    check_outputs(Settings(**flags), inputs=inputs, rewrites=REPORT)
     warn(warning for run in runs for warning in run.warnings())
     write_report(runs, Path(flags["output"]))
     show(flags["output"])

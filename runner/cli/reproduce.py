@@ -6,10 +6,9 @@ from typing import Any
 
 from runner.analysis.audit import audit
 from runner.cli.console import Exit, show, warn
-from runner.config.files import read_environment
 from runner.errors import InputError
+from runner.evaluation.configuring import configured
 from runner.evaluation.planning import make_plan
-from runner.evaluation.retaking import locked_config
 from runner.runs import open_run
 from runner.store.folder import RESULTS, run_folder, run_folders
 from runner.store.lock import LOCK
@@ -43,7 +42,7 @@ def _live(folder: Path, flags: dict[str, Any]) -> Exit:
     original = open_run(folder)
     if not original.totals.complete or original.totals.pass_rate is None:
         raise InputError(f"{folder} is incomplete or ungraded, so it has no score to reproduce")
-    plan = make_plan(*locked_config(folder / LOCK, flags, read_environment()))
+    plan = make_plan(*configured(folder / LOCK, flags))
     if plan.lock.run_id == original.lock.run_id:
         raise InputError("--run-dir: the fresh samples need a folder of their own")
     warn(plan.warnings)

@@ -5,8 +5,9 @@ from typing import Any
 
 from runner.analysis.rescoring import rescore
 from runner.cli.console import Exit, show, warn
+from runner.config.files import read_environment
 from runner.config.settings import Settings
-from runner.evaluation.outputs import check_outputs, write_outputs
+from runner.evaluation.outputs import check_outputs, input_files, write_outputs
 from runner.reports.strategies import strategy_table
 from runner.reports.summary import summary
 from runner.store.folder import run_folder
@@ -14,9 +15,8 @@ from runner.store.folder import run_folder
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     settings, folder = Settings(**flags), run_folder(arguments.run)
-    check_outputs(settings)
-    run, warnings = rescore(folder, flags)
-    warn(warnings)
+    run, warnings = rescore(folder, flags, read_environment())
+    warn(check_outputs(settings, inputs=input_files(run.settings)) + warnings)
     write_outputs(run, settings)
     show(summary(run))
     if run.settings.samples > 1:

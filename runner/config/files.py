@@ -8,13 +8,12 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from runner.config.validate import WORDS, checked_value, setting_name
+from runner.config.validate import checked_value, is_path, setting_name
 from runner.errors import InputError
 from runner.textfiles import read_text
 
 MAX_CONFIG_BYTES = 2**20
 SWEEP_KEYS = ("datasets", "models", "matrix")
-_PATHS = frozenset({"dataset", "prompt_file", "examples", "run_dir", "output", "submission", "baseline"})
 # Text copied from a web page has no-break spaces around its keys.
 _KEY = re.compile(r"^[ \xa0]*+[\w-]++[ \xa0]*+=[ \xa0]*+", re.MULTILINE)
 
@@ -52,18 +51,13 @@ class ConfigFile:
         checked = checked_value(name, value, self.place(key))
         if name == "model":
             prefix, _, rest = checked.partition("/")
-            is_path = prefix == "replay" or (prefix == "local" and (self.path.parent / rest).exists())
-            return f"{prefix}/{self._beside(rest)}" if is_path and rest else checked
-        is_word = (name, checked) in WORDS
-        return (
-            self._beside(checked)
-            if name in _PATHS and not is_word and not checked.startswith("hf:")
-            else checked
-        )
+            is_file = prefix == "replay" or (prefix == "local" and (self.path.parent / rest).exists())
+            return f"{prefix}/{self._beside(rest)}" if is_file and rest else checked
+        return self._beside(checked) if is_path(name, checked) else checked
 
     def _beside(self, path: str) -> str:
         # Absolute, so that a config means the same run from any working directory.
-        return os.path.abspath(self.path.parent / os.path.expanduser(path))
+        return os.path.abspath(self.path.parent / path)
 
 
 def read_config(path: Path) -> dict[str, Any]:

@@ -1,112 +1,138 @@
-"""Every setting, once: its name, type, default and help. Flags and config keys come from here."""
+"""Every setting, once: its name, type, default, help and roles. Flags and config keys come from here."""
 
+import functools
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct
+
+from runner.config.roles import Role as R
+from runner.config.roles import about
 
 Tool = Literal["verify_answer", "python", "think"]
 Count = Annotated[int, Meta(ge=1, le=10**9)]
+Whole = Annotated[int, Meta(ge=0, le=10**9)]
+Seed = Annotated[int, Meta(ge=0, lt=2**31)]
 Positive = Annotated[float, Meta(gt=0, le=1e15)]
 NotNegative = Annotated[float, Meta(ge=0, le=1e15)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+PositiveShare = Annotated[float, Meta(gt=0, le=1)]
 Text = Annotated[str, Meta(min_length=1)]
 
+_READ = R.READING | R.RESCORE
+_SENT = R.SAMPLES | R.PROVIDER
+_WORDED = R.SAMPLES | R.PROMPT
+_GRADED = R.SCORE | R.RESCORE
+_STOPS = R.SCORE | R.NO_BATCH
+_MACHINE = R.OF_MACHINE | R.SWEEP | R.LIVE
+_RESULT = R.INVOCATION | R.OUTPUT | R.RESCORE
+_COMMAND = R.INVOCATION | R.SWEEP | R.COMMAND
 
-def _about(group: str, description: str, value: str = "N") -> Meta:
-    return Meta(description=description, extra={"group": group, "value": value})
 
-
+# fmt: off
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    benchmark: Annotated[Literal["aimo", "aimo3"], _about("problems", "the benchmark")] = "aimo"
-    dataset: Annotated[
-        Text | None, _about("problems", "a file, hf:OWNER/NAME[:SPLIT] or builtin", "SOURCE")
-    ] = None
-    limit: Annotated[Count | None, _about("problems", "use only the first N problems")] = None
-    id_column: Annotated[Text | None, _about("problems", "the id's column; a.b if nested", "NAME")] = None
-    problem_column: Annotated[Text | None, _about("problems", "the problem's column", "NAME")] = None
-    answer_column: Annotated[Text | None, _about("problems", "the gold answer's column", "NAME")] = None
-    skip_bad_rows: Annotated[bool, _about("problems", "skip and count rows that cannot be used")] = False
+    benchmark: Annotated[Literal["aimo", "aimo3"], about("problems", "the benchmark")] = "aimo"
+    dataset: Annotated[Text | None, about(
+        "problems", "a file, hf:OWNER/NAME[:SPLIT] or builtin", R.INPUT | _READ, "SOURCE")] = None
+    limit: Annotated[Count | None, about("problems", "use only the first N problems")] = None
+    id_column: Annotated[Text | None, about(
+        "problems", "the id's column; a.b if nested", _READ, "NAME")] = None
+    problem_column: Annotated[Text | None, about("problems", "the problem's column", _READ, "NAME")] = None
+    answer_column: Annotated[Text | None, about("problems", "the gold answer's column", _READ, "NAME")] = None
+    skip_bad_rows: Annotated[bool, about(
+        "problems", "skip and count rows that cannot be used", _READ)] = False
 
-    model: Annotated[Text | None, _about("model", "the model; AIMO_MODEL if not given", "PREFIX/NAME")] = None
-    label: Annotated[Text | None, _about("model", "the model's name in tables and reports", "TEXT")] = None
-    base_url: Annotated[Text | None, _about("model", "the server's address", "URL")] = None
-    api_key_env: Annotated[Text | None, _about("model", "the variable that holds the key", "NAME")] = None
-    headers: Annotated[dict[str, str], _about("model", "more HTTP headers; ${NAME} is expanded", "JSON")] = (
-        field(default_factory=dict)
-    )
-    extra_body: Annotated[dict[str, Any], _about("model", "merged into each request's body", "JSON")] = field(
-        default_factory=dict
-    )
+    model: Annotated[Text | None, about(
+        "model", "the model; AIMO_MODEL if not given", _SENT, "PREFIX/NAME")] = None
+    label: Annotated[Text | None, about(
+        "model", "the model's name in tables and reports", R.OF_MODEL, "TEXT")] = None
+    base_url: Annotated[Text | None, about(
+        "model", "the server's address", R.PROVIDER | R.OF_HOST | R.LIVE, "URL")] = None
+    api_key_env: Annotated[Text | None, about(
+        "model", "the variable that holds the key", R.OF_HOST | R.LIVE, "NAME")] = None
+    headers: Annotated[dict[str, str], about(
+        "model", "more HTTP headers; ${NAME} is expanded", R.PROVIDER | R.OF_HOST, "JSON")] = {}
+    extra_body: Annotated[dict[str, Any], about(
+        "model", "merged into each request's body", _SENT, "JSON")] = {}
 
-    samples: Annotated[Count, _about("asking", "samples per problem", "K")] = 1
-    temperature: Annotated[NotNegative | None, _about("asking", "sampling temperature", "T")] = None
-    top_p: Annotated[Annotated[float, Meta(gt=0, le=1)] | None, _about("asking", "nucleus sampling", "P")] = (
-        None
-    )
-    max_tokens: Annotated[Count | None, _about("asking", "output cap per request, reasoning included")] = None
-    seed: Annotated[
-        Annotated[int, Meta(ge=0, lt=2**31)] | None, _about("asking", "sample i is sent this seed plus i")
-    ] = None
-    thinking: Annotated[
-        Annotated[int, Meta(ge=0, le=10**9)] | Text | None,
-        _about("asking", "low, medium, high, a provider's own level, or a token budget", "LEVEL"),
-    ] = None
-    system: Annotated[Text | None, _about("asking", "a system prompt", "TEXT")] = None
-    prompt: Annotated[Text | None, _about("asking", "a prompt template that holds {problem}", "TEXT")] = None
-    prompt_file: Annotated[Text | None, _about("asking", "a file that holds the template", "FILE")] = None
-    few_shot: Annotated[
-        Annotated[int, Meta(ge=0)], _about("asking", "worked examples before the problem")
-    ] = 0
-    examples: Annotated[
-        Text | None, _about("asking", "your own examples: JSON Lines of problem, solution", "FILE")
-    ] = None
+    samples: Annotated[Count, about("asking", "samples per problem", R.SCORE, "K")] = 1
+    temperature: Annotated[NotNegative | None, about("asking", "sampling temperature", _SENT, "T")] = None
+    top_p: Annotated[PositiveShare | None, about("asking", "nucleus sampling", _SENT, "P")] = None
+    max_tokens: Annotated[Count | None, about(
+        "asking", "output cap per request, reasoning included", _SENT)] = None
+    seed: Annotated[Seed | None, about("asking", "sample i is sent this seed plus i", _SENT)] = None
+    thinking: Annotated[Whole | Text | None, about(
+        "asking", "low, medium, high, a provider's own level, or a token budget", _SENT, "LEVEL")] = None
+    system: Annotated[Text | None, about("asking", "a system prompt", _WORDED, "TEXT")] = None
+    prompt: Annotated[Text | None, about(
+        "asking", "a prompt template that holds {problem}", _WORDED, "TEXT")] = None
+    prompt_file: Annotated[Text | None, about(
+        "asking", "a file that holds the template", R.INPUT, "FILE")] = None
+    few_shot: Annotated[Whole, about("asking", "worked examples before the problem", _WORDED)] = 0
+    examples: Annotated[Text | None, about(
+        "asking", "your own examples: JSON Lines of problem, solution", R.INPUT | R.PROMPT, "FILE")] = None
 
-    rules: Annotated[
-        Literal["auto", "aimo3", "mod1000", "exact"], _about("grading", "how answers compare")
-    ] = "auto"
-    extract: Annotated[Literal["stated", "last-integer"], _about("grading", "how a reply is read")] = "stated"
-    select: Annotated[Text, _about("grading", "majority, verified or confidence", "STRATEGY")] = "verified"
-    passed_weight: Annotated[Positive, _about("grading", "a vote's weight with a passed check", "W")] = 2.0
-    failed_weight: Annotated[NotNegative, _about("grading", "a vote's weight with a failed check", "W")] = 0.5
-    early_stop: Annotated[bool, _about("grading", "end a problem once its leader cannot be overtaken")] = (
-        False
-    )
-    stop_at: Annotated[Count | None, _about("grading", "end a problem at N agreeing answers")] = None
+    rules: Annotated[Literal["auto", "aimo3", "mod1000", "exact"], about(
+        "grading", "how answers compare", _WORDED | R.RESCORE)] = "auto"
+    extract: Annotated[Literal["stated", "last-integer"], about(
+        "grading", "how a reply is read", _GRADED)] = "stated"
+    select: Annotated[Text, about(
+        "grading", "majority, verified or confidence", _GRADED, "STRATEGY")] = "verified"
+    passed_weight: Annotated[Positive, about(
+        "grading", "a vote's weight with a passed check", _GRADED, "W")] = 2.0
+    failed_weight: Annotated[NotNegative, about(
+        "grading", "a vote's weight with a failed check", _GRADED, "W")] = 0.5
+    early_stop: Annotated[bool, about(
+        "grading", "end a problem once its leader cannot be overtaken", _STOPS)] = False
+    stop_at: Annotated[Count | None, about("grading", "end a problem at N agreeing answers", _STOPS)] = None
 
-    verify: Annotated[bool, _about("code", "ask for a Python check, and run it")] = True
-    check_timeout: Annotated[Positive, _about("code", "running time for a check or a cell", "S")] = 10.0
-    tools: Annotated[tuple[Tool, ...], _about("code", "any of verify_answer,python,think", "LIST")] = ()
-    tool_mode: Annotated[Literal["native", "fenced"], _about("code", "tool calls, or code blocks")] = "native"
-    max_turns: Annotated[Count, _about("code", "replies in one attempt with tools")] = 64
-    unconfined: Annotated[bool, _about("code", "run model-written code with NO sandbox")] = False
+    verify: Annotated[bool, about("code", "ask for a Python check, and run it", _WORDED)] = True
+    check_timeout: Annotated[Positive, about(
+        "code", "running time for a check or a code cell", value="S")] = 10.0
+    tools: Annotated[tuple[Tool, ...], about(
+        "code", "any of verify_answer,python,think", _WORDED | R.PROVIDER | R.NO_BATCH, "LIST")] = ()
+    tool_mode: Annotated[Literal["native", "fenced"], about(
+        "code", "tool calls, or code blocks", _WORDED)] = "native"
+    max_turns: Annotated[Count, about("code", "replies in one attempt with tools", R.SAMPLES)] = 64
+    unconfined: Annotated[bool, about("code", "run model-written code with NO sandbox", _MACHINE)] = False
 
-    concurrency: Annotated[Count | None, _about("limits", "requests in flight; adapts if not given")] = None
-    rpm: Annotated[Positive | None, _about("limits", "requests per minute")] = None
-    tpm: Annotated[Positive | None, _about("limits", "tokens per minute")] = None
-    max_cost: Annotated[Positive | None, _about("limits", "never spend more than this", "USD")] = None
-    time_limit: Annotated[Positive | None, _about("limits", "seconds shared among the problems", "S")] = None
-    input_price: Annotated[NotNegative | None, _about("limits", "per million input tokens", "USD")] = None
-    output_price: Annotated[NotNegative | None, _about("limits", "per million output tokens", "USD")] = None
-    cached_price: Annotated[
-        NotNegative | None, _about("limits", "per million cached input tokens", "USD")
-    ] = None
+    concurrency: Annotated[Count | None, about(
+        "limits", "requests in flight; adapts if not given", R.LIVE)] = None
+    rpm: Annotated[Positive | None, about("limits", "requests per minute", R.LIVE)] = None
+    tpm: Annotated[Positive | None, about("limits", "tokens per minute", R.LIVE)] = None
+    max_cost: Annotated[Positive | None, about(
+        "limits", "never spend more than this", R.SWEEP | R.PROVIDER | R.LIVE, "USD")] = None
+    time_limit: Annotated[Positive | None, about(
+        "limits", "seconds shared among the problems", _STOPS, "S")] = None
+    input_price: Annotated[NotNegative | None, about(
+        "limits", "per million input tokens", R.OF_MODEL, "USD")] = None
+    output_price: Annotated[NotNegative | None, about(
+        "limits", "per million output tokens", R.OF_MODEL, "USD")] = None
+    cached_price: Annotated[NotNegative | None, about(
+        "limits", "per million cached input tokens", R.OF_MODEL, "USD")] = None
 
-    max_attempts: Annotated[Count, _about("requests", "tries at each request")] = 8
-    timeout: Annotated[Positive, _about("requests", "total time for one try", "S")] = 7200.0
-    idle_timeout: Annotated[Positive, _about("requests", "silence allowed in a stream", "S")] = 300.0
-    stream: Annotated[bool, _about("requests", "stream replies")] = True
-    batch: Annotated[bool, _about("requests", "use the provider's batch API")] = False
-    scheduler: Annotated[Text | None, _about("requests", "work on this Dask cluster", "ADDRESS")] = None
+    max_attempts: Annotated[Count, about("requests", "tries at each request")] = 8
+    timeout: Annotated[Positive, about("requests", "total time for one try", value="S")] = 7200.0
+    idle_timeout: Annotated[Positive, about("requests", "silence allowed in a stream", value="S")] = 300.0
+    stream: Annotated[bool, about("requests", "stream replies")] = True
+    batch: Annotated[bool, about("requests", "use the provider's batch API", R.PROVIDER)] = False
+    scheduler: Annotated[Text | None, about(
+        "requests", "work on this Dask cluster", _MACHINE | R.PROVIDER | R.NO_BATCH, "ADDRESS")] = None
 
-    run_dir: Annotated[Text | None, _about("run", "the run folder, continued if it exists", "DIR")] = None
-    resume: Annotated[bool, _about("run", "continue the newest unfinished run with these settings")] = False
-    server_moved: Annotated[bool, _about("run", "the same server now has another base_url")] = False
-    output: Annotated[Text | None, _about("run", "copy the results here", "FILE")] = None
-    submission: Annotated[Text | None, _about("run", "write id,answer as .csv or .parquet", "FILE")] = None
-    dry_run: Annotated[bool, _about("run", "show the plan and the first request; send nothing")] = False
-    baseline: Annotated[Text | None, _about("run", "gate against this folder, or previous", "DIR")] = None
-    margin: Annotated[
-        Annotated[float, Meta(ge=0, le=1)], _about("run", "the drop that a gate tolerates", "M")
-    ] = 0.05
+    run_dir: Annotated[Text | None, about(
+        "run", "the run folder, continued if it exists", R.INVOCATION | R.SWEEP | R.OUTPUT | R.LIVE, "DIR"
+    )] = None
+    resume: Annotated[bool, about(
+        "run", "continue the newest unfinished run with these settings", _COMMAND)] = False
+    server_moved: Annotated[bool, about(
+        "run", "the same server or replay file is now at another address", R.INVOCATION)] = False
+    output: Annotated[Text | None, about("run", "copy the results here", _RESULT | R.SWEEP, "FILE")] = None
+    submission: Annotated[Text | None, about(
+        "run", "write id,answer as .csv or .parquet", _RESULT, "FILE")] = None
+    dry_run: Annotated[bool, about(
+        "run", "show the plan and the first request; send nothing", _COMMAND)] = False
+    baseline: Annotated[Text | None, about(
+        "run", "gate against this folder, or previous", _COMMAND | R.INPUT, "DIR")] = None
+    margin: Annotated[Share, about("run", "the drop that a gate tolerates", R.SWEEP, "M")] = 0.05
 
     @property
     def stops_early(self) -> bool:
@@ -119,3 +145,24 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     @property
     def runs_code(self) -> bool:
         return self.verify or any(tool != "think" for tool in self.tools)
+
+    def given(self, role: R | None = None) -> dict[str, Any]:
+        """The settings that are not at their default, of those with any of these roles."""
+        values = ((name, getattr(self, name)) for name in (NAMES if role is None else named(role)))
+        return {name: value for name, value in values if value != getattr(DEFAULTS, name)}
+# fmt: on
+
+
+NAMES: tuple[str, ...] = Settings.__struct_fields__
+DEFAULTS = Settings()
+
+
+@functools.cache
+def named(role: R) -> tuple[str, ...]:
+    """The settings that have any of these roles."""
+    hints = Settings.__annotations__
+    return tuple(name for name in NAMES if hints[name].__metadata__[-1].extra["role"] & role)
+
+
+def defaults(role: R) -> dict[str, Any]:
+    return {name: getattr(DEFAULTS, name) for name in named(role)}

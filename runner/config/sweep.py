@@ -9,14 +9,12 @@ from typing import Any
 from msgspec import Struct
 
 from runner.config.files import SWEEP_KEYS, ConfigFile
+from runner.config.roles import Role
+from runner.config.settings import named
 from runner.config.validate import setting_name
 from runner.errors import InputError
 
 MAX_CELLS = 2000
-# These hold for a sweep as a whole.
-SHARED_SETTINGS = frozenset(
-    {"max_cost", "scheduler", "unconfined", "run_dir", "resume", "output", "dry_run", "baseline", "margin"}
-)
 
 
 class CellConfig(Struct, frozen=True):
@@ -75,7 +73,7 @@ def _choices(config: ConfigFile, name: str, values: object, key: str) -> list[An
 
 
 def _refuse_shared(config: ConfigFile, values: Mapping[str, object], table: str) -> None:
-    for name in sorted(SHARED_SETTINGS & values.keys()):
+    for name in sorted(values.keys() & named(Role.SWEEP)):
         raise InputError(
             f"{config.place(name)}: {name} holds for the whole sweep; move it above the first "
             f"table, out of {table}"

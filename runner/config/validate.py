@@ -4,18 +4,21 @@ import difflib
 import functools
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import msgspec
 import msgspec.inspect
 
-from runner.config.settings import Settings
+from runner.config.roles import Role
+from runner.config.settings import NAMES, Settings, named
 from runner.errors import InputError
 
-NAMES: tuple[str, ...] = Settings.__struct_fields__
 WORDS = (("dataset", "builtin"), ("baseline", "previous"))  # where a path could stand too
-_CHOICES = frozenset({"benchmark", "rules", "extract", "select", "tool_mode", "thinking"})
+# Fields of a request's body that some servers take, and that have no setting here.
+_BODY_FIELD = re.compile(
+    r"top_[ak]|min_(p|tokens)|typical_p|\w+_penalty|stop(_sequences)?|logit_bias|\w+_kwargs"
+)
 _CREDENTIAL = re.compile(r"(?i)(x.)?api.?key|authorization|password|secret|(access|auth).token")
 # What TOML and Python make of \boxed, \frac, \times and \angle when the backslash is not doubled.
 _EATEN_BACKSLASH = re.compile(r"[\a\b\f]|\t(?:ext|imes)")
@@ -23,14 +26,31 @@ _EATEN_BACKSLASH = re.compile(r"[\a\b\f]|\t(?:ext|imes)")
 
 def setting_name(key: str, where: str, also: Iterable[str] = ()) -> str:
     name = re.sub(r"[-\s]+", "_", key.strip().lower())
-    known = [*NAMES, *also]
-    if name in known:
+    if name in NAMES or name in also:
         return name
-    close = difflib.get_close_matches(name, known, n=1)
-    hint = f"did you mean {close[0]!r}?" if close else "`aimo eval --help` lists them"
-    if name in ("api_key", "key", "token"):
-        hint = "keys come from the environment or .env, and api_key_env names the variable"
+    hint = unknown_setting_hint(name, [*NAMES, *also]) or "`aimo eval --help` lists them"
     raise InputError(f"{where}: unknown setting {key!r}; {hint}")
+
+
+def unknown_setting_hint(name: str, known: Iterable[str], shown: Callable[[str], str] = repr) -> str | None:
+    if name in ("api_key", "key", "token"):
+        return "keys come from the environment or .env, and api_key_env names the variable"
+    if _BODY_FIELD.fullmatch(name):
+        return f"to send {name} to the server, put it in {shown('extra_body')}"
+    close = difflib.get_close_matches(name, list(known), n=1)
+    return f"did you mean {shown(close[0])}?" if close else None
+
+
+def is_path(name: str, value: object) -> bool:
+    named_otherwise = (name, value) in WORDS or str(value).startswith("hf:")
+    return name in named(Role.INPUT | Role.OUTPUT) and not named_otherwise
+
+
+def model_path(model: str | None) -> str | None:
+    """The file or folder that a model's name stands for, if it plainly names one."""
+    prefix, _, rest = (model or "").partition("/")
+    is_local_path = prefix == "local" and (rest.startswith(("/", "~", ".")) or os.path.exists(rest))
+    return os.path.expanduser(rest) if rest and (prefix == "replay" or is_local_path) else None
 
 
 def checked_value(name: str, value: object, where: str) -> Any:
@@ -55,7 +75,9 @@ def checked_value(name: str, value: object, where: str) -> Any:
             f"{where}: {name} holds a control character, probably from LaTeX such as \\boxed; "
             "write it in single quotes in TOML, or as a raw string in Python"
         )
-    return result
+    if name == "model" and (path := model_path(result)):
+        return f"{result.partition('/')[0]}/{path}"
+    return os.path.expanduser(result) if result and is_path(name, result) else result
 
 
 def _tidied(name: str, value: object) -> object:
@@ -69,7 +91,8 @@ def _tidied(name: str, value: object) -> object:
         return value
     if name in ("headers", "extra_body"):
         return msgspec.json.decode(value)
-    text = value.strip().lower() if name in _CHOICES else value.strip()
+    is_choice = name in ("select", "thinking") or choices_of(name)
+    text = value.strip().lower() if is_choice else value.strip()
     if (name, text.lower()) in WORDS:
         return text.lower()
     if name == "extract":
@@ -99,5 +122,5 @@ def choices_of(name: str) -> tuple[str, ...]:
 
 def checked_values(values: Mapping[str, object], where: str) -> dict[str, Any]:
     """Settings under their proper names and types. None means "not given"."""
-    named = {setting_name(key, where): value for key, value in values.items()}
-    return {name: checked_value(name, value, where) for name, value in named.items() if value is not None}
+    given = {setting_name(key, where): value for key, value in values.items()}
+    return {name: checked_value(name, value, where) for name, value in given.items() if value is not None}

@@ -3,54 +3,78 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from msgspec import structs
+
+from runner.config.roles import Role
+from runner.config.settings import DEFAULTS, Settings, named
+from runner.config.validate import model_path
 from runner.errors import InputError
+from runner.evaluation.drafts import Draft
+from runner.solving.prompts import build_prompt
 from runner.store.entries import BatchPlanned, Released, Replied, Reserved
 from runner.store.folder import RESULTS, is_complete
-from runner.store.identity import SAMPLE_SETTINGS, SCORE_SETTINGS, fingerprint
 from runner.store.journal import JOURNAL, JournalReader
 from runner.store.lock import LOCK, Lock, read_lock
 
 
-def changed_settings(earlier: Lock, lock: Lock, names: tuple[str, ...]) -> list[str]:
-    kept = set(lock.defaulted) & {"rules", *earlier.defaulted}
-    return [n for n in names if n not in kept and getattr(earlier.settings, n) != getattr(lock.settings, n)]
+def _moved(before: Settings, now: Settings) -> list[str]:
+    """The changed settings that may say no more than where the same model is."""
+    old, new = model_path(before.model), model_path(now.model)
+    same_kind = (before.model or "").partition("/")[0] == (now.model or "").partition("/")[0]
+    return ["model"] * bool(old and new and same_kind) + ["base_url"] * (before.base_url != now.base_url)
 
 
-def conflicts(earlier: Lock, lock: Lock) -> list[str]:
-    """What stands in the way of continuing `earlier` as `lock`, each with its old and new value."""
-    before, now = earlier.settings, lock.settings
-    names = changed_settings(
-        earlier, lock, SAMPLE_SETTINGS if now.server_moved else (*SAMPLE_SETTINGS, "base_url")
+def conflicts(earlier: Lock, now: Settings) -> list[str]:
+    """The settings that stand in the way of continuing `earlier`."""
+    before = earlier.settings
+    # What was left to us is taken from the earlier lock, whatever we would choose today.
+    settled = {"rules"} if now.rules == DEFAULTS.rules else set()
+    if now.max_tokens is None and "max_tokens" not in earlier.asked:
+        settled.add("max_tokens")
+    if now.server_moved:
+        settled.update(_moved(before, now))
+    if (path := model_path(now.model)) and path == model_path(before.model):
+        settled.add("model")
+    names = (name for name in (*named(Role.SAMPLES), "base_url") if name not in settled)
+    return [n for n in names if getattr(before, n) != getattr(now, n)] + ["samples"] * (
+        now.samples < before.samples
     )
-    if now.samples < before.samples:
-        names.append("samples")
-    found = [
-        f"{name} was {_shown(getattr(before, name))} and is now {_shown(getattr(now, name))}"
-        for name in names
-    ]
-    if not found and (now.examples or before.examples) and earlier.prompt.examples != lock.prompt.examples:
+
+
+def check_continuable(folder: Path, earlier: Lock, draft: Draft) -> None:
+    before, now = earlier.settings, draft.settings
+    if earlier.is_edited:
+        raise InputError(f"{folder / LOCK} was edited: its settings no longer match its fingerprint")
+    if draft.inputs.agent is not None and not now.label:
+        raise InputError(
+            f"{folder} holds a run already. To continue a run of your own agent, give Harness a label, "
+            "the same each time, as your word that it is the same agent"
+        )
+    names = conflicts(earlier, now)
+    found = [f"{n} was {_shown(getattr(before, n))} and is now {_shown(getattr(now, n))}" for n in names]
+    if not found and _has_other_examples(earlier, draft):
         found.append("examples now holds other examples")
-    return found
+    if found:
+        moved = " If it is the same one and has only moved, add --server-moved."
+        raise InputError(
+            f"cannot continue {folder}, since its samples were taken under other settings: "
+            f"{'; '.join(found)}. Restore them, or use a new run folder."
+            + moved
+            * bool(set(names) & set(_moved(before, now)))
+        )
+
+
+def _has_other_examples(earlier: Lock, draft: Draft) -> bool:
+    files = {earlier.settings.examples, draft.settings.examples}
+    if files == {None} or (len(files) == 1 and draft.inputs.original):
+        return False
+    # In the stored wording, since the default one may have changed.
+    settings = structs.replace(draft.settings, prompt=earlier.prompt.template, rules=earlier.rules)
+    return build_prompt(settings, draft.problems).examples != earlier.prompt.examples
 
 
 def _shown(value: object) -> str:
     return "unset" if value is None else f"{list(value) if isinstance(value, tuple) else value!r:.70}"
-
-
-def check_continuable(folder: Path, earlier: Lock, lock: Lock) -> None:
-    if fingerprint(earlier.settings, earlier.prompt) != earlier.fingerprint:
-        raise InputError(f"{folder / LOCK} was edited: its settings no longer match its fingerprint")
-    if found := conflicts(earlier, lock):
-        moved = (
-            " If the same server has moved, add --server-moved."
-            if any(f.startswith("base_url") for f in found)
-            else ""
-        )
-        raise InputError(
-            f"cannot continue {folder}, since its samples were taken under other settings: "
-            f"{'; '.join(found)}. "
-            f"Restore them, or use a new run folder.{moved}"
-        )
 
 
 def holds_paid_work(folder: Path) -> bool:
@@ -68,10 +92,13 @@ def holds_paid_work(folder: Path) -> bool:
     return at_risk > 0 or bool(journal.damaged)
 
 
-def is_same_work(earlier: Lock, lock: Lock) -> bool:
+def can_continue(earlier: Lock, draft: Draft) -> bool:
+    return earlier.dataset.sha256 == draft.dataset_hash and not conflicts(earlier, draft.settings)
+
+
+def is_same_work(earlier: Lock, draft: Draft) -> bool:
     """Whether `earlier` is this run at another time: the same samples of the same problems."""
-    same_size = earlier.settings.samples == lock.settings.samples
-    return same_size and earlier.dataset.sha256 == lock.dataset.sha256 and not conflicts(earlier, lock)
+    return earlier.settings.samples == draft.settings.samples and can_continue(earlier, draft)
 
 
 def stored_locks(parent: Path) -> Iterator[tuple[Path, Lock]]:
@@ -83,20 +110,6 @@ def stored_locks(parent: Path) -> Iterator[tuple[Path, Lock]]:
             continue
 
 
-def newest_unfinished(parent: Path, lock: Lock) -> Path | None:
-    found = [(e.created, f) for f, e in stored_locks(parent) if is_same_work(e, lock) and not is_complete(f)]
-    return max(found)[1] if found else None
-
-
-def is_same_config(earlier: Lock, lock: Lock) -> bool:
-    return is_same_work(earlier, lock) and not changed_settings(earlier, lock, SCORE_SETTINGS)
-
-
-def previous_complete(folder: Path, lock: Lock) -> Path | None:
-    """The last complete run of the same config beside `folder`."""
-    found = [
-        (earlier.created, other)
-        for other, earlier in stored_locks(folder.absolute().parent)
-        if earlier.created < lock.created and is_same_config(earlier, lock) and is_complete(other)
-    ]
+def newest_unfinished(parent: Path, draft: Draft) -> Path | None:
+    found = [(e.created, f) for f, e in stored_locks(parent) if is_same_work(e, draft) and not is_complete(f)]
     return max(found)[1] if found else None

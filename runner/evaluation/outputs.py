@@ -1,9 +1,12 @@
 """The files that a user asks for besides the run folder."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
+from runner.config.roles import Role
 from runner.config.settings import Settings
+from runner.config.validate import model_path
 from runner.datasets.submission import check_submission_path, write_submission
 from runner.errors import InputError
 from runner.files import check_writable, write_file
@@ -11,17 +14,22 @@ from runner.runs import Run
 from runner.store.folder import RUN_FILES, SWEEP, is_sweep
 from runner.store.lock import LOCK
 
+_TABLES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
 
-def check_outputs(settings: Settings, *, rewrites: str | None = None) -> None:
-    """Refuse, before any work, an output that cannot be written or would destroy something.
 
-    `rewrites` names the derived file of a run folder that this command may stand in for.
+def input_files(settings: Settings) -> list[str]:
+    return [name for name in (*settings.given(Role.INPUT).values(), model_path(settings.model)) if name]
+
+
+def check_outputs(
+    settings: Settings, *, inputs: Iterable[str | Path | None] = (), rewrites: str | None = None
+) -> list[str]:
+    """Refuse, before any work, an output that cannot be written or would destroy something. Returns warnings.
+
+    `inputs` are files in use besides those that the settings name. `rewrites` names the derived file
+    of a run folder that this command may stand in for.
     """
-    model = settings.model or ""
-    replayed = model.removeprefix("replay/") if model.startswith("replay/") else None
-    taken = {
-        _real(name) for name in (settings.dataset, settings.examples, settings.prompt_file, replayed) if name
-    }
+    taken = {_real(name) for name in (*input_files(settings), *inputs, ".env") if name}
     own_folder = _real(settings.run_dir) if settings.run_dir else None
     for what, name in (("output", settings.output), ("submission", settings.submission)):
         if not name:
@@ -37,9 +45,12 @@ def check_outputs(settings: Settings, *, rewrites: str | None = None) -> None:
         taken.add(path)
     if settings.submission:
         check_submission_path(Path(settings.submission))
+    if settings.output and Path(settings.output).suffix.lower() in _TABLES:
+        return [f"output: {settings.output} will hold JSON; `aimo export` writes a table of samples"]
+    return []
 
 
-def _real(name: str) -> Path:
+def _real(name: str | Path) -> Path:
     return Path(os.path.realpath(name))
 
 

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from runner.config.settings import Settings
+from runner.config.roles import Role
+from runner.config.settings import Settings, named
 from runner.errors import InputError
 from runner.providers.base import Provider
-from runner.providers.endpoint import Endpoint, resolve_endpoint
+from runner.providers.endpoint import Endpoint, resolve_endpoint, server_address
 from runner.traffic.prices import Price, find_price
 
 LOCAL_CONCURRENCY = 4
@@ -20,21 +21,10 @@ NO_MODEL = (
     "  --model anthropic/NAME                                         with ANTHROPIC_API_KEY set\n"
     "  --model local/HuggingFaceTB/SmolLM2-135M-Instruct              free, on this machine"
 )
-_WIRE_SETTINGS = (
-    "temperature",
-    "top_p",
-    "max_tokens",
-    "seed",
-    "thinking",
-    "extra_body",
-    "headers",
-    "base_url",
-)
 
 
 @dataclass(frozen=True)
 class Source:
-    settings: Settings  # with the model's defaults filled in
     endpoint: Endpoint | None = None
     price: Price | None = None
     provider: Provider | None = None  # where no HTTP is involved
@@ -43,9 +33,13 @@ class Source:
     warnings: tuple[str, ...] = ()
 
 
-def resolve_source(settings: Settings, env: Mapping[str, str], agent: object = None) -> Source:
+def identified(settings: Settings, env: Mapping[str, str], agent: object) -> Settings:
+    """The settings with the model's name and address in full, wherever those were given."""
     if agent is not None:
-        return _custom(settings, env, agent)
+        from runner.providers.custom import CustomProvider
+
+        _refuse(settings, named(Role.PROVIDER), "your own agent")
+        return replace(settings, model=f"agent/{settings.label or CustomProvider(agent, settings, env).name}")
     model = settings.model or env.get("AIMO_MODEL", "").strip()
     if not model:
         raise InputError(NO_MODEL)
@@ -53,8 +47,17 @@ def resolve_source(settings: Settings, env: Mapping[str, str], agent: object = N
     prefix, _, name = model.partition("/")
     if prefix == "agent":
         raise InputError(f"{model} was a Python agent, so only the program that holds it can run it")
-    if prefix in ("replay", "local") and not name:
+    if prefix not in ("replay", "local"):
+        return replace(settings, base_url=server_address(settings, env))
+    if not name:
         raise InputError(f"model {model!r} needs a name or a path, as in {prefix}/FILE")
+    return settings
+
+
+def resolve_source(settings: Settings, env: Mapping[str, str], agent: object) -> Source:
+    if agent is not None:
+        return _custom(settings, env, agent)
+    prefix, _, name = str(settings.model).partition("/")
     if prefix == "replay":
         return _replay(settings, Path(name))
     if prefix == "local":
@@ -65,8 +68,7 @@ def resolve_source(settings: Settings, env: Mapping[str, str], agent: object = N
         from runner.providers.batch import check_batch_support
 
         check_batch_support(endpoint)
-    resolved = replace(settings, base_url=endpoint.base_url, max_tokens=endpoint.max_tokens)
-    return Source(resolved, endpoint, find_price(settings, endpoint.price_provider, endpoint.model_name))
+    return Source(endpoint, find_price(settings, endpoint.price_provider, endpoint.model_name))
 
 
 def local_endpoint(settings: Settings, base_url: str) -> Endpoint:
@@ -74,11 +76,7 @@ def local_endpoint(settings: Settings, base_url: str) -> Endpoint:
 
 
 def _refuse(settings: Settings, names: tuple[str, ...], what: str) -> None:
-    if given := [
-        name
-        for name in names
-        if getattr(settings, name) not in (None, (), {}) and getattr(settings, name) is not False
-    ]:
+    if given := [name for name in settings.given() if name in names]:
         raise InputError(f"{', '.join(given)} cannot be used with {what}")
 
 
@@ -88,9 +86,8 @@ def _local(settings: Settings, name: str) -> Source:
     _refuse(settings, ("base_url", "api_key_env", "batch", "scheduler"), "a local/ model")
     require_local_extra()
     endpoint = local_endpoint(settings, "http://127.0.0.1/v1")
-    resolved = replace(settings, max_tokens=endpoint.max_tokens)
     price = find_price(settings, None, name)
-    return Source(resolved, endpoint, price, local_model=name, concurrency=LOCAL_CONCURRENCY)
+    return Source(endpoint, price, local_model=name, concurrency=LOCAL_CONCURRENCY)
 
 
 def _replay(settings: Settings, path: Path) -> Source:
@@ -108,17 +105,15 @@ def _replay(settings: Settings, path: Path) -> Source:
         f"{path} holds {provider.samples} samples a problem; add --samples {provider.samples} to use them all"
     )
     warnings = (unused,) if provider.samples > settings.samples else ()
-    return Source(settings, provider=provider, concurrency=REPLAY_CONCURRENCY, warnings=warnings)
+    return Source(provider=provider, concurrency=REPLAY_CONCURRENCY, warnings=warnings)
 
 
 def _custom(settings: Settings, env: Mapping[str, str], agent: object) -> Source:
     from runner.providers.custom import CustomProvider
 
-    _refuse(settings, ("model", *_WIRE_SETTINGS, "tools", "batch", "scheduler", "max_cost"), "your own agent")
     if settings.needs_logprobs:
         raise InputError(
             "select = confidence needs token log-probabilities, which your own agent does not give"
         )
     provider = CustomProvider(agent, settings, env)
-    resolved = replace(settings, model=f"agent/{settings.label or provider.name}")
-    return Source(resolved, provider=provider, concurrency=provider.concurrency)
+    return Source(provider=provider, concurrency=provider.concurrency)

@@ -2,39 +2,38 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from msgspec import structs
 
+from runner.config.files import read_environment
+from runner.config.roles import Role
 from runner.config.settings import Settings
-from runner.config.sweep import CellConfig
-from runner.datasets.load import Dataset, load_dataset
+from runner.config.sweep import CellConfig, read_sweep_config
+from runner.datasets.load import Dataset
 from runner.errors import InputError
-from runner.evaluation.continuing import (
-    conflicts,
-    holds_paid_work,
-    is_same_config,
-    is_same_work,
-    stored_locks,
-)
-from runner.evaluation.outputs import check_outputs
-from runner.evaluation.planning import Inputs, Plan, draft_plan, place
+from runner.evaluation.continuing import can_continue, holds_paid_work, is_same_work, stored_locks
+from runner.evaluation.drafts import Draft, Inputs, make_draft
+from runner.evaluation.outputs import check_outputs, input_files
+from runner.evaluation.planning import Plan, plan_in
 from runner.store.folder import (
     RUNS,
-    SWEEP,
     Cell,
     SweepIndex,
     is_complete,
     is_sweep,
     new_folder,
     read_sweep,
+    stored_sweeps,
     timestamp,
 )
 from runner.store.identity import digest
-from runner.store.lock import LOCK, Lock, read_lock
+from runner.store.lock import LOCK, Lock
 
 
 @dataclass(frozen=True)
@@ -45,14 +44,13 @@ class SweepPlan:
     plans: list[Plan]
 
 
-def plan_sweep(configs: Sequence[CellConfig], env: Mapping[str, str]) -> SweepPlan:
-    shared = Settings(**configs[0].values)
-    check_outputs(shared)
+def plan_sweep(path: Path, flags: Mapping[str, Any]) -> SweepPlan:
+    configs, env = read_sweep_config(path, flags), read_environment(path.parent)
+    asked = [Settings(**config.values) for config in configs]
+    shared = asked[0]
+    check_outputs(shared, inputs={path, *(name for settings in asked for name in input_files(settings))})
     cells = _cells(configs, env)
-    datasets: dict[object, Dataset] = {}
-    drafts = {
-        cell.folder: _draft(cell, config, env, datasets) for cell, config in zip(cells, configs, strict=True)
-    }
+    drafts = dict(_drafts(cells, asked, env))
     folder = (
         Path(shared.run_dir)
         if shared.run_dir
@@ -62,50 +60,77 @@ def plan_sweep(configs: Sequence[CellConfig], env: Mapping[str, str]) -> SweepPl
         raise InputError(f"run_dir: {folder} is not a sweep's folder")
     homes = _stored_homes(folder, drafts, capped=shared.max_cost is not None) if is_sweep(folder) else {}
     cells = [structs.replace(cell, folder=homes.get(cell.folder, cell.folder)) for cell in cells]
-    plans = [
-        place(replace(draft, folder=folder / cell.folder), Inputs(env))
-        for cell, draft in zip(cells, drafts.values(), strict=True)
-    ]
+    plans = []
+    for cell, draft in zip(cells, drafts.values(), strict=True):
+        with _naming(cell):
+            plans.append(plan_in(folder / cell.folder, draft))
     created = read_sweep(folder).created if is_sweep(folder) else timestamp()
     return SweepPlan(shared, folder, SweepIndex(created=created, cells=tuple(cells)), plans)
 
 
-def _stored_homes(folder: Path, drafts: Mapping[str, Plan], *, capped: bool) -> dict[str, str]:
-    """The stored folders of cells whose name has changed, as with a new label, so that none is paid twice."""
-    strays = {f.name: lock for f, lock in stored_locks(folder) if f.name not in drafts and holds_paid_work(f)}
-    newcomers = [name for name in drafts if not (folder / name / LOCK).exists()]
-    homes = {}
-    for name in newcomers:
-        wanted = structs.replace(drafts[name].lock, settings=drafts[name].settings)
-        same_problems = (s for s, lock in strays.items() if lock.dataset.sha256 == wanted.dataset.sha256)
-        if len(fits := [s for s in same_problems if not conflicts(strays[s], wanted)]) == 1:
-            homes[name] = fits[0]
-            del strays[fits[0]]
-    if strays and (capped or len(homes) < len(newcomers)):
+def _drafts(
+    cells: Sequence[Cell], asked: Sequence[Settings], env: Mapping[str, str]
+) -> Iterator[tuple[str, Draft]]:
+    datasets: dict[object, Dataset] = {}
+    for cell, settings in zip(cells, asked, strict=True):
+        reading = tuple(settings.given(Role.READING).items())
+        own = structs.replace(settings, label=cell.label, run_dir=None, resume=False, output=None)
+        with _naming(cell):
+            draft = make_draft(own, Inputs(env, datasets.get(reading)))
+        datasets[reading] = draft.dataset
+        yield cell.folder, draft
+
+
+@contextmanager
+def _naming(cell: Cell) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{cell.label} on {cell.dataset}: {error}") from None
+
+
+def _matched(stored: Mapping[str, Lock], drafts: Mapping[str, Draft]) -> dict[str, str]:
+    """The stored folder that each cell can continue, whatever it was called, so that none is paid twice."""
+    homes = {name: name for name in drafts if name in stored and can_continue(stored[name], drafts[name])}
+    free = {name: lock for name, lock in stored.items() if name not in homes}
+    for name, draft in drafts.items():
+        if name not in homes and (fits := [home for home in free if can_continue(free[home], draft)]):
+            score = draft.settings.given(Role.SCORE)
+            homes[name] = min(fits, key=lambda home: (free[home].settings.given(Role.SCORE) != score, home))
+            del free[homes[name]]
+    return homes
+
+
+def _stored_homes(folder: Path, drafts: Mapping[str, Draft], *, capped: bool) -> dict[str, str]:
+    stored = {home.name: lock for home, lock in stored_locks(folder) if holds_paid_work(home)}
+    homes = _matched(stored, drafts)
+    taken = set(homes.values())
+    for name in drafts.keys() - homes.keys():
+        homes[name] = f"{name}-{digest(sorted(taken))[:6]}" if name in taken else name
+    # Samples left behind would be paid for again by a new cell, or go uncounted by the cap.
+    strays = stored.keys() - homes.values()
+    if strays and (capped or set(homes.values()) - stored.keys()):
         raise InputError(
             f"cannot continue {folder}: its cell {min(strays)} has samples, but matches no cell "
-            "of this config. "
-            "Restore its settings, move that cell's folder out, or use a new folder"
+            "of this config. Restore its settings, move that cell's folder out, or use a new folder"
         )
     return homes
 
 
-def _draft(cell: Cell, config: CellConfig, env: Mapping[str, str], datasets: dict[object, Dataset]) -> Plan:
-    settings = Settings(**config.values)
-    settings = structs.replace(settings, label=cell.label, run_dir=None, resume=False, output=None)
-    reading = (
-        settings.dataset,
-        settings.id_column,
-        settings.problem_column,
-        settings.answer_column,
-        settings.skip_bad_rows,
-    )
-    try:
-        if settings.dataset and reading not in datasets:
-            datasets[reading] = load_dataset(settings)
-        return draft_plan(settings, Inputs(env, datasets.get(reading)))
-    except InputError as error:
-        raise InputError(f"{cell.label} on {cell.dataset}: {error}") from None
+def _newest_unfinished(drafts: Mapping[str, Draft]) -> Path | None:
+    """Since then, cells may have been relabelled, and either added or removed."""
+    for folder, index in stored_sweeps(RUNS):
+        if all(is_complete(folder / cell.folder) for cell in index.cells):
+            continue
+        stored = {home.name: lock for home, lock in stored_locks(folder)}
+        same = [
+            name
+            for name, home in _matched(stored, drafts).items()
+            if is_same_work(stored[home], drafts[name])
+        ]
+        if same and len(same) in (len(stored), len(drafts)):
+            return folder
+    return None
 
 
 def _cells(configs: Sequence[CellConfig], env: Mapping[str, str]) -> list[Cell]:
@@ -159,33 +184,3 @@ def _short(value: object) -> str:
 
 def _slug(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.=]+", "-", text).strip("-.")[:100] or "cell"
-
-
-def _sweeps_like(
-    parent: Path, plans: Mapping[str, Plan], alike: Callable[[Lock, Lock], bool]
-) -> Iterator[tuple[str, Path, bool]]:
-    """Each sweep under `parent` with these cells: when it began, its folder, and whether it is complete."""
-    for folder in (path.parent for path in parent.glob(f"*/{SWEEP}")):
-        try:
-            index = read_sweep(folder)
-            begun = [name for name in plans if (folder / name / LOCK).exists()]
-            if {cell.folder for cell in index.cells} == plans.keys() and all(
-                alike(read_lock(folder / name / LOCK), plans[name].lock) for name in begun
-            ):
-                yield index.created, folder, all(is_complete(folder / name) for name in plans)
-        except InputError:
-            continue
-
-
-def _newest_unfinished(drafts: Mapping[str, Plan]) -> Path | None:
-    found = [sweep for sweep in _sweeps_like(RUNS, drafts, is_same_work) if not sweep[2]]
-    return max(found)[1] if found else None
-
-
-def previous_sweep(sweep: SweepPlan) -> Path | None:
-    plans = {plan.folder.name: plan for plan in sweep.plans}
-    alike = _sweeps_like(sweep.folder.absolute().parent, plans, is_same_config)
-    found = [
-        (created, folder) for created, folder, complete in alike if complete and created < sweep.index.created
-    ]
-    return max(found)[1] if found else None

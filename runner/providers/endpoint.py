@@ -92,6 +92,10 @@ def resolve_endpoint(settings: Settings, env: Mapping[str, str], *, need_key: bo
     )
 
 
+def server_address(settings: Settings, env: Mapping[str, str]) -> str:
+    return _base_url(PRESETS[_split_model(settings.model)[0]], settings, env)
+
+
 def _wire(preset: Preset, model: str, settings: Settings) -> Wire:
     module = importlib.import_module(f"runner.providers.wire.{preset.format}")
     wire: Wire = getattr(module, f"{preset.format.title()}Wire")(preset, model, settings)

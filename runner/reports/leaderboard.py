@@ -11,10 +11,10 @@ import msgspec
 from msgspec import Struct, structs
 
 from runner.analysis.diagnosis import Habits, Sign, effort_without_effect, read_habits, signs
+from runner.formats import FORMAT
 from runner.reports.text import dollars, percent, percent_range, table
 from runner.runs import Run
 from runner.store.folder import Cell
-from runner.store.lock import FORMAT
 from runner.textfiles import csv_cell, printable
 
 _HEADINGS = ("Model", "Passed", "avg", "Similar problems", "Rerun", "Truncated", "Failed", "Cost")

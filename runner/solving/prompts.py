@@ -14,7 +14,6 @@ from runner.textfiles import json_lines
 
 PROBLEM = "{problem}"
 ANSWER_RANGE = "{answer_range}"
-PROMPT_SETTINGS = ("prompt", "system", "few_shot", "examples", "rules", "verify", "tools", "tool_mode")
 _BUILTIN_EXAMPLES = Path(__file__).with_name("examples.jsonl")
 _SAME_PROBLEM_RATIO = 0.95
 

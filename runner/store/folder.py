@@ -4,7 +4,7 @@ import fcntl
 import os
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,10 @@ import msgspec
 from msgspec import Struct
 
 from runner.errors import InputError
+from runner.formats import FORMAT
 from runner.records import Problem
 from runner.store.journal import JOURNAL
-from runner.store.lock import FORMAT, LOCK, read_versioned
+from runner.store.lock import LOCK, read_versioned
 
 PROBLEMS = "problems.jsonl"
 RESULTS = "results.json"
@@ -58,6 +59,15 @@ def is_sweep(folder: Path) -> bool:
 
 def read_sweep(folder: Path) -> SweepIndex:
     return read_versioned(folder / SWEEP, SweepIndex)
+
+
+def stored_sweeps(parent: Path) -> list[tuple[Path, SweepIndex]]:
+    """The readable sweeps directly under a folder, newest first."""
+    found = []
+    for path in parent.glob(f"*/{SWEEP}"):
+        with suppress(InputError):
+            found.append((path.parent, read_sweep(path.parent)))
+    return sorted(found, key=lambda sweep: sweep[1].created, reverse=True)
 
 
 def run_folder(path: Path) -> Path:

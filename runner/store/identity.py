@@ -7,40 +7,12 @@ from collections.abc import Sequence
 
 import msgspec
 
+from runner.config.roles import Role
 from runner.config.settings import Settings
+from runner.formats import SAMPLE_SETTINGS_1, SCORE_SETTINGS_1
 from runner.records import Problem, Prompt
 
 RECIPE = 1
-
-# The settings that shape a sample. One added later must be left out of the hash while at its default.
-SAMPLE_SETTINGS = (
-    "model",
-    "temperature",
-    "top_p",
-    "max_tokens",
-    "seed",
-    "thinking",
-    "extra_body",
-    "system",
-    "prompt",
-    "few_shot",
-    "rules",
-    "verify",
-    "tools",
-    "tool_mode",
-    "max_turns",
-)
-# These leave samples as they are, but change which are needed and the score that is made of them.
-SCORE_SETTINGS = (
-    "samples",
-    "extract",
-    "select",
-    "passed_weight",
-    "failed_weight",
-    "early_stop",
-    "stop_at",
-    "time_limit",
-)
 
 
 def digest(value: object) -> str:
@@ -51,12 +23,14 @@ def digest(value: object) -> str:
 def fingerprint(settings: Settings, prompt: Prompt) -> str:
     examples = [(example.question, example.reply) for example in prompt.examples]
     tools = [(tool.name, tool.description, tool.parameters) for tool in prompt.tools]
-    shaping = {name: getattr(settings, name) for name in SAMPLE_SETTINGS}
+    shaping = {name: getattr(settings, name) for name in SAMPLE_SETTINGS_1} | settings.given(Role.SAMPLES)
     return digest([RECIPE, shaping, prompt.template, prompt.system, examples, tools])
 
 
 def scoring_hash(settings: Settings) -> str:
-    return digest({name: getattr(settings, name) for name in SCORE_SETTINGS})[:16]
+    return digest({name: getattr(settings, name) for name in SCORE_SETTINGS_1} | settings.given(Role.SCORE))[
+        :16
+    ]
 
 
 def problem_keys(problems: Sequence[Problem], salt: str = "") -> list[str]:

@@ -1,18 +1,19 @@
-"""lock.json: everything that was resolved before a run's first request."""
+"""lock.json: what was asked for, and everything that was resolved before a run's first request."""
 
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from runner.config.settings import Settings
 from runner.errors import InputError
 from runner.files import write_file
+from runner.formats import FORMAT, written_by_newer
 from runner.records import Prompt, Rules
+from runner.store.identity import fingerprint
 from runner.textfiles import read_text
 
-FORMAT = 1
 LOCK = "lock.json"
 
 T = TypeVar("T")
@@ -26,13 +27,14 @@ class DatasetLock(Struct, frozen=True):
     revision: str | None = None
 
 
-class Lock(Struct, frozen=True, kw_only=True):
+class Lock(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     format: int = FORMAT
     run_id: str
     created: str  # ISO 8601 in UTC, so that text order is time order
     fingerprint: str
+    asked: dict[str, Any] = {}  # the settings that the user gave; the rest were chosen for them
     settings: Settings
-    defaulted: tuple[str, ...] = ()  # settings that were chosen for the user; a continued run keeps them
+    first_model: str | None = None  # the name in the fingerprint, if the model's file has since moved
     rules_reason: str
     prompt: Prompt
     dataset: DatasetLock
@@ -51,25 +53,40 @@ class Lock(Struct, frozen=True, kw_only=True):
         model = self.settings.model or ""
         return self.settings.label or (f"replay/{Path(model).name}" if self.is_replay else model)
 
+    @property
+    def is_edited(self) -> bool:
+        first = structs.replace(self.settings, model=self.first_model or self.settings.model)
+        return fingerprint(first, self.prompt) != self.fingerprint
+
+
+class _Lock1(Lock, frozen=True, kw_only=True):
+    defaulted: tuple[str, ...] = ()
+
 
 class _Versioned(Struct):
     format: int
 
 
-def read_versioned(path: Path, shape: type[T]) -> T:
+def read_versioned(path: Path, shape: type[T], shape_1: type[T] | None = None) -> T:
+    """A JSON file of any released format. `shape_1` is its shape in format 1, where that differs."""
     text = read_text(path, "lock")
     try:
-        if (found := msgspec.json.decode(text, type=_Versioned).format) != FORMAT:
-            raise InputError(
-                f"{path} has format {found}, but this version reads {FORMAT}; upgrade aimo-runner"
-            )
-        return msgspec.json.decode(text, type=shape)
+        if (found := msgspec.json.decode(text, type=_Versioned).format) > FORMAT:
+            raise InputError(written_by_newer(path, f"format {found}, and this one reads up to {FORMAT}"))
+        return msgspec.json.decode(text, type=shape_1 if shape_1 and found == 1 else shape)
     except (msgspec.DecodeError, RecursionError) as error:
+        if str(error).startswith(("Object contains unknown field", "Invalid enum value")):
+            raise InputError(written_by_newer(path, error)) from None
         raise InputError(f"{path} is damaged, or was not written by aimo: {error}") from None
 
 
 def read_lock(path: Path) -> Lock:
-    return read_versioned(path, Lock)
+    lock = read_versioned(path, Lock, _Lock1)
+    if not isinstance(lock, _Lock1):
+        return lock
+    asked = {name: value for name, value in lock.settings.given().items() if name not in lock.defaulted}
+    fields = {name: getattr(lock, name) for name in Lock.__struct_fields__}
+    return structs.replace(Lock(**fields), asked=asked)
 
 
 def write_json(path: Path, value: object) -> None:

@@ -1,0 +1,67 @@
+"""What the user asked for, with the files that it names read. No default is chosen here."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from msgspec import structs
+
+from runner.config.roles import Role
+from runner.config.settings import Settings
+from runner.datasets.load import Dataset, load_dataset
+from runner.errors import InputError
+from runner.evaluation.outputs import check_outputs
+from runner.evaluation.sources import identified
+from runner.records import Problem
+from runner.scoring.selection import check_strategy
+from runner.store.folder import RESULTS
+from runner.store.identity import dataset_hash
+from runner.store.ledger import check_size
+from runner.store.lock import Lock
+from runner.textfiles import read_text
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a plan takes besides its settings."""
+
+    env: Mapping[str, str] = field(repr=False)
+    dataset: Dataset | None = None  # if it is loaded already
+    agent: object = None  # the user's own
+    original: Lock | None = None  # a run to take again, asked in exactly its words
+    config: Path | None = None  # the file that the settings came from
+
+
+@dataclass(frozen=True)
+class Draft:
+    settings: Settings
+    inputs: Inputs
+    dataset: Dataset
+    warnings: Sequence[str]
+
+    @cached_property
+    def problems(self) -> Sequence[Problem]:
+        return self.dataset.problems[: self.settings.limit]
+
+    @cached_property
+    def dataset_hash(self) -> str:
+        return dataset_hash(self.problems)
+
+
+def make_draft(settings: Settings, inputs: Inputs) -> Draft:
+    check_strategy(settings.select)
+    if settings.prompt and settings.prompt_file:
+        raise InputError("give either prompt or prompt_file, not both")
+    if settings.batch and (names := ", ".join(settings.given(Role.NO_BATCH))):
+        raise InputError(f"batch cannot honour {names}: a batch is sent whole and answered hours later")
+    warnings = check_outputs(settings, inputs=[inputs.config], rewrites=RESULTS if settings.run_dir else None)
+    settings = identified(settings, inputs.env, inputs.agent)
+    if settings.prompt_file:
+        if not (template := read_text(settings.prompt_file, "prompt file").strip()):
+            raise InputError(f"prompt file {settings.prompt_file} is empty")
+        settings = structs.replace(settings, prompt=template, prompt_file=None)
+    dataset = inputs.dataset or load_dataset(settings, inputs.env)
+    draft = Draft(settings, inputs, dataset, [*warnings, *dataset.warnings])
+    check_size(len(draft.problems), settings.samples)
+    return draft
