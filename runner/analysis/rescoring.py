@@ -43,8 +43,9 @@ def rescore(path: Path, changes: Mapping[str, Any], env: Mapping[str, str]) -> t
             warnings.append(
                 f"{reworded} problem(s) are worded differently in {dataset.source}, and were matched by id"
             )
-    # Rules that were left to us follow the corrected answers.
-    if "rules" in changes or (changes.keys() & named(Role.READING) and "rules" not in run.lock.asked):
+    # The model was told the rules, so they stay unless we chose them and corrected answers no longer fit.
+    outgrown = "rules" not in run.lock.asked and unreachable_golds(run.problems, run.lock.rules)
+    if "rules" in changes or (outgrown and changes.keys() & named(Role.READING)):
         rules, reason = resolve_rules(changes.get("rules", "auto"), whole_file)
         run = replace(run, lock=structs.replace(run.lock, rules_reason=reason)).with_settings(rules=rules)
     return run, warnings + unreachable_golds(run.problems, run.lock.rules)

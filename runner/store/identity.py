@@ -28,9 +28,8 @@ def fingerprint(settings: Settings, prompt: Prompt) -> str:
 
 
 def scoring_hash(settings: Settings) -> str:
-    return digest({name: getattr(settings, name) for name in SCORE_SETTINGS_1} | settings.given(Role.SCORE))[
-        :16
-    ]
+    always = {name: getattr(settings, name) for name in SCORE_SETTINGS_1}
+    return digest(always | settings.given(Role.SCORE))[:16]
 
 
 def problem_keys(problems: Sequence[Problem], salt: str = "") -> list[str]:
