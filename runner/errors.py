@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
-    from runner.records import AnnouncedLimits
+    from runner.records import AnnouncedLimits, StopReason
 
 Fault = Literal[
     "throttled",  # a rate limit: slow down, then retry
@@ -30,9 +30,10 @@ class SandboxError(Exception):
 class Halt(Exception):
     """No more requests can be made for this model. The run can be continued later."""
 
-    def __init__(self, message: str, *, bad_input: bool) -> None:
+    def __init__(self, message: str, *, bad_input: bool, reason: "StopReason" = "provider") -> None:
         super().__init__(message)
         self.bad_input = bad_input
+        self.reason: StopReason = "bad_input" if bad_input else reason
 
 
 class ProviderError(Exception):
@@ -52,3 +53,10 @@ class ProviderError(Exception):
         self.retry_after = retry_after
         self.maybe_billed = maybe_billed
         self.limits = limits
+
+
+class CutShort(ProviderError):
+    """The connection or the stream ended before the reply did."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("transient", message, maybe_billed=True)

@@ -99,6 +99,25 @@ class AnnouncedLimits(Struct, frozen=True):
     tokens_reset: float | None = None
 
 
+TryError = Literal["rate_limit", "server", "cut", "stalled", "unreachable", "rejected", "fatal", "cancelled"]
+StopReason = Literal[
+    "finished", "time_limit", "interrupted", "cost_cap", "provider", "sandbox", "bad_input", "crashed"
+]
+
+
+class Try(Struct, frozen=True, omit_defaults=True, gc=False):
+    """One request, sent once. Its times start after every wait of ours."""
+
+    began: float  # seconds since 1970
+    seconds: float
+    in_flight: int  # on its quota when it was sent, itself included
+    first_token: float | None = None  # seconds to the first streamed output, reasoning included
+    output_bytes: int = 0  # streamed by the time it ended
+    read_lag: float = 0.0  # the most that our pauses in reading the stream added to `seconds`
+    status: int | None = None  # HTTP
+    error: TryError | None = None
+
+
 class Reading(Struct, frozen=True, omit_defaults=True):
     """What the extractors found in a reply, before any rules reduce it."""
 

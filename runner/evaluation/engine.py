@@ -11,13 +11,16 @@ from runner.datasets.export import problem_line
 from runner.errors import Halt, InputError, StorageError
 from runner.evaluation.outputs import write_outputs
 from runner.evaluation.planning import Plan
+from runner.evaluation.quotas import worker_shares
 from runner.evaluation.services import open_services
 from runner.files import storage_errors, write_file
-from runner.pipeline.pipeline import Pipeline
+from runner.pipeline.pipeline import Pipeline, Snapshot
 from runner.runs import Run
+from runner.store.entries import Replied
 from runner.store.folder import PROBLEMS, REPORT, RESULTS, claim
 from runner.store.journal import JournalReader
 from runner.store.lock import LOCK, read_lock, write_json
+from runner.traffic.dispatch import Terms
 
 
 @dataclass
@@ -46,8 +49,12 @@ class Engine:
         self._on_begin = on_begin
         self._plans, self._notify, self._report = plans, notify, report
         self._scopes: list[anyio.CancelScope] = []
-        self.pipelines: list[Pipeline] = []  # for a progress display to watch
+        self._pipelines: list[Pipeline] = []
         self.interrupted = False
+
+    def snapshots(self) -> list[Snapshot]:
+        """How each run stands now. Empty until the runs have begun."""
+        return [pipeline.snapshot() for pipeline in self._pipelines]
 
     def interrupt(self) -> None:
         """Drop what is in flight, and finish with the results so far."""
@@ -70,15 +77,17 @@ class Engine:
             stored = {p.folder: self._open(p, claims) for p in self._plans if p.earlier}
             async with open_services(self._plans, self._notify) as services:
                 self._on_begin()
+                shares = worker_shares(self._plans, services.quotas)
                 for plan in self._plans:
                     run, journal = stored.get(plan.folder) or self._open(plan, claims)
                     _begin(plan, journal)
-                    services.budget.charge((run.ledger.known_cost or 0.0) + run.ledger.unsettled_cost)
-                    self.pipelines.append(Pipeline(run, services.means(plan)))
+                    means = services.means(plan)
+                    _charge_earlier_work(plan, run, means.terms)
+                    self._pipelines.append(Pipeline(run, means, shares[plan.folder]))
                     ended.append(Ended(plan, run))
                 self._scopes.clear()  # from here on, an interrupt stops pipelines and not their results
                 async with anyio.create_task_group() as tasks:
-                    for pipeline, end in zip(self.pipelines, ended, strict=True):
+                    for pipeline, end in zip(self._pipelines, ended, strict=True):
                         tasks.start_soon(self._work, pipeline, end)
         return ended
 
@@ -97,7 +106,7 @@ class Engine:
         try:
             with plain_errors(), self._interruptible():
                 await pipeline.work()
-            end.halt = pipeline.halt
+            end.halt = pipeline.halted
             await anyio.to_thread.run_sync(self._write_results, end)
         except StorageError as error:
             end.halt, end.stored = Halt(str(error), bad_input=False), False
@@ -110,6 +119,20 @@ class Engine:
             from runner.reports.html import write_report
 
             write_report([run], run.folder / REPORT)
+
+
+def _charge_earlier_work(plan: Plan, run: Run, terms: Terms) -> None:
+    """Count what the folder holds against the cap. Replies that had no price then are priced now."""
+    ledger, price, budget = run.ledger, terms.price, terms.budget
+    budget.charge(ledger.known_cost or 0.0, ledger.unsettled_cost)
+    if budget.cap is None or not (ledger.totals.unpriced and price and terms.max_tokens):
+        return
+    unpriced = (e for _, e in run.sample_entries() if isinstance(e, Replied) and e.cost is None)
+    longest = plan.first_request(max(run.problems, key=lambda problem: len(problem.text)))
+    budget.charge(
+        sum(price.cost(reply.completion) or 0.0 for reply in unpriced),
+        ledger.totals.unmeasured * price.ceiling(longest, terms.max_tokens),
+    )
 
 
 def _begin(plan: Plan, journal: JournalReader) -> None:

@@ -9,7 +9,7 @@ from typing import TextIO
 import anyio
 
 from runner.evaluation.engine import Ended, Engine, plain_errors
-from runner.pipeline.pipeline import Pipeline
+from runner.pipeline.pipeline import Snapshot
 from runner.reports.text import percent, printable
 
 LIVE_SECONDS = 0.25
@@ -19,56 +19,37 @@ _COLUMNS = ("done", "right so far", "in flight", "retries", "tokens", "time left
 _UNSCORED = ("failed", "skipped", "ungraded")
 
 
-class Gauge:
-    """One pipeline's figures."""
-
-    def __init__(self, pipeline: Pipeline, sweep: bool) -> None:
-        self._pipeline = pipeline
-        self._since, self._done_before = time.monotonic(), pipeline.aggregator.finished_before
-        self.name = printable(pipeline.run.folder.name if sweep else pipeline.run.lock.name)
-        self.planned = len(pipeline.run.ledger.standings)
-
-    @property
-    def done(self) -> int:
-        return self._pipeline.aggregator.outcomes.total()
-
-    @property
-    def busy(self) -> bool:
-        return not self._pipeline.ended
-
-    def figures(self) -> tuple[str, ...]:
-        pipeline, outcomes = self._pipeline, self._pipeline.aggregator.outcomes
-        scored = self.done - sum(outcomes[name] for name in _UNSCORED)
-        sums = pipeline.run.ledger.totals
-        return (
-            f"{self.done:,}/{self.planned:,}"
-            + (f" ({outcomes['failed']:,} failed)" if outcomes["failed"] else ""),
-            percent(outcomes["correct"] / scored if scored else None),
-            f"{pipeline.in_flight:,}",
-            f"{pipeline.dispatcher.retries:,}",
-            f"{sums.input_tokens + sums.output_tokens:,}",
-            self._time_left(),
-        )
-
-    def _time_left(self) -> str:
-        pipeline = self._pipeline
-        if not self.busy:
-            return "stopped" if pipeline.halt else "ended"
-        if self.done == self.planned:
-            return f"{len(pipeline.run.ledger.due_checks):,} checks"
-        if self.done <= self._done_before:
-            return "-"
-        pace = (time.monotonic() - self._since) / (self.done - self._done_before)
-        minutes, seconds = divmod(round(pace * (self.planned - self.done)), 60)
-        return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
-
-    def trouble(self) -> str | None:
-        dispatcher = self._pipeline.dispatcher
-        failing = self.busy and dispatcher.failing and dispatcher.last_error
-        return f"{self.name}: retrying after: {printable(failing)[:200]}" if failing else None
+def _name(run: Snapshot, sweep: bool) -> str:
+    return printable(run.folder if sweep else run.name)
 
 
-Display = Callable[[list[Gauge]], None]
+def _figures(run: Snapshot) -> tuple[str, ...]:
+    failed = run.outcomes["failed"]
+    scored = run.done - sum(run.outcomes[name] for name in _UNSCORED)
+    return (
+        f"{run.done:,}/{run.planned:,}" + (f" ({failed:,} failed)" if failed else ""),
+        percent(run.outcomes["correct"] / scored if scored else None),
+        f"{run.in_flight:,}",
+        f"{run.retries:,}",
+        f"{run.tokens:,}",
+        _time_left(run),
+    )
+
+
+def _time_left(run: Snapshot) -> str:
+    if run.state != "working":
+        return run.state
+    if run.done == run.planned:
+        return f"{run.checks_due:,} checks"
+    if run.done <= run.done_before:
+        return "-"
+    pace = run.seconds / (run.done - run.done_before)
+    minutes, seconds = divmod(round(pace * (run.planned - run.done)), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+
+def _trouble(run: Snapshot, name: str) -> str | None:
+    return f"{name}: retrying after: {printable(run.trouble)[:200]}" if run.trouble else None
 
 
 async def run_with_progress(engine: Engine, stream: TextIO) -> list[Ended]:
@@ -81,32 +62,34 @@ async def run_with_progress(engine: Engine, stream: TextIO) -> list[Ended]:
 
 
 async def _watch(engine: Engine, stream: TextIO) -> None:
-    while not engine.pipelines:
+    while not engine.snapshots():
         await anyio.sleep(LIVE_SECONDS)
-    gauges = [Gauge(pipeline, len(engine.pipelines) > 1) for pipeline in engine.pipelines]
     # A closed terminal or a full log must not end a run.
     with suppress(OSError):
         if stream.isatty() and os.environ.get("TERM") != "dumb":
             with _live(stream) as show:
                 while True:
-                    show(gauges)
+                    show(engine.snapshots())
                     await anyio.sleep(LIVE_SECONDS)
         pause = FIRST_LOG_SECONDS
         while True:
             await anyio.sleep(pause)
-            _log(gauges, stream)
+            _log(engine.snapshots(), stream)
             pause = min(2 * pause, LONGEST_LOG_SECONDS)
 
 
-def _log(gauges: list[Gauge], stream: TextIO) -> None:
-    for gauge in filter(lambda gauge: gauge.busy, gauges):
-        figures = ", ".join(f"{name} {value}" for name, value in zip(_COLUMNS, gauge.figures(), strict=True))
-        for line in filter(None, (f"{gauge.name}: {figures}", gauge.trouble())):
+def _log(runs: list[Snapshot], stream: TextIO) -> None:
+    for run in filter(lambda run: run.state == "working", runs):
+        name = _name(run, len(runs) > 1)
+        figures = ", ".join(
+            f"{column} {value}" for column, value in zip(_COLUMNS, _figures(run), strict=True)
+        )
+        for line in filter(None, (f"{name}: {figures}", _trouble(run, name))):
             print(time.strftime("%H:%M:%S"), line, file=stream, flush=True)
 
 
 @contextmanager
-def _live(stream: TextIO) -> Iterator[Display]:
+def _live(stream: TextIO) -> Iterator[Callable[[list[Snapshot]], None]]:
     from rich.console import Console, Group
     from rich.live import Live
     from rich.progress_bar import ProgressBar
@@ -115,15 +98,18 @@ def _live(stream: TextIO) -> Iterator[Display]:
 
     console = Console(file=stream)
 
-    def show(gauges: list[Gauge]) -> None:
+    def show(runs: list[Snapshot]) -> None:
         grid = Table(box=None, header_style="dim", pad_edge=False)
         grid.add_column(no_wrap=True, max_width=max(12, console.width - 84))
         grid.add_column()
         for name in _COLUMNS:
             grid.add_column(name, justify="right", no_wrap=True)
-        for gauge in sorted(gauges, key=lambda gauge: not gauge.busy):
-            grid.add_row(Text(gauge.name), ProgressBar(gauge.planned, gauge.done, width=8), *gauge.figures())
-        troubles = [Text(trouble, style="yellow") for gauge in gauges if (trouble := gauge.trouble())]
+        troubles = []
+        for run in sorted(runs, key=lambda run: run.state != "working")[: console.height]:
+            name = _name(run, len(runs) > 1)
+            grid.add_row(Text(name), ProgressBar(run.planned, run.done, width=8), *_figures(run))
+            if trouble := _trouble(run, name):
+                troubles.append(Text(trouble, style="yellow"))
         live.update(Group(grid, *troubles), refresh=True)
 
     with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live:

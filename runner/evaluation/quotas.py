@@ -1,19 +1,25 @@
-"""Which runs share a quota, and whether the process may open enough files for them."""
+"""Which runs share a quota and its workers, and whether the process may open enough files for them."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 from runner.errors import InputError
 from runner.evaluation.planning import Plan
-from runner.pipeline.pipeline import MAX_TOOL_ATTEMPTS
+from runner.pipeline.workers import Share, Workers
 from runner.traffic.open_files import ensure_open_files
 from runner.traffic.quota import Quota
 
 Limit = TypeVar("Limit", int, float)
 _SPARE_FILES = 64
-_FILES_PER_RUN = 3
 _FILES_PER_SESSION = 2
+# An attempt keeps a Python process while it waits for the model, so a whole sweep has only this many.
+MAX_TOOL_ATTEMPTS = 256
+# Above this concurrency, requests would idle while their workers wait for the journal, so spares are added.
+_SPARES_ABOVE = 256
+_REQUESTS_PER_SPARE = 8
+_FEWEST_SHARED_WORKERS = 256
 
 
 def quota_name(plan: Plan) -> str:
@@ -42,16 +48,45 @@ def _strictest(limits: Iterable[Limit | None]) -> Limit | None:
     return min((limit for limit in limits if limit is not None), default=None)
 
 
+def worker_shares(plans: Sequence[Plan], quotas: Mapping[str, Quota]) -> dict[Path, Share]:
+    """Each run's share of its quota's workers, or of the one set that runs with tools have, by folder."""
+    # Twice what one run needs, so that runs which wait out an outage leave enough for the others.
+    pools = {
+        name: Workers(max(2 * _workers_for(quota.ceiling), _FEWEST_SHARED_WORKERS))
+        for name, quota in quotas.items()
+    }
+    with_tools, shares = Workers(_tool_attempts(plans)), {}
+    for plan in plans:
+        name = quota_name(plan)
+        if plan.settings.tools:
+            # While some attempts run code, others keep the provider busy.
+            most = max(plan.settings.concurrency or 0, min(2 * quotas[name].ceiling, MAX_TOOL_ATTEMPTS))
+            shares[plan.folder] = Share(with_tools, most)
+        else:
+            shares[plan.folder] = Share(pools[name], _workers_for(quotas[name].ceiling))
+    return shares
+
+
+def _workers_for(concurrency: int) -> int:
+    return concurrency + max(0, concurrency - _SPARES_ABOVE) // _REQUESTS_PER_SPARE
+
+
+def _tool_attempts(plans: Sequence[Plan]) -> int:
+    return max([MAX_TOOL_ATTEMPTS, *(p.settings.concurrency or 0 for p in plans if p.settings.tools)])
+
+
 def fit_open_files(plans: Sequence[Plan], quotas: Mapping[str, Quota], notify: Callable[[str], None]) -> None:
     """Raise the limit. Where it will not rise far enough, lower any concurrency that the user left to us."""
     requests: Counter[str] = Counter()
-    spare = _SPARE_FILES + _FILES_PER_RUN * len(plans)
+    sessions = 0
     for plan in plans:
         planned = len(plan.problems) * plan.settings.samples
         if plan.source.endpoint:
             requests[quota_name(plan)] += planned
         if "python" in plan.settings.tools:
-            spare += _FILES_PER_SESSION * min(planned, max(MAX_TOOL_ATTEMPTS, plan.settings.concurrency or 0))
+            sessions += planned
+    claims = len(plans)  # each run holds one file open, to keep other processes out of its folder
+    spare = _SPARE_FILES + claims + _FILES_PER_SESSION * min(sessions, _tool_attempts(plans))
     needed = spare + sum(min(count, quotas[name].ceiling) for name, count in requests.items())
     if (allowed := ensure_open_files(needed)) >= needed:
         return

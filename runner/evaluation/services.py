@@ -29,15 +29,15 @@ class Services:
         self._sandbox: Sandbox | None = None
         self._transport: httpx.AsyncBaseTransport | None = None
         self._workers: WorkerPool | None = None
-        self._quotas: dict[str, Quota] = {}
+        self.quotas: dict[str, Quota] = {}
         self._local_urls: dict[str, str] = {}
 
     async def start(self) -> None:
         """Start what can still refuse the work, so that it does before any folder is made."""
         if address := self._plans[0].settings.scheduler:
             return await self._join_cluster(address)
-        self._quotas = shared_quotas(self._plans, Quota)
-        fit_open_files(self._plans, self._quotas, self._notify)
+        self.quotas = shared_quotas(self._plans, Quota)
+        fit_open_files(self._plans, self.quotas, self._notify)
         if any(plan.settings.runs_code for plan in self._plans):
             from runner.sandbox.pool import open_sandbox
 
@@ -67,7 +67,7 @@ class Services:
         if any(plan.settings.time_limit for plan in plans):
             workers.patience = 0  # or samples that lacked a worker would pass for skipped at the limit
         self._sandbox = RemoteSandbox(workers)
-        self._quotas = shared_quotas(plans, partial(ClusterQuota, workers))
+        self.quotas = shared_quotas(plans, partial(ClusterQuota, workers))
 
     async def _serve_local(self, name: str) -> None:
         from runner.providers.local import serve_local
@@ -76,7 +76,7 @@ class Services:
         caps = [plan.settings.max_tokens for plan in users]
         server = serve_local(
             name,
-            slots=self._quotas[quota_name(users[0])].ceiling,
+            slots=self.quotas[quota_name(users[0])].ceiling,
             max_tokens=max(filter(None, caps)) if all(caps) else None,
             notify=self._notify,
             needs_tools=any(plan.lock.prompt.tools for plan in users),
@@ -85,7 +85,7 @@ class Services:
 
     def means(self, plan: Plan) -> Means:
         settings, source = plan.settings, plan.source
-        quota = self._quotas[quota_name(plan)]
+        quota = self.quotas[quota_name(plan)]
         sandbox = self._sandbox if settings.runs_code else None
         if source.provider:
             return Means(

@@ -1,9 +1,8 @@
 """The one place where a run's records are written down and added up."""
 
 from collections import Counter
-from collections.abc import Iterator
 
-from runner.records import Request, Spend
+from runner.records import Request, Spend, Try
 from runner.runs import Run
 from runner.scoring.rules import grade
 from runner.solving.attempt import Job
@@ -53,20 +52,11 @@ class Aggregator:
         problem = self.run.problems[row]
         return Job(slot, self.ledger.keys[row], problem.id, problem.text, sample)
 
-    def open_slots(self) -> Iterator[int]:
-        """In rounds: every problem's first sample, then its second, so a partial run is usable."""
-        ledger = self.ledger
-        for sample in range(ledger.samples):
-            for slot in range(sample, len(ledger.standings), ledger.samples):
-                if ledger.standings[slot].is_open:
-                    yield slot
-
-    async def reserve(self, request: Request, amount: float) -> None:
+    def reserve(self, request: Request, amount: float) -> None:
         self.record(Reserved(**self._job_of(request).address, amount=amount))
-        await self.flushed()
 
-    def release(self, request: Request, ceiling: float | None, maybe_billed: bool) -> None:
-        self.record(Released(**self._job_of(request).address, lost=ceiling if maybe_billed else 0.0))
+    def release(self, request: Request, lost: float | None, tried: Try | None) -> None:
+        self.record(Released(**self._job_of(request).address, lost=lost, tried=tried))
 
     def _job_of(self, request: Request) -> Job:
         return self.job(self._rows[request.problem_id] * self.ledger.samples + request.sample)

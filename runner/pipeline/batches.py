@@ -13,12 +13,13 @@ import anyio
 
 from runner.errors import Halt, ProviderError
 from runner.pipeline.aggregator import Aggregator
+from runner.pipeline.schedule import Schedule
 from runner.providers.batch.base import BatchApi, BatchFailed
 from runner.records import Completion
 from runner.solving.attempt import Attempt
 from runner.store.entries import BatchClosed, BatchPlanned, BatchSubmitted, Released, Replied, Reserved
 from runner.store.ledger import OpenBatch
-from runner.traffic.dispatch import Dispatcher, Terms
+from runner.traffic.dispatch import Dispatcher
 
 FIRST_POLL_SECONDS = 0.25
 LONGEST_POLL_SECONDS = 60.0
@@ -35,23 +36,24 @@ class BatchSampler:
     def __init__(
         self,
         aggregator: Aggregator,
+        schedule: Schedule,
         api: BatchApi,
         dispatcher: Dispatcher,
-        terms: Terms,
         on_reply: Callable[[int, Replied], None],
     ) -> None:
         self._aggregator, self._api, self._dispatcher, self._on_reply = aggregator, api, dispatcher, on_reply
-        self._ledger, self._terms = aggregator.ledger, terms
+        self._ledger, self._schedule, self._terms = aggregator.ledger, schedule, dispatcher.terms
         self._tries = bytearray(len(self._ledger.standings))
         self._held: dict[int, float] = {}  # reservations that this process made
-        self.halt: Halt | None = None
 
     async def run(self) -> None:
-        while not self.halt and (self._ledger.batches or next(self._wanted(), None) is not None):
+        while not self._dispatcher.halted and (
+            self._ledger.batches or next(self._wanted(), None) is not None
+        ):
             try:
                 await self._submit_what_fits()
             except Halt as halt:
-                self.halt = halt
+                self._dispatcher.halt(halt)
             # Also after a halt: what was submitted is paid for.
             async with anyio.create_task_group() as tasks:
                 for batch in list(self._ledger.batches.values()):
@@ -66,14 +68,14 @@ class BatchSampler:
             slot for batch in self._ledger.batches.values() for slot in self._slots(batch.plan).values()
         }
         most = min(self._terms.max_attempts, 255)
-        return (s for s in self._aggregator.open_slots() if s not in submitted and self._tries[s] < most)
+        return (s for s in self._schedule.open_slots() if s not in submitted and self._tries[s] < most)
 
     def _attempt(self, slot: int) -> Attempt:
         run = self._aggregator.run
         return Attempt(self._aggregator.job(slot), run.lock.prompt, run.settings)
 
     async def _submit_what_fits(self) -> None:
-        while not self.halt:
+        while not self._dispatcher.halted:
             token = f"aimo{secrets.token_hex(8)}"
             entries = await self._fill(token)
             if not entries:
@@ -173,7 +175,7 @@ class BatchSampler:
             ):
                 self._close(batch, lost=True)
                 what += " and is too old to be kept, so continuing the run sends it again"
-            self.halt = self.halt or _as_halt(error, what)
+            self._dispatcher.halt(_as_halt(error, what))
 
     async def _collect(self, batch: OpenBatch, batch_id: str, waiting: dict[str, int]) -> None:
         try:
@@ -196,23 +198,22 @@ class BatchSampler:
             return
         cost = self._terms.price.cost(result) if self._terms.price else None
         self._settle(slot, cost)
-        reply = attempt.reply_entry(result, cost, 0.0)
+        reply = attempt.reply_entry(result, cost, None)
         self._aggregator.conclude(attempt.job, reply)
         self._on_reply(slot, reply)
 
     def _settle(self, slot: int, cost: float | None) -> None:
-        reserved = self._ledger.reserved.get(slot, 0.0)
-        actual = reserved if cost is None else cost
         if slot in self._held:
-            self._terms.budget.settle(self._held.pop(slot), actual)
-        else:  # an earlier process reserved it, so it was charged in full when this one started
-            self._terms.budget.charge(actual - reserved)
+            self._terms.budget.settle(self._held.pop(slot), cost)
+        elif cost is not None:  # a reservation of an earlier process was counted as unsettled at the start
+            self._terms.budget.charge(cost, -self._ledger.reserved.get(slot, 0.0))
 
     def _release(self, slot: int, *, lost: bool) -> None:
         if (reserved := self._ledger.reserved.get(slot)) is not None:
-            amount = reserved if lost else 0.0
-            self._settle(slot, amount)
-            self._aggregator.record(Released(**self._aggregator.job(slot).address, lost=amount))
+            self._settle(slot, None if lost else 0.0)
+            self._aggregator.record(
+                Released(**self._aggregator.job(slot).address, lost=reserved if lost else 0.0)
+            )
 
     def _close(self, batch: OpenBatch, *, lost: bool) -> None:
         for slot in self._slots(batch.plan).values():

@@ -2,20 +2,27 @@
 
 import math
 import time
+from collections import Counter
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Literal
 
 import anyio
 
 from runner.errors import Halt
-from runner.pipeline.aggregator import Aggregator
+from runner.pipeline.aggregator import MAX_ERROR_CHARS, Aggregator
 from runner.pipeline.early_stop import EarlyStop
 from runner.pipeline.sampling import Sampler
+from runner.pipeline.schedule import Schedule
 from runner.pipeline.verification import Verifier
+from runner.pipeline.workers import Share
 from runner.providers.base import Provider
+from runner.records import StopReason
 from runner.runs import Run
 from runner.sandbox.base import Sandbox
-from runner.store.entries import Checked, Replied, Started
+from runner.scoring.rules import Sample, grade
+from runner.scoring.selection import Tally
+from runner.store.entries import Checked, Replied, Started, Stopped
 from runner.store.identity import scoring_hash
 from runner.traffic.dispatch import Dispatcher, Terms
 from runner.traffic.quota import Quota
@@ -24,11 +31,6 @@ from runner.version import VERSION
 if TYPE_CHECKING:
     from runner.providers.batch.base import BatchApi
 
-# An attempt keeps a Python process while it waits for the model, so their number has a bound of its own.
-MAX_TOOL_ATTEMPTS = 256
-# With very many slots, the wait for the journal would leave some idle, so spare workers take those.
-_SLOTS_WITHOUT_SPARES = 256
-_SLOTS_PER_SPARE = 8
 _NO_LOG_PROBABILITIES = (
     "select = confidence needs token log-probabilities, and this server sent none; "
     "continue the run with --select verified or majority"
@@ -46,118 +48,160 @@ class Means:
     batch_api: "BatchApi | None" = None
 
 
-class Pipeline:
-    def __init__(self, run: Run, means: Means) -> None:
-        self.run, self._means = run, means
-        self.aggregator = Aggregator(run)
-        self.dispatcher = Dispatcher(means.provider, means.quota, means.terms, self.aggregator)
-        self._sampler = Sampler(self.aggregator, self.dispatcher, means.sandbox, self._on_reply)
-        self._verifier = means.sandbox and Verifier(self.aggregator, means.sandbox, self._on_settled)
-        self._early_stop = EarlyStop(run.ledger, run.settings) if run.settings.stops_early else None
-        # The queue holds slot numbers and has room for them all, so a slow check never holds up a worker.
-        self._checks_in, self._checks_out = anyio.create_memory_object_stream[int](len(run.ledger.standings))
-        self.halt: Halt | None = None
-        self.ended = False
+@dataclass(frozen=True)
+class Snapshot:
+    """How a run stands at one moment, for showing progress."""
+
+    name: str
+    folder: str
+    state: Literal["working", "ended", "stopped"]
+    planned: int
+    outcomes: Counter[str]
+    done_before: int  # by earlier processes
+    seconds: float  # since this process began on it
+    in_flight: int
+    checks_due: int
+    retries: int
+    tokens: int
+    trouble: str | None  # the last error, while requests keep failing
 
     @property
-    def in_flight(self) -> int:
-        return self.dispatcher.in_flight + sum(
-            len(batch.plan.items) for batch in self.run.ledger.batches.values()
+    def done(self) -> int:
+        return self.outcomes.total()
+
+
+class Pipeline:
+    def __init__(self, run: Run, means: Means, share: Share) -> None:
+        self._run, self._means, self._share = run, means, share
+        self._aggregator = aggregator = Aggregator(run)
+        self._dispatcher = Dispatcher(means.provider, means.quota, means.terms, aggregator)
+        early_stop = EarlyStop(run.ledger, partial(Tally, run.settings), self._vote)
+        self._schedule = Schedule(
+            run.ledger, early_stop if run.settings.stops_early else None, anyio.current_time
+        )
+        self._sampler = Sampler(aggregator, self._schedule, self._dispatcher, means.sandbox, self._on_reply)
+        # The queue holds slot numbers and has room for them all, so a slow check never holds up a worker.
+        self._checks_in, self._checks_out = anyio.create_memory_object_stream[int](len(run.ledger.standings))
+        self._since, self._ended = time.monotonic(), False
+
+    @property
+    def halted(self) -> Halt | None:
+        return self._dispatcher.halted
+
+    def snapshot(self) -> Snapshot:
+        ledger, dispatcher = self._run.ledger, self._dispatcher
+        return Snapshot(
+            name=self._run.lock.name,
+            folder=self._run.folder.name,
+            state="working" if not self._ended else "stopped" if self.halted else "ended",
+            planned=len(ledger.standings),
+            outcomes=self._aggregator.outcomes.copy(),
+            done_before=self._aggregator.finished_before,
+            seconds=time.monotonic() - self._since,
+            in_flight=dispatcher.in_flight + sum(len(batch.plan.items) for batch in ledger.batches.values()),
+            checks_due=len(ledger.due_checks),
+            retries=dispatcher.retries,
+            tokens=ledger.totals.input_tokens + ledger.totals.output_tokens,
+            trouble=dispatcher.last_error if dispatcher.failing and not self._ended else None,
         )
 
     async def work(self) -> None:
         """Take every open sample. However this ends, what was received is written first."""
-        aggregator, concurrency = self.aggregator, self.run.settings.concurrency
-        damaged = tuple(self.run.damaged_lines)
-        aggregator.record(
+        self._record_start()
+        reason: StopReason = "crashed"
+        with self._checks_in, self._checks_out:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._aggregator.writer.run)
+                try:
+                    reason = await self._stages()
+                except anyio.get_cancelled_exc_class():
+                    reason = "interrupted"
+                    raise
+                finally:
+                    self._record_stop(reason)
+
+    def _record_start(self) -> None:
+        settings, ledger = self._run.settings, self._run.ledger
+        scoring = scoring_hash(settings)
+        same_limit = settings.time_limit is not None and scoring == ledger.scoring
+        self._aggregator.record(
             Started(
                 time=time.time(),
                 version=VERSION,
-                concurrency=concurrency,
-                scoring=scoring_hash(self.run.settings),
-                damaged_lines=damaged,
+                concurrency=settings.concurrency,
+                scoring=scoring,
+                damaged_lines=tuple(self._run.damaged_lines),
+                reopens_checks=bool(ledger.dropped_checks) and not same_limit,
             )
         )
-        aggregator.count_outcomes()
-        with self._checks_in, self._checks_out:
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(aggregator.writer.run)
-                try:
-                    await self._stages()
-                finally:
-                    aggregator.writer.close()
-                    self.ended = True
+        self._aggregator.count_outcomes()
 
-    async def _stages(self) -> None:
-        limit = self.run.settings.time_limit
-        deadline = None if limit is None else anyio.current_time() + limit
-        for slot in self.run.ledger.due_checks:
+    def _record_stop(self, reason: StopReason) -> None:
+        halt = self.halted
+        reason, detail = (halt.reason, str(halt)[:MAX_ERROR_CHARS]) if halt else (reason, "")
+        self._aggregator.record(Stopped(time=time.time(), reason=reason, detail=detail))
+        self._aggregator.writer.close()
+        self._ended = True
+
+    async def _stages(self) -> StopReason:
+        if (limit := self._run.settings.time_limit) is not None:
+            self._schedule.deadline = anyio.current_time() + limit
+        for slot in self._run.ledger.due_checks:
             self._checks_in.send_nowait(slot)
-        for row in range(len(self.run.problems)):
-            self._stop_if_decided(row)
-        with anyio.CancelScope(deadline=deadline or math.inf) as clock:
+        for slot in range(0, len(self._run.ledger.standings), self._run.ledger.samples):
+            self._on_settled(slot)
+        with anyio.CancelScope(deadline=self._schedule.deadline or math.inf) as clock:
             async with anyio.create_task_group() as tasks:
-                if self._verifier:
-                    tasks.start_soon(self._verifier.run, self._checks_out)
+                if sandbox := self._means.sandbox:
+                    verifier = Verifier(self._aggregator, sandbox, self._on_settled)
+                    tasks.start_soon(verifier.run, self._checks_out, self._dispatcher.halt)
                 with self._checks_in:
-                    await self._sample(deadline)
-        self.halt = self.halt or self._sampler.halt
-        if clock.cancelled_caught and not self.halt:
+                    await self._sample()
+        if clock.cancelled_caught and not self.halted:
             self._close_at_deadline()
-        if self._verifier and self._verifier.error and not self.halt:
-            self.halt = Halt(self._verifier.error, bad_input=False)
+        return "time_limit" if clock.cancelled_caught else "finished"
 
-    async def _sample(self, deadline: float | None) -> None:
-        means, settings = self._means, self.run.settings
-        if means.batch_api:
+    async def _sample(self) -> None:
+        if api := self._means.batch_api:
             from runner.pipeline.batches import BatchSampler
 
-            batches = BatchSampler(
-                self.aggregator, means.batch_api, self.dispatcher, means.terms, self._on_reply
-            )
-            await batches.run()
-            self.halt = self.halt or batches.halt
-            return
-        slots = means.quota.ceiling
-        workers = slots + max(0, slots - _SLOTS_WITHOUT_SPARES) // _SLOTS_PER_SPARE
-        if settings.tools:
-            # While some attempts run code, others keep the provider's slots full.
-            workers = max(settings.concurrency or 0, min(2 * slots, MAX_TOOL_ATTEMPTS))
-        await self._sampler.run(workers, deadline)
+            await BatchSampler(self._aggregator, self._schedule, api, self._dispatcher, self._on_reply).run()
+        else:
+            await self._sampler.run(self._share)
+
+    def _vote(self, slot: int) -> Sample:
+        ledger = self._run.ledger
+        return grade(
+            slot % ledger.samples, ledger.standings[slot], ledger.spend(slot), (), self._run.settings
+        )
 
     def _on_reply(self, slot: int, reply: Replied) -> None:
         completion = reply.completion
-        if self.run.settings.needs_logprobs and completion.text and completion.entropy is None:
-            self.halt = Halt(_NO_LOG_PROBABILITIES, bad_input=True)
-            self.dispatcher.halt(self.halt)
-        if slot in self.run.ledger.due_checks:
+        if self._run.settings.needs_logprobs and completion.text and completion.entropy is None:
+            self._dispatcher.halt(Halt(_NO_LOG_PROBABILITIES, bad_input=True))
+        if slot in self._run.ledger.due_checks:
             self._checks_in.send_nowait(slot)
         else:
             self._on_settled(slot)
 
     def _on_settled(self, slot: int) -> None:
-        self._stop_if_decided(slot // self.run.ledger.samples)
-
-    def _stop_if_decided(self, row: int) -> None:
-        for slot in self._early_stop.unneeded(row) if self._early_stop else ():
-            self.aggregator.skip(slot, "early stop")
-            self._sampler.cancel(slot)
+        for unneeded in self._schedule.unneeded_after(slot):
+            self._aggregator.skip(unneeded, "early stop")
+            self._sampler.cancel(unneeded)
 
     def _close_at_deadline(self) -> None:
-        """A sample that is missing for want of a provider, not of time, must not pass for skipped."""
-        aggregator, ledger = self.aggregator, self.run.ledger
-        if self.dispatcher.failing or (self.dispatcher.last_error and not ledger.totals.replies):
-            message = f"the time limit came while requests were failing: {self.dispatcher.last_error}"
-            self.halt = Halt(message, bad_input=False)
-            return
+        """Skip what there was no time for. A sample that the provider failed to give is never skipped."""
+        aggregator, dispatcher, ledger = self._aggregator, self._dispatcher, self._run.ledger
+        if dispatcher.failing or (dispatcher.last_error and not ledger.totals.replies):
+            message = f"the time limit came while requests were failing: {dispatcher.last_error}"
+            return dispatcher.halt(Halt(message, bad_input=False))
         for slot, standing in enumerate(ledger.standings):
             if standing.state == "pending":
                 job = aggregator.job(slot)
-                if error := self.dispatcher.setbacks.get((job.problem_id, job.sample)):
+                if error := dispatcher.setbacks.get((job.problem_id, job.sample)):
                     aggregator.fail(job, error)
                 else:
                     aggregator.skip(slot, "time limit")
             elif standing.check_due and standing.checked_answer is not None:
-                aggregator.record(
-                    Checked(**aggregator.job(slot).address, answer=standing.checked_answer, status=None)
-                )
+                address = aggregator.job(slot).address
+                aggregator.record(Checked(**address, answer=standing.checked_answer, status=None))

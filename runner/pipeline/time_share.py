@@ -10,7 +10,7 @@ class TimeShare:
 
     def __init__(self, deadline: float, slots: Iterable[int], samples: int) -> None:
         self._deadline, self._samples = deadline, samples
-        self._last_slots = {slot // samples: slot for slot in slots}  # of problems that still have to wait
+        self._last_slots = {slot // samples: slot for slot in slots}  # of each problem yet to start it
         self._started: dict[int, float] = {}
         self._finished = 0
         self._finished_seconds = 0.0
@@ -45,6 +45,6 @@ class TimeShare:
 
     def _allowance(self, started: float, others: int) -> float:
         left = self._deadline - started
-        # With too little time for all, even shares would cut every sample just short of its end.
+        # When time is short, equal shares would cut off every sample, so each gets twice the usual time.
         usual = 2 * self._finished_seconds / self._finished if self._finished else left / 2
         return max(usual, left * len(self._started) / (others + 1))

@@ -5,42 +5,45 @@ from collections.abc import Callable
 import anyio
 from anyio.abc import ObjectReceiveStream
 
-from runner.errors import SandboxError
+from runner.errors import Halt, SandboxError
 from runner.pipeline.aggregator import Aggregator
 from runner.sandbox.base import Sandbox
 from runner.scoring.extraction import last_python_block
 from runner.store.entries import Checked, Replied
-from runner.store.journal import read_entries_at
 
 
 class Verifier:
     def __init__(self, aggregator: Aggregator, sandbox: Sandbox, on_settled: Callable[[int], None]) -> None:
         self._aggregator, self._sandbox, self._on_settled = aggregator, sandbox, on_settled
         self._limiter = anyio.CapacityLimiter(1)
-        self.error: str | None = None
+        self._error: str | None = None
 
-    async def run(self, slots: ObjectReceiveStream[int]) -> None:
-        async with slots, anyio.create_task_group() as tasks:
-            async for slot in slots:
-                # One waiting behind each that runs keeps the cores busy. A cluster's size can change.
-                self._limiter.total_tokens = 2 * max(1, self._sandbox.slots)
-                await self._limiter.acquire_on_behalf_of(slot)
-                tasks.start_soon(self._verify, slot)
+    async def run(self, slots: ObjectReceiveStream[int], halt: Callable[[Halt], None]) -> None:
+        """A broken sandbox halts the run only at the end, so that the samples are still taken."""
+        try:
+            async with slots, anyio.create_task_group() as tasks:
+                async for slot in slots:
+                    # Twice the sandbox's size keeps it busy. A cluster's size can change.
+                    self._limiter.total_tokens = 2 * max(1, self._sandbox.slots)
+                    await self._limiter.acquire_on_behalf_of(slot)
+                    tasks.start_soon(self._verify, slot)
+        finally:
+            if self._error:
+                halt(Halt(f"a check could not be run: {self._error}", bad_input=False, reason="sandbox"))
 
     async def _verify(self, slot: int) -> None:
         try:
-            await self._aggregator.flushed()
             await self._check(slot)
         except SandboxError as error:
             # The check stays due, so the run is incomplete and continuing it runs the check again.
-            self.error = f"a check could not be run: {error}"
+            self._error = str(error)
         finally:
             self._limiter.release_on_behalf_of(slot)
 
     async def _check(self, slot: int) -> None:
         aggregator, run = self._aggregator, self._aggregator.run
         # Read back from the journal, so the queue holds no text and nothing unrecorded is checked.
-        entries = read_entries_at(run.folder, [run.ledger.due_checks[slot]])
+        entries = await aggregator.writer.read_back([run.ledger.due_checks[slot]])
         if not entries or not isinstance(reply := entries[0], Replied) or reply.claimed is None:
             raise SandboxError("its reply could not be read back from the journal")
         code = last_python_block(reply.text) or ""

@@ -2,9 +2,24 @@
 
 from typing import Protocol
 
+from msgspec import Struct
+
 from runner.records import AnnouncedLimits, Completion, Request
 
 
+class Meter(Struct, gc=False):
+    """What only the provider can see of a try, filled in however it ends. The fields are those of `Try`."""
+
+    seconds: float | None = None  # if left unknown, the caller times the whole call
+    first_token: float | None = None
+    output_bytes: int = 0
+    read_lag: float = 0.0
+    status: int | None = None
+    cut: bool = False  # it failed with CutShort
+
+
 class Provider(Protocol):
-    async def complete(self, request: Request) -> tuple[Completion, AnnouncedLimits | None]:
+    async def complete(
+        self, request: Request, meter: Meter | None = None
+    ) -> tuple[Completion, AnnouncedLimits | None]:
         """Try once, with no retry. Raises ProviderError; cancelling it abandons the request."""

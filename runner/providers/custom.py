@@ -12,6 +12,7 @@ import anyio.to_thread
 
 from runner.config.settings import Settings
 from runner.errors import InputError, ProviderError
+from runner.providers.base import Meter
 from runner.providers.credentials import Scrubber
 from runner.records import Completion, Request, ToolResults
 
@@ -39,7 +40,7 @@ class CustomProvider:
         # Which keys the agent uses is not known, so whatever is named like one is hidden.
         self._scrubber = Scrubber(value for name, value in env.items() if _SECRET_NAME.search(name))
 
-    async def complete(self, request: Request) -> tuple[Completion, None]:
+    async def complete(self, request: Request, meter: Meter | None = None) -> tuple[Completion, None]:
         texts = [message.text for message in request.messages if not isinstance(message, ToolResults)]
         prompt = "\n\n".join(filter(None, [request.system, *texts]))
         try:

@@ -9,8 +9,9 @@ import httpx
 import msgspec
 
 from runner.config.settings import Settings
-from runner.errors import InputError, ProviderError
+from runner.errors import CutShort, InputError, ProviderError
 from runner.providers.announced import announced_limits
+from runner.providers.base import Meter
 from runner.providers.endpoint import Endpoint
 from runner.providers.faults import WebPageError, error_response, is_web_page, web_page_error
 from runner.providers.transport import PAUSE, SetupError
@@ -48,9 +49,11 @@ class HttpProvider:
         except httpx.InvalidURL as error:
             raise InputError(f"base_url cannot be used: {error}") from None
 
-    async def complete(self, request: Request) -> tuple[Completion, AnnouncedLimits | None]:
-        endpoint = self._endpoint
-        exchange = _Exchange(endpoint, self._settings)
+    async def complete(
+        self, request: Request, meter: Meter | None = None
+    ) -> tuple[Completion, AnnouncedLimits | None]:
+        endpoint, meter = self._endpoint, meter or Meter()
+        exchange = _Exchange(endpoint, self._settings, meter)
         try:
             reply = await exchange.run(self._transport, self._outgoing(request))
         except WebPageError as error:
@@ -64,7 +67,7 @@ class HttpProvider:
         else:
             self._has_answered = True
             return endpoint.scrubber.completion(reply), exchange.limits
-        failure.limits = exchange.limits
+        failure.limits, meter.cut = exchange.limits, isinstance(failure, CutShort)
         # Raised out here so that the unscrubbed error is not kept as its context.
         raise endpoint.scrubber.error(failure)
 
@@ -79,17 +82,16 @@ class HttpProvider:
         if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
             message = f"cannot connect to {self._endpoint.base_url}: {error}"
             return ProviderError("fatal" if isinstance(error, SetupError) else "unreachable", message)
-        return ProviderError("transient", str(error) or type(error).__name__, maybe_billed=True)
+        return CutShort(str(error) or type(error).__name__)
 
 
 class _Exchange:
     """The state of one request in flight."""
 
-    def __init__(self, endpoint: Endpoint, settings: Settings) -> None:
-        self._wire = endpoint.wire
-        self._settings = settings
+    def __init__(self, endpoint: Endpoint, settings: Settings, meter: Meter) -> None:
+        self._wire, self._settings, self._meter = endpoint.wire, settings, meter
         self._allowance = LOGPROBS_ALLOWANCE if settings.needs_logprobs else 1
-        now = anyio.current_time()
+        now = self._began = anyio.current_time()
         self._end = now + settings.timeout
         self._silence = settings.idle_timeout if settings.stream else settings.timeout
         self._scope = anyio.CancelScope(deadline=min(self._end, now + self._silence * _SILENCE_SLACK))
@@ -118,11 +120,16 @@ class _Exchange:
             name.lower().decode("latin-1"): value.decode("latin-1") for name, value in response.headers.raw
         }
         self.limits = announced_limits(headers, daily_requests=self._wire.preset.daily_request_headers)
+        self._meter.status = response.status_code
         chunks = aiter(cast(httpx.AsyncByteStream, response.stream))
         if not 200 <= response.status_code < 300:
             self._reply = error_response(response.status_code, headers, await self._error_body(chunks))
         elif headers.get("content-type", "").startswith("text/event-stream"):
-            await self._read_stream(response, chunks)
+            parser = self._wire.stream_parser()
+            try:
+                await self._read_stream(parser, response, chunks)
+            finally:
+                self._note_output(parser)
         else:
             self._reply = self._parse_whole(await self._whole_body(chunks))
 
@@ -157,19 +164,31 @@ class _Exchange:
                 return parser.finish()
         return self._wire.parse(body)
 
-    async def _read_stream(self, response: httpx.Response, chunks: AsyncIterator[bytes]) -> None:
-        parser, pause = self._wire.stream_parser(), response.extensions.get(PAUSE)
+    def _note_output(self, parser: StreamParser) -> None:
+        meter = self._meter
+        meter.output_bytes = parser.output_bytes
+        if meter.output_bytes and meter.first_token is None:
+            meter.first_token = anyio.current_time() - self._began
+
+    async def _read_stream(
+        self, parser: StreamParser, response: httpx.Response, chunks: AsyncIterator[bytes]
+    ) -> None:
+        meter, pause = self._meter, response.extensions.get(PAUSE)
         reads, size, started = 0, 0, 0.0
         self._allow_silence()
         async for chunk in chunks:
             parser.feed(chunk)
+            if meter.first_token is None:
+                self._note_output(parser)
+                reads = 0  # a pause before the first token would make it seem late
             if parser.result is not None:
+                meter.seconds = anyio.current_time() - self._began
                 return await self._read_ending(parser, chunks)
             reads, size, started = reads + 1, size + len(chunk), started or anyio.current_time()
             self._require_within(MAX_STREAM_BYTES, size, "stream")
             self._require_within(MAX_BODY_BYTES, parser.events.pending_bytes, "event")
             if pause and reads >= _READS_BEFORE_PAUSING and len(chunk) < _GULP_BYTES:
-                rest = self._pause_length(started)
+                rest = meter.read_lag = self._pause_length(started)
                 self._allow_silence(after=rest)
                 await pause(rest)
             else:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import msgspec
 
 from runner.errors import InputError, ProviderError
+from runner.providers.base import Meter
 from runner.records import Completion, Finish, Request, Usage
 from runner.textfiles import json_lines
 
@@ -48,7 +49,7 @@ class ReplayProvider:
     def samples(self) -> int:
         return 1 + max((sample for _, sample in self._rows), default=0)
 
-    async def complete(self, request: Request) -> tuple[Completion, None]:
+    async def complete(self, request: Request, meter: Meter | None = None) -> tuple[Completion, None]:
         row = self._rows.get((request.problem_id, request.sample))
         if row is None:
             raise ProviderError("rejected", "the replay file has no reply for this sample")

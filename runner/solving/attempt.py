@@ -6,7 +6,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from runner.config.settings import Settings
-from runner.records import CheckStatus, Completion, Ending, Prompt, Request, ToolCall, ToolResults, UserText
+from runner.records import (
+    CheckStatus,
+    Completion,
+    Ending,
+    Prompt,
+    Request,
+    ToolCall,
+    ToolResults,
+    Try,
+    UserText,
+)
 from runner.scoring.extraction import GRADER_VERSION, last_python_block, read_answer
 from runner.scoring.rules import claimed_answer
 from runner.solving.prompts import opening_messages
@@ -108,7 +118,7 @@ class Attempt:
             malformed=log.malformed,
         )
 
-    def reply_entry(self, completion: Completion, cost: float | None, seconds: float) -> Replied:
+    def reply_entry(self, completion: Completion, cost: float | None, tried: Try | None) -> Replied:
         paused = self._replies and self._replies[-1].completion.finish == "continue"
         lead = self._replies[-1].text if paused else ""
         entry = Replied(
@@ -116,7 +126,8 @@ class Attempt:
             turn=len(self._replies),
             completion=completion,
             cost=cost,
-            seconds=round(seconds, 3),
+            seconds=tried.seconds if tried else 0.0,
+            tried=tried,
             lead=lead,
             ending=self._ending(completion, lead + completion.text),
         )

@@ -2,16 +2,15 @@
 
 import json
 import zlib
-from typing import Annotated
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct, field
 
-from runner.records import CheckStatus, Completion, Ending, Reading, ToolResult
+from runner.errors import InputError
+from runner.records import CheckStatus, Completion, Ending, Reading, StopReason, ToolResult, Try
 
 # Far above any real figure, yet small enough to add up. A record with a larger one is damaged.
 _LARGEST = 1e200
-_Dollars = Annotated[float, Meta(ge=0, le=_LARGEST)]
 
 
 class _Entry(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
@@ -26,6 +25,15 @@ class Started(_Entry, frozen=True, kw_only=True, tag="started"):
     concurrency: int | None = None
     scoring: str = ""  # a hash of the settings that skip samples; when it changes, those are open again
     damaged_lines: tuple[int, ...] = ()  # found at the start, so their samples were taken again
+    reopens_checks: bool = False  # those that a time limit dropped are due again
+
+
+class Stopped(_Entry, frozen=True, kw_only=True, tag="stopped"):
+    """A process ended its work on the run. A killed one leaves no such record."""
+
+    time: float
+    reason: StopReason
+    detail: str = ""
 
 
 class SampleEntry(_Entry, frozen=True):
@@ -39,7 +47,7 @@ class Replied(SampleEntry, frozen=True, kw_only=True, tag="reply"):
 
     turn: int = 0
     completion: Completion
-    cost: _Dollars | None = None
+    cost: float | None = None
     seconds: float = 0.0
     ending: Ending | None = None
     lead: str = ""  # the text of the paused replies that this one continues
@@ -48,6 +56,7 @@ class Replied(SampleEntry, frozen=True, kw_only=True, tag="reply"):
     claimed: int | None = None  # the answer that its check is about
     check: CheckStatus | None = None  # already known, from verify_answer
     check_due: bool = False
+    tried: Try | None = field(default=None, name="try")
 
     @property
     def text(self) -> str:
@@ -79,15 +88,16 @@ class Skipped(SampleEntry, frozen=True, kw_only=True, tag="skipped"):
 
 
 class Reserved(SampleEntry, frozen=True, kw_only=True, tag="reserved"):
-    """Written before a request is sent under a cost cap, so that a kill cannot hide its cost."""
+    """Written as a priced request is sent, so that a kill cannot hide its cost."""
 
-    amount: _Dollars
+    amount: float
 
 
 class Released(SampleEntry, frozen=True, kw_only=True, tag="released"):
     """A request ended with no reply."""
 
-    lost: _Dollars | None  # the most it may have cost; None is unknown
+    lost: float | None  # the most it may have cost; None is unknown
+    tried: Try | None = field(default=None, name="try")
 
 
 class BatchPlanned(_Entry, frozen=True, kw_only=True, tag="batch_planned"):
@@ -108,7 +118,7 @@ class BatchClosed(_Entry, frozen=True, kw_only=True, tag="batch_closed"):
 
 
 BatchEntry = BatchPlanned | BatchSubmitted | BatchClosed
-Entry = Started | Replied | ToolsRan | Checked | Failed | Skipped | Reserved | Released | BatchEntry
+Entry = Started | Stopped | Replied | ToolsRan | Checked | Failed | Skipped | Reserved | Released | BatchEntry
 
 _DECODER: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
 _PREFIX = b'{"crc":"%08x",'
@@ -127,15 +137,30 @@ def encode_line(entry: Entry) -> bytes:
 
 
 def decode_line(line: bytes) -> Entry | None:
-    """The record on a line, or None if the line is damaged."""
+    """The record on a line, or None if it is damaged. Raises InputError if it is sound but unknown."""
     line = line.rstrip(b"\r\n")
     if line[:_PREFIX_BYTES] != _PREFIX % zlib.crc32(line[_PREFIX_BYTES:]):
         return None
     try:
         entry = _DECODER.decode(line)
+    except msgspec.ValidationError as error:
+        raise InputError(f"written by a newer release of aimo-runner; upgrade to read it ({error})") from None
     except (ValueError, RecursionError):
         return None
-    usage = entry.completion.usage if isinstance(entry, Replied) else None
-    if usage and abs(usage.input or 0) + abs(usage.output or 0) + abs(usage.reasoning or 0) > _LARGEST:
-        return None
-    return entry
+    return entry if _is_plausible(entry) else None
+
+
+def _is_plausible(entry: Entry) -> bool:
+    match entry:
+        case Replied(cost=dollars):
+            usage = entry.completion.usage
+            if (
+                usage
+                and abs(usage.input or 0) + abs(usage.output or 0) + abs(usage.reasoning or 0) > _LARGEST
+            ):
+                return False
+        case Reserved(amount=dollars) | Released(lost=dollars):
+            pass
+        case _:
+            return True
+    return 0 <= (dollars or 0) <= _LARGEST

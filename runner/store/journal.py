@@ -40,7 +40,7 @@ class JournalReader:
             number += 1
             if len(line) == MAX_LINE_BYTES:
                 raise InputError(f"{self.path}, line {number}: longer than {MAX_LINE_BYTES >> 20} MiB")
-            if entry := decode_line(line):
+            if entry := self._decode(line, number):
                 yield self.sound_bytes, entry
             elif not line.endswith(b"\n"):
                 return
@@ -48,9 +48,15 @@ class JournalReader:
                 self.damaged.append(number)
                 # Damage may have taken a line break; the record after it is still whole.
                 start = line.rfind(_RECORD_START, 1)
-                if start > 0 and (entry := decode_line(line[start:])):
+                if start > 0 and (entry := self._decode(line[start:], number)):
                     yield self.sound_bytes + start, entry
             self.sound_bytes += len(line)
+
+    def _decode(self, line: bytes, number: int) -> Entry | None:
+        try:
+            return decode_line(line)
+        except InputError as error:
+            raise InputError(f"{self.path}, line {number}: {error}") from None
 
     def _is_gzipped(self) -> bool:
         with self.path.open("rb") as file:

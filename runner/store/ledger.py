@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from runner.errors import InputError
-from runner.records import Reading, Spend, Standing, Usage
+from runner.records import Reading, Spend, Standing, Try, Usage
 from runner.store.entries import (
     BatchClosed,
     BatchEntry,
@@ -23,6 +23,7 @@ from runner.store.entries import (
     SampleEntry,
     Skipped,
     Started,
+    Stopped,
     ToolsRan,
 )
 
@@ -48,6 +49,7 @@ class OpenBatch(Struct):
 class Totals(Struct):
     replies: int = 0
     unpriced: int = 0
+    unmeasured: int = 0  # unpriced replies that had no token counts and no reservation either
     input_tokens: int = 0
     output_tokens: int = 0
     cost_units: int = 0
@@ -67,11 +69,14 @@ class Ledger:
         self.standings = [PENDING] * (len(keys) * samples)
         self._shared: dict[Standing, Standing] = {}
         self._numbers = array("d", [0.0]) * (len(self.standings) * _COLUMNS)
-        self._scoring = ""
+        self.scoring = ""
         self.totals = Totals()
         self.reserved: dict[int, float] = {}
         self.turn_offsets: dict[int, list[int]] = {}  # the records of unfinished attempts
         self.due_checks: dict[int, int] = {}  # where each reply that awaits its check is
+        self.dropped_checks: dict[int, int] = {}  # the same for checks that a time limit dropped
+        self.tries: Counter[str] = Counter()  # by error, or "ok"; format 1 and batches record none
+        self.stopped: Stopped | None = None  # None while a process works on the run, or after a kill
         self.batches: dict[str, OpenBatch] = {}
         self.reported_models: Counter[str] = Counter()
         self.strangers: set[str] = set()  # ids of problems with replies but no slot
@@ -85,9 +90,9 @@ class Ledger:
 
     def apply(self, entry: Entry, offset: int) -> None:
         if isinstance(entry, Started):
-            if entry.scoring != self._scoring:
-                self._scoring = entry.scoring
-                self.standings = [PENDING if s.state == "skipped" else s for s in self.standings]
+            self._start(entry)
+        elif isinstance(entry, Stopped):
+            self.stopped = entry
         elif not isinstance(entry, SampleEntry):
             self._apply_batch(entry)
         elif (slot := self.slot(entry.key, entry.sample)) is not None:
@@ -95,16 +100,30 @@ class Ledger:
         elif isinstance(entry, Replied):
             self.strangers.add(entry.problem)
 
+    def _start(self, entry: Started) -> None:
+        self.stopped = None
+        if entry.scoring != self.scoring:
+            self.scoring = entry.scoring
+            self.standings = [PENDING if s.state == "skipped" else s for s in self.standings]
+        if entry.reopens_checks:
+            for slot in self.dropped_checks:
+                self._set(slot, replace(self.standings[slot], check_due=True))
+            self.due_checks |= self.dropped_checks
+            self.dropped_checks = {}
+
     def _apply_to_slot(self, slot: int, entry: SampleEntry, offset: int) -> None:
         standing = self.standings[slot]
         match entry:
             case Replied():
+                self._count_try(entry.tried)
                 self._pay(slot, entry)
                 if standing.is_open or standing.state == "skipped":
                     self._advance(slot, entry, offset)
             case ToolsRan() if standing.is_open:
                 self.turn_offsets.setdefault(slot, []).append(offset)
-            case Checked() if self.due_checks.pop(slot, None) is not None:
+            case Checked() if (reply_at := self.due_checks.pop(slot, None)) is not None:
+                if entry.status is None:
+                    self.dropped_checks[slot] = reply_at
                 self._set(
                     slot, replace(standing, check=entry.status, checked_answer=entry.answer, check_due=False)
                 )
@@ -118,6 +137,11 @@ class Ledger:
             case Released():
                 self.reserved.pop(slot, None)
                 self._lose(entry.lost)
+                self._count_try(entry.tried)
+
+    def _count_try(self, tried: Try | None) -> None:
+        if tried:
+            self.tries[tried.error or "ok"] += 1
 
     def _advance(self, slot: int, reply: Replied, offset: int) -> None:
         if reply.ending is None:
@@ -138,6 +162,7 @@ class Ledger:
         totals.output_tokens += usage.output or 0
         if reply.cost is None:
             totals.unpriced += 1
+            totals.unmeasured += reservation is None and None in (usage.input, usage.output)
             self._lose(reservation)
         else:
             totals.cost_units += round(reply.cost * _UNITS_PER_DOLLAR)

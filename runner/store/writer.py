@@ -3,14 +3,13 @@
 import os
 from pathlib import Path
 
-import aiofiles
 import anyio
-import anyio.to_thread
-from aiofiles.threadpool.binary import AsyncFileIO
+from aiofiles.os import wrap as in_thread
+from anyio.abc import TaskGroup
 
 from runner.files import storage_errors
 from runner.store.entries import Entry, encode_line
-from runner.store.journal import JOURNAL
+from runner.store.journal import JOURNAL, read_entries_at
 
 FSYNC_SECONDS = 1.0
 
@@ -19,6 +18,7 @@ class JournalWriter:
     """Records queue up while a write is under way and go out together in the next.
 
     The queue is bounded by its senders, each of which waits in `flushed` before it takes more work.
+    The file is open only during a write, since a sweep may have thousands of journals.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -47,6 +47,11 @@ class JournalWriter:
         elif self._writing:
             await self._writing.wait()
 
+    async def read_back(self, offsets: list[int]) -> list[Entry]:
+        await self.flushed()
+        entries: list[Entry] = await _read_at(self._path.parent, offsets)
+        return entries
+
     def close(self) -> None:
         self._closing = True
         self._wake.set()
@@ -54,33 +59,49 @@ class JournalWriter:
     async def run(self) -> None:
         """Write until closed. Cancellation does not end it, since paid replies may still be queued."""
         with anyio.CancelScope(shield=True), storage_errors(self._path):
-            async with aiofiles.open(self._path, "ab", buffering=0) as file:
-                try:
-                    async with anyio.create_task_group() as tasks:
-                        tasks.start_soon(self._sync_periodically, file.fileno())
-                        await self._write_batches(file)
-                        tasks.cancel_scope.cancel()
-                except* OSError as errors:
-                    raise errors.exceptions[0] from None
-                await anyio.to_thread.run_sync(os.fsync, file.fileno())
+            try:
+                async with anyio.create_task_group() as tasks:
+                    await self._write_batches(tasks)
+                    tasks.cancel_scope.cancel()
+            except* OSError as errors:
+                raise errors.exceptions[0] from None
+            await _sync(self._path)
 
-    async def _write_batches(self, file: AsyncFileIO) -> None:
+    async def _write_batches(self, tasks: TaskGroup) -> None:
         while self._lines or not self._closing:
             if not self._lines:
                 await self._wake.wait()
                 self._wake = anyio.Event()
                 continue
-            rest = memoryview(b"".join(self._lines))
-            self._lines = []
+            data, self._lines = b"".join(self._lines), []
             self._writing, self._written = self._written, anyio.Event()
-            while rest:
-                rest = rest[await file.write(rest) :]
+            await _append(self._path, data)
             self._writing.set()
-            self._writing, self._unsynced = None, True
+            self._writing = None
+            if not self._unsynced:
+                self._unsynced = True
+                tasks.start_soon(self._sync_soon)
 
-    async def _sync_periodically(self, descriptor: int) -> None:
-        while True:
-            await anyio.sleep(FSYNC_SECONDS)
-            if self._unsynced:
-                self._unsynced = False
-                await anyio.to_thread.run_sync(os.fsync, descriptor)
+    async def _sync_soon(self) -> None:
+        await anyio.sleep(FSYNC_SECONDS)
+        self._unsynced = False
+        await _sync(self._path)
+
+
+_read_at = in_thread(read_entries_at)
+
+
+@in_thread
+def _append(path: Path, data: bytes) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)  # a journal that has gone is not made anew
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    finally:
+        os.close(descriptor)
+
+
+@in_thread
+def _sync(path: Path) -> None:
+    with path.open("r+b", buffering=0) as file:
+        os.fsync(file)

@@ -7,6 +7,8 @@ from runner.errors import Halt, InputError
 from runner.records import Request
 from runner.traffic.prices import Price
 
+_LEAST_SHOWN = 0.00005
+
 
 def check_cap(cap: float | None, price: Price | None, request: Request, max_tokens: int | None) -> None:
     """Refuse a cap that cannot be kept, or that leaves no room for `request`."""
@@ -33,12 +35,14 @@ class Budget:
     def __init__(self, cap: float | None) -> None:
         self.cap = cap
         self.spent = 0.0
+        self.unsettled = 0.0  # the most that requests with no known cost may have cost
         self._reserved = 0.0
         self._waiting: deque[tuple[float, asyncio.Future[bool]]] = deque()
 
-    def charge(self, amount: float) -> None:
-        """Count money that was spent without a reservation."""
-        self.spent += amount
+    def charge(self, spent: float, unsettled: float = 0.0) -> None:
+        """Count money that this process holds no reservation for."""
+        self.spent += spent
+        self.unsettled += unsettled
         self._serve()
 
     def has_room(self, amount: float) -> bool:
@@ -65,23 +69,33 @@ class Budget:
             self._serve()
             raise
         if not granted.result():
-            raise Halt(
-                f"the cost cap of ${self.cap:g} is reached: ${self.spent:.4f} is spent, and the next request "
-                f"may cost ${amount:.4g}. Continue the run with a higher --max-cost",
-                bad_input=False,
-            )
+            raise Halt(self._why_full(amount), bad_input=False, reason="cost_cap")
 
-    def settle(self, reserved: float, actual: float) -> None:
-        """Replace a reservation, or part of one, with what was really spent."""
+    def _why_full(self, amount: float) -> str:
+        message = (
+            f"the cost cap of ${self.cap:g} is reached: ${self.spent:.4f} is spent, and the next request "
+            f"may cost ${amount:.4g}. "
+        )
+        if self.cap is None or self.unsettled < _LEAST_SHOWN:
+            return message + "Continue the run with a higher --max-cost"
+        return message + (
+            f"Another ${self.unsettled:.4f} stays reserved for requests that were cut, cancelled or gave no "
+            "token counts, since the provider may bill them. Continue the run with a higher --max-cost: "
+            f"{self.cap + self.unsettled:.4f} makes up for what is reserved"
+        )
+
+    def settle(self, reserved: float, cost: float | None) -> None:
+        """Replace a reservation with what was really spent. If that is unknown, all of it is unsettled."""
         self._reserved = max(0.0, self._reserved - reserved)
-        self.charge(actual)
+        self.charge(cost or 0.0, reserved if cost is None else 0.0)
 
     def _fits(self, amount: float) -> bool:
-        return self.cap is None or self.spent + self._reserved + amount <= self.cap
+        return self.cap is None or self.spent + self.unsettled + self._reserved + amount <= self.cap
 
     def _may_fit_later(self, amount: float) -> bool:
         # Rounding leaves a trace in `_reserved` when all is settled, and nobody will free that.
-        return self.cap is not None and self.spent + amount <= self.cap and self._reserved > self.cap * 1e-9
+        used = self.spent + self.unsettled
+        return self.cap is not None and used + amount <= self.cap and self._reserved > self.cap * 1e-9
 
     def _serve(self) -> None:
         while self._waiting:

@@ -1,16 +1,17 @@
-"""Sends one run's requests: each try passes the outage gate, the quota and the budget."""
+"""Sends one run's requests: each try is admitted, timed, paid for and, if it fails, retried."""
 
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
-from runner.errors import Halt, ProviderError
-from runner.providers.base import Provider
-from runner.records import AnnouncedLimits, Completion, Request
+from runner.errors import Fault, Halt, ProviderError
+from runner.providers.base import Meter, Provider
+from runner.records import AnnouncedLimits, Completion, Request, Try, TryError
+from runner.traffic.admission import Admission
 from runner.traffic.budget import Budget, check_cap
-from runner.traffic.gate import Gate
 from runner.traffic.health import Failure, Health, hopeless
 from runner.traffic.prices import Price
 from runner.traffic.quota import Quota, Ticket
@@ -18,6 +19,15 @@ from runner.traffic.retry import Excused, RetryPolicy
 from runner.traffic.tokens import TokenForecast, TpmCounts
 
 T = TypeVar("T")
+
+_TRY_ERRORS: dict[Fault, TryError] = {
+    "throttled": "rate_limit",
+    "transient": "server",
+    "stalled": "stalled",
+    "unreachable": "unreachable",
+    "rejected": "rejected",
+    "fatal": "fatal",
+}
 
 
 class Terms(Struct, frozen=True):
@@ -31,27 +41,45 @@ class Terms(Struct, frozen=True):
 
 class Paid(Struct, frozen=True):
     completion: Completion
-    cost: float | None  # when None, a cap has counted the try at its reservation
-    seconds: float  # of the successful try alone
+    cost: float | None  # when None, the try stays unsettled at its reservation
+    tried: Try
 
 
 class Accounts(Protocol):
-    """A durable record of money at risk, so that a cap holds across a kill."""
+    """A durable record of tries and of the money at risk, so that a kill hides neither."""
 
-    async def reserve(self, request: Request, amount: float) -> None:
-        """Called before each try is sent, only under a cap."""
+    def reserve(self, request: Request, amount: float) -> None:
+        """A try that may cost `amount` is about to be sent."""
 
-    def release(self, request: Request, ceiling: float | None, maybe_billed: bool) -> None:
-        """A try that was reserved, or may have been billed, ended with no completion."""
+    def release(self, request: Request, lost: float | None, tried: Try | None) -> None:
+        """A try ended with no reply, and may have cost `lost`. `tried` is None if it was never sent."""
+
+    async def flushed(self) -> None:
+        """Wait until all of this would survive a kill."""
 
 
-class _Attempt(Struct):
+class _OpenTry(Struct):
     request: Request
     ticket: Ticket
-    reserved: float
-    journaled: bool = False
-    number: int = 0  # until it is sent
+    ceiling: float | None  # the most that it can cost
+    reserved: float  # what it holds of the cap
+    meter: Meter
+    number: int = 0  # 0 until it is sent
     sent_at: float = 0.0
+    began: float = 0.0  # the same moment, by the wall clock
+
+    def ended(self, now: float, error: TryError | None = None) -> Try:
+        meter = self.meter
+        return Try(
+            began=round(self.began, 3),
+            seconds=round(meter.seconds or now - self.sent_at, 3),
+            in_flight=self.ticket.flight.level,
+            first_token=meter.first_token and round(meter.first_token, 3),
+            output_bytes=meter.output_bytes,
+            read_lag=meter.read_lag and round(meter.read_lag, 3),
+            status=meter.status,
+            error="cut" if meter.cut else error,
+        )
 
 
 class Dispatcher:
@@ -61,11 +89,11 @@ class Dispatcher:
         self.setbacks: dict[tuple[str, int], ProviderError] = {}
         self._provider = provider
         self._quota = quota
-        self._terms = terms
+        self.terms = terms
         self._accounts = accounts
         self._health = Health(terms.max_attempts)
-        self._gate = Gate(quota, terms.budget, self._health)
-        self._policy = RetryPolicy(terms.max_attempts if terms.remote else 1, self._gate.sleep)
+        self._admission = Admission(quota, terms.budget, self._health)
+        self._policy = RetryPolicy(terms.max_attempts if terms.remote else 1, self._admission.sleep)
         self._forecast = TokenForecast(terms.tpm_counts, terms.max_tokens)
         self._worst_overrun = 0.0
         if not terms.remote:
@@ -81,122 +109,126 @@ class Dispatcher:
 
     @property
     def in_flight(self) -> int:
-        return self._gate.lane.in_flight
+        return self._admission.lane.in_flight
+
+    @property
+    def halted(self) -> Halt | None:
+        return self._admission.halted
 
     def halt(self, reason: Halt) -> None:
         """Send nothing more. Requests in flight are left to finish."""
-        self._gate.halt(reason)
+        self._admission.halt(reason)
 
     async def send(self, request: Request, on_start: Callable[[], None] | None = None) -> Paid:
         """Raises the last ProviderError when tries run out, or Halt. Never suspends once it has a reply."""
         return await self._policy.run(partial(self._try, request, on_start))
 
     async def retrying(self, call: Callable[[], Awaitable[T]]) -> T:
-        """Retry a call that costs nothing, such as asking after a batch."""
+        """Retry a call that costs nothing, such as asking after a batch. A halted run may still make it."""
         return await self._policy.run(partial(self._try_free, call))
 
     async def _try_free(self, call: Callable[[], Awaitable[T]]) -> T:
-        # A run that has halted at its cap must still collect the batches that it has paid for.
-        if self._gate.halted and self._gate.halted.bad_input:
-            self._gate.raise_if_halted()
         try:
             return await call()
         except ProviderError as error:
             self.last_error = str(error)
-            self._obey(hopeless(error))
-            raise
+            raise hopeless(error) or error from None
 
     async def _try(self, request: Request, on_start: Callable[[], None] | None) -> Paid:
-        forecast, reserved = partial(self._forecast.predict, request), self._reservation(request)
-        ticket = self._gate.try_enter(forecast, reserved) or await self._gate.enter(forecast, reserved)
-        attempt = _Attempt(request, ticket, reserved)
+        admission, ceiling = self._admission, self._ceiling(request)
+        forecast, reserved = partial(self._forecast.predict, request), self._reservation(request, ceiling)
+        ticket = admission.try_enter(forecast, reserved) or await admission.enter(forecast, reserved)
+        current = _OpenTry(request, ticket, ceiling, reserved, Meter())
         try:
-            self._gate.raise_if_halted()
-            if self._terms.budget.cap is not None:
-                attempt.journaled = True
-                await self._accounts.reserve(request, reserved)
-                self._gate.raise_if_halted()
+            if ceiling:
+                self._accounts.reserve(request, ceiling)
+            if reserved:  # only a cap is worth a wait for the disk
+                await self._accounts.flushed()
+            admission.raise_if_halted()
             if (setback := self.setbacks.get(_name(request))) and setback.fault == "throttled":
-                del self.setbacks[_name(request)]  # a wait for the quota is none, once it is over
+                del self.setbacks[_name(request)]  # admitted again, so the rate limit no longer holds it up
             if on_start:
                 on_start()
-            attempt.number, attempt.sent_at = self._health.next_number(), self._quota.clock()
-            completion, limits = await self._provider.complete(request)
+            current.number, current.sent_at = self._health.next_number(), self._quota.clock()
+            current.began = time.time()
+            completion, limits = await self._provider.complete(request, current.meter)
         except BaseException as error:
-            self._failed(attempt, error if attempt.number and isinstance(error, ProviderError) else None)
+            self._failed(current, error if current.number and isinstance(error, ProviderError) else None)
             raise
-        return self._succeeded(attempt, completion, limits)
+        return self._succeeded(current, completion, limits)
 
-    def _succeeded(self, attempt: _Attempt, completion: Completion, limits: AnnouncedLimits | None) -> Paid:
-        seconds = self._quota.clock() - attempt.sent_at
+    def _succeeded(self, current: _OpenTry, completion: Completion, limits: AnnouncedLimits | None) -> Paid:
+        tried = current.ended(self._quota.clock())
         if self._health.down:
-            self._gate.rouse()
-        self.setbacks.pop(_name(attempt.request), None)
-        self._health.succeeded(attempt.number, attempt.request)
+            self._admission.wake_all()
+        self.setbacks.pop(_name(current.request), None)
+        self._health.succeeded(current.number, current.request)
         counted = self._quota.counts_tokens or limits
-        tokens = self._forecast.observe(attempt.request, completion) if counted else 0.0
-        cost = self._pay(completion, attempt.reserved)
-        self._quota.succeeded(attempt.ticket, tokens, limits)
-        return Paid(completion, cost, seconds)
+        tokens = self._forecast.observe(current.request, completion) if counted else 0.0
+        cost = self._pay(completion, current.reserved)
+        self._quota.succeeded(current.ticket, tokens, limits)
+        return Paid(completion, cost, tried)
 
-    def _failed(self, attempt: _Attempt, error: ProviderError | None) -> None:
+    def _failed(self, current: _OpenTry, error: ProviderError | None) -> None:
         """Without an error from the provider, the try was cancelled or broke on our side."""
-        if error and self._terms.remote:
-            self._quota.failed(attempt.ticket, error)
+        request, now = current.request, self._quota.clock()
+        if error and self.terms.remote:
+            self._quota.failed(current.ticket, error)
         else:
-            self._quota.abandon(attempt.ticket)
-        maybe_billed = error.maybe_billed if error else attempt.number > 0
-        self._terms.budget.settle(attempt.reserved, attempt.reserved if maybe_billed else 0.0)
-        if attempt.journaled or maybe_billed:
-            ceiling = attempt.reserved if attempt.journaled else self._ceiling(attempt.request)
-            self._accounts.release(attempt.request, ceiling, maybe_billed)
+            self._quota.abandon(current.ticket)
+        tried = (
+            current.ended(now, _TRY_ERRORS[error.fault] if error else "cancelled") if current.number else None
+        )
+        maybe_billed = error.maybe_billed if error else tried is not None
+        self.terms.budget.settle(current.reserved, None if maybe_billed else 0.0)
+        if tried or current.ceiling:
+            self._accounts.release(request, current.ceiling if maybe_billed else 0.0, tried)
         if error:
             # A copy, since the error's traceback would keep the whole exchange alive.
-            self.setbacks[_name(attempt.request)] = ProviderError(error.fault, str(error))
-            self._judge(Failure(attempt.number, attempt.request, error, attempt.sent_at, self._quota.clock()))
+            self.setbacks[_name(request)] = ProviderError(error.fault, str(error))
+            self._judge(Failure(current.number, request, error, current.sent_at, now))
 
     def _ceiling(self, request: Request) -> float | None:
-        price, max_tokens = self._terms.price, self._terms.max_tokens
+        price, max_tokens = self.terms.price, self.terms.max_tokens
         if price is None or max_tokens is None:
             return None
         return max(price.ceiling(request, max_tokens), self._worst_overrun)
 
-    def _reservation(self, request: Request) -> float:
-        if self._terms.budget.cap is None:
+    def _reservation(self, request: Request, ceiling: float | None) -> float:
+        if self.terms.budget.cap is None:
             return 0.0
-        ceiling = self._ceiling(request)
-        if ceiling is None and self._terms.remote:
-            check_cap(self._terms.budget.cap, self._terms.price, request, self._terms.max_tokens)
+        if ceiling is None and self.terms.remote:
+            check_cap(self.terms.budget.cap, self.terms.price, request, self.terms.max_tokens)
         return ceiling or 0.0
 
     def _pay(self, completion: Completion, reserved: float) -> float | None:
         cost = completion.reported_cost
-        if cost is None and self._terms.price:
-            cost = self._terms.price.cost(completion)
+        if cost is None and self.terms.price:
+            cost = self.terms.price.cost(completion)
         if cost is not None and cost > reserved > 0:
             # The server ignored the output cap or charges more than the list: expect that again.
             self._worst_overrun = max(self._worst_overrun, cost)
-        self._terms.budget.settle(reserved, reserved if cost is None else cost)
+        self.terms.budget.settle(reserved, cost)
         return cost
 
     def _judge(self, failure: Failure) -> None:
         """Raise Halt or Excused if the failure calls for more than the usual retry."""
         self.last_error = str(failure.error)
         self._obey(hopeless(failure.error))
-        if not self._terms.remote:
+        if not self.terms.remote:
             return
         was_down = self._health.down
         excused = self._health.failed(failure)
-        self._obey(self._health.verdict(failure, others_in_flight=self._gate.lane.in_flight > 0))
+        self._obey(self._health.verdict(failure, others_in_flight=self._admission.lane.in_flight > 0))
         if self._health.down and not was_down:
-            self._gate.rouse()
+            self._admission.wake_all()
         if excused:
             raise Excused
 
     def _obey(self, halt: Halt | None) -> None:
         if halt:
-            self._gate.halt(halt)
-            self._gate.raise_if_halted()
+            self._admission.halt(halt)
+            self._admission.raise_if_halted()
 
 
 def _name(request: Request) -> tuple[str, int]:

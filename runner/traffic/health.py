@@ -120,7 +120,7 @@ class Health:
         return self.down and self._patience > 0
 
     def probing(self, now: float) -> None:
-        """A reply can take many minutes, so probes that merely have not failed let more follow."""
+        """A reply can take many minutes, so more probes follow, ever sooner, while none has failed."""
         self._probes += 1
         self.probe_at = now + max(_PROBE_GRACE, 2 * self._time_to_fail) / self._probes
 

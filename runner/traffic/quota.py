@@ -5,6 +5,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable
+from itertools import islice
 
 from msgspec import Struct
 
@@ -20,6 +21,7 @@ LONGEST_PAUSE = 900.0
 _SHORTEST_TIMER = 0.001  # uvloop rounds a shorter delay down to none, and would spin
 _RESTART_WAVES = 8
 _LONGEST_RESTART = 2.0
+_LANES_COMPARED = 32  # so that a try costs no more in a sweep of thousands of cells
 
 
 # Asked at the moment of admission, since replies improve the forecast while a request waits.
@@ -27,7 +29,7 @@ Forecast = Callable[[], float]
 
 
 class Lane:
-    """One run's place at a quota."""
+    """One run's queue at a quota."""
 
     def __init__(self) -> None:
         self.in_flight = 0
@@ -35,7 +37,7 @@ class Lane:
 
 
 class Ticket(Struct):
-    """Leave to send one try. It goes back through `succeeded`, `failed` or `abandon`."""
+    """Permission to send one try. It is returned through `succeeded`, `failed` or `abandon`."""
 
     lane: Lane
     flight: Flight
@@ -115,7 +117,7 @@ class Quota:
         now, was_full = self.clock(), self._is_full()
         if error.limits is not None:
             self._hear(ticket, error.limits)
-        # A longer wait halts the run that was told; other models on this key may still have quota.
+        # A longer wait halts only the run that got it, since other models on this key may have quota left.
         wait = error.retry_after if error.retry_after and error.retry_after <= LONGEST_PAUSE else None
         if wait:
             self._pause(now, wait)
@@ -141,8 +143,8 @@ class Quota:
         if self._tpm:
             self._tpm.correct(ticket.tokens, tokens, now)
         if was_full and len(self._turns) > 1:
-            # Taking turns alone would let a slow model come to hold every place.
-            neediest = min(self._turns, key=lambda lane: lane.in_flight)
+            # With plain turns, a slow model's long requests would come to fill the whole concurrency.
+            neediest = min(islice(self._turns, _LANES_COMPARED), key=lambda lane: lane.in_flight)
             self._turns.remove(neediest)
             self._turns.appendleft(neediest)
         self._serve()
@@ -223,5 +225,5 @@ class Quota:
 
 
 def _bounded(reset: float | None) -> float | None:
-    """A reset that is hours away is not waited for in silence: the server's refusal will say why."""
+    """Ignore a reset that is hours away: sending gets a refusal that tells the user why."""
     return reset if reset is not None and reset <= LONGEST_PAUSE else None

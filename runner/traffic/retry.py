@@ -1,12 +1,11 @@
 """The one retry policy."""
 
 from collections.abc import Awaitable, Callable
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from tenacity import (
-    DoSleep,
+    AsyncRetrying,
     RetryCallState,
-    Retrying,
     retry_if_exception,
     stop_after_attempt,
     wait_exponential,
@@ -29,36 +28,37 @@ class Excused(Exception):
 class RetryPolicy:
     def __init__(self, max_attempts: int, sleep: Callable[[float], Awaitable[None]]) -> None:
         self.retries = 0
-        self._sleep = sleep
+        self._max_attempts, self._sleep = max_attempts, sleep
         self._backoff = wait_exponential(_FIRST_HALF_WAIT, _LONGEST_HALF_WAIT) + wait_random_exponential(
             _FIRST_HALF_WAIT, _LONGEST_HALF_WAIT
         )
-        self._policy = Retrying(
+
+    async def run(self, send: Callable[[], Awaitable[T]]) -> T:
+        """Most requests succeed at once, so tenacity is entered only after a failure."""
+        try:
+            return await send()
+        except (ProviderError, Excused) as error:
+            unjudged = [error]
+        async for attempt in AsyncRetrying(
+            sleep=self._pause,
             retry=retry_if_exception(_may_pass),
-            stop=stop_after_attempt(max_attempts),
+            stop=stop_after_attempt(self._max_attempts),
             wait=self._wait,
             reraise=True,
-        )
-        self._policy.begin()
+        ):
+            with attempt:
+                while True:
+                    try:
+                        if unjudged:
+                            raise unjudged.pop()
+                        return await send()
+                    except Excused:
+                        await self._pause(self._backoff(attempt.retry_state))
+        raise AssertionError("tenacity raises the last error")
 
-    async def run(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        # Stepping the policy by hand costs a third of what AsyncRetrying does, and never suspends.
-        state = RetryCallState(self._policy, None, (), {})
-        while True:
-            try:
-                state.set_result(await attempt())
-            except Excused:
-                await self._sleep(self._backoff(state))
-                self.retries += 1
-                continue
-            except ProviderError as error:
-                state.set_exception((type(error), error, error.__traceback__))
-            step = self._policy.iter(state)
-            if not isinstance(step, DoSleep):
-                return cast(T, step)
-            state.prepare_for_next_attempt()
-            await self._sleep(float(step))
-            self.retries += 1
+    async def _pause(self, seconds: float) -> None:
+        await self._sleep(seconds)
+        self.retries += 1
 
     def _wait(self, state: RetryCallState) -> float:
         error = state.outcome.exception() if state.outcome else None

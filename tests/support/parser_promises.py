@@ -138,8 +138,8 @@ def _check_journal_file(folder, data):
     reader = JournalReader(folder)
     try:
         records = list(reader)
-    except InputError:
-        assert data.startswith(b"\x1f\x8b"), "only a broken archive may be refused"
+    except InputError as error:
+        assert data.startswith(b"\x1f\x8b") or "newer release" in str(error), "damage is never refused"
         return
     _fold(records)
     plain = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data

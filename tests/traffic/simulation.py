@@ -63,7 +63,7 @@ class Server:
     in_flight: int = 0
     peak: int = 0
 
-    async def complete(self, request):
+    async def complete(self, request, meter=None):
         await asyncio.sleep(self.travel * random.uniform(1, 2))
         self.arrivals.append(now())
         if self.fault:
@@ -89,14 +89,17 @@ class Server:
 
 class Ledger:
     def __init__(self):
-        self.reserved, self.released = [], []
+        self.reserved, self.released, self.waits = [], [], 0
 
-    async def reserve(self, request, amount):
+    def reserve(self, request, amount):
         self.reserved.append(amount)
-        await asyncio.sleep(0.001)
 
-    def release(self, request, ceiling, maybe_billed):
-        self.released.append((ceiling, maybe_billed))
+    def release(self, request, lost, tried):
+        self.released.append((lost, tried and tried.error))
+
+    async def flushed(self):
+        self.waits += 1
+        await asyncio.sleep(0.001)
 
 
 def dispatcher(server, shared=None, ledger=None, **terms):

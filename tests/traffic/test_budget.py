@@ -18,7 +18,7 @@ class Answers:
     def __init__(self, reply):
         self.reply = reply
 
-    async def complete(self, request):
+    async def complete(self, request, meter=None):
         return self.reply, None
 
 
@@ -40,7 +40,7 @@ def test_one_cap_holds_over_two_runs_with_cut_requests(seed):
     runs = simulate(main, seed)
     billed = sum(cuts) + sum(paid.cost for run in runs for paid in run.paid)
     assert 1 - CEILING < billed <= 1
-    assert budget.spent == pytest.approx(billed)
+    assert (budget.spent, budget.unsettled) == pytest.approx((billed - sum(cuts), sum(cuts)))
     assert all("--max-cost" in str(run.halt) and not run.halt.bad_input for run in runs)
 
 
@@ -60,8 +60,8 @@ def test_a_failed_try_is_released_and_charged_only_if_it_may_be_billed(maybe_bil
     terms = {"price": PRICE, "budget": budget, "max_attempts": 2}
     simulate(lambda: drive(dispatcher(Server(fault=fail), ledger=ledger, **terms), 1))
     assert ledger.reserved == [CEILING] * 2
-    assert ledger.released == [(CEILING, maybe_billed)] * 2
-    assert budget.spent == 2 * CEILING * maybe_billed
+    assert ledger.released == [(CEILING * maybe_billed, "server")] * 2
+    assert (budget.spent, budget.unsettled) == (0, 2 * CEILING * maybe_billed)
 
 
 @pytest.mark.parametrize(("after", "sent"), [(0.0005, False), (0.05, True)])
@@ -75,25 +75,25 @@ def test_a_cancelled_try_counts_in_full_once_it_is_sent(after, sent):
         await asyncio.sleep(1)
 
     simulate(main)
-    assert ledger.released == [(CEILING, sent)]
-    assert budget.spent == CEILING * sent
+    assert ledger.released == [(CEILING, "cancelled") if sent else (0, None)]
+    assert budget.unsettled == CEILING * sent
     assert budget.try_reserve(CEILING) != sent
 
 
-def test_without_a_cap_nothing_is_reserved_but_a_cut_is_still_reported():
+def test_without_a_cap_a_try_is_journalled_but_does_not_wait_for_the_disk():
     async def cut(each):
         raise ProviderError("transient", "cut", maybe_billed=True)
 
     ledger = Ledger()
     simulate(lambda: drive(dispatcher(Server(fault=cut), ledger=ledger, price=PRICE, max_attempts=1), 1))
-    assert (ledger.reserved, ledger.released) == ([], [(CEILING, True)])
+    assert (ledger.reserved, ledger.released, ledger.waits) == ([CEILING], [(CEILING, "server")], 0)
 
 
 @pytest.mark.parametrize(("reported", "spent"), [(None, CEILING), (0.003, 0.003), (0.0, 0.0)])
 def test_a_reply_without_usage_counts_at_its_reported_cost_or_its_reservation(reported, spent):
     budget, provider = Budget(1.0), Answers(Completion("1", "stop", reported_cost=reported))
     run = simulate(lambda: drive(dispatcher(provider, price=PRICE, budget=budget), 1))
-    assert (run.paid[0].cost, budget.spent) == (reported, spent)
+    assert (run.paid[0].cost, budget.spent + budget.unsettled) == (reported, spent)
 
 
 def test_a_server_that_bills_past_the_bound_raises_later_reservations():

@@ -33,7 +33,7 @@ def test_a_retry_is_reported_and_timed_alone():
     sender, paid = simulate(main)
     assert (len(starts), sender.retries, sender.failing) == (3, 2, False)
     assert sender.last_error == "it is transient"
-    assert paid.seconds == pytest.approx(0.1, abs=0.01)
+    assert paid.tried.seconds == pytest.approx(0.1, abs=0.01)
     assert paid.cost is None
 
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from msgspec import structs
 
 from runner.config.settings import Settings
-from runner.errors import InputError, ProviderError
+from runner.errors import CutShort, InputError, ProviderError
 from runner.providers.presets import Preset
 from runner.providers.wire.decoding import dig, require_shallow
 from runner.providers.wire.sse import EventSplitter
@@ -41,8 +41,13 @@ class StreamParser(ABC):
         self.feed(b"\n\n")
         result = self.result or self._without_terminal_event()
         if result is None:
-            raise ProviderError("transient", "the stream ended before the reply did", maybe_billed=True)
+            raise CutShort("the stream ended before the reply did")
         return result
+
+    @property
+    @abstractmethod
+    def output_bytes(self) -> int:
+        """Of text, reasoning and tool calls so far."""
 
     @abstractmethod
     def _on_event(self, data: bytes) -> None: ...

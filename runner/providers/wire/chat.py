@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec import Struct
 
+from runner.errors import CutShort
 from runner.providers.faults import error_in_reply
 from runner.providers.wire.base import TOP_LOGPROBS, Json, StreamParser, Wire, abandoned, given, settled
 from runner.providers.wire.decoding import (
@@ -333,6 +334,12 @@ class _Stream(StreamParser):
         super().__init__()
         self._reply = _Reply()
 
+    @property
+    def output_bytes(self) -> int:
+        reply = self._reply
+        calls = sum(len(call.name) + len(call.arguments) for call in reply.calls)
+        return len(reply.text) + len(reply.reasoning) + len(reply.refusal) + calls
+
     def _on_event(self, data: bytes) -> None:
         if data[0] == 123 or data.strip() != b"[DONE]":  # 123 is "{"
             self.result = self._reply.add(decode(_DECODER, data))
@@ -340,7 +347,7 @@ class _Stream(StreamParser):
             self.result = self._reply.completion()
         else:
             # Gateways close with [DONE] even when the server behind them broke off.
-            raise abandoned("the stream ended with no finish reason")
+            raise CutShort("the stream ended with no finish reason")
 
     def _without_terminal_event(self) -> Completion | None:
         # Some servers never send [DONE]. Usage comes last, so with it nothing is missing.

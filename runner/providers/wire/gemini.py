@@ -277,6 +277,10 @@ class _Stream(StreamParser):
         super().__init__()
         self._reply = _Reply()
 
+    @property
+    def output_bytes(self) -> int:
+        return sum(len(text or str(part.get("functionCall", ""))) for part, text in self._reply.parts)
+
     def _on_event(self, data: bytes) -> None:
         self.result = self._reply.add(decode(_DECODER, data))
         if self.result is None and (self._reply.ending or self._reply.blocked):

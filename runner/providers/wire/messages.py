@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec import Struct
 
+from runner.errors import CutShort
 from runner.providers.faults import error_in_reply
 from runner.providers.wire.base import Json, StreamParser, Wire, abandoned, given, settled
 from runner.providers.wire.decoding import count, decode, dig, json_text, object_arguments, reshape, total
@@ -238,6 +239,10 @@ class _Stream(StreamParser):
         self._blocks: dict[int, Json] = {}
         self._streamed: defaultdict[tuple[int, str], bytearray] = defaultdict(bytearray)
 
+    @property
+    def output_bytes(self) -> int:
+        return sum(len(data) for (_, field), data in self._streamed.items() if field != "signature")
+
     def _on_event(self, data: bytes) -> None:
         event = decode(_EVENT_DECODER, data)
         if event.type == "content_block_delta" and event.delta:
@@ -272,7 +277,7 @@ class _Stream(StreamParser):
 
     def _completion(self) -> Completion:
         if self._message.stop_reason is None:
-            raise abandoned("the stream ended with no stop reason")
+            raise CutShort("the stream ended with no stop reason")
         arguments = {}
         for (index, field), data in self._streamed.items():
             block = self._blocks.setdefault(index, {"type": field})

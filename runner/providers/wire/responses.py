@@ -219,7 +219,12 @@ class _Stream(StreamParser):
         self._items: list[Json] = []
         self._text = bytearray()
         self._reasoning = bytearray()
+        self._argument_bytes = 0
         self._entropy = MeanEntropy()
+
+    @property
+    def output_bytes(self) -> int:
+        return len(self._text) + len(self._reasoning) + self._argument_bytes
 
     def _on_event(self, data: bytes) -> None:
         event = decode(_EVENT_DECODER, data)
@@ -229,6 +234,8 @@ class _Stream(StreamParser):
                 self._entropy.add_tokens(event.logprobs)
         elif event.type in _REASONING_DELTAS:
             self._reasoning += str(event.delta or "").encode()
+        elif event.type == "response.function_call_arguments.delta":
+            self._argument_bytes += len(str(event.delta or "").encode())
         elif event.type == "response.output_item.done" and event.item:
             self._items.append(event.item)
         elif event.type in _TERMINAL_EVENTS and event.response:

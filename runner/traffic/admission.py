@@ -1,4 +1,4 @@
-"""Where one run's tries wait: out an outage, for room in the budget, and for the quota."""
+"""Where one run's tries wait: for an outage to end, for room in the budget, and for the quota."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -14,10 +14,10 @@ from runner.traffic.quota import Forecast, Lane, Quota, Ticket
 T = TypeVar("T")
 
 
-class Gate:
+class Admission:
     def __init__(self, quota: Quota, budget: Budget, health: Health) -> None:
         self.lane = Lane()
-        self.halted: Halt | None = None
+        self.halted: Halt | None = None  # the first reason to stop; every stage of the run looks here
         self._quota = quota
         self._budget = budget
         self._health = health
@@ -26,20 +26,20 @@ class Gate:
 
     def halt(self, reason: Halt) -> None:
         self.halted = self.halted or reason
-        self.rouse()
+        self.wake_all()
 
     def raise_if_halted(self) -> None:
         if self.halted:
             # A fresh exception each time, or one traceback would grow with every caller.
-            raise Halt(str(self.halted), bad_input=self.halted.bad_input)
+            raise Halt(str(self.halted), bad_input=self.halted.bad_input, reason=self.halted.reason)
 
-    def rouse(self) -> None:
+    def wake_all(self) -> None:
         """Make every waiter look again, because the run has halted or an outage has begun or ended."""
         for scope in list(self._waits):
             scope.cancel()
 
     async def sleep(self, seconds: float) -> None:
-        await self._unless_roused(partial(anyio.sleep, seconds))
+        await self._unless_woken(partial(anyio.sleep, seconds))
 
     def try_enter(self, forecast: Forecast, reservation: float) -> Ticket | None:
         self.raise_if_halted()
@@ -54,7 +54,7 @@ class Gate:
         """Returns holding both a ticket and the reservation, or raises holding neither."""
         while True:
             self.raise_if_halted()
-            if ticket := await self._unless_roused(partial(self._queue, forecast, reservation)):
+            if ticket := await self._unless_woken(partial(self._queue, forecast, reservation)):
                 return ticket
 
     async def _queue(self, forecast: Forecast, reservation: float) -> Ticket:
@@ -88,7 +88,7 @@ class Gate:
                 await anyio.sleep(max(delay, 0.001))
             self._health.probing(self._quota.clock())
 
-    async def _unless_roused(self, wait: Callable[[], Awaitable[T]]) -> T | None:
+    async def _unless_woken(self, wait: Callable[[], Awaitable[T]]) -> T | None:
         with anyio.CancelScope() as scope:
             self._waits[scope] = None
             try:
