@@ -11,6 +11,7 @@ from runner.cluster.worker_handle import WorkerHandle, WorkerLost
 from runner.cluster.worker_pool import WorkerPool, open_worker_pool
 from runner.config.settings import Settings
 from runner.errors import Halt, ProviderError, SandboxError
+from runner.providers.base import Meter
 from runner.records import AnnouncedLimits, CellResult, CheckResult, Completion, Request
 from runner.sandbox.base import Session
 from runner.traffic.quota import Forecast, Lane, Quota, Ticket
@@ -45,7 +46,9 @@ class RemoteProvider:
         self._pool = pool
         self._model = pool.needs.models.index(settings)
 
-    async def complete(self, request: Request) -> tuple[Completion, AnnouncedLimits | None]:
+    async def complete(
+        self, request: Request, meter: Meter | None = None
+    ) -> tuple[Completion, AnnouncedLimits | None]:
         if not self._pool.usable:
             raise ProviderError("transient", "the last worker was lost before the request was sent")
         worker = min(self._pool.usable, key=lambda worker: worker.load["requests"])

@@ -46,7 +46,7 @@ class Services:
         if any(plan.source.endpoint for plan in self._plans):
             from runner.providers.transport import open_transport
 
-            self._transport = await self._stack.enter_async_context(open_transport())
+            self._transport = await self._stack.enter_async_context(open_transport(self._plans[0].env))
         for plan in self._plans:
             if (name := plan.source.local_model) and name not in self._local_urls:
                 await self._serve_local(name)

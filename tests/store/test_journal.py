@@ -1,10 +1,12 @@
 import gzip
+import zlib
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from runner.config.settings import Settings
+from runner.errors import InputError
 from runner.records import Completion, Problem, Prompt
 from runner.store.entries import Replied, decode_line, encode_line
 from runner.store.identity import dataset_hash, fingerprint, problem_keys
@@ -73,3 +75,12 @@ def test_the_hash_recipes_are_fixed():
     salt = fingerprint(settings, Prompt("{problem}"))
     assert problem_keys([Problem("a", "text")], salt) == ["80410f407ab37fcb6490"]
     assert dataset_hash([Problem("a", "text", (1,))]).startswith("bbb0d92e800d9dd6")
+
+
+@pytest.mark.parametrize(
+    "fields", [b'"type":"audited"}', b'"type":"stopped","time":1.0,"reason":"moon"}', b'"type":"failed"}']
+)
+def test_a_sound_line_of_an_unknown_kind_is_newer_and_not_damaged(fields, tmp_path):
+    (tmp_path / "journal.jsonl").write_bytes(LINES[0] + b'{"crc":"%08x",%s\n' % (zlib.crc32(fields), fields))
+    with pytest.raises(InputError, match="line 2: written by a newer release"):
+        list(JournalReader(tmp_path))
