@@ -4,7 +4,6 @@ from typing import Any
 
 from msgspec import Struct
 
-from runner.config.settings import Settings
 from runner.errors import Fault
 from runner.records import AnnouncedLimits, Request
 
@@ -12,10 +11,10 @@ from runner.records import AnnouncedLimits, Request
 TaskKey = tuple[str, int]
 
 
-class Needs(Struct, frozen=True):
+class Setup(Struct, frozen=True):
     """What a worker must be able to do before it is given work."""
 
-    models: tuple[Settings, ...]
+    models: tuple[dict[str, Any], ...]  # for each, the settings that its provider reads
     runs_code: bool
     unconfined: bool
 
@@ -31,7 +30,7 @@ class Refused(Struct, frozen=True):
 
 
 class SendRequest(Struct, frozen=True):
-    model: int  # an index into Needs.models
+    model: int  # an index into Setup.models
     request: Request
 
 

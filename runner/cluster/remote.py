@@ -6,7 +6,7 @@ from typing import Any, cast
 import anyio
 
 from runner.cluster import messages
-from runner.cluster.messages import Needs
+from runner.cluster.needs import Needs
 from runner.cluster.worker_handle import WorkerHandle, WorkerLost
 from runner.cluster.worker_pool import WorkerPool, open_worker_pool
 from runner.config.settings import Settings

@@ -17,10 +17,10 @@ def installed_version() -> str:
     return version.VERSION
 
 
-async def open_plugin(key: "TaskKey", needs: bytes) -> bytes:
+async def open_plugin(key: "TaskKey", setup: bytes) -> bytes:
     from runner.cluster.worker_plugin import CoordinatorPlugin
 
-    return pickle.dumps(await CoordinatorPlugin(_worker(), key).open(pickle.loads(needs)))
+    return pickle.dumps(await CoordinatorPlugin(_worker(), key).open(pickle.loads(setup)))
 
 
 async def perform(key: "TaskKey", plugin: str, order: bytes) -> bytes:

@@ -52,13 +52,13 @@ class WorkerHandle:
         self._plugin = ""
         self._opening: Any = None  # the worker keeps the plugin for as long as this future is held
 
-    async def open(self, needs: messages.Needs) -> messages.Refused | None:
+    async def open(self, setup: messages.Setup) -> messages.Refused | None:
         """Start the plugin on the worker, or say why it cannot be used. Raises DaskFailed."""
         # `run`, not `submit`: a worker that cannot unpickle a task is cut off from the scheduler.
         versions = await sheltered(self._client.run(tasks.installed_version, workers=[self.address]))
         if (version := versions[self.address]) != VERSION:
             return messages.Refused(f"it has aimo-runner {version}, and this is {VERSION}")
-        self._opening = self._submit(tasks.open_plugin, pickle.dumps(needs))
+        self._opening = self._submit(tasks.open_plugin, pickle.dumps(setup))
         verdict: messages.Opened | messages.Refused = pickle.loads(await sheltered(self._opening))
         if isinstance(verdict, messages.Refused):
             return verdict

@@ -17,6 +17,7 @@ from distributed.worker_state_machine import SecedeEvent
 
 from runner.cluster import messages
 from runner.config.files import read_environment
+from runner.config.settings import Settings
 from runner.errors import InputError, ProviderError, SandboxError
 from runner.providers.base import Provider
 from runner.providers.endpoint import resolve_endpoint
@@ -44,13 +45,13 @@ class CoordinatorPlugin(WorkerPlugin):
         self._closing = anyio.Event()
         self._life: asyncio.Task[None] | None = None
 
-    async def open(self, needs: messages.Needs) -> messages.Opened | messages.Refused:
+    async def open(self, setup: messages.Setup) -> messages.Opened | messages.Refused:
         if not self._leave_thread(self._key):
             return messages.Refused("the coordinator has gone")
         await self._worker.plugin_add(self, name=self._name)
         verdict: asyncio.Future[messages.Opened | messages.Refused] = asyncio.Future()
         # The plugin outlives this Dask task, so no task group here can own it. `teardown` awaits it.
-        self._life = asyncio.create_task(self._live(needs, verdict))
+        self._life = asyncio.create_task(self._live(setup, verdict))
         return await asyncio.shield(verdict)
 
     def transition(self, key: object, start: str, finish: str, **kwargs: Any) -> None:
@@ -97,11 +98,11 @@ class CoordinatorPlugin(WorkerPlugin):
         return first
 
     async def _live(
-        self, needs: messages.Needs, verdict: asyncio.Future[messages.Opened | messages.Refused]
+        self, setup: messages.Setup, verdict: asyncio.Future[messages.Opened | messages.Refused]
     ) -> None:
         try:
             async with AsyncExitStack() as stack:
-                verdict.set_result(await self._equip(needs, stack))
+                verdict.set_result(await self._equip(setup, stack))
                 if isinstance(verdict.result(), messages.Opened):
                     await self._closing.wait()
         except Exception as error:
@@ -112,19 +113,21 @@ class CoordinatorPlugin(WorkerPlugin):
             self._worker.plugins.pop(self._name, None)
 
     async def _equip(
-        self, needs: messages.Needs, stack: AsyncExitStack
+        self, setup: messages.Setup, stack: AsyncExitStack
     ) -> messages.Opened | messages.Refused:
         ensure_open_files(_OPEN_FILES)
         try:
-            if needs.models:
-                env, transport = read_environment(), await stack.enter_async_context(open_transport())
-                self._providers = [HttpProvider(resolve_endpoint(s, env), transport, s) for s in needs.models]
+            if setup.models:
+                env = read_environment()
+                transport = await stack.enter_async_context(open_transport(env))
+                models = [Settings(**values) for values in setup.models]
+                self._providers = [HttpProvider(resolve_endpoint(s, env), transport, s) for s in models]
         except InputError as error:
             return messages.Refused(str(error), bad_input=True)
         cores = min(self._worker.state.nthreads, usable_cores())
         try:
-            if needs.runs_code:
-                sandbox = open_sandbox(unconfined=needs.unconfined, slots=cores)
+            if setup.runs_code:
+                sandbox = open_sandbox(unconfined=setup.unconfined, slots=cores)
                 self._sandbox = await stack.enter_async_context(sandbox)
         except InputError as error:
             return messages.Refused(str(error))

@@ -10,7 +10,8 @@ import anyio
 from anyio.abc import TaskGroup
 
 from runner.cluster.connection import DaskFailed, connect, sheltered
-from runner.cluster.messages import Needs, Refused
+from runner.cluster.messages import Refused
+from runner.cluster.needs import Needs
 from runner.cluster.worker_handle import CancelGroup, WorkerHandle
 from runner.errors import Halt, InputError
 
@@ -106,7 +107,7 @@ class WorkerPool:
     async def _examine(self, worker: WorkerHandle) -> Refused | None:
         with anyio.move_on_after(_ADMISSION_SECONDS):
             try:
-                return await worker.open(self.needs)
+                return await worker.open(self.needs.message())
             except DaskFailed as error:
                 await anyio.sleep(5 * _POLL_SECONDS)  # time to drop a worker that is just shutting down
                 return Refused(f"it cannot run aimo-runner ({error})")

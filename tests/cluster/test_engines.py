@@ -11,6 +11,7 @@ import pytest
 
 from runner import Agent, AIMOBenchmark, Harness
 from runner.cluster import messages
+from runner.cluster.needs import Needs
 from runner.cluster.worker_handle import WorkerLost
 from runner.cluster.worker_pool import open_worker_pool
 from runner.config.settings import Settings
@@ -155,7 +156,7 @@ def test_one_thread_runs_one_check_at_a_time(shared_cluster, server, tmp_path):
 async def test_a_task_that_dask_runs_again_sends_nothing(shared_cluster, server):
     settings = Settings(model="compatible/m", base_url=server.base_url())
     ask = messages.SendRequest(0, Request("p0", 0, (UserText("[[7]]"),)))
-    needs = messages.Needs((settings,), runs_code=False, unconfined=False)
+    needs = Needs((settings,), runs_code=False, unconfined=False)
     async with open_worker_pool(shared_cluster.address, needs, lambda note: None) as pool:
         worker = pool.usable[0]
         worker.numbers = iter([5, 5])
