@@ -13,6 +13,7 @@ from tests.support.loopback import Fault, Loopback, Reply
 _PROBLEMS = [
     json.loads(line) for line in (ROOT / "tests/fixtures/format-1/problems.jsonl").read_text().splitlines()
 ]
+_WORKINGS = ("14 + 9", "6 * 12")
 _COMMON = (
     "--dataset builtin --limit 2 --samples 2 --seed 0 --max-tokens 1000 --input-price 0 --output-price 10"
 )
@@ -79,7 +80,9 @@ def model(call):
             return boxed(call.tool_results[-1].strip())
         return Reply(tool_calls=[("python", {"code": "kept" if turn else f"kept = {answer}"})])
     wait = "import time\ntime.sleep(0.6)\n" if name == "slow-checks" else ""
-    check = f"```python\n{wait}print(answer == {answer})\n```\n" if name.endswith("checks") else ""
+    check = (
+        f"```python\n{wait}print({_WORKINGS[problem]} == answer)\n```\n" if name.endswith("checks") else ""
+    )
     return Reply(check + boxed(answer), output_tokens=1000)
 
 
@@ -110,6 +113,7 @@ def write_runs(aimo, env, folder):
                 if process.poll() is None:
                     kill(process)
         assert process.returncode == scenario.status, f"{name}: exit {process.returncode}\n{errors}"
+    assert passed_checks(folder / "finished") == 4
     assert not passed_checks(folder / "timed"), "the time limit did not drop the checks"
     for path in [folder / "sweep.toml", *folder.rglob("report.html")]:
         path.unlink()
