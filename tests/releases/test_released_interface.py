@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import aimo, read_json, write_problems
-from tests.support.library import KEYS, boxed
+from tests.support.library import KEYS
 from tests.support.released_interface import PUBLIC_NAMES, field_paths, flags_in
+from tests.support.released_runs import model, original_arguments
 
 # Dry runs that between them give every setting a value.
 CONFIGS = {path.name: path.read_text() for path in sorted(Path(__file__).with_name("configs").iterdir())}
@@ -76,12 +77,10 @@ def test_public_names_take_the_same_arguments(promised, tmp_path):
 
 
 def test_documented_fields_are_still_written(promised, release, server, tmp_path):
-    server.script = lambda call: boxed(23)  # right for one problem of the two
-    flags = ("--model", "compatible/m", "--base-url", server.base_url(), "--samples", 2, "--no-verify")
-    flags += ("--max-cost", 1, "--input-price", 0, "--output-price", 10)
-    aimo("eval", "--dataset", "builtin", "--limit", 2, *flags, "--run-dir", "new", cwd=tmp_path)
-    assert set(promised["results"]) <= field_paths(read_json(tmp_path / "new/results.json"))
-    comparison = aimo("compare", release / "finished", "new", "--json", cwd=tmp_path).stdout
+    server.script = model
+    aimo(*original_arguments("finished", server, tmp_path), "--max-cost", 1, cwd=tmp_path)
+    assert set(promised["results"]) <= field_paths(read_json(tmp_path / "finished/results.json"))
+    comparison = aimo("compare", release / "finished", "finished", "--json", cwd=tmp_path).stdout
     assert set(promised["comparison"]) <= field_paths(json.loads(comparison))
 
 
