@@ -113,7 +113,7 @@ class Try(Struct, frozen=True, omit_defaults=True, gc=False):
     in_flight: int  # on its quota when it was sent, itself included
     first_token: float | None = None  # seconds to the first streamed output, reasoning included
     output_bytes: int = 0  # streamed by the time it ended
-    read_lag: float = 0.0  # the most that our pauses in reading the stream added to `seconds`
+    read_lag: float | None = None  # the most that our pauses in reading the stream added to `seconds`
     status: int | None = None  # HTTP
     error: TryError | None = None
 

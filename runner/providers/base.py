@@ -13,7 +13,7 @@ class Meter(Struct, gc=False):
     seconds: float | None = None  # if left unknown, the caller times the whole call
     first_token: float | None = None
     output_bytes: int = 0
-    read_lag: float = 0.0
+    read_lag: float | None = None
     status: int | None = None
     cut: bool = False  # it failed with CutShort
 

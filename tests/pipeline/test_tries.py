@@ -49,7 +49,7 @@ def test_an_unstreamed_reply_has_no_first_token(server, tmp_path):
     harness(server, tmp_path, [1] * 3, stream=False, run_dir=tmp_path / "run").run()
     found = tries(tmp_path / "run", "reply")
     assert sorted(t["in_flight"] for t in found) == [1, 2, 3]
-    assert not any("first_token" in t for t in found)
+    assert all(t.keys() == {"began", "seconds", "in_flight", "status"} for t in found)
 
 
 def test_a_stall_and_a_cancelled_try_are_told_apart(server, tmp_path):
