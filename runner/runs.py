@@ -11,7 +11,7 @@ from runner.config.settings import Settings
 from runner.errors import InputError
 from runner.records import Problem
 from runner.results import ProblemResult, Results, results_json
-from runner.scoring.rules import Sample, grade
+from runner.scoring.rules import Grading, Sample, grade
 from runner.scoring.scores import Scores, problem_result
 from runner.scoring.selection import check_strategy
 from runner.store.entries import Entry, SampleEntry
@@ -36,15 +36,19 @@ class Run:
     def settings(self) -> Settings:
         return self.lock.settings
 
+    @cached_property
+    def grading(self) -> Grading:
+        return Grading.of(self.settings)
+
     def with_settings(self, **changes: object) -> "Run":
         """The same samples under other grading or selection."""
         settings = structs.replace(self.settings, **changes)
         return replace(self, lock=structs.replace(self.lock, settings=settings))
 
     def samples(self, row: int) -> list[Sample]:
-        ledger, golds, settings = self.ledger, self.problems[row].answers, self.settings
+        ledger, golds, grading = self.ledger, self.problems[row].answers, self.grading
         return [
-            grade(index, ledger.standings[slot], ledger.spend(slot), golds, settings)
+            grade(index, ledger.standings[slot], ledger.spend(slot), golds, grading)
             for index, slot in enumerate(ledger.slots(row))
         ]
 
@@ -59,13 +63,13 @@ class Run:
 
     def problem_results(self) -> Iterator[ProblemResult]:
         for row, problem in enumerate(self.problems):
-            yield problem_result(problem, self.samples(row), self.settings)
+            yield problem_result(problem, self.samples(row), self.grading)
 
     @cached_property
     def totals(self) -> Results:
         """The results without their list of problems. Computed once, so only for a run at rest."""
         settings, ledger = self.settings, self.ledger
-        scores = Scores(settings)
+        scores = Scores(self.grading)
         for row, problem in enumerate(self.problems):
             scores.add(problem.answers, self.samples(row))
         return Results(

@@ -182,7 +182,7 @@ def _count(run: Run, rows: Sequence[int], selected: bool) -> tuple[list[_Count],
         samples = run.samples(row)
         own = Counter("failed" if sample.standing.is_open else sample.outcome for sample in samples)
         outcomes.update(own)
-        passed = select(samples, run.settings) in run.problems[row].answers
+        passed = select(samples, run.grading) in run.problems[row].answers
         if selected:
             unsettled = bool(own["failed"]) or any(sample.standing.check_due for sample in samples)
             counts.append(_Count(int(passed and not unsettled), int(unsettled), 1, passed))

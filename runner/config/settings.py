@@ -143,6 +143,10 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return self.select == "confidence"
 
     @property
+    def runs_checks(self) -> bool:
+        return self.verify or "verify_answer" in self.tools
+
+    @property
     def runs_code(self) -> bool:
         return self.verify or any(tool != "think" for tool in self.tools)
 

@@ -22,18 +22,11 @@ _REQUESTS_PER_SPARE = 8
 _FEWEST_SHARED_WORKERS = 256
 
 
-def quota_name(plan: Plan) -> str:
-    source = plan.source
-    return (
-        source.endpoint.quota_id if source.endpoint and not source.local_model else str(plan.settings.model)
-    )
-
-
 def shared_quotas(plans: Sequence[Plan], for_endpoints: Callable[..., Quota]) -> dict[str, Quota]:
     """Runs on one address and key share a quota, at the strictest limits that any of them gives."""
     groups: dict[str, list[Plan]] = {}
     for plan in plans:
-        groups.setdefault(quota_name(plan), []).append(plan)
+        groups.setdefault(plan.source.quota_name, []).append(plan)
     return {
         name: (for_endpoints if group[0].source.endpoint else Quota)(
             _strictest(plan.settings.concurrency for plan in group) or group[0].source.concurrency,
@@ -57,7 +50,7 @@ def worker_shares(plans: Sequence[Plan], quotas: Mapping[str, Quota]) -> dict[Pa
     }
     with_tools, shares = Workers(_tool_attempts(plans)), {}
     for plan in plans:
-        name = quota_name(plan)
+        name = plan.source.quota_name
         if plan.settings.tools:
             # While some attempts run code, others keep the provider busy.
             most = max(plan.settings.concurrency or 0, min(2 * quotas[name].ceiling, MAX_TOOL_ATTEMPTS))
@@ -82,7 +75,7 @@ def fit_open_files(plans: Sequence[Plan], quotas: Mapping[str, Quota], notify: C
     for plan in plans:
         planned = len(plan.problems) * plan.settings.samples
         if plan.source.endpoint:
-            requests[quota_name(plan)] += planned
+            requests[plan.source.quota_name] += planned
         if "python" in plan.settings.tools:
             sessions += planned
     claims = len(plans)  # each run holds one file open, to keep other processes out of its folder

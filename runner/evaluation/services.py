@@ -3,13 +3,15 @@
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runner.cluster import require_cluster_extra
+from runner.config.settings import Settings
 from runner.evaluation.planning import Plan
-from runner.evaluation.quotas import fit_open_files, quota_name, shared_quotas
-from runner.evaluation.sources import local_endpoint
+from runner.evaluation.quotas import fit_open_files, shared_quotas
 from runner.pipeline.pipeline import Means
+from runner.providers.base import Provider
 from runner.providers.endpoint import Endpoint
 from runner.sandbox.base import Sandbox
 from runner.traffic.budget import Budget
@@ -30,12 +32,19 @@ class Services:
         self._transport: httpx.AsyncBaseTransport | None = None
         self._workers: WorkerPool | None = None
         self.quotas: dict[str, Quota] = {}
-        self._local_urls: dict[str, str] = {}
+        self._local_addresses: dict[str, str] = {}
+        self._providers: dict[Path, Provider] = {}
 
     async def start(self) -> None:
         """Start what can still refuse the work, so that it does before any folder is made."""
         if address := self._plans[0].settings.scheduler:
-            return await self._join_cluster(address)
+            await self._join_cluster(address)
+        else:
+            await self._start_here()
+        for plan in self._plans:
+            self._providers[plan.folder] = await plan.source.connect(self)
+
+    async def _start_here(self) -> None:
         self.quotas = shared_quotas(self._plans, Quota)
         fit_open_files(self._plans, self.quotas, self._notify)
         if any(plan.settings.runs_code for plan in self._plans):
@@ -43,13 +52,6 @@ class Services:
 
             sandbox = open_sandbox(unconfined=self._plans[0].settings.unconfined)
             self._sandbox = await self._stack.enter_async_context(sandbox)
-        if any(plan.source.endpoint for plan in self._plans):
-            from runner.providers.transport import open_transport
-
-            self._transport = await self._stack.enter_async_context(open_transport(self._plans[0].env))
-        for plan in self._plans:
-            if (name := plan.source.local_model) and name not in self._local_urls:
-                await self._serve_local(name)
 
     async def _join_cluster(self, address: str) -> None:
         require_cluster_extra()
@@ -69,51 +71,50 @@ class Services:
         self._sandbox = RemoteSandbox(workers)
         self.quotas = shared_quotas(plans, partial(ClusterQuota, workers))
 
-    async def _serve_local(self, name: str) -> None:
+    async def local_address(self, model: str) -> str:
         from runner.providers.local import serve_local
 
-        users = [plan for plan in self._plans if plan.source.local_model == name]
-        caps = [plan.settings.max_tokens for plan in users]
-        server = serve_local(
-            name,
-            slots=self.quotas[quota_name(users[0])].ceiling,
-            max_tokens=max(filter(None, caps)) if all(caps) else None,
-            notify=self._notify,
-            needs_tools=any(plan.lock.prompt.tools for plan in users),
-        )
-        self._local_urls[name] = await self._stack.enter_async_context(server)
-
-    def means(self, plan: Plan) -> Means:
-        settings, source = plan.settings, plan.source
-        quota = self.quotas[quota_name(plan)]
-        sandbox = self._sandbox if settings.runs_code else None
-        if source.provider:
-            return Means(
-                source.provider, quota, Terms(1, None, "total", None, Budget(None), remote=False), sandbox
+        if model not in self._local_addresses:
+            users = [plan for plan in self._plans if plan.settings.model == model]
+            caps = [plan.settings.max_tokens for plan in users]
+            server = serve_local(
+                model.removeprefix("local/"),
+                slots=self.quotas[model].ceiling,
+                max_tokens=max(filter(None, caps)) if all(caps) else None,
+                notify=self._notify,
+                needs_tools=any(plan.lock.prompt.tools for plan in users),
+                env=users[0].env,
             )
-        endpoint = self._endpoint(plan)
-        terms = Terms(
-            settings.max_attempts, settings.max_tokens, endpoint.tpm_counts, source.price, self.budget
-        )
+            self._local_addresses[model] = await self._stack.enter_async_context(server)
+        return self._local_addresses[model]
+
+    async def provider_at(self, endpoint: Endpoint, settings: Settings) -> Provider:
         if self._workers:
             from runner.cluster.remote import RemoteProvider
 
-            return Means(RemoteProvider(self._workers, settings), quota, terms, sandbox)
+            return RemoteProvider(self._workers, settings)
         from runner.providers.http import HttpProvider
+        from runner.providers.transport import open_transport
 
-        assert self._transport
-        provider = HttpProvider(endpoint, self._transport, settings)
+        if not self._transport:
+            self._transport = await self._stack.enter_async_context(open_transport(self._plans[0].env))
+        return HttpProvider(endpoint, self._transport, settings)
+
+    def means(self, plan: Plan) -> Means:
+        settings, endpoint, provider = plan.settings, plan.source.endpoint, self._providers[plan.folder]
+        quota = self.quotas[plan.source.quota_name]
+        sandbox = self._sandbox if settings.runs_code else None
+        if not endpoint:
+            return Means(provider, quota, Terms(1, None, "total", None, Budget(None), remote=False), sandbox)
+        terms = Terms(
+            settings.max_attempts, settings.max_tokens, endpoint.tpm_counts, plan.source.price, self.budget
+        )
         if not settings.batch:
             return Means(provider, quota, terms, sandbox)
         from runner.providers.batch import batch_api
 
+        assert self._transport
         return Means(provider, quota, terms, sandbox, batch_api(endpoint, self._transport))
-
-    def _endpoint(self, plan: Plan) -> Endpoint:
-        if plan.source.local_model:
-            return local_endpoint(plan.settings, self._local_urls[plan.source.local_model])
-        assert plan.source.endpoint
-        return plan.source.endpoint
 
 
 @asynccontextmanager

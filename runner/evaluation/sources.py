@@ -1,8 +1,8 @@
 """Where a run's replies come from: an HTTP endpoint, a local model, a replay file or the user's agent."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -23,14 +23,22 @@ NO_MODEL = (
 )
 
 
-@dataclass(frozen=True)
-class Source:
-    endpoint: Endpoint | None = None
-    price: Price | None = None
-    provider: Provider | None = None  # where no HTTP is involved
-    local_model: str | None = None
-    concurrency: int | None = None  # if the user gives none; None adapts
-    warnings: tuple[str, ...] = ()
+class Links(Protocol):
+    """The ways out of this process, which its runs share."""
+
+    async def provider_at(self, endpoint: Endpoint, settings: Settings) -> Provider: ...
+
+    async def local_address(self, model: str) -> str: ...
+
+
+class Source(Protocol):
+    endpoint: Endpoint | None  # None where no HTTP is involved
+    price: Price | None
+    quota_name: str  # equal for runs that share their limits
+    concurrency: int | None  # if the user gives none; None adapts
+    warnings: tuple[str, ...]
+
+    async def connect(self, links: Links) -> Provider: ...
 
 
 def identified(settings: Settings, env: Mapping[str, str], agent: object) -> Settings:
@@ -55,24 +63,10 @@ def identified(settings: Settings, env: Mapping[str, str], agent: object) -> Set
 
 
 def resolve_source(settings: Settings, env: Mapping[str, str], agent: object) -> Source:
-    if agent is not None:
-        return _custom(settings, env, agent)
     prefix, _, name = str(settings.model).partition("/")
-    if prefix == "replay":
-        return _replay(settings, Path(name))
-    if prefix == "local":
-        return _local(settings, name)
-    # A cluster's workers read keys from their own environment.
-    endpoint = resolve_endpoint(settings, env, need_key=not settings.dry_run and not settings.scheduler)
-    if settings.batch:
-        from runner.providers.batch import check_batch_support
-
-        check_batch_support(endpoint)
-    return Source(endpoint, find_price(settings, endpoint.price_provider, endpoint.model_name))
-
-
-def local_endpoint(settings: Settings, base_url: str) -> Endpoint:
-    return resolve_endpoint(replace(settings, model="llamacpp/local", base_url=base_url), {})
+    if agent is not None or prefix == "replay":
+        return _InProcess(settings, env, agent)
+    return _Local(settings, name) if prefix == "local" else _Hosted(settings, env)
 
 
 def _refuse(settings: Settings, names: tuple[str, ...], what: str) -> None:
@@ -80,40 +74,74 @@ def _refuse(settings: Settings, names: tuple[str, ...], what: str) -> None:
         raise InputError(f"{', '.join(given)} cannot be used with {what}")
 
 
-def _local(settings: Settings, name: str) -> Source:
-    from runner.providers.local import require_local_extra
+class _Hosted(Source):
+    def __init__(self, settings: Settings, env: Mapping[str, str]) -> None:
+        # A cluster's workers read keys from their own environment.
+        endpoint = resolve_endpoint(settings, env, need_key=not settings.dry_run and not settings.scheduler)
+        if settings.batch:
+            from runner.providers.batch import check_batch_support
 
-    _refuse(settings, ("base_url", "api_key_env", "batch", "scheduler"), "a local/ model")
-    require_local_extra()
-    endpoint = local_endpoint(settings, "http://127.0.0.1/v1")
-    price = find_price(settings, None, name)
-    return Source(endpoint, price, local_model=name, concurrency=LOCAL_CONCURRENCY)
-
-
-def _replay(settings: Settings, path: Path) -> Source:
-    from runner.providers.replay import ReplayProvider
-
-    _refuse(settings, ("batch",), "a replay")
-    if settings.needs_logprobs:
-        raise InputError(
-            "select = confidence needs token log-probabilities, which a replay file does not hold"
+            check_batch_support(endpoint)
+        self.endpoint, self.quota_name, self.concurrency, self.warnings = (
+            endpoint,
+            endpoint.quota_id,
+            None,
+            (),
         )
-    if settings.tools and settings.tool_mode == "fenced":
-        raise InputError("a replay holds one reply a sample, so it cannot take tool turns")
-    provider = ReplayProvider(path)
-    unused = (
-        f"{path} holds {provider.samples} samples a problem; add --samples {provider.samples} to use them all"
-    )
-    warnings = (unused,) if provider.samples > settings.samples else ()
-    return Source(provider=provider, concurrency=REPLAY_CONCURRENCY, warnings=warnings)
+        self.price = find_price(settings, endpoint.price_provider, endpoint.model_name)
+        self._settings = settings
+
+    async def connect(self, links: Links) -> Provider:
+        assert self.endpoint
+        return await links.provider_at(self.endpoint, self._settings)
 
 
-def _custom(settings: Settings, env: Mapping[str, str], agent: object) -> Source:
-    from runner.providers.custom import CustomProvider
+class _Local(Source):
+    def __init__(self, settings: Settings, name: str) -> None:
+        from runner.providers.local import require_local_extra
 
-    if settings.needs_logprobs:
-        raise InputError(
-            "select = confidence needs token log-probabilities, which your own agent does not give"
-        )
-    provider = CustomProvider(agent, settings, env)
-    return Source(provider=provider, concurrency=provider.concurrency)
+        _refuse(settings, ("base_url", "api_key_env", "batch", "scheduler"), "a local/ model")
+        require_local_extra()
+        self._settings, self.quota_name = settings, f"local/{name}"
+        self.endpoint, self.price = self._endpoint("http://127.0.0.1/v1"), find_price(settings, None, name)
+        self.concurrency, self.warnings = LOCAL_CONCURRENCY, ()
+
+    def _endpoint(self, address: str) -> Endpoint:
+        return resolve_endpoint(replace(self._settings, model="llamacpp/local", base_url=address), {})
+
+    async def connect(self, links: Links) -> Provider:
+        endpoint = self._endpoint(await links.local_address(self.quota_name))
+        return await links.provider_at(endpoint, self._settings)
+
+
+class _InProcess(Source):
+    """A replay file, or the user's own agent."""
+
+    def __init__(self, settings: Settings, env: Mapping[str, str], agent: object) -> None:
+        self.endpoint, self.price, self.quota_name, self.warnings = None, None, str(settings.model), ()
+        if settings.needs_logprobs:
+            lacking = "a replay file does not hold" if agent is None else "your own agent does not give"
+            raise InputError(f"select = confidence needs token log-probabilities, which {lacking}")
+        self._provider = self._replay(settings) if agent is None else self._custom(settings, env, agent)
+
+    def _replay(self, settings: Settings) -> Provider:
+        from runner.providers.replay import ReplayProvider
+
+        _refuse(settings, ("batch",), "a replay")
+        if settings.tools and settings.tool_mode == "fenced":
+            raise InputError("a replay holds one reply a sample, so it cannot take tool turns")
+        path, self.concurrency = self.quota_name.removeprefix("replay/"), REPLAY_CONCURRENCY
+        provider = ReplayProvider(Path(path))
+        if (held := provider.samples) > settings.samples:
+            self.warnings = (f"{path} holds {held} samples a problem; add --samples {held} to use them all",)
+        return provider
+
+    def _custom(self, settings: Settings, env: Mapping[str, str], agent: object) -> Provider:
+        from runner.providers.custom import CustomProvider
+
+        provider = CustomProvider(agent, settings, env)
+        self.concurrency = provider.concurrency
+        return provider
+
+    async def connect(self, links: Links) -> Provider:
+        return self._provider

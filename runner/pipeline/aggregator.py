@@ -45,7 +45,7 @@ class Aggregator:
 
     def _count(self, slot: int) -> None:
         golds = self.run.problems[slot // self.ledger.samples].answers
-        self.outcomes[grade(0, self.ledger.standings[slot], _NO_SPEND, golds, self.run.settings).outcome] += 1
+        self.outcomes[grade(0, self.ledger.standings[slot], _NO_SPEND, golds, self.run.grading).outcome] += 1
 
     def job(self, slot: int) -> Job:
         row, sample = divmod(slot, self.ledger.samples)

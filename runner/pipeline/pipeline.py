@@ -75,7 +75,7 @@ class Pipeline:
         self._run, self._means, self._share = run, means, share
         self._aggregator = aggregator = Aggregator(run)
         self._dispatcher = Dispatcher(means.provider, means.quota, means.terms, aggregator)
-        early_stop = EarlyStop(run.ledger, partial(Tally, run.settings), self._vote)
+        early_stop = EarlyStop(run.ledger, partial(Tally, run.grading), self._vote)
         self._schedule = Schedule(
             run.ledger, early_stop if run.settings.stops_early else None, anyio.current_time
         )
@@ -171,9 +171,7 @@ class Pipeline:
 
     def _vote(self, slot: int) -> Sample:
         ledger = self._run.ledger
-        return grade(
-            slot % ledger.samples, ledger.standings[slot], ledger.spend(slot), (), self._run.settings
-        )
+        return grade(slot % ledger.samples, ledger.standings[slot], ledger.spend(slot), (), self._run.grading)
 
     def _on_reply(self, slot: int, reply: Replied) -> None:
         completion = reply.completion

@@ -19,16 +19,16 @@ def strategy_table(run: Run) -> str:
     stops = {"never": (False, None), "unbeatable lead": (True, None), f"{stop_at} agree": (False, stop_at)}
     names = [name for name in STRATEGIES if name != "confidence" or not run.lacks_entropy]
     variants = {
-        (name, stop): replace(run.settings, select=name, early_stop=lead, stop_at=agree)
+        (name, stop): replace(run.grading, select=name, early_stop=lead, stop_at=agree)
         for name in names
         for stop, (lead, agree) in stops.items()
     }
     sums = {variant: [0, 0, 0] for variant in variants}
     for row, problem in enumerate(run.problems):
         samples = run.samples(row)
-        for variant, settings in variants.items():
-            taken = until_stopped(samples, settings)
-            found = (select(taken, settings) in problem.answers, len(taken), _tokens(taken))
+        for variant, grading in variants.items():
+            taken = until_stopped(samples, grading)
+            found = (select(taken, grading) in problem.answers, len(taken), _tokens(taken))
             sums[variant] = [total + more for total, more in zip(sums[variant], found, strict=True)]
     everything = sums[names[0], "never"][2]
     rows = [("Select", "Stop at", "Passed", "Samples", "Tokens", "Saved")]

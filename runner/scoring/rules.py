@@ -2,12 +2,31 @@
 
 from collections.abc import Sequence
 
+import msgspec
 from msgspec import Struct
 
-from runner.config.settings import Settings
 from runner.records import CheckStatus, Outcome, Problem, Reading, Rules, Spend, Standing
 
 LEGAL_ANSWERS: dict[str, range] = {"mod1000": range(1000), "aimo3": range(100_000)}
+
+
+class Grading(Struct, frozen=True):
+    """The settings that scores depend on, under the same names."""
+
+    samples: int
+    rules: str
+    extract: str
+    select: str
+    passed_weight: float
+    failed_weight: float
+    runs_checks: bool
+    early_stop: bool
+    stop_at: int | None
+    stops_early: bool
+
+    @classmethod
+    def of(cls, settings: object) -> "Grading":
+        return msgspec.convert(settings, cls, from_attributes=True)
 
 
 class Sample(Struct, frozen=True, gc=False):
@@ -45,13 +64,13 @@ def claimed_answer(reading: Reading, extract: str) -> int | None:
     return reading.stated if extract == "stated" else reading.last_integer
 
 
-def grade(index: int, standing: Standing, spend: Spend, golds: tuple[int, ...], settings: Settings) -> Sample:
+def grade(index: int, standing: Standing, spend: Spend, golds: tuple[int, ...], grading: Grading) -> Sample:
     """Only the outcome depends on `golds`, so a vote can be taken without them."""
-    claimed = claimed_answer(standing.reading, settings.extract)
+    claimed = claimed_answer(standing.reading, grading.extract)
     if claimed is None or standing.state == "refusal":
         return Sample(index, _WITHOUT_ANSWER[standing.state], None, None, None, standing, spend)
-    answer = claimed % 1000 if settings.rules == "mod1000" else claimed
-    vote = answer if is_legal(answer, settings.rules) else None
+    answer = claimed % 1000 if grading.rules == "mod1000" else claimed
+    vote = answer if is_legal(answer, grading.rules) else None
     outcome: Outcome = "ungraded" if not golds else "correct" if vote in golds else "wrong"
     # Under another extractor, the check may have been about another answer.
     check = standing.check if standing.checked_answer == claimed else None

@@ -5,17 +5,16 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import get_args
 
-from runner.config.settings import Settings
 from runner.records import CheckStatus, Outcome, Problem
 from runner.results import ProblemResult, SampleResult, expected_answer
 from runner.scoring.metrics import majority_credit, pass_at_k, reported_ks, wilson
-from runner.scoring.rules import Sample, claimed_answer
+from runner.scoring.rules import Grading, Sample, claimed_answer
 from runner.scoring.selection import pass_bounds, select
 
 
-def problem_result(problem: Problem, samples: Sequence[Sample], settings: Settings) -> ProblemResult:
+def problem_result(problem: Problem, samples: Sequence[Sample], grading: Grading) -> ProblemResult:
     golds = problem.answers
-    answer = select(samples, settings)
+    answer = select(samples, grading)
     return ProblemResult(
         task_id=problem.id,
         expected=expected_answer(golds),
@@ -43,8 +42,8 @@ def _sample_result(sample: Sample) -> SampleResult:
 class Scores:
     """Sums over problems, added one at a time. Every planned sample stays in every denominator."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, grading: Grading) -> None:
+        self._grading = grading
         self.total = self.passed = self.right_after_reduction = 0
         self.complete = True
         self._graded = False
@@ -55,11 +54,11 @@ class Scores:
         self._majority = Fraction(0)
 
     def add(self, golds: tuple[int, ...], samples: Sequence[Sample]) -> None:
-        settings = self._settings
-        passed = at_worst = at_best = select(samples, settings) in golds
+        grading = self._grading
+        passed = at_worst = at_best = select(samples, grading) in golds
         if any(sample.standing.is_open or sample.standing.check_due for sample in samples):
             self.complete = False
-            at_worst, at_best = pass_bounds(samples, golds, settings)
+            at_worst, at_best = pass_bounds(samples, golds, grading)
         correct = [sample for sample in samples if sample.outcome == "correct"]
         self.total += 1
         self.passed += passed
@@ -71,7 +70,7 @@ class Scores:
         self._problems_by_correct[len(correct)] += 1
         self._majority += majority_credit((sample.vote for sample in samples), golds)
         self.right_after_reduction += sum(
-            s.answer != claimed_answer(s.standing.reading, settings.extract) for s in correct
+            s.answer != claimed_answer(s.standing.reading, grading.extract) for s in correct
         )
 
     @property
@@ -101,7 +100,7 @@ class Scores:
     def withheld(self) -> str | None:
         if not self._graded:
             return "there are no gold answers"
-        if self._settings.stops_early:
+        if self._grading.stops_early:
             return "early stop takes fewer samples where they agree, which would bias them"
         if self._outcomes["skipped"]:
             return "the time limit dropped the slower samples, which would bias them"
@@ -109,7 +108,7 @@ class Scores:
 
     @property
     def metrics(self) -> dict[str, float | None]:
-        samples = self._settings.samples
+        samples = self._grading.samples
         sums = {"avg": Fraction(self._outcomes["correct"], samples)}
         for k in reported_ks(samples):
             shares = (n * pass_at_k(samples, correct, k) for correct, n in self._problems_by_correct.items())
@@ -124,6 +123,6 @@ class Scores:
             return {}
         if self.withheld:
             return {"similar_problems": list(wilson(self.pass_rate, self.total))}
-        planned = self.total * self._settings.samples
+        planned = self.total * self._grading.samples
         avg = self._outcomes["correct"] / planned
         return {"similar_problems": list(wilson(avg, self.total)), "rerun": list(wilson(avg, planned))}

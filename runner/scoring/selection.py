@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 
-from runner.config.settings import Settings
 from runner.errors import InputError
-from runner.scoring.rules import Sample
+from runner.scoring.rules import Grading, Sample
 
 # Without a floor, one reply of near-zero entropy would outvote any number of others.
 MIN_ENTROPY = 0.01
@@ -15,31 +14,30 @@ _ANOTHER_ANSWER = None  # stands for an answer that no sample has given yet
 
 
 class Strategy(Struct, frozen=True):
-    weight: Callable[[Sample, Settings], float]
-    weight_range: Callable[[Settings], tuple[float, float]]  # of a vote that is still to come
+    weight: Callable[[Sample, Grading], float]
+    weight_range: Callable[[Grading], tuple[float, float]]  # of a vote that is still to come
 
 
-def _check_weight(sample: Sample, settings: Settings) -> float:
+def _check_weight(sample: Sample, grading: Grading) -> float:
     if sample.check == "passed":
-        return settings.passed_weight
-    return settings.failed_weight if sample.check == "failed" else 1.0
+        return grading.passed_weight
+    return grading.failed_weight if sample.check == "failed" else 1.0
 
 
-def _check_weight_range(settings: Settings) -> tuple[float, float]:
-    checks_run = settings.verify or "verify_answer" in settings.tools
-    weights = (1.0, settings.passed_weight, settings.failed_weight) if checks_run else (1.0,)
+def _check_weight_range(grading: Grading) -> tuple[float, float]:
+    weights = (1.0, grading.passed_weight, grading.failed_weight) if grading.runs_checks else (1.0,)
     return min(weights), max(weights)
 
 
-def _confidence_weight(sample: Sample, settings: Settings) -> float:
+def _confidence_weight(sample: Sample, grading: Grading) -> float:
     entropy = sample.spend.entropy
     return 0.0 if entropy is None else 1 / max(entropy, MIN_ENTROPY)
 
 
 STRATEGIES = {
-    "majority": Strategy(lambda sample, settings: 1.0, lambda settings: (1.0, 1.0)),
+    "majority": Strategy(lambda sample, grading: 1.0, lambda grading: (1.0, 1.0)),
     "verified": Strategy(_check_weight, _check_weight_range),
-    "confidence": Strategy(_confidence_weight, lambda settings: (0.0, 1 / MIN_ENTROPY)),
+    "confidence": Strategy(_confidence_weight, lambda grading: (0.0, 1 / MIN_ENTROPY)),
 }
 
 
@@ -51,9 +49,9 @@ def check_strategy(name: str) -> None:
 class Tally:
     """Pooled votes. Between equal weights, the answer with the lowest sample index leads."""
 
-    def __init__(self, settings: Settings, samples: Iterable[Sample] = ()) -> None:
-        self._settings = settings
-        self._strategy = STRATEGIES[settings.select]
+    def __init__(self, grading: Grading, samples: Iterable[Sample] = ()) -> None:
+        self._grading = grading
+        self._strategy = STRATEGIES[grading.select]
         self._pools: dict[int | None, tuple[float, int]] = {}  # weight, lowest index
         self._votes: Counter[int] = Counter()
         for sample in samples:
@@ -62,7 +60,7 @@ class Tally:
     def add(self, sample: Sample) -> None:
         if sample.vote is not None:
             self._votes[sample.vote] += 1
-            self.pool(sample.vote, sample.index, self._strategy.weight(sample, self._settings))
+            self.pool(sample.vote, sample.index, self._strategy.weight(sample, self._grading))
 
     def pool(self, answer: int | None, index: int, weight: float) -> None:
         self._pools[answer] = self._with(answer, index, weight)
@@ -76,12 +74,12 @@ class Tally:
 
     def is_decided(self, undecided: int, lowest_undecided: int) -> bool:
         """Whether the early-stop settings end the problem, with so many votes still to come."""
-        stop_at = self._settings.stop_at
+        stop_at = self._grading.stop_at
         if stop_at is not None and max(self._votes.values(), default=0) >= stop_at:
             return True
-        if not self._settings.early_stop or (leader := self.leader()) is None:
+        if not self._grading.early_stop or (leader := self.leader()) is None:
             return False
-        reach = undecided * self._strategy.weight_range(self._settings)[1]
+        reach = undecided * self._strategy.weight_range(self._grading)[1]
         rivals = {*self._pools, _ANOTHER_ANSWER} - {leader}
         best = max(_rank(self._with(rival, lowest_undecided, reach)) for rival in rivals)
         return _rank(self._pools[leader]) > best
@@ -92,23 +90,23 @@ def _rank(pool: tuple[float, int]) -> tuple[float, int]:
     return round(pool[0], 9), -pool[1]
 
 
-def select(samples: Iterable[Sample], settings: Settings) -> int | None:
-    return Tally(settings, samples).leader()
+def select(samples: Iterable[Sample], grading: Grading) -> int | None:
+    return Tally(grading, samples).leader()
 
 
-def pass_bounds(samples: Sequence[Sample], golds: tuple[int, ...], settings: Settings) -> tuple[bool, bool]:
+def pass_bounds(samples: Sequence[Sample], golds: tuple[int, ...], grading: Grading) -> tuple[bool, bool]:
     """Whether the problem passes at worst and at best, once its open samples and checks are in."""
     wrong = [sample for sample in samples if sample.vote not in golds]
-    rivals = {_ANOTHER_ANSWER, select(wrong, settings)} | {s.vote for s in wrong if s.standing.check_due}
+    rivals = {_ANOTHER_ANSWER, select(wrong, grading)} | {s.vote for s in wrong if s.standing.check_due}
     return (
-        all(_leader_favouring(rival, samples, settings) in golds for rival in rivals),
-        any(_leader_favouring(gold, samples, settings) in golds for gold in golds),
+        all(_leader_favouring(rival, samples, grading) in golds for rival in rivals),
+        any(_leader_favouring(gold, samples, grading) in golds for gold in golds),
     )
 
 
-def _leader_favouring(answer: int | None, samples: Sequence[Sample], settings: Settings) -> int | None:
-    lightest, heaviest = STRATEGIES[settings.select].weight_range(settings)
-    tally = Tally(settings)
+def _leader_favouring(answer: int | None, samples: Sequence[Sample], grading: Grading) -> int | None:
+    lightest, heaviest = STRATEGIES[grading.select].weight_range(grading)
+    tally = Tally(grading)
     for sample in samples:
         if sample.standing.is_open:
             tally.pool(answer, sample.index, heaviest)
@@ -119,9 +117,9 @@ def _leader_favouring(answer: int | None, samples: Sequence[Sample], settings: S
     return tally.leader()
 
 
-def until_stopped(samples: Sequence[Sample], settings: Settings) -> Sequence[Sample]:
+def until_stopped(samples: Sequence[Sample], grading: Grading) -> Sequence[Sample]:
     """The samples that early stop would have taken, had they run one after another."""
-    tally = Tally(settings)
+    tally = Tally(grading)
     for taken, sample in enumerate(samples, start=1):
         tally.add(sample)
         if tally.is_decided(len(samples) - taken, taken):

@@ -9,11 +9,11 @@ from scipy.stats import binomtest
 from runner.config.settings import Settings
 from runner.records import Problem, Reading, Spend, Standing
 from runner.scoring.metrics import pass_at_k, wilson
-from runner.scoring.rules import grade, resolve_rules
+from runner.scoring.rules import Grading, grade, resolve_rules
 from runner.scoring.scores import Scores
 from runner.scoring.selection import pass_bounds, select, until_stopped
 
-AIMO3 = Settings(rules="aimo3")
+AIMO3 = Grading.of(Settings(rules="aimo3"))
 OPEN = "open"
 votes = st.tuples(st.sampled_from([1, 2, 3, None]), st.sampled_from([None, "passed", "failed"]))
 
@@ -50,25 +50,25 @@ def test_auto_rules(golds, rules):
     ],
 )
 def test_rules(rules, answer, gold, expected):
-    (sample,) = graded([answer], gold, Settings(rules=rules))
+    (sample,) = graded([answer], gold, Grading.of(Settings(rules=rules)))
     assert (sample.outcome, sample.vote) == expected
 
 
 @pytest.mark.parametrize("answers", sorted(set(itertools.permutations([7, 7, 3, 3]))))
 def test_metrics_ignore_order_and_a_tie_goes_to_the_first(answers):
-    scores = Scores(Settings(rules="aimo3", samples=4))
+    scores = Scores(Grading.of(Settings(rules="aimo3", samples=4)))
     scores.add((7,), graded(answers, 7))
     assert (scores.metrics["maj@4"], scores.metrics["pass@2"]) == (0.5, 5 / 6)
     assert scores.passed == (answers[0] == 7)
 
 
 def test_a_lone_answer_is_selected_whatever_its_weight():
-    assert select(graded([None, (5, "failed")]), Settings(failed_weight=0)) == 5
+    assert select(graded([None, (5, "failed")]), Grading.of(Settings(failed_weight=0))) == 5
 
 
 @given(st.lists(votes, min_size=1, max_size=9), st.sampled_from(["majority", "verified"]))
 def test_stopping_on_an_unbeatable_lead_never_changes_the_answer(answers, strategy):
-    settings, samples = Settings(select=strategy, early_stop=True), graded(answers)
+    settings, samples = Grading.of(Settings(select=strategy, early_stop=True)), graded(answers)
     assert select(until_stopped(samples, settings), settings) == select(samples, settings)
 
 

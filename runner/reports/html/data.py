@@ -121,7 +121,7 @@ def _transcript(run: Run, number: int, pick: Pick) -> Data:
         "answer": None if sample.answer is None else shortened(str(sample.answer)),
         "unreduced": None if sample.answer in (None, read) else shortened(str(read)),
         "rule": reading.rule if run.settings.extract == "stated" else "last-integer",
-        "doubtful": is_doubtful(sample, run.settings),
+        "doubtful": is_doubtful(sample, run.grading),
         "check": sample.check,
         "note": shortened(sample.standing.note or "", 1000),
         "tokens": sample.spend.output_tokens,

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from runner.config.settings import Settings
 from runner.runs import Run
 from runner.scoring.extraction import DOUBTFUL_RULES
-from runner.scoring.rules import Sample
+from runner.scoring.rules import Grading, Sample
 
 MAX_TRANSCRIPTS = 500
 
@@ -33,9 +32,9 @@ class Pick(Struct, frozen=True):
     sample: Sample
 
 
-def is_doubtful(sample: Sample, settings: Settings) -> bool:
+def is_doubtful(sample: Sample, grading: Grading) -> bool:
     reading = sample.standing.reading
-    if settings.extract == "stated":
+    if grading.extract == "stated":
         return reading.rule in DOUBTFUL_RULES
     return reading.stated != reading.last_integer
 
@@ -53,8 +52,8 @@ def quotas(runs: Sequence[Run]) -> list[int]:
 class Shortlist:
     """Within a kind, every problem gets one sample before any gets two."""
 
-    def __init__(self, size: int, settings: Settings) -> None:
-        self._size, self._settings = size, settings
+    def __init__(self, size: int, grading: Grading) -> None:
+        self._size, self._grading = size, grading
         self._heaps: defaultdict[str, list[tuple[int, Pick]]] = defaultdict(list)
 
     def offer(self, row: int, board_row: int, samples: Sequence[Sample]) -> None:
@@ -72,7 +71,7 @@ class Shortlist:
                 heapq.heapreplace(heap, (merit, Pick(row, board_row, sample)))
 
     def _kind(self, sample: Sample) -> str:
-        if is_doubtful(sample, self._settings):
+        if is_doubtful(sample, self._grading):
             return "doubtful"
         if (sample.outcome, sample.check) in (("correct", "failed"), ("wrong", "passed")):
             return "check_disagrees"

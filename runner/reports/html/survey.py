@@ -57,24 +57,24 @@ class Survey:
         self.tiles: list[HeatTile | None] = [None] * min(len(rows), MAX_HEAT_PROBLEMS)
         self.seconds, self.tokens = Spread(), Spread()
         self.doubtful = self.replied = 0
-        self.shortlist = Shortlist(transcripts, run.settings)
+        self.shortlist = Shortlist(transcripts, run.grading)
         self._votes: Counter[Votes] = Counter()
         self._has_curves = run.totals.complete and not run.totals.withheld and run.settings.samples > 1
         for row, board_row in enumerate(rows):
             self._add(row, board_row, run.samples(row))
 
     def _add(self, row: int, board_row: int, samples: Sequence[Sample]) -> None:
-        golds, settings = self.run.problems[row].answers, self.run.settings
+        golds, grading = self.run.problems[row].answers, self.run.grading
         for sample in samples:
             self.seconds.add(None if self.run.lock.is_replay else sample.spend.seconds)
             self.tokens.add(sample.spend.output_tokens)
             self.replied += sample.spend.seconds is not None
-            self.doubtful += is_doubtful(sample, settings)
+            self.doubtful += is_doubtful(sample, grading)
         self.shortlist.offer(row, board_row, samples)
         if self._has_curves and (votes := count_votes((s.vote for s in samples), golds)).right:
             self._votes[votes] += 1
         if board_row < MAX_HEAT_PROBLEMS:
-            outcomes, answer = Counter(sample.outcome for sample in samples), select(samples, settings)
+            outcomes, answer = Counter(sample.outcome for sample in samples), select(samples, grading)
             self.tiles[board_row] = HeatTile(
                 correct=outcomes["correct"],
                 open=outcomes["failed"] + outcomes["pending"],
