@@ -29,7 +29,7 @@ streamed_and_not = pytest.mark.parametrize("stream", [True, False], ids=["stream
 
 @pytest.fixture(scope="module")
 def base_url():
-    server = serve_local(MODEL, slots=1, max_tokens=64, notify=[].append, needs_tools=True)
+    server = serve_local(MODEL, concurrency=1, max_tokens=64, notify=[].append, needs_tools=True)
     with (
         anyio.from_thread.start_blocking_portal() as portal,
         portal.wrap_async_context_manager(server) as url,

@@ -1,7 +1,7 @@
 """`aimo compare`, and the gate that `--baseline` applies."""
 
 import json
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +9,24 @@ import msgspec
 
 from runner.analysis.comparing import Comparison, SweepComparison, compare_folders
 from runner.cli.console import Exit, show, warn
+from runner.cli.flags import user_path
 from runner.config.settings import Settings
 from runner.reports.comparison import comparison_text, sweep_comparison_text
 
+SETTINGS = ("margin",)
+EXAMPLES = (
+    "aimo compare runs/first runs/second",
+    "aimo compare runs/first runs/second --gate --margin 0.1 --json",
+)
+
 _GATE = {"pass": Exit.COMPLETE, "regression": Exit.REGRESSION, "inconclusive": Exit.INCONCLUSIVE}
+
+
+def add_operands(parser: ArgumentParser) -> None:
+    parser.add_argument("base", metavar="BASE", type=user_path, help="a run or sweep folder")
+    parser.add_argument("new", metavar="NEW", type=user_path, help="another")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--gate", action="store_true", help="exit 1 on a regression, 4 if inconclusive")
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:

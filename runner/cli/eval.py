@@ -1,15 +1,32 @@
 """`aimo eval`."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from runner.cli.console import Exit, note, show, warn
+from runner.cli.flags import user_path
 from runner.cli.running import note_how_to_continue, run_plans
+from runner.config.settings import NAMES
 from runner.evaluation.baselines import run_baseline
 from runner.evaluation.configuring import configured
 from runner.evaluation.planning import Plan, make_plan
 from runner.reports.summary import summary
 from runner.store.folder import REPORT
+
+SETTINGS = NAMES
+EXAMPLES = (
+    "aimo eval --model anthropic/claude-opus-4-6 --dataset aimo.csv --samples 8 --max-cost 20",
+    "aimo eval --model compatible/qwen --base-url http://localhost:8000/v1 --dataset builtin",
+    "aimo eval configs/winners.toml --model vllm/openai/gpt-oss-120b --dry-run",
+    "aimo eval --run-dir runs/first       # continue that run",
+    "aimo eval runs/first/lock.json       # take the same config afresh",
+)
+
+
+def add_operands(parser: ArgumentParser) -> None:
+    parser.usage = "aimo eval [CONFIG] [options]"
+    about = "a TOML file or a run's lock.json; flags win"
+    parser.add_argument("config", metavar="CONFIG", nargs="?", type=user_path, help=about)
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:

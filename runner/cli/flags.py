@@ -1,29 +1,24 @@
 """Settings as flags. Each is made from its entry in Settings."""
 
 import argparse
+import os
 from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import Any
 
-from runner.config.roles import Role
-from runner.config.settings import DEFAULTS, NAMES, named
+from runner.config.settings import DEFAULTS, NAMES
 from runner.config.validate import checked_value, choices_of, field_types, unknown_setting_hint
 from runner.errors import InputError
 
-_SETTINGS: dict[str, Collection[str]] = {
-    "eval": NAMES,
-    "problems": {*named(Role.READING), "limit"} - {"dataset"},
-    "rescore": named(Role.RESCORE),
-    "sweep": set(NAMES) - {"submission"},
-    "compare": ("margin",),
-    "reproduce": named(Role.LIVE),
-    "report": (),
-}
+
+def user_path(text: str) -> Path:
+    return Path(os.path.expanduser(text))
 
 
-def add_flags(parser: argparse.ArgumentParser, command: str) -> None:
+def add_flags(parser: argparse.ArgumentParser, names: Collection[str]) -> None:
     groups = {}
     for name, about in field_types().items():
-        if name not in _SETTINGS[command]:
+        if name not in names:
             continue
         assert about.extra and about.extra_json_schema
         title, default = about.extra["group"], getattr(DEFAULTS, name)
@@ -45,11 +40,13 @@ def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-def read_flags(arguments: argparse.Namespace, strays: Sequence[str]) -> dict[str, Any]:
+def read_flags(
+    arguments: argparse.Namespace, strays: Sequence[str], names: Collection[str]
+) -> dict[str, Any]:
     """The arguments that are settings, validated."""
     if strays:
         stray = strays[0].partition("=")[0]
-        hint = unknown_setting_hint(stray.lstrip("-").replace("-", "_"), _SETTINGS[arguments.command], _flag)
+        hint = unknown_setting_hint(stray.lstrip("-").replace("-", "_"), names, _flag)
         hint = hint or f"see `aimo {arguments.command} --help`"
         raise InputError(f"{arguments.command} does not take {stray!r}; {hint}")
     given = {name: value for name, value in vars(arguments).items() if name in NAMES}

@@ -1,7 +1,6 @@
 """The `aimo` command. Each subcommand is imported only when it is used, to keep start-up short."""
 
 import gc
-import importlib
 import io
 import os
 import signal
@@ -31,8 +30,7 @@ def _run(argv: Sequence[str]) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        arguments, flags = parse(argv)
-        return int(importlib.import_module(f"runner.cli.{arguments.command}").command(arguments, flags))
+        return int(parse(argv)())
     except InputError as error:
         note(f"error: {error}")
         return Exit.BAD_INPUT

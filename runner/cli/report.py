@@ -1,15 +1,26 @@
 """`aimo report`."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
 from runner.cli.console import Exit, show, warn
+from runner.cli.flags import user_path
 from runner.config.settings import Settings
 from runner.evaluation.outputs import check_outputs, input_files
 from runner.reports.html import write_report
 from runner.runs import open_run
 from runner.store.folder import REPORT, run_folders
+
+SETTINGS = ()
+EXAMPLES = ("aimo report runs/* --output report.html",)
+
+
+def add_operands(parser: ArgumentParser) -> None:
+    parser.add_argument("runs", metavar="RUN", nargs="+", type=user_path, help="run or sweep folders")
+    parser.add_argument(
+        "--output", metavar="FILE", default="report.html", help="the page (default: report.html)"
+    )
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:

@@ -1,17 +1,32 @@
 """`aimo reproduce`."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
 from runner.analysis.audit import audit
 from runner.cli.console import Exit, show, warn
+from runner.cli.flags import user_path
+from runner.config.roles import Role
+from runner.config.settings import named
 from runner.errors import InputError
 from runner.evaluation.configuring import configured
 from runner.evaluation.planning import make_plan
 from runner.runs import open_run
 from runner.store.folder import RESULTS, run_folder, run_folders
 from runner.store.lock import LOCK
+
+SETTINGS = named(Role.LIVE)
+EXAMPLES = (
+    "aimo reproduce runs/first",
+    "aimo reproduce runs/first --live --base-url http://localhost:8000/v1",
+)
+
+
+def add_operands(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", type=user_path, help="a run folder")
+    about = "sample the locked config afresh; the flags below apply to that"
+    parser.add_argument("--live", action="store_true", help=about)
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:

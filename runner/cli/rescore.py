@@ -1,16 +1,25 @@
 """`aimo rescore`."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from runner.analysis.rescoring import rescore
 from runner.cli.console import Exit, show, warn
+from runner.cli.flags import user_path
 from runner.config.files import read_environment
-from runner.config.settings import Settings
+from runner.config.roles import Role
+from runner.config.settings import Settings, named
 from runner.evaluation.outputs import check_outputs, input_files, write_outputs
 from runner.reports.strategies import strategy_table
 from runner.reports.summary import summary
 from runner.store.folder import run_folder
+
+SETTINGS = named(Role.RESCORE)
+EXAMPLES = ("aimo rescore runs/first --rules mod1000 --extract last-integer --output classic.json",)
+
+
+def add_operands(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", type=user_path, help="a run folder")
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:

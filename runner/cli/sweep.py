@@ -1,18 +1,31 @@
 """`aimo sweep`."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 from typing import Any
 
 from runner.cli.compare import gate
 from runner.cli.console import Exit, note, show, warn
+from runner.cli.flags import user_path
 from runner.cli.running import note_how_to_continue, run_plans
+from runner.config.settings import NAMES
 from runner.evaluation.baselines import sweep_baseline
 from runner.evaluation.dry_run import dry_run
 from runner.evaluation.publishing import claimed_sweep, publish
 from runner.evaluation.sweep import SweepPlan, plan_sweep
 from runner.reports.text import counted
 from runner.store.folder import REPORT
+
+SETTINGS = set(NAMES) - {"submission"}
+EXAMPLES = (
+    "aimo sweep configs/providers.toml --dry-run",
+    "aimo sweep configs/nightly.toml --baseline previous",
+)
+
+
+def add_operands(parser: ArgumentParser) -> None:
+    parser.usage = "aimo sweep CONFIG [options]"
+    parser.add_argument("config", metavar="CONFIG", type=user_path, help="a TOML file; flags win")
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:

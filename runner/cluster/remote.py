@@ -77,7 +77,7 @@ class RemoteSandbox:
         self._pool = pool
 
     @property
-    def slots(self) -> int:
+    def cores(self) -> int:
         return sum(worker.cores for worker in self._pool.usable)
 
     async def check(self, code: str, answer: int, timeout: float) -> CheckResult:

@@ -127,7 +127,7 @@ class CoordinatorPlugin(WorkerPlugin):
         cores = min(self._worker.state.nthreads, usable_cores())
         try:
             if setup.runs_code:
-                sandbox = open_sandbox(unconfined=setup.unconfined, slots=cores)
+                sandbox = open_sandbox(unconfined=setup.unconfined, cores=cores)
                 self._sandbox = await stack.enter_async_context(sandbox)
         except InputError as error:
             return messages.Refused(str(error))

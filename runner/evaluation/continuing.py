@@ -84,12 +84,12 @@ def holds_paid_work(folder: Path) -> bool:
             f"{folder} has results but no {JOURNAL}, so continuing would pay for every sample again. "
             "Put the journal back, plain or gzipped, or use a new run folder"
         )
-    at_risk = 0  # requests that were reserved and not released for nothing
+    at_risk = 0  # reservations not released for nothing; only a cap has to remember them
     for _, entry in journal:
         if isinstance(entry, Replied | BatchPlanned):
             return True
         at_risk += isinstance(entry, Reserved) - (isinstance(entry, Released) and entry.lost == 0)
-    return at_risk > 0 or bool(journal.damaged)
+    return bool(journal.damaged) or (at_risk > 0 and read_lock(folder / LOCK).settings.max_cost is not None)
 
 
 def can_continue(earlier: Lock, draft: Draft) -> bool:

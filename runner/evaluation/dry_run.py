@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from runner.evaluation.planning import Plan
 from runner.records import ToolResults
-from runner.reports.text import counted, dollars, printable, table
+from runner.reports.text import counted, dollars, table
 from runner.store.journal import JournalReader
+from runner.textfiles import printable
 
 
 def dry_run(plans: Sequence[Plan]) -> str:

@@ -10,7 +10,8 @@ import anyio
 
 from runner.evaluation.engine import Ended, Engine, plain_errors
 from runner.pipeline.pipeline import Snapshot
-from runner.reports.text import percent, printable
+from runner.reports.text import percent
+from runner.textfiles import printable
 
 LIVE_SECONDS = 0.25
 FIRST_LOG_SECONDS = 5.0

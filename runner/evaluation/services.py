@@ -79,7 +79,7 @@ class Services:
             caps = [plan.settings.max_tokens for plan in users]
             server = serve_local(
                 model.removeprefix("local/"),
-                slots=self.quotas[model].ceiling,
+                concurrency=self.quotas[model].ceiling,
                 max_tokens=max(filter(None, caps)) if all(caps) else None,
                 notify=self._notify,
                 needs_tools=any(plan.lock.prompt.tools for plan in users),

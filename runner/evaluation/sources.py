@@ -36,7 +36,7 @@ class Source(Protocol):
     price: Price | None
     quota_name: str  # equal for runs that share their limits
     concurrency: int | None  # if the user gives none; None adapts
-    warnings: tuple[str, ...]
+    warnings: tuple[str, ...] = ()
 
     async def connect(self, links: Links) -> Provider: ...
 
@@ -82,12 +82,7 @@ class _Hosted(Source):
             from runner.providers.batch import check_batch_support
 
             check_batch_support(endpoint)
-        self.endpoint, self.quota_name, self.concurrency, self.warnings = (
-            endpoint,
-            endpoint.quota_id,
-            None,
-            (),
-        )
+        self.endpoint, self.quota_name, self.concurrency = endpoint, endpoint.quota_id, None
         self.price = find_price(settings, endpoint.price_provider, endpoint.model_name)
         self._settings = settings
 
@@ -104,7 +99,7 @@ class _Local(Source):
         require_local_extra()
         self._settings, self.quota_name = settings, f"local/{name}"
         self.endpoint, self.price = self._endpoint("http://127.0.0.1/v1"), find_price(settings, None, name)
-        self.concurrency, self.warnings = LOCAL_CONCURRENCY, ()
+        self.concurrency = LOCAL_CONCURRENCY
 
     def _endpoint(self, address: str) -> Endpoint:
         return resolve_endpoint(replace(self._settings, model="llamacpp/local", base_url=address), {})
@@ -118,7 +113,7 @@ class _InProcess(Source):
     """A replay file, or the user's own agent."""
 
     def __init__(self, settings: Settings, env: Mapping[str, str], agent: object) -> None:
-        self.endpoint, self.price, self.quota_name, self.warnings = None, None, str(settings.model), ()
+        self.endpoint, self.price, self.quota_name = None, None, str(settings.model)
         if settings.needs_logprobs:
             lacking = "a replay file does not hold" if agent is None else "your own agent does not give"
             raise InputError(f"select = confidence needs token log-probabilities, which {lacking}")

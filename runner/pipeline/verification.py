@@ -24,7 +24,7 @@ class Verifier:
             async with slots, anyio.create_task_group() as tasks:
                 async for slot in slots:
                     # Twice the sandbox's size keeps it busy. A cluster's size can change.
-                    self._limiter.total_tokens = 2 * max(1, self._sandbox.slots)
+                    self._limiter.total_tokens = 2 * max(1, self._sandbox.cores)
                     await self._limiter.acquire_on_behalf_of(slot)
                     tasks.start_soon(self._verify, slot)
         finally:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from runner.textfiles import printable as printable
+from runner.textfiles import printable
 
 
 def percent(share: float | None) -> str:

@@ -19,7 +19,7 @@ class Sandbox(Protocol):
     """Timeouts count running time only: waiting for a free core is not counted."""
 
     @property
-    def slots(self) -> int:
+    def cores(self) -> int:
         """How many pieces of code can run at once."""
 
     async def check(self, code: str, answer: int, timeout: float) -> CheckResult:

@@ -21,14 +21,14 @@ _TOO_LONG = f"The code was not run: it is longer than {limits.CODE_CHARACTERS:,}
 
 
 @asynccontextmanager
-async def open_sandbox(*, unconfined: bool = False, slots: int | None = None) -> AsyncIterator[Sandbox]:
+async def open_sandbox(*, unconfined: bool = False, cores: int | None = None) -> AsyncIterator[Sandbox]:
     """Raises InputError unless confinement is proved or waived. Use it from one event loop."""
-    if slots is not None and slots < 1:
-        raise InputError(f"The sandbox needs at least one slot, not {slots}.")
+    if cores is not None and cores < 1:
+        raise InputError(f"The sandbox needs at least one slot, not {cores}.")
     workers = _Workers(confined=not unconfined)
     try:
         await _self_test(workers)
-        yield _Pool(workers, slots or usable_cores())
+        yield _Pool(workers, cores or usable_cores())
     finally:
         await workers.aclose()
 
@@ -82,10 +82,10 @@ class _Workers:
 
 
 class _Pool:
-    def __init__(self, workers: _Workers, slots: int) -> None:
-        self.slots = slots
+    def __init__(self, workers: _Workers, cores: int) -> None:
+        self.cores = cores
         self._workers = workers
-        self._cores = anyio.Semaphore(slots)
+        self._cores = anyio.Semaphore(cores)
 
     async def check(self, code: str, answer: int, timeout: float) -> CheckResult:
         if len(code) > limits.CODE_CHARACTERS:

@@ -25,7 +25,7 @@ from runner.providers.local import serve_local
 
 async def main():
     signal.signal(signal.SIGINT, lambda *_: print("interrupted", flush=True))
-    async with serve_local(sys.argv[1], slots=1, max_tokens=4, notify=lambda _: None) as url:
+    async with serve_local(sys.argv[1], concurrency=1, max_tokens=4, notify=lambda _: None) as url:
         print(url, flush=True)
         await anyio.sleep(120)
 
@@ -41,7 +41,7 @@ def model(tmp_path):
 
 
 def serve(model, notify=lambda _: None, **options):
-    return serve_local(str(model), slots=2, max_tokens=4, notify=notify, **options)
+    return serve_local(str(model), concurrency=2, max_tokens=4, notify=notify, **options)
 
 
 def chat(url):

@@ -7,7 +7,7 @@ from runner.sandbox.pool import open_sandbox
 
 @pytest.fixture(scope="module")
 async def sandbox():
-    async with open_sandbox(slots=2) as pool:
+    async with open_sandbox(cores=2) as pool:
         yield pool
 
 

@@ -93,7 +93,7 @@ async def test_slots_limit_running_code_and_waiting_is_free(sandbox):
     async with anyio.create_task_group() as tasks:
         for _ in range(10):
             tasks.start_soon(nap)
-    assert max(sum(start <= moment < end for start, end in spans) for moment, _ in spans) <= sandbox.slots
+    assert max(sum(start <= moment < end for start, end in spans) for moment, _ in spans) <= sandbox.cores
 
 
 async def test_a_blocked_event_loop_does_not_cause_a_timeout(session):

@@ -45,17 +45,17 @@ def require_local_extra() -> None:
 async def serve_local(
     name: str,
     *,
-    slots: int,
+    concurrency: int,
     max_tokens: int | None,
     notify: Callable[[str], None],
     needs_tools: bool = False,
     env: Mapping[str, str] = os.environ,
 ) -> AsyncIterator[str]:
-    """Serve `name`, which is what follows `local/`, to `slots` requests at once. Yields the base URL."""
+    """Serve `name`, which is what follows `local/`, to `concurrency` requests at once. Yields the base URL."""
     require_local_extra()
     async with _child(Prepare(name), notify, env) as path:
         pass
-    async with _child(Serve(path, slots, max_tokens, needs_tools), notify, env) as address:
+    async with _child(Serve(path, concurrency, max_tokens, needs_tools), notify, env) as address:
         yield f"{address}/v1"
 
 
