@@ -24,7 +24,7 @@ def replay(data, name, problems="problems/aimo3_reference.csv", **settings):
 @pytest.mark.parametrize("name", AIMO3_RUNS)
 def test_aimo3_runs(name, shared_data, tmp_path):
     full = replay(shared_data, f"aimo3_{name}", samples=8, run_dir=tmp_path)
-    reduced = rescore(tmp_path, {"rules": "mod1000"})[0].totals
+    reduced = rescore(tmp_path, {"rules": "mod1000"}, {})[0].totals
     figures = (full.outcomes["correct"], full.metrics["pass@8"], full.pass_rate, full.metrics["maj@8"])
     assert (*figures, reduced.outcomes["correct"]) == AIMO3_RUNS[name]
     stopped = replay(shared_data, f"aimo3_{name}", samples=8, early_stop=True, concurrency=1)

@@ -31,7 +31,7 @@ def rescore(path: Path, changes: Mapping[str, Any], env: Mapping[str, str]) -> t
             f"select = confidence needs token log-probabilities, and {path} was sampled without them"
         )
     warnings, whole_file = run.warnings(), run.problems
-    if run.settings.stops_early and (grading or "rules" in changes):
+    if run.grading.stops_early and (grading or "rules" in changes):
         warnings.append("this run stopped early under its own grading, which decided which samples it has")
     if changes.keys() & named(Role.READING):
         dataset = _load_like(run.settings, changes, env)

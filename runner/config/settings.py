@@ -135,10 +135,6 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     margin: Annotated[Share, about("run", "the drop that a gate tolerates", R.SWEEP, "M")] = 0.05
 
     @property
-    def stops_early(self) -> bool:
-        return self.early_stop or self.stop_at is not None
-
-    @property
     def needs_logprobs(self) -> bool:
         return self.select == "confidence"
 

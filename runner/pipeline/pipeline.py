@@ -77,7 +77,7 @@ class Pipeline:
         self._dispatcher = Dispatcher(means.provider, means.quota, means.terms, aggregator)
         early_stop = EarlyStop(run.ledger, partial(Tally, run.grading), self._vote)
         self._schedule = Schedule(
-            run.ledger, early_stop if run.settings.stops_early else None, anyio.current_time
+            run.ledger, early_stop if run.grading.stops_early else None, anyio.current_time
         )
         self._sampler = Sampler(aggregator, self._schedule, self._dispatcher, means.sandbox, self._on_reply)
         # The queue holds slot numbers and has room for them all, so a slow check never holds up a worker.

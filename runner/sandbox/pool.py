@@ -24,7 +24,7 @@ _TOO_LONG = f"The code was not run: it is longer than {limits.CODE_CHARACTERS:,}
 async def open_sandbox(*, unconfined: bool = False, cores: int | None = None) -> AsyncIterator[Sandbox]:
     """Raises InputError unless confinement is proved or waived. Use it from one event loop."""
     if cores is not None and cores < 1:
-        raise InputError(f"The sandbox needs at least one slot, not {cores}.")
+        raise InputError(f"The sandbox needs at least one core, not {cores}.")
     workers = _Workers(confined=not unconfined)
     try:
         await _self_test(workers)

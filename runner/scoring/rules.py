@@ -22,7 +22,10 @@ class Grading(Struct, frozen=True):
     runs_checks: bool
     early_stop: bool
     stop_at: int | None
-    stops_early: bool
+
+    @property
+    def stops_early(self) -> bool:
+        return self.early_stop or self.stop_at is not None
 
     @classmethod
     def of(cls, settings: object) -> "Grading":

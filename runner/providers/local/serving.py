@@ -51,7 +51,7 @@ async def serve_local(
     needs_tools: bool = False,
     env: Mapping[str, str] = os.environ,
 ) -> AsyncIterator[str]:
-    """Serve `name`, which is what follows `local/`, to `concurrency` requests at once. Yields the base URL."""
+    """Serve `name`, the part after `local/`, to `concurrency` requests at once. Yields the base URL."""
     require_local_extra()
     async with _child(Prepare(name), notify, env) as path:
         pass
