@@ -57,6 +57,7 @@ class Completion(Struct, frozen=True, omit_defaults=True):
     model: str | None = None  # the name that the server reported
     detail: str | None = None  # the provider's own words for an unusual finish
     entropy: float | None = None  # mean per token in nats, from log-probabilities
+    lowered_cap: int | None = None  # the output cap that was sent, where the one asked for did not fit
     native: Any = None  # JSON for echoing this turn; None where text alone will do
 
 

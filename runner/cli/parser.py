@@ -16,12 +16,21 @@ exit status:
 _EXAMPLE = "aimo eval --model compatible/qwen --base-url http://localhost:8000/v1 --dataset builtin"
 _COMMANDS = {
     "eval": "score one model on one dataset",
-    "problems": "print a dataset as it is read",
-    "rescore": "score a stored run again, with no requests",
     "sweep": "run models × datasets × settings",
-    "compare": "say whether two runs or two sweeps differ, and why",
-    "reproduce": "check a run against its journal, or sample it afresh",
+    "probe": "check that a host does what these settings rely on",
+    "compare": "say whether runs or sweeps differ, and why",
+    "accept": "make a run's level the gate's new normal",
+    "ls": "list stored runs and sweeps",
+    "show": "print a run, a problem's samples or a transcript",
+    "view": "browse runs in a browser, with live progress",
     "report": "write one self-contained HTML page",
+    "export": "write a table with a row for each sample",
+    "rescore": "score a stored run again, with no requests",
+    "reproduce": "check a run against its journal, or sample it afresh",
+    "import": "turn another tool's log into a run",
+    "prune": "compress finished runs",
+    "problems": "print a dataset as it is read",
+    "init": "write the shipped configs into configs/",
 }
 
 
@@ -43,7 +52,8 @@ def parse(argv: Sequence[str]) -> Callable[[], int]:
         parser.error("the command comes first")
     from runner.cli.flags import add_flags, read_flags
 
-    module, chosen = importlib.import_module(f"runner.cli.{argv[0]}"), parsers[argv[0]]
+    name = "importing" if argv[0] == "import" else argv[0]  # a module cannot be named by a keyword
+    module, chosen = importlib.import_module(f"runner.cli.{name}"), parsers[argv[0]]
     chosen.epilog = "\n  ".join(["examples:", *module.EXAMPLES])
     module.add_operands(chosen)
     add_flags(chosen, module.SETTINGS)

@@ -84,6 +84,9 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     early_stop: Annotated[bool, about(
         "grading", "end a problem once its leader cannot be overtaken", _STOPS)] = False
     stop_at: Annotated[Count | None, about("grading", "end a problem at N agreeing answers", _STOPS)] = None
+    stop_confidence: Annotated[Annotated[float, Meta(gt=0.5, lt=1)] | None, about(
+        "grading", "end a problem once its leader is this likely to be the most frequent answer", _STOPS, "P"
+    )] = None
 
     verify: Annotated[bool, about("code", "ask for a Python check, and run it", _WORDED)] = True
     check_timeout: Annotated[Positive, about(
@@ -128,6 +131,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     output: Annotated[Text | None, about("run", "copy the results here", _RESULT | R.SWEEP, "FILE")] = None
     submission: Annotated[Text | None, about(
         "run", "write id,answer as .csv or .parquet", _RESULT, "FILE")] = None
+    keep_order: Annotated[bool, about(
+        "run", "list a sweep's cells as its config does, not by score", _COMMAND)] = False
     dry_run: Annotated[bool, about(
         "run", "show the plan and the first request; send nothing", _COMMAND)] = False
     baseline: Annotated[Text | None, about(

@@ -50,7 +50,9 @@ def test_one_early_stopped_run_puts_all_on_selected_answers(tmp_path):
     def mostly_right(problem, sample):
         return (right if sample else wrong)(problem, sample)
 
-    runs = [make_run(tmp_path / str(on), PROBLEMS, mostly_right, samples=3, early_stop=bool(on)) for on in (0, 1)]
+    runs = [
+        make_run(tmp_path / str(on), PROBLEMS, mostly_right, samples=3, early_stop=bool(on)) for on in (0, 1)
+    ]
     assert [entrant.score.value for entrant in arrange(runs)[0].entrants] == [1.0, 1.0]
     assert arrange(runs[:1])[0].entrants[0].score.value == pytest.approx(2 / 3)
 
