@@ -1,16 +1,12 @@
 """The library: Agent, AIMOBenchmark and Harness."""
 
-import asyncio
 import logging
 import os
 import sys
 import tempfile
-import threading
 from collections import Counter
-from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
-from contextlib import ExitStack, suppress
-from typing import Any, TypeVar
+from contextlib import ExitStack
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -20,6 +16,7 @@ from runner.config.settings import Settings, named
 from runner.config.validate import checked_values
 from runner.datasets.load import Dataset, load_dataset
 from runner.errors import InputError
+from runner.evaluation.blocking import run_in_thread
 from runner.evaluation.drafts import Inputs
 from runner.evaluation.engine import Ended, Engine
 from runner.evaluation.planning import make_plan
@@ -29,7 +26,6 @@ from runner.runs import BENCHMARK
 
 __all__ = ["AIMOBenchmark", "Agent", "Harness", "InputError"]
 
-T = TypeVar("T")
 
 _log = logging.getLogger("runner")
 _log.addHandler(logging.NullHandler())
@@ -60,7 +56,7 @@ class Agent:
 
     def solve(self, problem_text: str) -> int | None:
         """The selected answer, or None. The rules are aimo3 unless this agent has others."""
-        return _run_in_thread(lambda: self._solve(problem_text))
+        return run_in_thread(lambda: self._solve(problem_text))
 
     async def _solve(self, text: str) -> int | None:
         if not isinstance(text, str) or not text.strip():
@@ -90,7 +86,7 @@ class Harness:
 
     def run(self) -> Results:
         """Works with or without an event loop running in this thread."""
-        return _run_in_thread(self.arun)
+        return run_in_thread(self.arun)
 
     async def arun(self) -> Results:
         return await _evaluate(self._settings, self._dataset, self._own_agent, progress=self._progress)
@@ -141,31 +137,3 @@ def _results(ended: Ended) -> Results:
     ).most_common(3):
         _log.warning("%d sample(s) failed: %s", count, error)
     return ended.run.results()
-
-
-def _run_in_thread(work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-    """A loop of its own in another thread suits notebooks, and needs no signal handler for Ctrl-C."""
-    started: Future[Callable[[], object]] = Future()
-    outcome: Future[T] = Future()
-
-    async def main() -> T:
-        task, loop = asyncio.current_task(), asyncio.get_running_loop()
-        assert task
-        started.set_result(lambda: loop.call_soon_threadsafe(task.cancel))
-        return await work()
-
-    def run() -> None:
-        try:
-            outcome.set_result(asyncio.run(main()))
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, name="aimo-run", daemon=True).start()
-    try:
-        outcome.exception()
-    except BaseException:  # Ctrl-C: let the journal take what was received, then pass it on
-        with suppress(RuntimeError):  # the loop has just closed
-            started.result()()
-        outcome.exception()
-        raise
-    return outcome.result()

@@ -63,6 +63,7 @@ class Snapshot:
     checks_due: int
     retries: int
     tokens: int
+    cost: float | None
     trouble: str | None  # the last error, while requests keep failing
 
     @property
@@ -102,6 +103,7 @@ class Pipeline:
             checks_due=len(ledger.due_checks),
             retries=dispatcher.retries,
             tokens=ledger.totals.input_tokens + ledger.totals.output_tokens,
+            cost=ledger.known_cost,
             trouble=dispatcher.last_error if dispatcher.failing and not self._ended else None,
         )
 
