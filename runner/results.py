@@ -1,6 +1,7 @@
 """The shape of results.json, and of the object that the library returns."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -28,6 +29,14 @@ class ProblemResult(Struct, frozen=True):
     samples: list[SampleResult]
 
 
+class Caveat(Struct, frozen=True):
+    """A reason to doubt a score. docs/caveats.md lists the kinds, and what each one counts."""
+
+    kind: str
+    count: int
+    message: str  # what was seen, the likely cause and the remedy; plain text that stands by itself
+
+
 class Results(Struct, frozen=True, kw_only=True):
     format: int
     benchmark: str
@@ -41,6 +50,7 @@ class Results(Struct, frozen=True, kw_only=True):
     passed: int
     pass_rate: float | None
     bounds: list[float] | None
+    caveats: list[Caveat] = []  # empty for a sound run
     metrics: dict[str, float | None]
     withheld: str | None  # why the metrics are null
     intervals: dict[str, list[float]]  # "similar_problems" and "rerun"
@@ -52,6 +62,29 @@ class Results(Struct, frozen=True, kw_only=True):
     unsettled_cost: float | None  # the most that cut or cancelled requests may have added
     results: list[ProblemResult]
 
+    def to_dict(self) -> dict[str, Any]:
+        """What results.json holds."""
+        fields: dict[str, Any] = msgspec.to_builtins(_stored_fields(self))
+        return fields
+
+    def __repr__(self) -> str:
+        """One line, since a notebook prints it and the samples may be thousands."""
+        parts = [f"{self.passed}/{self.total} passed" if self.bounds else f"{self.total} ungraded"]
+        if (avg := self.metrics.get("avg")) is not None:
+            parts.append(f"avg {avg:.1%}")
+        if not self.complete:
+            parts.append("incomplete")
+        if self.total_cost is not None:
+            parts.append(f"${self.total_cost:,.4f}")
+        if self.caveats:
+            parts.append("caveats: " + " and ".join(caveat.kind for caveat in self.caveats))
+        return f"<Results of {self.model or 'an agent'}: {', '.join(parts)}>"
+
+
+def _stored_fields(results: Results) -> dict[str, object]:
+    names = RESULTS_FIELDS_1 if results.format == 1 else results.__struct_fields__
+    return {name: getattr(results, name) for name in names}
+
 
 def expected_answer(golds: tuple[int, ...]) -> int | list[int] | None:
     return list(golds) if len(golds) > 1 else next(iter(golds), None)
@@ -59,9 +92,7 @@ def expected_answer(golds: tuple[int, ...]) -> int | list[int] | None:
 
 def results_json(totals: Results, problems: Iterable[ProblemResult]) -> Iterator[bytes]:
     """results.json in pieces, a problem to a line, so that a large run is never all in memory."""
-    names = RESULTS_FIELDS_1 if totals.format == 1 else totals.__struct_fields__
-    fields: dict[str, object] = {name: getattr(totals, name) for name in names} | {"results": []}
-    head = msgspec.json.format(msgspec.json.encode(fields))
+    head = msgspec.json.format(msgspec.json.encode(_stored_fields(totals) | {"results": []}))
     yield head[: head.rindex(b"]")]
     for row, problem in enumerate(problems):
         yield (b",\n    " if row else b"\n    ") + msgspec.json.encode(problem)

@@ -45,7 +45,19 @@ def problem_keys(problems: Sequence[Problem], salt: str = "") -> list[str]:
 
 def content_keys(problems: Sequence[Problem]) -> list[str]:
     """For pairing problems across runs, whose copies of a set may differ in line ends and spacing."""
-    return problem_keys([Problem(problem.id, " ".join(problem.text.split())) for problem in problems])
+    return problem_keys([Problem(problem.id, _content(problem)) for problem in problems])
+
+
+def problem_groups(problems: Sequence[Problem]) -> list[list[int]]:
+    """The rows of each distinct problem, in order. Copies are not independent, so statistics count groups."""
+    groups: dict[str, list[int]] = {}
+    for row, problem in enumerate(problems):
+        groups.setdefault(_content(problem), []).append(row)
+    return list(groups.values())
+
+
+def _content(problem: Problem) -> str:
+    return " ".join(problem.text.split())
 
 
 def dataset_hash(problems: Sequence[Problem]) -> str:
