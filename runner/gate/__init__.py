@@ -1,0 +1,1 @@
+"""The regression gate: histories, verdicts and drift."""

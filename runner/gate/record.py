@@ -1,0 +1,83 @@
+"""gate.json: what the gate decided about a run or a sweep."""
+
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct, structs
+
+from runner.formats import FORMAT
+from runner.store.folder import is_sweep
+from runner.store.lock import read_versioned
+
+GATE = "gate.json"
+
+Verdict = Literal["pass", "regression", "inconclusive", "incomplete", "ungated"]
+
+
+class Moved(Struct, frozen=True):
+    """A problem whose share of right answers has changed."""
+
+    task_id: str
+    before: float
+    after: float
+
+
+class Drift(Struct, frozen=True):
+    since: str  # the folder name of the night on which it most likely began
+    difference: float
+    created: str = ""  # when that night began
+    moved: tuple[Moved, ...] = ()
+
+
+class CellVerdict(Struct, frozen=True, kw_only=True):
+    label: str
+    dataset: str
+    verdict: Verdict
+    difference: float | None = None  # None if ungated or incomplete
+    samples: int  # for each problem
+    drift: Drift | None = None
+    reason: str | None = None  # why it is ungated, or what else the verdict needs said
+    folder: str = "."  # inside the sweep's
+    baseline: str | None = None  # in words
+    baseline_score: float | None = None
+    lower_bound: float | None = None
+    p_value: float | None = None
+    nights_running: int = 0  # of regression, this one included
+    changed: tuple[str, ...] = ()  # settings that differ from the baseline's, in words
+    moved: tuple[Moved, ...] = ()  # the largest moves first
+
+
+class Gate(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    verdict: Verdict
+    margin: float
+    cells: tuple[CellVerdict, ...]
+
+    def cell(self, folder: str) -> CellVerdict | None:
+        return next((cell for cell in self.cells if cell.folder == folder), None)
+
+
+def read_gate(folder: Path) -> Gate | None:
+    """Of a run, a sweep, or one cell of a sweep, which then is its only cell. None if it was not gated."""
+    if (folder / GATE).is_file():
+        return read_versioned(folder / GATE, Gate)
+    folder = folder.resolve()
+    whole = read_gate(folder.parent) if is_sweep(folder.parent) else None
+    cell = whole.cell(folder.name) if whole else None
+    return structs.replace(whole, verdict=cell.verdict, cells=(cell,)) if whole and cell else None
+
+
+def verdict_words(cell: CellVerdict) -> str:
+    """Such as "regression: -8.1 points against 14 pooled nights". It may hold users' text, unescaped."""
+    said = []
+    if cell.difference is not None:
+        said.append(f"{cell.difference * 100:+.1f} points against {cell.baseline}")
+    if cell.nights_running > 1:
+        said.append(f"{cell.nights_running} nights running")
+    if cell.reason:
+        said.append(cell.reason)
+    if cell.changed:
+        said.append(f"since then {', '.join(cell.changed)}")
+    if cell.drift:
+        said.append(f"drift of {cell.drift.difference * 100:+.1f} points since {cell.drift.since}")
+    return f"{cell.verdict}: {'; '.join(said)}" if said else cell.verdict
