@@ -1,5 +1,6 @@
 """From the `dataset` setting to problems."""
 
+import difflib
 import os
 import re
 from collections.abc import Mapping
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from runner.config.catalogue import CATALOGUE, NamedDataset, named_dataset
 from runner.config.settings import Settings
 from runner.datasets.child_process import call_in_child
 from runner.datasets.columns import Wanted, flatten
@@ -15,7 +17,7 @@ from runner.datasets.layout import find_layout
 from runner.datasets.problems import to_problems
 from runner.datasets.rows import MAX_FILE_BYTES, BadRow, Row, Table, collect, is_blank
 from runner.errors import InputError
-from runner.records import Problem
+from runner.records import Problem, Rules
 from runner.textfiles import StrPath, too_large
 
 _HUB_VARIABLE = re.compile(r"HF_|HUGGING|SSL_CERT_|\w+_PROXY$", re.IGNORECASE)
@@ -27,26 +29,59 @@ class Dataset(Struct, frozen=True):
     revision: str | None = None  # the commit, for a dataset on the Hugging Face hub
     skipped: int = 0
     warnings: tuple[str, ...] = ()
+    rules: Rules | None = None  # a named dataset's own, for when the user leaves them at auto
 
 
 def load_dataset(settings: Settings, env: Mapping[str, str] = os.environ) -> Dataset:
     """Every problem in the dataset, whatever `limit` says, or InputError. `env` is for the hub."""
     source = settings.dataset
     if source is None:
-        raise InputError("no dataset is named; give --dataset a file, hf:OWNER/NAME or builtin")
-    wanted = Wanted(settings.id_column, settings.problem_column, settings.answer_column)
+        raise InputError("no dataset is named; give --dataset a file, a name such as aime25, or builtin")
+    named = _named(source)
+    wanted = Wanted(
+        settings.id_column,
+        settings.problem_column or (named.problem_column if named else None),
+        settings.answer_column or (named.answer_column if named else None),
+    )
     name = f"dataset {source}"
-    revision, files = _locate(source, env)
+    revision, files = _locate(named.address(source.partition("@")[2]) if named else source, env)
     tables = [read_table(path, f"dataset {label}", wanted) for label, path in files.items()]
     problems, bad, warnings = _interpret(tables, wanted, name)
     if bad and not (settings.skip_bad_rows and problems):
         raise _refusal(bad, any_usable=bool(problems))
     if not problems:
         raise InputError(f"{name} holds no problems")
+    if named and named.rows not in (None, rows := len(problems) + len(bad)):
+        raise InputError(
+            f"{name} should have {named.rows} rows, but the hub gave {rows:,}; "
+            f"to use them anyway, name it as {named.address(revision)}"
+        )
     if bad:
         count = f"{len(bad):,} of {len(bad) + len(problems):,} rows"
         warnings.append(f"skipped {count}; the first is {bad[0].place}: {bad[0].reason}")
-    return Dataset(tuple(problems), source, revision, len(bad), tuple(warnings))
+    return Dataset(tuple(problems), source, revision, len(bad), tuple(warnings), named and named.rules)
+
+
+def at_revision(source: str, revision: str | None) -> str:
+    """The source, held to the commit that it was read at."""
+    if revision is None or "@" in source:
+        return source
+    scheme = "hf:" if source.startswith("hf:") else ""
+    name, colon, split = source.removeprefix(scheme).partition(":")
+    return f"{scheme}{name}@{revision}{colon}{split}"
+
+
+def _named(source: str) -> NamedDataset | None:
+    if os.path.isfile(source):
+        return None
+    if (named := named_dataset(source)) or os.path.exists(source) or not re.fullmatch(r"[\w-]+", source):
+        return named
+    if close := difflib.get_close_matches(source.lower(), CATALOGUE, n=1, cutoff=0.7):
+        raise InputError(
+            f"dataset {source} is neither a file nor a name; did you mean {close[0]}? "
+            "`aimo problems --list` gives the names"
+        )
+    return None
 
 
 def _locate(source: str, env: Mapping[str, str]) -> tuple[str | None, Mapping[str, StrPath]]:
