@@ -2,6 +2,7 @@
 
 The file is JSON Lines of `id`, `response`, `answer` (the gold integer) and `stated` (the integer that
 the reply commits to, or null). A verdict is wrong when it differs from `stated == answer`.
+With `source` and `model` too, a third can be set aside by origin, to be scored once when a design is done.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import json
 import logging
 import time
 import timeit
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,10 +26,18 @@ class Reply(NamedTuple):
     response: str
     answer: int
     stated: int | None
+    origin: str = ""  # the repository and model that it came from
 
-    @property
-    def held_out(self) -> bool:
-        return int.from_bytes(hashlib.sha256(self.id.encode()).digest()[:8]) % 3 == 0
+
+def set_aside(replies: list[Reply]) -> set[str]:
+    """Whole origins, in the order of their hashes, until they hold a third of the replies."""
+    sizes = Counter(reply.origin for reply in replies)
+    origins: set[str] = set()
+    for origin in sorted(sizes, key=lambda origin: hashlib.sha256(origin.encode()).digest()):
+        if 3 * sum(sizes[taken] for taken in origins) >= len(replies):
+            break
+        origins.add(origin)
+    return origins
 
 
 class Verdict(NamedTuple):
@@ -75,7 +85,16 @@ def _as_integer(expression: Any) -> int | None:
 def load(path: Path) -> list[Reply]:
     with path.open(encoding="utf-8-sig") as lines:
         rows = [json.loads(line) for line in lines if line.strip()]
-    return [Reply(str(row["id"]), row["response"], int(row["answer"]), row["stated"]) for row in rows]
+    return [
+        Reply(
+            str(row["id"]),
+            row["response"],
+            int(row["answer"]),
+            row["stated"],
+            f"{row.get('source')} {row.get('model')}",
+        )
+        for row in rows
+    ]
 
 
 def timed(grader: Grader, replies: list[Reply]) -> tuple[list[Verdict], float]:
@@ -120,6 +139,9 @@ def print_worst_cases() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("replies", type=Path, help="the labelled replies")
+    parser.add_argument(
+        "--part", choices=("working", "set-aside"), help="only the third that is set aside, or only the rest"
+    )
     parser.add_argument("--misread", action="store_true", help="list the replies that `stated` misreads")
     parser.add_argument("--timings", action="store_true", help="also time 4 KB replies and 10 MB of noise")
     arguments = parser.parse_args()
@@ -127,6 +149,9 @@ def main() -> None:
         replies = load(arguments.replies)
     except (OSError, ValueError, KeyError, TypeError) as error:
         parser.error(f"cannot read {arguments.replies} as labelled replies: {error!r}")
+    if arguments.part:
+        aside = set_aside(replies)
+        replies = [reply for reply in replies if (reply.origin in aside) == (arguments.part == "set-aside")]
 
     peer = math_verify_grader()
     seconds = {}
@@ -134,8 +159,9 @@ def main() -> None:
         verdicts, seconds[name] = timed(grader, replies)
         pairs = list(zip(replies, verdicts, strict=True))
         print(f"{name}: {seconds[name]:.3f} s of CPU")
-        print(f"  all:            {accuracy(pairs)}")
-        print(f"  held-out third: {accuracy([pair for pair in pairs if pair[0].held_out])}")
+        untagged = [pair for pair in pairs if "<answer>" not in pair[0].response]
+        print(f"  all:                   {accuracy(pairs)}")
+        print(f"  without <answer> tags: {accuracy(untagged)}")
     for name in peer:
         print(f"stated is {seconds[name] / max(seconds['stated'], 1e-9):.0f} times as fast as {name}")
     if not peer:

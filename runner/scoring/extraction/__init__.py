@@ -6,6 +6,14 @@ from runner.scoring.extraction.reading import (
     answer_span,
     last_python_block,
     read_answer,
+    read_integer,
 )
 
-__all__ = ["DOUBTFUL_RULES", "GRADER_VERSION", "answer_span", "last_python_block", "read_answer"]
+__all__ = [
+    "DOUBTFUL_RULES",
+    "GRADER_VERSION",
+    "answer_span",
+    "last_python_block",
+    "read_answer",
+    "read_integer",
+]

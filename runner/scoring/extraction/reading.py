@@ -9,7 +9,7 @@ from runner.scoring.extraction.mark import Mark
 from runner.scoring.extraction.reasoning import split_reasoning
 
 # Raise this whenever a change can alter a reading: journals record it.
-GRADER_VERSION: int = 1
+GRADER_VERSION: int = 2
 
 DOUBTFUL_RULES: frozenset[str] = frozenset(
     {
@@ -40,6 +40,13 @@ def read_answer(text: str, *, truncated: bool = False) -> Reading:
     if mark is None:
         return Reading(None, None if truncated else _last_integer(spoken))
     return Reading(mark.value, None if truncated and mark.value is None else _last_integer(spoken), mark.rule)
+
+
+def read_integer(value: str) -> int | None:
+    """The integer that `value` would state in a reply's box, or None. Gold answers are read with this."""
+    from runner.scoring.extraction.values import whole_value  # slow to compile, like the full grammar
+
+    return whole_value(value)
 
 
 def answer_span(text: str, *, truncated: bool = False) -> Span | None:

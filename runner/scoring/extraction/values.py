@@ -12,9 +12,11 @@ MAX_VALUE_CHARS = MAX_ANSWER_DIGITS * 2 + 200
 
 _PLAIN = re.compile(rf"-?[0-9]{{1,{MAX_ANSWER_DIGITS}}}")
 _SUPERSCRIPTS = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+")
+_OTHER_DIGIT = re.compile(r"[^\D0-9]")
+_TIGHT_COMMA = re.compile(r"(?:\{,\}|,\\!) ?")
 _SIGNS = str.maketrans(
     {"−": "-", "–": "-", "—": " ; ", "×": "*", "·": "*", "⋅": "*", "÷": "/", "⁄": "/", "≡": "=", "、": ","}
-    | {"≠": "\\ne ", "±": "\\pm "}
+    | {"≠": "\\ne ", "±": "\\pm ", "٬": ",", "٫": ".", "Ġ": " ", "Ċ": " ", "▁": " "}
     | {"√": "\\sqrt ", "π": "\\pi ", "∞": "\\infty ", "≈": "\\approx ", "~": " ", "&": " "}
     | dict.fromkeys('$€£¥₹°%`"“”✅✓✔☑∎□■🎉\ufe0f\u200b\u2060\ufeff', "")
 )
@@ -92,7 +94,8 @@ def undress(piece: str) -> str:
     if not piece.isascii():
         piece = _SUPERSCRIPTS.sub(r"^{\g<0>}", piece)
         piece = unicodedata.normalize("NFKC", re.sub("(?=[¼-¾⅐-⅞])", " ", piece))
-    piece = piece.replace("{,}", ",").replace("\\!", "").replace("\\$", "").replace("\\%", "")
+        piece = _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), piece)
+    piece = _TIGHT_COMMA.sub(",", piece).replace("\\!", "").replace("\\$", "").replace("\\%", "")
     piece = _DRESSING.sub(" ", piece.translate(_SIGNS))
     for _ in range(4):
         piece, unwrapped = _WRAPPER.subn(r" \1 ", piece)

@@ -3,7 +3,7 @@
 import pytest
 
 from runner.records import MAX_ANSWER_DIGITS
-from runner.scoring.extraction import read_answer
+from runner.scoring.extraction import read_answer, read_integer
 
 INTEGERS = {
     12345: ["12,345", "12{,}345", r"12\,345", r"12,\!345", "12 345", "12\u202f345", "１２３４５", r"12\ 345"],
@@ -145,3 +145,23 @@ def test_the_longest_legal_integer_is_exact_and_one_more_digit_is_no_answer(fram
     for extra in (1, 5000, 20000):
         reading = read_answer(frame % (longest + "7" * extra))
         assert (reading.stated, reading.last_integer) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [
+        ("2^{10} - 20", 1004),
+        (r"2^{3} \cdot 4!", 192),
+        (r"12,\! 345,\! 678", 12345678),
+        ("১৪", 14),
+        ("١٬٢٣٤", 1234),
+        ("٣٫٥", None),
+        ("Ġ204Ġ", 204),
+        (" 025 ", 25),
+        ("3/4", None),
+        ("3, 5", None),
+        ("", None),
+    ],
+)
+def test_a_lone_value_is_read_as_it_would_be_in_a_box(written, value):
+    assert read_integer(written) == value == read_answer(rf"\boxed{{{written}}}").stated
