@@ -97,10 +97,11 @@ def sign_flip_p(pairs: Sequence[Pair]) -> float:
     return _tails(chances, (total - observed) // 2, (total + observed) // 2)
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
+def holm(p_values: Sequence[float], family: int | None = None) -> list[float]:
+    """`family` is the number of tests in all, where these are only some of them."""
     adjusted, highest = [0.0] * len(p_values), 0.0
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        highest = max(highest, (len(p_values) - rank) * p_values[index])
+        highest = max(highest, ((family or len(p_values)) - rank) * p_values[index])
         adjusted[index] = min(1.0, highest)
     return adjusted
 

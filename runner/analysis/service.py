@@ -1,0 +1,126 @@
+"""How a host served a run: its errors, speed and price, from the tries in the journal."""
+
+import math
+from array import array
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from runner.records import Completion, Try
+from runner.runs import Run
+from runner.scoring.metrics import Z_95, wilson
+from runner.store.entries import Released, Replied
+
+# A reply that arrives faster than this came in one piece, and shows nothing of the rate it was written at.
+_SHORTEST_STREAM_SECONDS = 0.02
+
+Range = tuple[float, float]
+
+
+class Spread(Struct, frozen=True):
+    p50: float
+    p95: float
+
+
+class Service(Struct, frozen=True):
+    """None is unknown."""
+
+    tries: int | None = None
+    errors: dict[str, int] | None = None  # by kind; a try that we cancelled is no error
+    fault_rate: float | None = None  # leaves out rate limits, which our own pace provokes
+    first_token_seconds: Spread | None = None
+    tokens_per_second: Spread | None = None
+    seconds: Spread | None = None
+    concurrency: Spread | None = None
+    cost_per_correct: float | None = None
+
+
+class Ranges(Struct, frozen=True):
+    """Where the figures that a recommendation rests on may truly lie."""
+
+    cost_per_correct: Range | None = None  # up to all of the unsettled cost
+    seconds: Range | None = None  # 95%, for the median
+    fault_rate: Range | None = None  # 95%
+
+
+def service_figures(run: Run) -> Service:
+    return measure_service(run)[0]
+
+
+def measure_service(run: Run) -> tuple[Service, Ranges]:
+    """Reads the journal once."""
+    tries = _Tries()
+    for _, entry in run.sample_entries():
+        if isinstance(entry, Replied | Released) and entry.tried:
+            tries.add(entry.tried, entry.completion if isinstance(entry, Replied) else None)
+    cost = _cost_per_correct(run)
+    errors = {kind: count for kind, count in sorted(tries.ends.items()) if kind not in ("ok", "cancelled")}
+    faults = sum(errors.values()) - tries.ends["rate_limit"]
+    judged = faults + tries.ends["ok"]
+    service = Service(
+        tries=tries.ends.total() or None,
+        errors=errors if tries.ends else None,
+        fault_rate=faults / judged if judged else None,
+        first_token_seconds=_spread(tries.first_tokens),
+        # Where most replies come in one piece, the few that do not are no measure of the host.
+        tokens_per_second=_spread(tries.rates) if 2 * len(tries.rates) >= len(tries.first_tokens) else None,
+        seconds=_spread(tries.seconds),
+        concurrency=_spread(tries.in_flight),
+        cost_per_correct=cost[0] if cost else None,
+    )
+    return service, Ranges(
+        cost, _median_range(tries.seconds), wilson(faults / judged, judged) if judged else None
+    )
+
+
+class _Tries:
+    def __init__(self) -> None:
+        self.ends: Counter[str] = Counter()
+        self.in_flight, self.seconds, self.first_tokens, self.rates = (array("d") for _ in range(4))
+
+    def add(self, tried: Try, reply: Completion | None) -> None:
+        self.ends[tried.error or "ok"] += 1
+        self.in_flight.append(tried.in_flight)
+        if reply is None or tried.error:
+            return
+        # The reply ended at some moment of our last pause in reading it: on average, half way.
+        seconds = max(tried.seconds - (tried.read_lag or 0) / 2, tried.first_token or 0)
+        self.seconds.append(seconds)
+        if tried.first_token is not None:
+            self.first_tokens.append(tried.first_token)
+            streaming = seconds - tried.first_token
+            if streaming >= _SHORTEST_STREAM_SECONDS and (tokens := _streamed_tokens(reply)) > 0:
+                self.rates.append(tokens / streaming)
+
+
+def _streamed_tokens(reply: Completion) -> int:
+    """Reasoning that a host counts but does not send was written before the first token that we saw."""
+    if reply.usage is None:
+        return 0
+    unsent = 0 if reply.reasoning or "think>" in reply.text else reply.usage.reasoning or 0
+    return (reply.usage.output or 0) - unsent
+
+
+def _cost_per_correct(run: Run) -> Range | None:
+    totals = run.totals
+    correct = totals.outcomes.get("correct")
+    if totals.total_cost is None or totals.unpriced_requests or not correct:
+        return None
+    return totals.total_cost / correct, (totals.total_cost + (totals.unsettled_cost or 0)) / correct
+
+
+def _spread(values: Sequence[float]) -> Spread | None:
+    return Spread(*np.percentile(values, [50, 95]).round(4).tolist()) if values else None
+
+
+def _median_range(values: Sequence[float]) -> Range | None:
+    """From the order of the values alone, since durations follow no common distribution."""
+    if not values:
+        return None
+    outside = math.floor((len(values) - Z_95 * math.sqrt(len(values))) / 2)
+    if outside < 1:
+        return 0.0, math.inf
+    ordered = np.sort(values)
+    return float(ordered[outside - 1]), float(ordered[-outside])
