@@ -53,11 +53,19 @@ class ConfigFile:
             prefix, _, rest = checked.partition("/")
             is_file = prefix == "replay" or (prefix == "local" and (self.path.parent / rest).exists())
             return f"{prefix}/{self._beside(rest)}" if is_file and rest else checked
-        return self._beside(checked) if is_path(name, checked) else checked
+        is_folder = name == "baseline" and names_a_run(self.path.parent, checked)
+        return self._beside(checked) if is_folder or is_path(name, checked) else checked
 
     def _beside(self, path: str) -> str:
         # Absolute, so that a config means the same run from any working directory.
         return os.path.abspath(self.path.parent / path)
+
+
+def names_a_run(parent: Path, baseline: str) -> bool:
+    """Whether `history` means a run or a sweep of that name, which wins over the word."""
+    return baseline == "history" and any(
+        (parent / baseline / n).is_file() for n in ("lock.json", "sweep.json")
+    )
 
 
 def read_config(path: Path) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Every setting, once: its name, type, default, help and roles. Flags and config keys come from here."""
 
 import functools
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -9,6 +10,7 @@ from runner.config.roles import Role as R
 from runner.config.roles import about
 
 Tool = Literal["verify_answer", "python", "think"]
+Until = Literal["verdict", "ranked", "precise"]
 Count = Annotated[int, Meta(ge=1, le=10**9)]
 Whole = Annotated[int, Meta(ge=0, le=10**9)]
 Seed = Annotated[int, Meta(ge=0, lt=2**31)]
@@ -17,6 +19,8 @@ NotNegative = Annotated[float, Meta(ge=0, le=1e15)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 PositiveShare = Annotated[float, Meta(gt=0, le=1)]
 Text = Annotated[str, Meta(min_length=1)]
+
+MOST_SAMPLES = 128
 
 _READ = R.READING | R.RESCORE
 _SENT = R.SAMPLES | R.PROVIDER
@@ -135,9 +139,21 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         "run", "list a sweep's cells as its config does, not by score", _COMMAND)] = False
     dry_run: Annotated[bool, about(
         "run", "show the plan and the first request; send nothing", _COMMAND)] = False
+
     baseline: Annotated[Text | None, about(
-        "run", "gate against this folder, or previous", _COMMAND | R.INPUT, "DIR")] = None
-    margin: Annotated[Share, about("run", "the drop that a gate tolerates", R.SWEEP, "M")] = 0.05
+        "gate", "gate against history, previous or this folder", _COMMAND | R.INPUT, "DIR")] = None
+    margin: Annotated[Share, about("gate", "the drop that a gate tolerates", R.SWEEP, "M")] = 0.05
+    until: Annotated[Until | None, about(
+        "gate", f"sample in batches until then; --samples is the most, {MOST_SAMPLES} unless given", _COMMAND
+    )] = None
+    fail_on: Annotated[Literal["regression", "inconclusive"], about(
+        "gate", "the mildest verdict that exits non-zero", _COMMAND)] = "inconclusive"
+    confirm: Annotated[Count, about(
+        "gate", "nights running that a regression must show to fail", _COMMAND)] = 1
+    junit: Annotated[Text | None, about(
+        "gate", "write a JUnit test case for each cell", _COMMAND | R.OUTPUT, "FILE")] = None
+    notify: Annotated[Text | None, about(
+        "gate", "POST the verdicts here unless all pass; ${NAME} is expanded", _COMMAND, "URL")] = None
 
     @property
     def needs_logprobs(self) -> bool:
@@ -160,6 +176,11 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 NAMES: tuple[str, ...] = Settings.__struct_fields__
 DEFAULTS = Settings()
+
+
+def settings_from(values: Mapping[str, Any]) -> Settings:
+    """Checked values as settings, with the default that depends on another setting."""
+    return Settings(**{"samples": MOST_SAMPLES, **values} if values.get("until") else values)
 
 
 @functools.cache

@@ -14,7 +14,8 @@ from runner.config.roles import Role
 from runner.config.settings import NAMES, Settings, named
 from runner.errors import InputError
 
-WORDS = (("dataset", "builtin"), ("baseline", "previous"))  # where a path could stand too
+# Where a path could stand too.
+WORDS = (("dataset", "builtin"), ("baseline", "previous"), ("baseline", "history"))
 # Fields of a request's body that some servers take, and that have no setting here.
 _BODY_FIELD = re.compile(
     r"top_[ak]|min_(p|tokens)|typical_p|\w+_penalty|stop(_sequences)?|logit_bias|\w+_kwargs"
@@ -60,8 +61,8 @@ def checked_value(name: str, value: object, where: str) -> Any:
         result = getattr(settings, name)
         msgspec.json.encode(result)
     except (ValueError, TypeError, RecursionError) as error:
-        # A header's value may be a key, so it is not repeated.
-        shown = name if name == "headers" else f"{name} = {value!r:.80}"
+        # A header's value or a webhook's address may be a key, so it is not repeated.
+        shown = name if name in ("headers", "notify") else f"{name} = {value!r:.80}"
         raise InputError(f"{where}: {shown} is not valid: {_explained(name, error)}") from None
     if isinstance(result, str) and "\0" in result:
         raise InputError(f"{where}: {name} holds a NUL character")
@@ -117,6 +118,7 @@ def field_types() -> dict[str, msgspec.inspect.Metadata]:
 def choices_of(name: str) -> tuple[str, ...]:
     kind = field_types()[name].type
     kind = kind.item_type if isinstance(kind, msgspec.inspect.VarTupleType) else kind
+    kind = kind.types[0] if isinstance(kind, msgspec.inspect.UnionType) else kind
     return tuple(map(str, kind.values)) if isinstance(kind, msgspec.inspect.LiteralType) else ()
 
 
