@@ -9,10 +9,19 @@ from typing import Any
 from runner.config.settings import DEFAULTS, NAMES
 from runner.config.validate import checked_value, choices_of, field_types, unknown_setting_hint
 from runner.errors import InputError
+from runner.store.folder import LATEST, named_folder
 
 
 def user_path(text: str) -> Path:
     return Path(os.path.expanduser(text))
+
+
+def run_path(text: str) -> Path:
+    """The type of an operand that names a run or a sweep, which may be `latest`."""
+    try:
+        return named_folder(text)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def add_flags(parser: argparse.ArgumentParser, names: Collection[str]) -> None:
@@ -57,4 +66,6 @@ def read_flags(
             flags.setdefault(other, None)
     if flags.get("early_stop") is False:
         flags.setdefault("stop_at", None)
+    if flags.get("baseline") == LATEST:
+        flags["baseline"] = str(named_folder(LATEST))
     return flags

@@ -4,7 +4,7 @@ import fcntl
 import os
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -13,17 +13,20 @@ import msgspec
 from msgspec import Struct
 
 from runner.errors import InputError
+from runner.files import storage_errors
 from runner.formats import FORMAT
 from runner.records import Problem
-from runner.store.journal import JOURNAL
-from runner.store.lock import LOCK, read_versioned
+from runner.store.journal import JOURNAL, PACKED_JOURNAL
+from runner.store.lock import LOCK, read_lock, read_versioned
 
 PROBLEMS = "problems.jsonl"
 RESULTS = "results.json"
 REPORT = "report.html"
 SWEEP = "sweep.json"
-RUN_FILES = (LOCK, PROBLEMS, JOURNAL, f"{JOURNAL}.gz", RESULTS, REPORT)
+RUN_FILES = (LOCK, PROBLEMS, JOURNAL, PACKED_JOURNAL, RESULTS, REPORT)
 RUNS = Path("runs")
+LATEST = "latest"
+_WORKING = ".working"
 
 
 class Cell(Struct, frozen=True):
@@ -68,6 +71,36 @@ def stored_sweeps(parent: Path) -> list[tuple[Path, SweepIndex]]:
         with suppress(InputError):
             found.append((path.parent, read_sweep(path.parent)))
     return sorted(found, key=lambda sweep: sweep[1].created, reverse=True)
+
+
+def stored_folders(parent: Path) -> list[Path]:
+    """The runs and sweeps directly under a folder, readable or not."""
+    try:
+        return [f for f in sorted(parent.iterdir()) if os.path.isfile(f / SWEEP) or os.path.isfile(f / LOCK)]
+    except OSError as error:
+        raise InputError(f"cannot list {parent}: {error.strerror}") from None
+
+
+def created(folder: Path) -> str:
+    return read_sweep(folder).created if is_sweep(folder) else read_lock(folder / LOCK).created
+
+
+def named_folder(name: str | os.PathLike[str]) -> Path:
+    """Where a user's name for a run or sweep points: a path, a name under runs/, or `latest`."""
+    path = Path(os.path.expanduser(name))
+    if os.path.exists(path):
+        return path
+    if os.path.exists(RUNS / path):
+        return RUNS / path
+    if path.parts[0] != LATEST:
+        return path
+    dated = []
+    for folder in stored_folders(RUNS) if RUNS.is_dir() else ():
+        with suppress(InputError):
+            dated.append((created(folder), folder))
+    if not dated:
+        raise InputError(f"{LATEST} names the newest run or sweep under {RUNS}/, and there is none")
+    return max(dated)[1].joinpath(*path.parts[1:])
 
 
 def run_folder(path: Path) -> Path:
@@ -124,6 +157,35 @@ def claim(folder: Path) -> Iterator[None]:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(f"{folder} is in use by another aimo process; wait for it, or stop it") from None
-        yield
+        with _shown_as_working(folder):
+            yield
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def _shown_as_working(folder: Path) -> Iterator[None]:
+    """A lock can be tested only by taking it, so onlookers get one of their own to test.
+
+    It is locked before it has the name that they look for, so they are never in its way.
+    """
+    sign, draft = folder / _WORKING, folder / f"{_WORKING}.part"
+    with ExitStack() as held:
+        with storage_errors(sign):
+            fcntl.flock(held.enter_context(draft.open("wb")), fcntl.LOCK_EX)
+            draft.replace(sign)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                sign.unlink()
+
+
+def is_claimed(folder: Path) -> bool:
+    """Whether a live process holds the folder's claim. The claim itself is not touched."""
+    try:
+        with (folder / _WORKING).open("rb") as sign:
+            fcntl.flock(sign, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

@@ -3,8 +3,10 @@
 import gzip
 import io
 import shutil
+import tempfile
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from runner.errors import InputError
@@ -12,32 +14,60 @@ from runner.files import replacing
 from runner.store.entries import Entry, decode_line
 
 JOURNAL = "journal.jsonl"
+PACKED_JOURNAL = f"{JOURNAL}.gz"
 MAX_LINE_BYTES = 512 * 2**20
-_RECORD_START = b'{"crc":"'
+RECORD_START = b'{"crc":"'
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"cannot read {path}: {error}") from None
 
 
 class JournalReader:
     """Yields each record with its offset. After one pass, `damaged` holds the bad lines' numbers."""
 
     def __init__(self, folder: Path) -> None:
-        plain, packed = folder / JOURNAL, folder / f"{JOURNAL}.gz"
+        plain, packed = folder / JOURNAL, folder / PACKED_JOURNAL
         self.path = packed if packed.exists() and not plain.exists() else plain
         self.damaged: list[int] = []
         self.sound_bytes = 0  # where a torn last line starts, or else the end
+        self._lines = 0
 
     def __iter__(self) -> Iterator[tuple[int, Entry]]:
-        if not self.path.exists():
-            return
-        try:
-            with self._open() as file:
+        self.damaged, self.sound_bytes, self._lines = [], 0, 0
+        return self.unread()
+
+    def unread(self) -> Iterator[tuple[int, Entry]]:
+        """The records after those of the last pass, for following a journal as it grows."""
+        if self.path.exists():
+            with self.opened() as file:
+                file.seek(self.sound_bytes)
                 yield from self._entries(file)
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"cannot read {self.path}: {error}") from None
+
+    @contextmanager
+    def opened(self) -> Iterator[io.BufferedIOBase]:
+        """The journal's lines, unpacked as they are read."""
+        with reading(self.path), self._open() as file:
+            yield file
+
+    @contextmanager
+    def seekable(self) -> Iterator[io.BufferedIOBase]:
+        """The same for reading out of order, which gzip could do only by starting again each time."""
+        with self.opened() as file:
+            if not self.is_gzipped():
+                yield file
+                return
+            with tempfile.TemporaryFile() as unpacked:
+                shutil.copyfileobj(file, unpacked)
+                yield unpacked
 
     def _entries(self, file: io.BufferedIOBase) -> Iterator[tuple[int, Entry]]:
-        self.damaged, self.sound_bytes, number = [], 0, 0
         while line := file.readline(MAX_LINE_BYTES):
-            number += 1
+            number = self._lines + 1
             if len(line) == MAX_LINE_BYTES:
                 raise InputError(f"{self.path}, line {number}: longer than {MAX_LINE_BYTES >> 20} MiB")
             if entry := self._decode(line, number):
@@ -47,10 +77,11 @@ class JournalReader:
             elif line.strip():
                 self.damaged.append(number)
                 # Damage may have taken a line break; the record after it is still whole.
-                start = line.rfind(_RECORD_START, 1)
+                start = line.rfind(RECORD_START, 1)
                 if start > 0 and (entry := self._decode(line[start:], number)):
                     yield self.sound_bytes + start, entry
             self.sound_bytes += len(line)
+            self._lines += line.endswith(b"\n")
 
     def _decode(self, line: bytes, number: int) -> Entry | None:
         try:
@@ -58,17 +89,17 @@ class JournalReader:
         except InputError as error:
             raise InputError(f"{self.path}, line {number}: {error}") from None
 
-    def _is_gzipped(self) -> bool:
+    def is_gzipped(self) -> bool:
         with self.path.open("rb") as file:
             return file.read(2) == b"\x1f\x8b"
 
     def _open(self) -> io.BufferedIOBase:
-        return gzip.open(self.path) if self._is_gzipped() else self.path.open("rb")
+        return gzip.open(self.path) if self.is_gzipped() else self.path.open("rb")
 
     def prepare_for_appending(self) -> None:
         """After a full pass: unpack the journal, and leave it ending in a line break."""
         plain = self.path.with_name(JOURNAL)
-        if self.path.exists() and (self.path != plain or self._is_gzipped()):
+        if self.path.exists() and (self.path != plain or self.is_gzipped()):
             with self._open() as source, replacing(plain) as target:
                 shutil.copyfileobj(source, target)
             if self.path != plain:

@@ -1,0 +1,1 @@
+"""Stored runs: listing, following, reading and exporting them. Only `pruning` changes a folder."""

@@ -1,0 +1,127 @@
+"""One stored run, read only as far as each question needs."""
+
+import difflib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from msgspec import Struct
+
+from runner.archive.rows import SampleRow, sample_row, sample_rows
+from runner.archive.transcripts import Step, prompt_steps, record_steps
+from runner.config.settings import Settings
+from runner.errors import InputError
+from runner.records import Problem
+from runner.results import Results
+from runner.runs import Run, open_run
+from runner.scoring.rules import Grading, Sample, grade
+from runner.store.entries import Entry, SampleEntry
+from runner.store.folder import read_problems, run_folder
+from runner.store.identity import problem_keys
+from runner.store.index import find_entries
+from runner.store.journal import JournalReader
+from runner.store.ledger import Ledger
+from runner.store.lock import LOCK, read_lock
+
+_AROUND_MATCH = 80
+
+
+class Transcript(Struct, frozen=True):
+    problem: Problem
+    sample: Sample
+    row: SampleRow
+    records: Sequence[SampleEntry]  # as the journal has them
+    steps: list[Step]  # the same for reading, after the prompt
+
+
+class Match(Struct, frozen=True):
+    task_id: str
+    sample: int
+    kind: str  # of the step
+    before: str
+    text: str
+    after: str
+
+
+class StoredRun:
+    """Opening reads only the lock. Nothing here writes to the folder or claims it."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = run_folder(Path(folder))
+        self.lock = read_lock(self.folder / LOCK)
+
+    @property
+    def settings(self) -> Settings:
+        return self.lock.settings
+
+    @cached_property
+    def run(self) -> Run:
+        """The whole journal, added up as it stood when this was first asked for."""
+        return open_run(self.folder)
+
+    @cached_property
+    def results(self) -> Results:
+        return self.run.results()
+
+    @cached_property
+    def problems(self) -> Sequence[Problem]:
+        return read_problems(self.folder)
+
+    def samples(self, *, text: bool = False) -> Iterator[SampleRow]:
+        return sample_rows(self.run, text=text)
+
+    def problem(self, task_id: str) -> Problem:
+        for problem in self.problems:
+            if problem.id == task_id:
+                return problem
+        ids = [problem.id for problem in self.problems[:2000]]
+        near = difflib.get_close_matches(task_id[:100], ids) or ids[:5]
+        raise InputError(f"{self.folder} has no problem {task_id!r:.80}; its ids include {', '.join(near)}")
+
+    def problem_samples(self, task_id: str) -> list[Sample]:
+        problem = self.problem(task_id)
+        key = self._key(problem)
+        return self._graded(problem, key, find_entries(self.folder, key), range(self.settings.samples))
+
+    def transcript(self, task_id: str, sample: int) -> Transcript:
+        problem, last = self.problem(task_id), self.settings.samples - 1
+        if not 0 <= sample <= last:
+            raise InputError(f"{self.folder} has no sample {sample}; they are numbered from 0 to {last}")
+        key = self._key(problem)
+        entries = list(find_entries(self.folder, key, sample))
+        (graded,) = self._graded(problem, key, iter(entries), [sample])
+        records = [entry for entry in entries if isinstance(entry, SampleEntry)]
+        steps = [*prompt_steps(self.lock.prompt, problem.text), *record_steps(records)]
+        row = sample_row(str(self.folder), self.lock, problem, graded)
+        return Transcript(problem, graded, row, records, steps)
+
+    def search(self, text: str) -> Iterator[Match]:
+        """The first match in each sample, whatever its case, as the journal is read."""
+        pattern = re.compile(re.escape(text), re.IGNORECASE)
+        keys = problem_keys(self.problems, self.lock.fingerprint)
+        ids = {key: problem.id for key, problem in zip(keys, self.problems, strict=True)}
+        matched = set()
+        for _, entry in JournalReader(self.folder):
+            if not isinstance(entry, SampleEntry) or entry.key not in ids:
+                continue
+            for step in record_steps([entry]):
+                if (entry.key, entry.sample) not in matched and (found := pattern.search(step.text)):
+                    matched.add((entry.key, entry.sample))
+                    before = step.text[max(0, found.start() - _AROUND_MATCH) : found.start()]
+                    after = step.text[found.end() : found.end() + _AROUND_MATCH]
+                    yield Match(ids[entry.key], entry.sample, step.kind, before, found[0], after)
+
+    def _key(self, problem: Problem) -> str:
+        # A key depends on no problem but those with the same text, and hashing them all takes seconds.
+        copies = [other for other in self.problems if other.text == problem.text]
+        return problem_keys(copies, self.lock.fingerprint)[copies.index(problem)]
+
+    def _graded(
+        self, problem: Problem, key: str, entries: Iterator[Entry], indices: Sequence[int]
+    ) -> list[Sample]:
+        ledger, grading = Ledger([key], self.settings.samples), Grading.of(self.settings)
+        for entry in entries:
+            ledger.apply(entry, 0)
+        return [grade(i, ledger.standings[i], ledger.spend(i), problem.answers, grading) for i in indices]

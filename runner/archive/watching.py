@@ -1,0 +1,90 @@
+"""Following a run or a sweep from outside the process that works on it."""
+
+import math
+from collections import Counter
+from pathlib import Path
+
+from msgspec import Struct
+
+from runner.archive.listing import State, state_and_headline, sweep_state
+from runner.records import Spend
+from runner.runs import Run, replay_journal
+from runner.scoring.rules import grade
+from runner.store.folder import PROBLEMS, is_claimed, is_sweep, read_problems, read_sweep, run_folder
+from runner.store.journal import JournalReader
+from runner.store.lock import LOCK, read_lock
+
+
+class Progress(Struct, frozen=True, kw_only=True):
+    name: str  # the folder's
+    state: State
+    planned: int = 0  # 0 for a cell that has not begun
+    done: int = 0  # samples that are no longer pending
+    outcomes: dict[str, int] = {}
+    cost: float | None = None
+    cells: tuple["Progress", ...] = ()  # a sweep's, in the order of its index
+
+
+class Watcher:
+    """Each call reads only what the journals have gained since the last. It is for one thread at a time."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder if is_sweep(folder) else run_folder(folder)
+        self._followed: dict[Path, tuple[Run, JournalReader]] = {}
+
+    def progress(self) -> Progress:
+        folder = self._folder
+        if not is_sweep(folder):
+            return self._run_progress(folder)
+        claimed = is_claimed(folder)
+        cells = [self._run_progress(folder / cell.folder) for cell in read_sweep(folder).cells]
+        costs = [cell.cost for cell in cells if cell.cost is not None]
+        return Progress(
+            name=folder.name,
+            state=sweep_state(claimed, [cell.state for cell in cells]),
+            planned=sum(cell.planned for cell in cells),
+            done=sum(cell.done for cell in cells),
+            outcomes=dict(sum((Counter(cell.outcomes) for cell in cells), Counter())),
+            cost=round(math.fsum(costs), 12) if costs else None,
+            cells=tuple(cells),
+        )
+
+    def _run_progress(self, folder: Path) -> Progress:
+        state, headline = state_and_headline(folder)
+        if headline:
+            self._followed.pop(folder, None)
+            outcomes, cost = headline.outcomes, headline.total_cost
+        elif (folder / PROBLEMS).exists():
+            run = self._caught_up(folder)
+            outcomes, cost = _outcomes(run), run.ledger.known_cost
+        else:
+            return Progress(name=folder.name, state=state)
+        planned = sum(outcomes.values())
+        done = planned - outcomes.get("pending", 0)
+        return Progress(
+            name=folder.name, state=state, planned=planned, done=done, outcomes=outcomes, cost=cost
+        )
+
+    def _caught_up(self, folder: Path) -> Run:
+        lock, journal = read_lock(folder / LOCK), JournalReader(folder)
+        if folder in self._followed:
+            run, followed = self._followed[folder]
+            # The lock is written before the problems, so the two may have been read between those writes.
+            if (run.lock, len(run.problems), followed.path) == (lock, lock.dataset.problems, journal.path):
+                for offset, entry in followed.unread():
+                    run.ledger.apply(entry, offset)
+                return run
+        run = replay_journal(journal, lock, read_problems(folder))
+        self._followed[folder] = run, journal
+        return run
+
+
+def _outcomes(run: Run) -> dict[str, int]:
+    """Equal standings are graded once, which is many times quicker than scoring the run."""
+    ledger, spend = run.ledger, Spend()
+    outcomes: Counter[str] = Counter()
+    for row, problem in enumerate(run.problems):
+        slots = ledger.slots(row)
+        for standing, count in Counter(ledger.standings[slots.start : slots.stop]).items():
+            outcomes[grade(0, standing, spend, problem.answers, run.grading).outcome] += count
+    return dict(outcomes)
