@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from runner.pipeline.silence import Silence
 from runner.records import Request, Spend, Try
 from runner.runs import Run
 from runner.scoring.rules import grade
@@ -21,9 +22,12 @@ class Aggregator:
         self._rows = {problem.id: row for row, problem in enumerate(run.problems)}
         self.outcomes: Counter[str] = Counter()  # so far, for the progress display
         self.finished_before = 0
+        self.silence: Silence | None = None  # watched only under a time limit
 
     def record(self, entry: Entry) -> None:
         self.ledger.apply(entry, self.writer.append(entry))
+        if self.silence and isinstance(entry, Replied | Released) and entry.tried:
+            self.silence.observe(entry.problem, entry.tried)
 
     def count_outcomes(self) -> None:
         """Start the running count from what earlier processes finished."""

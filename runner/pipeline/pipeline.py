@@ -4,7 +4,6 @@ import math
 import time
 from collections import Counter
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 import anyio
@@ -14,6 +13,7 @@ from runner.pipeline.aggregator import MAX_ERROR_CHARS, Aggregator
 from runner.pipeline.early_stop import EarlyStop
 from runner.pipeline.sampling import Sampler
 from runner.pipeline.schedule import Schedule
+from runner.pipeline.silence import Silence
 from runner.pipeline.verification import Verifier
 from runner.pipeline.workers import Share
 from runner.providers.base import Provider
@@ -21,7 +21,6 @@ from runner.records import StopReason
 from runner.runs import Run
 from runner.sandbox.base import Sandbox
 from runner.scoring.rules import Sample, grade
-from runner.scoring.selection import Tally
 from runner.store.entries import Checked, Replied, Started, Stopped
 from runner.store.identity import scoring_hash
 from runner.traffic.dispatch import Dispatcher, Terms
@@ -76,7 +75,7 @@ class Pipeline:
         self._run, self._means, self._share = run, means, share
         self._aggregator = aggregator = Aggregator(run)
         self._dispatcher = Dispatcher(means.provider, means.quota, means.terms, aggregator)
-        early_stop = EarlyStop(run.ledger, partial(Tally, run.grading), self._vote)
+        early_stop = EarlyStop(run.ledger, run.grading, self._vote)
         self._schedule = Schedule(
             run.ledger, early_stop if run.grading.stops_early else None, anyio.current_time
         )
@@ -107,15 +106,18 @@ class Pipeline:
             trouble=dispatcher.last_error if dispatcher.failing and not self._ended else None,
         )
 
-    async def work(self) -> None:
-        """Take every open sample. However this ends, what was received is written first."""
+    async def work(self, seconds: float | None = None) -> None:
+        """Take every open sample, within `seconds` or the run's time limit.
+
+        However this ends, what was received is written first.
+        """
         self._record_start()
         reason: StopReason = "crashed"
         with self._checks_in, self._checks_out:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._aggregator.writer.run)
                 try:
-                    reason = await self._stages()
+                    reason = await self._stages(self._run.settings.time_limit if seconds is None else seconds)
                 except anyio.get_cancelled_exc_class():
                     reason = "interrupted"
                     raise
@@ -145,8 +147,9 @@ class Pipeline:
         self._aggregator.writer.close()
         self._ended = True
 
-    async def _stages(self) -> StopReason:
-        if (limit := self._run.settings.time_limit) is not None:
+    async def _stages(self, limit: float | None) -> StopReason:
+        if limit is not None:
+            self._aggregator.silence = Silence() if self._means.terms.remote else None
             self._schedule.deadline = anyio.current_time() + limit
         for slot in self._run.ledger.due_checks:
             self._checks_in.send_nowait(slot)
@@ -181,8 +184,7 @@ class Pipeline:
             self._dispatcher.halt(Halt(_NO_LOG_PROBABILITIES, bad_input=True))
         if slot in self._run.ledger.due_checks:
             self._checks_in.send_nowait(slot)
-        else:
-            self._on_settled(slot)
+        self._on_settled(slot)
 
     def _on_settled(self, slot: int) -> None:
         for unneeded in self._schedule.unneeded_after(slot):
@@ -195,6 +197,10 @@ class Pipeline:
         if dispatcher.failing or (dispatcher.last_error and not ledger.totals.replies):
             message = f"the time limit came while requests were failing: {dispatcher.last_error}"
             return dispatcher.halt(Halt(message, bad_input=False))
+        if aggregator.silence and aggregator.silence.is_the_hosts:
+            return dispatcher.halt(
+                Halt("the time limit came while the host was sending nothing", bad_input=False)
+            )
         for slot, standing in enumerate(ledger.standings):
             if standing.state == "pending":
                 job = aggregator.job(slot)

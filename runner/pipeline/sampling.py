@@ -28,6 +28,7 @@ class Sampler:
         self._aggregator, self._schedule, self._dispatcher = aggregator, schedule, dispatcher
         self._run, self._sandbox, self._on_reply = aggregator.run, sandbox, on_reply
         self._attempts: dict[int, anyio.CancelScope] = {}
+        self._attempt_ended: anyio.Event | None = None
 
     def cancel(self, slot: int) -> None:
         if scope := self._attempts.get(slot):
@@ -49,10 +50,17 @@ class Sampler:
 
     async def _one_pass(self, share: Share) -> None:
         async with anyio.create_task_group() as tasks:
-            with anyio.CancelScope() as hiring:
-                while True:
-                    await share.hire()
-                    tasks.start_soon(self._work, share, hiring)
+            while await self._more_to_take():
+                with anyio.CancelScope() as hiring:
+                    while True:
+                        await share.hire()
+                        tasks.start_soon(self._work, share, hiring)
+
+    async def _more_to_take(self) -> bool:
+        while self._schedule.all_taken and self._attempts:
+            self._attempt_ended = anyio.Event()
+            await self._attempt_ended.wait()
+        return not self._schedule.all_taken and not self._dispatcher.halted
 
     async def _work(self, share: Share, hiring: anyio.CancelScope) -> None:
         try:
@@ -81,6 +89,8 @@ class Sampler:
         finally:
             del self._attempts[job.slot]
             self._schedule.ended(job.slot, finished=reply is not None)
+            if self._attempt_ended:
+                self._attempt_ended.set()
         if reply:
             self._on_reply(job.slot, reply)
 

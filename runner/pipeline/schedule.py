@@ -1,10 +1,53 @@
 """The policy that says which sample is next, and which are no longer wanted. No I/O happens here."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 
 from runner.pipeline.early_stop import EarlyStop
 from runner.pipeline.time_share import TimeShare
 from runner.store.ledger import Ledger
+
+
+class _Rounds:
+    def __init__(self, slots: Iterator[int]) -> None:
+        self._slots, self._next = slots, next(slots, None)
+
+    @property
+    def is_empty(self) -> bool:
+        return self._next is None
+
+    def pop(self) -> int | None:
+        slot, self._next = self._next, next(self._slots, None)
+        return slot
+
+
+class _Rations:
+    """Only the samples that a problem's vote is sure to need, and then a few that it is likely to."""
+
+    def __init__(self, ledger: Ledger, early_stop: EarlyStop) -> None:
+        self._ledger, self._early_stop = ledger, early_stop
+        self._offered = [0] * len(ledger.keys)
+        self._needed: deque[int] = deque()
+        self._likely: deque[int] = deque()
+        for row in range(len(ledger.keys)):
+            self.top_up(row)
+        self._needed = deque(sorted(self._needed, key=lambda slot: slot % ledger.samples))
+
+    def top_up(self, row: int) -> None:
+        slots = self._ledger.slots(row)
+        for queue, most in zip(
+            (self._needed, self._likely), self._early_stop.wanted(row) or (), strict=False
+        ):
+            queue.extend(slots[self._offered[row] : most])
+            self._offered[row] = max(self._offered[row], most)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._needed and not self._likely
+
+    def pop(self) -> int | None:
+        queue = self._needed or self._likely
+        return queue.popleft() if queue else None
 
 
 class Schedule:
@@ -19,8 +62,7 @@ class Schedule:
         self._ledger, self._early_stop, self._clock = ledger, early_stop, clock
         self._passed_target = 0
         self._time_share: TimeShare | None = None
-        self._queue: Iterator[int] = iter(())
-        self._next: int | None = None
+        self._queue: _Rounds | _Rations = _Rounds(iter(()))
 
     def open_slots(self) -> Iterator[int]:
         """In rounds: every problem's first sample, then its second, so a partial run is usable."""
@@ -34,24 +76,27 @@ class Schedule:
         """False if nothing is left to take."""
         if self._passed_target == self.target and not (self._time_share and self._time_share.put_off):
             return False
-        self._passed_target, self._queue = self.target, self.open_slots()
-        self._next = next(self._queue, None)
+        self._passed_target = self.target
+        if self._early_stop and self._early_stop.rations:
+            self._queue = _Rations(self._ledger, self._early_stop)
+        else:
+            self._queue = _Rounds(self.open_slots())
         if self.deadline is not None:
             self._time_share = TimeShare(self.deadline, self.open_slots(), self._ledger.samples)
         return not self.all_taken
 
     @property
     def all_taken(self) -> bool:
-        return self._next is None
+        """For now: under stop_confidence, a sample that ends may call for more."""
+        return self._queue.is_empty
 
     def take(self) -> int | None:
         """The next slot of this pass, if any."""
-        while (slot := self._next) is not None:
-            self._next = next(self._queue, None)
+        while (slot := self._queue.pop()) is not None:
             put_off = self._time_share and slot // self._ledger.samples in self._time_share.put_off
             if self._ledger.standings[slot].is_open and not put_off:
                 return slot
-            self.ended(slot, finished=False)
+            self._release_time(slot, finished=False)
         return None
 
     def started(self, slot: int) -> None:
@@ -59,6 +104,11 @@ class Schedule:
             self._time_share.start(slot, self._clock())
 
     def ended(self, slot: int, *, finished: bool) -> None:
+        if isinstance(self._queue, _Rations):
+            self._queue.top_up(slot // self._ledger.samples)
+        self._release_time(slot, finished=finished)
+
+    def _release_time(self, slot: int, *, finished: bool) -> None:
         if self._time_share:
             self._time_share.end(slot, self._clock(), finished=finished)
 
@@ -68,7 +118,7 @@ class Schedule:
 
     def unneeded_after(self, slot: int) -> list[int]:
         """The open slots of its problem, if the votes so far decide it."""
-        unneeded = self._early_stop.unneeded(slot // self._ledger.samples) if self._early_stop else []
+        unneeded = self._early_stop.unneeded(slot) if self._early_stop else []
         for skipped in unneeded:
-            self.ended(skipped, finished=False)  # so that no time is kept for it
+            self._release_time(skipped, finished=False)
         return unneeded

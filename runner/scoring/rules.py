@@ -22,10 +22,11 @@ class Grading(Struct, frozen=True):
     runs_checks: bool
     early_stop: bool
     stop_at: int | None
+    stop_confidence: float | None
 
     @property
     def stops_early(self) -> bool:
-        return self.early_stop or self.stop_at is not None
+        return self.early_stop or self.stop_at is not None or self.stop_confidence is not None
 
     @classmethod
     def of(cls, settings: object) -> "Grading":

@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from runner.errors import InputError
+from runner.scoring.confidence import count_until_sure
 from runner.scoring.rules import Grading, Sample
 
 # Without a floor, one reply of near-zero entropy would outvote any number of others.
@@ -16,6 +18,7 @@ _ANOTHER_ANSWER = None  # stands for an answer that no sample has given yet
 class Strategy(Struct, frozen=True):
     weight: Callable[[Sample, Grading], float]
     weight_range: Callable[[Grading], tuple[float, float]]  # of a vote that is still to come
+    weighs_checks: bool = False  # if so, a vote weighs 1 until its check has run
 
 
 def _check_weight(sample: Sample, grading: Grading) -> float:
@@ -36,7 +39,7 @@ def _confidence_weight(sample: Sample, grading: Grading) -> float:
 
 STRATEGIES = {
     "majority": Strategy(lambda sample, grading: 1.0, lambda grading: (1.0, 1.0)),
-    "verified": Strategy(_check_weight, _check_weight_range),
+    "verified": Strategy(_check_weight, _check_weight_range, weighs_checks=True),
     "confidence": Strategy(_confidence_weight, lambda grading: (0.0, 1 / MIN_ENTROPY)),
 }
 
@@ -54,13 +57,22 @@ class Tally:
         self._strategy = STRATEGIES[grading.select]
         self._pools: dict[int | None, tuple[float, int]] = {}  # weight, lowest index
         self._votes: Counter[int] = Counter()
+        self._unchecked: dict[int, int] = {}  # the answers whose check is still to run, by sample index
         for sample in samples:
             self.add(sample)
 
     def add(self, sample: Sample) -> None:
-        if sample.vote is not None:
+        """A sample whose check is due may be added again once it has run."""
+        if sample.vote is None:
+            return
+        weight = self._strategy.weight(sample, self._grading)
+        if self._unchecked.pop(sample.index, None) is None:
             self._votes[sample.vote] += 1
-            self.pool(sample.vote, sample.index, self._strategy.weight(sample, self._grading))
+        else:
+            weight -= self._strategy.weight(replace(sample, check=None), self._grading)
+        if sample.standing.check_due:
+            self._unchecked[sample.index] = sample.vote
+        self.pool(sample.vote, sample.index, weight)
 
     def pool(self, answer: int | None, index: int, weight: float) -> None:
         self._pools[answer] = self._with(answer, index, weight)
@@ -79,10 +91,15 @@ class Tally:
             return True
         if not self._grading.early_stop or (leader := self.leader()) is None:
             return False
-        reach = undecided * self._strategy.weight_range(self._grading)[1]
+        lightest, heaviest = self._strategy.weight_range(self._grading)
+        unchecked: Counter[int | None] = Counter(
+            self._unchecked.values() if self._strategy.weighs_checks else ()
+        )
         rivals = {*self._pools, _ANOTHER_ANSWER} - {leader}
-        best = max(_rank(self._with(rival, lowest_undecided, reach)) for rival in rivals)
-        return _rank(self._pools[leader]) > best
+        reaches = ((rival, undecided * heaviest + unchecked[rival] * (heaviest - 1)) for rival in rivals)
+        best = max(_rank(self._with(rival, lowest_undecided, reach)) for rival, reach in reaches)
+        weight, first = self._pools[leader]
+        return _rank((weight - unchecked[leader] * (1 - lightest), first)) > best
 
 
 def _rank(pool: tuple[float, int]) -> tuple[float, int]:
@@ -90,14 +107,25 @@ def _rank(pool: tuple[float, int]) -> tuple[float, int]:
     return round(pool[0], 9), -pool[1]
 
 
-def select(samples: Iterable[Sample], grading: Grading) -> int | None:
-    return Tally(grading, samples).leader()
+def voters(samples: Sequence[Sample], grading: Grading) -> Sequence[Sample]:
+    """Samples that were taken ahead and finished after the point where the vote became sure do not count."""
+    if grading.stop_confidence is None:
+        return samples
+    counted, short = count_until_sure(samples, grading.stop_confidence)
+    return samples if short else samples[:counted]
+
+
+def select(samples: Sequence[Sample], grading: Grading) -> int | None:
+    return Tally(grading, voters(samples, grading)).leader()
 
 
 def pass_bounds(samples: Sequence[Sample], golds: tuple[int, ...], grading: Grading) -> tuple[bool, bool]:
     """Whether the problem passes at worst and at best, once its open samples and checks are in."""
+    samples = voters(samples, grading)
     wrong = [sample for sample in samples if sample.vote not in golds]
-    rivals = {_ANOTHER_ANSWER, select(wrong, grading)} | {s.vote for s in wrong if s.standing.check_due}
+    rivals = {_ANOTHER_ANSWER, Tally(grading, wrong).leader()} | {
+        s.vote for s in wrong if s.standing.check_due
+    }
     return (
         all(_leader_favouring(rival, samples, grading) in golds for rival in rivals),
         any(_leader_favouring(gold, samples, grading) in golds for gold in golds),
@@ -119,7 +147,7 @@ def _leader_favouring(answer: int | None, samples: Sequence[Sample], grading: Gr
 
 def until_stopped(samples: Sequence[Sample], grading: Grading) -> Sequence[Sample]:
     """The samples that early stop would have taken, had they run one after another."""
-    tally = Tally(grading)
+    tally, samples = Tally(grading), voters(samples, grading)
     for taken, sample in enumerate(samples, start=1):
         tally.add(sample)
         if tally.is_decided(len(samples) - taken, taken):
