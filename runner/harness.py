@@ -1,28 +1,35 @@
 """The library: Agent, AIMOBenchmark and Harness."""
 
+import dataclasses
 import logging
 import os
 import sys
 import tempfile
 from collections import Counter
 from contextlib import ExitStack
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from runner.config.files import read_environment
+from runner.config.files import read_config, read_environment
 from runner.config.roles import Role
 from runner.config.settings import Settings, named
 from runner.config.validate import checked_values
 from runner.datasets.load import Dataset, load_dataset
 from runner.errors import InputError
 from runner.evaluation.blocking import run_in_thread
+from runner.evaluation.continuing import holds_paid_work
 from runner.evaluation.drafts import Inputs
 from runner.evaluation.engine import Ended, Engine
 from runner.evaluation.planning import make_plan
 from runner.records import Problem
 from runner.results import Results, expected_answer
 from runner.runs import BENCHMARK
+from runner.store.folder import PROBLEMS, read_problems
+
+if TYPE_CHECKING:
+    from runner.solver.solver import Solver
 
 __all__ = ["AIMOBenchmark", "Agent", "Harness", "InputError"]
 
@@ -53,18 +60,59 @@ class Agent:
 
     def __init__(self, model: str | None = None, **settings: Any) -> None:
         self._values = _library_values({**settings, "model": model}, "Agent")
+        self._config: Path | None = None
+        self._has_warned = False
+
+    @classmethod
+    def from_config(cls, path: str | os.PathLike[str], **settings: Any) -> "Agent":
+        """The agent that a TOML config describes. `settings` win, and the config's dataset is left out."""
+        config = Path(os.path.expanduser(path))
+        unused = {"limit", *named(Role.READING | Role.COMMAND | Role.OUTPUT)}
+        values = {name: value for name, value in read_config(config).items() if name not in unused}
+        agent = cls(**values | settings)
+        agent._config = config
+        return agent
+
+    def _inputs(self) -> Inputs:
+        return Inputs(read_environment(*([self._config.parent] if self._config else [])), config=self._config)
+
+    def solver(
+        self,
+        *,
+        time_limit: float | None = None,
+        problems: int | None = None,
+        max_cost: float | None = None,
+        run_dir: str | os.PathLike[str] | None = None,
+    ) -> "Solver":
+        """For many problems: `time_limit` is shared among `problems`, and `max_cost` holds for them all."""
+        from runner.solver.solver import Solver
+
+        if problems is not None and (type(problems) is not int or problems < 1):
+            raise InputError(f"solver: problems must be a whole number from 1, not {problems!r:.60}")
+        own = checked_values({"time_limit": time_limit, "max_cost": max_cost, "run_dir": run_dir}, "solver")
+        seconds = own.pop("time_limit", None)
+        settings = replace(Settings(**self._values | own), limit=None)
+        if settings.batch:
+            raise InputError("solver: a batch is answered hours later; use Harness for batch")
+        return Solver(settings, self._inputs(), _log.warning, seconds, problems)
 
     def solve(self, problem_text: str) -> int | None:
         """The selected answer, or None. The rules are aimo3 unless this agent has others."""
+        if (per_call := sorted(self._values.keys() & {"max_cost", "run_dir"})) and not self._has_warned:
+            self._has_warned = True
+            names = " and ".join(per_call)
+            _log.warning("solve applies %s per call; agent.solver() holds for many problems", names)
         return run_in_thread(lambda: self._solve(problem_text))
 
     async def _solve(self, text: str) -> int | None:
         if not isinstance(text, str) or not text.strip():
             raise InputError(f"solve takes the problem as text, not {text!r:.60}")
-        dataset = Dataset(
-            problems=(Problem("problem", text),), source="solve", revision=None, skipped=0, warnings=()
-        )
-        results = await _evaluate(Settings(**self._values), dataset, None, progress=False)
+        inputs = dataclasses.replace(self._inputs(), dataset=Dataset((Problem("problem", text),), "solve"))
+        folder = self._values.get("run_dir")
+        is_paid = folder and Path(folder, PROBLEMS).exists() and holds_paid_work(Path(folder))
+        if folder and is_paid and read_problems(Path(folder))[0].text != text:
+            raise InputError(f"run_dir: {folder} holds another problem; agent.solver() keeps many in one run")
+        results = await _evaluate(Settings(**self._values), inputs, progress=False)
         return results.results[0].answer
 
 
@@ -81,7 +129,7 @@ class Harness:
         own = _library_values(settings, "Harness")
         values = benchmark._values | (agent._values if isinstance(agent, Agent) else {}) | own
         self._settings = Settings(**values)
-        self._own_agent = None if isinstance(agent, Agent) else agent
+        self._agent = agent
         self._dataset, self._progress = benchmark._dataset, progress
 
     def run(self) -> Results:
@@ -89,7 +137,13 @@ class Harness:
         return run_in_thread(self.arun)
 
     async def arun(self) -> Results:
-        return await _evaluate(self._settings, self._dataset, self._own_agent, progress=self._progress)
+        inputs = (
+            self._agent._inputs()
+            if isinstance(self._agent, Agent)
+            else Inputs(read_environment(), agent=self._agent)
+        )
+        inputs = dataclasses.replace(inputs, dataset=self._dataset)
+        return await _evaluate(self._settings, inputs, progress=self._progress)
 
 
 def _library_values(settings: dict[str, Any], where: str) -> dict[str, Any]:
@@ -104,14 +158,14 @@ def _library_values(settings: dict[str, Any], where: str) -> dict[str, Any]:
     return values
 
 
-async def _evaluate(settings: Settings, dataset: Dataset, agent: object, *, progress: bool) -> Results:
+async def _evaluate(settings: Settings, inputs: Inputs, *, progress: bool) -> Results:
     with ExitStack() as stack:
         keep = settings.run_dir is not None
         if not keep:
             settings = replace(
                 settings, run_dir=stack.enter_context(tempfile.TemporaryDirectory(prefix="aimo-run-"))
             )
-        plan = make_plan(settings, Inputs(read_environment(), dataset, agent))
+        plan = make_plan(settings, inputs)
         for warning in plan.warnings:
             _log.warning(warning)
         engine = Engine([plan], _log.warning, report=keep)

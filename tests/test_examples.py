@@ -106,11 +106,11 @@ def test_toml(page, block, provider, folder):
 @pytest.mark.parametrize(("page", "block"), blocks("python"), ids=lambda value: value[:12])
 def test_python(page, block, provider, folder):
     def on_loopback(model):
-        return f"{model[0]} base_url={provider.base_url(model[1])!r},"
+        return f"{model[0].rstrip(',')}, base_url={provider.base_url(model[1])!r},"
 
     if page == "providers.md":
         block = f"from runner.providers.presets import Preset\nprint({{{block}}})"
-    program = "answer = 0\n" + re.sub(r'(?<=Agent\()\s*"(\w+)/[^"]*",', on_loopback, block)
+    program = "answer = 0\n" + re.sub(r'(?:(?<=Agent\()\s*|model=)"(\w+)/[^"]*",?', on_loopback, block)
     done = subprocess.run(
         [sys.executable, "-c", program], cwd=folder, env=KEYS, capture_output=True, text=True
     )

@@ -55,6 +55,8 @@ def identified(settings: Settings, env: Mapping[str, str], agent: object) -> Set
     prefix, _, name = model.partition("/")
     if prefix == "agent":
         raise InputError(f"{model} was a Python agent, so only the program that holds it can run it")
+    if prefix == "imported":
+        raise InputError(f"{model} came from another tool's log, so it cannot be sampled further")
     if prefix not in ("replay", "local"):
         return replace(settings, base_url=server_address(settings, env))
     if not name:

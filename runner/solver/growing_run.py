@@ -1,0 +1,122 @@
+"""A run that gains its problems one at a time. Its folder is an ordinary run's."""
+
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import anyio
+from msgspec import structs
+
+from runner.config.settings import Settings
+from runner.datasets.export import problem_line
+from runner.datasets.load import Dataset
+from runner.errors import InputError
+from runner.evaluation.drafts import Inputs
+from runner.evaluation.engine import begin_folder, charge_earlier_work, plain_errors
+from runner.evaluation.planning import Plan, make_plan
+from runner.evaluation.quotas import worker_shares
+from runner.evaluation.services import Services, open_services
+from runner.files import write_file
+from runner.pipeline.pipeline import Pipeline
+from runner.records import Problem
+from runner.runs import Run, open_run, replay_journal
+from runner.solver.solution import Solution, solution
+from runner.store.folder import PROBLEMS, RESULTS, claim, read_problems
+from runner.store.identity import dataset_hash, problem_keys
+from runner.store.journal import JournalReader
+from runner.store.ledger import PENDING, Ledger
+from runner.store.lock import LOCK, read_lock, write_json
+
+_SOURCE = "solver"
+# Settings are checked against a dataset, before any problem is known.
+_STAND_IN = Problem("1", "The first problem is still to come.")
+
+
+class GrowingRun:
+    def __init__(self, plan: Plan, problems: list[Problem], services: Services) -> None:
+        self._plan, self._problems = plan, problems
+        self._means = services.means(plan)
+        self._share = worker_shares([plan], services.quotas)[plan.folder]
+        self._journal = JournalReader(plan.folder)
+        stored = plan.stored_run(self._journal)
+        charge_earlier_work(plan, stored, self._means.terms)
+        self._known = {problem.text: (stored, row) for row, problem in enumerate(problems)}
+        self.turn = anyio.Lock()  # an interrupted problem may still be writing its replies
+        self.has_begun = False
+        self._has_replies = bool(stored.ledger.totals.replies)
+
+    async def solve(self, text: str, seconds: float | None) -> Solution:
+        began = time.monotonic()
+        async with self.turn:
+            return await self._solve(text, began, seconds)
+
+    async def _solve(self, text: str, began: float, seconds: float | None) -> Solution:
+        if (known := self._known.get(text)) and _is_settled(*known):
+            return solution(*known, None, time.monotonic() - began)
+        run = self._reopened(known[0].problems[known[1]]) if known else self._added(text)
+        self._known[text] = run, 0
+        pipeline = Pipeline(run, self._means, self._share)
+        with plain_errors():
+            await pipeline.work(None if seconds is None else max(0.0, began + seconds - time.monotonic()))
+        halt = pipeline.halted
+        self._has_replies |= bool(run.ledger.totals.replies)
+        if halt and halt.bad_input and (not self._has_replies or run.settings.needs_logprobs):
+            raise InputError(str(halt))
+        return solution(run, 0, halt, time.monotonic() - began)
+
+    def _added(self, text: str) -> Run:
+        problem = Problem(str(len(self._problems) + 1), text)
+        self._problems.append(problem)
+        self._store()
+        lock = self._plan.lock
+        ledger = Ledger(problem_keys([problem], lock.fingerprint), lock.settings.samples)
+        return Run(self._plan.folder, lock, [problem], ledger)
+
+    def _reopened(self, problem: Problem) -> Run:
+        self._store()
+        run = replay_journal(JournalReader(self._plan.folder), self._plan.lock, [problem])
+        run.ledger.standings = [PENDING if s.state == "skipped" else s for s in run.ledger.standings]
+        return run
+
+    def _store(self) -> None:
+        plan, problems = self._plan, self._problems
+        locked = structs.replace(plan.lock.dataset, sha256=dataset_hash(problems), problems=len(problems))
+        plan = self._plan = replace(plan, lock=structs.replace(plan.lock, dataset=locked), problems=problems)
+        if self.has_begun:
+            write_json(plan.folder / LOCK, plan.lock)
+            write_file(plan.folder / PROBLEMS, map(problem_line, problems))
+        else:
+            begin_folder(plan, self._journal)
+            self.has_begun = True
+
+
+def _is_settled(run: Run, row: int) -> bool:
+    """A problem that ran out of time before any answer is worth asking again."""
+    samples = run.samples(row)
+    if any(sample.standing.is_open or sample.standing.check_due for sample in samples):
+        return False
+    return any(s.vote is not None for s in samples) or all(s.outcome != "skipped" for s in samples)
+
+
+@asynccontextmanager
+async def open_growing_run(
+    settings: Settings, inputs: Inputs, notify: Callable[[str], None], *, keep: bool
+) -> AsyncIterator[GrowingRun]:
+    folder = Path(settings.run_dir or "")
+    if (folder / LOCK).exists() and read_lock(folder / LOCK).dataset.source != _SOURCE:
+        raise InputError(f"run_dir: {folder} holds a run that no solver made; name a new folder")
+    with claim(folder):
+        problems = list(read_problems(folder)) if (folder / PROBLEMS).exists() else []
+        dataset = Dataset(tuple(problems or [_STAND_IN]), _SOURCE)
+        plan = make_plan(settings, replace(inputs, dataset=dataset))
+        for warning in plan.warnings:
+            notify(warning)
+        with plain_errors():
+            async with open_services([plan], notify) as services:
+                run = GrowingRun(plan, problems, services)
+                yield run
+                await run.turn.acquire()
+        if keep and run.has_begun:
+            write_file(folder / RESULTS, open_run(folder).results_json())
