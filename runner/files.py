@@ -24,6 +24,11 @@ def storage_errors(path: Path) -> Iterator[None]:
         raise StorageError(f"cannot write {path}: {error.strerror or error}") from None
 
 
+def draft_of(path: Path) -> Path:
+    """A fixed name, so that the next write clears away what a kill left."""
+    return path.with_name(f".{path.name}.part")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is whole."""
@@ -35,8 +40,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             return
         path = Path(os.path.realpath(path))
         path.parent.mkdir(parents=True, exist_ok=True)
-        # A fixed name, so that the next write clears away what a kill left.
-        draft = path.with_name(f".{path.name}.part")
+        draft = draft_of(path)
         try:
             with draft.open("wb") as file:
                 yield file

@@ -1,7 +1,7 @@
 """Runs and sweeps at a glance, from their small files. No journal is read."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -93,6 +93,11 @@ def sweep_state(claimed: bool, cells: Sequence[State]) -> State:
     return "complete" if set(cells) == {"complete"} else "incomplete"
 
 
+def known_sum(costs: Iterable[float | None]) -> float | None:
+    known = [cost for cost in costs if cost is not None]
+    return round(math.fsum(known), 12) if known else None
+
+
 def _run(folder: Path, blank: Listed) -> Listed:
     lock, gate = read_lock(folder / LOCK), read_gate(folder)
     return structs.replace(
@@ -123,7 +128,6 @@ def _sweep(folder: Path, blank: Listed) -> Listed:
     verdicts = {cell.folder: cell.verdict for cell in gate.cells} if gate else {}
     cells = [_cell(folder, cell, index.created, verdicts.get(cell.folder)) for cell in index.cells]
     best = max(cells, key=lambda cell: (cell.score is not None, cell.score, cell.avg or 0), default=blank)
-    costs = [cell.cost for cell in cells if cell.cost is not None]
     return structs.replace(
         blank,
         created=index.created,
@@ -131,7 +135,7 @@ def _sweep(folder: Path, blank: Listed) -> Listed:
         score=best.score,
         avg=best.avg,
         verdict=gate.verdict if gate else None,
-        cost=round(math.fsum(costs), 12) if costs else None,
+        cost=known_sum(cell.cost for cell in cells),
         caveats=tuple(dict.fromkeys(kind for cell in cells for kind in cell.caveats)),
         cells=tuple(cells),
     )

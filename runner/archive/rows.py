@@ -1,13 +1,15 @@
 """A flat row for each sample: what `aimo export` writes, and what the library yields."""
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NotRequired, TypedDict
 
-from runner.records import CheckStatus, Outcome, Problem
-from runner.results import expected_answer
+from runner.records import CheckStatus, Outcome
+from runner.results import ProblemResult
 from runner.runs import Run
 from runner.scoring.rules import Sample
+from runner.scoring.scores import problem_result
 from runner.store.entries import Replied, decode_line
 from runner.store.journal import JournalReader
 from runner.store.lock import Lock
@@ -36,28 +38,39 @@ class SampleRow(TypedDict):
     reasoning: NotRequired[str | None]
 
 
-def sample_row(folder: str, lock: Lock, problem: Problem, sample: Sample) -> SampleRow:
-    spend, expected = sample.spend, expected_answer(problem.answers)
-    return {
-        "run": folder,
-        "created": lock.created,
-        "label": lock.name,
-        "model": lock.settings.model or "",
-        "dataset": lock.dataset.source,
-        "task_id": problem.id,
-        "sample": sample.index,
-        "expected": expected if isinstance(expected, list) else _within_64_bits(expected),
-        "answer": _within_64_bits(sample.answer),
-        "outcome": sample.outcome,
-        "check": sample.check,
-        "rule": sample.standing.reading.rule,
-        "input_tokens": spend.input_tokens,
-        "output_tokens": spend.output_tokens,
-        "reasoning_tokens": spend.reasoning_tokens,
-        "cost": spend.cost,
-        "seconds": spend.seconds,
-        "error": sample.standing.note if sample.outcome == "failed" else None,
-    }
+def problem_rows(folder: Path, lock: Lock, problem: ProblemResult) -> Iterator[SampleRow]:
+    """From results.json alone, which has no times and no reasoning tokens."""
+    expected = problem.expected
+    for index, sample in enumerate(problem.samples):
+        yield {
+            "run": str(folder),
+            "created": lock.created,
+            "label": lock.name,
+            "model": lock.settings.model or "",
+            "dataset": lock.dataset.source,
+            "task_id": problem.task_id,
+            "sample": index,
+            "expected": expected if isinstance(expected, list) else _within_64_bits(expected),
+            "answer": _within_64_bits(sample.answer),
+            "outcome": sample.outcome,
+            "check": sample.check,
+            "rule": sample.rule,
+            "input_tokens": sample.input_tokens,
+            "output_tokens": sample.output_tokens,
+            "reasoning_tokens": None,
+            "cost": sample.cost,
+            "seconds": None,
+            "error": sample.error,
+        }
+
+
+def graded_rows(
+    folder: Path, lock: Lock, result: ProblemResult, samples: Sequence[Sample]
+) -> Iterator[SampleRow]:
+    for row, sample in zip(problem_rows(folder, lock, result), samples, strict=True):
+        row["sample"] = sample.index
+        row["reasoning_tokens"], row["seconds"] = sample.spend.reasoning_tokens, sample.spend.seconds
+        yield row
 
 
 def _within_64_bits(number: int | None) -> int | str | None:
@@ -67,12 +80,7 @@ def _within_64_bits(number: int | None) -> int | str | None:
 
 def sample_rows(run: Run, *, text: bool = False) -> Iterator[SampleRow]:
     """Every planned sample, in the dataset's order. With `text`, one reply is in memory at a time."""
-    folder = str(run.folder)
-    rows = (
-        sample_row(folder, run.lock, problem, sample)
-        for row, problem in enumerate(run.problems)
-        for sample in run.samples(row)
-    )
+    rows = _rows(run)
     if not text:
         yield from rows
         return
@@ -80,6 +88,12 @@ def sample_rows(run: Run, *, text: bool = False) -> Iterator[SampleRow]:
         row["response"] = reply.text if reply else None
         row["reasoning"] = reply.completion.reasoning if reply else None
         yield row
+
+
+def _rows(run: Run) -> Iterator[SampleRow]:
+    for row, problem in enumerate(run.problems):
+        samples = run.samples(row)
+        yield from graded_rows(run.folder, run.lock, problem_result(problem, samples, run.grading), samples)
 
 
 def _last_replies(run: Run) -> Iterator[Replied | None]:

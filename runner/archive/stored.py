@@ -7,21 +7,23 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
+import msgspec
 from msgspec import Struct
 
-from runner.archive.rows import SampleRow, sample_row, sample_rows
+from runner.archive.rows import SampleRow, graded_rows, problem_rows, sample_rows
 from runner.archive.transcripts import Step, prompt_steps, record_steps
 from runner.config.settings import Settings
 from runner.errors import InputError
 from runner.records import Problem
-from runner.results import Results
+from runner.results import ProblemResult, Results
 from runner.runs import Run, open_run
 from runner.scoring.rules import Grading, Sample, grade
+from runner.scoring.scores import problem_result
 from runner.store.entries import Entry, SampleEntry
-from runner.store.folder import read_problems, run_folder
+from runner.store.folder import RESULTS, read_problems, run_folder
 from runner.store.identity import problem_keys
 from runner.store.index import find_entries
-from runner.store.journal import JournalReader
+from runner.store.journal import JournalReader, has_lost_journal
 from runner.store.ledger import Ledger
 from runner.store.lock import LOCK, read_lock
 
@@ -63,14 +65,27 @@ class StoredRun:
 
     @cached_property
     def results(self) -> Results:
-        return self.run.results()
+        if not has_lost_journal(self.folder):
+            return self.run.results()
+        try:
+            return msgspec.json.decode((self.folder / RESULTS).read_bytes(), type=Results)
+        except (OSError, ValueError, RecursionError) as error:
+            raise InputError(f"cannot read {self.folder / RESULTS}: {error}") from None
 
     @cached_property
     def problems(self) -> Sequence[Problem]:
         return read_problems(self.folder)
 
     def samples(self, *, text: bool = False) -> Iterator[SampleRow]:
-        return sample_rows(self.run, text=text)
+        """A row for each planned sample. `text` adds its last reply and that reply's reasoning."""
+        if not has_lost_journal(self.folder):
+            yield from sample_rows(self.run, text=text)
+            return
+        for problem in self.results.results:
+            for row in problem_rows(self.folder, self.lock, problem):
+                if text:
+                    row["response"] = row["reasoning"] = None
+                yield row
 
     def problem(self, task_id: str) -> Problem:
         for problem in self.problems:
@@ -85,6 +100,15 @@ class StoredRun:
         key = self._key(problem)
         return self._graded(problem, key, find_entries(self.folder, key), range(self.settings.samples))
 
+    def problem_rows(self, task_id: str) -> tuple[ProblemResult, list[SampleRow]]:
+        problem = self.problem(task_id)
+        if has_lost_journal(self.folder):
+            result = self.results.results[self.problems.index(problem)]
+            return result, list(problem_rows(self.folder, self.lock, result))
+        samples = self.problem_samples(task_id)
+        result = problem_result(problem, samples, Grading.of(self.settings))
+        return result, list(graded_rows(self.folder, self.lock, result, samples))
+
     def transcript(self, task_id: str, sample: int) -> Transcript:
         problem, last = self.problem(task_id), self.settings.samples - 1
         if not 0 <= sample <= last:
@@ -94,7 +118,8 @@ class StoredRun:
         (graded,) = self._graded(problem, key, iter(entries), [sample])
         records = [entry for entry in entries if isinstance(entry, SampleEntry)]
         steps = [*prompt_steps(self.lock.prompt, problem.text), *record_steps(records)]
-        row = sample_row(str(self.folder), self.lock, problem, graded)
+        result = problem_result(problem, [graded], Grading.of(self.settings))
+        (row,) = graded_rows(self.folder, self.lock, result, [graded])
         return Transcript(problem, graded, row, records, steps)
 
     def search(self, text: str) -> Iterator[Match]:

@@ -1,12 +1,12 @@
 """Following a run or a sweep from outside the process that works on it."""
 
-import math
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
-from runner.archive.listing import State, state_and_headline, sweep_state
+from runner.archive.listing import State, known_sum, state_and_headline, sweep_state
 from runner.records import Spend
 from runner.runs import Run, replay_journal
 from runner.scoring.rules import grade
@@ -24,6 +24,18 @@ class Progress(Struct, frozen=True, kw_only=True):
     cost: float | None = None
     cells: tuple["Progress", ...] = ()  # a sweep's, in the order of its index
 
+    @classmethod
+    def of_sweep(cls, name: str, state: State, cells: Sequence["Progress"]) -> "Progress":
+        return cls(
+            name=name,
+            state=state,
+            planned=sum(cell.planned for cell in cells),
+            done=sum(cell.done for cell in cells),
+            outcomes=dict(sum((Counter(cell.outcomes) for cell in cells), Counter())),
+            cost=known_sum(cell.cost for cell in cells),
+            cells=tuple(cells),
+        )
+
 
 class Watcher:
     """Each call reads only what the journals have gained since the last. It is for one thread at a time."""
@@ -38,32 +50,16 @@ class Watcher:
             return self._run_progress(folder)
         claimed = is_claimed(folder)
         cells = [self._run_progress(folder / cell.folder) for cell in read_sweep(folder).cells]
-        costs = [cell.cost for cell in cells if cell.cost is not None]
-        return Progress(
-            name=folder.name,
-            state=sweep_state(claimed, [cell.state for cell in cells]),
-            planned=sum(cell.planned for cell in cells),
-            done=sum(cell.done for cell in cells),
-            outcomes=dict(sum((Counter(cell.outcomes) for cell in cells), Counter())),
-            cost=round(math.fsum(costs), 12) if costs else None,
-            cells=tuple(cells),
-        )
+        return Progress.of_sweep(folder.name, sweep_state(claimed, [cell.state for cell in cells]), cells)
 
     def _run_progress(self, folder: Path) -> Progress:
         state, headline = state_and_headline(folder)
         if headline:
             self._followed.pop(folder, None)
-            outcomes, cost = headline.outcomes, headline.total_cost
-        elif (folder / PROBLEMS).exists():
-            run = self._caught_up(folder)
-            outcomes, cost = _outcomes(run), run.ledger.known_cost
-        else:
-            return Progress(name=folder.name, state=state)
-        planned = sum(outcomes.values())
-        done = planned - outcomes.get("pending", 0)
-        return Progress(
-            name=folder.name, state=state, planned=planned, done=done, outcomes=outcomes, cost=cost
-        )
+            return _progress(folder, state, headline.outcomes, headline.total_cost)
+        if (folder / PROBLEMS).exists():
+            return ledger_progress(self._caught_up(folder), state)
+        return Progress(name=folder.name, state=state)
 
     def _caught_up(self, folder: Path) -> Run:
         lock, journal = read_lock(folder / LOCK), JournalReader(folder)
@@ -79,7 +75,7 @@ class Watcher:
         return run
 
 
-def _outcomes(run: Run) -> dict[str, int]:
+def ledger_progress(run: Run, state: State) -> Progress:
     """Equal standings are graded once, which is many times quicker than scoring the run."""
     ledger, spend = run.ledger, Spend()
     outcomes: Counter[str] = Counter()
@@ -87,4 +83,10 @@ def _outcomes(run: Run) -> dict[str, int]:
         slots = ledger.slots(row)
         for standing, count in Counter(ledger.standings[slots.start : slots.stop]).items():
             outcomes[grade(0, standing, spend, problem.answers, run.grading).outcome] += count
-    return dict(outcomes)
+    return _progress(run.folder, state, dict(outcomes), ledger.known_cost)
+
+
+def _progress(folder: Path, state: State, outcomes: dict[str, int], cost: float | None) -> Progress:
+    planned = sum(outcomes.values())
+    done = planned - outcomes.get("pending", 0)
+    return Progress(name=folder.name, state=state, planned=planned, done=done, outcomes=outcomes, cost=cost)

@@ -66,6 +66,7 @@ def read_flags(
             flags.setdefault(other, None)
     if flags.get("early_stop") is False:
         flags.setdefault("stop_at", None)
+        flags.setdefault("stop_confidence", None)
     if flags.get("baseline") == LATEST:
         flags["baseline"] = str(named_folder(LATEST))
     return flags

@@ -17,10 +17,10 @@ from runner.files import storage_errors
 from runner.formats import FORMAT
 from runner.records import Problem
 from runner.store.journal import JOURNAL, PACKED_JOURNAL
+from runner.store.journal import RESULTS as RESULTS
 from runner.store.lock import LOCK, read_lock, read_versioned
 
 PROBLEMS = "problems.jsonl"
-RESULTS = "results.json"
 REPORT = "report.html"
 SWEEP = "sweep.json"
 RUN_FILES = (LOCK, PROBLEMS, JOURNAL, PACKED_JOURNAL, RESULTS, REPORT)

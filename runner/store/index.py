@@ -16,7 +16,14 @@ from typing import IO, NamedTuple
 
 from runner.files import write_file
 from runner.store.entries import Entry, SampleEntry, Started, decode_line
-from runner.store.journal import MAX_LINE_BYTES, RECORD_START, JournalReader, reading
+from runner.store.journal import (
+    MAX_LINE_BYTES,
+    RECORD_START,
+    JournalReader,
+    has_lost_journal,
+    lost_journal,
+    reading,
+)
 
 INDEX = "journal.index"
 BLOCK_BYTES = 2**20
@@ -95,6 +102,8 @@ def find_entries(folder: Path, key: str, sample: int | None = None) -> Iterator[
 
 def _blocks_naming(folder: Path, names: tuple[bytes, ...]) -> Iterator[bytes]:
     journal = JournalReader(folder)
+    if has_lost_journal(folder):
+        raise lost_journal(folder)
     if not journal.path.exists():
         return
     with reading(journal.path), journal.path.open("rb") as file:

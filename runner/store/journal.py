@@ -15,8 +15,27 @@ from runner.store.entries import Entry, decode_line
 
 JOURNAL = "journal.jsonl"
 PACKED_JOURNAL = f"{JOURNAL}.gz"
+RESULTS = "results.json"
 MAX_LINE_BYTES = 512 * 2**20
 RECORD_START = b'{"crc":"'
+
+
+def journal_path(folder: Path) -> Path:
+    """Where a kill has left both, the plain one is never the older."""
+    plain, packed = folder / JOURNAL, folder / PACKED_JOURNAL
+    return packed if packed.exists() and not plain.exists() else plain
+
+
+def has_lost_journal(folder: Path) -> bool:
+    """Whether the run had samples that are now gone. It must not be scored as one that has none yet."""
+    return not journal_path(folder).exists() and (folder / RESULTS).exists()
+
+
+def lost_journal(folder: Path) -> InputError:
+    return InputError(
+        f"{folder} has results but no {JOURNAL}, as after `aimo prune --older-than`; "
+        "`aimo show` and `aimo export` still give its scores"
+    )
 
 
 @contextmanager
@@ -31,8 +50,7 @@ class JournalReader:
     """Yields each record with its offset. After one pass, `damaged` holds the bad lines' numbers."""
 
     def __init__(self, folder: Path) -> None:
-        plain, packed = folder / JOURNAL, folder / PACKED_JOURNAL
-        self.path = packed if packed.exists() and not plain.exists() else plain
+        self.path = journal_path(folder)
         self.damaged: list[int] = []
         self.sound_bytes = 0  # where a torn last line starts, or else the end
         self._lines = 0
@@ -43,6 +61,9 @@ class JournalReader:
 
     def unread(self) -> Iterator[tuple[int, Entry]]:
         """The records after those of the last pass, for following a journal as it grows."""
+        self.path = journal_path(self.path.parent)  # it may have been packed since
+        if has_lost_journal(self.path.parent):
+            raise lost_journal(self.path.parent)
         if self.path.exists():
             with self.opened() as file:
                 file.seek(self.sound_bytes)

@@ -1,0 +1,104 @@
+"""All that `aimo show` says of a whole run or sweep."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct, structs
+
+from runner.analysis.service import Service, service_figures
+from runner.archive.listing import Listed, describe, read_headline
+from runner.archive.stored import StoredRun
+from runner.archive.watching import Progress, Watcher, ledger_progress
+from runner.errors import InputError
+from runner.gate.record import Gate, read_gate
+from runner.results import Caveat
+from runner.store.folder import PROBLEMS, read_sweep
+from runner.store.journal import has_lost_journal
+from runner.store.lock import LOCK
+
+
+class Stop(Struct, frozen=True):
+    reason: str  # as the journal gives it, or "killed" where it gives none
+    detail: str = ""
+
+
+class Overview(Struct, frozen=True, kw_only=True):
+    listed: Listed
+    progress: Progress
+    caveats: list[Caveat] = []
+    stopped: Stop | None = None
+    service: Service | None = None
+    gate: Gate | None = None
+    cells: tuple["Overview", ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = structs.asdict(self.listed) | structs.asdict(self.progress) | structs.asdict(self)
+        del fields["listed"], fields["progress"]
+        return fields | {"cells": [cell.to_dict() for cell in self.cells]}
+
+
+class _BoardCell(Struct):
+    cell: str
+    service: Service | None = None
+
+
+class _Board(Struct):
+    cells: list[_BoardCell]
+
+
+def run_overview(stored: StoredRun) -> Overview:
+    folder = stored.folder
+    listed = describe(folder)
+    if has_lost_journal(folder):
+        progress, caveats = Watcher(folder).progress(), stored.results.caveats
+        return Overview(
+            listed=listed, progress=progress, caveats=caveats, service=Service(), gate=read_gate(folder)
+        )
+    return Overview(
+        listed=listed,
+        progress=ledger_progress(stored.run, listed.state),
+        caveats=stored.run.totals.caveats,
+        stopped=None if listed.state == "running" else _stop(stored),
+        service=service_figures(stored.run),
+        gate=read_gate(folder),
+    )
+
+
+def _stop(stored: StoredRun) -> Stop | None:
+    if stop := stored.run.ledger.stopped:
+        return Stop(stop.reason, stop.detail)
+    # Format 1 recorded no stops, but wrote results at every one.
+    return None if read_headline(stored.folder) else Stop("killed")
+
+
+def sweep_overview(folder: Path) -> Overview:
+    """Only the journals of unfinished cells are read."""
+    read_sweep(folder)  # for its error, which `describe` would keep to itself
+    listed, services = describe(folder), _published_services(folder)
+    cells = [_cell_overview(cell, services.get(cell.name)) for cell in listed.cells]
+    progress = Progress.of_sweep(folder.name, listed.state, [cell.progress for cell in cells])
+    caveats = [caveat for cell in cells for caveat in cell.caveats]
+    return Overview(
+        listed=listed, progress=progress, caveats=caveats, gate=read_gate(folder), cells=tuple(cells)
+    )
+
+
+def _cell_overview(listed: Listed, service: Service | None) -> Overview:
+    folder = Path(listed.path)
+    if listed.error or not ((folder / LOCK).exists() and (folder / PROBLEMS).exists()):
+        return Overview(listed=listed, progress=Progress(name=listed.name, state=listed.state))
+    if listed.state == "complete" and (headline := read_headline(folder)):
+        progress = Watcher(folder).progress()
+        return Overview(listed=listed, progress=progress, caveats=headline.caveats, service=service)
+    return structs.replace(run_overview(StoredRun(folder)), listed=listed, gate=None)
+
+
+def _published_services(folder: Path) -> dict[str, Service | None]:
+    path = folder / "leaderboard.json"
+    try:
+        return {line.cell: line.service for line in msgspec.json.decode(path.read_bytes(), type=_Board).cells}
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"cannot read {path}: {error}") from None

@@ -1,0 +1,167 @@
+"""Making stored runs smaller. A kill at any point leaves each run whole."""
+
+import gzip
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from msgspec import Struct
+
+from runner.archive.listing import read_headline
+from runner.errors import InputError, StorageError
+from runner.files import draft_of, replacing, storage_errors
+from runner.store.entries import Started
+from runner.store.folder import REPORT, claim, is_claimed, is_sweep, read_sweep, stored_folders
+from runner.store.index import INDEX, INDEXED_FROM_BYTES, Block, blocks_of, write_index
+from runner.store.journal import JOURNAL, PACKED_JOURNAL, JournalReader, has_lost_journal, reading
+from runner.store.lock import LOCK, read_lock
+
+_LEVEL = 6  # the highest takes twice as long, for one part in a hundred
+
+
+class Pruned(Struct, frozen=True):
+    """What was done to one folder, or would be."""
+
+    folder: Path
+    actions: tuple[str, ...] = ()
+    before: int = 0  # bytes
+    after: int = 0
+    left_because: str | None = None
+
+
+@dataclass(frozen=True)
+class Pruner:
+    dry_run: bool = False
+    delete_before: float | None = None  # in seconds since 1970: older complete runs lose their journals
+
+    def prune(self, folder: Path) -> Iterator[Pruned]:
+        """A run, a sweep, or the runs and sweeps directly under a folder."""
+        if is_sweep(folder) or (folder / LOCK).is_file():
+            yield from self._stored(folder)
+        else:
+            yield from self._inside(folder)
+
+    def _inside(self, parent: Path) -> Iterator[Pruned]:
+        for folder in stored_folders(parent):
+            if folder.is_symlink():
+                yield Pruned(folder, left_because="it is a link")
+            else:
+                yield from self._stored(folder)
+
+    def _stored(self, folder: Path) -> Iterator[Pruned]:
+        try:
+            # First, so that nothing is written into another program's folder that has such a file.
+            read_sweep(folder) if is_sweep(folder) else read_lock(folder / LOCK)
+            if is_claimed(folder):
+                raise InputError("it is in use")
+            with self._claim(folder):
+                if is_sweep(folder):
+                    yield from self._sweep(folder)
+                else:
+                    yield self._run(folder)
+        except InputError as error:
+            yield Pruned(folder, left_because=str(error))
+
+    def _claim(self, folder: Path) -> AbstractContextManager[None]:
+        return nullcontext() if self.dry_run else claim(folder)
+
+    def _sweep(self, folder: Path) -> Iterator[Pruned]:
+        yield from self._inside(folder)
+        before = _size(folder)
+        freed = self._remove(folder / REPORT)
+        yield Pruned(folder, (f"remove {REPORT}",) * bool(freed), before, before - freed)
+
+    def _run(self, folder: Path) -> Pruned:
+        if (headline := read_headline(folder)) is None:
+            raise InputError("it has not finished")
+        before, journal = _size(folder), JournalReader(folder)
+        if has_lost_journal(folder):
+            return Pruned(folder, (), before, before)  # its report can no longer be made again
+        actions, freed = [], 0
+        if headline.complete and self._is_old(journal):
+            # The report goes first, and a packed journal before a plain one, which may be newer.
+            doomed = [folder / name for name in (REPORT, INDEX, PACKED_JOURNAL, JOURNAL)]
+            freed = sum(self._remove(path) for one in doomed for path in (draft_of(one), one))
+            return Pruned(folder, ("delete its replies",), before, before - freed)
+        with reading(journal.path):
+            packed = journal.path.name == PACKED_JOURNAL or journal.is_gzipped()
+        if not packed:
+            actions.append("compress its journal")
+            freed += self._pack(journal.path)
+        if report := self._remove(folder / REPORT) + self._remove(draft_of(folder / REPORT)):
+            actions.append(f"remove {REPORT}")
+        return Pruned(
+            folder, tuple(actions), before, before - freed - report if self.dry_run else _size(folder)
+        )
+
+    def _is_old(self, journal: JournalReader) -> bool:
+        if self.delete_before is None:
+            return False
+        try:
+            created = datetime.fromisoformat(read_lock(journal.path.with_name(LOCK)).created).timestamp()
+        except ValueError:
+            return False
+        if created >= self.delete_before:
+            return False
+        continued = [entry.time for _, entry in journal if isinstance(entry, Started)][1:]
+        return max(continued, default=created) < self.delete_before
+
+    def _remove(self, path: Path) -> int:
+        """Returns the bytes freed."""
+        if not path.is_file():
+            return 0
+        with storage_errors(path):
+            size = path.lstat().st_size
+            if not self.dry_run:
+                path.unlink()
+        return size
+
+    def _pack(self, plain: Path) -> int:
+        """Returns the bytes freed."""
+        size = plain.stat().st_size
+        if self.dry_run:
+            with reading(plain), plain.open("rb") as file:
+                return size - sum(len(_packed(lines)) for lines in blocks_of(file))
+        packed = plain.with_name(PACKED_JOURNAL)
+        blocks = _write_packed(plain, packed)
+        with storage_errors(packed):
+            _confirm_stored(plain, packed)
+            if size >= INDEXED_FROM_BYTES:
+                write_index(packed, blocks)
+            plain.unlink()
+        return size - packed.stat().st_size
+
+
+def _packed(lines: bytes) -> bytes:
+    return gzip.compress(lines, _LEVEL, mtime=0)
+
+
+def _write_packed(plain: Path, packed: Path) -> list[Block]:
+    """Each block is a gzip member: one can be unpacked alone, and any gzip tool reads them all as one."""
+    blocks = []
+    with replacing(packed) as target, plain.open("rb") as source:
+        for lines in blocks_of(source):
+            start = target.tell()
+            target.write(_packed(lines))
+            blocks.append(Block.of(lines, start, target.tell()))
+    return blocks
+
+
+def _confirm_stored(plain: Path, packed: Path) -> None:
+    """The copy reads back the same, and its name would survive a power cut."""
+    with plain.open("rb") as original, gzip.open(packed) as copy:
+        if hashlib.file_digest(original, "sha256").digest() != hashlib.file_digest(copy, "sha256").digest():
+            raise StorageError(f"{packed} does not read back as it was written; {plain.name} is kept")
+    descriptor = os.open(packed.parent, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _size(folder: Path) -> int:
+    return sum(path.lstat().st_size for path in folder.iterdir() if path.is_file())

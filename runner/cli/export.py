@@ -1,0 +1,53 @@
+"""`aimo export`."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from runner.archive.exporting import check_table_path, write_table
+from runner.archive.stored import StoredRun
+from runner.cli.console import Exit, show, warn
+from runner.cli.flags import run_path
+from runner.config.settings import Settings
+from runner.errors import InputError
+from runner.evaluation.outputs import check_outputs, input_files
+from runner.reports.text import counted
+from runner.store.folder import run_folders
+from runner.store.journal import has_lost_journal
+
+SETTINGS = ()
+EXAMPLES = ("aimo export runs/* --output samples.parquet", "aimo export latest --output samples.csv --text")
+
+# Tables that an import or a sweep left in its folder.
+_KEPT_TABLES = ("differences.csv", "leaderboard.csv")
+
+
+def add_operands(parser: ArgumentParser) -> None:
+    parser.add_argument("runs", metavar="RUN", nargs="+", type=run_path, help="run or sweep folders")
+    parser.add_argument("--output", metavar="FILE", required=True, help="a .csv, .jsonl or .parquet file")
+    parser.add_argument("--text", action="store_true", help="add each sample's response and reasoning")
+
+
+def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
+    if not flags.get("output"):
+        raise InputError("--output needs a file's name")
+    check_table_path(output := Path(flags["output"]))
+    folders = list({f.resolve(): f for path in arguments.runs for f in run_folders(path)}.values())
+    inputs: set[str | Path] = {name for f in folders for name in input_files(StoredRun(f).settings)}
+    inputs |= {folder / name for folder in (*arguments.runs, *folders) for name in _KEPT_TABLES}
+    check_outputs(Settings(**flags), inputs=inputs)
+    count = write_table(output, partial(_rows, folders, arguments.text), text=arguments.text)
+    show(f"{output}: {counted(count, 'sample')} from {counted(len(folders), 'run')}")
+    return Exit.COMPLETE
+
+
+def _rows(folders: Sequence[Path], text: bool) -> Iterator[dict[str, Any]]:
+    for folder in folders:
+        stored = StoredRun(folder)
+        if not has_lost_journal(folder):
+            warn(stored.run.warnings())
+        elif text:
+            warn([f"{folder} has no journal, so its rows have no text"])
+        yield from map(dict, stored.samples(text=text))

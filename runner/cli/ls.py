@@ -1,0 +1,35 @@
+"""`aimo ls`."""
+
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from runner.archive.listing import describe, list_stored
+from runner.cli.console import Exit, show, warn
+from runner.cli.flags import run_path
+from runner.reports.listing import as_json, listing_text
+from runner.store.folder import RUNS, is_sweep
+from runner.store.lock import LOCK
+
+SETTINGS = ()
+EXAMPLES = ("aimo ls", "aimo ls latest --json")
+
+
+def add_operands(parser: ArgumentParser) -> None:
+    about = "a folder of runs, or a sweep for its cells (default: runs)"
+    parser.add_argument("folder", metavar="DIR", nargs="?", type=run_path, default=RUNS, help=about)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
+    folder = arguments.folder
+    if is_sweep(folder) or (folder / LOCK).is_file():
+        named = describe(folder)
+        found = list(named.cells) or [named]
+    else:
+        found = [] if folder == RUNS and not folder.exists() else list_stored(folder)
+    warn(one.error for listed in found for one in (listed, *listed.cells) if one.error)
+    if arguments.json:
+        show(as_json(found))
+    else:
+        show(listing_text(found) if found else f"There are no runs under {folder}/.")
+    return Exit.COMPLETE
