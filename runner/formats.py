@@ -15,6 +15,7 @@ SCORE_SETTINGS_1 = (
     "time_limit",
 )
 # A format-1 run's results.json is rebuilt with these fields alone, so that it still matches byte for byte.
+# For the same reason it counts every copy of a problem, and gives an unfinished run its metrics.
 RESULTS_FIELDS_1 = (
     *("format", "benchmark", "model", "rules", "rules_reason", "extract", "select", "complete", "total"),
     *("passed", "pass_rate", "bounds", "metrics", "withheld", "intervals", "outcomes"),

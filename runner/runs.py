@@ -7,6 +7,8 @@ from pathlib import Path
 
 from msgspec import structs
 
+from runner.caveats.evidence import Evidence
+from runner.caveats.finding import find_caveats
 from runner.config.settings import Settings
 from runner.errors import InputError
 from runner.records import Problem
@@ -16,9 +18,9 @@ from runner.scoring.scores import Scores, problem_result
 from runner.scoring.selection import check_strategy
 from runner.store.entries import Entry, SampleEntry
 from runner.store.folder import PROBLEMS, read_problems, run_folder
-from runner.store.identity import dataset_hash, problem_keys
+from runner.store.identity import dataset_hash, problem_groups, problem_keys
 from runner.store.journal import JournalReader
-from runner.store.ledger import Ledger
+from runner.store.ledger import Ledger, check_size
 from runner.store.lock import LOCK, Lock, read_lock
 
 BENCHMARK = "aimo3"
@@ -35,6 +37,12 @@ class Run:
     @property
     def settings(self) -> Settings:
         return self.lock.settings
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        """Empty unless the ledger came from `replay_journal`."""
+        witness = self.ledger.witness
+        return witness if isinstance(witness, Evidence) else Evidence(self.lock, self.problems)
 
     @cached_property
     def grading(self) -> Grading:
@@ -66,12 +74,32 @@ class Run:
             yield problem_result(problem, self.samples(row), self.grading)
 
     @cached_property
-    def totals(self) -> Results:
-        """The results without their list of problems. Computed once, so only for a run at rest."""
-        settings, ledger = self.settings, self.ledger
-        scores = Scores(self.grading)
+    def distinct_problems(self) -> int:
+        return len(problem_groups(self.problems))
+
+    @cached_property
+    def _scores(self) -> Scores:
+        if self.lock.format == 1:  # its results.json must still match byte for byte
+            scores = Scores(self.grading, withholds_unfinished=False)
+        else:
+            scores = Scores(self.grading, self.distinct_problems)
         for row, problem in enumerate(self.problems):
             scores.add(problem.answers, self.samples(row))
+        return scores
+
+    @property
+    def scored_by_vote(self) -> bool:
+        """Whether `avg` is withheld however far the run gets, as under early stop."""
+        return self._scores.bias is not None
+
+    @property
+    def avg_bounds(self) -> tuple[float, float]:
+        return self._scores.avg_bounds
+
+    @cached_property
+    def totals(self) -> Results:
+        """The results without their list of problems. Computed once, so only for a run at rest."""
+        settings, ledger, scores = self.settings, self.ledger, self._scores
         return Results(
             format=self.lock.format,
             benchmark=BENCHMARK,
@@ -85,6 +113,7 @@ class Run:
             passed=scores.passed,
             pass_rate=scores.pass_rate,
             bounds=scores.bounds,
+            caveats=find_caveats(self),
             metrics=scores.metrics,
             withheld=scores.withheld,
             intervals=scores.intervals,
@@ -128,7 +157,9 @@ def replay_journal(
     revise: Callable[[Entry], Entry] | None = None,
 ) -> Run:
     check_strategy(lock.settings.select)
-    ledger = Ledger(problem_keys(problems, lock.fingerprint), lock.settings.samples)
+    check_size(len(problems), lock.settings.samples)
+    evidence = Evidence(lock, problems)
+    ledger = Ledger(problem_keys(problems, lock.fingerprint), lock.settings.samples, evidence)
     for offset, entry in journal:
         ledger.apply(revise(entry) if revise else entry, offset)
     return Run(journal.path.parent, lock, problems, ledger, journal.damaged)

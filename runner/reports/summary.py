@@ -1,22 +1,48 @@
 """One run's summary for the terminal."""
 
+import textwrap
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from runner.reports.text import counted, dollars, percent, percent_range, table
+from runner.caveats.symptoms import SHORT_OF_CAP
+from runner.reports.text import counted, dollars, percent, percent_range
 from runner.runs import Run
 from runner.scoring.extraction import DOUBTFUL_RULES
 from runner.textfiles import printable
 
 Row = tuple[str, str]
 _INTERVALS = {"similar_problems": "on similar problems", "rerun": "on a rerun of these"}
+_WIDTH = 80
+_FIGURES_A_LINE = 4
+_STOPS = {
+    "time_limit": "at the time limit",
+    "interrupted": "by an interruption",
+    "cost_cap": "at the cost cap",
+    "provider": "by the provider",
+    "sandbox": "by the sandbox",
+    "bad_input": "by a refusal",
+    "crashed": "by a crash",
+}
 
 
 def summary(run: Run) -> str:
     size = f"{counted(len(run.problems), 'problem')} × {counted(run.settings.samples, 'sample')}"
     title = printable(f"{run.lock.name} on {run.lock.dataset.source}: {size}")
-    rows = [*_score(run), *_metrics(run), *_outcomes(run), *_grading(run), *_checks(run), *_spending(run)]
-    return f"{title}\n\n{table(rows)}"
+    parts = (_score, _stop, _caveats, _metrics, _outcomes, _grading, _checks, _spending)
+    return f"{_wrapped(title)}\n\n{labelled([row for part in parts for row in part(run)])}"
+
+
+def labelled(rows: Sequence[Row]) -> str:
+    """Two columns that fit a terminal, the second wrapped under itself."""
+    indent = max(len(label) for label, _ in rows) + 2
+    return "\n".join(_wrapped(printable(text), label.ljust(indent)) for label, text in rows)
+
+
+def _wrapped(text: str, label: str = "") -> str:
+    # A flag broken at its hyphen could not be copied.
+    return textwrap.fill(
+        text, _WIDTH, initial_indent=label, subsequent_indent=" " * len(label), break_on_hyphens=False
+    )
 
 
 def _score(run: Run) -> Iterator[Row]:
@@ -27,10 +53,9 @@ def _score(run: Run) -> Iterator[Row]:
         state = "" if totals.complete else "INCOMPLETE; "
         yield "Score", f"{state}ungraded, as there are no gold answers; {answered}/{totals.total} answered"
     elif totals.complete:
-        yield (
-            "Score",
-            f"{totals.passed}/{totals.total} = {percent(totals.pass_rate)}{chosen}{_truncation_note(run)}",
-        )
+        avg = f"; avg {percent(totals.metrics['avg'])}" if chosen and not totals.withheld else ""
+        passed = f"{totals.passed}/{totals.total} = {percent(totals.pass_rate)}"
+        yield "Score", f"{passed}{chosen}{avg}{_truncation_note(run)}"
     else:
         low, high = map(percent, totals.bounds)
         yield "Score", f"INCOMPLETE: between {low} and {high} ({totals.passed}/{totals.total} so far){chosen}"
@@ -41,20 +66,35 @@ def _truncation_note(run: Run) -> str:
     return f"; {truncated}/{len(run.ledger.standings)} samples truncated" if truncated else ""
 
 
+def _stop(run: Run) -> Iterator[Row]:
+    stopped = run.ledger.stopped
+    if stopped and stopped.reason in _STOPS:
+        yield "Stopped", ": ".join(filter(None, [_STOPS[stopped.reason], stopped.detail]))
+    elif not stopped and not run.totals.complete and run.lock.format > 1:
+        yield "Stopped", "no end is recorded: the run is under way, or was killed"
+
+
+def _caveats(run: Run) -> Iterator[Row]:
+    return (("CAVEAT", caveat.message) for caveat in run.totals.caveats)
+
+
 def _metrics(run: Run) -> Iterator[Row]:
     totals = run.totals
-    if totals.pass_rate is None or not totals.complete:
+    if totals.pass_rate is None:
+        return
+    if not totals.complete:
+        if run.settings.samples > 1 and not run.scored_by_vote:
+            yield "Metrics", f"withheld until the run is complete; avg is {percent_range(run.avg_bounds)}"
         return
     if totals.withheld:
         yield "Metrics", f"avg and pass@k are withheld: {totals.withheld}"
     elif run.settings.samples > 1:
-        yield (
-            "Metrics",
-            "  ".join(f"{name} {percent(v)}" for name, v in totals.metrics.items() if name != "pass@1"),
-        )
+        figures = [f"{name} {percent(v)}" for name, v in totals.metrics.items() if name != "pass@1"]
+        for start in range(0, len(figures), _FIGURES_A_LINE):
+            yield "" if start else "Metrics", "  ".join(figures[start : start + _FIGURES_A_LINE])
     of = "avg: " if run.settings.samples > 1 and not totals.withheld else ""
-    ranges = (f"{percent_range(bounds)} {_INTERVALS[name]}" for name, bounds in totals.intervals.items())
-    yield "95% intervals", of + "; ".join(ranges)
+    for line, (name, bounds) in enumerate(totals.intervals.items()):
+        yield "" if line else "95% intervals", f"{of}{percent_range(bounds)} {_INTERVALS[name]}"
 
 
 def _outcomes(run: Run) -> Iterator[Row]:
@@ -62,7 +102,7 @@ def _outcomes(run: Run) -> Iterator[Row]:
     yield "Samples", ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in outcomes.items())
     if (truncated := outcomes.get("truncated")) and run.totals.metrics["avg"] is not None:
         ceiling = percent((outcomes.get("correct", 0) + truncated) / len(standings))
-        yield "Truncated", f"had they all been right, avg would be {ceiling}; a higher --max-tokens may help"
+        yield "Truncated", f"had they all been right, avg would be {ceiling}; {_truncation_advice(run)}"
     for error, count in Counter(s.note for s in standings if s.state == "failed").most_common(3):
         yield "Failed", f"{count:,} × {(error or '')[:200]}"
     if run.settings.time_limit:
@@ -78,6 +118,20 @@ def _outcomes(run: Run) -> Iterator[Row]:
             "WARNING",
             "no reply gave an answer that could be read; the prompt, the server or extraction may be broken",
         )
+
+
+def _truncation_advice(run: Run) -> str:
+    """By what ended most of them. A higher cap helps only replies that reached the one asked for."""
+    evidence, cap = run.evidence, run.settings.max_tokens
+    truncated = sum(standing.state == "length" for standing in run.ledger.standings)
+    short = sum(n for (_, written), n in evidence.truncated_at.items() if written < SHORT_OF_CAP * (cap or 0))
+    by_context = short + evidence.truncated_at_lowered_cap + evidence.overflowed
+    by_cap = truncated - by_context - evidence.out_of_turns
+    if evidence.out_of_turns > max(by_cap, by_context):
+        return "a higher --max-turns may help"
+    if cap and by_cap > by_context:
+        return "a higher --max-tokens may help"
+    return "the server's context or its own output limit ended them"
 
 
 def _grading(run: Run) -> Iterator[Row]:
@@ -97,8 +151,6 @@ def _grading(run: Run) -> Iterator[Row]:
     if doubtful and totals.extract == "stated":
         notes.append(f"{counted(doubtful, 'doubtful reading')}, listed in the report")
     yield "Extraction", "; ".join(notes)
-    if run.lock.dataset.skipped_rows:
-        yield "Dataset", f"{counted(run.lock.dataset.skipped_rows, 'bad row')} skipped"
 
 
 def _checks(run: Run) -> Iterator[Row]:
@@ -125,6 +177,3 @@ def _spending(run: Run) -> Iterator[Row]:
     if totals.unsettled_cost:
         notes.append(f"up to {dollars(totals.unsettled_cost)} for cut or cancelled requests")
     yield "Cost", ", plus ".join(notes)
-    served = sorted(run.ledger.reported_models)
-    if len(served) > 1:
-        yield "WARNING", f"the server named {len(served)} different models: {', '.join(served[:4])[:200]}"

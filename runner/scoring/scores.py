@@ -42,8 +42,12 @@ def _sample_result(sample: Sample) -> SampleResult:
 class Scores:
     """Sums over problems, added one at a time. Every planned sample stays in every denominator."""
 
-    def __init__(self, grading: Grading) -> None:
-        self._grading = grading
+    def __init__(
+        self, grading: Grading, distinct: int | None = None, *, withholds_unfinished: bool = True
+    ) -> None:
+        """`distinct` is the number of problems, where some rows are copies of others."""
+        self._grading, self._distinct = grading, distinct
+        self._withholds_unfinished = withholds_unfinished
         self.total = self.passed = self.right_after_reduction = 0
         self.complete = True
         self._graded = False
@@ -97,7 +101,27 @@ class Scores:
         }
 
     @property
+    def _missing(self) -> int:
+        return self._outcomes["pending"] + self._outcomes["failed"]
+
+    @property
+    def avg_bounds(self) -> tuple[float, float]:
+        """With every missing sample wrong, and with every one right."""
+        correct, planned = self._outcomes["correct"], self.total * self._grading.samples
+        return correct / planned, (correct + self._missing) / planned
+
+    @property
     def withheld(self) -> str | None:
+        if self.bias or not (self._missing and self._withholds_unfinished):
+            return self.bias
+        (low, high), planned = self.avg_bounds, self.total * self._grading.samples
+        return (
+            f"the run lacks {self._missing:,} of {planned:,} samples; avg is between {low:.1%} and {high:.1%}"
+        )
+
+    @property
+    def bias(self) -> str | None:
+        """Why even the finished run has no per-sample metrics."""
         if not self._graded:
             return "there are no gold answers"
         if self._grading.stops_early:
@@ -121,8 +145,9 @@ class Scores:
         """Around `avg`, or around `pass_rate` where that is withheld. An incomplete run has only bounds."""
         if self.pass_rate is None or not self.complete:
             return {}
+        problems = self._distinct or self.total
         if self.withheld:
-            return {"similar_problems": list(wilson(self.pass_rate, self.total))}
+            return {"similar_problems": list(wilson(self.pass_rate, problems))}
         planned = self.total * self._grading.samples
         avg = self._outcomes["correct"] / planned
-        return {"similar_problems": list(wilson(avg, self.total)), "rerun": list(wilson(avg, planned))}
+        return {"similar_problems": list(wilson(avg, problems)), "rerun": list(wilson(avg, planned))}

@@ -13,6 +13,7 @@ from runner.formats import SAMPLE_SETTINGS_1, SCORE_SETTINGS_1
 from runner.records import Problem, Prompt
 
 RECIPE = 1
+_HASHED_AT_ONCE = 1000
 
 
 def digest(value: object) -> str:
@@ -61,4 +62,10 @@ def _content(problem: Problem) -> str:
 
 
 def dataset_hash(problems: Sequence[Problem]) -> str:
-    return digest([(problem.id, problem.text, problem.answers) for problem in problems])
+    """The digest of a list of each problem's id, text and answers, in pieces so as not to copy it whole."""
+    sha = hashlib.sha256(b"[")
+    for start in range(0, len(problems), _HASHED_AT_ONCE):
+        rows = [(p.id, p.text, p.answers) for p in problems[start : start + _HASHED_AT_ONCE]]
+        sha.update(("," * bool(start) + json.dumps(rows, separators=(",", ":"))[1:-1]).encode())
+    sha.update(b"]")
+    return sha.hexdigest()

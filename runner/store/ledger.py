@@ -4,6 +4,7 @@ import math
 from array import array
 from collections import Counter
 from collections.abc import Sequence
+from typing import Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -56,15 +57,23 @@ class Totals(Struct):
     lost_units: int = 0  # the most that requests with no known cost may have cost
 
 
+class Witness(Protocol):
+    """Sees the records that the ledger takes in, so that the journal need not be read a second time."""
+
+    def replied(self, slot: int, reply: Replied) -> None: ...
+    def tools_ran(self, slot: int, ran: ToolsRan) -> None: ...
+    def released(self, slot: int, released: Released) -> None: ...
+
+
 class Ledger:
     """One slot for each planned sample, at `row * samples + index`. Replies stay on disk.
 
     Numbers sit in one flat array and equal standings are shared, so a slot takes about 64 bytes.
     """
 
-    def __init__(self, keys: Sequence[str], samples: int) -> None:
+    def __init__(self, keys: Sequence[str], samples: int, witness: Witness | None = None) -> None:
         check_size(len(keys), samples)
-        self.keys, self.samples = keys, samples
+        self.keys, self.samples, self.witness = keys, samples, witness
         self._rows = {key: row for row, key in enumerate(keys)}
         self.standings = [PENDING] * (len(keys) * samples)
         self._shared: dict[Standing, Standing] = {}
@@ -121,6 +130,8 @@ class Ledger:
                     self._advance(slot, entry, offset)
             case ToolsRan() if standing.is_open:
                 self.turn_offsets.setdefault(slot, []).append(offset)
+                if self.witness:
+                    self.witness.tools_ran(slot, entry)
             case Checked() if (reply_at := self.due_checks.pop(slot, None)) is not None:
                 if entry.status is None:
                     self.dropped_checks[slot] = reply_at
@@ -138,12 +149,16 @@ class Ledger:
                 self.reserved.pop(slot, None)
                 self._lose(entry.lost)
                 self._count_try(entry.tried)
+                if self.witness:
+                    self.witness.released(slot, entry)
 
     def _count_try(self, tried: Try | None) -> None:
         if tried:
             self.tries[tried.error or "ok"] += 1
 
     def _advance(self, slot: int, reply: Replied, offset: int) -> None:
+        if self.witness:
+            self.witness.replied(slot, reply)
         if reply.ending is None:
             self.turn_offsets.setdefault(slot, []).append(offset)
             return
