@@ -1,34 +1,39 @@
 """Two runs, or two sweeps cell by cell: is the gap real, and what is it made of?"""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct, structs
 
+from runner.analysis.counting import problem_text, skipped_samples
 from runner.analysis.diagnosis import Sign, read_habits, signs
+from runner.analysis.differences import default_caps
 from runner.errors import InputError
+from runner.results import Caveat
 from runner.runs import Run, open_run
 from runner.scoring import significance
 from runner.scoring.selection import select
-from runner.scoring.significance import Pair, Verdict
+from runner.scoring.significance import SIGNIFICANCE, Pair, Verdict
 from runner.store.folder import is_complete, is_sweep, read_sweep
 from runner.store.identity import content_keys
 
 # `failed` takes in pending samples too. With `correct`, these add up to every sample.
 _LOSSES = ("wrong", "truncated", "no_answer", "refused", "failed", "skipped")
 _UNTELLING_SETTINGS = ("label", "dataset", "margin")
+_HARMLESS_CAVEATS = ("skipped_rows", "repeated_problems")  # to a gap on paired problems
 
 
 class Side(Struct, frozen=True):
     name: str
     folder: str
     complete: bool
-    score: float  # on the paired problems, on the comparison's basis
-    outcomes: dict[str, int]  # likewise
+    score: float | None  # on the paired problems, on the comparison's basis; None if it is incomplete
+    outcomes: dict[str, int]  # on the paired problems
     unpaired: list[str]
     signs: list[Sign]
+    caveats: list[Caveat]
 
 
 class Move(Struct, frozen=True):
@@ -37,14 +42,17 @@ class Move(Struct, frozen=True):
 
 
 class Settling(Struct, frozen=True):
-    samples: int  # for each problem, in both runs
+    """Never by adding to the base: its host may now serve the very model that the new run is to test."""
+
+    samples: int  # for each problem
     more_samples: int
     more_cost: float | None
+    runs: Literal["new", "fresh"]  # continue the new run, or take two fresh ones
 
 
 class Comparison(Struct, frozen=True, kw_only=True):
     verdict: Verdict
-    difference: float
+    difference: float | None  # None while a run is incomplete
     p_value: float
     adjusted_p_value: float  # by Holm's method in a sweep; otherwise the same
     sign_flip_p_value: float
@@ -56,12 +64,20 @@ class Comparison(Struct, frozen=True, kw_only=True):
     base: Side
     new: Side
     settings: dict[str, tuple[Any, Any]]
+    versions: dict[str, tuple[str | None, str | None]]  # those that differ; None is not recorded
     changed_golds: list[str]
+    notes: list[str]  # a default that differs, or a caveat that may explain the gap
     gap: dict[str, float]  # each kind of loss's part in the difference of sample accuracy
     moved: list[Move]
     to_settle: Settling | None
     # The change and its p-value if every missing sample fell the new run's way.
     at_best: tuple[float, float]
+
+    def __repr__(self) -> str:
+        gap = "a run is incomplete"
+        if self.difference is not None:
+            gap = f"{100 * self.difference:+.1f} points, p = {self.adjusted_p_value:.2g}"
+        return f"<Comparison of {self.new.name!r} with {self.base.name!r}: {self.verdict}, {gap}>"
 
 
 class SweepComparison(Struct, frozen=True):
@@ -70,6 +86,11 @@ class SweepComparison(Struct, frozen=True):
     only_in_base: list[str]
     only_in_new: list[str]
     not_compared: dict[str, str]
+
+    def __repr__(self) -> str:
+        verdicts = Counter(cell.verdict for cell in self.cells.values())
+        cells = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.items())
+        return f"<SweepComparison: {self.verdict}; cells: {cells}>"
 
 
 class _Count(Struct, frozen=True):
@@ -92,9 +113,9 @@ def compare_folders(
 
 
 def compare_runs(base: Run, new: Run, margin: float) -> Comparison:
-    _refuse_copies(base, new)
+    refuse_copies(base, new)
     base_rows, new_rows = _paired_rows(base, new)
-    selected = bool(base.totals.withheld or new.totals.withheld)
+    selected = skipped_samples(base) or skipped_samples(new)
     (before, base_outcomes), (after, new_outcomes) = (
         _count(base, base_rows, selected),
         _count(new, new_rows, selected),
@@ -107,9 +128,10 @@ def compare_runs(base: Run, new: Run, margin: float) -> Comparison:
         for row, (b, n) in zip(new_rows, both, strict=True)
         if b.missing < b.planned and n.missing < n.planned
     }
-    pairs = list(finished.values())
+    pairs = _pooled(new, finished)
     complete = base.totals.complete and new.totals.complete
-    best = [Pair(b.right, b.planned, n.right + n.missing, n.planned) for b, n in both]
+    hopeful = (Pair(b.right, b.planned, n.right + n.missing, n.planned) for b, n in both)
+    best = _pooled(new, dict(zip(new_rows, hopeful, strict=True)))
     p_value = significance.permutation_p(pairs)
     base_habits, new_habits = read_habits(base), read_habits(new)
     # A changed name is news about the later run alone.
@@ -120,7 +142,7 @@ def compare_runs(base: Run, new: Run, margin: float) -> Comparison:
     ]
     comparison = Comparison(
         verdict="inconclusive",
-        difference=significance.mean_change(planned),
+        difference=significance.mean_change(planned) if complete else None,
         p_value=p_value,
         adjusted_p_value=p_value,
         sign_flip_p_value=significance.sign_flip_p(pairs),
@@ -132,6 +154,11 @@ def compare_runs(base: Run, new: Run, margin: float) -> Comparison:
         base=_side(base, base_rows, before, base_outcomes, base_signs),
         new=_side(new, new_rows, after, new_outcomes, signs(new_habits, [base_habits])),
         settings=_differing_settings(base, new),
+        versions=_differing_versions(base, new),
+        notes=[
+            *default_caps([base, new], ["base", "new"]),
+            *(_blame(base, new, pairs, p_value) if complete else ()),
+        ],
         changed_golds=[
             new.problems[n].id
             for b, n in zip(base_rows, new_rows, strict=True)
@@ -142,10 +169,31 @@ def compare_runs(base: Run, new: Run, margin: float) -> Comparison:
             (Move(new.problems[row].id, pair) for row, pair in finished.items() if pair.change),
             key=lambda move: (-abs(move.counts.change), move.counts.change),
         ),
-        to_settle=_settling(pairs, margin, base, new) if complete and not selected else None,
+        to_settle=_settling(planned, margin, base, new) if complete and not selected else None,
         at_best=(significance.mean_change(best), p_value if complete else significance.permutation_p(best)),
     )
     return _judged(comparison, p_value, comparison.at_best[1])
+
+
+def _pooled(run: Run, pairs: dict[int, Pair]) -> list[Pair]:
+    """Copies of a problem are more samples of it, not more problems."""
+    copies: dict[str, list[tuple[int, ...]]] = {}
+    for row, pair in pairs.items():
+        copies.setdefault(problem_text(run, row), []).append(structs.astuple(pair))
+    return [Pair(*map(sum, zip(*counts, strict=True))) for counts in copies.values()]
+
+
+def _blame(base: Run, new: Run, pairs: Sequence[Pair], p_value: float) -> Iterator[str]:
+    """For a real gap, the caveats that the lower run has far more of."""
+    if p_value >= SIGNIFICANCE:
+        return
+    title, lower, higher = ("new", new, base) if significance.mean_change(pairs) < 0 else ("base", base, new)
+    shares = {caveat.kind: caveat.count / len(higher.ledger.standings) for caveat in higher.totals.caveats}
+    for caveat in lower.totals.caveats:
+        share = caveat.count / len(lower.ledger.standings)
+        if caveat.kind not in _HARMLESS_CAVEATS and share > 2 * shares.get(caveat.kind, 0):
+            cause = caveat.kind.replace("_", " ")
+            yield f"The gap may be due to {cause} in the {title} run ({caveat.count:,}), not to the model."
 
 
 def _judged(comparison: Comparison, adjusted_p: float, deciding_p: float) -> Comparison:
@@ -156,12 +204,15 @@ def _judged(comparison: Comparison, adjusted_p: float, deciding_p: float) -> Com
     return structs.replace(comparison, verdict=verdict, adjusted_p_value=adjusted_p)
 
 
-def _refuse_copies(base: Run, new: Run) -> None:
-    if base.lock.run_id == new.lock.run_id:
-        raise InputError(
-            f"{base.folder} and {new.folder} are copies of one run, so their samples are not independent; "
-            "`aimo reproduce RUN --live` takes fresh ones"
-        )
+def refuse_copies(*runs: Run) -> None:
+    seen: dict[str, Run] = {}
+    for run in runs:
+        if (first := seen.get(run.lock.run_id)) is not None:
+            raise InputError(
+                f"{first.folder} and {run.folder} are copies of one run, so their samples are not "
+                "independent; `aimo reproduce RUN --live` takes fresh ones"
+            )
+        seen[run.lock.run_id] = run
 
 
 def _paired_rows(base: Run, new: Run) -> tuple[list[int], list[int]]:
@@ -203,10 +254,13 @@ def _side(
         name=run.lock.name,
         folder=str(run.folder),
         complete=run.totals.complete,
-        score=sum(count.right for count in counts) / sum(count.planned for count in counts),
+        score=sum(count.right for count in counts) / sum(count.planned for count in counts)
+        if run.totals.complete
+        else None,
         outcomes=dict(sorted(outcomes.items())),
         unpaired=[problem.id for row, problem in enumerate(run.problems) if row not in paired],
         signs=found,
+        caveats=run.totals.caveats,
     )
 
 
@@ -230,23 +284,36 @@ def _differing_settings(base: Run, new: Run) -> dict[str, tuple[Any, Any]]:
     return found
 
 
-def _settling(pairs: Sequence[Pair], margin: float, *runs: Run) -> Settling | None:
-    if (samples := significance.settling_samples(pairs, margin)) is None:
-        return None
-    more = [max(0, samples - run.settings.samples) * len(run.problems) for run in runs]
-    costs = [run.totals.total_cost for run in runs]
-    priced = [
-        n * c / len(r.ledger.standings) for n, c, r in zip(more, costs, runs, strict=True) if c is not None
+def _differing_versions(base: Run, new: Run) -> dict[str, tuple[str | None, str | None]]:
+    before, after = base.lock.versions, new.lock.versions
+    both = {name: (before.get(name), after.get(name)) for name in sorted(before | after)}
+    return {name: pair for name, pair in both.items() if pair[0] != pair[1]}
+
+
+def _settling(pairs: Sequence[Pair], margin: float, base: Run, new: Run) -> Settling | None:
+    """The way that takes fewer samples."""
+    ways = []
+    if samples := significance.settling_samples(pairs, margin, new_only=True):
+        ways.append(Settling(samples, *_price(samples - new.settings.samples, new), "new"))
+    if samples := significance.settling_samples(pairs, margin):
+        ways.append(Settling(samples, *_price(samples, base, new), "fresh"))
+    return min(ways, key=lambda way: way.more_samples, default=None)
+
+
+def _price(samples: int, *runs: Run) -> tuple[int, float | None]:
+    """Of this many more samples for each problem of these runs: their number, and their cost."""
+    costs = [
+        cost * samples / run.settings.samples for run in runs if (cost := run.totals.total_cost) is not None
     ]
-    return Settling(samples, sum(more), sum(priced) if len(priced) == len(runs) else None)
+    return samples * sum(len(run.problems) for run in runs), sum(costs) if len(costs) == len(runs) else None
 
 
 def compare_sweeps(base: Path, new: Path, margin: float) -> SweepComparison:
-    before, after = ([cell.folder for cell in read_sweep(folder).cells] for folder in (base, new))
+    before, after = (dict.fromkeys(cell.folder for cell in read_sweep(one).cells) for one in (base, new))
     cells, not_compared = {}, {}
     for name in (name for name in after if name in before):
         runs = open_run(base / name), open_run(new / name)
-        _refuse_copies(*runs)
+        refuse_copies(*runs)
         try:
             cells[name] = compare_runs(*runs, margin)
         except InputError as error:

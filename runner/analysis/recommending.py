@@ -7,7 +7,7 @@ from statistics import median
 from msgspec import Struct
 
 from runner.analysis.ranking import AgainstBest
-from runner.analysis.service import Range, Ranges, Service
+from runner.analysis.service import Range, Ranges, Service, Spread
 
 # Prices and speeds this close are no reason to choose, however many samples show it.
 _MUCH_THE_SAME = 1.05
@@ -118,8 +118,8 @@ def listed(labels: Sequence[str]) -> str:
 
 def traits(services: Sequence[Service]) -> list[list[str]]:
     """For each service, the ways in which it stands out from the middle one."""
-    starts = [service.first_token_seconds and service.first_token_seconds.p50 for service in services]
-    rates = [service.tokens_per_second and service.tokens_per_second.p50 for service in services]
+    starts = [_median(service.first_token_seconds) for service in services]
+    rates = [_median(service.tokens_per_second) for service in services]
     columns = (
         _outliers(starts, "quick to start", "slow to start", least_gap=_NOTICEABLE_SECONDS),
         _outliers(rates, "slow to decode", "fast to decode"),
@@ -127,6 +127,10 @@ def traits(services: Sequence[Service]) -> list[list[str]]:
         _outliers([service.cost_per_correct for service in services], "cheap", "expensive"),
     )
     return [list(filter(None, row)) for row in zip(*columns, strict=True)]
+
+
+def _median(spread: Spread | None) -> float | None:
+    return spread.p50 if spread else None
 
 
 def _outliers(values: Sequence[float | None], low: str, high: str, least_gap: float = 0) -> list[str | None]:

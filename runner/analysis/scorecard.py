@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from runner.analysis.counting import problem_counts, skipped_samples
+from runner.analysis.diagnosis import Sign
+from runner.analysis.differences import unasked_differences
 from runner.analysis.ranking import AgainstBest, against_best
 from runner.analysis.recommending import Host, Recommendation, recommend, traits
 from runner.analysis.service import Service, measure_service
@@ -26,12 +28,13 @@ class Scorecard(Struct, frozen=True):
     order: list[int]  # their indices, best first; those with no score come last
     basis: str  # of the scores: "samples", or "selected" answers where a run skipped samples
     recommendation: Recommendation | None  # None unless two runs can be compared
+    differences: list[str]  # in words: default caps, problems and versions that the runs do not share
 
 
 def scorecard(
-    runs: Sequence[Run], labels: Sequence[str] | None = None, signs: Sequence[Sequence[str]] | None = None
+    runs: Sequence[Run], labels: Sequence[str] | None = None, signs: Sequence[Sequence[Sign]] | None = None
 ) -> Scorecard:
-    """`signs` are further messages about each run, which a recommendation repeats beside its caveats."""
+    """A recommendation repeats each run's `signs` beside its caveats."""
     labels = labels or run_labels(runs)
     scored = [i for i, run in enumerate(runs) if run.totals.complete and run.totals.pass_rate is not None]
     selected = any(skipped_samples(runs[i]) for i in scored)
@@ -61,24 +64,29 @@ def scorecard(
         words = gap.words if gap else _without_gap(runs[i], is_best=ranked[:1] == [i], alone=not gaps)
         placings.append(Placing(label, scores.get(i), services[i], gap, words, found))
     return Scorecard(
-        placings, order, "selected" if selected else "samples", recommend(hosts) if gaps else None
+        placings,
+        order,
+        "selected" if selected else "samples",
+        recommend(hosts) if gaps else None,
+        unasked_differences(runs, labels),
     )
 
 
 def run_labels(runs: Sequence[Run]) -> list[str]:
     """Each run's name, with its folder where two share one."""
     labels = [run.lock.name for run in runs]
-    for place in (lambda run: run.folder.name, lambda run: run.folder):
+    for places in ([run.folder.name for run in runs], [str(run.folder) for run in runs]):
         uses = Counter(labels)
         labels = [
-            f"{run.lock.name} ({place(run)})" if uses[label] > 1 else label
-            for run, label in zip(runs, labels, strict=True)
+            f"{run.lock.name} ({place})" if uses[label] > 1 else label
+            for run, label, place in zip(runs, labels, places, strict=True)
         ]
     return labels
 
 
-def _doubts(run: Run, signs: Sequence[str]) -> list[str]:
-    return list(dict.fromkeys([*(caveat.message for caveat in run.totals.caveats), *signs]))
+def _doubts(run: Run, signs: Sequence[Sign]) -> list[str]:
+    caveats = {caveat.kind: caveat.message for caveat in run.totals.caveats}
+    return list((caveats | {sign.kind: sign.message for sign in signs}).values())
 
 
 def _without_gap(run: Run, *, is_best: bool, alone: bool) -> str:

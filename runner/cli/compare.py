@@ -8,29 +8,40 @@ from typing import Any
 import msgspec
 
 from runner.analysis.comparing import Comparison, SweepComparison, compare_folders
+from runner.analysis.comparing_many import compare_many
 from runner.cli.console import Exit, show, warn
 from runner.cli.flags import user_path
 from runner.config.settings import Settings
+from runner.errors import InputError
 from runner.reports.comparison import comparison_text, sweep_comparison_text
+from runner.reports.leaderboard import Leaderboard
 
-SETTINGS = ("margin",)
+SETTINGS = ("margin", "keep_order")
 EXAMPLES = (
     "aimo compare runs/first runs/second",
     "aimo compare runs/first runs/second --gate --margin 0.1 --json",
+    "aimo compare runs/first runs/host-a runs/host-b",
 )
 
 _GATE = {"pass": Exit.COMPLETE, "regression": Exit.REGRESSION, "inconclusive": Exit.INCONCLUSIVE}
 
 
 def add_operands(parser: ArgumentParser) -> None:
-    parser.add_argument("base", metavar="BASE", type=user_path, help="a run or sweep folder")
-    parser.add_argument("new", metavar="NEW", type=user_path, help="another")
+    parser.add_argument(
+        "base", metavar="BASE", type=user_path, help="a run, or a sweep, which alone is ranked"
+    )
+    parser.add_argument(
+        "new", metavar="NEW", type=user_path, nargs="*", help="another; with more, all are ranked"
+    )
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument("--gate", action="store_true", help="exit 1 on a regression, 4 if inconclusive")
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
-    result = compare_folders(arguments.base, arguments.new, Settings(**flags).margin, warn)
+    settings = Settings(**flags)
+    if len(arguments.new) != 1:
+        return _rank([arguments.base, *arguments.new], arguments, keep_order=settings.keep_order)
+    result = compare_folders(arguments.base, arguments.new[0], settings.margin, warn)
     show(json.dumps(msgspec.to_builtins(result), indent=2) if arguments.json else _text(result))
     return _GATE[result.verdict] if arguments.gate else Exit.COMPLETE
 
@@ -39,6 +50,15 @@ def gate(base: Path, new: Path, margin: float) -> Exit:
     result = compare_folders(base, new, margin, warn)
     show(f"\nAgainst {base}:\n\n{_text(result)}")
     return _GATE[result.verdict]
+
+
+def _rank(paths: list[Path], arguments: Namespace, *, keep_order: bool) -> Exit:
+    if arguments.gate:
+        raise InputError("--gate needs exactly two folders, BASE and NEW")
+    board = compare_many(paths, warn, keep_order=keep_order)
+    shown = Leaderboard.of(board, paths[0] if len(paths) == 1 else None)
+    show(json.dumps(json.loads(shown.json()), indent=2) if arguments.json else shown.text())
+    return Exit.COMPLETE
 
 
 def _text(result: Comparison | SweepComparison) -> str:

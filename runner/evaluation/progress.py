@@ -10,13 +10,16 @@ import anyio
 
 from runner.evaluation.engine import Ended, Engine, plain_errors
 from runner.pipeline.pipeline import Snapshot
-from runner.reports.text import percent
+from runner.reports.text import dollars, percent
 from runner.textfiles import printable
 
 LIVE_SECONDS = 0.25
 FIRST_LOG_SECONDS = 5.0
 LONGEST_LOG_SECONDS = 60.0
-_COLUMNS = ("done", "right so far", "in flight", "retries", "tokens", "time left")
+_COLUMNS = ("done", "right so far", "in flight", "retries", "tokens", "cost", "time left")
+_LIVE_COLUMNS = ("done", "failed", "right", "flight", "retries", "tokens", "cost", "left")
+_BAR_WIDTH = 8
+_SHORTEST_NAME = 12
 _UNSCORED = ("failed", "skipped", "ungraded")
 
 
@@ -26,15 +29,45 @@ def _name(run: Snapshot, sweep: bool) -> str:
 
 def _figures(run: Snapshot) -> tuple[str, ...]:
     failed = run.outcomes["failed"]
-    scored = run.done - sum(run.outcomes[name] for name in _UNSCORED)
     return (
         f"{run.done:,}/{run.planned:,}" + (f" ({failed:,} failed)" if failed else ""),
-        percent(run.outcomes["correct"] / scored if scored else None),
+        _right(run),
         f"{run.in_flight:,}",
         f"{run.retries:,}",
         f"{run.tokens:,}",
+        dollars(run.cost),
         _time_left(run),
     )
+
+
+def _live_figures(run: Snapshot) -> tuple[str, ...]:
+    """Shorter than a log's, to leave room for the name in 80 columns."""
+    return (
+        f"{run.done}/{run.planned}",
+        _abridged(run.outcomes["failed"]),
+        _right(run),
+        *map(_abridged, (run.in_flight, run.retries, run.tokens)),
+        "-" if run.cost is None else dollars(run.cost),
+        _time_left(run),
+    )
+
+
+def _right(run: Snapshot) -> str:
+    scored = run.done - sum(run.outcomes[name] for name in _UNSCORED)
+    return percent(run.outcomes["correct"] / scored if scored else None)
+
+
+def _abridged(count: int) -> str:
+    for size, unit in ((10**9, "B"), (10**6, "M"), (10**3, "k")):
+        if count >= size:
+            return f"{count / size:.1f}{unit}"
+    return str(count)
+
+
+def _shortened(name: str, width: int) -> str:
+    """Cells' names differ at either end, so the middle goes."""
+    tail = (width - 1) // 3
+    return name if len(name) <= width else f"{name[: width - 1 - tail]}…{name[-tail:]}"
 
 
 def _time_left(run: Snapshot) -> str:
@@ -100,15 +133,22 @@ def _live(stream: TextIO) -> Iterator[Callable[[list[Snapshot]], None]]:
     console = Console(file=stream)
 
     def show(runs: list[Snapshot]) -> None:
-        grid = Table(box=None, header_style="dim", pad_edge=False)
-        grid.add_column(no_wrap=True, max_width=max(12, console.width - 84))
-        grid.add_column()
-        for name in _COLUMNS:
-            grid.add_column(name, justify="right", no_wrap=True)
+        shown = sorted(runs, key=lambda run: run.state != "working")[: console.height]
+        names = [_name(run, len(runs) > 1) for run in shown]
+        rows = [_live_figures(run) for run in shown]
+        room = console.width - sum(
+            1 + max(map(len, column)) for column in zip(_LIVE_COLUMNS, *rows, strict=True)
+        )
+        has_bar = room > max(map(len, names)) + _BAR_WIDTH
+        grid = Table(box=None, header_style="dim", pad_edge=False, padding=(0, 0, 0, 1))
+        for heading in ("", "") if has_bar else ("",):
+            grid.add_column(heading, no_wrap=True)
+        for heading in _LIVE_COLUMNS:
+            grid.add_column(heading, justify="right", no_wrap=True)
         troubles = []
-        for run in sorted(runs, key=lambda run: run.state != "working")[: console.height]:
-            name = _name(run, len(runs) > 1)
-            grid.add_row(Text(name), ProgressBar(run.planned, run.done, width=8), *_figures(run))
+        for run, name, figures in zip(shown, names, rows, strict=True):
+            bar = [ProgressBar(run.planned, run.done, width=_BAR_WIDTH)] if has_bar else []
+            grid.add_row(Text(_shortened(name, max(_SHORTEST_NAME, room))), *bar, *figures)
             if trouble := _trouble(run, name):
                 troubles.append(Text(trouble, style="yellow"))
         live.update(Group(grid, *troubles), refresh=True)

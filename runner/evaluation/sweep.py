@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -138,11 +138,18 @@ def _cells(configs: Sequence[CellConfig], env: Mapping[str, str]) -> list[Cell]:
     names = {source: re.sub(r"(\.\w+)?(\.gz)?$", "", Path(source).name) for source in sources}
     if len(set(names.values())) < len(names):
         names = {source: "/".join(Path(source).parts[-2:]) for source in sources}
-    labelled = [(_label(config, configs, env), names[config.values.get("dataset", "")]) for config in configs]
+    hosts: dict[str | None, set[str | None]] = {}
+    for config in configs:
+        hosts.setdefault(config.values.get("model"), set()).add(config.values.get("base_url"))
+    labelled = [
+        (_label(config, hosts, env), config.dataset_label or names[config.values.get("dataset", "")])
+        for config in configs
+    ]
     for (label, dataset), count in Counter(labelled).items():
         if count > 1:
             raise InputError(
-                f"two cells are both {label!r} on {dataset!r}; give each of [[models]] its own label"
+                f"two cells are both {label!r} on {dataset!r}; give each of [[models]] its own label, "
+                "or each of [[datasets]] that share a file"
             )
     slugs = [f"{_slug(label)}--{_slug(dataset)}" for label, dataset in labelled]
     # Letter case alone does not tell folders apart on every file system.
@@ -153,13 +160,11 @@ def _cells(configs: Sequence[CellConfig], env: Mapping[str, str]) -> list[Cell]:
     ]
 
 
-def _label(config: CellConfig, configs: Sequence[CellConfig], env: Mapping[str, str]) -> str:
+def _label(config: CellConfig, hosts: Mapping[str | None, Sized], env: Mapping[str, str]) -> str:
+    """`hosts` has each model's addresses."""
     values = config.values
     label: str = values.get("label") or values.get("model") or env.get("AIMO_MODEL", "the sweep")
-    hosts = {
-        other.values.get("base_url") for other in configs if other.values.get("model") == values.get("model")
-    }
-    if "label" not in values and len(hosts) > 1 and values.get("base_url"):
+    if "label" not in values and len(hosts[values.get("model")]) > 1 and values.get("base_url"):
         label += f" at {_host(values['base_url'])}"
     varied = {
         name: _host(value) if name == "base_url" else value

@@ -23,11 +23,11 @@ def sweep_comparison_text(sweep: SweepComparison) -> str:
         figures = (
             _score(cell.base),
             _score(cell.new),
-            _points(cell.difference),
-            f"{cell.adjusted_p_value:.3g}",
+            "-" if cell.difference is None else _points(cell.difference),
+            "-" if cell.difference is None else f"{cell.adjusted_p_value:.3g}",
         )
         rows.append((name, *figures, cell.verdict))
-        if cell.verdict != "pass" or cell.base.signs or cell.new.signs:
+        if cell.verdict != "pass" or cell.notes or cell.versions or _doubts(cell.base) or _doubts(cell.new):
             moves = _moves(cell) if cell.verdict == "regression" else ()
             body = table([("", *row) for row in (*_causes(cell), *moves, *_verdict(cell))])
             details.append(f"{printable(name)}\n{body}")
@@ -49,6 +49,9 @@ def _score(side: Side) -> str:
 def _scores(comparison: Comparison) -> Iterator[Row]:
     for title, side in (("Base", comparison.base), ("New", comparison.new)):
         yield title, f"{_score(side)}  {side.name}  ({side.folder})"
+    if comparison.difference is None:
+        yield "Difference", "not shown while a run is incomplete"
+        return
     basis = (
         "share of correct samples"
         if comparison.basis == "samples"
@@ -70,6 +73,9 @@ def _causes(comparison: Comparison) -> Iterator[Row]:
     base, new = comparison.base, comparison.new
     for name, values in comparison.settings.items():
         yield "Setting differs", f"{name}: {' → '.join(map(_value, values))}"
+    for name, versions in comparison.versions.items():
+        if name not in comparison.settings:
+            yield "Version differs", f"{name}: {' → '.join(one or 'not recorded' for one in versions)}"
     if comparison.changed_golds:
         yield "Gold differs", _some(comparison.changed_golds)
     for title, side in (("base", base), ("new", new)):
@@ -84,10 +90,17 @@ def _causes(comparison: Comparison) -> Iterator[Row]:
         for kind, share in comparison.gap.items()
         if share
     ]
-    if parts:
+    if parts and comparison.difference is not None:
         yield "Gap, by samples", ", ".join(parts)
     for title, side in (("base", base), ("new", new)):
-        yield from ((f"Sign in {title}", sign.message) for sign in side.signs)
+        yield from ((f"{noun} in {title}", message) for noun, message in _doubts(side))
+    yield from (("Note", note) for note in comparison.notes)
+
+
+def _doubts(side: Side) -> list[Row]:
+    shown = {sign.kind for sign in side.signs}
+    caveats = [("Caveat", caveat.message) for caveat in side.caveats if caveat.kind not in shown]
+    return [*(("Sign", sign.message) for sign in side.signs), *caveats]
 
 
 def _value(value: object) -> str:
@@ -123,9 +136,11 @@ def _verdict(comparison: Comparison) -> Iterator[Row]:
         )
         if need := comparison.to_settle:
             price = "at an unknown cost" if need.more_cost is None else f"for about {dollars(need.more_cost)}"
+            where = "in the new run alone" if need.runs == "new" else "in two fresh runs"
             yield (
                 "To settle it",
-                f"--samples {need.samples} in both runs: {need.more_samples:,} more samples, {price}",
+                f"--samples {need.samples} {where}: {need.more_samples:,} more samples, {price}",
             )
+            yield "", "Leave the base run as it is: its host may no longer serve the same model."
         else:
             yield "To settle it", "use more problems or a wider --margin; more samples would not do"

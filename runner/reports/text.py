@@ -1,8 +1,11 @@
 """Plain-text pieces for a terminal or a log."""
 
+import textwrap
 from collections.abc import Sequence
 
 from runner.textfiles import printable
+
+WIDTH = 80
 
 
 def percent(share: float | None) -> str:
@@ -28,10 +31,37 @@ def counted(count: int, noun: str) -> str:
 def table(rows: Sequence[Sequence[str]], *, right: Sequence[int] = ()) -> str:
     """Aligned columns; those in `right` are aligned to the right."""
     cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+
+    def padded(cell: str, column: int) -> str:
+        space = " " * (widths[column] - _width(cell))
+        return space + cell if column in right else cell + space
+
+    return "\n".join("  ".join(padded(cell, i) for i, cell in enumerate(row)).rstrip() for row in cells)
+
+
+def fitted_table(rows: Sequence[Sequence[str]]) -> str:
+    """Names, then figures, within WIDTH. A name too long for that goes whole above its figures."""
+    columns = range(1, len(rows[0]))
+    room = WIDTH - sum(2 + max(len(row[column]) for row in rows) for column in columns)
+    fits = [_width(printable(row[0])) <= room for row in rows]
+    grid = table([row if fit else ("", *row[1:]) for row, fit in zip(rows, fits, strict=True)], right=columns)
     return "\n".join(
-        "  ".join(
-            c.rjust(widths[i]) if i in right else c.ljust(widths[i]) for i, c in enumerate(row)
-        ).rstrip()
-        for row in cells
+        line if fit else f"{wrapped(row[0])}\n{line}"
+        for row, fit, line in zip(rows, fits, grid.split("\n"), strict=True)
     )
+
+
+def wrapped(text: str, indent: str = "  ") -> str:
+    """Within WIDTH, but for a word that is longer, such as an address."""
+    return textwrap.fill(
+        printable(text), WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)

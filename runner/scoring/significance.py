@@ -131,13 +131,19 @@ def verdict(change: float, bound: float, p_value: float, margin: float) -> Verdi
     return "regression" if change < 0 and p_value < SIGNIFICANCE else "inconclusive"
 
 
-def settling_samples(pairs: Sequence[Pair], margin: float) -> int | None:
-    """Samples a problem, in each run, that give a verdict four times in five if the change is as seen."""
-    change, spread = mean_change(pairs), 2 * sum(pair.sample_variance for pair in pairs) / len(pairs) ** 2
-    for samples in range(
-        1 + min(min(p.base_samples, p.new_samples) for p in pairs), MAX_SETTLING_SAMPLES + 1
-    ):
-        variance, total = spread / samples, samples * len(pairs)
+def settling_samples(pairs: Sequence[Pair], margin: float, *, new_only: bool = False) -> int | None:
+    """Samples a problem that give a verdict four times in five, if the change is as seen.
+
+    They are for each of two runs, or with `new_only` for the new run against the base as it is.
+    """
+    change, problems = mean_change(pairs), len(pairs)
+    spread = sum(pair.sample_variance for pair in pairs) / problems**2
+    base_samples = min(pair.base_samples for pair in pairs)
+    new_samples = min(pair.new_samples for pair in pairs)
+    least = new_samples if new_only else min(base_samples, new_samples)
+    for samples in range(least + 1, MAX_SETTLING_SAMPLES + 1):
+        base = base_samples if new_only else samples
+        variance, total = spread * (1 / base + 1 / samples), min(base, samples) * problems
         luck = _Z_POWER * math.sqrt(variance)
         passes = change - luck - _reach(variance, total) >= -margin
         if passes or change + luck + Z_95 * math.sqrt(variance) + 0.5 / total < 0:
