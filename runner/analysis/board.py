@@ -47,7 +47,9 @@ class Line(Struct, frozen=True, kw_only=True):
     def doubts(self) -> list[str]:
         """The messages of its signs and caveats, each kind once."""
         shown = {sign.kind for sign in self.signs}
-        return [doubt.message for doubt in (*self.signs, *(c for c in self.caveats if c.kind not in shown))]
+        return [sign.message for sign in self.signs] + [
+            c.message for c in self.caveats if c.kind not in shown
+        ]
 
 
 class DatasetAdvice(Struct, frozen=True):
@@ -71,15 +73,11 @@ class Board(Struct, frozen=True, kw_only=True):
     unsettled_cost: float | None
     unpriced_cells: int
 
-    def __repr__(self) -> str:
-        best = {name: own.recommendation.best for name, own in self.datasets.items() if own.recommendation}
-        return f"<Board of {len(self.cells):,} cells; highest scores: {best}>"
-
 
 def make_board(
     cells: Sequence[Cell], runs: Sequence[Run], halts: Sequence[str | None], *, keep_order: bool = False
 ) -> Board:
-    """Ranked within each dataset by avg, or by passes if a cell skipped samples. Incomplete cells come last."""
+    """Each dataset's cells are in the order of its scorecard, or with `keep_order` as they are given."""
     signs = [
         [*_unfinished(run, halt), *found]
         for run, halt, found in zip(runs, halts, signs_among(runs), strict=True)

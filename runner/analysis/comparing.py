@@ -1,7 +1,7 @@
 """Two runs, or two sweeps cell by cell: is the gap real, and what is it made of?"""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -308,6 +308,13 @@ def _price(samples: int, *runs: Run) -> tuple[int, float | None]:
     return samples * sum(len(run.problems) for run in runs), sum(costs) if len(costs) == len(runs) else None
 
 
+def judged_together(cells: Mapping[str, Comparison]) -> dict[str, Comparison]:
+    """With Holm's correction across them."""
+    adjusted = significance.holm([cell.p_value for cell in cells.values()])
+    deciding = significance.holm([cell.at_best[1] for cell in cells.values()])
+    return {name: _judged(cells[name], *ps) for name, *ps in zip(cells, adjusted, deciding, strict=True)}
+
+
 def compare_sweeps(base: Path, new: Path, margin: float) -> SweepComparison:
     before, after = (dict.fromkeys(cell.folder for cell in read_sweep(one).cells) for one in (base, new))
     cells, not_compared = {}, {}
@@ -322,9 +329,7 @@ def compare_sweeps(base: Path, new: Path, margin: float) -> SweepComparison:
         raise InputError(
             f"{base} and {new} have no cell that can be compared; cells pair by label, dataset and matrix"
         )
-    adjusted = significance.holm([cell.p_value for cell in cells.values()])
-    deciding = significance.holm([cell.at_best[1] for cell in cells.values()])
-    cells = {name: _judged(cells[name], *ps) for name, *ps in zip(cells, adjusted, deciding, strict=True)}
+    cells = judged_together(cells)
     dropped, added = (
         [name for name in before if name not in after],
         [name for name in after if name not in before],

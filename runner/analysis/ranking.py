@@ -1,7 +1,7 @@
 """Several cells on the same problems: which gaps are real, and which need more samples. All pure."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from statistics import NormalDist
 from typing import TypeVar
 
@@ -79,22 +79,19 @@ def unsettled(cells: Mapping[Name, tuple[Sequence[int], int]], margin: float) ->
     right = np.array([counts for counts, _ in cells.values()], dtype=np.float64)
     samples = np.array([taken for _, taken in cells.values()], dtype=np.float64)
     z = -NormalDist().inv_cdf(SIGNIFICANCE / (2 * math.comb(len(cells), 2) * _SEPARATE_LOOKS))
-    return [name for row, name in enumerate(cells) if not _settled(right, samples, row, z, margin).all()]
+    return [name for row, name in enumerate(cells) if not all(_settled(right, samples, row, z, margin))]
 
 
 def _settled(
     right: NDArray[np.float64], samples: NDArray[np.float64], row: int, z: float, margin: float
-) -> NDArray[np.bool_]:
-    """One cell against each, with the variance and the reach of `significance.lower_bound`."""
+) -> Iterator[bool]:
+    """Whether one cell is ordered or tied against each other, by the variance that the gate uses."""
     problems = right.shape[1]
-    gap = np.abs(right[row].mean() / samples[row] - right.mean(axis=1) / samples)
+    gaps = np.abs(right[row].mean() / samples[row] - right.mean(axis=1) / samples)
     pooled, taken = right + right[row], (samples + samples[row])[:, None]
-    spread = (pooled * (taken - pooled) / (taken * (taken - 1))).sum(axis=1)
-    variance = spread * (1 / samples + 1 / samples[row]) / problems**2
-    fewer = problems * np.minimum(samples, samples[row])
-    own = z * z / (2 * fewer)
-    ordered = gap - 0.5 / fewer > z * np.sqrt(variance)
-    tied = gap + own + np.sqrt(own * own + z * z * variance) + 0.5 / fewer <= margin
-    settled: NDArray[np.bool_] = ordered | tied
-    settled[row] = True
-    return settled
+    spreads = (pooled * (taken - pooled) / (taken * (taken - 1))).sum(axis=1)
+    variances = spreads * (1 / samples + 1 / samples[row]) / problems**2
+    sizes = problems * np.minimum(samples, samples[row])
+    for other, (gap, variance, size) in enumerate(zip(gaps, variances, sizes, strict=True)):
+        ordered = gap - 0.5 / size > z * math.sqrt(variance)
+        yield other == row or ordered or gap + significance.reach(variance, size, z) <= margin

@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 
 from runner.analysis.comparing import Comparison, SweepComparison, compare_folders
-from runner.analysis.comparing_many import compare_many
+from runner.analysis.stored_cells import stored_cells
 from runner.cli.console import Exit, show, warn
-from runner.cli.flags import user_path
+from runner.cli.flags import run_path
 from runner.config.settings import Settings
 from runner.errors import InputError
 from runner.reports.comparison import comparison_text, sweep_comparison_text
@@ -28,10 +28,10 @@ _GATE = {"pass": Exit.COMPLETE, "regression": Exit.REGRESSION, "inconclusive": E
 
 def add_operands(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "base", metavar="BASE", type=user_path, help="a run, or a sweep, which alone is ranked"
+        "base", metavar="BASE", type=run_path, help="a run, or a sweep, which alone is ranked"
     )
     parser.add_argument(
-        "new", metavar="NEW", type=user_path, nargs="*", help="another; with more, all are ranked"
+        "new", metavar="NEW", type=run_path, nargs="*", help="another; with more, all are ranked"
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument("--gate", action="store_true", help="exit 1 on a regression, 4 if inconclusive")
@@ -55,8 +55,7 @@ def gate(base: Path, new: Path, margin: float) -> Exit:
 def _rank(paths: list[Path], arguments: Namespace, *, keep_order: bool) -> Exit:
     if arguments.gate:
         raise InputError("--gate needs exactly two folders, BASE and NEW")
-    board = compare_many(paths, warn, keep_order=keep_order)
-    shown = Leaderboard.of(board, paths[0] if len(paths) == 1 else None)
+    shown = Leaderboard(*stored_cells(paths, warn), keep_order=keep_order)
     show(json.dumps(json.loads(shown.json()), indent=2) if arguments.json else shown.text())
     return Exit.COMPLETE
 

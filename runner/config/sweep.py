@@ -77,7 +77,7 @@ def _datasets(config: ConfigFile, listed: object) -> list[_Dataset]:
         listed = [{"name": name} | table for name, table in listed.items()]
     if not isinstance(listed, list) or not listed:
         raise InputError(
-            f"{config.place('datasets')}: datasets must be a list of at least one value, or [[datasets]] tables"
+            f"{config.place('datasets')}: datasets must be a list of at least one value or table"
         )
     return [_dataset(config, one if isinstance(one, dict) else {"dataset": one}) for one in listed]
 

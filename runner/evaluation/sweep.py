@@ -13,8 +13,9 @@ from msgspec import structs
 
 from runner.config.files import read_environment
 from runner.config.roles import Role
-from runner.config.settings import Settings
+from runner.config.settings import Settings, named, settings_from
 from runner.config.sweep import CellConfig, read_sweep_config
+from runner.config.validate import model_path
 from runner.datasets.load import Dataset
 from runner.errors import InputError
 from runner.evaluation.continuing import can_continue, holds_paid_work, is_same_work, stored_locks
@@ -46,7 +47,7 @@ class SweepPlan:
 
 def plan_sweep(path: Path, flags: Mapping[str, Any]) -> SweepPlan:
     configs, env = read_sweep_config(path, flags), read_environment(path.parent)
-    asked = [Settings(**config.values) for config in configs]
+    asked = [settings_from(config.values) for config in configs]
     shared = asked[0]
     check_outputs(shared, inputs={path, *(name for settings in asked for name in input_files(settings))})
     cells = _cells(configs, env)
@@ -92,13 +93,27 @@ def _naming(cell: Cell) -> Iterator[None]:
 def _matched(stored: Mapping[str, Lock], drafts: Mapping[str, Draft]) -> dict[str, str]:
     """The stored folder that each cell can continue, whatever it was called, so that none is paid twice."""
     homes = {name: name for name in drafts if name in stored and can_continue(stored[name], drafts[name])}
-    free = {name: lock for name, lock in stored.items() if name not in homes}
+    moved = any(draft.settings.server_moved for draft in drafts.values())
+    free: dict[str, dict[str, Lock]] = {}
+    for name, lock in stored.items():
+        if name not in homes:
+            free.setdefault(_likeness(lock.dataset.sha256, lock.settings, moved=moved), {})[name] = lock
     for name, draft in drafts.items():
-        if name not in homes and (fits := [home for home in free if can_continue(free[home], draft)]):
+        alike = (
+            {} if name in homes else free.get(_likeness(draft.dataset_hash, draft.settings, moved=moved), {})
+        )
+        if fits := [home for home in alike if can_continue(alike[home], draft)]:
             score = draft.settings.given(Role.SCORE)
-            homes[name] = min(fits, key=lambda home: (free[home].settings.given(Role.SCORE) != score, home))
-            del free[homes[name]]
+            homes[name] = min(fits, key=lambda home: (alike[home].settings.given(Role.SCORE) != score, home))
+            del alike[homes[name]]
     return homes
+
+
+def _likeness(dataset_hash: str, settings: Settings, *, moved: bool) -> str:
+    """Equal wherever `can_continue` may hold, so that each cell is tried against few folders."""
+    shaping = [getattr(settings, n) for n in named(Role.SAMPLES) if n not in ("model", "rules", "max_tokens")]
+    place = None if moved else (model_path(settings.model) or settings.model, settings.base_url)
+    return digest([dataset_hash, shaping, place])
 
 
 def _stored_homes(folder: Path, drafts: Mapping[str, Draft], *, capped: bool) -> dict[str, str]:

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import msgspec
 
-from runner.analysis.board import Board, make_board
+from runner.analysis.board import make_board
 from runner.gate.record import Gate, read_gate
 from runner.reports import leaderboard_parts as parts
 from runner.reports.leaderboard_rows import csv_rows
 from runner.reports.text import fitted_table, wrapped
 from runner.runs import Run
-from runner.store.folder import Cell
+from runner.store.folder import Cell, is_sweep
 from runner.textfiles import csv_cell, printable
 
 
@@ -28,18 +28,8 @@ class Leaderboard:
         *,
         keep_order: bool = False,
     ) -> None:
-        self._show(make_board(cells, runs, halts, keep_order=keep_order), runs[0].folder.parent)
-
-    @classmethod
-    def of(cls, board: Board, sweep: Path | None) -> "Leaderboard":
-        """`sweep` is the folder whose gate, if it had one, judged these cells."""
-        shown = cls.__new__(cls)
-        shown._show(board, sweep)
-        return shown
-
-    def _show(self, board: Board, sweep: Path | None) -> None:
-        self.board = board
-        self.gate: Gate | None = read_gate(sweep) if sweep else None
+        self.board = board = make_board(cells, runs, halts, keep_order=keep_order)
+        self.gate = _gate_of(cells, runs[0].folder.parent)
         self._verdicts = {cell.folder: cell for cell in self.gate.cells} if self.gate else {}
         self._datasets = {name: list(lines) for name, lines in groupby(board.cells, lambda x: x.dataset)}
 
@@ -95,6 +85,12 @@ class Leaderboard:
             {k: csv_cell(printable(v)) if isinstance(v, str) else v for k, v in row.items()} for row in rows
         )
         return file.getvalue()
+
+
+def _gate_of(cells: Sequence[Cell], parent: Path) -> Gate | None:
+    """The sweep's, if these are its cells."""
+    gate = read_gate(parent) if is_sweep(parent) else None
+    return gate if gate and {cell.folder for cell in cells} <= {cell.folder for cell in gate.cells} else None
 
 
 def _grid(rows: Sequence[Sequence[str]]) -> str:

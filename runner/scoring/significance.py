@@ -15,7 +15,7 @@ Verdict = Literal["pass", "regression", "inconclusive"]
 
 SIGNIFICANCE = 0.05
 MAX_SETTLING_SAMPLES = 10_000
-_Z_ONE_SIDED = 1.6448536269514722
+Z_ONE_SIDED = 1.6448536269514722
 _Z_POWER = 0.8416212335729143  # four times in five
 _NEGLIGIBLE = 1e-150
 _MAX_EXACT_STEPS = 2 * 10**8
@@ -112,17 +112,17 @@ def lower_bound(pairs: Sequence[Pair]) -> float:
         sum(p.sample_variance * (1 / p.base_samples + 1 / p.new_samples) for p in pairs) / len(pairs) ** 2
     )
     samples = sum(min(pair.base_samples, pair.new_samples) for pair in pairs)
-    return max(-1.0, mean_change(pairs) - _reach(variance, samples))
+    return max(-1.0, mean_change(pairs) - reach(variance, samples))
 
 
-def _reach(variance: float, samples: int) -> float:
+def reach(variance: float, samples: int, z: float = Z_ONE_SIDED) -> float:
     """How far below the observed change the true one may lie.
 
     As in Wilson's interval, a true drop would bring variance of its own, so two small runs that
     agree on everything still leave room for one. Half a sample is added for discreteness.
     """
-    own = _Z_ONE_SIDED**2 / (2 * samples)
-    return own + math.sqrt(own * own + _Z_ONE_SIDED**2 * variance) + 0.5 / samples
+    own = z**2 / (2 * samples)
+    return own + math.sqrt(own * own + z**2 * variance) + 0.5 / samples
 
 
 def verdict(change: float, bound: float, p_value: float, margin: float) -> Verdict:
@@ -145,7 +145,7 @@ def settling_samples(pairs: Sequence[Pair], margin: float, *, new_only: bool = F
         base = base_samples if new_only else samples
         variance, total = spread * (1 / base + 1 / samples), min(base, samples) * problems
         luck = _Z_POWER * math.sqrt(variance)
-        passes = change - luck - _reach(variance, total) >= -margin
+        passes = change - luck - reach(variance, total) >= -margin
         if passes or change + luck + Z_95 * math.sqrt(variance) + 0.5 / total < 0:
             return samples
     return None

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from runner.analysis.board import Board, make_board
 from runner.analysis.comparing import refuse_copies
 from runner.analysis.counting import problem_text
 from runner.analysis.scorecard import run_labels
@@ -12,9 +11,10 @@ from runner.runs import Run, open_run
 from runner.store.folder import Cell, is_sweep, read_sweep, run_folders
 
 
-def compare_many(
-    paths: Sequence[Path], warn: Callable[[Iterable[str]], None], *, keep_order: bool = False
-) -> Board:
+def stored_cells(
+    paths: Sequence[Path], warn: Callable[[Iterable[str]], None]
+) -> tuple[Sequence[Cell], list[Run], list[str | None]]:
+    """The cells, their runs, and why each one stopped."""
     runs = [open_run(folder) for path in paths for folder in run_folders(path)]
     one_sweep = len(paths) == 1
     if one_sweep and not is_sweep(paths[0]):
@@ -23,7 +23,7 @@ def compare_many(
     warn(warning for run in runs for warning in run.warnings())
     halts = [run.ledger.stopped.detail if run.ledger.stopped else None for run in runs]
     cells = read_sweep(paths[0]).cells if one_sweep else _cells(runs)
-    return make_board(cells, runs, halts, keep_order=keep_order)
+    return cells, runs, halts
 
 
 def _cells(runs: Sequence[Run]) -> list[Cell]:
