@@ -1,19 +1,23 @@
 """Score language models on AIMO. The names in `__all__` are the public API; every submodule is private."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from runner.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from runner.harness import Agent, AIMOBenchmark, Harness, InputError
+    from runner.library import compare, open_run
 
-__all__ = ["AIMOBenchmark", "Agent", "Harness", "InputError", "__version__"]
+__all__ = ["AIMOBenchmark", "Agent", "Harness", "InputError", "__version__", "compare", "open_run"]
 
 
 def __getattr__(name: str) -> object:
     # Lazy, so that `aimo --help` and the sandbox's processes do not import the pipeline.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from runner import harness
+    return getattr(importlib.import_module("runner.harness" if name[0].isupper() else "runner.library"), name)
 
-    return getattr(harness, name)
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -17,8 +17,7 @@ Rows = Iterable[dict[str, Any]]
 
 _TEXT_COLUMNS = ("response", "reasoning")
 _ANSWER_COLUMNS = ("expected", "answer")
-_GROUP_ROWS = 5000
-_GROUP_CHARS = 4 * 2**20
+_GROUP_BYTES = 4 * 2**20
 
 
 class _NotAnInteger(Exception):
@@ -35,7 +34,7 @@ def write_table(path: Path, rows: Callable[[], Rows], *, text: bool) -> int:
     columns = [name for name in SampleRow.__annotations__ if text or name not in _TEXT_COLUMNS]
     with replacing(path) as file:
         if path.suffix.lower() == ".jsonl":
-            return sum(bool(file.write(msgspec.json.encode(row) + b"\n")) for row in rows())
+            return sum(bool(file.write(_json_line(row))) for row in rows())
         if path.suffix.lower() == ".csv":
             return _write_csv(file, rows(), columns)
         try:
@@ -78,23 +77,31 @@ def _schema(columns: Sequence[str], answer_type: str) -> list[tuple[str, str]]:
 
 def _write_parquet(file: BinaryIO, rows: Rows, types: Sequence[tuple[str, str]]) -> int:
     import pyarrow as pa
-    import pyarrow.parquet as pq
+    from pyarrow import json, parquet
 
     schema, count = pa.schema(types), 0
-    with pq.ParquetWriter(file, schema, compression="zstd") as writer:
-        for group in _groups(rows):
-            writer.write_table(pa.Table.from_pylist(group, schema))
+    parsing = json.ParseOptions(explicit_schema=schema)
+    # Arrow's own pool keeps what it frees, and given Python values it would import pandas.
+    pool = pa.system_memory_pool()
+    with parquet.ParquetWriter(file, schema, compression="zstd", memory_pool=pool) as writer:
+        for lines in _groups(rows):
+            whole = json.ReadOptions(use_threads=False, block_size=len(lines))
+            group = json.read_json(pa.BufferReader(lines), whole, parsing, pool)
+            writer.write_table(group)
             count += len(group)
     return count
 
 
-def _groups(rows: Rows) -> Iterator[list[dict[str, Any]]]:
-    group, chars = [], 0
+def _groups(rows: Rows) -> Iterator[bytearray]:
+    lines = bytearray()
     for row in rows:
-        group.append(row)
-        chars += sum(len(row.get(name) or "") for name in _TEXT_COLUMNS)
-        if len(group) == _GROUP_ROWS or chars >= _GROUP_CHARS:
-            yield group
-            group, chars = [], 0
-    if group:
-        yield group
+        lines += _json_line(row)
+        if len(lines) >= _GROUP_BYTES:
+            yield lines
+            lines = bytearray()
+    if lines:
+        yield lines
+
+
+def _json_line(row: dict[str, Any]) -> bytes:
+    return msgspec.json.encode(row) + b"\n"

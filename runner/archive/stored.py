@@ -1,6 +1,7 @@
 """One stored run, read only as far as each question needs."""
 
 import difflib
+import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from runner.archive.listing import describe
 from runner.archive.rows import SampleRow, graded_rows, problem_rows, sample_rows
 from runner.archive.transcripts import Step, prompt_steps, record_steps
 from runner.config.settings import Settings
@@ -28,6 +30,8 @@ from runner.store.ledger import Ledger
 from runner.store.lock import LOCK, read_lock
 
 _AROUND_MATCH = 80
+
+_log = logging.getLogger("runner")
 
 
 class Transcript(Struct, frozen=True):
@@ -54,6 +58,12 @@ class StoredRun:
         self.folder = run_folder(Path(folder))
         self.lock = read_lock(self.folder / LOCK)
 
+    def __repr__(self) -> str:
+        size = f"{self.lock.dataset.problems:,} × {self.settings.samples:,} samples"
+        listed = describe(self.folder)
+        score = "" if listed.score is None else f", {listed.score:.1%} passed"
+        return f"<Run {self.folder}: {self.lock.name}, {size}, {listed.state}{score}>"
+
     @property
     def settings(self) -> Settings:
         return self.lock.settings
@@ -61,7 +71,10 @@ class StoredRun:
     @cached_property
     def run(self) -> Run:
         """The whole journal, added up as it stood when this was first asked for."""
-        return open_run(self.folder)
+        run = open_run(self.folder)
+        for warning in run.warnings():
+            _log.warning(warning)
+        return run
 
     @cached_property
     def results(self) -> Results:

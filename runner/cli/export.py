@@ -45,9 +45,6 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
 
 def _rows(folders: Sequence[Path], text: bool) -> Iterator[dict[str, Any]]:
     for folder in folders:
-        stored = StoredRun(folder)
-        if not has_lost_journal(folder):
-            warn(stored.run.warnings())
-        elif text:
+        if text and has_lost_journal(folder):
             warn([f"{folder} has no journal, so its rows have no text"])
-        yield from map(dict, stored.samples(text=text))
+        yield from map(dict, StoredRun(folder).samples(text=text))

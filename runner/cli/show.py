@@ -8,13 +8,12 @@ from typing import Any
 from runner.archive.overview import run_overview, sweep_overview
 from runner.archive.stored import StoredRun
 from runner.archive.watching import Watcher
-from runner.cli.console import Exit, note, show, warn
+from runner.cli.console import Exit, note, show
 from runner.cli.flags import run_path
 from runner.errors import InputError
 from runner.reports.listing import as_json
 from runner.reports.showing import problem_text, progress_words, run_text, sweep_text, transcript_text
 from runner.store.folder import is_sweep
-from runner.store.journal import has_lost_journal
 
 SETTINGS = ()
 EXAMPLES = ("aimo show latest --follow", "aimo show runs/first p7", "aimo show runs/first p7 --sample 0")
@@ -61,8 +60,6 @@ def _sweep(folder: Path, in_json: bool) -> str:
 
 def _run(stored: StoredRun, in_json: bool) -> str:
     overview = run_overview(stored)
-    if not has_lost_journal(stored.folder):
-        warn(stored.run.warnings())
     if not in_json:
         return run_text(stored, overview)
     return as_json(overview.to_dict() | {"results": stored.results.to_dict()})
