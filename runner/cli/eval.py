@@ -5,11 +5,13 @@ from typing import Any
 
 from runner.cli.console import Exit, note, show, warn
 from runner.cli.flags import user_path
-from runner.cli.running import note_how_to_continue, run_plans
+from runner.cli.running import exit_status, note_how_to_continue, run_work
 from runner.config.settings import NAMES
-from runner.evaluation.baselines import run_baseline
 from runner.evaluation.configuring import configured
-from runner.evaluation.planning import Plan, make_plan
+from runner.evaluation.planning import make_plan
+from runner.evaluation.publishing import Outcome, Work, prepare_run
+from runner.gate.telling import gate_text
+from runner.reports.comparison import comparison_text
 from runner.reports.summary import summary
 from runner.store.folder import REPORT
 
@@ -30,30 +32,34 @@ def add_operands(parser: ArgumentParser) -> None:
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
-    plan = make_plan(*configured(arguments.config, flags))
-    warn(plan.warnings)
-    baseline = run_baseline(plan, warn)
-    if plan.settings.dry_run:
+    work = prepare_run(make_plan(*configured(arguments.config, flags)))
+    warn(work.warnings)
+    if work.settings.dry_run:
         from runner.evaluation.dry_run import dry_run
 
-        show(dry_run([plan]))
+        show(dry_run(work))
         return Exit.COMPLETE
-    status = evaluate(plan)
-    if baseline is None or status != Exit.COMPLETE:
-        return status
-    from runner.cli.compare import gate
-
-    return gate(baseline, plan.folder, plan.settings.margin)
+    return evaluate(work)
 
 
-def evaluate(plan: Plan) -> Exit:
-    verb = "Continuing" if plan.earlier else "Run folder:"
-    (ended,), status = run_plans([plan], lambda: note(f"{verb} {plan.folder}"))
+def evaluate(work: Work) -> Exit:
+    verb = "Continuing" if work.plans[0].earlier else "Run folder:"
+    outcome = run_work(work, f"{verb} {work.folder}")
+    (ended,), status = outcome.ended, exit_status(outcome)
     refused = ended.halt is not None and ended.halt.bad_input
     if ended.stored and (ended.run.ledger.totals.replies or not refused):
-        show(f"{summary(ended.run)}\n\nReport: {plan.folder / REPORT}")
+        show(f"{summary(ended.run)}\n\nReport: {work.folder / REPORT}")
     if ended.halt:
         note(f"error: {ended.halt}")
-    if status != Exit.COMPLETE and (ended.run.ledger.totals.replies or not refused):
-        note_how_to_continue(plan.folder)
+    if outcome.complete:
+        _show_verdict(outcome)
+    elif ended.run.ledger.totals.replies or not refused:
+        note_how_to_continue(work.folder)
     return Exit.BAD_INPUT if refused and status == Exit.INCOMPLETE else status
+
+
+def _show_verdict(outcome: Outcome) -> None:
+    for comparison in outcome.comparisons.values():
+        show(f"\nAgainst {comparison.base.folder}:\n\n{comparison_text(comparison)}")
+    if outcome.gate:
+        show(f"\n{gate_text(outcome.gate)}")

@@ -6,12 +6,13 @@ from typing import Any
 
 from runner.analysis.audit import audit
 from runner.cli.console import Exit, show, warn
-from runner.cli.flags import user_path
+from runner.cli.flags import run_path
 from runner.config.roles import Role
 from runner.config.settings import named
 from runner.errors import InputError
 from runner.evaluation.configuring import configured
 from runner.evaluation.planning import make_plan
+from runner.gate.verdicts import verdict_faults
 from runner.runs import open_run
 from runner.store.folder import RESULTS, run_folder, run_folders
 from runner.store.lock import LOCK
@@ -24,7 +25,7 @@ EXAMPLES = (
 
 
 def add_operands(parser: ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", type=user_path, help="a run folder")
+    parser.add_argument("run", metavar="RUN", type=run_path, help="a run folder")
     about = "sample the locked config afresh; the flags below apply to that"
     parser.add_argument("--live", action="store_true", help=about)
 
@@ -39,6 +40,7 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
 
 def _offline(folder: Path) -> Exit:
     found = audit(folder)
+    found.faults = found.faults or verdict_faults(folder)
     if found.faults:
         show("\n  ".join([f"{folder} does NOT reproduce:", *found.faults]))
     else:
@@ -51,6 +53,7 @@ def _offline(folder: Path) -> Exit:
 def _live(folder: Path, flags: dict[str, Any]) -> Exit:
     from runner.analysis.comparing import compare_runs
     from runner.cli.eval import evaluate
+    from runner.evaluation.publishing import prepare_run
     from runner.reports.comparison import comparison_text
     from runner.scoring.significance import SIGNIFICANCE
 
@@ -61,7 +64,7 @@ def _live(folder: Path, flags: dict[str, Any]) -> Exit:
     if plan.lock.run_id == original.lock.run_id:
         raise InputError("--run-dir: the fresh samples need a folder of their own")
     warn(plan.warnings)
-    if (status := evaluate(plan)) != Exit.COMPLETE:
+    if (status := evaluate(prepare_run(plan))) != Exit.COMPLETE:
         return status
     comparison = compare_runs(original, open_run(plan.folder), plan.settings.margin)
     within = comparison.p_value >= SIGNIFICANCE

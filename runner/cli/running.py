@@ -1,31 +1,39 @@
-"""Running plans as a command does: with progress, signals and an exit status."""
+"""Carrying out a run or a sweep as a command does: with progress, signals and an exit status."""
 
 import gc
 import shlex
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import anyio
 
 from runner.cli.console import Exit, note
 from runner.evaluation.engine import Ended, Engine, plain_errors
-from runner.evaluation.planning import Plan
 from runner.evaluation.progress import run_with_progress
+from runner.evaluation.publishing import Outcome, Work, carry_out
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def run_plans(plans: Sequence[Plan], on_begin: Callable[[], None]) -> tuple[list[Ended], Exit]:
+def run_work(work: Work, greeting: str) -> Outcome:
     gc.freeze()  # one collection of all that was imported would stall every request
-    engine = Engine(plans, note, on_begin=on_begin)
-    ended = anyio.run(_run_until_signalled, engine, backend_options={"use_uvloop": True})
-    if not ended:
+    whole = partial(carry_out, work, note, drive=_run_until_signalled, on_begin=lambda: note(greeting))
+    outcome = anyio.run(whole, backend_options={"use_uvloop": True})
+    if not outcome.ended:
         raise KeyboardInterrupt
-    if all(end.complete and not end.halt for end in ended):
-        return ended, Exit.COMPLETE
-    return ended, Exit.INTERRUPTED if engine.interrupted else Exit.INCOMPLETE
+    return outcome
+
+
+def exit_status(outcome: Outcome) -> Exit:
+    """The finished cells are gated even beside a dead one, but unfinished work never passes."""
+    if not outcome.complete:
+        return Exit.INTERRUPTED if outcome.interrupted else Exit.INCOMPLETE
+    if not (outcome.gate and outcome.gate.fails):
+        return Exit.COMPLETE
+    regressed = any(cell.fails and cell.verdict == "regression" for cell in outcome.gate.cells)
+    return Exit.REGRESSION if regressed else Exit.INCONCLUSIVE
 
 
 def note_how_to_continue(folder: Path) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from runner.config.catalogue import named_dataset
 from runner.config.validate import checked_value, is_path, setting_name
 from runner.errors import InputError
 from runner.textfiles import read_text
@@ -53,6 +54,8 @@ class ConfigFile:
             prefix, _, rest = checked.partition("/")
             is_file = prefix == "replay" or (prefix == "local" and (self.path.parent / rest).exists())
             return f"{prefix}/{self._beside(rest)}" if is_file and rest else checked
+        if name == "dataset" and named_dataset(checked) and not (self.path.parent / checked).is_file():
+            return checked
         is_folder = name == "baseline" and names_a_run(self.path.parent, checked)
         return self._beside(checked) if is_folder or is_path(name, checked) else checked
 

@@ -36,7 +36,8 @@ _COMMAND = R.INVOCATION | R.SWEEP | R.COMMAND
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     benchmark: Annotated[Literal["aimo", "aimo3"], about("problems", "the benchmark")] = "aimo"
     dataset: Annotated[Text | None, about(
-        "problems", "a file, hf:OWNER/NAME[:SPLIT] or builtin", R.INPUT | _READ, "SOURCE")] = None
+        "problems", "a file, a name such as aime25, hf:OWNER/NAME[:SPLIT] or builtin",
+        R.INPUT | _READ, "SOURCE")] = None
     limit: Annotated[Count | None, about("problems", "use only the first N problems")] = None
     id_column: Annotated[Text | None, about(
         "problems", "the id's column; a.b if nested", _READ, "NAME")] = None

@@ -1,65 +1,210 @@
-"""Finding what a run or a sweep is gated against, before anything is spent."""
+"""Finding what each cell is gated against, before anything is spent."""
 
-from collections.abc import Callable, Iterable, Sequence
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from runner.config.roles import Role
+from msgspec import structs
+
+from runner.config.files import names_a_run
 from runner.errors import InputError
-from runner.evaluation.continuing import conflicts, stored_locks
 from runner.evaluation.planning import Plan
-from runner.evaluation.sweep import SweepPlan
-from runner.records import Problem
-from runner.store.folder import is_complete, is_sweep, read_problems, run_folder, stored_sweeps
+from runner.evaluation.until import first_samples
+from runner.gate.cells import Graded, Identity, count, night_folder, ran_out_of_time
+from runner.gate.history import History
+from runner.gate.lineage import Stored, complete_runs, find_lineages, pair_up, stored_runs
+from runner.gate.looks import Counts, Rule
+from runner.gate.record import read_gate
+from runner.gate.verdicts import keyed, looks_of, reference_counts
+from runner.reports.text import counted
+from runner.scoring.rules import Grading
+from runner.store.folder import is_sweep, read_problems, read_sweep, run_folder
 from runner.store.identity import content_keys
-from runner.store.lock import LOCK, Lock, read_lock
-
-Warn = Callable[[Iterable[str]], None]
+from runner.store.lock import LOCK, Gating, Reference, read_lock
 
 
-def run_baseline(plan: Plan, warn: Warn) -> Path | None:
-    name = plan.settings.baseline
-    if name == "previous":
+@dataclass(frozen=True)
+class Baseline:
+    """One cell's: an earlier run, or a history. With neither, the cell is new."""
+
+    run: Stored | None = None
+    history: History | None = None
+    changed: tuple[str, ...] = ()
+    nights_running: int = 0  # of regression against a run, up to last night
+    files: tuple[str | None, str | None] = (None, None)  # of its own history, and of `history`
+
+
+@dataclass(frozen=True)
+class Baselines:
+    name: str | None  # history, previous or an absolute path
+    cells: Sequence[Baseline]
+    missing: Sequence[str] = field(default=())  # cells that only a named sweep has
+
+
+def find_baselines(plans: Sequence[Plan], folder: Path) -> Baselines:
+    """`folder` is the sweep's, or the one run's."""
+    settings = plans[0].settings
+    if not (name := settings.baseline):
+        return Baselines(None, [Baseline()] * len(plans))
+    cells = [Identity.of(plan.lock, graded) for plan, graded in zip(plans, _graded(plans), strict=True)]
+    parent, began = night_folder(folder).parent, min(plan.lock.created for plan in plans)
+    if name == "history" and not names_a_run(Path(), name):
         found = [
-            (earlier.created, folder)
-            for folder, earlier in stored_locks(plan.folder.absolute().parent)
-            if earlier.created < plan.lock.created and _is_same_config(earlier, plan) and is_complete(folder)
+            Baseline(
+                history=line.earlier,
+                changed=cell.changes_since(line.earlier.identity) if line.earlier else (),
+                files=(line.file, line.earlier_file),
+            )
+            for cell, line in zip(
+                cells, find_lineages(parent, cells, began, Rule(settings.margin, len(plans))), strict=True
+            )
         ]
-        if not found:
-            warn(["there is no earlier complete run of this config, so this one is not gated"])
-        return max(found)[1] if found else None
-    if not name:
-        return None
-    folder = run_folder(Path(name))
-    if read_lock(folder / LOCK).run_id == plan.lock.run_id:
-        raise InputError(f"baseline: {name} is this run itself, or a copy of it")
-    if not _graded(read_problems(folder)) & _graded(plan.problems):
-        raise InputError(f"baseline: {name} and this run have no graded problem in common")
-    return folder
-
-
-def sweep_baseline(sweep: SweepPlan, warn: Warn) -> Path | None:
-    name = sweep.settings.baseline
+        return Baselines(name, found)
+    earlier = complete_runs(parent, began) if name == "previous" or settings.confirm > 1 else []
     if name == "previous":
-        plans = {plan.folder.name: plan for plan in sweep.plans}
-        for folder, index in stored_sweeps(sweep.folder.absolute().parent):
-            if index.created < sweep.index.created and {cell.folder for cell in index.cells} == plans.keys():
-                locks = {home.name: lock for home, lock in stored_locks(folder) if is_complete(home)}
-                if all(cell in locks and _is_same_config(locks[cell], plans[cell]) for cell in plans):
-                    return folder
-        warn(["there is no earlier complete sweep of this config, so this one is not gated"])
+        # A regression that awaits confirmation is no baseline, or it could never show twice.
+        sound = [
+            run for run in earlier if settings.confirm == 1 or not 0 < _nights_running(run) < settings.confirm
+        ]
+        runs, missing = _paired(cells, sound), []
+    else:
+        runs, missing = _named(Path(name), plans, cells, folder)
+        name = os.path.abspath(name)
+    found = [
+        Baseline(
+            run, None, cell.changes_since(run.identity) if run else (), _nights_running(last) if last else 0
+        )
+        for cell, run, last in zip(cells, runs, _paired(cells, earlier), strict=True)
+    ]
+    return Baselines(name, found, missing)
+
+
+def _graded(plans: Sequence[Plan]) -> list[Graded]:
+    sets = {plan.lock.dataset.sha256: plan.problems for plan in plans}
+    graded = {sha256: Graded.of(problems) for sha256, problems in sets.items()}
+    return [graded[plan.lock.dataset.sha256] for plan in plans]
+
+
+def _paired(cells: Sequence[Identity], runs: Sequence[Stored]) -> list[Stored | None]:
+    rows = pair_up(cells, {row: run.identity for row, run in enumerate(runs)})
+    return [None if row is None else runs[row] for row in rows]
+
+
+def _nights_running(run: Stored) -> int:
+    gate = read_gate(run.folder)
+    return gate.cells[0].nights_running if gate else 0
+
+
+def _named(
+    base: Path, plans: Sequence[Plan], cells: Sequence[Identity], folder: Path
+) -> tuple[list[Stored | None], list[str]]:
+    if plans[0].folder == folder:
+        return [_named_run(base, plans[0])], []
+    if not is_sweep(base) or base.resolve() == folder.resolve():
+        raise InputError(f"baseline: {base} is not the folder of another sweep")
+    names = [cell.folder for cell in read_sweep(base).cells]
+    stored = {run.folder.name: run for run in stored_runs(base / name for name in names)}
+    # The user has named the baseline, so a cell of the same name is the one meant, whatever has changed.
+    namesakes = [stored.pop(plan.folder.name, None) for plan in plans]
+    others = iter(
+        _paired([c for c, run in zip(cells, namesakes, strict=True) if not run], list(stored.values()))
+    )
+    runs = [run or next(others) for run in namesakes]
+    if not any(runs):
+        raise InputError(f"baseline: {base} and this sweep have no cell in common")
+    if {plan.lock.run_id for plan in plans} & {run.lock.run_id for run in runs if run}:
+        raise InputError(f"baseline: {base} is a copy of this sweep")
+    found = {run.folder.name for run in runs if run}
+    return runs, [name for name in names if name not in found]
+
+
+def _named_run(base: Path, plan: Plan) -> Stored:
+    folder = run_folder(base)
+    lock, problems = read_lock(folder / LOCK), read_problems(folder)
+    if lock.run_id == plan.lock.run_id:
+        raise InputError(f"baseline: {base} is this run itself, or a copy of it")
+    theirs, ours = (
+        {k for k, p in zip(content_keys(ps), ps, strict=True) if p.answers}
+        for ps in (problems, plan.problems)
+    )
+    if not theirs & ours:
+        raise InputError(f"baseline: {base} and this run have no graded problem in common")
+    return Stored(folder, lock, Graded.of(problems))
+
+
+def gated(plans: Sequence[Plan], baselines: Baselines) -> list[Plan]:
+    """The plans with their references in their locks, and under `until`, only their first batches."""
+    if not (plans[0].settings.until or baselines.name == "history"):
+        return list(plans)
+    cells = zip(plans, _graded(plans), baselines.cells, strict=True)
+    return [_gated(plan, graded, baseline, baselines) for plan, graded, baseline in cells]
+
+
+def _gated(plan: Plan, graded: Graded, baseline: Baseline, baselines: Baselines) -> Plan:
+    settings, earlier = plan.settings, plan.earlier
+    continued = earlier if earlier and earlier.run_id == plan.lock.run_id else None
+    asked = Gating(
+        baseline=baselines.name,
+        until=settings.until,
+        most_samples=settings.samples,
+        cells=len(baselines.cells),
+    )
+    kept = continued.gating if continued and continued.dataset == plan.lock.dataset else None
+    if kept and (kept.baseline, kept.until) == (asked.baseline, asked.until):
+        gating = structs.replace(kept, most_samples=asked.most_samples)
+    else:
+        gating = _with_reference(asked, plan, graded, baseline)
+    plan = replace(plan, lock=structs.replace(plan.lock, gating=gating))
+    if not settings.until:
+        return plan
+    return plan.at_samples(continued.settings.samples if continued else first_samples(plan.lock))
+
+
+def _with_reference(gating: Gating, plan: Plan, graded: Graded, baseline: Baseline) -> Gating:
+    reference = None
+    if baseline.history and Grading.of(plan.settings).stops_early == baseline.history.identity.stops_early:
+        history = baseline.history.before(plan.lock.run_id)
+        words = counted(len(history.pooled), "pooled night")
+        reference = _reference(words, history.problems, history.reference, graded, baseline)
+    elif baseline.run and gating.until == "verdict":
+        reference = _reference(
+            night_folder(baseline.run.folder).name,
+            baseline.run.graded.keys,
+            _counted(baseline.run, gating),
+            graded,
+            baseline,
+        )
+    gating = structs.replace(
+        gating, reference=reference, history=baseline.files[0], earlier_history=baseline.files[1]
+    )
+    if gating.until != "verdict" or gating.baseline not in ("history", "previous"):
+        return gating
+    looks = looks_of(structs.replace(plan.lock, gating=gating))
+    is_settled = (
+        reference
+        and gating.history
+        and not reference.changed
+        and not looks.is_thin(reference_counts(reference))
+    )
+    return structs.replace(gating, deep=not is_settled)
+
+
+def _counted(stored: Stored, gating: Gating) -> Counts | None:
+    run = stored.open()
+    if run.totals.complete and not run.grading.stops_early and not ran_out_of_time(run):
+        return count(run, stored.graded)
+    if gating.baseline == "previous":
         return None
-    if name and (not is_sweep(Path(name)) or Path(name).resolve() == sweep.folder.resolve()):
-        raise InputError(f"baseline: {name} is not the folder of another sweep")
-    return Path(name) if name else None
+    raise InputError(
+        f"baseline: until = verdict needs every sample of {stored.folder}, and some are missing or skipped"
+    )
 
 
-def _is_same_config(earlier: Lock, plan: Plan) -> bool:
-    same_score = earlier.settings.given(Role.SCORE) == plan.settings.given(Role.SCORE)
-    same_problems = earlier.dataset.sha256 == plan.lock.dataset.sha256
-    # A default that differs between releases is no change of config.
-    changed = (name for name in conflicts(earlier, plan.settings) if name in earlier.asked | plan.lock.asked)
-    return same_score and same_problems and not any(changed)
-
-
-def _graded(problems: Sequence[Problem]) -> set[str]:
-    return {key for key, problem in zip(content_keys(problems), problems, strict=True) if problem.answers}
+def _reference(
+    words: str, keys: Sequence[str], counts: Counts | None, graded: Graded, baseline: Baseline
+) -> Reference | None:
+    """On the problems that tonight has too, with the same golds."""
+    ours = set(graded.keys)
+    shared = {key: pair for key, pair in keyed(keys, counts).items() if key in ours} if counts else {}
+    return Reference(words, shared, baseline.changed) if shared else None

@@ -8,8 +8,8 @@ from msgspec import structs
 
 from runner.config.files import read_config, read_environment
 from runner.config.roles import Role
-from runner.config.settings import DEFAULTS, Settings, defaults
-from runner.datasets.load import Dataset, load_dataset
+from runner.config.settings import DEFAULTS, MOST_SAMPLES, Settings, defaults, settings_from
+from runner.datasets.load import Dataset, at_revision, load_dataset
 from runner.errors import InputError
 from runner.evaluation.drafts import Inputs
 from runner.store.folder import PROBLEMS, read_problems
@@ -21,10 +21,10 @@ def configured(config: Path | None, flags: Mapping[str, Any]) -> tuple[Settings,
     if config is None and "run_dir" in flags and "dataset" not in flags:
         config = stored if (stored := Path(flags["run_dir"], LOCK)).is_file() else None
     if config is None:
-        return Settings(**flags), Inputs(read_environment())
+        return settings_from(flags), Inputs(read_environment())
     if config.suffix == ".json":
         return _locked_config(config, flags, read_environment())
-    settings = Settings(**read_config(config) | dict(flags))
+    settings = settings_from(read_config(config) | dict(flags))
     return settings, Inputs(read_environment(config.parent), config=config)
 
 
@@ -39,11 +39,22 @@ def _locked_config(path: Path, flags: Mapping[str, Any], env: Mapping[str, str])
         dropped |= Role.OF_HOST
     # Planning chooses these again, or takes them from `original` where the choice still holds.
     left_to_us = {name: getattr(DEFAULTS, name) for name in ("rules", "max_tokens") if name not in lock.asked}
-    settings = structs.replace(lock.settings, **defaults(dropped) | left_to_us | dict(flags))
+    flags = _stopping(path, lock, flags) | dict(flags)
+    settings = structs.replace(lock.settings, **defaults(dropped) | left_to_us | flags)
     more_problems = lock.settings.limit is not None and flags.get("limit", 0) > lock.settings.limit
     read_otherwise = "dataset" in flags or settings.given(Role.READING) != lock.settings.given(Role.READING)
     dataset = None if more_problems or read_otherwise else _locked_dataset(path, lock, env)
     return settings, Inputs(env, dataset, original=lock, config=path)
+
+
+def _stopping(path: Path, lock: Lock, flags: Mapping[str, Any]) -> dict[str, Any]:
+    """A run is continued under its own gate. Taken afresh, it has the samples at which it stopped."""
+    gating = lock.gating
+    if gating and "run_dir" in flags and Path(flags["run_dir"]).resolve() == path.parent.resolve():
+        return {"baseline": gating.baseline, "until": gating.until, "samples": gating.most_samples}
+    if "until" not in flags:
+        return {}
+    return {"samples": lock.most_samples if gating and gating.until else max(MOST_SAMPLES, lock.most_samples)}
 
 
 def _locked_dataset(path: Path, lock: Lock, env: Mapping[str, str]) -> Dataset:
@@ -51,10 +62,7 @@ def _locked_dataset(path: Path, lock: Lock, env: Mapping[str, str]) -> Dataset:
     if (path.parent / PROBLEMS).exists():
         problems, place = read_problems(path.parent), str(path.parent / PROBLEMS)
     else:
-        place = locked.source
-        if locked.revision and "@" not in place:
-            name, colon, split = place.removeprefix("hf:").partition(":")
-            place = f"hf:{name}@{locked.revision}{colon}{split}"
+        place = at_revision(locked.source, locked.revision)
         problems = load_dataset(structs.replace(lock.settings, dataset=place), env).problems[
             : lock.settings.limit
         ]

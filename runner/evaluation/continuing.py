@@ -1,6 +1,7 @@
 """Whether stored runs may be continued under new settings, and finding the ones that match."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from msgspec import structs
@@ -15,6 +16,8 @@ from runner.store.entries import BatchPlanned, Released, Replied, Reserved
 from runner.store.folder import RESULTS, is_complete
 from runner.store.journal import JOURNAL, JournalReader
 from runner.store.lock import LOCK, Lock, read_lock
+
+_LATE = timedelta(hours=12)
 
 
 def _moved(before: Settings, now: Settings) -> list[str]:
@@ -64,6 +67,16 @@ def check_continuable(folder: Path, earlier: Lock, draft: Draft) -> None:
         )
 
 
+def late_top_up(folder: Path, earlier: Lock, now: Settings) -> tuple[str, ...]:
+    age = datetime.now(UTC) - datetime.fromisoformat(earlier.created)
+    if now.samples <= earlier.most_samples or age < _LATE:
+        return ()
+    return (
+        f"{folder} began on {earlier.created[:10]}, and is now topped up from the model as it is today. "
+        "If that has changed, the run mixes the two, and as a baseline it would hide the change",
+    )
+
+
 def _has_other_examples(earlier: Lock, draft: Draft) -> bool:
     files = {earlier.settings.examples, draft.settings.examples}
     if files == {None} or (len(files) == 1 and draft.inputs.original):
@@ -98,7 +111,7 @@ def can_continue(earlier: Lock, draft: Draft) -> bool:
 
 def is_same_work(earlier: Lock, draft: Draft) -> bool:
     """Whether `earlier` is this run at another time: the same samples of the same problems."""
-    return earlier.settings.samples == draft.settings.samples and can_continue(earlier, draft)
+    return earlier.most_samples == draft.settings.samples and can_continue(earlier, draft)
 
 
 def stored_locks(parent: Path) -> Iterator[tuple[Path, Lock]]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import structs
 
 from runner.config.roles import Role
-from runner.config.settings import Settings
+from runner.config.settings import Settings, named
 from runner.datasets.load import Dataset, load_dataset
 from runner.errors import InputError
 from runner.evaluation.outputs import check_outputs
@@ -55,6 +55,8 @@ def make_draft(settings: Settings, inputs: Inputs) -> Draft:
         raise InputError("give either prompt or prompt_file, not both")
     if settings.batch and (names := ", ".join(settings.given(Role.NO_BATCH))):
         raise InputError(f"batch cannot honour {names}: a batch is sent whole and answered hours later")
+    if settings.until:
+        _check_until(settings)
     warnings = check_outputs(settings, inputs=[inputs.config], rewrites=RESULTS if settings.run_dir else None)
     settings = identified(settings, inputs.env, inputs.agent)
     if settings.prompt_file:
@@ -64,4 +66,14 @@ def make_draft(settings: Settings, inputs: Inputs) -> Draft:
     dataset = inputs.dataset or load_dataset(settings, inputs.env)
     draft = Draft(settings, inputs, dataset, [*warnings, *dataset.warnings])
     check_size(len(draft.problems), settings.samples)
+    if settings.until and not any(problem.answers for problem in draft.problems):
+        raise InputError(f"until = {settings.until} needs gold answers, and {dataset.source} has none")
     return draft
+
+
+def _check_until(settings: Settings) -> None:
+    # The settings that a batch API cannot honour and that change the score are those that skip samples.
+    if names := [name for name in settings.given(Role.NO_BATCH) if name in named(Role.SCORE)]:
+        raise InputError(f"until needs every sample of each batch, so it cannot go with {', '.join(names)}")
+    if settings.until == "verdict" and not settings.baseline:
+        raise InputError("until = verdict needs a baseline to decide against, such as --baseline history")

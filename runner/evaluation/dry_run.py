@@ -1,16 +1,19 @@
 """What a plan would send and what it could cost."""
 
 import json
-from collections.abc import Sequence
+from collections import Counter
 
+from runner.evaluation.forecast import forecast
 from runner.evaluation.planning import Plan
+from runner.evaluation.publishing import Work
 from runner.records import ToolResults
 from runner.reports.text import counted, dollars, table
 from runner.store.journal import JournalReader
 from runner.textfiles import printable
 
 
-def dry_run(plans: Sequence[Plan]) -> str:
+def dry_run(work: Work) -> str:
+    plans = [plan.at_samples(plan.lock.most_samples) for plan in work.plans]
     needs = [_needs(plan) for plan in plans]
     rows = [("Model", "Dataset", "Rules", "Problems", "Samples", "Requests", "Cost ceiling")]
     for plan, (requests, ceiling) in zip(plans, needs, strict=True):
@@ -34,21 +37,31 @@ def dry_run(plans: Sequence[Plan]) -> str:
     previews = [
         f"First request for {printable(name)}:\n{_preview(plan)}" for name, plan in reversed(firsts.items())
     ]
-    return "\n\n".join([table(rows, right=(3, 4, 5, 6)), "\n".join(notes), *previews])
+    return "\n\n".join([table(rows, right=(3, 4, 5, 6)), "\n".join(notes), *forecast(work), *previews])
 
 
 def _needs(plan: Plan) -> tuple[int, float | None]:
-    ledger = plan.stored_run(JournalReader(plan.folder)).ledger
-    counts = [
-        sum(ledger.standings[slot].is_open for slot in ledger.slots(row)) for row in range(len(plan.problems))
-    ]
+    counts = _open_samples(plan)
     price, cap = plan.source.price, plan.settings.max_tokens
     if price is None or cap is None:
         return sum(counts), None
-    ceilings = (
-        n * price.ceiling(plan.first_request(p), cap) for n, p in zip(counts, plan.problems, strict=True)
-    )
+    # A ceiling depends only on the size of the problem's text, so each size is priced once.
+    requests: Counter[int] = Counter()
+    examples = {}
+    for samples, problem in zip(counts, plan.problems, strict=True):
+        size = len(problem.text.encode())
+        requests[size] += samples
+        examples[size] = problem
+    ceilings = (n * price.ceiling(plan.first_request(examples[size]), cap) for size, n in requests.items())
     return sum(counts), sum(ceilings)
+
+
+def _open_samples(plan: Plan) -> list[int]:
+    if not plan.earlier:
+        return [plan.settings.samples] * len(plan.problems)
+    ledger = plan.stored_run(JournalReader(plan.folder)).ledger
+    rows = range(len(plan.problems))
+    return [sum(ledger.standings[slot].is_open for slot in ledger.slots(row)) for row in rows]
 
 
 def _preview(plan: Plan) -> str:

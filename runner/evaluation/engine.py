@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import anyio
 import anyio.to_thread
@@ -13,11 +14,15 @@ from runner.evaluation.outputs import write_outputs
 from runner.evaluation.planning import Plan
 from runner.evaluation.quotas import worker_shares
 from runner.evaluation.services import open_services
+from runner.evaluation.until import next_samples, stopping_together
 from runner.files import storage_errors, write_file
-from runner.pipeline.pipeline import Pipeline, Snapshot
+from runner.gate.record import GATE
+from runner.pipeline.pipeline import Means, Pipeline, Snapshot
+from runner.pipeline.workers import Share
 from runner.runs import Run
 from runner.store.entries import Replied
 from runner.store.folder import PROBLEMS, REPORT, RESULTS, claim
+from runner.store.index import index_journal
 from runner.store.journal import JournalReader
 from runner.store.lock import LOCK, read_lock, write_json
 from runner.traffic.dispatch import Terms
@@ -49,12 +54,13 @@ class Engine:
         self._on_begin = on_begin
         self._plans, self._notify, self._report = plans, notify, report
         self._scopes: list[anyio.CancelScope] = []
-        self._pipelines: list[Pipeline] = []
+        self._pipelines: dict[Path, Pipeline] = {}
+        self._stages: dict[Path, tuple[Means, Share]] = {}
         self.interrupted = False
 
     def snapshots(self) -> list[Snapshot]:
         """How each run stands now. Empty until the runs have begun."""
-        return [pipeline.snapshot() for pipeline in self._pipelines]
+        return [pipeline.snapshot() for pipeline in self._pipelines.values()]
 
     def interrupt(self) -> None:
         """Drop what is in flight, and finish with the results so far."""
@@ -80,15 +86,17 @@ class Engine:
                 shares = worker_shares(self._plans, services.quotas)
                 for plan in self._plans:
                     run, journal = stored.get(plan.folder) or self._open(plan, claims)
-                    _begin(plan, journal)
+                    begin_folder(plan, journal)
                     means = services.means(plan)
-                    _charge_earlier_work(plan, run, means.terms)
-                    self._pipelines.append(Pipeline(run, means, shares[plan.folder]))
+                    charge_earlier_work(plan, run, means.terms)
+                    self._stages[plan.folder] = means, shares[plan.folder]
+                    self._pipelines[plan.folder] = Pipeline(run, *self._stages[plan.folder])
                     ended.append(Ended(plan, run))
                 self._scopes.clear()  # from here on, an interrupt stops pipelines and not their results
+                writer = anyio.CapacityLimiter(1)  # many at once would run out of open files
                 async with anyio.create_task_group() as tasks:
-                    for pipeline, end in zip(self._pipelines, ended, strict=True):
-                        tasks.start_soon(self._work, pipeline, end)
+                    for group in stopping_together(self._plans):
+                        tasks.start_soon(self._work, [ended[row] for row in group], writer)
         return ended
 
     def _open(self, plan: Plan, claims: ExitStack) -> tuple[Run, JournalReader]:
@@ -102,17 +110,38 @@ class Engine:
             self._notify(warning)
         return run, journal
 
-    async def _work(self, pipeline: Pipeline, end: Ended) -> None:
-        try:
+    async def _work(self, group: list[Ended], writer: anyio.CapacityLimiter) -> None:
+        """Batch after batch. Nothing is looked at until every sample of a batch is in."""
+        due = group
+        while due:
+            async with anyio.create_task_group() as tasks:
+                for end in due:
+                    tasks.start_soon(self._take_batch, end)
+            if not group[0].plan.settings.until:
+                break
+            more = await anyio.to_thread.run_sync(_wanted, group, limiter=writer)
+            due = [end for end in group if end.plan.folder in more]
+            # Even after an interrupt, so that a run that has yet to decide never looks complete.
+            for end in due:
+                with _noting_storage_errors(end):
+                    await anyio.to_thread.run_sync(_raise_samples, end, more[end.plan.folder], limiter=writer)
+                    self._pipelines[end.plan.folder] = Pipeline(end.run, *self._stages[end.plan.folder])
+            due = [end for end in due if end.stored and not self.interrupted]
+        for end in group:
+            if end.stored:
+                with _noting_storage_errors(end):
+                    await anyio.to_thread.run_sync(self._write_results, end, limiter=writer)
+
+    async def _take_batch(self, end: Ended) -> None:
+        pipeline = self._pipelines[end.plan.folder]
+        with _noting_storage_errors(end):
             with plain_errors(), self._interruptible():
                 await pipeline.work()
             end.halt = pipeline.halted
-            await anyio.to_thread.run_sync(self._write_results, end)
-        except StorageError as error:
-            end.halt, end.stored = Halt(str(error), bad_input=False), False
 
     def _write_results(self, end: Ended) -> None:
         run = end.run
+        index_journal(run.folder)
         write_file(run.folder / RESULTS, run.results_json())
         write_outputs(run, end.plan.settings)
         if self._report:
@@ -121,7 +150,25 @@ class Engine:
             write_report([run], run.folder / REPORT)
 
 
-def _charge_earlier_work(plan: Plan, run: Run, terms: Terms) -> None:
+@contextmanager
+def _noting_storage_errors(end: Ended) -> Iterator[None]:
+    try:
+        yield
+    except StorageError as error:
+        end.halt, end.stored = Halt(str(error), bad_input=False), False
+
+
+def _wanted(group: Sequence[Ended]) -> dict[Path, int]:
+    return next_samples([end.run for end in group if end.complete and not end.halt])
+
+
+def _raise_samples(end: Ended, samples: int) -> None:
+    plan = end.plan.at_samples(samples)
+    write_json(plan.folder / LOCK, plan.lock)
+    end.plan, end.run = plan, plan.stored_run(JournalReader(plan.folder))
+
+
+def charge_earlier_work(plan: Plan, run: Run, terms: Terms) -> None:
     """Count what the folder holds against the cap. Replies that had no price then are priced now."""
     ledger, price, budget = run.ledger, terms.price, terms.budget
     budget.charge(ledger.known_cost or 0.0, ledger.unsettled_cost)
@@ -135,9 +182,9 @@ def _charge_earlier_work(plan: Plan, run: Run, terms: Terms) -> None:
     )
 
 
-def _begin(plan: Plan, journal: JournalReader) -> None:
+def begin_folder(plan: Plan, journal: JournalReader) -> None:
     with storage_errors(plan.folder):
-        for derived in (RESULTS, REPORT):
+        for derived in (RESULTS, REPORT, *[GATE] * plan.adds_samples):
             (plan.folder / derived).unlink(missing_ok=True)
         # The lock goes first: it marks the folder as a run, which a restart may then complete.
         write_json(plan.folder / LOCK, plan.lock)

@@ -10,6 +10,7 @@ from runner.config.validate import model_path
 from runner.datasets.submission import check_submission_path, write_submission
 from runner.errors import InputError
 from runner.files import check_writable, write_file
+from runner.gate.record import GATE
 from runner.runs import Run
 from runner.store.folder import RUN_FILES, SWEEP, is_sweep
 from runner.store.lock import LOCK
@@ -31,13 +32,17 @@ def check_outputs(
     """
     taken = {_real(name) for name in (*input_files(settings), *inputs, ".env") if name}
     own_folder = _real(settings.run_dir) if settings.run_dir else None
-    for what, name in (("output", settings.output), ("submission", settings.submission)):
+    for what, name in (
+        ("output", settings.output),
+        ("submission", settings.submission),
+        ("junit", settings.junit),
+    ):
         if not name:
             continue
         path = _real(name)
         in_a_run = path.parent == own_folder or (path.parent / LOCK).exists() or is_sweep(path.parent)
-        allowed = path.name == rewrites and own_folder in (None, path.parent)
-        if path in taken or (in_a_run and path.name in (*RUN_FILES, SWEEP) and not allowed):
+        allowed = what != "junit" and path.name == rewrites and own_folder in (None, path.parent)
+        if path in taken or (in_a_run and path.name in (*RUN_FILES, SWEEP, GATE) and not allowed):
             raise InputError(
                 f"{what}: {name} is in use by a run, and would be overwritten; name another file"
             )

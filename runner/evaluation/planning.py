@@ -14,7 +14,7 @@ from msgspec import structs
 from runner.config.roles import Role
 from runner.config.settings import Settings, defaults, named
 from runner.errors import InputError
-from runner.evaluation.continuing import check_continuable, holds_paid_work, newest_unfinished
+from runner.evaluation.continuing import check_continuable, holds_paid_work, late_top_up, newest_unfinished
 from runner.evaluation.drafts import Draft, Inputs, make_draft
 from runner.evaluation.sources import Source, resolve_source
 from runner.formats import FORMAT
@@ -24,7 +24,7 @@ from runner.scoring.extraction import GRADER_VERSION
 from runner.scoring.rules import resolve_rules, unreachable_golds
 from runner.solving.attempt import Attempt, Job
 from runner.solving.prompts import build_prompt
-from runner.store.folder import RUN_FILES, RUNS, is_sweep, new_folder, timestamp
+from runner.store.folder import RUN_FILES, RUNS, is_complete, is_sweep, new_folder, timestamp
 from runner.store.identity import fingerprint
 from runner.store.journal import JournalReader
 from runner.store.lock import LOCK, DatasetLock, Lock, read_lock
@@ -42,6 +42,17 @@ class Plan:
     earlier: Lock | None = None  # what the folder holds, if it is being continued
     warnings: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def adds_samples(self) -> bool:
+        """Whether a verdict that the folder holds will be out of date. Ask before the run begins."""
+        earlier = self.earlier
+        return not (earlier and is_complete(self.folder)) or earlier.most_samples != self.lock.most_samples
+
+    def at_samples(self, samples: int) -> "Plan":
+        """Under `until`, the run is planned a batch at a time, so that it is complete wherever it stops."""
+        settings = structs.replace(self.lock.settings, samples=samples)
+        return replace(self, lock=structs.replace(self.lock, settings=settings))
 
     def first_request(self, problem: Problem) -> Request:
         return Attempt(Job(0, "", problem.id, problem.text, 0), self.lock.prompt, self.settings).request()
@@ -91,6 +102,7 @@ def plan_in(folder: Path, draft: Draft) -> Plan:
         settings = structs.replace(settings, max_tokens=source.endpoint.max_tokens)
     lock = _lock(draft, settings, reason, continued)
     warnings = (*draft.warnings, *source.warnings, *unreachable_golds(draft.problems, rules))
+    warnings += late_top_up(folder, continued, settings) if continued else ()
     plan = Plan(settings, lock, draft.problems, source, folder, earlier, warnings, draft.inputs.env)
     if source.endpoint:
         longest = max(plan.problems, key=lambda problem: len(problem.text))
@@ -104,6 +116,8 @@ def _rules(draft: Draft, continued: Lock | None) -> tuple[Rules, str]:
     same_file = original and draft.inputs.dataset and asked in ("auto", original.rules)
     if settled := continued or (original if same_file else None):
         return settled.rules, settled.rules_reason
+    if asked == "auto" and draft.dataset.rules:
+        return draft.dataset.rules, f"those of {draft.dataset.source}"
     return resolve_rules(asked, draft.dataset.problems)
 
 
@@ -144,6 +158,7 @@ def _lock(draft: Draft, settings: Settings, rules_reason: str, continued: Lock |
             settings=settings,
             first_model=None if first_model == settings.model else first_model,
             dataset=locked,
+            gating=None,
         )
     prompt = _prompt(draft, settings)
     return Lock(

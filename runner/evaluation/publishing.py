@@ -1,32 +1,180 @@
-"""What a sweep writes besides its cells: its index as it begins, its leaderboards and report as it ends."""
+"""A run or a sweep from end to end: its baselines, its samples, its verdict, and who is told of it."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from runner.evaluation.engine import Ended
-from runner.evaluation.sweep import SweepPlan
-from runner.files import write_file
-from runner.reports.html import write_report
-from runner.reports.leaderboard import Leaderboard
+import anyio.to_thread
+from msgspec import structs
+
+from runner.config.settings import Settings
+from runner.errors import InputError
+from runner.evaluation.baselines import Baselines, find_baselines, gated
+from runner.evaluation.engine import Ended, Engine
+from runner.evaluation.judging import judge_all
+from runner.evaluation.planning import Plan
+from runner.evaluation.sweep import SweepPlan, plan_sweep
+from runner.evaluation.until import shortfalls, stopping_together
+from runner.files import storage_errors, write_file
+from runner.gate.record import GATE, Gate
+from runner.gate.telling import junit, post, webhook_address
+from runner.gate.verdicts import concluded
 from runner.store.folder import REPORT, SWEEP, claim
 from runner.store.lock import write_json
 
+if TYPE_CHECKING:
+    from runner.analysis.comparing import Comparison
+    from runner.reports.leaderboard import Leaderboard
 
-@contextmanager
-def claimed_sweep(sweep: SweepPlan) -> Iterator[None]:
-    with claim(sweep.folder):
-        write_json(sweep.folder / SWEEP, sweep.index)
-        yield
+Notify = Callable[[str], None]
+Drive = Callable[[Engine], Awaitable[list[Ended]]]
+
+MOST_CELL_REPORTS = 50
 
 
-def publish(sweep: SweepPlan, ended: Sequence[Ended]) -> Leaderboard:
-    runs = [end.run for end in ended]
-    board = Leaderboard(sweep.index.cells, runs, [str(end.halt) if end.halt else None for end in ended])
+@dataclass(frozen=True)
+class Work:
+    """A run or a sweep that is ready to begin. Nothing has been written or spent."""
+
+    folder: Path
+    settings: Settings  # for those that hold for a whole sweep
+    plans: Sequence[Plan]
+    baselines: Baselines
+    warnings: Sequence[str]
+    sweep: SweepPlan | None = None
+
+
+@dataclass
+class Outcome:
+    work: Work
+    ended: Sequence[Ended]  # empty if it was interrupted before any run began
+    interrupted: bool
+    gate: Gate | None = None  # None if it was not gated, was interrupted or could not be stored
+    comparisons: Mapping[str, "Comparison"] = field(default_factory=dict)
+    board: "Leaderboard | None" = None  # of a sweep that could be stored
+
+    @property
+    def complete(self) -> bool:
+        return bool(self.ended) and all(end.complete and not end.halt for end in self.ended)
+
+
+def prepare_run(plan: Plan) -> Work:
+    if plan.settings.until == "ranked":
+        raise InputError(
+            "until = ranked compares the models of a sweep; use `aimo sweep`, or until = precise"
+        )
+    return _prepared(plan.folder, plan.settings, [plan], None)
+
+
+def prepare_sweep(config: Path, flags: Mapping[str, Any]) -> Work:
+    sweep = plan_sweep(config, flags)
+    if sweep.settings.until == "ranked" and len(stopping_together(sweep.plans)) == len(sweep.plans):
+        raise InputError(f"until = ranked needs two cells on the same problems, and {config} has none")
+    return _prepared(sweep.folder, sweep.settings, sweep.plans, sweep)
+
+
+def _prepared(folder: Path, settings: Settings, plans: Sequence[Plan], sweep: SweepPlan | None) -> Work:
+    baselines = find_baselines(plans, folder)
+    warnings = [warning for plan in plans for warning in plan.warnings]
+    if new := sum(not (cell.run or cell.history) for cell in baselines.cells) * bool(baselines.name):
+        which = f"{new:,} of {len(plans):,} cells" if sweep else "this config"
+        warnings.append(f"there is no earlier complete run of {which}, so that is not gated")
+    if settings.notify:
+        try:
+            webhook_address(settings.notify, plans[0].env)
+        except ValueError as error:
+            warnings.append(f"notify: {error}, so nobody will be told")
+    return Work(folder, settings, gated(plans, baselines), baselines, list(dict.fromkeys(warnings)), sweep)
+
+
+async def carry_out(
+    work: Work, notify: Notify, *, drive: Drive = Engine.run, on_begin: Callable[[], None] = lambda: None
+) -> Outcome:
+    """`drive` runs the engine, and may watch or interrupt it."""
+    with ExitStack() as held:
+
+        def begin() -> None:
+            if work.sweep:
+                held.enter_context(claim(work.folder))
+                _begin_sweep(work, work.sweep)
+            on_begin()
+
+        # A report shows the verdict, so it has to wait for the gate.
+        engine = Engine(work.plans, notify, on_begin=begin, report=False)
+        outcome = Outcome(work, await drive(engine), engine.interrupted)
+        if outcome.ended and all(end.stored for end in outcome.ended):
+            await anyio.to_thread.run_sync(_publish, outcome, notify)
+    if outcome.gate and work.settings.notify:
+        await _post(outcome.gate, work, notify)
+    return outcome
+
+
+def _begin_sweep(work: Work, sweep: SweepPlan) -> None:
+    if any(plan.adds_samples for plan in work.plans):
+        with storage_errors(work.folder):
+            (work.folder / GATE).unlink(missing_ok=True)
+    write_json(work.folder / SWEEP, sweep.index)
+
+
+def _publish(outcome: Outcome, notify: Notify) -> None:
+    from runner.reports.html import write_report
+
+    work, runs = outcome.work, [end.run for end in outcome.ended]
+    settings = work.settings
+    if (settings.baseline or settings.junit or settings.notify) and (
+        outcome.complete or not outcome.interrupted
+    ):
+        _judge(outcome)
+    for group in stopping_together(work.plans) if settings.until and outcome.complete else ():
+        for shortfall in shortfalls([runs[row] for row in group]):
+            notify(f"warning: {shortfall}")
+    if work.sweep:
+        outcome.board = _write_leaderboards(work.sweep, outcome.ended)
+        for run in runs if len(runs) <= MOST_CELL_REPORTS else ():
+            write_report([run], run.folder / REPORT)
+    write_report(runs, work.folder / REPORT)
+
+
+def _judge(outcome: Outcome) -> None:
+    work = outcome.work
+    judged = judge_all([end.run for end in outcome.ended], work.baselines)
+    cells = judged.cells
+    if work.sweep:
+        cells = [
+            structs.replace(verdict, label=cell.label, dataset=cell.dataset, folder=cell.folder)
+            for verdict, cell in zip(cells, work.sweep.index.cells, strict=True)
+        ]
+    outcome.gate, outcome.comparisons = (
+        concluded(cells, work.settings, work.baselines.missing),
+        judged.comparisons,
+    )
+    write_json(work.folder / GATE, outcome.gate)
+    if work.settings.junit:
+        write_file(Path(work.settings.junit), [junit(outcome.gate, work.folder.name)])
+
+
+def _write_leaderboards(sweep: SweepPlan, ended: Sequence[Ended]) -> "Leaderboard":
+    from runner.reports.leaderboard import Leaderboard
+
+    halts = [str(end.halt) if end.halt else None for end in ended]
+    board = Leaderboard(
+        sweep.index.cells, [end.run for end in ended], halts, keep_order=sweep.settings.keep_order
+    )
     forms = {".json": board.json(), ".csv": board.csv(), ".md": board.markdown()}
     for suffix, text in forms.items():
         write_file(sweep.folder / f"leaderboard{suffix}", [text.encode()])
     if output := sweep.settings.output:
         write_file(Path(output), [forms.get(Path(output).suffix.lower(), forms[".json"]).encode()])
-    write_report(runs, sweep.folder / REPORT)
     return board
+
+
+async def _post(gate: Gate, work: Work, notify: Notify) -> None:
+    env = work.plans[0].env
+    try:
+        address = webhook_address(str(work.settings.notify), env)
+    except ValueError:  # said before the run began
+        return
+    if failure := await post(gate, work.folder.name, address, env):
+        notify(f"warning: notify: the webhook was not told ({failure})")

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from runner.formats import FORMAT
 from runner.store.folder import is_sweep
@@ -42,6 +42,7 @@ class CellVerdict(Struct, frozen=True, kw_only=True):
     baseline_score: float | None = None
     lower_bound: float | None = None
     p_value: float | None = None
+    fails: bool = False
     nights_running: int = 0  # of regression, this one included
     changed: tuple[str, ...] = ()  # settings that differ from the baseline's, in words
     moved: tuple[Moved, ...] = ()  # the largest moves first
@@ -50,8 +51,10 @@ class CellVerdict(Struct, frozen=True, kw_only=True):
 class Gate(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     verdict: Verdict
+    fails: bool = False  # whether the command exits non-zero for it, by `fail_on` and `confirm`
     margin: float
     cells: tuple[CellVerdict, ...]
+    missing: tuple[str, ...] = ()  # cells that only the baseline has, where that is a named sweep
 
     def cell(self, folder: str) -> CellVerdict | None:
         return next((cell for cell in self.cells if cell.folder == folder), None)
@@ -64,7 +67,11 @@ def read_gate(folder: Path) -> Gate | None:
     folder = folder.resolve()
     whole = read_gate(folder.parent) if is_sweep(folder.parent) else None
     cell = whole.cell(folder.name) if whole else None
-    return structs.replace(whole, verdict=cell.verdict, cells=(cell,)) if whole and cell else None
+    return (
+        Gate(verdict=cell.verdict, fails=cell.fails, margin=whole.margin, cells=(cell,))
+        if whole and cell
+        else None
+    )
 
 
 def verdict_words(cell: CellVerdict) -> str:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 import msgspec
 from msgspec import Struct, structs
 
-from runner.config.settings import Settings
+from runner.config.settings import Settings, Until
 from runner.errors import InputError
 from runner.files import write_file
 from runner.formats import FORMAT, written_by_newer
@@ -27,6 +27,27 @@ class DatasetLock(Struct, frozen=True):
     revision: str | None = None
 
 
+class Reference(Struct, frozen=True):
+    """The counts that a run is held to."""
+
+    words: str  # what they are, such as "14 pooled nights"
+    counts: dict[str, tuple[int, int]]  # right answers and samples, by a key for each problem and its gold
+    changed: tuple[str, ...] = ()  # what shaped their samples otherwise
+
+
+class Gating(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """All that a run's stopping point and its verdict depend on besides its journal and its margin."""
+
+    baseline: str | None
+    until: Until | None
+    most_samples: int  # under `until`, the settings have the samples of the batches begun so far
+    cells: int = 1  # gated together
+    reference: Reference | None = None
+    deep: bool = False  # whether it takes enough samples to serve as a reference itself
+    history: str | None = None  # its cell's file
+    earlier_history: str | None = None  # where the reference is from
+
+
 class Lock(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     format: int = FORMAT
     run_id: str
@@ -39,6 +60,11 @@ class Lock(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     prompt: Prompt
     dataset: DatasetLock
     versions: dict[str, str]
+    gating: Gating | None = None
+
+    @property
+    def most_samples(self) -> int:
+        return self.gating.most_samples if self.gating else self.settings.samples
 
     @property
     def rules(self) -> Rules:

@@ -1,0 +1,151 @@
+"""A cell's nights: their counts, kept in one small file that outlives the run folders."""
+
+import fcntl
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from msgspec import Struct, structs
+
+from runner.errors import InputError
+from runner.files import storage_errors, write_file
+from runner.formats import FORMAT
+from runner.gate.cells import Identity, night_folder
+from runner.gate.drift import find_drift
+from runner.gate.looks import Counts, Look, Rule
+from runner.runs import Run
+from runner.store.lock import read_versioned
+
+HISTORY = ".history"
+POOLED_NIGHTS = 14
+
+
+class Night(Struct, frozen=True, omit_defaults=True):
+    run_id: str
+    name: str  # of its folder
+    created: str
+    right: tuple[int, ...] = ()  # both empty if the night showed a regression, but cannot be pooled
+    taken: tuple[int, ...] = ()
+    regressed: bool = False
+    output_tokens: float | None = None  # for one sample of every problem, as is the cost
+    cost: float | None = None
+
+    @classmethod
+    def of(cls, run: Run, counts: Counts | None, *, regressed: bool = False) -> "Night":
+        night = cls(run.lock.run_id, night_folder(run.folder).name, run.lock.created, regressed=regressed)
+        if counts is None:
+            return night
+        rounds, cost = run.settings.samples, run.ledger.known_cost
+        return structs.replace(
+            night,
+            right=tuple(counts.right.tolist()),
+            taken=tuple(counts.taken.tolist()),
+            output_tokens=run.ledger.totals.output_tokens / rounds or None,
+            cost=None if cost is None else cost / rounds,
+        )
+
+    @property
+    def counts(self) -> Counts:
+        return Counts(np.array(self.right), np.array(self.taken))
+
+
+class History(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    identity: Identity
+    problems: tuple[str, ...]  # their keys, in the order of each night's counts
+    started: str = ""  # when the night that was last accepted began
+    nights: tuple[Night, ...] = ()  # in the order in which they were judged
+
+    @property
+    def pooled(self) -> list[Night]:
+        """The first nights that were no regression. A reference that rolled on would follow a slide down."""
+        return [night for night in self.nights if not night.regressed][:POOLED_NIGHTS]
+
+    @property
+    def reference(self) -> Counts | None:
+        nights = self.pooled
+        if not nights:
+            return None
+        return Counts(np.sum([n.right for n in nights], axis=0), np.sum([n.taken for n in nights], axis=0))
+
+    @property
+    def nights_running(self) -> int:
+        """Of regression, up to the last."""
+        return next(
+            (i for i, night in enumerate(reversed(self.nights)) if not night.regressed), len(self.nights)
+        )
+
+    def before(self, run_id: str) -> "History":
+        ids = [night.run_id for night in self.nights]
+        return structs.replace(self, nights=self.nights[: ids.index(run_id)]) if run_id in ids else self
+
+    def with_night(self, night: Night) -> "History":
+        """A run counts once. Once a later night has leant on it, samples added to it change nothing."""
+        earlier = self.before(night.run_id).nights
+        if night.created <= self.started or len(earlier) < len(self.nights) - 1:
+            return self
+        return structs.replace(self, nights=(*earlier, night))
+
+    def with_judged(self, nights: Iterable[Night], rule: Rule) -> "History":
+        """With nights that were never held to this reference, so that no regression among them is pooled."""
+        history = self
+        for night in nights:
+            reference = history.reference
+            fell = reference is not None and rule.verdict(Look(reference, night.counts)) == "regression"
+            history = history.with_night(structs.replace(night, regressed=fell))
+        return history
+
+    def accepting(self, night: Night, rule: Rule) -> "History":
+        later = [n for n in self.nights if n.created > night.created and n.right]
+        return structs.replace(self, started=night.created, nights=(night,)).with_judged(later, rule)
+
+    def drift(self) -> tuple[Night, Look] | None:
+        nights = [night for night in self.nights if night.right]
+        found = find_drift([n.counts for n in nights], [n.regressed for n in nights]) if nights else None
+        return (nights[found[0]], found[1]) if found else None
+
+
+class Histories:
+    """The histories of the runs and sweeps directly under one folder, by file name."""
+
+    def __init__(self, parent: Path) -> None:
+        self.folder = parent / HISTORY
+
+    def read(self, name: str) -> History | None:
+        if not (path := self.folder / name).exists():
+            return None
+        try:
+            history = read_versioned(path, History)
+            if any(len(n.right) != len(n.taken) or not _fits(n, history.problems) for n in history.nights):
+                raise InputError(f"{path} is damaged: a night's counts do not fit its problems")
+        except InputError as error:
+            raise InputError(
+                f"{error}. Without that file, the history is built again from the runs"
+            ) from None
+        return history
+
+    def read_all(self) -> dict[str, History]:
+        found = {path.name: self.read(path.name) for path in sorted(self.folder.glob("*.json"))}
+        return {name: history for name, history in found.items() if history}
+
+    def write(self, name: str, history: History) -> None:
+        write_file(self.folder / name, [msgspec.json.encode(history), b"\n"])
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps other processes waiting between a read and the write that follows from it."""
+        with storage_errors(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            file = (self.folder / ".claim").open("a")
+        with file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+
+def _fits(night: Night, problems: Sequence[str]) -> bool:
+    if not night.right:
+        return night.regressed
+    counts = zip(night.right, night.taken, strict=True)
+    return len(night.right) == len(problems) and all(0 <= r <= t and t > 0 for r, t in counts)
