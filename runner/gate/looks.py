@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import NormalDist
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -94,10 +95,10 @@ class Look:
 class Rule:
     margin: float
     cells: int = 1  # gated together, and so sharing the false alarms
-    most: int | None = None  # samples for each problem; None if the night is looked at only once
+    repeated: bool = False  # whether a night may be looked at more than once
 
     def verdict(self, look: Look) -> Verdict:
-        if look.lower_bound(repeated=self.most is not None) >= -self.margin:
+        if look.lower_bound(repeated=self.repeated) >= -self.margin:
             return "pass"
         fell = look.difference < 0 and look.p_value() < _FALSE_ALARMS_A_NIGHT / self.cells
         return "regression" if fell else "inconclusive"
@@ -129,8 +130,13 @@ class Looks:
             return depth
         if samples >= self.most or look is None:
             return samples
-        decided = Rule(self.margin, self.cells, self.most).verdict(look) != "inconclusive"
+        decided = self.verdict(look, pooled=False) != "inconclusive"
         return samples if decided else min(self.most, math.ceil(_GROWTH * samples))
+
+    def verdict(self, look: Look, *, pooled: bool) -> Verdict | Literal["ungated"]:
+        """While a pooled reference is too thin to tell, that is no fault of tonight's."""
+        verdict = Rule(self.margin, self.cells, repeated=True).verdict(look)
+        return "ungated" if verdict == "inconclusive" and pooled and self.is_thin(look.reference) else verdict
 
     def depth(self, counts: Counts) -> int:
         """Twice the samples at which one unchanged night passes against another nine times in ten."""

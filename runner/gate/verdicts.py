@@ -79,7 +79,8 @@ def judge(run: Run) -> CellVerdict:
         return cell
     graded, repeated = Graded.of(run.problems), gating.until == "verdict"
     look, shared = look_at(reference, graded, count(run, graded))
-    verdict = Rule(run.settings.margin, gating.cells, gating.most_samples if repeated else None).verdict(look)
+    rule = Rule(run.settings.margin, gating.cells)
+    verdict = looks_of(run.lock).verdict(look, pooled=bool(gating.history)) if repeated else rule.verdict(look)
     cell = structs.replace(
         cell, baseline=reference.words, baseline_score=look.reference.score, changed=reference.changed
     )
@@ -91,24 +92,29 @@ def judge(run: Run) -> CellVerdict:
             else structs.replace(cell, verdict=verdict, reason=f"{cell.reason}, and could not save it")
         )
     ids = task_ids(run, graded)
-    cell = structs.replace(
+    return structs.replace(
         cell,
         verdict=verdict,
-        reason=None,
+        reason=_why_undecided(run, verdict),
         difference=look.difference,
         lower_bound=look.lower_bound(repeated=repeated),
         p_value=look.p_value(),
         moved=moves_in(look, [ids[place] for place in shared]),
     )
+
+
+def _why_undecided(run: Run, verdict: Verdict) -> str | None:
+    if verdict == "ungated":
+        return "its reference was too thin to tell, and this night deepens it"
     if verdict != "inconclusive":
-        return cell
-    if repeated and gating.history and looks_of(run.lock).is_thin(look.reference):
-        return structs.replace(
-            cell, verdict="ungated", reason="its reference was too thin to tell; this night deepens it"
-        )
-    remedy = "raise --samples" if repeated else "--until verdict takes enough samples"
-    remedy = "it needs a run without early stop" if run.grading.stops_early else remedy
-    return structs.replace(cell, reason=f"a drop of more than the margin is not ruled out; {remedy}")
+        return None
+    if run.grading.stops_early:
+        remedy = "with early stop, a problem counts as one sample"
+    elif run.lock.gating and run.lock.gating.until == "verdict":
+        remedy = "raise --samples"
+    else:
+        remedy = "--until verdict takes as many samples as it needs"
+    return f"a drop of more than the margin is not ruled out; {remedy}"
 
 
 def verdict_faults(folder: Path) -> list[str]:
