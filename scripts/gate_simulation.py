@@ -110,7 +110,9 @@ class Trial:
         rates = lowered(self.rates, drop, self.shapes["proportional"])
 
         def wait(cell: Cell) -> int:
-            flagged = (cell.night(rates)[0] == "regression" or cell.history.drift() for _ in range(LONGEST_WAIT))
+            flagged = (
+                cell.night(rates)[0] == "regression" or cell.history.drift() for _ in range(LONGEST_WAIT)
+            )
             return next((night for night, flag in enumerate(flagged, 1) if flag), LONGEST_WAIT + 1)
 
         return statistics.median(wait(cell.copy()) for cell in self.cells[:300])
@@ -133,7 +135,11 @@ def figures(name: str, scenario: dict[str, object], trial: Trial) -> Iterator[tu
     yield "samples a night, once frozen and in the first month", f"{settled:.1f}, {overall:.1f}", True
     cheap = settled / fixed <= 0.4 or name not in TOKEN_TARGETS
     aim = " (<= 0.4)" * (name in TOKEN_TARGETS)
-    yield f"tokens against a fixed gate{aim}, likewise", f"{settled / fixed:.3f}, {overall / fixed:.3f}", cheap
+    yield (
+        f"tokens against a fixed gate{aim}, likewise",
+        f"{settled / fixed:.3f}, {overall / fixed:.3f}",
+        cheap,
+    )
     wait = trial.nights_to_flag(0.03)
     yield "median nights to flag a step of 0.03 (<= 3)", f"{wait:g}", wait <= 3
 

@@ -62,12 +62,13 @@ def find_baselines(plans: Sequence[Plan], folder: Path) -> Baselines:
         ]
         return Baselines(name, found)
     earlier = complete_runs(parent, began) if name == "previous" or settings.confirm > 1 else []
+    missing: list[str] = []
     if name == "previous":
         # A regression that awaits confirmation is no baseline, or it could never show twice.
         sound = [
             run for run in earlier if settings.confirm == 1 or not 0 < _nights_running(run) < settings.confirm
         ]
-        runs, missing = _paired(cells, sound), []
+        runs = _paired(cells, sound)
     else:
         runs, missing = _named(Path(name), plans, cells, folder)
         name = os.path.abspath(name)

@@ -65,7 +65,8 @@ def accept(folders: Sequence[Path]) -> list[tuple[Run, float | None]]:
     night = night_folder(folders[0])
     # A cell is found among the others of its sweep, as it will be tomorrow.
     peers = list(stored_runs(run_folders(night)))
-    histories, accepted = Histories(night.parent), []
+    histories = Histories(night.parent)
+    accepted: list[tuple[Run, float | None]] = []
     rule = Rule(peers[0].lock.settings.margin if peers else 0.0, len(peers))
     with histories.held():
         lineages = find_lineages(night.parent, [peer.identity for peer in peers], "", rule)
