@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, structs
 
-from runner.analysis.counting import problem_text, skipped_samples
+from runner.analysis.counting import problem_text
 from runner.analysis.diagnosis import Sign, read_habits, signs
 from runner.analysis.differences import default_caps
 from runner.errors import InputError
@@ -115,7 +115,7 @@ def compare_folders(
 def compare_runs(base: Run, new: Run, margin: float) -> Comparison:
     refuse_copies(base, new)
     base_rows, new_rows = _paired_rows(base, new)
-    selected = skipped_samples(base) or skipped_samples(new)
+    selected = base.scored_by_vote or new.scored_by_vote
     (before, base_outcomes), (after, new_outcomes) = (
         _count(base, base_rows, selected),
         _count(new, new_rows, selected),

@@ -5,11 +5,6 @@ from runner.runs import Run
 from runner.scoring.selection import select
 
 
-def skipped_samples(run: Run) -> bool:
-    """Then only its selected answers are a fair measure: the samples that it kept are a biased share."""
-    return run.grading.stops_early or "skipped" in run.totals.outcomes
-
-
 def problem_text(run: Run, row: int) -> str:
     """Equal for copies of a problem, within a run or across two."""
     return " ".join(run.problems[row].text.split())

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from runner.analysis.counting import problem_counts, skipped_samples
+from runner.analysis.counting import problem_counts
 from runner.analysis.diagnosis import Sign
 from runner.analysis.differences import unasked_differences
 from runner.analysis.ranking import AgainstBest, against_best
@@ -37,7 +37,7 @@ def scorecard(
     """A recommendation repeats each run's `signs` beside its caveats."""
     labels = labels or run_labels(runs)
     scored = [i for i, run in enumerate(runs) if run.totals.complete and run.totals.pass_rate is not None]
-    selected = any(skipped_samples(runs[i]) for i in scored)
+    selected = any(runs[i].scored_by_vote for i in scored)
     scores = {i: runs[i].totals.pass_rate if selected else runs[i].totals.metrics["avg"] for i in scored}
     order = sorted(
         range(len(runs)),
