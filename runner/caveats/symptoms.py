@@ -13,7 +13,7 @@ _LONG_SILENCE = 30.0
 _GATEWAY_TIMEOUTS = (504, 524)
 _TAIL = 300
 # Not the grader's patterns: a stored run's caveats must stay the same when the grader changes.
-_ANSWER = re.compile(r"\\boxed\s*\{|\banswer\b[^\n\d]{0,40}\n*\W{0,8}\d|(?:=|####|\bis) *\W?\d+\W*\Z", re.I)
+_ANSWER = re.compile(r"\\boxed\s*\{|\banswer\b[^\n\d]{0,40}\n*\W{0,8}\d.{0,60}\W*\Z|#### *-?\d", re.I)
 _CALL_MARKUP = re.compile(
     r"<(?:\w+:)?(?:tool_call|function_calls?)>\s*[\w{<\[]|<function=|<invoke name="
     r"|<[|｜]\s*(?:tool[_▁]call|python_tag|DSML)|\[TOOL_CALLS\]|\bto=(?:functions\.|python\b)"
