@@ -17,7 +17,7 @@ Rows = Iterable[dict[str, Any]]
 
 _TEXT_COLUMNS = ("response", "reasoning")
 _ANSWER_COLUMNS = ("expected", "answer")
-_GROUP_BYTES = 4 * 2**20
+_GROUP_BYTES = 2 * 2**20
 
 
 class _NotAnInteger(Exception):
@@ -76,17 +76,16 @@ def _schema(columns: Sequence[str], answer_type: str) -> list[tuple[str, str]]:
 
 
 def _write_parquet(file: BinaryIO, rows: Rows, types: Sequence[tuple[str, str]]) -> int:
+    """By way of JSON, since Arrow imports pandas to convert Python values, which costs more memory."""
     import pyarrow as pa
     from pyarrow import json, parquet
 
     schema, count = pa.schema(types), 0
     parsing = json.ParseOptions(explicit_schema=schema)
-    # Arrow's own pool keeps what it frees, and given Python values it would import pandas.
-    pool = pa.system_memory_pool()
-    with parquet.ParquetWriter(file, schema, compression="zstd", memory_pool=pool) as writer:
+    with parquet.ParquetWriter(file, schema, compression="zstd") as writer:
         for lines in _groups(rows):
             whole = json.ReadOptions(use_threads=False, block_size=len(lines))
-            group = json.read_json(pa.BufferReader(lines), whole, parsing, pool)
+            group = json.read_json(pa.BufferReader(lines), whole, parsing)
             writer.write_table(group)
             count += len(group)
     return count

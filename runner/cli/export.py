@@ -1,5 +1,6 @@
 """`aimo export`."""
 
+import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -38,6 +39,7 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     inputs: set[str | Path] = {name for f in folders for name in input_files(StoredRun(f).settings)}
     inputs |= {folder / name for folder in (*arguments.runs, *folders) for name in _KEPT_TABLES}
     check_outputs(Settings(**flags), inputs=inputs)
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own keeps what it frees
     count = write_table(output, partial(_rows, folders, arguments.text), text=arguments.text)
     show(f"{output}: {counted(count, 'sample')} from {counted(len(folders), 'run')}")
     return Exit.COMPLETE
