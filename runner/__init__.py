@@ -7,9 +7,19 @@ from runner.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from runner.harness import Agent, AIMOBenchmark, Harness, InputError
-    from runner.library import compare, open_run
+    from runner.library import asweep, compare, open_run, sweep
 
-__all__ = ["AIMOBenchmark", "Agent", "Harness", "InputError", "__version__", "compare", "open_run"]
+__all__ = [
+    "AIMOBenchmark",
+    "Agent",
+    "Harness",
+    "InputError",
+    "__version__",
+    "asweep",
+    "compare",
+    "open_run",
+    "sweep",
+]
 
 
 def __getattr__(name: str) -> object:

@@ -4,7 +4,7 @@ import gzip
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -14,11 +14,20 @@ from msgspec import Struct
 from runner.archive.listing import read_headline
 from runner.errors import InputError, StorageError
 from runner.files import draft_of, replacing, storage_errors
+from runner.gate.cells import night_folder
+from runner.gate.record import read_gate
 from runner.store.entries import Started
-from runner.store.folder import REPORT, claim, is_claimed, is_sweep, read_sweep, stored_folders
+from runner.store.folder import (
+    REPORT,
+    claim,
+    created,
+    is_claimed,
+    is_stored,
+    is_sweep,
+    stored_folders,
+)
 from runner.store.index import INDEX, INDEXED_FROM_BYTES, Block, blocks_of, write_index
 from runner.store.journal import JOURNAL, PACKED_JOURNAL, JournalReader, has_lost_journal, reading
-from runner.store.lock import LOCK, read_lock
 
 _LEVEL = 6  # the highest takes twice as long, for one part in a hundred
 
@@ -37,10 +46,11 @@ class Pruned(Struct, frozen=True):
 class Pruner:
     dry_run: bool = False
     delete_before: float | None = None  # in seconds since 1970: older complete runs lose their journals
+    baselines: frozenset[Path] = frozenset()  # the runs and sweeps that keep theirs all the same
 
     def prune(self, folder: Path) -> Iterator[Pruned]:
         """A run, a sweep, or the runs and sweeps directly under a folder."""
-        if is_sweep(folder) or (folder / LOCK).is_file():
+        if is_stored(folder):
             yield from self._stored(folder)
         else:
             yield from self._inside(folder)
@@ -55,7 +65,7 @@ class Pruner:
     def _stored(self, folder: Path) -> Iterator[Pruned]:
         try:
             # First, so that nothing is written into another program's folder that has such a file.
-            read_sweep(folder) if is_sweep(folder) else read_lock(folder / LOCK)
+            created(folder)
             if is_claimed(folder):
                 raise InputError("it is in use")
             with self._claim(folder):
@@ -82,7 +92,11 @@ class Pruner:
         if has_lost_journal(folder):
             return Pruned(folder, (), before, before)  # its report can no longer be made again
         actions, freed = [], 0
-        if headline.complete and self._is_old(journal):
+        if (
+            headline.complete
+            and night_folder(folder.resolve()) not in self.baselines
+            and self._is_old(journal)
+        ):
             # The report goes first, and a packed journal before a plain one, which may be newer.
             doomed = [folder / name for name in (REPORT, INDEX, PACKED_JOURNAL, JOURNAL)]
             freed = sum(self._remove(path) for one in doomed for path in (draft_of(one), one))
@@ -102,13 +116,13 @@ class Pruner:
         if self.delete_before is None:
             return False
         try:
-            created = datetime.fromisoformat(read_lock(journal.path.with_name(LOCK)).created).timestamp()
+            began = datetime.fromisoformat(created(journal.path.parent)).timestamp()
         except ValueError:
             return False
-        if created >= self.delete_before:
+        if began >= self.delete_before:
             return False
         continued = [entry.time for _, entry in journal if isinstance(entry, Started)][1:]
-        return max(continued, default=created) < self.delete_before
+        return max(continued, default=began) < self.delete_before
 
     def _remove(self, path: Path) -> int:
         """Returns the bytes freed."""
@@ -134,6 +148,26 @@ class Pruner:
                 write_index(packed, blocks)
             plain.unlink()
         return size - packed.stat().st_size
+
+
+def baselines_in_use(folder: Path) -> frozenset[Path]:
+    """Of the runs and sweeps in or beside `folder`, those whose replies the next gate may need.
+
+    For each cell that was last gated against a folder, that is this folder and the gated one.
+    """
+    folder = folder.resolve()
+    parent = night_folder(folder).parent if is_stored(folder) else folder
+    nights = {night.name: night for night in stored_folders(parent)}
+    gated = []
+    for night in nights.values():
+        with suppress(InputError):
+            if gate := read_gate(night):
+                gated += [(created(night), night, cell) for cell in gate.cells if cell.baseline]
+    last = {
+        (cell.label, cell.dataset): (night, nights.get(cell.baseline or ""))
+        for _, night, cell in sorted(gated, key=lambda found: found[0])
+    }
+    return frozenset(one.resolve() for night, base in last.values() if base for one in (night, base))
 
 
 def _packed(lines: bytes) -> bytes:

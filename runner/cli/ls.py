@@ -7,8 +7,7 @@ from runner.archive.listing import describe, list_stored
 from runner.cli.console import Exit, show, warn
 from runner.cli.flags import run_path
 from runner.reports.listing import as_json, listing_text
-from runner.store.folder import RUNS, is_sweep
-from runner.store.lock import LOCK
+from runner.store.folder import RUNS, is_stored
 
 SETTINGS = ()
 EXAMPLES = ("aimo ls", "aimo ls latest --json")
@@ -22,7 +21,7 @@ def add_operands(parser: ArgumentParser) -> None:
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     folder = arguments.folder
-    if is_sweep(folder) or (folder / LOCK).is_file():
+    if is_stored(folder):
         named = describe(folder)
         found = list(named.cells) or [named]
     else:

@@ -5,7 +5,7 @@ import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from typing import Any
 
-from runner.archive.pruning import Pruner
+from runner.archive.pruning import Pruner, baselines_in_use
 from runner.cli.console import Exit, show
 from runner.cli.flags import run_path
 
@@ -30,7 +30,9 @@ def days(text: str) -> float:
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     age, dry_run = arguments.older_than, arguments.dry_run
-    pruner = Pruner(dry_run, None if age is None else time.time() - age * _SECONDS_PER_DAY)
+    pruner = Pruner(dry_run)
+    if age is not None:
+        pruner = Pruner(dry_run, time.time() - age * _SECONDS_PER_DAY, baselines_in_use(arguments.folder))
     before = after = 0
     for pruned in pruner.prune(arguments.folder):
         if pruned.left_because:

@@ -73,10 +73,15 @@ def stored_sweeps(parent: Path) -> list[tuple[Path, SweepIndex]]:
     return sorted(found, key=lambda sweep: sweep[1].created, reverse=True)
 
 
+def is_stored(folder: Path) -> bool:
+    """Whether it looks like a run or a sweep. A folder that may not be entered does not."""
+    return os.path.isfile(folder / SWEEP) or os.path.isfile(folder / LOCK)
+
+
 def stored_folders(parent: Path) -> list[Path]:
     """The runs and sweeps directly under a folder, readable or not."""
     try:
-        return [f for f in sorted(parent.iterdir()) if os.path.isfile(f / SWEEP) or os.path.isfile(f / LOCK)]
+        return sorted(filter(is_stored, parent.iterdir()))
     except OSError as error:
         raise InputError(f"cannot list {parent}: {error.strerror}") from None
 

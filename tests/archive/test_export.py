@@ -30,8 +30,11 @@ def test_every_planned_sample_is_a_row_that_pandas_reads(suffix, said):
     table = READERS[suffix](f"out{suffix}")
     assert list(table.columns) == list(next(runner.open_run("night/a").samples(text=True)))
     assert table.groupby("label").outcome.value_counts().to_dict() == {
-        ("a", "correct"): 9, ("a", "wrong"): 3,
-        ("b", "correct"): 6, ("b", "wrong"): 3, ("b", "failed"): 3,
+        ("a", "correct"): 9,
+        ("a", "wrong"): 3,
+        ("b", "correct"): 6,
+        ("b", "wrong"): 3,
+        ("b", "failed"): 3,
     }
     answered = table[table.outcome != "failed"]
     assert list(answered.reasoning) == [f"thoughts {r.task_id}/{r.sample}" for r in answered.itertuples()]
