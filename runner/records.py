@@ -89,15 +89,19 @@ class Request(Struct, frozen=True):
     seed: int | None = None  # already different for each sample
 
 
-class AnnouncedLimits(Struct, frozen=True):
-    """A quota as response headers describe it. Limits are per minute, resets in seconds from now."""
+class AnnouncedLimit(Struct, frozen=True, gc=False):
+    """One limit as response headers describe it."""
 
-    requests: float | None = None
-    requests_left: float | None = None
-    requests_reset: float | None = None
-    tokens: float | None = None
-    tokens_left: float | None = None
-    tokens_reset: float | None = None
+    per_minute: float | None = None
+    left: float | None = None
+    reset: float | None = None  # seconds from now
+
+
+class AnnouncedLimits(Struct, frozen=True):
+    requests: AnnouncedLimit | None = None
+    tokens: AnnouncedLimit | None = None  # counted in the host's own way
+    input_tokens: AnnouncedLimit | None = None
+    output_tokens: AnnouncedLimit | None = None
 
 
 TryError = Literal["rate_limit", "server", "cut", "stalled", "unreachable", "rejected", "fatal", "cancelled"]
@@ -115,6 +119,7 @@ class Try(Struct, frozen=True, omit_defaults=True, gc=False):
     first_token: float | None = None  # seconds to the first streamed output, reasoning included
     output_bytes: int = 0  # streamed by the time it ended
     read_lag: float | None = None  # the most that our pauses in reading the stream added to `seconds`
+    bytes_before_lag: int = 0  # output_bytes as the last of those pauses began
     status: int | None = None  # HTTP
     error: TryError | None = None
 

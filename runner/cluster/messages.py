@@ -5,7 +5,8 @@ from typing import Any
 from msgspec import Struct
 
 from runner.errors import Fault
-from runner.records import AnnouncedLimits, Request
+from runner.providers.base import Meter
+from runner.records import AnnouncedLimits, Completion, Request
 
 # A Dask task's key: a name for all of one coordinator's tasks on one worker, and a number within it.
 TaskKey = tuple[str, int]
@@ -57,6 +58,12 @@ class Done(Struct, frozen=True):
     value: Any
 
 
+class TryAnswered(Struct, frozen=True):
+    completion: Completion
+    limits: AnnouncedLimits | None
+    meter: Meter
+
+
 class TryFailed(Struct, frozen=True):
     """The fields of a ProviderError. Pickling the exception itself would lose them."""
 
@@ -65,6 +72,7 @@ class TryFailed(Struct, frozen=True):
     retry_after: float | None
     maybe_billed: bool
     limits: AnnouncedLimits | None
+    meter: Meter
 
 
 class Broken(Struct, frozen=True):

@@ -62,6 +62,7 @@ class RemoteProvider:
         if isinstance(outcome, messages.Broken):
             raise ProviderError("transient", f"worker {worker.address}: {outcome.message}", maybe_billed=True)
         if isinstance(outcome, messages.TryFailed):
+            _fill(meter, outcome.meter)
             raise ProviderError(
                 outcome.fault,
                 outcome.message,
@@ -69,7 +70,15 @@ class RemoteProvider:
                 maybe_billed=outcome.maybe_billed,
                 limits=outcome.limits,
             )
-        return cast(tuple[Completion, AnnouncedLimits | None], outcome.value)
+        answered = cast(messages.TryAnswered, outcome.value)
+        _fill(meter, answered.meter)
+        return answered.completion, answered.limits
+
+
+def _fill(meter: Meter | None, measured: Meter) -> None:
+    if meter is not None:
+        for name in Meter.__struct_fields__:
+            setattr(meter, name, getattr(measured, name))
 
 
 class RemoteSandbox:

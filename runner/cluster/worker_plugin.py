@@ -19,7 +19,7 @@ from runner.cluster import messages
 from runner.config.files import read_environment
 from runner.config.settings import Settings
 from runner.errors import InputError, ProviderError, SandboxError
-from runner.providers.base import Provider
+from runner.providers.base import Meter, Provider
 from runner.providers.endpoint import resolve_endpoint
 from runner.providers.http import HttpProvider
 from runner.providers.transport import open_transport
@@ -135,20 +135,29 @@ class CoordinatorPlugin(WorkerPlugin):
 
     async def _outcome(self, order: messages.Order) -> messages.Outcome:
         try:
+            if isinstance(order, messages.SendRequest):
+                return await self._send(order)
             return messages.Done(await self._do(order))
-        except ProviderError as error:
-            return messages.TryFailed(
-                error.fault, str(error), error.retry_after, error.maybe_billed, error.limits
-            )
         except SandboxError as error:
             return messages.Broken(str(error))
         except Exception as error:
             _log.exception("aimo-runner failed on this worker")
             return messages.Broken(_unexpected(error))
 
-    async def _do(self, order: messages.Order) -> object:
-        if isinstance(order, messages.SendRequest):
-            return await self._providers[order.model].complete(order.request)
+    async def _send(self, order: messages.SendRequest) -> messages.Outcome:
+        meter, began = Meter(), anyio.current_time()
+        try:
+            completion, limits = await self._providers[order.model].complete(order.request, meter)
+        except ProviderError as error:
+            return messages.TryFailed(
+                error.fault, str(error), error.retry_after, error.maybe_billed, error.limits, meter
+            )
+        finally:
+            # The coordinator's own clock would add the trip through the scheduler.
+            meter.seconds = meter.seconds or anyio.current_time() - began
+        return messages.Done(messages.TryAnswered(completion, limits, meter))
+
+    async def _do(self, order: messages.RunCheck | messages.RunCodeCell | messages.CloseSession) -> object:
         assert self._sandbox
         if isinstance(order, messages.RunCheck):
             return await self._sandbox.check(order.code, order.answer, order.timeout)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
-from runner.records import AnnouncedLimits
+from runner.records import AnnouncedLimit, AnnouncedLimits
 
 _NUMBER = r"\d{1,15}(?:\.\d{1,15})?"
 _DURATION_PART = re.compile(rf"({_NUMBER})(ms|[dhms])")
@@ -16,17 +16,10 @@ _DELAY_IN_BODY = re.compile(
 )
 # A plain number larger than this is a point in time rather than a wait.
 _EPOCH_SECONDS = 1e9
-_REQUEST_HEADERS = ("x-ratelimit-{}-requests", "anthropic-ratelimit-requests-{}")
-# Anthropic's combined `tokens` headers come first; they describe whichever limit is nearest.
-_TOKEN_HEADERS = (
-    "x-ratelimit-{}-tokens",
-    "anthropic-ratelimit-tokens-{}",
-    "anthropic-ratelimit-output-tokens-{}",
-    "anthropic-ratelimit-input-tokens-{}",
-)
-
-Quota = tuple[float | None, float | None, float | None]
-_UNKNOWN: Quota = (None, None, None)
+_REQUEST_HEADERS = ("x-ratelimit-{}-requests", "anthropic-ratelimit-requests-{}", "x-ratelimit-{}-req-minute")
+_TOKEN_HEADERS = ("x-ratelimit-{}-tokens", "anthropic-ratelimit-tokens-{}", "x-ratelimit-{}-tokens-minute")
+_INPUT_HEADERS = ("anthropic-ratelimit-input-tokens-{}",)
+_OUTPUT_HEADERS = ("anthropic-ratelimit-output-tokens-{}",)
 
 
 def retry_after(headers: Mapping[str, str], body: str = "") -> float | None:
@@ -44,18 +37,20 @@ def announced_limits(headers: Mapping[str, str], *, daily_requests: bool = False
     """`daily_requests` is for a host whose request headers count a day, not a minute."""
     if not any("ratelimit" in name for name in headers):
         return None
-    requests = _UNKNOWN if daily_requests else _quota(headers, _REQUEST_HEADERS)
-    tokens = _quota(headers, _TOKEN_HEADERS)
-    return None if requests == tokens == _UNKNOWN else AnnouncedLimits(*requests, *tokens)
+    requests = None if daily_requests else _limit(headers, _REQUEST_HEADERS)
+    sent, written = _limit(headers, _INPUT_HEADERS), _limit(headers, _OUTPUT_HEADERS)
+    # Anthropic's combined figure is only the sum of the two that it enforces.
+    tokens = None if sent and written else _limit(headers, _TOKEN_HEADERS)
+    return AnnouncedLimits(requests, tokens, sent, written) if requests or tokens or sent or written else None
 
 
-def _quota(headers: Mapping[str, str], patterns: tuple[str, ...]) -> Quota:
+def _limit(headers: Mapping[str, str], patterns: tuple[str, ...]) -> AnnouncedLimit | None:
     for pattern in patterns:
         limit = _number(headers.get(pattern.format("limit"))) or None
         left = _number(headers.get(pattern.format("remaining")))
         if limit is not None or left is not None:
-            return limit, left, _seconds_until(headers.get(pattern.format("reset")), headers)
-    return _UNKNOWN
+            return AnnouncedLimit(limit, left, _seconds_until(headers.get(pattern.format("reset")), headers))
+    return None
 
 
 def _number(text: str | None) -> float | None:

@@ -14,6 +14,7 @@ class Meter(Struct, gc=False):
     first_token: float | None = None
     output_bytes: int = 0
     read_lag: float | None = None
+    bytes_before_lag: int = 0
     status: int | None = None
     cut: bool = False  # it failed with CutShort
 

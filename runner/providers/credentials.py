@@ -29,7 +29,9 @@ _MAX_MESSAGE = 600
 class Credentials:
     """The headers for one endpoint, with a copy that is safe to show."""
 
-    def __init__(self, preset: Preset, settings: Settings, env: Mapping[str, str], need_key: bool) -> None:
+    def __init__(
+        self, preset: Preset, settings: Settings, env: Mapping[str, str], need_key: bool, *, signs_in: bool
+    ) -> None:
         self._env = env
         self._need_key = need_key
         self.secrets: list[str] = []
@@ -40,7 +42,9 @@ class Credentials:
             self.headers[name.lower()] = _VARIABLE.sub(self._expand, template).strip()
             self.shown[name.lower()] = template
         own_headers = self.headers.keys() & {preset.key_header.lower(), "authorization"}
-        if settings.api_key_env or not own_headers:
+        if signs_in:
+            self.shown["authorization"] = f"Bearer {HIDDEN}"
+        elif settings.api_key_env or not own_headers:
             self._add_key(preset, settings)
 
     def _expand(self, reference: re.Match[str]) -> str:
@@ -108,6 +112,10 @@ class Scrubber:
         self._distinctive = sorted(spellings, key=len, reverse=True)
         words = [re.escape(value) for value in values if len(value) > 3 and not _is_distinctive(value)]
         self._words = re.compile(rf"(?<!\w)({'|'.join(words)})(?!\w)") if words else None
+
+    def add(self, token: str) -> None:
+        """Also hide a token that was issued during the run."""
+        self._distinctive = sorted({*self._distinctive, *_spellings(token)}, key=len, reverse=True)
 
     def text(self, text: str) -> str:
         """For messages. Here even a short key is hidden, where it stands as a word."""

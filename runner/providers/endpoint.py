@@ -15,6 +15,7 @@ from msgspec import structs
 from runner.config.settings import Settings
 from runner.errors import InputError
 from runner.providers.credentials import CREDENTIAL_NAME, Credentials, Scrubber
+from runner.providers.google_token import GoogleToken, needs_sign_in
 from runner.providers.presets import PRESETS, Preset, TpmCounts
 from runner.providers.wire.base import Wire
 from runner.records import Request
@@ -22,8 +23,17 @@ from runner.version import VERSION
 
 # A spending cap needs a bound on each request, even where the server's context could decide.
 _CAP_UNDER_A_BUDGET = 32_768
+_DEFAULT_AWS_REGION = "us-east-1"
 _OTHER_PREFIXES = ("local", "replay")
-_KNOWN_AS = {"google": "gemini", "claude": "anthropic", "grok": "xai", "hf": "local"}
+_KNOWN_AS = {
+    "google": "gemini",
+    "claude": "anthropic",
+    "grok": "xai",
+    "hf": "local",
+    "aws": "bedrock",
+    "kimi": "moonshot",
+    "zhipu": "zai",
+}
 _PLAIN_HEADERS = {
     "content-type": "application/json",
     # A compressing proxy holds events back, which would look like a stall.
@@ -45,6 +55,7 @@ class Endpoint:
     headers: Mapping[str, str] = field(repr=False)
     shown_headers: Mapping[str, str] = field(repr=False)
     scrubber: Scrubber = field(repr=False)
+    token: GoogleToken | None = field(repr=False)  # in place of a key
 
     def url(self, path: str) -> str:
         """`path` under the base URL, keeping the query of both."""
@@ -56,7 +67,7 @@ class Endpoint:
 
     def preview(self, request: Request) -> dict[str, Any]:
         """The request as it would be sent, with keys hidden."""
-        stream = self.wire.settings.stream and not self.wire.settings.batch
+        stream = self.wire.streams(request) and not self.wire.settings.batch
         return {
             "url": self.url(self.wire.path(stream=stream)),
             "headers": dict(self.shown_headers),
@@ -67,16 +78,18 @@ class Endpoint:
 def resolve_endpoint(settings: Settings, env: Mapping[str, str], *, need_key: bool = True) -> Endpoint:
     """Raises InputError. Without `need_key`, a missing key or header variable is let pass."""
     prefix, model = _split_model(settings.model)
-    preset = PRESETS[prefix]
+    preset = PRESETS[prefix].for_model(model)
     base_url = _base_url(preset, settings, env)
     _check_extra_body(settings.extra_body)
     cap = settings.max_tokens or preset.default_cap(model)
     if cap is None and settings.max_cost is not None:
         cap = _CAP_UNDER_A_BUDGET
     wire = _wire(preset, model, structs.replace(settings, max_tokens=cap, thinking=_thinking(settings)))
-    credentials = Credentials(preset, settings, env, need_key)
+    signs_in = prefix == "vertex" and needs_sign_in(base_url, settings, env)
+    credentials = Credentials(preset, settings, env, need_key, signs_in=signs_in)
     plain = {**_PLAIN_HEADERS, **wire.fixed_headers}
     quota = "\n".join([base_url, *sorted(credentials.secrets)])
+    scrubber = Scrubber(credentials.secrets)
     return Endpoint(
         prefix=prefix,
         model_name=model,
@@ -88,12 +101,14 @@ def resolve_endpoint(settings: Settings, env: Mapping[str, str], *, need_key: bo
         wire=wire,
         headers=plain | credentials.headers,
         shown_headers=plain | credentials.shown,
-        scrubber=Scrubber(credentials.secrets),
+        scrubber=scrubber,
+        token=GoogleToken(env, scrubber) if signs_in and need_key else None,
     )
 
 
 def server_address(settings: Settings, env: Mapping[str, str]) -> str:
-    return _base_url(PRESETS[_split_model(settings.model)[0]], settings, env)
+    prefix, model = _split_model(settings.model)
+    return _base_url(PRESETS[prefix].for_model(model), settings, env)
 
 
 def _wire(preset: Preset, model: str, settings: Settings) -> Wire:
@@ -144,7 +159,7 @@ def _base_url(preset: Preset, settings: Settings, env: Mapping[str, str]) -> str
     place, text = "base_url", settings.base_url
     if text is None and preset.base_url_env and env.get(preset.base_url_env, "").strip():
         place, text = preset.base_url_env, env[preset.base_url_env]
-    text = text or preset.base_url
+    text = text or _own_address(preset, env)
     if text is None:
         raise InputError(
             f"{settings.model} needs the server's address: give --base-url or set {preset.base_url_env}"
@@ -156,6 +171,25 @@ def _base_url(preset: Preset, settings: Settings, env: Mapping[str, str]) -> str
     if unversioned or not path:
         path += preset.base_path
     return parts._replace(path=path, fragment="").geturl()
+
+
+def _own_address(preset: Preset, env: Mapping[str, str]) -> str | None:
+    """A cloud's address depends on the region or project that its own tools are set to."""
+    if preset is PRESETS["vertex"] and (project := _place_name(env, "GOOGLE_CLOUD_PROJECT")):
+        location = _place_name(env, "GOOGLE_CLOUD_LOCATION") or "global"
+        host = "aiplatform" if location == "global" else f"{location}-aiplatform"
+        return f"https://{host}.googleapis.com/v1/projects/{project}/locations/{location}/publishers/google"
+    if preset.base_url and "{region}" in preset.base_url:
+        region = _place_name(env, "AWS_REGION") or _place_name(env, "AWS_DEFAULT_REGION")
+        return preset.base_url.format(region=region or _DEFAULT_AWS_REGION)
+    return preset.base_url
+
+
+def _place_name(env: Mapping[str, str], variable: str) -> str:
+    name = env.get(variable, "").strip()
+    if not re.fullmatch(r"[a-z0-9-]*", name):
+        raise InputError(f"{variable} may hold only lower-case letters, digits and hyphens")
+    return name
 
 
 def _checked_url(text: str, place: str) -> SplitResult:

@@ -7,6 +7,7 @@ from typing import Any
 
 from runner.errors import Fault, ProviderError
 from runner.providers.announced import retry_after
+from runner.providers.overflow import CapTooLarge, read_overflow
 from runner.providers.wire.decoding import dig, loose
 from runner.records import Completion, Finish, Usage
 
@@ -17,24 +18,6 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns), re.I)
 
 
-_OVERFLOW = _any_of(
-    r"context_length_exceeded|exceed_context_size|model_context_window_exceeded",
-    r"maximum (context|model|prompt) length",
-    r"(prompt|input) is too long",
-    r"(exceeds?|longer than) (the )?(\w+('s)? ){0,3}context",
-    r"context (length|window|size) (\w+ ){0,2}exceeded",
-    r"input token count .{0,40}exceeds",
-    r"reduce the length of the messages|max_tokens must be at least 1, got -",
-    r"`inputs` tokens \+ `max_new_tokens`",
-)
-_CONTEXT_SIZE = _any_of(
-    r"context (?:length|window|size) (?:is|of) (?:only )?(\d{1,9})", r"(?:must be <=|\d >) (\d{1,9})"
-)
-_CAP_ASKED = _any_of(
-    r"(\d{1,9}) (?:tokens )?(?:in|for) the (?:completion|output)",
-    r"(\d{1,9}) (?:output tokens|`max_new_tokens`)",
-    r"(?:too large:|\d \+) (\d{1,9})",
-)
 _FILTERED = _any_of(
     r"content[_ ](filter|policy|management policy)|ResponsibleAIPolicy|flagged_input|Content Exists Risk",
     r"(cyber|bio)_policy|violating our usage polic|(input|prompt) was flagged",
@@ -44,11 +27,14 @@ _EXHAUSTED = _any_of(
     r"insufficient_quota|credit_balance_exhausted|billing_not_active|billing_hard_limit|billing_error",
     r"spend_limit_(exceeded|reached)|usage_limit_exceeded",
     r"credit balance is too low|reached your specified .{0,20}usage limits",
+    r"used all available credits|(exceeded|depleted) your monthly included credits",
+    r"exceeded_current_quota_error|insufficient (account )?balance",
     r'"quotaId": "[^"]*PerDay|limit: 0\b(?!\.\d)|per day \([RT]PD\)|free-models-per-day',
 )
 # Groq's 400 for a reply that it could not parse. It quotes the model, so its words are no guide.
 _BAD_GENERATION = ("tool_use_failed", "output_parse_failed")
 _CAP_OVER_QUOTA = _any_of(r"Request too large for .{0,200}per min")
+_SERVER_LACKS_A_FLAG = _any_of(r"requires? (the )?`?--[a-z]")  # llama.cpp says so with a 500
 _ABOUT_A_TURN = _any_of(r"\b(messages|contents|input)(\.\d|\[\d)")
 _ABOUT_A_SETTING = _any_of(
     r"temperature|\btop_?[pk]\b|max_?\w{0,12}tokens|logprobs|\bseed\b|stream_options|tool.choice",
@@ -56,6 +42,7 @@ _ABOUT_A_SETTING = _any_of(
     r"unsupported|not supported|does not support|not permitted|not allowed|must be verified",
     r"(unknown|unrecognized|unexpected|invalid)[ _](\w+ )?(param|field|name|key|request arg)",
     r"api.?key|model_not_found|(invalid|unknown|valid) model|FAILED_PRECONDITION|decommissioned",
+    r"supported (API )?model names",
     r"\bmodel\b.{0,100}(not found|not exist|not available|is required)",
     r"plain HTTP request|HTTP request to an HTTPS",
 )
@@ -149,7 +136,9 @@ class _Report:
         finish: Finish
         is_bad_request = self.status in (400, 413, 422)
         is_moderated = self.status == 403 and "flagged_input" in self.text  # OpenRouter's form
-        if is_bad_request and _OVERFLOW.search(self.text) and not self._cap_fills_context():
+        if overflow := read_overflow(self.text) if is_bad_request else None:
+            if not overflow.is_of_the_prompt:
+                raise CapTooLarge(self.message, overflow)
             finish = "length"
         elif is_moderated or (is_bad_request and _FILTERED.search(self.text)):
             finish = "refusal"
@@ -159,14 +148,14 @@ class _Report:
 
     def fault(self, *, told_to_wait: bool) -> Fault:
         status = self.status
-        if _EXHAUSTED.search(self.text) or _CAP_OVER_QUOTA.search(self.text):
+        if any(words.search(self.text) for words in (_EXHAUSTED, _CAP_OVER_QUOTA, _SERVER_LACKS_A_FLAG)):
             return "fatal"
         if status == 429 or (status == 402 and told_to_wait):
             return "throttled"
         if status in _ADVICE or status in (410, 415, 426, 431, 451):
             return "fatal"
         if status in (400, 422):
-            return "fatal" if self._cap_fills_context() or self._is_about_a_setting() else "rejected"
+            return "fatal" if self._is_about_a_setting() else "rejected"
         return (
             "rejected"
             if 400 <= status < 500 and status not in (408, 409, 424, 425, 498, 499)
@@ -175,16 +164,9 @@ class _Report:
 
     @property
     def advice(self) -> str | None:
-        if self._cap_fills_context() or _CAP_OVER_QUOTA.search(self.text):
+        if _CAP_OVER_QUOTA.search(self.text):
             return "lower max_tokens"
         return "the quota or credit is used up" if _EXHAUSTED.search(self.text) else _ADVICE.get(self.status)
-
-    def _cap_fills_context(self) -> bool:
-        """No prompt fits beside such a cap, so calling it truncation would score the whole run as zero."""
-        size, cap = _CONTEXT_SIZE.search(self.text), _CAP_ASKED.search(self.text)
-        if not (size and cap and _OVERFLOW.search(self.text)):
-            return False
-        return int(cap[cap.lastindex or 0]) >= int(size[size.lastindex or 0])
 
     def _is_about_a_setting(self) -> bool:
         if _ABOUT_A_TURN.search(self.text):

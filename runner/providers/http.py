@@ -1,8 +1,4 @@
-"""One try at one request over HTTP: sending, timing and bounding it."""
-
-import contextlib
-from collections.abc import AsyncIterator
-from typing import cast
+"""One try at one request over HTTP, corrected where the server's refusal says how."""
 
 import anyio
 import httpx
@@ -10,39 +6,39 @@ import msgspec
 
 from runner.config.settings import Settings
 from runner.errors import CutShort, InputError, ProviderError
-from runner.providers.announced import announced_limits
 from runner.providers.base import Meter
 from runner.providers.endpoint import Endpoint
-from runner.providers.faults import WebPageError, error_response, is_web_page, web_page_error
-from runner.providers.transport import PAUSE, SetupError
-from runner.providers.wire.base import StreamParser
+from runner.providers.exchange import Exchange
+from runner.providers.faults import WebPageError
+from runner.providers.fitting import CapFitter
+from runner.providers.overflow import CapTooLarge
+from runner.providers.transport import SetupError
+from runner.providers.wire.finishes import NoFinish, Unfinished
 from runner.records import AnnouncedLimits, Completion, Request
 
-MIB = 2**20
-MAX_BODY_BYTES = 32 * MIB  # also for one event of a stream
-MAX_STREAM_BYTES = 256 * MIB
-LOGPROBS_ALLOWANCE = 4  # log-probabilities multiply both limits
-_MAX_ERROR_BYTES = 64 * 1024
+_MOST_CORRECTIONS = 40
+# To learn whether a server ever gives a finish reason, it is asked this often for this many tokens.
+_FINISH_CHECKS = 2
+_FINISH_CHECK_CAP = 16
 
-# Waking for each event costs far more than parsing it, so a trickling stream is read in gulps.
-# A pause is a share of the stream's age, which bounds the delay that it adds to the reply.
-_PAUSE_SHARE = 0.5
-_LONGEST_PAUSE = 0.75
-_SHORTEST_PAUSE = 0.05
-_READS_BEFORE_PAUSING = 4
-_GULP_BYTES = 60_000  # after a read this large, more is probably waiting
-# The stall timer is set this much late, so that it need not be moved after every read.
-_SILENCE_SLACK = 1.05
-# How long a body may take to end after its terminal event, before the connection is given up.
-_ENDING_GRACE = 0.5
+
+class _Try(msgspec.Struct):
+    request: Request
+    meter: Meter
+    limits: AnnouncedLimits | None = None
+    token_was_renewed: bool = False
 
 
 class HttpProvider:
     def __init__(self, endpoint: Endpoint, transport: httpx.AsyncBaseTransport, settings: Settings) -> None:
-        self._endpoint = endpoint
+        self._endpoint, self._wire = endpoint, endpoint.wire
         self._transport = transport
         self._settings = settings
+        self._fitter = CapFitter(endpoint.max_tokens, endpoint.wire.smallest_cap)
         self._has_answered = False
+        # By the model name in the reply, since a gateway may put several servers behind one address.
+        self._gives_finishes: dict[str | None, bool] = {}
+        self._finish_check = anyio.Lock()
         self._headers = httpx.Headers(endpoint.headers)
         try:
             self._url = httpx.URL(endpoint.url(endpoint.wire.path(stream=settings.stream)))
@@ -52,169 +48,112 @@ class HttpProvider:
     async def complete(
         self, request: Request, meter: Meter | None = None
     ) -> tuple[Completion, AnnouncedLimits | None]:
-        endpoint, meter = self._endpoint, meter or Meter()
-        exchange = _Exchange(endpoint, self._settings, meter)
+        current, scrubber = _Try(request, meter or Meter()), self._endpoint.scrubber
         try:
-            reply = await exchange.run(self._transport, self._outgoing(request))
+            reply = await self._corrected(current)
         except WebPageError as error:
             failure: ProviderError = error
             if self._has_answered:  # the address is right, so this is a gateway's notice of an outage
                 failure.fault = "transient"
         except ProviderError as error:
             failure = error
-        except httpx.RequestError as error:
-            failure = self._classified(error)
         else:
             self._has_answered = True
-            return endpoint.scrubber.completion(reply), exchange.limits
-        failure.limits, meter.cut = exchange.limits, isinstance(failure, CutShort)
+            return scrubber.completion(reply), current.limits
+        failure.limits, current.meter.cut = current.limits, isinstance(failure, CutShort)
+        if isinstance(failure, Unfinished) and not current.meter.output_bytes:
+            current.meter.output_bytes = len((failure.reply.text + failure.reply.reasoning).encode())
         # Raised out here so that the unscrubbed error is not kept as its context.
-        raise endpoint.scrubber.error(failure)
+        raise scrubber.error(failure)
 
-    def _outgoing(self, request: Request) -> httpx.Request:
+    async def _corrected(self, current: _Try) -> Completion:
+        """A refusal costs nothing, so one that says what to change is acted on within the try."""
+        request, refusal = current.request, None
+        refused: httpx.Request | None = None
+        for _ in range(_MOST_CORRECTIONS):
+            cap = self._fitter.cap(request)
+            outgoing = await self._outgoing(request, cap)
+            if refused and (refused.read(), refused.headers) == (outgoing.read(), outgoing.headers):
+                break
+            try:
+                reply = await self._finished_reply(current, outgoing)
+            except ProviderError as error:
+                if current.meter.output_bytes:
+                    raise
+                if isinstance(error, CapTooLarge):
+                    if str(error) == str(refusal) and error.overflow.has_room_for(cap):
+                        raise  # lowering the cap changes nothing
+                    if not self._fitter.refused(request, cap, error.overflow):
+                        return error.as_truncation()
+                elif not (self._wire.concede(error) or self._drop_token(current, outgoing)):
+                    raise
+                refused, refusal = outgoing, error
+            else:
+                self._fitter.answered(request, reply, cap)
+                return self._wire.received(reply, cap)
+        assert refusal
+        raise refusal
+
+    def _drop_token(self, current: _Try, outgoing: httpx.Request) -> bool:
+        token = self._endpoint.token
+        if token is None or current.meter.status != 401 or current.token_was_renewed:
+            return False
+        token.refused(outgoing.headers["authorization"])
+        current.token_was_renewed = True
+        return True
+
+    async def _finished_reply(self, current: _Try, outgoing: httpx.Request) -> Completion:
+        began = anyio.current_time()
         try:
-            body = msgspec.json.encode(self._endpoint.wire.body(request, stream=self._settings.stream))
+            return await self._exchange(current, outgoing)
+        except NoFinish as error:
+            current.meter.seconds = anyio.current_time() - began
+            if await self._ever_gives_finishes(current.request, error.reply.model):
+                raise
+            return error.reply
+
+    async def _ever_gives_finishes(self, request: Request, model: str | None) -> bool:
+        """Asks for a few tokens to find out, which costs far less than taking whole replies again."""
+        async with self._finish_check:
+            for _ in range(_FINISH_CHECKS):
+                if model in self._gives_finishes:
+                    break
+                outgoing = await self._outgoing(request, max(_FINISH_CHECK_CAP, self._wire.smallest_cap))
+                try:
+                    await self._exchange(_Try(request, Meter()), outgoing)
+                except NoFinish:
+                    continue
+                except ProviderError:
+                    pass  # still unknown, so the reply is not trusted
+                return True
+            return self._gives_finishes.setdefault(model, False)
+
+    async def _exchange(self, current: _Try, outgoing: httpx.Request) -> Completion:
+        stream = self._wire.streams(current.request)
+        exchange = Exchange(self._wire, self._settings, current.meter, stream=stream)
+        try:
+            reply = await exchange.run(self._transport, outgoing)
+        except httpx.RequestError as error:
+            raise self._classified(error) from None
+        finally:
+            current.limits = exchange.limits
+        if current.meter.status == 200:
+            self._gives_finishes[reply.model] = True
+        return reply
+
+    async def _outgoing(self, request: Request, cap: int | None) -> httpx.Request:
+        headers = self._headers
+        if token := self._endpoint.token:
+            headers = httpx.Headers({**headers, **await token.headers()})
+        try:
+            body = msgspec.json.encode(self._wire.body(request, stream=self._wire.streams(request), cap=cap))
         except UnicodeEncodeError:
             raise ProviderError("rejected", "the prompt holds text that is not valid Unicode") from None
-        return httpx.Request("POST", self._url, headers=self._headers, stream=httpx.ByteStream(body))
+        return httpx.Request("POST", self._url, headers=headers, stream=httpx.ByteStream(body))
 
     def _classified(self, error: httpx.RequestError) -> ProviderError:
-        if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
-            message = f"cannot connect to {self._endpoint.base_url}: {error}"
-            return ProviderError("fatal" if isinstance(error, SetupError) else "unreachable", message)
-        return CutShort(str(error) or type(error).__name__)
-
-
-class _Exchange:
-    """The state of one request in flight."""
-
-    def __init__(self, endpoint: Endpoint, settings: Settings, meter: Meter) -> None:
-        self._wire, self._settings, self._meter = endpoint.wire, settings, meter
-        self._allowance = LOGPROBS_ALLOWANCE if settings.needs_logprobs else 1
-        now = self._began = anyio.current_time()
-        self._end = now + settings.timeout
-        self._silence = settings.idle_timeout if settings.stream else settings.timeout
-        self._scope = anyio.CancelScope(deadline=min(self._end, now + self._silence * _SILENCE_SLACK))
-        self._reply: Completion | None = None
-        self.limits: AnnouncedLimits | None = None
-
-    async def run(self, transport: httpx.AsyncBaseTransport, request: httpx.Request) -> Completion:
-        response = None
-        try:
-            with self._scope:
-                response = await transport.handle_async_request(request)
-                await self._receive(response)
-        finally:
-            if response is not None:
-                await response.aclose()
-        if self._reply is not None:
-            return self._reply
-        if self._scope.deadline < self._end:
-            message = f"the server sent nothing for {self._silence:g} s (idle_timeout)"
-        else:
-            message = f"the reply did not finish in {self._settings.timeout:g} s (timeout)"
-        raise ProviderError("stalled", message, maybe_billed=True)
-
-    async def _receive(self, response: httpx.Response) -> None:
-        headers = {
-            name.lower().decode("latin-1"): value.decode("latin-1") for name, value in response.headers.raw
-        }
-        self.limits = announced_limits(headers, daily_requests=self._wire.preset.daily_request_headers)
-        self._meter.status = response.status_code
-        chunks = aiter(cast(httpx.AsyncByteStream, response.stream))
-        if not 200 <= response.status_code < 300:
-            self._reply = error_response(response.status_code, headers, await self._error_body(chunks))
-        elif headers.get("content-type", "").startswith("text/event-stream"):
-            parser = self._wire.stream_parser()
-            try:
-                await self._read_stream(parser, response, chunks)
-            finally:
-                self._note_output(parser)
-        else:
-            self._reply = self._parse_whole(await self._whole_body(chunks))
-
-    async def _error_body(self, chunks: AsyncIterator[bytes]) -> bytes:
-        """As much as arrives promptly: the status is news enough without it."""
-        body = b""
-        patience = min(5.0, (self._scope.deadline - anyio.current_time()) / 2)
-        with anyio.move_on_after(patience), contextlib.suppress(httpx.RequestError):
-            async for chunk in chunks:
-                body += chunk
-                if len(body) > _MAX_ERROR_BYTES:
-                    break
-        return body[:_MAX_ERROR_BYTES]
-
-    async def _whole_body(self, chunks: AsyncIterator[bytes]) -> bytes:
-        parts, size = [], 0
-        self._allow_silence()
-        async for chunk in chunks:
-            parts.append(chunk)
-            size += len(chunk)
-            self._require_within(MAX_BODY_BYTES, size, "reply")
-            self._allow_silence()
-        return b"".join(parts)
-
-    def _parse_whole(self, body: bytes) -> Completion:
-        if body[:1] != b"{":
-            if is_web_page(body):
-                raise web_page_error(200, body)
-            if body[:100].lstrip().startswith((b"data:", b"event:", b":")):  # a mislabelled stream
-                parser = self._wire.stream_parser()
-                parser.feed(body)
-                return parser.finish()
-        return self._wire.parse(body)
-
-    def _note_output(self, parser: StreamParser) -> None:
-        meter = self._meter
-        meter.output_bytes = parser.output_bytes
-        if meter.output_bytes and meter.first_token is None:
-            meter.first_token = anyio.current_time() - self._began
-
-    async def _read_stream(
-        self, parser: StreamParser, response: httpx.Response, chunks: AsyncIterator[bytes]
-    ) -> None:
-        meter, pause = self._meter, response.extensions.get(PAUSE)
-        reads, size, started = 0, 0, 0.0
-        self._allow_silence()
-        async for chunk in chunks:
-            parser.feed(chunk)
-            if meter.first_token is None:
-                self._note_output(parser)
-                reads = 0  # a pause before the first token would make it seem late
-            if parser.result is not None:
-                meter.seconds = anyio.current_time() - self._began
-                return await self._read_ending(parser, chunks)
-            reads, size, started = reads + 1, size + len(chunk), started or anyio.current_time()
-            self._require_within(MAX_STREAM_BYTES, size, "stream")
-            self._require_within(MAX_BODY_BYTES, parser.events.pending_bytes, "event")
-            if pause and reads >= _READS_BEFORE_PAUSING and len(chunk) < _GULP_BYTES:
-                rest = meter.read_lag = self._pause_length(started)
-                self._allow_silence(after=rest)
-                await pause(rest)
-            else:
-                self._allow_silence()
-        self._reply = parser.finish()
-
-    def _pause_length(self, started: float) -> float:
-        now = anyio.current_time()
-        wanted = max(_SHORTEST_PAUSE, (now - started) * _PAUSE_SHARE)
-        return max(0.0, min(wanted, _LONGEST_PAUSE, self._silence / 4, (self._end - now) / 4))
-
-    async def _read_ending(self, parser: StreamParser, chunks: AsyncIterator[bytes]) -> None:
-        """Reach the end of the body, so that late usage is counted and the connection can be used again."""
-        self._reply, size = parser.result, 0
-        self._scope.deadline = anyio.current_time() + _ENDING_GRACE
-        with contextlib.suppress(httpx.RequestError):
-            while size < _GULP_BYTES and (chunk := await anext(chunks, None)) is not None:
-                parser.feed(chunk)
-                self._reply, size = parser.result, size + len(chunk)
-
-    def _allow_silence(self, after: float = 0.0) -> None:
-        quiet_from = anyio.current_time() + after
-        if self._scope.deadline < min(self._end, quiet_from + self._silence):
-            self._scope.deadline = min(self._end, quiet_from + self._silence * _SILENCE_SLACK)
-
-    def _require_within(self, limit: int, size: int, what: str) -> None:
-        if size > limit * self._allowance:
-            message = f"the {what} is larger than the limit of {limit * self._allowance // MIB} MiB"
-            raise ProviderError("rejected", message, maybe_billed=True)
+        if not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+            return CutShort(str(error) or type(error).__name__)
+        hint = self._wire.preset.unreachable_hint
+        message = f"cannot connect to {self._endpoint.base_url}: {error}" + (f" ({hint})" if hint else "")
+        return ProviderError("fatal" if isinstance(error, SetupError) else "unreachable", message)

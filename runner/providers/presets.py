@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -21,15 +21,27 @@ class Preset(Struct, frozen=True, kw_only=True):
     price_provider: str | None = None  # as genai-prices names it
     tpm_counts: TpmCounts = "total"
     default_caps: Caps = ()  # the first pattern found in the model's name decides
+    by_model: "tuple[tuple[str, Preset], ...]" = ()  # for models that the host serves in another format
+    unreachable_hint: str = ""
 
     # The rest describes dialects of Chat Completions.
     cap_field: str = "max_tokens"
     effort_field: str = "reasoning_effort"
     budget_field: str | None = None
+    efforts: tuple[str, ...] = ()  # the only levels that take effect; empty where the host refuses others
+    # How thinking is turned on and off, where the effort alone does not do it.
+    thinking_switch: Literal["template", "type", "enabled"] | None = None
+    seed_field: str = "seed"
+    fixed_fields: Mapping[str, Any] = {}
+    asks_for_usage: bool = True
+    streams_logprobs_with_tools: bool = True
     logprobs: Literal["flag", "count", "none"] = "flag"
     echoes_empty_reasoning: bool = False
     cache_opt_in: tuple[str, ...] = ()  # how the names start of models that cache only when asked
     daily_request_headers: bool = False
+
+    def for_model(self, model: str) -> "Preset":
+        return next((other for pattern, other in self.by_model if re.search(pattern, model, re.I)), self)
 
     def default_cap(self, model: str) -> int | None:
         return next((cap for pattern, cap in self.default_caps if re.search(pattern, model, re.I)), None)
@@ -53,6 +65,32 @@ _OPEN_MODEL_CAPS: Caps = (
     (r"llama-4|gemma|gpt-4o|claude-3", 8192),
     ("", 32_768),
 )
+_GEMINI_CAPS: Caps = ((r"gemini-(1\.|2\.0)|gemma", 8192), ("", 65_536))
+# A model gets the same cap through a reseller as from its maker, so that the two can be compared.
+_RESOLD_CAPS: Caps = (
+    ("gpt-oss", 65_536),
+    *(
+        (rf"^(?=(.*[./])?{maker}).*({pattern})", cap)
+        for maker, caps in (
+            (r"(gpt-\d|o\d)", _OPENAI_CAPS),
+            ("claude", _CLAUDE_CAPS),
+            ("gemini", _GEMINI_CAPS),
+        )
+        for pattern, cap in caps
+    ),
+    *_OPEN_MODEL_CAPS,
+)
+
+
+def _open_model_host(base_url: str, key_env: str, price_provider: str | None, **dialect: Any) -> Preset:
+    return Preset(
+        base_url=base_url,
+        key_envs=(key_env,),
+        price_provider=price_provider,
+        default_caps=_OPEN_MODEL_CAPS,
+        **dialect,
+    )
+
 
 PRESETS: Mapping[str, Preset] = {
     "compatible": Preset(base_url_env="AIMO_BASE_URL", key_envs=("AIMO_API_KEY",), key_required=False),
@@ -84,7 +122,38 @@ PRESETS: Mapping[str, Preset] = {
         key_header="x-goog-api-key",
         price_provider="google",
         tpm_counts="input",
-        default_caps=((r"gemini-(1\.|2\.0)|gemma", 8192), ("", 65_536)),
+        default_caps=_GEMINI_CAPS,
+    ),
+    "vertex": Preset(
+        format="gemini",
+        base_url="https://aiplatform.googleapis.com/v1/publishers/google",
+        base_path="/v1/publishers/google",
+        key_envs=("VERTEX_API_KEY", "GOOGLE_API_KEY"),
+        key_header="x-goog-api-key",
+        price_provider="google",
+        tpm_counts="input",
+        default_caps=_GEMINI_CAPS,
+    ),
+    "bedrock": Preset(
+        base_url="https://bedrock-mantle.{region}.api.aws/v1",
+        base_path="/v1",
+        key_envs=("AWS_BEARER_TOKEN_BEDROCK",),
+        price_provider="aws",
+        default_caps=_RESOLD_CAPS,
+        cap_field="max_completion_tokens",
+        by_model=(
+            (
+                "claude",
+                Preset(
+                    format="messages",
+                    base_url="https://bedrock-mantle.{region}.api.aws/anthropic/v1",
+                    base_path="/v1",
+                    key_envs=("AWS_BEARER_TOKEN_BEDROCK",),
+                    price_provider="aws",
+                    default_caps=_CLAUDE_CAPS,
+                ),
+            ),
+        ),
     ),
     "azure": Preset(
         base_url_env="AZURE_OPENAI_ENDPOINT",
@@ -100,7 +169,7 @@ PRESETS: Mapping[str, Preset] = {
         base_url="https://openrouter.ai/api/v1",
         key_envs=("OPENROUTER_API_KEY",),
         price_provider="openrouter",
-        default_caps=_OPEN_MODEL_CAPS,
+        default_caps=_RESOLD_CAPS,
         effort_field="reasoning.effort",
         budget_field="reasoning.max_tokens",
         cache_opt_in=("anthropic/",),
@@ -110,15 +179,36 @@ PRESETS: Mapping[str, Preset] = {
         key_envs=("DEEPSEEK_API_KEY",),
         price_provider="deepseek",
         default_caps=(("deepseek-chat", 8192), ("", 65_536)),
+        thinking_switch="type",
         echoes_empty_reasoning=True,
     ),
-    "together": Preset(
-        base_url="https://api.together.ai/v1",
-        key_envs=("TOGETHER_API_KEY",),
-        price_provider="together",
-        default_caps=_OPEN_MODEL_CAPS,
+    "together": _open_model_host(
+        "https://api.together.ai/v1",
+        "TOGETHER_API_KEY",
+        "together",
+        efforts=("low", "medium", "high"),
+        thinking_switch="enabled",
+        fixed_fields={"context_length_exceeded_behavior": "truncate"},  # lowers the cap, not the prompt
         logprobs="count",
     ),
+    "fireworks": _open_model_host("https://api.fireworks.ai/inference/v1", "FIREWORKS_API_KEY", "fireworks"),
+    "cerebras": _open_model_host(
+        "https://api.cerebras.ai/v1", "CEREBRAS_API_KEY", "cerebras", cap_field="max_completion_tokens"
+    ),
+    "mistral": _open_model_host(
+        "https://api.mistral.ai/v1",
+        "MISTRAL_API_KEY",
+        "mistral",
+        seed_field="random_seed",
+        asks_for_usage=False,
+    ),
+    "deepinfra": _open_model_host("https://api.deepinfra.com/v1/openai", "DEEPINFRA_API_KEY", None),
+    "nebius": _open_model_host("https://api.tokenfactory.nebius.com/v1", "NEBIUS_API_KEY", None),
+    "huggingface": _open_model_host("https://router.huggingface.co/v1", "HF_TOKEN", None),
+    "moonshot": _open_model_host(
+        "https://api.moonshot.ai/v1", "MOONSHOT_API_KEY", "moonshotai", thinking_switch="type"
+    ),
+    "zai": _open_model_host("https://api.z.ai/api/paas/v4", "ZHIPU_API_KEY", "zai", thinking_switch="type"),
     "groq": Preset(
         base_url="https://api.groq.com/openai/v1",
         key_envs=("GROQ_API_KEY",),
@@ -141,12 +231,14 @@ PRESETS: Mapping[str, Preset] = {
         key_envs=("VLLM_API_KEY",),
         key_required=False,
         budget_field="thinking_token_budget",
+        thinking_switch="template",
     ),
     "sglang": Preset(
         base_url="http://localhost:30000/v1",
         base_path="/v1",
         key_envs=("SGLANG_API_KEY",),
         key_required=False,
+        thinking_switch="template",
     ),
     "llamacpp": Preset(
         base_url="http://localhost:9931/v1",
@@ -154,6 +246,9 @@ PRESETS: Mapping[str, Preset] = {
         key_envs=("LLAMA_API_KEY",),
         key_required=False,
         budget_field="thinking_budget_tokens",
+        thinking_switch="template",
+        streams_logprobs_with_tools=False,
+        unreachable_hint="llama-server listens on port 9931 or 8080, depending on its version",
     ),
     "ollama": Preset(
         base_url="http://localhost:11434/v1",

@@ -16,7 +16,7 @@ from runner.traffic.health import Failure, Health, hopeless
 from runner.traffic.prices import Price
 from runner.traffic.quota import Quota, Ticket
 from runner.traffic.retry import Excused, RetryPolicy
-from runner.traffic.tokens import TokenForecast, TpmCounts
+from runner.traffic.tokens import NO_CHARGE, TokenForecast, TpmCounts
 
 T = TypeVar("T")
 
@@ -77,6 +77,7 @@ class _OpenTry(Struct):
             first_token=meter.first_token and round(meter.first_token, 3),
             output_bytes=meter.output_bytes,
             read_lag=meter.read_lag and round(meter.read_lag, 3),
+            bytes_before_lag=meter.bytes_before_lag,
             status=meter.status,
             error="cut" if meter.cut else error,
         )
@@ -164,9 +165,9 @@ class Dispatcher:
         self.setbacks.pop(_name(current.request), None)
         self._health.succeeded(current.number, current.request)
         counted = self._quota.counts_tokens or limits
-        tokens = self._forecast.observe(current.request, completion) if counted else 0.0
+        charge = self._forecast.observe(current.request, completion) if counted else NO_CHARGE
         cost = self._pay(completion, current.reserved)
-        self._quota.succeeded(current.ticket, tokens, limits)
+        self._quota.succeeded(current.ticket, charge, limits)
         return Paid(completion, cost, tried)
 
     def _failed(self, current: _OpenTry, error: ProviderError | None) -> None:

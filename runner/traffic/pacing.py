@@ -1,16 +1,14 @@
-"""Spacing requests under limits that the user or the server has stated. Time is an argument."""
+"""Spacing requests under limits that the user has stated. Time is an argument."""
 
 import math
 
 # A timer may fire this late without slowing the pace.
 TIMER_SLACK = 0.015
 
-_MARGIN = 0.04  # for the jitter between sending a request and the server counting it
+MARGIN = 0.04  # for the jitter between sending a request and the server counting it
 _WARM_UP = 1.0  # the first requests wait for their connections, so they arrive bunched
 _WARM_UP_EASING = 0.3
 _ERRORS_KEPT = 64
-_KEPT_BACK = 0.1  # the share of an announced quota that is paced, not spent at once
-_RESET_MARGIN = 0.02
 
 
 class Pacer:
@@ -28,7 +26,7 @@ class Pacer:
         self.ready_at = max(self.ready_at, now - TIMER_SLACK) + gap + easing
 
     def _rate(self) -> float:
-        return self.per_minute / 60 * (1 - _MARGIN)
+        return self.per_minute / 60 * (1 - MARGIN)
 
 
 class TokenPacer(Pacer):
@@ -75,40 +73,3 @@ class TokenPacer(Pacer):
         youth = self._unsettled / (self._unsettled + self._settled / 4 + 1)
         unseen = youth * min(self._outstanding, 4 * self._unsettled * math.sqrt(self._variance)) / 2
         return max(super()._rate() - (3 * self._spread() + unseen) / 60, super()._rate() / 2)
-
-
-class Allowance:
-    """A quota that response headers describe: free to spend while plenty is left, then paced."""
-
-    def __init__(self) -> None:
-        self.spent = 0.0
-        self._heard_at = -math.inf
-        self._per_minute: float | None = None
-        self._runs_out_at = math.inf  # in terms of `spent`
-        self._resets_at = -math.inf
-        self._paced_until = -math.inf
-
-    def hear(self, news: tuple[float | None, float | None, float | None], at: float, spent: float) -> None:
-        """`news` is the limit, what is left and the seconds to its reset, as of the try sent `at`."""
-        limit, left, reset = news
-        if at < self._heard_at:
-            return
-        self._heard_at = at
-        if limit is not None and limit > 0:
-            self._per_minute = limit
-        self._runs_out_at = spent + left if left is not None and left >= 0 else math.inf
-        self._resets_at = -math.inf if reset is None else at + reset + _RESET_MARGIN
-
-    def ready_at(self, amount: float) -> float:
-        left = self._runs_out_at - self.spent
-        if left < amount:
-            return max(self._resets_at, self._paced_until)
-        if self._per_minute and amount + _KEPT_BACK * self._per_minute <= left < math.inf:
-            return -math.inf
-        return self._paced_until
-
-    def spend(self, amount: float, now: float) -> None:
-        self.spent += amount
-        if self._per_minute:
-            start = max(min(self._paced_until, now), now - TIMER_SLACK)
-            self._paced_until = start + 60 * amount / (self._per_minute * (1 - _MARGIN))

@@ -12,9 +12,11 @@ from msgspec import Struct
 from runner.errors import ProviderError
 from runner.records import AnnouncedLimits
 from runner.traffic.adaptive import Adaptive
+from runner.traffic.allowances import Allowances
 from runner.traffic.flight import Flight
-from runner.traffic.pacing import Allowance, Pacer, TokenPacer
+from runner.traffic.pacing import Pacer, TokenPacer
 from runner.traffic.ramp import CEILING
+from runner.traffic.tokens import NO_CHARGE, Charge
 
 LONGEST_PAUSE = 900.0
 
@@ -25,7 +27,7 @@ _LANES_COMPARED = 32  # so that a try costs no more in a sweep of thousands of c
 
 
 # Asked at the moment of admission, since replies improve the forecast while a request waits.
-Forecast = Callable[[], float]
+Forecast = Callable[[], Charge]
 
 
 class Lane:
@@ -41,9 +43,8 @@ class Ticket(Struct):
 
     lane: Lane
     flight: Flight
-    tokens: float
-    requests_so_far: float
-    tokens_so_far: float
+    tokens: float  # as forecast
+    number: int  # its place among all that the quota has issued
 
 
 class Quota:
@@ -58,13 +59,10 @@ class Quota:
     ) -> None:
         self.ceiling = concurrency or CEILING
         self.clock = clock
-        self.counts_tokens = tpm is not None
         self._adaptive = Adaptive(concurrency)
         self._rpm = Pacer(rpm) if rpm else None
         self._tpm = TokenPacer(tpm) if tpm else None
-        self._announced_requests = Allowance()
-        self._announced_tokens = Allowance()
-        self._announced = False
+        self._announced = Allowances(LONGEST_PAUSE)
         self._paused_until = -math.inf
         self._restart = (-math.inf, 0.0)  # when the last wave goes, and the gap between waves
         self._restarted = 0
@@ -80,6 +78,10 @@ class Quota:
     def in_flight(self) -> int:
         return self._adaptive.in_flight
 
+    @property
+    def counts_tokens(self) -> bool:
+        return self._tpm is not None or self._announced.counts_tokens
+
     def open_fully(self) -> None:
         """Allow the ceiling from the start, where there is no server to find the limit of."""
         if not self._adaptive.fixed:
@@ -88,8 +90,8 @@ class Quota:
     def try_admit(self, lane: Lane, forecast: Forecast) -> Ticket | None:
         if self._turns or self._is_full():
             return None
-        now, tokens = self.clock(), forecast() if self.counts_tokens else 0.0
-        return self._issue(lane, tokens, now) if self._ready_at(tokens, now) <= now else None
+        now, charge = self.clock(), forecast() if self.counts_tokens else NO_CHARGE
+        return self._issue(lane, charge, now) if self._ready_at(charge, now) <= now else None
 
     async def admit(self, lane: Lane, forecast: Forecast) -> Ticket:
         granted: asyncio.Future[Ticket] = asyncio.get_running_loop().create_future()
@@ -106,17 +108,17 @@ class Quota:
                 self.abandon(granted.result())
             raise
 
-    def succeeded(self, ticket: Ticket, tokens: float, limits: AnnouncedLimits | None) -> None:
+    def succeeded(self, ticket: Ticket, charge: Charge, limits: AnnouncedLimits | None) -> None:
         now, was_full = self.clock(), self._is_full()
         self._adaptive.succeeded(ticket.flight, now)
         if limits is not None:
-            self._hear(ticket, limits)
-        self._take_back(ticket, tokens, now, was_full)
+            self._announced.hear(limits, ticket.flight, ticket.number, charge)
+        self._take_back(ticket, self._announced.counted(charge), now, was_full)
 
     def failed(self, ticket: Ticket, error: ProviderError) -> None:
         now, was_full = self.clock(), self._is_full()
         if error.limits is not None:
-            self._hear(ticket, error.limits)
+            self._announced.hear(error.limits, ticket.flight, ticket.number, None)
         # A longer wait halts only the run that got it, since other models on this key may have quota left.
         wait = error.retry_after if error.retry_after and error.retry_after <= LONGEST_PAUSE else None
         if wait:
@@ -149,16 +151,6 @@ class Quota:
             self._turns.appendleft(neediest)
         self._serve()
 
-    def _hear(self, ticket: Ticket, limits: AnnouncedLimits) -> None:
-        self._announced = True
-        at = ticket.flight.sent_at
-        requests = (limits.requests, limits.requests_left, _bounded(limits.requests_reset))
-        self._announced_requests.hear(requests, at, ticket.requests_so_far)
-        if limits.tokens is not None or limits.tokens_left is not None:
-            self.counts_tokens = True
-            tokens = (limits.tokens, limits.tokens_left, _bounded(limits.tokens_reset))
-            self._announced_tokens.hear(tokens, at, ticket.tokens_so_far)
-
     def _pause(self, now: float, seconds: float) -> None:
         if now + seconds > self._paused_until:
             self._paused_until = now + seconds
@@ -166,7 +158,7 @@ class Quota:
             self._restart = (self._paused_until + spread, spread / _RESTART_WAVES)
             self._restarted = 0
 
-    def _ready_at(self, tokens: float, now: float) -> float:
+    def _ready_at(self, charge: Charge, now: float) -> float:
         ready = self._adaptive.ready_at
         ends, gap = self._restart
         if now < ends:
@@ -177,21 +169,18 @@ class Quota:
             ready = max(ready, self._rpm.ready_at)
         if self._tpm:
             ready = max(ready, self._tpm.ready_at)
-        if self._announced:
-            ready = max(ready, self._announced_requests.ready_at(1), self._announced_tokens.ready_at(tokens))
-        return ready
+        return max(ready, self._announced.ready_at(charge))
 
-    def _issue(self, lane: Lane, tokens: float, now: float) -> Ticket:
+    def _issue(self, lane: Lane, charge: Charge, now: float) -> Ticket:
+        tokens = self._announced.counted(charge)
         lane.in_flight += 1
         self._restarted += 1
         if self._rpm:
             self._rpm.spend(1, now)
         if self._tpm:
             self._tpm.spend(tokens, now)
-        requests, counted = self._announced_requests, self._announced_tokens
-        requests.spend(1, now)
-        counted.spend(tokens, now)
-        return Ticket(lane, self._adaptive.send(now), tokens, requests.spent, counted.spent)
+        self._announced.spend(charge, now)
+        return Ticket(lane, self._adaptive.send(now), tokens, self._announced.sent)
 
     def _serve(self) -> None:
         """Admit the waiters that may go now, one lane after another, and set the timer for the next."""
@@ -201,12 +190,12 @@ class Quota:
             if not granted.cancelled():
                 if self._is_full():
                     return
-                now, tokens = self.clock(), forecast() if self.counts_tokens else 0.0
-                ready = self._ready_at(tokens, now)
+                now, charge = self.clock(), forecast() if self.counts_tokens else NO_CHARGE
+                ready = self._ready_at(charge, now)
                 if ready > now:
                     self._wake_at(ready, now)
                     return
-                granted.set_result(self._issue(lane, tokens, now))
+                granted.set_result(self._issue(lane, charge, now))
             lane.waiting.popleft()
             self._turns.popleft()
             if lane.waiting:
@@ -222,8 +211,3 @@ class Quota:
     def _wake(self) -> None:
         self._timer, self._timer_due = None, math.inf
         self._serve()
-
-
-def _bounded(reset: float | None) -> float | None:
-    """Ignore a reset that is hours away: sending gets a refusal that tells the user why."""
-    return reset if reset is not None and reset <= LONGEST_PAUSE else None

@@ -45,6 +45,18 @@ def _bytes(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
 
 
+class Charge(msgspec.Struct, frozen=True, gc=False):
+    """What a try counts against limits on tokens."""
+
+    input: float = 0.0
+    output: float = 0.0
+    used: float = 0.0  # against one limit for both
+    with_cap: float = 0.0  # the same, for a host that may charge the whole cap; otherwise 0
+
+
+NO_CHARGE = Charge()
+
+
 class TokenForecast:
     """Predicts what a request will count against a tokens-per-minute limit, from the replies so far."""
 
@@ -55,14 +67,15 @@ class TokenForecast:
         self._tokens_per_byte = 1 / _BYTES_PER_TOKEN
         self._output = float(self._cap)
         self._deviation = 0.0
+        self._cached_share = 0.0
 
-    def predict(self, request: Request) -> float:
+    def predict(self, request: Request) -> Charge:
         # Short replies arrive first, so an early average is too low by an amount that grows with the spread.
         bias = self._deviation * min(_MOST_DEVIATIONS, _MEMORY / max(1, self._replies))
         written = min(self._output + bias, max(self._cap, self._output))
-        return self._counted((_request_bytes(request) + 1) * self._tokens_per_byte, written)
+        return self._counted((_request_bytes(request) + 1) * self._tokens_per_byte, written, None)
 
-    def observe(self, request: Request, completion: Completion) -> float:
+    def observe(self, request: Request, completion: Completion) -> Charge:
         """Learn from a reply, and return what it counted."""
         usage = completion.usage or Usage()
         size = _request_bytes(request) + 1
@@ -71,12 +84,14 @@ class TokenForecast:
         self._replies += 1
         weight = 1 / min(self._replies, _MEMORY)
         self._tokens_per_byte += weight * (sent / size - self._tokens_per_byte)
+        self._cached_share += weight * (min(1, (usage.cache_read or 0) / max(sent, 1)) - self._cached_share)
         if self._replies > 1:
             self._deviation += weight * (abs(written - self._output) - self._deviation)
         self._output += weight * (written - self._output)
-        return self._counted(sent, written)
+        return self._counted(sent, written, usage.cache_read or 0)
 
-    def _counted(self, sent: float, written: float) -> float:
-        if self._counts == "input":
-            return sent
-        return sent + (self._cap if self._counts == "cap" else written)
+    def _counted(self, sent: float, written: float, cached: float | None) -> Charge:
+        # Anthropic, which limits input apart, leaves out what it reads from its cache.
+        fresh = sent * (1 - self._cached_share) if cached is None else sent - cached
+        used = sent if self._counts == "input" else sent + written
+        return Charge(fresh, written, used, sent + self._cap if self._counts == "cap" else 0.0)

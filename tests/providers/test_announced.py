@@ -1,7 +1,7 @@
 import pytest
 
 from runner.providers.announced import announced_limits, retry_after
-from runner.records import AnnouncedLimits
+from runner.records import AnnouncedLimit, AnnouncedLimits
 
 SERVER_CLOCK = {"date": "Thu, 01 Jan 2015 00:00:00 GMT"}
 
@@ -38,12 +38,12 @@ def openai_headers(limit):
 
 
 def test_openai_headers():
-    assert announced_limits(openai_headers("500")) == AnnouncedLimits(500, 500, 360, 500, 500, 360)
+    assert announced_limits(openai_headers("500")) == AnnouncedLimits(*[AnnouncedLimit(500, 500, 360)] * 2)
 
 
 def test_a_daily_request_limit_is_not_taken_for_a_minutes():
     limits = announced_limits(openai_headers("500"), daily_requests=True)
-    assert (limits.requests, limits.tokens) == (None, 500)
+    assert (limits.requests, limits.tokens.per_minute) == (None, 500)
 
 
 def test_azures_unknown_limits():
@@ -57,5 +57,8 @@ def test_anthropic_headers():
         "anthropic-ratelimit-requests-reset": "2015-01-01T00:00:03Z",
         "anthropic-ratelimit-input-tokens-limit": "30000",
         "anthropic-ratelimit-output-tokens-limit": "8000",
+        "anthropic-ratelimit-tokens-limit": "38000",
     }
-    assert announced_limits(headers | SERVER_CLOCK) == AnnouncedLimits(50, 0, 3, 8000)
+    assert announced_limits(headers | SERVER_CLOCK) == AnnouncedLimits(
+        AnnouncedLimit(50, 0, 3), None, AnnouncedLimit(30000), AnnouncedLimit(8000)
+    )

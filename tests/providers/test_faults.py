@@ -6,6 +6,7 @@ import pytest
 
 from runner.errors import ProviderError
 from runner.providers.faults import error_in_reply, error_response
+from runner.providers.overflow import CapTooLarge
 from runner.records import Usage
 
 VLLM = "This model's maximum context length is 8192 tokens. However, you requested {} tokens ({} in the messages, {} in the completion)."  # noqa: E501
@@ -17,6 +18,8 @@ def judge(status, error, headers=None):
     body = error if isinstance(error, bytes) else json.dumps({"error": error}).encode()
     try:
         return error_response(status, headers or {}, body).finish
+    except CapTooLarge:
+        return "lower the cap"
     except ProviderError as raised:
         assert not raised.maybe_billed
         return raised.fault
@@ -27,16 +30,20 @@ def judge(status, error, headers=None):
     [
         (400, {"code": "context_length_exceeded", "param": "messages"}, "length"),
         (400, "prompt is too long: 210000 tokens > 200000 maximum", "length"),
-        (400, "input length and `max_tokens` exceed context limit: 199759 + 8192 > 200000", "length"),
+        (400, "input length and `max_tokens` exceed context limit: 199759 + 8192 > 200000", "lower the cap"),
         (400, "The input token count (2000000) exceeds the maximum number of tokens allowed", "length"),
         (400, "The input (9000 tokens) is longer than the model's context length (8192 tokens).", "length"),
-        (400, VLLM.format(9000, 8000, 1000), "length"),
-        (400, VLLM.format(32868, 100, 32768), "fatal"),
+        (400, VLLM.format(9000, 8000, 1000), "lower the cap"),
+        (400, VLLM.format(9192, 8192, 1000), "length"),
+        (400, VLLM.format(32868, 100, 32768), "lower the cap"),
         (500, "Context size has been exceeded.", "transient"),
         (400, {"code": "content_filter", "param": "prompt"}, "refusal"),
         (403, {"message": "Moderated", "metadata": {"flagged_input": "..."}}, "refusal"),
         (400, "Unsupported parameter: 'temperature' is not supported with this model.", "fatal"),
-        (400, "max_tokens: 128000 > 64000, which is the maximum allowed", "fatal"),
+        (400, "max_tokens: 128000 > 64000, which is the maximum allowed", "lower the cap"),
+        (400, "The supported API model names are a or b, but you passed c.", "fatal"),
+        (500, "tools param requires --jinja flag", "fatal"),
+        (429, "Your team has used all available credits.", "fatal"),
         (400, {"message": "Invalid value", "param": "service_tier"}, "fatal"),
         (400, "API key not valid. Please pass a valid API key.", "fatal"),
         (400, "x/y is not a valid model ID", "fatal"),

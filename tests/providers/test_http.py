@@ -17,7 +17,7 @@ from yarl import URL
 
 from runner.config.settings import Settings
 from runner.errors import ProviderError
-from runner.providers import http
+from runner.providers import exchange, http
 from runner.providers.endpoint import resolve_endpoint
 from runner.providers.transport import _bypasses_proxy, open_transport
 from runner.records import Request, UserText
@@ -193,7 +193,7 @@ async def test_a_stream_with_the_wrong_content_type_is_read():
 
 async def test_limits_come_with_errors_too():
     error = await ask(response(b"{}", 429, "X-RateLimit-Limit-Requests: 60\r\nRetry-After: 2\r\n"))
-    assert (error.fault, error.retry_after, error.limits.requests) == ("throttled", 2, 60)
+    assert (error.fault, error.retry_after, error.limits.requests.per_minute) == ("throttled", 2, 60)
 
 
 async def test_an_error_whose_body_never_comes_keeps_its_status():
@@ -236,7 +236,7 @@ async def test_connections_to_llama_cpp_are_not_reused():
 async def test_a_compressed_reply_is_read_and_a_bomb_refused():
     compressed = "content-encoding: gzip\r\n"
     assert (await ask(response(gzip.compress(WHOLE), headers=compressed))).text == "42"
-    error = await ask(response(gzip.compress(b" " * (40 * http.MIB), 1), headers=compressed))
+    error = await ask(response(gzip.compress(b" " * (40 * exchange.MIB), 1), headers=compressed))
     assert (error.fault, str(error)) == ("rejected", "the reply is larger than the limit of 32 MiB")
 
 
@@ -244,8 +244,8 @@ async def test_a_compressed_reply_is_read_and_a_bomb_refused():
     ("piece", "what"), [(event("a" * 60_000), "stream"), (b"a" * 60_000, "event")], ids=["events", "one line"]
 )
 async def test_an_endless_stream_is_refused(monkeypatch, piece, what):
-    monkeypatch.setattr(http, "MAX_BODY_BYTES", http.MIB)
-    monkeypatch.setattr(http, "MAX_STREAM_BYTES", 4 * http.MIB)
+    monkeypatch.setattr(exchange, "MAX_BODY_BYTES", exchange.MIB)
+    monkeypatch.setattr(exchange, "MAX_STREAM_BYTES", 4 * exchange.MIB)
     error = await ask(STREAM, *[chunk(piece)] * 1000)
     assert (error.fault, error.maybe_billed) == ("rejected", True)
     assert f"the {what} is larger" in str(error)

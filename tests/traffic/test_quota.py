@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from runner.errors import ProviderError
-from runner.records import AnnouncedLimits
+from runner.records import AnnouncedLimit, AnnouncedLimits
 from tests.traffic.limits import Bucket, FixedWindow, SlidingWindow
 from tests.traffic.simulation import Server, dispatcher, drive, now, quota, request, simulate
 
@@ -54,8 +54,8 @@ def test_limits_are_learned_from_headers(kind):
 
     def announce():
         if kind == "window":
-            return AnnouncedLimits(120, 120 - limit.used, 60 - now() % 60)
-        return AnnouncedLimits(120, int(limit.level), (120 - limit.level) / 2)
+            return AnnouncedLimits(AnnouncedLimit(120, 120 - limit.used, 60 - now() % 60))
+        return AnnouncedLimits(AnnouncedLimit(120, int(limit.level), (120 - limit.level) / 2))
 
     server = Server(limit, announce=announce)
     simulate(lambda: drive(dispatcher(server), 500, workers=50))

@@ -63,10 +63,11 @@ class AnthropicBatches:
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
+        self._items = items.Items(channel.endpoint)
         self._endpoint = channel.endpoint
 
     def entry(self, item_id: str, request: Request) -> bytes:
-        return items.encoded({"custom_id": item_id, "params": self._endpoint.wire.body(request)})
+        return items.encoded({"custom_id": item_id, "params": self._items.body(item_id, request)})
 
     async def submit(self, token: str, entries: Sequence[bytes]) -> str:
         return (await self._channel.create(_PATH, b'{"requests":[%b]}' % b",".join(entries), _Batch)).id
@@ -119,8 +120,8 @@ class AnthropicBatches:
     def _result(self, line: _Line) -> ItemResult:
         result = line.result
         if result.type == "succeeded":
-            return line.custom_id, items.outcome(self._endpoint, 200, result.message)
+            return line.custom_id, self._items.outcome(line.custom_id, 200, result.message)
         if result.type == "errored":
             status = _STATUS.get(str(dig(result.error, "error", "type")), 500)
-            return line.custom_id, items.outcome(self._endpoint, status, result.error)
+            return line.custom_id, self._items.outcome(line.custom_id, status, result.error)
         return line.custom_id, items.not_run(self._endpoint, result.type)

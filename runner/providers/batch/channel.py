@@ -6,15 +6,15 @@ from collections.abc import AsyncGenerator, Awaitable, Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar, cast
 
-import anyio
 import httpx
 import msgspec
 
 from runner.errors import ProviderError
 from runner.providers.endpoint import Endpoint
+from runner.providers.exchange import LOGPROBS_ALLOWANCE, MAX_BODY_BYTES, MIB
 from runner.providers.faults import error_response
-from runner.providers.http import LOGPROBS_ALLOWANCE, MAX_BODY_BYTES, MIB
 from runner.providers.transport import SetupError
+from runner.providers.watchdog import Watchdog
 from runner.providers.wire.decoding import decode
 
 T = TypeVar("T")
@@ -134,9 +134,8 @@ class Channel:
     async def _wait(self, request: httpx.Request, step: Awaitable[T], longer: float = 0.0) -> T:
         seconds = min(self._settings.timeout, self._settings.idle_timeout + longer)
         try:
-            with anyio.fail_after(seconds):
+            with Watchdog(seconds, seconds):
                 return await step
-        except TimeoutError:
             failure = ProviderError("stalled", f"the server sent nothing for {seconds:.3g} s")
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             message = f"cannot connect to {self.endpoint.base_url}: {error}"

@@ -78,10 +78,11 @@ class GeminiBatches:
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
+        self._items = items.Items(channel.endpoint)
         self._endpoint = channel.endpoint
 
     def entry(self, item_id: str, request: Request) -> bytes:
-        return items.encoded({"key": item_id, "request": self._endpoint.wire.body(request)}) + b"\n"
+        return items.encoded({"key": item_id, "request": self._items.body(item_id, request)}) + b"\n"
 
     async def submit(self, token: str, entries: Sequence[bytes]) -> str:
         file_name = await self._upload(token, b"".join(entries))
@@ -139,9 +140,9 @@ class GeminiBatches:
 
     def _result(self, line: _Line) -> ItemResult:
         if line.response is not None:
-            return line.key, items.outcome(self._endpoint, 200, line.response)
+            return line.key, self._items.outcome(line.key, 200, line.response)
         error = line.error or line.status
-        return line.key, items.outcome(self._endpoint, _http_status(error), {"error": error})
+        return line.key, self._items.outcome(line.key, _http_status(error), {"error": error})
 
 
 def _http_status(error: Any) -> int:

@@ -9,7 +9,9 @@ from runner.errors import ProviderError
 from runner.providers.batch.base import BatchFailed
 from runner.providers.endpoint import Endpoint
 from runner.providers.faults import error_response
-from runner.records import Completion
+from runner.providers.fitting import CapFitter
+from runner.providers.overflow import CapTooLarge
+from runner.records import Completion, Request
 
 _CUT_SHORT = "the provider paused the reply, and a batch cannot ask for the rest"
 
@@ -21,18 +23,38 @@ def encoded(entry: Mapping[str, Any]) -> bytes:
         raise ProviderError("rejected", "the prompt holds text that is not valid Unicode") from None
 
 
-def outcome(endpoint: Endpoint, status: int, body: Any) -> Completion | ProviderError:
-    """What a live request would have made of this status and body."""
-    data = msgspec.json.encode(body)
-    try:
-        reply = endpoint.wire.parse(data) if status == 200 else error_response(status, {}, data)
-    except ProviderError as error:
-        # One item's failure says only whether that item is worth submitting again.
-        error.fault = "rejected" if error.fault in ("rejected", "fatal") else "transient"
-        return endpoint.scrubber.error(error)
-    if reply.finish == "continue":
-        reply = msgspec.structs.replace(reply, finish="length", detail=_CUT_SHORT, native=None)
-    return endpoint.scrubber.completion(reply)
+class Items:
+    """Remembers the cap that each item was sent with, and lowers it next time if it did not fit."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint, self._wire = endpoint, endpoint.wire
+        self._fitter = CapFitter(endpoint.max_tokens, endpoint.wire.smallest_cap)
+        self._sent: dict[str, tuple[Request, int | None]] = {}
+
+    def body(self, item_id: str, request: Request) -> dict[str, Any]:
+        cap = self._fitter.cap(request)
+        self._sent[item_id] = request, cap
+        return self._wire.body(request, cap=cap)
+
+    def outcome(self, item_id: str, status: int, body: Any) -> Completion | ProviderError:
+        """What a live request would have made of this status and body."""
+        # An item that an earlier process submitted is taken to have had the cap that was asked for.
+        request, cap = self._sent.pop(item_id, (None, self._endpoint.max_tokens))
+        data, scrubber = msgspec.json.encode(body), self._endpoint.scrubber
+        try:
+            reply = self._wire.parse(data) if status == 200 else error_response(status, {}, data)
+        except CapTooLarge as error:
+            if request and not self._fitter.refused(request, cap, error.overflow):
+                return scrubber.completion(error.as_truncation())
+            return scrubber.error(ProviderError("transient", str(error)))
+        except ProviderError as error:
+            # One item's failure says only whether that item is worth submitting again.
+            may_pass = self._wire.concede(error) or error.fault not in ("rejected", "fatal")
+            error.fault = "transient" if may_pass else "rejected"
+            return scrubber.error(error)
+        if reply.finish == "continue":
+            reply = msgspec.structs.replace(reply, finish="length", detail=_CUT_SHORT, native=None)
+        return scrubber.completion(self._wire.received(reply, cap))
 
 
 def not_run(endpoint: Endpoint, reason: str) -> ProviderError:

@@ -65,11 +65,12 @@ class OpenAiBatches:
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
+        self._items = items.Items(channel.endpoint)
         self._endpoint = channel.endpoint
         self._item_url = "/v1" + channel.endpoint.wire.path()
 
     def entry(self, item_id: str, request: Request) -> bytes:
-        body = self._endpoint.wire.body(request)
+        body = self._items.body(item_id, request)
         return (
             items.encoded({"custom_id": item_id, "method": "POST", "url": self._item_url, "body": body})
             + b"\n"
@@ -120,4 +121,6 @@ class OpenAiBatches:
     def _result(self, line: _Line) -> ItemResult:
         if line.response is None:
             return line.custom_id, items.not_run(self._endpoint, str(line.error))
-        return line.custom_id, items.outcome(self._endpoint, line.response.status_code, line.response.body)
+        return line.custom_id, self._items.outcome(
+            line.custom_id, line.response.status_code, line.response.body
+        )

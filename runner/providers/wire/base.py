@@ -1,24 +1,37 @@
 """What every wire format provides, and the rules that they share."""
 
-import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from msgspec import structs
 
 from runner.config.settings import Settings
 from runner.errors import CutShort, InputError, ProviderError
 from runner.providers.presets import Preset
-from runner.providers.wire.decoding import dig, require_shallow
+from runner.providers.wire.decoding import dig
+from runner.providers.wire.finishes import held_to_cap
 from runner.providers.wire.sse import EventSplitter
-from runner.records import Completion, Request
+from runner.records import Completion, Request, ToolCall, ToolSpec
 
 Json = dict[str, Any]
+Named = TypeVar("Named", ToolCall, ToolSpec)
 
 TOP_LOGPROBS = 5
 # Fields that we choose for the user, rather than ones that carry a setting.
-_OVERRIDABLE = ("store", "summary", "display", "includeThoughts", "cache_control", "include", "top_logprobs")
+_OVERRIDABLE = (
+    "store",
+    "summary",
+    "display",
+    "includeThoughts",
+    "cache_control",
+    "include",
+    "top_logprobs",
+    "chat_template_kwargs",
+    "context_length_exceeded_behavior",
+)
+# Servers take gpt-oss's call to `python` for its built-in tool, and never return it.
+_GPT_OSS_TOOL_NAMES = {"python": "run_python"}
 
 
 class StreamParser(ABC):
@@ -27,14 +40,12 @@ class StreamParser(ABC):
     def __init__(self) -> None:
         self.events = EventSplitter()
         self.result: Completion | None = None  # set by the terminal event
+        self.output_bytes = 0  # of text, reasoning and tool calls so far
 
     def feed(self, chunk: bytes) -> None:
         for data in self.events.feed(chunk):
             if self.result is None:
                 self._on_event(data)
-            else:
-                with contextlib.suppress(ProviderError):  # nothing after the end can undo the reply
-                    self.result = self._on_trailer(data, self.result)
 
     def finish(self) -> Completion:
         """The reply, once the body has ended."""
@@ -45,15 +56,12 @@ class StreamParser(ABC):
         return result
 
     @property
-    @abstractmethod
-    def output_bytes(self) -> int:
-        """Of text, reasoning and tool calls so far."""
+    def seems_whole(self) -> bool:
+        """Whether the reply would stand if the connection were lost now."""
+        return False
 
     @abstractmethod
     def _on_event(self, data: bytes) -> None: ...
-
-    def _on_trailer(self, data: bytes, result: Completion) -> Completion:
-        return result
 
     def _without_terminal_event(self) -> Completion | None:
         return None
@@ -69,6 +77,7 @@ class Wire(ABC):
         self.preset = preset
         self.model = model
         self.settings = settings
+        self._tool_names = _GPT_OSS_TOOL_NAMES if "gpt-oss" in model.lower() else {}
         self._fixed = self._options()
         self._refuse_reserved()
         _refuse_overrides(self._fixed, settings.extra_body)
@@ -77,9 +86,33 @@ class Wire(ABC):
     def fixed_headers(self) -> Mapping[str, str]:
         return {}
 
-    def body(self, request: Request, *, stream: bool = False) -> Json:
-        body = _merged(self._conversation(request, stream), self._fixed)
+    @property
+    def smallest_cap(self) -> int:
+        return 1
+
+    def streams(self, request: Request) -> bool:
+        return self.settings.stream
+
+    def body(self, request: Request, *, stream: bool = False, cap: int | None = None) -> Json:
+        """`cap` takes the place of max_tokens."""
+        body = _merged(self._conversation(self._with_wire_names(request), stream), self._fixed)
+        if cap := cap or self.settings.max_tokens:
+            body = _merged(body, self._cap_fields(cap))
         return _merged(body, self.settings.extra_body) if self.settings.extra_body else body
+
+    def received(self, reply: Completion, cap: int | None) -> Completion:
+        """A parsed reply, in the light of what was sent."""
+        reply = held_to_cap(reply, cap)
+        if cap != self.settings.max_tokens:
+            reply = structs.replace(reply, lowered_cap=cap)
+        if self._tool_names and reply.tool_calls:
+            our_names = {theirs: ours for ours, theirs in self._tool_names.items()}
+            reply = structs.replace(reply, tool_calls=_renamed(reply.tool_calls, our_names))
+        return reply
+
+    def concede(self, error: ProviderError) -> bool:
+        """If the error is about a choice of ours that no setting asked for, give that up from now on."""
+        return False
 
     @abstractmethod
     def path(self, *, stream: bool = False) -> str:
@@ -98,6 +131,21 @@ class Wire(ABC):
 
     @abstractmethod
     def _conversation(self, request: Request, stream: bool) -> Json: ...
+
+    @abstractmethod
+    def _cap_fields(self, cap: int) -> Json: ...
+
+    def _with_wire_names(self, request: Request) -> Request:
+        names = self._tool_names
+        if not names:
+            return request
+        messages = tuple(
+            structs.replace(turn, tool_calls=_renamed(turn.tool_calls, names))
+            if isinstance(turn, Completion)
+            else turn
+            for turn in request.messages
+        )
+        return structs.replace(request, messages=messages, tools=_renamed(request.tools, names))
 
     def _cannot_send(self, setting: str, reason: str) -> InputError:
         return InputError(f"{setting} cannot be sent to {self.settings.model}: {reason}")
@@ -119,12 +167,16 @@ class Wire(ABC):
                 raise InputError(f"extra_body cannot set {path}: use {setting} instead")
 
 
+def _renamed(items: tuple[Named, ...], names: Mapping[str, str]) -> tuple[Named, ...]:
+    return tuple(structs.replace(item, name=names.get(item.name, item.name)) for item in items)
+
+
 def _refuse_overrides(options: Json, extra: Json) -> None:
     """The run would record a setting that was never sent."""
-    for key in options.keys() & extra.keys():
+    for key in (options.keys() & extra.keys()).difference(_OVERRIDABLE):
         if isinstance(options[key], dict) and isinstance(extra[key], dict):
             _refuse_overrides(options[key], extra[key])
-        elif key not in _OVERRIDABLE and options[key] != extra[key]:
+        elif options[key] != extra[key]:
             raise InputError(
                 f"extra_body would replace {key}, which a setting decides: give only one of the two"
             )
@@ -148,26 +200,3 @@ def _merged(base: Json, extra: Json) -> Json:
 
 def given(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
-
-
-def settled(reply: Completion) -> Completion:
-    """Give a parsed reply the meaning that all formats share."""
-    if reply.finish in ("stop", "tool_calls"):
-        # Servers disagree on how a turn with calls finishes, so the calls decide.
-        finish = "tool_calls" if reply.tool_calls else "stop"
-        if finish != reply.finish:
-            reply = structs.replace(reply, finish=finish)
-    elif reply.tool_calls and reply.finish != "continue":
-        reply = structs.replace(reply, tool_calls=())  # a call that was cut off must not run
-    if reply.native is not None:
-        if reply.finish in ("tool_calls", "continue"):
-            require_shallow(reply.native)
-        else:
-            reply = structs.replace(reply, native=None)
-    if reply.finish == "stop" and not (reply.text or reply.reasoning or (reply.usage and reply.usage.output)):
-        raise ProviderError("transient", "the reply was empty", maybe_billed=True)
-    return reply
-
-
-def abandoned(reason: str) -> ProviderError:
-    return ProviderError("transient", f"the server gave up on the reply ({reason})", maybe_billed=True)

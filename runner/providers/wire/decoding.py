@@ -1,5 +1,6 @@
 """Reading JSON from servers that do not always write it well."""
 
+import contextlib
 import json
 import math
 import re
@@ -14,6 +15,9 @@ T = TypeVar("T")
 
 MAX_NESTING = 100
 _UNDECODABLE = (msgspec.DecodeError, ValueError, RecursionError)
+_LOGPROB_FIELDS = ("logprobs", "top_logprobs", "logprobsResult")
+_LOGPROB_FLOOR = -9999  # OpenAI's stand-in for one that it did not compute
+_TICKS_PER_DOLLAR = 1e10
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -32,10 +36,20 @@ def decode(decoder: msgspec.json.Decoder[T], data: bytes) -> T:
 
 
 def reshape(value: Any, shape: type[T]) -> T:
-    try:
+    """Log-probabilities of an unknown shape are dropped, so that they do not cost a paid reply."""
+    with contextlib.suppress(msgspec.ValidationError):
         return msgspec.convert(value, shape)
+    require_shallow(value)
+    try:
+        return msgspec.convert(without_logprobs(value), shape)
     except msgspec.ValidationError as error:
         raise _malformed(error) from None
+
+
+def without_logprobs(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: without_logprobs(item) for key, item in value.items() if key not in _LOGPROB_FIELDS}
+    return list(map(without_logprobs, value)) if isinstance(value, list) else value
 
 
 def _malformed(error: Exception) -> ProviderError:
@@ -116,6 +130,24 @@ def count(value: Any, *keys: str) -> int | None:
     return None if found is None else int(found)
 
 
+def reported_cost(usage: Any) -> float | None:
+    """Dollars, as OpenRouter, Perplexity, DeepInfra and xAI each report them."""
+    for place in (("cost",), ("cost", "total_cost"), ("estimated_cost",)):
+        if (cost := amount(dig(usage, *place))) is not None:
+            # With the user's own upstream key, OpenRouter's `cost` is only its fee.
+            upstream = dig(usage, "is_byok") and amount(dig(usage, "cost_details", "upstream_inference_cost"))
+            return float(cost + (upstream or 0))
+    ticks = amount(dig(usage, "cost_in_usd_ticks"))
+    return None if ticks is None else ticks / _TICKS_PER_DOLLAR
+
+
+def drained(buffer: bytearray) -> str:
+    """The buffer's text. It is left empty, so that a long reply is not held twice."""
+    text = buffer.decode()
+    buffer.clear()
+    return text
+
+
 def total(first: int | None, *others: int | None) -> int | None:
     return None if first is None else first + sum(filter(None, others))
 
@@ -128,16 +160,21 @@ class TokenLogprobs(msgspec.Struct, gc=False):
 
 
 class MeanEntropy:
-    """Mean token entropy in nats over the alternatives that were returned, which is a lower bound."""
+    """Mean token entropy in nats, estimated from the alternatives that were returned.
+
+    Their own entropy is near zero when all are unlikely, so the surprise of the likeliest is a floor.
+    With only the chosen token, that is its surprise, whose mean is the entropy.
+    """
 
     def __init__(self) -> None:
         self._sum = 0.0
         self._tokens = 0
 
     def add(self, logprobs: Iterable[float | None]) -> None:
-        known = [logprob for logprob in logprobs if logprob is not None and logprob > -math.inf]
+        known = [logprob for logprob in logprobs if logprob is not None and logprob > _LOGPROB_FLOOR]
         if known:
-            self._sum -= sum(math.exp(logprob) * logprob for logprob in known if logprob < 0)
+            seen = -sum(math.exp(logprob) * logprob for logprob in known if logprob < 0)
+            self._sum += max(seen, -max(known))
             self._tokens += 1
 
     def add_tokens(self, tokens: Iterable[TokenLogprobs]) -> None:

@@ -1,7 +1,6 @@
 """Gemini's generateContent API."""
 
 import re
-from collections.abc import Mapping
 from typing import Any, ClassVar
 from urllib.parse import quote
 
@@ -9,29 +8,25 @@ import msgspec
 from msgspec import Struct
 
 from runner.providers.faults import error_in_reply
-from runner.providers.wire.base import TOP_LOGPROBS, Json, StreamParser, Wire, abandoned, given, settled
-from runner.providers.wire.decoding import MeanEntropy, count, decode, dig, json_text, object_arguments, total
-from runner.records import Completion, Finish, Message, Request, ToolCall, ToolResults, Usage, UserText
+from runner.providers.wire.base import TOP_LOGPROBS, Json, StreamParser, Wire, given
+from runner.providers.wire.decoding import (
+    MeanEntropy,
+    count,
+    decode,
+    dig,
+    drained,
+    json_text,
+    object_arguments,
+    total,
+)
+from runner.providers.wire.finishes import settled
+from runner.records import Completion, Message, Request, ToolCall, ToolResults, Usage, UserText
 
 _LEVELS = ("minimal", "low", "medium", "high", "xhigh")
 _BUDGETS = {"low": 4096, "medium": 12_288, "high": 24_576}
 _GENERATION = re.compile(r"gemini-(\d{1,2}(?:\.\d)?)(?!\d)")
 _FIRST_TO_THINK = 2.5
 _FIRST_WITH_LEVELS = 3
-_BLOCKS = ("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")
-_FINISHES: Mapping[str, Finish] = {
-    "MAX_TOKENS": "length",
-    "CONTINUATION": "continue",
-    **dict.fromkeys((*_BLOCKS, "ESCALATION", "PUP_LIMITED_DISABLED"), "refusal"),
-}
-_USUAL_FINISHES = ("STOP", "MAX_TOKENS", "CONTINUATION")
-_FAILED_FINISHES = (
-    "OTHER",
-    "MALFORMED_FUNCTION_CALL",
-    "MALFORMED_RESPONSE",
-    "UNEXPECTED_TOOL_CALL",
-    "MISSING_THOUGHT_SIGNATURE",
-)
 # Starts the ids that we give to calls that came without one. They are never sent back.
 _OUR_ID = "unnamed_call_"
 
@@ -50,8 +45,7 @@ class GeminiWire(Wire):
         return f"/{quote(name)}:{'streamGenerateContent?alt=sse' if stream else 'generateContent'}"
 
     def parse(self, body: bytes) -> Completion:
-        reply = _Reply()
-        return reply.add(decode(_DECODER, body)) or reply.completion()
+        return _Stream().whole(body)
 
     def stream_parser(self) -> StreamParser:
         return _Stream()
@@ -59,7 +53,6 @@ class GeminiWire(Wire):
     def _options(self) -> Json:
         settings = self.settings
         config = given(
-            maxOutputTokens=settings.max_tokens,
             temperature=settings.temperature,
             topP=settings.top_p,
             thinkingConfig=self._thinking(),
@@ -67,6 +60,9 @@ class GeminiWire(Wire):
         if settings.needs_logprobs:
             config |= {"responseLogprobs": True, "logprobs": TOP_LOGPROBS}
         return {"generationConfig": config}
+
+    def _cap_fields(self, cap: int) -> Json:
+        return {"generationConfig": {"maxOutputTokens": cap}}
 
     def _thinking(self) -> Json | None:
         thinking, found = self.settings.thinking, _GENERATION.search(self.model)
@@ -154,6 +150,7 @@ class _Alternatives(Struct, gc=False):
 
 class _Logprobs(Struct, gc=False, rename="camel"):
     top_candidates: list[_Alternatives] | None = None
+    chosen_candidates: list[_Token] | None = None
 
 
 class _Candidate(Struct, gc=False, rename="camel"):
@@ -164,10 +161,20 @@ class _Candidate(Struct, gc=False, rename="camel"):
     logprobs_result: _Logprobs | None = None
 
 
+class _Usage(Struct, gc=False, rename="camel"):
+    """A struct, since it comes with every frame and most of it is of no use."""
+
+    prompt_token_count: Any = None
+    tool_use_prompt_token_count: Any = None
+    cached_content_token_count: Any = None
+    candidates_token_count: Any = None
+    thoughts_token_count: Any = None
+
+
 class _Body(Struct, gc=False, rename="camel"):
     candidates: list[_Candidate] | None = None
     prompt_feedback: Any = None
-    usage_metadata: Any = None
+    usage_metadata: _Usage | list[Any] | str | float | bool | None = None
     model_version: str | None = None
     error: Any = None
 
@@ -175,84 +182,110 @@ class _Body(Struct, gc=False, rename="camel"):
 _DECODER = msgspec.json.Decoder(_Body)
 
 
-class _Reply:
-    """A reply so far. A whole body is read as a stream of one frame."""
+class _Stream(StreamParser):
+    """There is no terminal event: with code execution, more follows a STOP. A whole body is one frame."""
 
     def __init__(self) -> None:
+        super().__init__()
         # Each part without its text, and that text. Plain neighbours are joined; signed parts stay whole.
-        self.parts: list[tuple[Json, bytearray | None]] = []
-        self.entropy = MeanEntropy()
-        self.ending: _Candidate | None = None
-        self.blocked: Any = None
-        self.token: str | None = None
-        self.usage: Any = None
-        self.model: str | None = None
+        self._parts: list[tuple[Json, bytearray | None]] = []
+        self._entropy = MeanEntropy()
+        self._reasons: dict[str, None] = {}  # a set that keeps its order
+        self._has_ended = False
+        self._detail: str | None = None
+        self._token: str | None = None
+        self._usage = _Usage()
+        self._model: str | None = None
 
-    def add(self, body: _Body) -> Completion | None:
-        """Take in a frame. An error is raised, or returned if it is an outcome."""
+    @property
+    def seems_whole(self) -> bool:
+        return self._has_ended
+
+    def whole(self, body: bytes) -> Completion:
+        self._on_event(body)
+        return self.finish()
+
+    def _on_event(self, data: bytes) -> None:
+        body = decode(_DECODER, data)
         if body.error:
-            return error_in_reply(body.error)
-        self.usage = body.usage_metadata or self.usage
-        self.model = body.model_version or self.model
-        if body.prompt_feedback:
-            self.blocked = dig(body.prompt_feedback, "blockReason")
+            if not self._has_ended:
+                self.result = error_in_reply(body.error)
+            return
+        if isinstance(usage := body.usage_metadata, _Usage) and usage.prompt_token_count is not None:
+            self._usage = usage
+        self._model = body.model_version or self._model
         if body.candidates:
             self._add_candidate(body.candidates[0])
-        return None
+        if body.prompt_feedback and (reason := dig(body.prompt_feedback, "blockReason")):
+            detail = f"the prompt was blocked: {reason}"
+            self.result = Completion(
+                "", "refusal", usage=_usage(self._usage), model=self._model, detail=detail
+            )
 
     def _add_candidate(self, candidate: _Candidate) -> None:
-        for part in (candidate.content and candidate.content.parts) or ():
+        parts = (candidate.content and candidate.content.parts) or []
+        for part in parts:
             self._add_part(part)
         if candidate.logprobs_result:
-            for position in candidate.logprobs_result.top_candidates or ():
-                self.entropy.add(token.log_probability for token in position.candidates or ())
-        self.token = candidate.continuation_token or self.token
+            self._add_logprobs(candidate.logprobs_result)
+        if candidate.continuation_token:
+            self._token = candidate.continuation_token
         if candidate.finish_reason and candidate.finish_reason != "FINISH_REASON_UNSPECIFIED":
-            self.ending = candidate
+            self._reasons[candidate.finish_reason] = None
+            self._detail = candidate.finish_message or self._detail
+            awaits_result = any("executableCode" in part for part in parts[-1:])
+            self._has_ended = candidate.finish_reason != "STOP" or not awaits_result
+
+    def _add_logprobs(self, logprobs: _Logprobs) -> None:
+        alternatives = [position.candidates or [] for position in logprobs.top_candidates or ()]
+        if not any(alternatives):
+            alternatives = [[token] for token in logprobs.chosen_candidates or ()]
+        for tokens in alternatives:
+            self._entropy.add(token.log_probability for token in tokens)
 
     def _add_part(self, part: Json) -> None:
         text = part.pop("text", None)
         if not isinstance(text, str):
-            self.parts.append((part, None))
+            self._parts.append((part, None))
+            self.output_bytes += len(str(part.get("functionCall", "")))
+            self._has_ended &= not part.keys() & {"functionCall", "executableCode", "codeExecutionResult"}
             return
-        last, last_text = self.parts[-1] if self.parts else (None, None)
+        data = text.encode()
+        if data:
+            self.output_bytes += len(data)
+            self._has_ended = False
+        last, last_text = self._parts[-1] if self._parts else (None, None)
         if last_text is not None and part == last and "thoughtSignature" not in part:
-            last_text += text.encode()
+            last_text += data
         elif text or part.keys() - {"thought"}:
-            self.parts.append((part, bytearray(text.encode())))
+            self._parts.append((part, bytearray(data)))
 
-    def completion(self) -> Completion:
-        finish, detail = self._finish()
+    def _without_terminal_event(self) -> Completion | None:
+        if not self._has_ended:
+            return None
+        if "CONTINUATION" in self._reasons and not self._token:
+            self._reasons["MAX_TOKENS"], self._detail = (
+                None,
+                "CONTINUATION, but with no token to continue from",
+            )
         parts: list[Json] = [
-            part if text is None else {"text": text.decode()} | part for part, text in self.parts
+            part if text is None else {"text": drained(text)} | part for part, text in self._parts
         ]
         functions = [part["functionCall"] for part in parts if isinstance(part.get("functionCall"), dict)]
         return settled(
             Completion(
                 text="".join(part.get("text", "") for part in parts if not part.get("thought")),
-                finish=finish,
+                finish="stop",
                 reasoning="".join(part.get("text", "") for part in parts if part.get("thought")),
                 tool_calls=tuple(_call(index, function) for index, function in enumerate(functions)),
-                usage=_usage(self.usage),
-                model=self.model,
-                detail=detail,
-                entropy=self.entropy.value,
-                native=given(parts=parts, continuationToken=self.token),
-            )
+                usage=_usage(self._usage),
+                model=self._model,
+                detail=self._detail,
+                entropy=self._entropy.value,
+                native=given(parts=parts, continuationToken=self._token),
+            ),
+            self._reasons,
         )
-
-    def _finish(self) -> tuple[Finish, str | None]:
-        if self.blocked:
-            return "refusal", f"the prompt was blocked: {self.blocked}"
-        if self.ending is None:
-            raise abandoned("it has no finish reason")
-        reason = self.ending.finish_reason or ""
-        detail = ": ".join(filter(None, (reason, self.ending.finish_message)))
-        if reason in _FAILED_FINISHES:
-            raise abandoned(detail)
-        if reason == "CONTINUATION" and not self.token:
-            return "length", "CONTINUATION, but with no token to continue from"
-        return _FINISHES.get(reason, "stop"), None if reason in _USUAL_FINISHES else detail
 
 
 def _call(index: int, function: Json) -> ToolCall:
@@ -260,32 +293,13 @@ def _call(index: int, function: Json) -> ToolCall:
     return ToolCall(str(call_id), str(name), json_text(function.get("args") or {}))
 
 
-def _usage(usage: Any) -> Usage | None:
-    prompt, thoughts = count(usage, "promptTokenCount"), count(usage, "thoughtsTokenCount")
+def _usage(usage: _Usage) -> Usage | None:
+    prompt, thoughts = count(usage.prompt_token_count), count(usage.thoughts_token_count)
     if prompt is None:
         return None
     return Usage(
-        input=total(prompt, count(usage, "toolUsePromptTokenCount")),
-        output=total(count(usage, "candidatesTokenCount") or 0, thoughts),  # protobuf leaves out a zero
+        input=total(prompt, count(usage.tool_use_prompt_token_count)),
+        output=total(count(usage.candidates_token_count) or 0, thoughts),  # protobuf leaves out a zero
         reasoning=thoughts,
-        cache_read=count(usage, "cachedContentTokenCount"),
+        cache_read=count(usage.cached_content_token_count),
     )
-
-
-class _Stream(StreamParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self._reply = _Reply()
-
-    @property
-    def output_bytes(self) -> int:
-        return sum(len(text or str(part.get("functionCall", ""))) for part, text in self._reply.parts)
-
-    def _on_event(self, data: bytes) -> None:
-        self.result = self._reply.add(decode(_DECODER, data))
-        if self.result is None and (self._reply.ending or self._reply.blocked):
-            self.result = self._reply.completion()
-
-    def _on_trailer(self, data: bytes, result: Completion) -> Completion:
-        usage = _usage(decode(_DECODER, data).usage_metadata)
-        return msgspec.structs.replace(result, usage=usage or result.usage)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
 
 import msgspec
@@ -10,9 +10,19 @@ from msgspec import Struct
 
 from runner.errors import CutShort
 from runner.providers.faults import error_in_reply
-from runner.providers.wire.base import Json, StreamParser, Wire, abandoned, given, settled
-from runner.providers.wire.decoding import count, decode, dig, json_text, object_arguments, reshape, total
-from runner.records import Completion, Finish, Message, Request, ToolCall, ToolResults, Usage, UserText
+from runner.providers.wire.base import Json, StreamParser, Wire, given
+from runner.providers.wire.decoding import (
+    count,
+    decode,
+    dig,
+    drained,
+    json_text,
+    object_arguments,
+    reshape,
+    total,
+)
+from runner.providers.wire.finishes import settled
+from runner.records import Completion, Message, Request, ToolCall, ToolResults, Usage, UserText
 
 _CURRENT_VERSION = "2026-10-21"
 _VERSION_WITH_SAMPLING = "2023-06-01"  # the current one refuses temperature and top_p on every model
@@ -23,13 +33,6 @@ _SMALLEST_BUDGET = 1024
 _TRANSITION = (4, 6)
 _GENERATION = re.compile(r"claude-(?:[a-z]+-)?(\d{1,2})(?!\d)(?:[-.](\d{1,2})(?!\d))?")
 _CACHED = {"type": "ephemeral"}
-_FINISHES: Mapping[str, Finish] = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "refusal",
-    "pause_turn": "continue",
-}
-_USUAL_STOPS = ("end_turn", "stop_sequence", "tool_use", "max_tokens", "pause_turn")
 
 
 class MessagesWire(Wire):
@@ -45,12 +48,18 @@ class MessagesWire(Wire):
         samples = (self._fixed | self.settings.extra_body).keys() & {"temperature", "top_p", "top_k"}
         return {"anthropic-version": _VERSION_WITH_SAMPLING if samples else _CURRENT_VERSION}
 
+    @property
+    def smallest_cap(self) -> int:
+        return _SMALLEST_BUDGET + 1 if dig(self._fixed, "thinking", "budget_tokens") else 1
+
     def path(self, *, stream: bool = False) -> str:
         return "/messages"
 
     def parse(self, body: bytes) -> Completion:
         message = decode(_MESSAGE_DECODER, body)
-        return error_in_reply(message.error) if message.error else _completion(message, {})
+        if message.error:
+            return error_in_reply(message.error)
+        return _completion(message, [message.stop_reason] if message.stop_reason else [], {})
 
     def stream_parser(self) -> StreamParser:
         return _Stream()
@@ -69,11 +78,16 @@ class MessagesWire(Wire):
                 self._refuse_sampling("Claude refuses it while thinking. Leave out one of the two")
         return thinking | given(
             model=self.model,
-            max_tokens=settings.max_tokens,
             temperature=settings.temperature,
             top_p=settings.top_p,
             cache_control=_CACHED,
         )
+
+    def _cap_fields(self, cap: int) -> Json:
+        if (dig(self._fixed, "thinking", "budget_tokens") or 0) < cap:
+            return {"max_tokens": cap}
+        # A budget must be under the cap, and should leave room for the answer.
+        return {"max_tokens": cap, "thinking": {"budget_tokens": max(_SMALLEST_BUDGET, cap * 3 // 4)}}
 
     def _thinking(self) -> Json:
         thinking, generation = self.settings.thinking, _generation(self.model)
@@ -187,11 +201,11 @@ _MESSAGE_DECODER = msgspec.json.Decoder(_Message)
 _EVENT_DECODER = msgspec.json.Decoder(_Event)
 
 
-def _completion(message: _Message, written_arguments: Mapping[int, str]) -> Completion:
+def _completion(
+    message: _Message, reasons: Collection[str], written_arguments: Mapping[int, str]
+) -> Completion:
     """`written_arguments` holds streamed tool input by position, as the model wrote it."""
-    native, reason = message.content or [], message.stop_reason or "end_turn"
-    if reason == "schema_enforcement_failed":
-        raise abandoned(reason)
+    native = message.content or []
     blocks = reshape(native, list[_Block])
     calls = tuple(
         ToolCall(
@@ -200,21 +214,22 @@ def _completion(message: _Message, written_arguments: Mapping[int, str]) -> Comp
         for index, block in enumerate(blocks)
         if block.type == "tool_use"
     )
-    words = (reason, dig(message.stop_details, "category"), dig(message.stop_details, "explanation"))
+    words = (dig(message.stop_details, "category"), dig(message.stop_details, "explanation"))
     return settled(
         Completion(
             text="".join(block.text or "" for block in blocks if block.type == "text"),
-            finish=_FINISHES.get(reason, "stop"),
+            finish="stop",
             reasoning="\n\n".join(block.thinking for block in blocks if block.thinking),
             tool_calls=calls,
             usage=_usage(message.usage),
             model=message.model,
-            detail=None if reason in _USUAL_STOPS else ": ".join(w for w in words if isinstance(w, str)),
+            detail=": ".join(word for word in words if isinstance(word, str)) or None,
             # The API sends empty text blocks, but does not take them back.
             native=[
                 raw for raw, block in zip(native, blocks, strict=True) if block.type != "text" or block.text
             ],
-        )
+        ),
+        reasons,
     )
 
 
@@ -235,13 +250,10 @@ class _Stream(StreamParser):
     def __init__(self) -> None:
         super().__init__()
         self._message = _Message()
+        self._reasons: dict[str, None] = {}  # a set that keeps its order
         self._usage: Json = {}
         self._blocks: dict[int, Json] = {}
         self._streamed: defaultdict[tuple[int, str], bytearray] = defaultdict(bytearray)
-
-    @property
-    def output_bytes(self) -> int:
-        return sum(len(data) for (_, field), data in self._streamed.items() if field != "signature")
 
     def _on_event(self, data: bytes) -> None:
         event = decode(_EVENT_DECODER, data)
@@ -253,7 +265,8 @@ class _Stream(StreamParser):
             self._message.model = event.message.model
             self._note_usage(event.message.usage)
         elif event.type == "message_delta" and event.delta:
-            self._message.stop_reason = event.delta.stop_reason or self._message.stop_reason
+            if event.delta.stop_reason:
+                self._reasons[event.delta.stop_reason] = None
             self._message.stop_details = event.delta.stop_details or self._message.stop_details
             self._note_usage(event.usage)
         elif event.type == "message_stop":
@@ -262,12 +275,10 @@ class _Stream(StreamParser):
             self.result = error_in_reply(event.error or "an error event with no details")
 
     def _add_delta(self, index: int, delta: _Delta) -> None:
-        if delta.thinking:
-            self._streamed[index, "thinking"] += delta.thinking.encode()
-        elif delta.text:
-            self._streamed[index, "text"] += delta.text.encode()
-        elif delta.partial_json:
-            self._streamed[index, "input"] += delta.partial_json.encode()
+        if words := delta.thinking or delta.text or delta.partial_json:
+            field, data = "thinking" if delta.thinking else "text" if delta.text else "input", words.encode()
+            self._streamed[index, field] += data
+            self.output_bytes += len(data)
         elif delta.signature:
             self._streamed[index, "signature"] += delta.signature.encode()
 
@@ -276,17 +287,18 @@ class _Stream(StreamParser):
             self._usage.update({name: value for name, value in usage.items() if value is not None})
 
     def _completion(self) -> Completion:
-        if self._message.stop_reason is None:
+        if not self._reasons:
             raise CutShort("the stream ended with no stop reason")
         arguments = {}
         for (index, field), data in self._streamed.items():
             block = self._blocks.setdefault(index, {"type": field})
             if field == "input":
-                arguments[index] = data.decode()
+                arguments[index] = drained(data)
                 block[field] = object_arguments(arguments[index])
             else:
-                block[field] = str(block.get(field) or "") + data.decode()
+                block[field] = str(block.get(field) or "") + drained(data)
         order = sorted(self._blocks)
         self._message.content = [self._blocks[index] for index in order]
         self._message.usage = self._usage
-        return _completion(self._message, {at: arguments.get(index, "") for at, index in enumerate(order)})
+        written = {at: arguments.get(index, "") for at, index in enumerate(order)}
+        return _completion(self._message, self._reasons, written)

@@ -6,15 +6,30 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec import Struct
 
+from runner.errors import ProviderError
 from runner.providers.faults import error_in_reply
-from runner.providers.wire.base import TOP_LOGPROBS, Json, StreamParser, Wire, abandoned, given, settled
-from runner.providers.wire.decoding import MeanEntropy, TokenLogprobs, amount, count, decode, dig, reshape
-from runner.records import Completion, Finish, Message, Request, ToolCall, ToolResults, Usage, UserText
+from runner.providers.wire.base import TOP_LOGPROBS, Json, StreamParser, Wire, given
+from runner.providers.wire.decoding import (
+    MeanEntropy,
+    TokenLogprobs,
+    count,
+    decode,
+    dig,
+    drained,
+    reported_cost,
+    require_shallow,
+    reshape,
+    without_logprobs,
+)
+from runner.providers.wire.finishes import settled
+from runner.records import Completion, Message, Request, ToolCall, ToolResults, Usage, UserText
 
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 # Other servers speak this format too, and have none of OpenAI's own restrictions.
 _OPENAI_MODEL = re.compile(r"(ft:)?(gpt-\d|o\d)")
-_TERMINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_SUMMARY_REFUSED = re.compile(r"reasoning[ .]summar", re.I)  # as it is to an unverified organisation
+_SAID = ("message", "function_call")
+_TERMINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
 _REASONING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 
 
@@ -26,20 +41,28 @@ class ResponsesWire(Wire):
         "max_output_tokens": "max_tokens",
     }
 
+    @property
+    def smallest_cap(self) -> int:
+        return 16
+
     def path(self, *, stream: bool = False) -> str:
         return "/responses"
 
     def parse(self, body: bytes) -> Completion:
         response = decode(_RESPONSE_DECODER, body)
-        return _completion(response, _Output(response.output or []), self._unreported_cap)
+        return _completion(response, _Output(response.output or []))
 
     def stream_parser(self) -> StreamParser:
-        return _Stream(self._unreported_cap)
+        return _Stream()
 
-    @property
-    def _unreported_cap(self) -> int | None:
-        """llama.cpp calls a reply completed even when the cap cut it off, so only its length tells."""
-        return None if _OPENAI_MODEL.match(self.model) else self.settings.max_tokens
+    def concede(self, error: ProviderError) -> bool:
+        if error.fault != "fatal" or not _SUMMARY_REFUSED.search(str(error)):
+            return False
+        self._fixed.get("reasoning", {}).pop("summary", None)
+        return True
+
+    def _cap_fields(self, cap: int) -> Json:
+        return {"max_output_tokens": cap}
 
     def _options(self) -> Json:
         settings = self.settings
@@ -47,7 +70,6 @@ class ResponsesWire(Wire):
             raise self._cannot_send("seed", "the Responses API has none. Leave it out")
         options = given(
             model=self.model,
-            max_output_tokens=settings.max_tokens,
             temperature=settings.temperature,
             top_p=settings.top_p,
             reasoning=self._reasoning(),
@@ -105,6 +127,7 @@ class _Part(Struct, gc=False):
 
 class _Item(Struct, gc=False):
     type: str = ""
+    status: str | None = None
     content: list[_Part] | None = None
     summary: list[_Part] | None = None
     call_id: str | None = None
@@ -151,6 +174,8 @@ class _Output:
         )
         self.refusal = "".join(part.refusal or "" for parts in messages for part in parts)
         self.reasoning = "\n\n".join(part.text for part in thoughts if part.text)
+        # A gateway can call a response completed although the server behind it left the last item open.
+        self.is_open = bool(items) and items[-1].type in _SAID and items[-1].status == "incomplete"
         self.calls = tuple(_call(item) for item in items if item.type == "function_call")
         self.entropy = MeanEntropy()
         self.entropy.add_tokens(
@@ -163,38 +188,34 @@ def _call(item: _Item) -> ToolCall:
     return ToolCall(item.call_id or "", item.name or "", arguments)
 
 
-def _without_logprobs(item: Json) -> Json:
-    if item.get("type") != "message":
-        return item
-    return item | {"content": [given(**part | {"logprobs": None}) for part in item.get("content") or ()]}
+def _reasons(response: _Response, output: _Output) -> list[str]:
+    status, reason = response.status, dig(response.incomplete_details, "reason")
+    if reason:
+        return [str(reason)] if status in (None, "incomplete") else [status or "", str(reason)]
+    if status == "incomplete" or output.is_open:
+        return ["incomplete"]
+    return [status] if status else []
 
 
-def _completion(response: _Response, output: _Output, unreported_cap: int | None) -> Completion:
+def _completion(response: _Response, output: _Output) -> Completion:
     if response.error:
         return error_in_reply(response.error)
-    if response.status not in (None, "completed", "incomplete"):
-        raise abandoned(response.status or "")
-    finish: Finish = "stop"
-    reason = dig(response.incomplete_details, "reason")
-    written = count(response.usage, "output_tokens")
-    if output.refusal or reason == "content_filter":
-        finish = "refusal"
-    elif response.status == "incomplete" or (unreported_cap and written == unreported_cap):
-        finish = "length"
-    unusual = reason if isinstance(reason, str) and reason != "max_output_tokens" else None
+    if output.calls:
+        require_shallow(output.native)
     return settled(
         Completion(
             text=output.text,
-            finish=finish,
+            finish="refusal" if output.refusal else "stop",
             reasoning=output.reasoning,
             tool_calls=output.calls,
             usage=_usage(response.usage),
-            reported_cost=amount(dig(response.usage, "cost")),
+            reported_cost=reported_cost(response.usage),
             model=response.model,
-            detail=output.refusal or unusual,
+            detail=output.refusal or None,
             entropy=output.entropy.value,
-            native=[_without_logprobs(item) for item in output.native] if output.calls else None,
-        )
+            native=without_logprobs(output.native) if output.calls else None,
+        ),
+        _reasons(response, output),
     )
 
 
@@ -213,42 +234,54 @@ def _usage(usage: Any) -> Usage | None:
 class _Stream(StreamParser):
     """The finished items are the reply. Deltas stand in where a server does not repeat them at the end."""
 
-    def __init__(self, unreported_cap: int | None) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._unreported_cap = unreported_cap
         self._items: list[Json] = []
         self._text = bytearray()
         self._reasoning = bytearray()
-        self._argument_bytes = 0
         self._entropy = MeanEntropy()
-
-    @property
-    def output_bytes(self) -> int:
-        return len(self._text) + len(self._reasoning) + self._argument_bytes
 
     def _on_event(self, data: bytes) -> None:
         event = decode(_EVENT_DECODER, data)
         if event.type == "response.output_text.delta":
-            self._text += str(event.delta or "").encode()
+            self._text += self._counted(event.delta)
             if event.logprobs:
                 self._entropy.add_tokens(event.logprobs)
         elif event.type in _REASONING_DELTAS:
-            self._reasoning += str(event.delta or "").encode()
+            self._reasoning += self._counted(event.delta)
         elif event.type == "response.function_call_arguments.delta":
-            self._argument_bytes += len(str(event.delta or "").encode())
+            self._counted(event.delta)
         elif event.type == "response.output_item.done" and event.item:
-            self._items.append(event.item)
+            self._add_item(event.item)
         elif event.type in _TERMINAL_EVENTS and event.response:
-            event.response.status = event.response.status or event.type.removeprefix("response.")
-            output = self._output(event.response.output or [])
-            self.result = _completion(event.response, output, self._unreported_cap)
+            if event.type != "response.completed" or not event.response.status:
+                event.response.status = event.type.removeprefix("response.")
+            self.result = _completion(event.response, self._output(event.response.output or []))
         elif event.type == "error" or event.error:
             self.result = error_in_reply(event.error or {"code": event.code, "message": event.message})
 
+    def _counted(self, delta: Any) -> bytes:
+        data = str(delta or "").encode()
+        self.output_bytes += len(data)
+        return data
+
+    def _add_item(self, item: Json) -> None:
+        """An item repeats its deltas, which need not be held as well."""
+        output = _Output([item])
+        if output.text:
+            self._text.clear()
+        if output.reasoning:
+            self._reasoning.clear()
+        if self._entropy.value is not None:
+            require_shallow(item)
+            item = without_logprobs(item)
+        self._items.append(item)
+
     def _output(self, final_items: list[Json]) -> _Output:
         output = _Output(max(self._items, final_items, key=len))
-        output.text = output.text or self._text.decode()
-        output.reasoning = output.reasoning or self._reasoning.decode()
+        self._items = []
+        text, reasoning = drained(self._text), drained(self._reasoning)
+        output.text, output.reasoning = output.text or text, output.reasoning or reasoning
         if output.entropy.value is None:
             output.entropy = self._entropy
         return output

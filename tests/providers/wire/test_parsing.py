@@ -182,11 +182,6 @@ def test_a_call_that_was_cut_off_is_not_offered():
     assert (reply.finish, reply.tool_calls, reply.native) == ("length", (), None)
 
 
-def test_a_reply_that_fills_the_cap_is_truncated_whatever_llama_cpp_calls_it():
-    body = json.dumps(WHOLE["openai"] | {"output": ITEMS[:1]}).encode()
-    assert [wire("openai", max_tokens=cap).parse(body).finish for cap in (2, 3)] == ["length", "stop"]
-
-
 def test_geminis_usage_may_follow_its_finish():
     late = {"usageMetadata": {"promptTokenCount": 3, "candidatesTokenCount": 4}}
     assert streamed("gemini", WHOLE["gemini"], late, {"error": "late"}).usage == Usage(3, 4)

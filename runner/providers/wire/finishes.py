@@ -1,0 +1,85 @@
+"""How a reply ended. Gateways pass on each other's words, so all formats share one vocabulary."""
+
+from collections.abc import Collection, Mapping
+
+from msgspec import structs
+
+from runner.errors import CutShort, ProviderError
+from runner.providers.wire.decoding import json_object, require_shallow
+from runner.records import Completion, Finish
+
+_WORDS: Mapping[Finish, str] = {
+    "stop": """stop stopped stop_sequence stop_word stop_token stop_criteria eos eos_token end end_turn
+        end_of_turn endoftext complete completed finish finished done normal success
+        tool_calls tool_call tool_use function_call""",
+    "continue": "pause_turn continuation",
+    "length": """length max_tokens max_output_tokens max_completion_tokens max_new_tokens max_length
+        model_length token_limit limit repetition model_context_window_exceeded context_length_exceeded""",
+    "refusal": """content_filter content_filtered refusal safety sensitive guardrail_intervened recitation
+        language blocklist prohibited_content spii model_armor escalation pup_limited_disabled""",
+}
+_MEANINGS = {word: finish for finish, words in _WORDS.items() for word in words.split()}
+_SEVERITY = list(_WORDS)
+_SELF_EXPLANATORY = ("length", "max_tokens", "max_output_tokens", "pause_turn", "continuation")
+
+
+class Unfinished(CutShort):
+    """All of a body arrived, with no evidence that the model had finished."""
+
+    def __init__(self, message: str, reply: Completion) -> None:
+        super().__init__(message)
+        self.reply = reply
+
+
+class NoFinish(Unfinished):
+    """No finish was given at all, which is normal only for a server that never gives one."""
+
+
+def settled(reply: Completion, reasons: Collection[str]) -> Completion:
+    """The reply with the finish that `reasons` add up to: the worst of all that the server gave."""
+    finish, reason = _worst(reply, reasons or ["stop"])
+    if reply.finish == "refusal":
+        finish = "refusal"
+    elif finish != "stop" and reason.lower() not in _SELF_EXPLANATORY:
+        reply = structs.replace(reply, detail=": ".join(filter(None, (reason, reply.detail))))
+    reply = with_finish(reply, finish)
+    if reply.native is not None:
+        require_shallow(reply.native)
+    if reply.finish == "stop" and not (reply.text or reply.reasoning or (reply.usage and reply.usage.output)):
+        raise ProviderError("transient", "the reply was empty", maybe_billed=True)
+    if not reasons and reply.finish != "refusal":
+        raise NoFinish("the reply came with no finish reason", reply)
+    return reply
+
+
+def _worst(reply: Completion, reasons: Collection[str]) -> tuple[Finish, str]:
+    meanings = [(_MEANINGS.get(reason.lower()), reason) for reason in reasons]
+    known = [(finish, reason) for finish, reason in meanings if finish]
+    worst = max(known, key=lambda pair: _SEVERITY.index(pair[0]), default=None)
+    strange = next((reason for finish, reason in meanings if not finish), None)
+    # A filter's own name for a refusal is no sign of a failure.
+    if worst is None or (strange is not None and worst[0] != "refusal"):
+        words = ": ".join(filter(None, (strange, reply.detail)))
+        raise Unfinished(f"the server gave up on the reply ({words})", reply)
+    return worst
+
+
+def with_finish(reply: Completion, finish: Finish) -> Completion:
+    if finish == "continue":
+        return structs.replace(reply, finish=finish)
+    # Servers disagree on how a turn with calls finishes, so the calls decide.
+    if finish == "stop" and reply.tool_calls:
+        return structs.replace(reply, finish="tool_calls")
+    return structs.replace(reply, finish=finish, tool_calls=(), native=None)  # a cut call must not run
+
+
+def held_to_cap(reply: Completion, cap: int | None) -> Completion:
+    """Some servers call a reply finished when the cap cut it off, so that only its length tells."""
+    usage = reply.usage
+    if not (cap and usage and usage.output) or reply.finish not in ("stop", "tool_calls"):
+        return reply
+    if cap not in (usage.output, usage.output - (usage.reasoning or 0)):  # xAI's cap leaves reasoning out
+        return reply
+    if reply.tool_calls and all(json_object(call.arguments) for call in reply.tool_calls):
+        return reply
+    return with_finish(reply, "length")
