@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from runner.gate.cells import Identity
 from runner.gate.history import POOLED_NIGHTS, History, Night
-from runner.gate.looks import Counts, Look, Looks, simulated_night
+from runner.gate.looks import Looks, simulated_night
 
 Rates = NDArray[np.float64]
 MARGIN, CELLS, NIGHTS_A_MONTH, LONGEST_WAIT = 0.05, 12, 30, 40
@@ -39,8 +39,8 @@ class Cell:
         """The verdict, and the samples that each problem took."""
         reference = self.history.reference
         deep = reference is None or self.looks.is_thin(reference)
-        tonight = simulated_night(self.looks, reference, rates, self.random, deep=deep)
-        verdict = self.looks.verdict(Look(reference, tonight), pooled=True) if reference else "ungated"
+        tonight, look = simulated_night(self.looks, reference, rates, self.random, deep=deep)
+        verdict = self.looks.verdict(look, pooled=True) if look else "ungated"
         name = f"{len(self.history.nights):04}"
         counts = tuple(tonight.right.tolist()), tuple(tonight.taken.tolist())
         self.history = self.history.with_night(Night(name, name, name, *counts, verdict == "regression"))
@@ -148,8 +148,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("file", type=Path)
     parser.add_argument("names", nargs="*", help="scenarios; all unless given")
-    parser.add_argument("--months", type=int, default=60, help=f"each of {CELLS} cells")
-    parser.add_argument("--nights", type=int, default=3000, help="for each kind of drop")
+    parser.add_argument("--months", type=int, default=100, help=f"each of {CELLS} cells")
+    parser.add_argument("--nights", type=int, default=2400, help="for each kind of drop")
     arguments = parser.parse_args()
     scenarios, missed = json.loads(arguments.file.read_text())["scenarios"], 0
     for name in arguments.names or scenarios:

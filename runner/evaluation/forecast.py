@@ -82,5 +82,5 @@ def _likely_samples(looks: Looks, reference: Counts, *, deep: bool) -> int:
     stops = []
     for _ in range(_TRIALS):
         drawn = Counts(random.binomial(reference.taken, rates), reference.taken)
-        stops.append(simulated_night(looks, drawn, rates, random, deep=deep).taken[0])
+        stops.append(simulated_night(looks, drawn, rates, random, deep=deep)[0].taken[0])
     return round(fmean(stops))

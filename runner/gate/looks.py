@@ -7,6 +7,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import NormalDist
 from typing import Literal
 
@@ -21,6 +22,7 @@ Array = NDArray[np.int64]
 
 _Z_REPEATED = 2.2  # a night that is looked at several times has several chances to pass by luck
 _FALSE_ALARMS_A_NIGHT = 0.01 / 30
+_WORTH_TESTING = 3.0  # standard errors; a smaller drop is far from that level, and the exact test is slow
 _Z_NINE_IN_TEN = 1.2816
 _GROWTH = 1.5
 _PILOT = 4  # samples from which to estimate how many are needed
@@ -62,17 +64,17 @@ class Look:
     reference: Counts
     tonight: Counts
 
-    @property
+    @cached_property
     def difference(self) -> float:
         return self.tonight.score - self.reference.score
 
-    @property
+    @cached_property
     def variance(self) -> float:
         """Of the difference, if nothing has changed."""
         shares = 1 / self.reference.taken + 1 / self.tonight.taken
         return float((self.reference + self.tonight).spread @ shares) / len(shares) ** 2
 
-    @property
+    @cached_property
     def fewer(self) -> int:
         return int(np.minimum(self.reference.taken, self.tonight.taken).sum())
 
@@ -86,6 +88,7 @@ class Look:
         z = _Z_REPEATED if repeated else Z_ONE_SIDED
         return max(-1.0, self.difference - reach(self.variance, self.fewer, z))
 
+    @cached_property
     def p_value(self) -> float:
         columns = (self.reference.right, self.reference.taken, self.tonight.right, self.tonight.taken)
         return significance.permutation_p([Pair(*row) for row in np.transpose(columns).tolist()])
@@ -100,7 +103,7 @@ class Rule:
     def verdict(self, look: Look) -> Verdict:
         if look.lower_bound(repeated=self.repeated) >= -self.margin:
             return "pass"
-        fell = look.difference < 0 and look.p_value() < _FALSE_ALARMS_A_NIGHT / self.cells
+        fell = look.drop > _WORTH_TESTING and look.p_value < _FALSE_ALARMS_A_NIGHT / self.cells
         return "regression" if fell else "inconclusive"
 
 
@@ -182,14 +185,12 @@ def simulated_night(
     random: "np.random.Generator",
     *,
     deep: bool,
-) -> Counts:
-    """The counts at which a night would stop, if these were the true rates."""
-    tonight = Counts(*np.zeros((2, len(rates)), dtype=np.int64))
+) -> tuple[Counts, Look | None]:
+    """The counts at which a night would stop if these were the true rates, and its last look."""
+    tonight, look = Counts(*np.zeros((2, len(rates)), dtype=np.int64)), None
     taken, due = 0, looks.first(reference, deep=deep)
     while due > taken:
         tonight += Counts(random.binomial(due - taken, rates), np.full(len(rates), due - taken))
-        taken, due = (
-            due,
-            looks.after(due, tonight, Look(reference, tonight) if reference else None, deep=deep),
-        )
-    return tonight
+        look = Look(reference, tonight) if reference else None
+        taken, due = due, looks.after(due, tonight, look, deep=deep)
+    return tonight, look

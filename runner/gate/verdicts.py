@@ -100,7 +100,7 @@ def judge(run: Run) -> CellVerdict:
         reason=_why_undecided(run, verdict),
         difference=look.difference,
         lower_bound=look.lower_bound(repeated=repeated),
-        p_value=look.p_value(),
+        p_value=look.p_value,
         moved=moves_in(look, [ids[place] for place in shared]),
     )
 
