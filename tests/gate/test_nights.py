@@ -1,0 +1,198 @@
+"""A cell's baseline from night to night, through real sweeps."""
+
+import json
+import shutil
+import threading
+from functools import partial
+
+import anyio
+import pytest
+
+from runner.errors import InputError
+from runner.evaluation.publishing import carry_out
+from runner.gate.remembering import accept
+from runner.gate.verdicts import verdict_faults
+from runner.store.folder import run_folders
+from tests.support.commands import write_problems
+from tests.support.loopback import Loopback
+
+BOTH = pytest.mark.parametrize("baseline", ["history", "previous"])
+
+
+def model(name, label=None, **settings):
+    return {"model": f"compatible/{name}", "label": label or name, **settings}
+
+
+@BOTH
+def test_a_fall_is_caught_whatever_else_the_config_gains_loses_or_changes(night, baseline):
+    first = night({"a": 0.85, "gone": 1}, baseline=baseline)
+    assert (first.status, first.gate["verdict"]) == (0, "ungated")
+    assert "not gated" in first.said
+    models = ["new", model("a", "renamed", concurrency=3)]
+    second = night({"a": 0.3, "new": 1}, models, baseline=baseline, samples=14)
+    assert (second.status, second.verdicts) == (1, {"new": "ungated", "renamed": "regression"})
+    assert second.cells["new"]["reason"]
+    assert second.cells["renamed"]["difference"] == pytest.approx(-0.55, abs=0.06)
+
+
+@BOTH
+def test_a_problem_that_always_fails_holds_up_only_its_own_cell(night, baseline):
+    broken = [1, 1, None, 1, 1, 1]
+    night({"a": 1, "b": broken}, baseline=baseline)
+    second = night({"a": 0.2, "b": broken}, baseline=baseline)
+    assert (second.status, second.gate["verdict"]) == (3, "regression")
+    assert second.verdicts == {"a": "regression", "b": "incomplete"}
+    assert "all of problem p2" in second.cells["b"]["reason"]
+
+
+def test_missing_samples_are_never_blamed_but_cannot_hide_a_fall(night):
+    night({"a": 1, "b": 1})
+    second = night({"a": [None, None, None, 1, 1, 1], "b": [None, 0, 0, 0, 0, 0]})
+    assert second.verdicts == {"a": "incomplete", "b": "regression"}
+    assert [cell["difference"] for cell in second.cells.values()] == [None, None]
+    assert night({"a": 1, "b": 1}).cells["a"]["baseline"] == "1 pooled night"
+
+
+def test_a_regression_stays_red_until_it_is_mended_or_accepted(night):
+    nights = [night({"a": rate}) for rate in (0.83, 0.31, 0.32, 0.83, 0.31)]
+    assert [n.status for n in nights] == [0, 1, 1, 0, 1]
+    assert nights[2].cells["a"]["drift"]["since"] == "2"
+    assert nights[3].cells["a"]["drift"] is None
+    accept(run_folders(nights[4].folder))
+    assert (
+        night({}, ["a"], again=nights[4]).status == 1
+    )  # its own verdict stands, and leaves the history alone
+    assert [night({"a": rate}).status for rate in (0.31, 0)] == [0, 1]
+
+
+def test_accepting_one_cell_leaves_the_others_red(night):
+    night({"a": 1, "b": 1})
+    accept([night({"a": 0.3, "b": 0.3}).folder / "a--set"])
+    assert night({"a": 0.3, "b": 0.3}).verdicts == {"a": "pass", "b": "regression"}
+
+
+@BOTH
+def test_a_changed_cell_is_compared_with_its_old_self_once(night, baseline):
+    night({"a": 1}, baseline=baseline, temperature=0.6)
+    second, third = (night({"a": 0.4}, baseline=baseline, temperature=1.5) for _ in range(2))
+    assert (second.status, second.cells["a"]["changed"]) == (1, ["temperature changed from 0.6 to 1.5"])
+    assert (third.status, third.cells["a"]["changed"]) == (0, [])
+
+
+def test_changing_a_setting_does_not_cure_a_standing_regression(night):
+    night({"a": 1})
+    night({"a": 0.3})
+    nights = [night({"a": 0.3}, max_tokens=999) for _ in range(2)]
+    assert [n.cells["a"]["nights_running"] for n in nights] == [2, 3]
+    accept(run_folders(nights[-1].folder))
+    assert night({"a": 0.3}, max_tokens=999).verdicts == {"a": "pass"}
+
+
+def test_a_changed_gold_is_named_and_its_problem_is_left_out(night):
+    night({"a": 1})
+    rows = (night.home / "set.jsonl").read_text()
+    (night.home / "set.jsonl").write_text(rows.replace('"answer": 1}', '"answer": 9}'))
+    cell = night({"a": 1}).cells["a"]
+    assert (cell["verdict"], cell["difference"], cell["changed"]) == ("pass", 0, ["the gold answers changed"])
+
+
+def test_a_new_grader_is_named_and_starts_a_new_history(night, monkeypatch):
+    night({"a": 1})
+    shutil.rmtree(night.home / "runs" / "1")
+    monkeypatch.setattr("runner.gate.cells.GRADER_VERSION", 1000)
+    assert [night({"a": 1}).cells["a"]["changed"] for _ in range(2)] == [["the grader changed"], []]
+
+
+def test_row_order_and_ids_do_not_matter_and_copies_count_as_one_problem(night):
+    rows = write_problems(night.home / "set.jsonl", [1, 2, 3]).read_text().splitlines()
+    for prefix, order in (("x", [0, 1, 2, 2, 2]), ("y", [2, 2, 1, 0, 2])):
+        copies = (json.loads(rows[row]) | {"id": f"{prefix}{i}"} for i, row in enumerate(order))
+        (night.home / "set.jsonl").write_text("\n".join(map(json.dumps, copies)))
+        last = night({"a": [1, 1, prefix == "x"]})
+    assert (last.cells["a"]["difference"], last.cells["a"]["changed"]) == (pytest.approx(-1 / 3), [])
+
+
+def test_one_model_on_two_hosts_is_two_cells_and_twins_keep_their_own_histories(night):
+    with Loopback(lambda call: "\\boxed{0}") as poor:
+        models = ["a", model("a", "twin"), model("a", "poor", base_url=poor.base_url())]
+        night({"a": 1}, models)
+        second = night({"a": 1}, models[::-1])
+    assert second.verdicts == {"poor": "pass", "twin": "pass", "a": "pass"}
+    assert [len(history["nights"]) for history in night.histories()] == [2, 2, 2]
+
+
+def test_a_cell_that_stops_early_counts_its_selected_answers(night):
+    write_problems(night.home / "set.jsonl", range(1, 21))
+    statuses = [night({"a": rate}, samples=3, early_stop=True).status for rate in (1, 1, 0)]
+    assert statuses == [0, 0, 1]
+    assert set(night.histories()[0]["nights"][0]["taken"]) == {1}
+
+
+def test_a_night_counts_once_and_a_late_top_up_neither_joins_the_reference_nor_goes_unwarned(night):
+    first = night({"a": 1})
+    night({"a": 1}, again=first)
+    night({"a": 0.3})
+    before = night.histories()
+    assert [len(history["nights"]) for history in before] == [2]
+    lock = first.folder / "a--set" / "lock.json"
+    lock.write_text(json.dumps(json.loads(lock.read_text()) | {"created": "2020-01-02T03:04:05+00:00"}))
+    assert "began on 2020-01-02" in night({"a": 0.3}, again=first, samples=20).said
+    assert night.histories() == before
+
+
+def test_a_history_outlives_its_runs_and_a_verdict_outlives_its_history(night):
+    shutil.rmtree(night({"a": 1}).folder)
+    second = night({"a": 0.3})
+    shutil.rmtree(night.home / "runs" / ".history")
+    assert (second.status, verdict_faults(second.folder / "a--set")) == (1, [])
+    gate = second.folder / "gate.json"
+    gate.write_text(gate.read_text().replace('"regression"', '"pass"'))
+    assert "but the lock and the journal give 'regression" in verdict_faults(second.folder / "a--set")[0]
+
+
+def test_runs_that_were_never_gated_seed_a_history_without_their_regressions(night):
+    for rate in (1, 1, 0.2):
+        assert not (night({"a": rate}, baseline=None).folder / "gate.json").exists()
+    cell = night({"a": 0.2}).cells["a"]
+    assert (cell["baseline"], cell["baseline_score"], cell["nights_running"]) == ("2 pooled nights", 1, 2)
+
+
+def test_a_damaged_history_is_refused_before_anything_is_spent(night):
+    night({"a": 1})
+    (path,) = (night.home / "runs" / ".history").glob("*.json")
+    path.write_text(path.read_text().replace('"right":[12,', '"right":['))
+    with pytest.raises(InputError, match=rf"{path.name} is damaged.*built again"):
+        night.prepare(["a"])
+
+
+def test_sweeps_that_end_together_all_reach_the_history(night):
+    night.host.rates = {"a": 1}
+    works = [night.prepare(["a"], samples=1) for _ in range(4)]
+    threads = [threading.Thread(target=anyio.run, args=[partial(carry_out, w, print)]) for w in works]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    (history,) = night.histories()
+    assert sorted(n["name"] for n in history["nights"]) == ["1", "2", "3", "4"]
+
+
+@pytest.mark.parametrize("baseline", ["history", "previous", "runs/1"])
+def test_confirm_waits_for_a_second_night(night, baseline):
+    night({"a": 1}, baseline=None)
+    nights = [night({"a": rate}, baseline=baseline, confirm=2) for rate in (0.2, 1, 0.2, 0.2)]
+    assert [n.status for n in nights] == [0, 0, 0, 1]
+    assert nights[0].verdicts == {"a": "regression"}
+
+
+def test_fail_on_lets_an_inconclusive_night_through(night):
+    night({"a": 0.5}, samples=2)
+    nights = [night({"a": 0.5}, samples=2, margin=0.02, fail_on=v) for v in ("inconclusive", "regression")]
+    assert [(n.status, n.gate["verdict"]) for n in nights] == [(4, "inconclusive"), (0, "inconclusive")]
+
+
+def test_a_named_sweep_is_held_to_all_its_cells_and_a_folder_called_history_wins(night):
+    night({"a": 1, "b": 1}, baseline=None).folder.rename(night.home / "history")
+    second = night({"a": 1}, [model("a", "renamed")])
+    assert (second.status, second.verdicts, second.gate["missing"]) == (4, {"renamed": "pass"}, ["b--set"])
+    assert night.histories() == []

@@ -1,0 +1,71 @@
+"""Where a verdict shows."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from xml.etree import ElementTree
+
+import pytest
+
+from runner.gate.record import read_gate
+
+
+@pytest.fixture
+def webhook(monkeypatch):
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            hook.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(hook.status)
+            self.end_headers()
+
+        def log_message(self, *arguments):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as hook:
+        hook.posts, hook.status = [], 200
+        monkeypatch.setenv("HOOK", f"http://127.0.0.1:{hook.server_port}/T0/sesame")
+        threading.Thread(target=hook.serve_forever, args=[0.01], daemon=True).start()
+        yield hook
+        hook.shutdown()
+
+
+def test_a_regression_is_in_gate_json_every_leaderboard_and_junit(night, with_reports):
+    night({"a": 1, "b": 1, "c": 1})
+    second = night({"a": [0, 0, 0, 1, 1, 1], "b": 1, "c": None, "new": 1}, junit="out/gate.xml")
+    for name in ("gate.json", "leaderboard.json", "leaderboard.csv", "leaderboard.md"):
+        assert "regression" in (second.folder / name).read_text(), name
+    (cell,) = read_gate(second.folder / "a--set").cells
+    assert {move.task_id for move in cell.moved} == {"p0", "p1", "p2"}
+    suite = ElementTree.fromstring((night.home / "out/gate.xml").read_bytes())[0]
+    tags = {case.get("name"): case[0].tag for case in suite}
+    assert tags == {"a": "failure", "b": "system-out", "c": "error", "new": "skipped"}
+    assert [suite.get(total) for total in ("tests", "failures", "errors", "skipped")] == ["4", "1", "1", "1"]
+
+
+def test_the_webhook_hears_of_all_but_a_clean_pass_and_its_address_is_kept_nowhere(night, webhook, caplog):
+    caplog.set_level("DEBUG")
+    models = [{"model": "compatible/a", "label": "<!channel>"}]
+    nights = [night({"a": rate}, models, notify="${HOOK}") for rate in (1, 1, 0)]
+    assert [post["verdict"] for post in webhook.posts] == ["ungated", "regression"]
+    assert "&lt;!channel&gt; on set: regression" in webhook.posts[1].pop("text")
+    assert webhook.posts[1] == nights[2].gate
+    webhook.status = 500
+    refused = night({"a": 0}, models, notify="${HOOK}")
+    assert (refused.status, "HTTP 500" in refused.said) == (1, True)
+    stored = b"".join(path.read_bytes() for path in night.home.rglob("*") if path.is_file())
+    assert "sesame" not in stored.decode() + refused.said + caplog.text
+
+
+def test_a_webhook_that_is_unset_or_gone_changes_no_status(night, webhook):
+    unset = night({"a": 1}, notify="${NO_SUCH_HOOK}")
+    assert (unset.status, "${NO_SUCH_HOOK} is not set" in unset.said) == (0, True)
+    webhook.shutdown()
+    webhook.server_close()
+    gone = night({"b": 1}, notify="${HOOK}")
+    assert (gone.status, "was not told" in gone.said, "sesame" in gone.said) == (0, True, False)
+
+
+def test_a_verdict_goes_when_its_sweep_takes_more_samples_without_the_gate(night):
+    first = night({"a": 1})
+    assert night({"a": 1}, again=first, baseline=None).gate
+    assert read_gate(night({"a": 1}, again=first, baseline=None, samples=13).folder) is None
