@@ -126,7 +126,8 @@ def _seeded(
     runs: Sequence[Stored], cells: Sequence[Identity], known: Mapping[str, History], rule: Rule
 ) -> dict[str, History]:
     kept = {digest(history.identity.shape) for history in known.values()}
-    unknown = [run for run in runs if digest(run.identity.shape) not in kept]
+    counted = {night.run_id for history in known.values() for night in history.nights}
+    unknown = [r for r in runs if digest(r.identity.shape) not in kept and r.lock.run_id not in counted]
     seeded = {}
     for cell, row in zip(cells, pair_up(cells, dict(enumerate(r.identity for r in unknown))), strict=True):
         if row is None or digest(cell.shape) in kept:

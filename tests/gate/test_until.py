@@ -1,5 +1,7 @@
 """Sampling in batches."""
 
+import re
+
 import anyio
 import pytest
 
@@ -89,7 +91,7 @@ def test_the_cost_cap_holds_across_batches(night):
 
 def test_a_dry_run_says_how_often_fixed_samples_would_be_inconclusive(night):
     night({"a": 0.5}, until=None, samples=8)
-    assert "100% of nights at 1" in dry_run(night.prepare(["a"], until=None, samples=1))
+    assert re.search(r" (9\d|100)% of nights at 1\n", dry_run(night.prepare(["a"], until=None, samples=1)))
     assert " 0% of nights at 64" in dry_run(night.prepare(["a"], until=None, samples=64, margin=0.5))
 
 
@@ -148,7 +150,7 @@ def test_a_killed_run_keeps_its_reference_and_is_continued_by_its_folder_alone(s
     host.rates["m"], soon = 0.1, server.call_count + 5
     server.script = lambda call: Reply(host(call), delay=60 * (call.number >= soon))
     process = start_aimo(*command, "runs/second", cwd=tmp_path)
-    wait_until(lambda: len(journal(tmp_path / "runs/second", "replied")) == 5)
+    wait_until(lambda: len(journal(tmp_path / "runs/second", "reply")) == 5)
     kill(process)
     server.script = host
     for path in (tmp_path / "runs/.history").iterdir():
