@@ -90,7 +90,17 @@ def test_a_cap_that_fills_llama_cpps_context_is_not_blamed_on_the_cap(tmp_path):
     assert (caveat["kind"], "--ctx-size" in caveat["message"]) == ("hidden_token_cap", True)
 
 
-def test_ollama_with_too_small_a_context_gets_a_caveat(ollama, tmp_path):
-    (caveat,) = evaluated(*ollama, *SMALL_RUN, "--few-shot", 3, "--verify", cwd=tmp_path)["caveats"]
+@pytest.mark.parametrize(
+    ("prefix", "too_long"),
+    [
+        ("ollama", ("--few-shot", 3, "--verify")),
+        ("compatible", ("--prompt", "{problem}" + " Take care." * 400)),
+    ],
+    ids=["turns dropped", "one turn shortened"],
+)
+def test_ollama_with_too_small_a_context_gets_a_caveat(prefix, too_long, ollama, tmp_path):
+    (caveat,) = evaluated(*ollama, "--model", f"{prefix}/smol", *SMALL_RUN, *too_long, cwd=tmp_path)[
+        "caveats"
+    ]
     assert (caveat["kind"], caveat["count"]) == ("context_dropped", 2)
     assert "OLLAMA_CONTEXT_LENGTH" in caveat["message"]

@@ -10,7 +10,7 @@ from runner.store.entries import Replied, ToolsRan
 from runner.store.lock import Lock
 
 # The share of our estimate below which a count is too low, and by how many tokens at least.
-_TOLERANCE = (0.5, 200)
+_TOLERANCE = (0.6, 200)
 _OLLAMA_TOLERANCE = (0.9, 16)  # it is known to drop messages, and to count the rest exactly
 _HOSTS_DIFFER = 0.1  # a router may give each turn to another host, whose template counts otherwise
 

@@ -22,6 +22,8 @@ _CONTEXT_FLAGS = {
 
 
 def tool_parser(model: str | None) -> str:
+    if (model or "").startswith("ollama/"):
+        return "Use a model whose template has tools, or --tool-mode fenced"
     flags = _flags(_TOOL_FLAGS, model)
     return f"Give the server this model's tool parser ({flags}), or use --tool-mode fenced"
 

@@ -1,6 +1,7 @@
 """The checks. Each changes one thing from a plain request, so that a failure names its own cause."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
@@ -46,7 +47,7 @@ class Check(NamedTuple):
     is_needed: Callable[[Settings], bool]
     caps: Callable[[Settings], list[int]]  # of each request that it may send
     run: Callable[[Host], Awaitable[Verdict]]
-    remedy: str  # for a refusal
+    remedy: str = ""  # for a refusal that `run` does not handle
 
 
 def _capped(settings: Settings, cap: int) -> int:
@@ -217,20 +218,31 @@ async def _logprobs(host: Host) -> Verdict:
 
 
 async def _tools(host: Host) -> Verdict:
-    settings, tools = host.plan.settings, host.plan.lock.prompt.tools
-    # Hosts refuse some features only beside tools, so those that work alone are sent too.
-    changes = _plain(settings, _THINKING_CAP) | {"tools": settings.tools}
-    if "thinking" not in host.failed:
-        budget = _budget(settings)
-        changes["thinking"] = min(budget, _SMALL_BUDGET) if budget else settings.thinking
-    if "logprobs" not in host.failed:
-        changes["select"] = settings.select
-    question = UserText(
-        f"Call the {tools[0].name} tool to find 7 * 123456789, then tell me what it returned."
-    )
-    for sample in range(_TOOL_TRIES):
+    settings = host.plan.settings
+    alone = _plain(settings, _THINKING_CAP) | {"tools": settings.tools}
+    # Hosts refuse some features only beside tools, so those that work by themselves are sent too.
+    budget = _budget(settings)
+    beside = {"thinking": min(budget, _SMALL_BUDGET) if budget else settings.thinking}
+    beside = {} if "thinking" in host.failed else beside
+    if settings.needs_logprobs and "logprobs" not in host.failed:
+        beside["select"] = settings.select
+    try:
+        return await _call_and_result(host, alone | beside)
+    except Refused as refusal:
+        if alone | beside != alone:
+            with suppress(Refused):
+                await _call_and_result(host, alone, tries=1)
+                remedy = "try --no-stream or --select majority" if "select" in beside else "drop --thinking"
+                return "fails", f"{refusal}. It takes tools, but not with these settings: {remedy}"
+        return "fails", f"{refusal}. {remedies.tool_parser(settings.model)}"
+
+
+async def _call_and_result(host: Host, changes: dict[str, Any], tries: int = _TOOL_TRIES) -> Verdict:
+    name = host.plan.lock.prompt.tools[0].name
+    question = UserText(f"Call the {name} tool to find 7 * 123456789, then tell me what it returned.")
+    for sample in range(tries):
         reply = await host.ask([question], sample=sample, **changes)
-        if not (verdict := _without_call(reply, settings)):
+        if not (verdict := _without_call(reply, host.plan.settings)):
             results = ToolResults(tuple(ToolResult(call, _TOOL_OUTPUT) for call in reply.tool_calls))
             await host.ask([question, reply, results], sample=sample, **changes)
             return "ok", f"it returned a call to {reply.tool_calls[0].name}, and accepted the result"
@@ -263,7 +275,7 @@ def _caps(*caps: int) -> Callable[[Settings], list[int]]:
 STAGES = (
     (Check("reply", lambda s: True, _caps(_CAP), _reply, "Check the model's name, the address and the key"),),
     (
-        Check("usage", lambda s: True, _caps(), _usage, ""),
+        Check("usage", lambda s: True, _caps(), _usage),
         Check(
             "max_tokens",
             lambda s: s.max_tokens is not None,
@@ -291,9 +303,8 @@ STAGES = (
         Check(
             "tools",
             lambda s: bool(s.tools) and s.tool_mode == "native",
-            _caps(*[_THINKING_CAP] * (_TOOL_TRIES + 1)),
+            _caps(*[_THINKING_CAP] * (_TOOL_TRIES + 3)),
             _tools,
-            remedies.tool_parser(None),
         ),
     ),
 )

@@ -2,6 +2,7 @@
 
 import json
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -25,7 +26,7 @@ def sound_host(rng, sentence, density, settings):
     is_short, is_cached, reasons = (rng.random() < share for share in (0.3, 0.4, 0.5))
 
     def script(call):
-        own = random.Random(0 if settings["temperature"] == 0 else rng.random())
+        own = random.Random(f"{settings['temperature'] == 0 or call.seed} {call.turn} {call.prompt}")
         messages = call.body["messages"]
         calls = [c["function"]["arguments"] for m in messages for c in m.get("tool_calls", ())]
         sent = "".join([*(m["content"] or "" for m in messages), *calls])
@@ -46,30 +47,30 @@ def sound_host(rng, sentence, density, settings):
     return script
 
 
+def sound_run(seed, server, hosts, folder):
+    rng = random.Random(seed)
+    sentence, density = rng.choice(LANGUAGES)
+    settings = {
+        "samples": rng.choice([1, 4, 6]),
+        "temperature": rng.choice([None, 0, 0.6]),
+        "tools": rng.choice([[], ["think"]]),
+        "few_shot": rng.choice([0, 3]),
+        "early_stop": rng.random() < 0.3,
+        "max_tokens": rng.choice([None, 4096]),
+    }
+    hosts[f"m{seed}"] = sound_host(rng, sentence, density, settings)
+    rows = ({"problem": f"{n}. {sentence * rng.randrange(1, 60)}", "answer": 7} for n in range(3))
+    (path := folder / f"{seed}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    agent = Agent(f"compatible/m{seed}", base_url=server.base_url())
+    return Harness(agent, AIMOBenchmark(path), verify=False, stream=False, seed=seed, **settings).run()
+
+
 def test_a_hundred_varied_sound_runs(tmp_path):
-    alarms = {}
-    with Loopback(keep_calls=False) as server:
-        for seed in range(100):
-            rng = random.Random(seed)
-            sentence, density = rng.choice(LANGUAGES)
-            settings = {
-                "stream": False,
-                "samples": rng.choice([1, 4, 6]),
-                "temperature": rng.choice([None, 0, 0.6]),
-                "tools": rng.choice([[], ["think"]]),
-                "few_shot": rng.choice([0, 3]),
-                "early_stop": rng.random() < 0.3,
-                "max_tokens": rng.choice([None, 4096]),
-            }
-            server.script = sound_host(rng, sentence, density, settings)
-            rows = ({"problem": f"{n}. {sentence * rng.randrange(1, 60)}", "answer": 7} for n in range(3))
-            (path := tmp_path / "set.jsonl").write_text("\n".join(map(json.dumps, rows)))
-            agent = Agent("compatible/m", base_url=server.base_url())
-            results = Harness(agent, AIMOBenchmark(path), verify=False, concurrency=1, **settings).run()
-            assert results.complete
-            if results.caveats:
-                alarms[seed] = results.caveats
-    assert alarms == {}
+    hosts = {}
+    with Loopback(lambda call: hosts[call.model](call)) as server, ThreadPoolExecutor(8) as threads:
+        runs = list(threads.map(lambda seed: sound_run(seed, server, hosts, tmp_path), range(100)))
+    assert all(results.complete for results in runs)
+    assert {results.model: results.caveats for results in runs if results.caveats} == {}
 
 
 @pytest.mark.parametrize(("contest", "runs"), [("aimo3", 4), ("aime24", 3), ("aime25", 3)])

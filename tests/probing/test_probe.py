@@ -98,6 +98,11 @@ FAULTS = {
     ),
     "calls as text": ("tools", instead(offers, Reply('<tool_call>{"name": "python"}')), "--tool-call-parser"),
     "calls dropped": ("tools", instead(offers, Reply(reasoning="Use the tool.")), "neither"),
+    "a pair refused": (
+        "tools",
+        instead(lambda c: c.tools and "logprobs" in c.body, Fault(400)),
+        "--no-stream",
+    ),
     "calls garbled": ("tools", instead(offers, Reply(tool_calls=[("python", "{7")])), "malformed"),
     "results refused": (
         "tools",
@@ -169,7 +174,7 @@ def test_the_ceiling_comes_first_and_covers_replies_that_fill_every_cap(server, 
     server.script = lambda call: replace(sound(call), output_tokens=call.max_tokens - 1)
     done = aimo("probe", *model_flags(server), *EVERYTHING, *PRICES, cwd=tmp_path)
     ceiling = float(done.stdout.splitlines()[1].removeprefix("Cost ceiling: at most $").rstrip("."))
-    assert sum(call.max_tokens for call in server.calls) * 15e-6 < ceiling < 0.6
+    assert sum(call.max_tokens for call in server.calls) * 15e-6 < ceiling < 0.7
     assert max(map(len, done.stdout.splitlines())) <= 80
     assert "unknown" not in done.stdout
 
