@@ -11,7 +11,8 @@ from runner.store.lock import Lock
 
 # The share of our estimate below which a count is too low, and by how many tokens at least.
 _TOLERANCE = (0.6, 200)
-_OLLAMA_TOLERANCE = (0.9, 16)  # it is known to drop messages, and to count the rest exactly
+_CLOSE_TOLERANCE = (0.9, 16)  # for Ollama, which is known to drop messages, and for a count like a context
+_CONTEXT_SIZES = frozenset(2**power for power in range(8, 21))
 _HOSTS_DIFFER = 0.1  # a router may give each turn to another host, whose template counts otherwise
 
 
@@ -21,6 +22,15 @@ class _Conversation(Struct, gc=False):
     added: int  # of those, since the server last counted
     counted: int
 
+    def missing(self, counted: int, share: float, gap: int) -> int:
+        """The tokens that the server's next count lacks, or 0 if it is within tolerance."""
+        if counted < share * self.sent and self.sent - counted >= gap:
+            return self.sent - counted
+        # A conversation only grows, so a count that does not is the finer test.
+        shortfall = self.counted + self.added - counted
+        stalled = counted <= self.counted and shortfall >= max(gap, _HOSTS_DIFFER * counted)
+        return shortfall if stalled else 0
+
 
 class ContextWatch:
     def __init__(self, lock: Lock, problems: Sequence[Problem]) -> None:
@@ -29,7 +39,7 @@ class ContextWatch:
         self._preamble = " ".join([prompt.system or "", *examples, prompt.template.replace("{problem}", "")])
         self._problems, self._samples = problems, settings.samples
         model = settings.model or ""
-        self._share, self._gap = _OLLAMA_TOLERANCE if model.startswith("ollama/") else _TOLERANCE
+        self._is_ollama = model.startswith("ollama/")
         self._is_ours = not model.startswith("agent/")  # the user's own agent may word its own prompt
         self._openings: dict[int, int] = {}
         self._open: dict[int, _Conversation] = {}
@@ -42,14 +52,15 @@ class ContextWatch:
         earlier = self._open.pop(slot, None)
         if not counted:
             return
+        share, gap = _CLOSE_TOLERANCE if self._is_ollama or counted in _CONTEXT_SIZES else _TOLERANCE
         if reply.turn == 0:
             characters = len(self._preamble) + len(self._problems[row].text)
-            if reply.ending and counted * CHARS_PER_TOKEN >= self._share * characters:
+            if reply.ending and counted * CHARS_PER_TOKEN >= share * characters:
                 return  # nearly every reply leaves here, with no text looked at
             earlier = _Conversation(0, self._opening(row), 0, 0)
         if earlier is None or earlier.turn != reply.turn:
             return
-        if missing := self._missing(earlier, counted):
+        if missing := earlier.missing(counted, share, gap):
             self.short_counts += 1
             self.worst = max(self.worst, (missing, counted))
         if not reply.ending:
@@ -66,11 +77,3 @@ class ContextWatch:
         if row not in self._openings:
             self._openings[row] = fewest_tokens(f"{self._preamble} {self._problems[row].text}")
         return self._openings[row]
-
-    def _missing(self, earlier: _Conversation, counted: int) -> int:
-        if counted < self._share * earlier.sent and earlier.sent - counted >= self._gap:
-            return earlier.sent - counted
-        # A conversation only grows, so a count that does not is the finer test.
-        shortfall = earlier.counted + earlier.added - counted
-        stalled = counted <= earlier.counted and shortfall >= max(self._gap, _HOSTS_DIFFER * counted)
-        return shortfall if stalled else 0

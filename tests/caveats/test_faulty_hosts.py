@@ -125,6 +125,17 @@ def test_identical_samples(text, temperature, take):
     assert only(run, "identical_replies").count == 14
 
 
+def test_a_cap_that_nearly_fills_the_context_is_scored_with_a_caveat(take):
+    refusal = (
+        "This model's maximum context length is 32768 tokens. However, you requested 32900 tokens "
+        "(400 in the messages, 32500 in the completion). Please reduce them."
+    )
+    run = take(
+        lambda c: Fault(400, message=refusal) if c.max_tokens > 32_368 else boxed(7), max_tokens=32_500
+    )
+    assert (run.totals.passed, only(run, "cap_lowered").count) == (1, 1)
+
+
 def test_a_lowered_cap_is_never_answered_with_advice_to_raise_it(tmp_path):
     cut = reply("Let us see", "length", tokens=32_368)
     cut = replace(cut, completion=replace(cut.completion, lowered_cap=32_368))
@@ -160,8 +171,9 @@ def test_a_server_that_drops_the_oldest_turns(take):
     assert "OLLAMA_CONTEXT_LENGTH" in caveat.message
 
 
-def test_a_server_that_keeps_only_the_end_of_a_long_prompt(take):
-    run = take(lambda call: Reply(boxed(7), input_tokens=512), answers=(7, 7), system=WORKING * 100)
+@pytest.mark.parametrize(("counted", "sentences"), [(500, 100), (2048, 160)])
+def test_a_server_that_keeps_only_the_end_of_a_long_prompt(counted, sentences, take):
+    run = take(lambda call: Reply(boxed(7), input_tokens=counted), answers=(7, 7), system=WORKING * sentences)
     assert only(run, "context_dropped").count == 2
 
 
