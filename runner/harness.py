@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from runner.config.files import read_config, read_environment
 from runner.config.roles import Role
 from runner.config.settings import Settings, named
+from runner.config.shipped import shipped_configs
 from runner.config.validate import checked_values
 from runner.datasets.load import Dataset, load_dataset
 from runner.errors import InputError
@@ -67,6 +68,8 @@ class Agent:
     def from_config(cls, path: str | os.PathLike[str], **settings: Any) -> "Agent":
         """The agent that a TOML config describes. `settings` win, and the config's dataset is left out."""
         config = Path(os.path.expanduser(path))
+        if not config.exists() and config.parent == Path("configs"):  # as before `aimo init` has copied them
+            config = shipped if (shipped := shipped_configs() / config.name).exists() else config
         unused = {"limit", *named(Role.READING | Role.COMMAND | Role.OUTPUT)}
         values = {name: value for name, value in read_config(config).items() if name not in unused}
         agent = cls(**values | settings)

@@ -5,7 +5,7 @@ from typing import Any
 
 from runner.analysis.rescoring import rescore
 from runner.cli.console import Exit, show, warn
-from runner.cli.flags import user_path
+from runner.cli.flags import run_path
 from runner.config.files import read_environment
 from runner.config.roles import Role
 from runner.config.settings import Settings, named
@@ -19,7 +19,7 @@ EXAMPLES = ("aimo rescore runs/first --rules mod1000 --extract last-integer --ou
 
 
 def add_operands(parser: ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", type=user_path, help="a run folder")
+    parser.add_argument("run", metavar="RUN", type=run_path, help="a run folder")
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:

@@ -78,7 +78,7 @@ def fit_open_files(plans: Sequence[Plan], quotas: Mapping[str, Quota], notify: C
             requests[plan.source.quota_name] += planned
         if "python" in plan.settings.tools:
             sessions += planned
-    claims = len(plans)  # each run holds one file open, to keep other processes out of its folder
+    claims = 2 * len(plans)  # the open files by which each run holds its folder
     spare = _SPARE_FILES + claims + _FILES_PER_SESSION * min(sessions, _tool_attempts(plans))
     needed = spare + sum(min(count, quotas[name].ceiling) for name, count in requests.items())
     if (allowed := ensure_open_files(needed)) >= needed:
