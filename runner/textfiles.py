@@ -9,7 +9,8 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from itertools import chain
+from typing import Any, cast
 
 from runner.errors import InputError
 
@@ -23,6 +24,8 @@ MAX_NESTING = 100
 
 StrPath = str | os.PathLike[str]
 
+_TOO_DEEP = f"nested more than {MAX_NESTING} levels deep, which is the limit"
+_LIST_PUNCTUATION = re.compile(r"[\s,]*")
 _GZIP_MAGIC = b"\x1f\x8b"
 # What editors and spreadsheets save. Given every encoding, chardet takes "3 × 4" for Greek or Cyrillic.
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
@@ -44,7 +47,7 @@ def read_text(path: StrPath, what: str, limit: int = MAX_TEXT_BYTES) -> str:
 
 def read_bytes(path: StrPath, what: str, limit: int) -> bytes:
     """The file's content, unpacked if it is gzipped."""
-    with _opened(path, what, limit) as stream:
+    with opened(path, what, limit) as stream:
         content = io.BytesIO()
         while chunk := stream.read(MEGABYTE):
             if content.tell() + len(chunk) > limit:
@@ -71,11 +74,12 @@ def decode(data: bytes, name: str) -> tuple[str, str | None]:
 
 
 def json_lines(path: StrPath, what: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each object of a JSON Lines file with its line number. One line is in memory at a time."""
+    """Each object of a JSON Lines file with its line number. One line is in memory at a time.
+
+    The objects may also be saved as one JSON list, which is read whole.
+    """
     decoder = json.JSONDecoder(strict=False)
-    for number, line in _lines(path, what):
-        if not (line := json_line_content(line)):
-            continue
+    for number, line in _json_texts(path, what, decoder):
         try:
             row = parse_json(line, decoder)
         except ValueError as error:
@@ -83,6 +87,29 @@ def json_lines(path: StrPath, what: str) -> Iterator[tuple[int, dict[str, Any]]]
         if not isinstance(row, dict):
             raise InputError(f"{what} {path}, line {number}: expected one JSON object {{...}} on each line")
         yield number, _without_lone_surrogates(row) if _SURROGATE_ESCAPE.search(line) else row
+
+
+def _json_texts(path: StrPath, what: str, decoder: json.JSONDecoder) -> Iterator[tuple[int, str]]:
+    lines = numbered_lines(path, what)
+    filled = ((number, line) for number, line in lines if json_line_content(line))
+    if not (first := next(filled, None)):
+        return
+    number, text = first[0], first[1].lstrip("\ufeff \t")
+    if not text.startswith("["):
+        yield from ((number, json_line_content(line)) for number, line in chain([first], filled))
+        return
+    text, end, counted = "".join([text, *(line for _, line in lines)]), 1, 0
+    while True:
+        start = cast(re.Match[str], _LIST_PUNCTUATION.match(text, end)).end()
+        number, counted = number + text.count("\n", counted, start), start
+        if text.startswith("]", start) and not json_line_content(text[start + 1 :]):
+            return
+        try:
+            end = decoder.raw_decode(text, start)[1]
+        except (ValueError, RecursionError) as error:
+            cause = explain_json_error(error) if isinstance(error, ValueError) else _TOO_DEEP
+            raise InputError(f"{what} {path}, line {number}: {cause}") from None
+        yield number, text[start:end]
 
 
 def json_line_content(line: str) -> str:
@@ -93,11 +120,12 @@ def json_line_content(line: str) -> str:
 
 def parse_json(text: str, decoder: json.JSONDecoder) -> Any:
     """One JSON value, or ValueError. Whatever it returns is shallow enough to walk by recursion."""
-    too_deep = ValueError(f"nested more than {MAX_NESTING} levels deep, which is the limit")
     try:
         value = decoder.decode(text)
     except RecursionError:
-        raise too_deep from None
+        raise ValueError(_TOO_DEEP) from None
+    if text.count("{") + text.count("[") <= MAX_NESTING:
+        return value
     level = [value]
     for _ in range(MAX_NESTING + 1):
         containers = [item for item in level if isinstance(item, dict | list)]
@@ -106,7 +134,7 @@ def parse_json(text: str, decoder: json.JSONDecoder) -> Any:
         level = [
             child for item in containers for child in (item.values() if isinstance(item, dict) else item)
         ]
-    raise too_deep
+    raise ValueError(_TOO_DEEP)
 
 
 def explain_json_error(error: ValueError) -> str:
@@ -136,7 +164,7 @@ def too_large(name: str, limit: int) -> InputError:
 
 
 @contextmanager
-def _opened(path: StrPath, what: str, limit: int) -> Iterator[io.BufferedReader]:
+def opened(path: StrPath, what: str, limit: int) -> Iterator[io.BufferedReader]:
     """The file or pipe as a stream. Failures while it is being read become InputError too."""
     name = f"{what} {path}"
     if "\0" in os.fspath(path):
@@ -161,10 +189,10 @@ def _opened(path: StrPath, what: str, limit: int) -> Iterator[io.BufferedReader]
         raise InputError(f"{name} cannot be read: {error.strerror or error}") from None
 
 
-def _lines(path: StrPath, what: str) -> Iterator[tuple[int, str]]:
+def numbered_lines(path: StrPath, what: str) -> Iterator[tuple[int, str]]:
     """UTF-8 is streamed. From the first line that is anything else, the rest is decoded as a whole."""
     name = f"{what} {path}"
-    with _opened(path, what, MAX_JSON_LINES_BYTES) as stream:
+    with opened(path, what, MAX_JSON_LINES_BYTES) as stream:
         text = io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline="")
         size = 0
         for number in range(1, MAX_LINES + 2):

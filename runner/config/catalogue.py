@@ -1,4 +1,4 @@
-"""The datasets that have a name. Their addresses are those that inspect_evals, lighteval and NeMo-Skills use."""
+"""The datasets that have a name. The addresses are those of inspect_evals, lighteval and NeMo-Skills."""
 
 from types import MappingProxyType
 

@@ -20,9 +20,12 @@ PROBLEM_NAMES = (
 ANSWER_NAMES = (
     *("answer", "finalanswer", "expectedanswer", "correctanswer", "goldanswer", "referenceanswer"),
     *("groundtruth", "groundtruthanswer", "gtanswer", "answers", "gold", "target", "expected", "gt", "ans"),
+    *("shortanswer", "numericanswer", "numericalanswer", "answernumber", "answervalue", "trueanswer"),
 )
 # These may hold something else, so they serve only where an integer can be read from them.
-LOOSE_ANSWER_NAMES = ("solution", "label", "output", "result")
+LOOSE_ANSWER_NAMES = ("solution", "label", "output", "result", "reference")
+# These hold what a question refers to. Only the first is sure to be part of the problem.
+CONTEXT_NAMES = ("body", "context", "passage", "story", "premise", "background")
 
 _REMARK = re.compile(r"(?<=\w)\s*[(\[][^()\[\]]*[)\]]\s*$")
 _FILLER = re.compile(r"[^\w.#]|_")
@@ -37,17 +40,21 @@ class Wanted(Struct, frozen=True):
     id: str | None = None
     problem: str | None = None
     answer: str | None = None
+    context: str | None = None  # goes before the problem
+    others: tuple[str, ...] = ()  # must be read too, though they are no part of a problem
 
     def roles(self) -> dict[str, str]:
         """The role of each key that could be used, whether it is a column or the parent of one."""
         usual = {
+            "other": tuple(key(name).partition(".")[0] for name in self.others),
+            "context": CONTEXT_NAMES,
             "id": ID_NAMES + COUNTER_NAMES,
             "answer": ANSWER_NAMES + LOOSE_ANSWER_NAMES,
             "problem": PROBLEM_NAMES,
         }
         roles = {name: role for role, names in usual.items() for name in names}
         for role in usual:
-            if named := getattr(self, role):
+            if named := getattr(self, role, None):
                 roles[key(named)] = roles[key(named).partition(".")[0]] = role
         return roles
 
@@ -71,7 +78,7 @@ def roles_among(names: Iterable[object], roles: dict[str, str]) -> set[str]:
 
 def flatten(cells: dict[str, Any]) -> dict[str, Any]:
     """Nested values under dotted names."""
-    if any(isinstance(value, dict) for value in cells.values()):
+    if dict in map(type, cells.values()):
         return cells_from(_leaves(cells, ""))
     return cells
 
@@ -99,7 +106,7 @@ class Column(Struct, frozen=True):
 
     def value(self, cells: dict[str, Any]) -> Any:
         if len(self.spellings) == 1:
-            return cells.get(self.name)
+            return cells.get(self.spellings[0])
         return cells_from(("", cells.get(spelling)) for spelling in self.spellings)[""]
 
 

@@ -1,7 +1,6 @@
 """CSV and its relatives, with the separator that makes sense of the header."""
 
 import csv
-import io
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -19,42 +18,48 @@ _SEPARATORS = ",\t;|"
 _HEAD_LINES, _HEAD_LINE_CHARS = 1000, 1 << 16
 # Reading restarts on the line after each broken quote, so their number must be bounded.
 _MOST_BROKEN_QUOTES = 100
+_LONGEST_BROKEN_ROW = 200  # lines
+_LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]+")
 _WHOLE_FLOAT = re.compile(r"[0-9]+\.0")
 _DECIMAL_COMMA = re.compile(r"\s*+([+-]?[\d.\s]++),00?\s*")
 
 
-def read_delimited(text: str, name: str, wanted: Wanted) -> list[Row | BadRow]:
+def read_delimited(text: str, name: str, wanted: Wanted) -> Iterator[Row | BadRow]:
     # The module's own limit, 128 KB a cell, is global and cannot be set per reader.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
     check_count(max(text.count("\n"), text.count("\r")), MAX_ROWS, "lines", name)
-    lines = io.StringIO(text, newline="").readlines()
+    lines = _LINE.findall(text)
     if max(map(len, lines)) > MAX_ROW_CHARS:
         raise too_large(f"a line of {name}", MAX_ROW_CHARS)
     start, separator, header = _find_header(lines, name, wanted)
     dialect = {"delimiter": separator, "skipinitialspace": f"{separator} " in lines[start - 1]}
+    roles = [roles_among([column], wanted.roles()) for column in header]
 
-    def read(**options: Any) -> list[Row | BadRow]:
-        body = _split(lines, start, name, dialect | options)
-        return list(rows_under(header, _tidied(body, separator, len(header))))
+    def read() -> Iterator[Row | BadRow]:
+        body = _split(lines, start, name, dialect, roles)
+        return rows_under(header, _tidied(body, separator, len(header)))
 
-    rows = read()
     # Many programs write TSV without quoting, so that a quotation mark is just text.
-    if separator == "\t" and any(isinstance(row, BadRow) for row in rows):
+    if separator == "\t" and '"' in text and any(isinstance(row, BadRow) for row in read()):
         widths = {line.count("\t") + 1 for line in lines[start:] if line.strip()}
         if widths == {len(header)}:
-            rows = read(quoting=csv.QUOTE_NONE)
-    _restore_whole_ids([row.cells for row in rows if isinstance(row, Row)], wanted.roles())
-    return rows
+            dialect["quoting"] = csv.QUOTE_NONE
+    ids = [column.strip() for column, found in zip(header, roles, strict=True) if "id" in found]
+    floats = [column for column in ids if _holds_whole_floats(read(), column)]
+    return (_with_whole_ids(row, floats) for row in read()) if floats else read()
 
 
-def _restore_whole_ids(records: list[dict[str, Any]], roles: dict[str, str]) -> None:
-    """Turn ids such as 60.0 back into 60, unless another id, such as 1.1, is not whole."""
-    for column in records[0] if records else ():
-        if "id" in roles_among([column], roles):
-            filled = [cells for cells in records if cells.get(column)]
-            if all(_WHOLE_FLOAT.fullmatch(str(cells[column])) for cells in filled):
-                for cells in filled:
-                    cells[column] = cells[column].partition(".")[0]
+def _holds_whole_floats(rows: Iterator[Row | BadRow], column: str) -> bool:
+    """True of ids such as 60.0, unless another id, such as 1.1, is not whole."""
+    filled = (row.cells[column] for row in rows if isinstance(row, Row) and row.cells.get(column))
+    return all(_WHOLE_FLOAT.fullmatch(str(cell)) for cell in filled)
+
+
+def _with_whole_ids(row: Row | BadRow, columns: list[str]) -> Row | BadRow:
+    for column in columns:
+        if isinstance(row, Row) and row.cells.get(column):
+            row.cells[column] = row.cells[column].partition(".")[0]
+    return row
 
 
 def _find_header(lines: list[str], name: str, wanted: Wanted) -> tuple[int, str, list[str]]:
@@ -74,7 +79,9 @@ def _find_header(lines: list[str], name: str, wanted: Wanted) -> tuple[int, str,
     return best[1:]
 
 
-def _split(lines: list[str], start: int, name: str, dialect: dict[str, Any]) -> Iterator[Line | BadRow]:
+def _split(
+    lines: list[str], start: int, name: str, dialect: dict[str, Any], roles: list[set[str]]
+) -> Iterator[Line | BadRow]:
     for _ in range(_MOST_BROKEN_QUOTES):
         offset = start
         reader = csv.reader(map(lines.__getitem__, range(offset, len(lines))), strict=True, **dialect)
@@ -88,12 +95,35 @@ def _split(lines: list[str], start: int, name: str, dialect: dict[str, Any]) -> 
             if "field limit" in str(error):
                 raise too_large(f"{name}, line {start},", MAX_ROW_CHARS) from None
             reason = 'a quoted cell is not closed properly; inside quotes, write " as ""'
-            yield BadRow(f"{name}, line {start}", reason)
+            tail = _tail_length(lines[start - 1 : start + _LONGEST_BROKEN_ROW], dialect, roles)
+            extent = f" (the row seems to end on line {start + tail})" if tail else ""
+            yield BadRow(f"{name}, line {start}", reason + extent)
+            start += tail
         else:
             return
     raise InputError(
         f"{name} has {_MOST_BROKEN_QUOTES} broken quotes by line {start}; export it again as CSV"
     )
+
+
+def _tail_length(lines: list[str], dialect: dict[str, Any], roles: list[set[str]]) -> int:
+    """How many lines after the first belong to a row whose quote is broken. They must not pass for rows."""
+    width, opened = len(roles), len(next(csv.reader(lines[:1], **dialect)))
+    if opened < width:
+        # It ends on the first line that ends in the cells still due, of which the answer is the plainest.
+        back = next((width - at for at in range(opened, width) if "answer" in roles[at]), 1)
+        for number, line in enumerate(lines):
+            cells = line.rstrip().split(dialect["delimiter"])
+            cell = cells[-back] if len(cells) > width - opened else ""
+            if re.fullmatch(r"[^\s$]+|\$\S+\$", cell.lstrip() if dialect["skipinitialspace"] else cell):
+                return number
+        return 0
+    # The broken cell is the last, so the row ends before the first line that begins as a row does.
+    for number, line in enumerate(lines[1:]):
+        cells = next(csv.reader([line], **dialect), [])
+        if len(cells) == width and ("problem" in roles[0] or " " not in cells[0].strip()):
+            return number
+    return 0 if len(lines) > _LONGEST_BROKEN_ROW else len(lines) - 1
 
 
 def _tidied(lines: Iterator[Line | BadRow], separator: str, width: int) -> Iterator[Line | BadRow]:

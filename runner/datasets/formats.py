@@ -26,8 +26,8 @@ _UNSUPPORTED = {
 }
 
 
-def read_table(path: StrPath, name: str, wanted: Wanted) -> Table:
-    data = read_bytes(path, "dataset", MAX_FILE_BYTES)
+def read_table(path: StrPath, name: str, wanted: Wanted, what: str = "dataset") -> Table:
+    data = read_bytes(path, what, MAX_FILE_BYTES)
     if data.startswith(_COLUMNAR):
         # In a child, because pyarrow aborts on some damaged files, and a file may understate its sizes.
         crash = f"{name} is damaged, or too large to unpack; pyarrow stopped"

@@ -1,12 +1,12 @@
 """Gold answers as files hold them, read exactly. Unlike a reply, a gold answer is never guessed at."""
 
-import math
 import re
 import unicodedata
 from decimal import Decimal
 
 from runner.datasets.rows import RowError, is_blank, shown
 from runner.records import MAX_ANSWER_DIGITS
+from runner.scoring.extraction import read_integer
 
 _MOST_ACCEPTED = 100
 _LONGEST_ANSWER = 4 * MAX_ANSWER_DIGITS
@@ -26,7 +26,12 @@ _DOT_GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}(?:\.\d{3}){2,})")
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 _NUMBER = re.compile(r"[+-]?\d+(?:\.\d*)?(?:[eE][+-]?\d{1,9})?")
 _SERIES = re.compile(r"\[?-?\d+(?: ?[,;|] ?-?\d+)+\]?")
-_POWER = re.compile(r"(\d{1,9}) ?\^ ?(?:\{(\d{1,9})\}|(\d{1,9}))")
+_LABELLED = re.compile(r"(?:\A|\n|\. )(?:the )?(?:final )?answer(?: is:?| ?:) *(.+)\Z", re.IGNORECASE)
+_THOUSANDS = re.compile(r",\\! ?|\{,\}")
+# The parser forgives a reply much that would be a guess here: a list, a range or a date, a base, a variable.
+_ARITHMETIC = re.compile(r"(?!\d+(?:-\d+)+$|\d+/\d+/\d+$|\(\d+\)$)(?:\\[A-Za-z]++|[\d\s.+*/^!(){}×·÷²³-])++")
+_WITH_UNIT = re.compile(r"-?[\d,]+(?: [A-Za-z]{3,})+|-?[\d,]+ \([A-Za-z ]+\)")
+_TEXT_UNIT = re.compile(r"\$?-?[\d,]+(?:\\[, ]| |~)?\\(?:text|mbox) ?\{[A-Za-z ]+\}(?:\^\{?[23]\}?)?\$?")
 
 
 def has_answer(value: object) -> bool:
@@ -35,6 +40,10 @@ def has_answer(value: object) -> bool:
 
 def read_answers(value: object) -> tuple[int, ...]:
     """Every accepted answer in a cell, or RowError."""
+    if type(value) is int and -EXACT_IN_A_FLOAT < value < EXACT_IN_A_FLOAT:
+        return (value,)
+    if type(value) is str and len(value) < 16 and value.isdecimal():
+        return (int(value),)
     items = value if isinstance(value, list) else [value]
     if len(items) > _MOST_ACCEPTED:
         raise RowError(f"the row accepts more than {_MOST_ACCEPTED} answers, which is the limit")
@@ -64,6 +73,8 @@ def _from_text(text: str) -> list[int]:
     if len(final) > _LONGEST_ANSWER:
         raise _too_long() if final.strip().lstrip("-").isdigit() else _not_integer(text)
     final = _REMARK.sub("", " ".join(final.split()))
+    if _TEXT_UNIT.fullmatch(final):
+        return [_parsed(final, final)]
     return [_integer(_undress(part), final) for part in _alternatives(final)]
 
 
@@ -72,6 +83,8 @@ def _final_part(text: str) -> str:
     if "####" in text and "\n" not in (last := text.rpartition("####")[2].strip()):
         return last
     boxes = {box.strip() for box in _BOX.findall(text)}
+    if not boxes and (labelled := _LABELLED.search(text.strip()[-_LONGEST_ANSWER:])):
+        return labelled[1]
     return boxes.pop() if len(boxes) == 1 else text
 
 
@@ -88,7 +101,7 @@ def _alternatives(text: str) -> list[str]:
 def _undress(text: str) -> str:
     if text.isascii() and text.isdigit():
         return text
-    text = text.replace("{,}", ",").replace(r"\,", " ").replace("−", "-").replace("–", "-")
+    text = _THOUSANDS.sub(",", text).replace(r"\,", " ").replace("−", "-").replace("–", "-")
     text = _DRESSING.sub("", _STYLED.sub(r"\1", text)).strip()
     # Full-width signs only: folding everything would turn 2² into 22.
     text = re.sub("[\uff01-\uff5e]", lambda match: unicodedata.normalize("NFKC", match[0]), text)
@@ -98,11 +111,6 @@ def _undress(text: str) -> str:
 
 
 def _integer(text: str, original: str) -> int:
-    if power := _POWER.fullmatch(text):
-        base, exponent = int(power[1]), int(power[2] or power[3])
-        if base > 1 and exponent * math.log10(base) >= MAX_ANSWER_DIGITS:
-            raise _too_long()
-        return int(base**exponent)
     if grouped := _GROUPED.fullmatch(text):
         text = text.replace(grouped[1], "")
     elif _DOT_GROUPED.fullmatch(text):
@@ -114,12 +122,21 @@ def _integer(text: str, original: str) -> int:
     if _SERIES.fullmatch(text):
         raise RowError(f"the answer {shown(original)} is not an integer (write alternatives as '3 or 5')")
     if not _NUMBER.fullmatch(text):
+        if _ARITHMETIC.fullmatch(text) or _WITH_UNIT.fullmatch(text):
+            return _parsed(text, original)
         raise _not_integer(original)
     number = Decimal(text)
     answer = _from_number(number)
     if _omits_digits(number) and (len(number.as_tuple().digits) > 2 or abs(answer) >= _SHOWN_IN_FULL):
         raise _rounded(original)
     return answer
+
+
+def _parsed(text: str, original: str) -> int:
+    if (value := read_integer(text)) is not None:
+        return value
+    within = f" of at most {MAX_ANSWER_DIGITS:,} digits" if re.search(r"\^\{?\d{4}|\d{4}!", text) else ""
+    raise RowError(f"{_not_integer(original)}{within}")
 
 
 def _omits_digits(number: Decimal) -> bool:

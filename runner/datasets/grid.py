@@ -35,18 +35,21 @@ def _header_score(cells: Sequence[Any], roles: dict[str, str]) -> int:
 def rows_under(header: Sequence[Any], lines: Iterable[Line | BadRow]) -> Iterator[Row | BadRow]:
     names = _labels(header)
     unseen = dict.fromkeys(filter(None, names))
+    plain = len(unseen) == len(names)  # every column has a name of its own
     for line in lines:
         if isinstance(line, BadRow):
             yield line
             continue
         place, cells = line
-        if _labels(cells[: len(names)]) == names:  # joined files repeat their header
-            continue
+        if _labels(cells[:1]) == names[:1] and _labels(cells[: len(names)]) == names:
+            continue  # joined files repeat their header
         if _is_decoration(cells):
             continue
-        if is_filled(cells[len(names) :]):
+        if len(cells) > len(names) and is_filled(cells[len(names) :]):
             reason = f"{len(cells)} cells under a header of {len(names)}; quote text that holds the separator"
             yield BadRow(place, reason)
+        elif plain and len(cells) == len(names) and not unseen:
+            yield Row(place, dict(zip(names, cells, strict=True)))
         else:
             # The first row names every column, even if it stops short.
             yield Row(place, unseen | cells_from(pair for pair in zip(names, cells, strict=False) if pair[0]))
@@ -55,6 +58,8 @@ def rows_under(header: Sequence[Any], lines: Iterable[Line | BadRow]) -> Iterato
 
 def _is_decoration(cells: Sequence[Any]) -> bool:
     """A rule of dashes, or a spreadsheet's row of totals."""
+    if isinstance(last := cells[-1], str) and last.isalnum() and "total" not in str(cells).lower():
+        return False
     first, *rest = [str(cell).strip() for cell in cells if not is_blank(cell)] or [""]
     if first.lower().rstrip(":") in _TOTALS:
         return not any(char.isalpha() for cell in rest for char in cell)

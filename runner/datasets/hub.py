@@ -1,14 +1,20 @@
 """Datasets on the Hugging Face hub: `hf:OWNER/NAME[@REVISION][:[CONFIG/]SPLIT]`."""
 
+import hashlib
 import re
+from contextlib import suppress
 from fnmatch import fnmatchcase
-from typing import Any
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from huggingface_hub import HfApi, errors
+import msgspec
+from huggingface_hub import HfApi, constants, errors, try_to_load_from_cache
 from huggingface_hub.utils import silent_tqdm  # type: ignore[attr-defined]
 
 from runner.datasets.rows import MAX_FILE_BYTES, listed, shown
-from runner.errors import InputError
+from runner.errors import InputError, StorageError
+from runner.files import write_file
 from runner.textfiles import printable, too_large
 
 _ADDRESS = re.compile(r"hf:([\w.-]+/[\w.-]+)(?:@([^:\s]+))?(?::(?:([^:/]+)/)?([^:/]+))?")
@@ -24,32 +30,73 @@ _SHARD = re.compile(r"(?:^|/)(\w+)-\d{5}-of-\d{5}[^/]*$")
 _TIMEOUT = 30.0
 
 Splits = dict[str, list[str]]
+Fetched = tuple[str, dict[str, str]]  # the commit, and where each file is cached
 
 
-def fetch(source: str) -> tuple[str, dict[str, str]]:
-    """The commit, and the split's files in the hub's local cache under the names for messages."""
-    address = _ADDRESS.fullmatch(source)
-    if address is None:
+class _Address(NamedTuple):
+    repository: str
+    revision: str | None
+    config: str | None
+    split: str | None
+
+
+def fetch(source: str) -> tuple[str, dict[str, str], list[str]]:
+    """The commit, the split's files in the hub's local cache under the names for messages, and warnings."""
+    parts = _ADDRESS.fullmatch(source)
+    if parts is None:
         raise InputError(f"dataset {shown(source)} should look like hf:OWNER/NAME[@REVISION][:SPLIT]")
-    repository, revision, config, split = address.groups()
-    name = f"dataset {source}"
-    api = HfApi()
+    address, name, warnings = _Address(*parts.groups()), f"dataset {source}", []
+    # A commit never changes, so there is nothing to ask the hub about one that is cached.
+    found = _recall(address) if re.fullmatch("[0-9a-f]{40}", address.revision or "") else None
     try:
-        info = api.dataset_info(repository, revision=revision, files_metadata=True, timeout=_TIMEOUT)
-        if not info.sha:
-            raise InputError(f"{name}: the hub named no commit for it")
-        sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
-        declared = info.card_data.get("configs") if info.card_data else None
-        files = _choose(_splits(sorted(sizes), declared, config, name), split, name)
-        if sum(sizes[file] for file in files) > MAX_FILE_BYTES:
-            raise too_large(name, MAX_FILE_BYTES)
-        return info.sha, {
-            f"{source} ({printable(file)})": _download(api, repository, info.sha, file) for file in files
-        }
+        found = found or _ask(address, name)
     except InputError:
         raise
     except Exception as error:  # the library lets out its HTTP client's errors, and a card may hold anything
-        raise InputError(f"{name}: {_explain(error)}") from None
+        refused = isinstance(error, errors.HfHubHTTPError) and error.response.status_code in (401, 403, 404)
+        if refused or not (found := _recall(address)):
+            raise InputError(f"{name}: {_explain(error)}") from None
+        warnings.append(f"{name}: the hub was not reached, so the cached commit {found[0][:12]} is used")
+    commit, paths = found
+    return commit, {f"{source} ({printable(file)})": path for file, path in paths.items()}, warnings
+
+
+def _ask(address: _Address, name: str) -> Fetched:
+    api = HfApi()
+    info = api.dataset_info(
+        address.repository, revision=address.revision, files_metadata=True, timeout=_TIMEOUT
+    )
+    if not info.sha:
+        raise InputError(f"{name}: the hub named no commit for it")
+    sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
+    declared = info.card_data.get("configs") if info.card_data else None
+    files = _choose(_splits(sorted(sizes), declared, address.config, name), address.split, name)
+    if sum(sizes[file] for file in files) > MAX_FILE_BYTES:
+        raise too_large(name, MAX_FILE_BYTES)
+    paths = {file: _download(api, address.repository, info.sha, file) for file in files}
+    # The hub's cache keeps files, but not which of them make up a split.
+    with suppress(OSError, StorageError):
+        for each in (address, address._replace(revision=info.sha)):
+            write_file(_listing(each), [msgspec.json.encode([info.sha, files])])
+    return info.sha, paths
+
+
+def _listing(address: _Address) -> Path:
+    digest = hashlib.sha256(msgspec.json.encode(list(address))).hexdigest()
+    return Path(
+        constants.HF_HUB_CACHE, f"datasets--{address.repository.replace('/', '--')}", f".aimo-{digest}"
+    )
+
+
+def _recall(address: _Address) -> Fetched | None:
+    """What an earlier `_ask` found, if all of it is still cached."""
+    try:
+        commit, files = msgspec.json.decode(_listing(address).read_bytes(), type=tuple[str, list[str]])
+    except (OSError, msgspec.DecodeError):
+        return None
+    cached = partial(try_to_load_from_cache, address.repository, revision=commit, repo_type="dataset")
+    paths = {file: path for file in files if isinstance(path := cached(file), str)}
+    return (commit, paths) if len(paths) == len(files) else None
 
 
 def _download(api: HfApi, repository: str, commit: str, file: str) -> str:
@@ -70,7 +117,7 @@ def _explain(error: Exception) -> str:
             f"the hub answered HTTP {error.response.status_code}; check the name and HF_TOKEN, or try later"
         )
     if isinstance(error, errors.OfflineModeIsEnabled):
-        return "HF_HUB_OFFLINE is set; unset it, or name a local file"
+        return "HF_HUB_OFFLINE is set, and it is not cached; unset that, or name a local file"
     if isinstance(error, OSError) and error.filename:
         return f"cannot write the hub's cache at {error.filename} ({error.strerror}); set HF_HOME"
     return f"no usable reply from the hub ({type(error).__name__}); check the network and HF_ENDPOINT"

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -13,7 +13,6 @@ from runner.datasets.rows import (
     Row,
     cells_from,
     check_count,
-    collect,
     is_blank,
     listed,
     shown,
@@ -40,24 +39,21 @@ def looks_like_json(text: str) -> bool:
     return bool(_START.match(head) or _OBJECT_LINE.match(head.lstrip().partition("\n")[2].lstrip()))
 
 
-def read_json(text: str, name: str, wanted: Wanted) -> list[Row | BadRow]:
-    decoder = json.JSONDecoder(
-        parse_float=_exact_number, parse_int=_integer, object_pairs_hook=_object, strict=False
-    )
-    if _is_json_lines(text, decoder):
-        return collect(_line_rows(text, name, decoder), name)
+def read_json(text: str, name: str, wanted: Wanted) -> Iterable[Row | BadRow]:
+    if is_json_lines(_numbered_lines(text)):
+        return _text_rows(text, name)
     try:
-        documents = _documents(text, decoder)
+        documents = _documents(text)
     except ValueError as error:
         if not text.lstrip().startswith("[") and _OBJECT_LINE.search(text[:_HEAD_CHARS]):
-            return collect(_line_rows(text, name, decoder), name)
+            return _text_rows(text, name)
         line = f", line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
         raise InputError(f"{name}{line}: {explain_json_error(error)}") from None
     roles = wanted.roles()
     check_count(len(documents), MAX_ROWS, "rows", name)
     items = [item for document in documents for item in _items(document, roles, name)]
     check_count(len(items), MAX_ROWS, "rows", name)
-    return [_row(f"{name}, row {number}", item) for number, item in enumerate(items, 1)]
+    return (_row(f"{name}, row {number}", item) for number, item in enumerate(items, 1))
 
 
 def _exact_number(text: str) -> Decimal | float:
@@ -76,46 +72,56 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return cells if len(cells) == len(pairs) else cells_from(pairs)
 
 
-def _content_lines(text: str) -> Iterator[tuple[int, str]]:
+_DECODER = json.JSONDecoder(
+    parse_float=_exact_number, parse_int=_integer, object_pairs_hook=_object, strict=False
+)
+
+
+def _numbered_lines(text: str) -> Iterator[tuple[int, str]]:
     # Not splitlines(), which also breaks at separators that JSON allows inside a string.
-    for number, line in enumerate(text.split("\n"), 1):
-        if content := json_line_content(line):
-            yield number, content
+    return enumerate((line[0] for line in re.finditer(r".*\n|.+", text)), 1)
 
 
-def _is_json_lines(text: str, decoder: json.JSONDecoder) -> bool:
-    lines = _content_lines(text)
-    _, first = next(lines, (0, ""))
+def is_json_lines(lines: Iterable[tuple[int, str]]) -> bool:
+    filled = filter(None, (json_line_content(line) for _, line in lines))
+    first = next(filled, "")
     try:
-        return next(lines, None) is not None and isinstance(parse_json(first, decoder), dict)
+        return next(filled, None) is not None and isinstance(parse_json(first, _DECODER), dict)
     except ValueError:
         return False
 
 
-def _line_rows(text: str, name: str, decoder: json.JSONDecoder) -> Iterator[Row | BadRow]:
+def _text_rows(text: str, name: str) -> Iterator[Row | BadRow]:
     check_count(text.count("\n"), MAX_ROWS, "lines", name)
-    for number, line in _content_lines(text):
+    return line_rows(_numbered_lines(text), name)
+
+
+def line_rows(lines: Iterable[tuple[int, str]], name: str) -> Iterator[Row | BadRow]:
+    for number, padded in lines:
+        if not (line := json_line_content(padded)):
+            continue
         place = f"{name}, line {number}"
         if len(line) > MAX_ROW_CHARS:
             raise too_large(f"{place},", MAX_ROW_CHARS)
         try:
             # Joining files that lack a final line end leaves two objects on one line.
-            yield from [_row(place, item) for item in _documents(line, decoder)]
+            for item in _documents(line):
+                yield _row(place, item)
         except ValueError as error:
             yield BadRow(place, explain_json_error(error))
 
 
-def _documents(text: str, decoder: json.JSONDecoder) -> list[Any]:
+def _documents(text: str) -> list[Any]:
     """The values in the text. Comments, trailing commas and joined values are harmless, so they pass."""
     try:
-        return [parse_json(text, decoder)]
+        return [parse_json(text, _DECODER)]
     except json.JSONDecodeError as error:
         strict_error = error
     text = _STRING_OR_COMMENT.sub(lambda match: match[1] or re.sub(r"[^\n]", " ", match[0]), text)
     text = _STRING_OR_LAST_COMMA.sub(lambda match: match[1] or " ", text)
     text = _STRING_OR_JOIN.sub(lambda match: match[1] or ",", text)
     try:
-        documents: list[Any] = parse_json(f"[{text}]", decoder)
+        documents: list[Any] = parse_json(f"[{text}]", _DECODER)
     except json.JSONDecodeError as error:
         raise (error if error.lineno > strict_error.lineno else strict_error) from None
     return documents

@@ -11,14 +11,15 @@ from msgspec import Struct
 from runner.config.catalogue import CATALOGUE, NamedDataset, named_dataset
 from runner.config.settings import Settings
 from runner.datasets.child_process import call_in_child
-from runner.datasets.columns import Wanted, flatten
+from runner.datasets.columns import Wanted
 from runner.datasets.formats import read_table
 from runner.datasets.layout import find_layout
 from runner.datasets.problems import to_problems
-from runner.datasets.rows import MAX_FILE_BYTES, BadRow, Row, Table, collect, is_blank
+from runner.datasets.rows import BadRow, Table
+from runner.datasets.sheet import Sheet
 from runner.errors import InputError
 from runner.records import Problem, Rules
-from runner.textfiles import StrPath, too_large
+from runner.textfiles import StrPath
 
 _HUB_VARIABLE = re.compile(r"HF_|HUGGING|SSL_CERT_|\w+_PROXY$", re.IGNORECASE)
 
@@ -38,17 +39,13 @@ def load_dataset(settings: Settings, env: Mapping[str, str] = os.environ) -> Dat
     if source is None:
         raise InputError("no dataset is named; give --dataset a file, a name such as aime25, or builtin")
     named = _named(source)
-    wanted = Wanted(
-        settings.id_column,
-        settings.problem_column or (named.problem_column if named else None),
-        settings.answer_column or (named.answer_column if named else None),
-    )
+    wanted = wanted_columns(settings, named)
     name = f"dataset {source}"
-    revision, files = _locate(named.address(source.partition("@")[2]) if named else source, env)
+    revision, files, remarks = _locate(named.address(source.partition("@")[2]) if named else source, env)
     tables = [read_table(path, f"dataset {label}", wanted) for label, path in files.items()]
     problems, bad, warnings = _interpret(tables, wanted, name)
     if bad and not (settings.skip_bad_rows and problems):
-        raise _refusal(bad, any_usable=bool(problems))
+        raise refusal(bad, any_usable=bool(problems))
     if not problems:
         raise InputError(f"{name} holds no problems")
     if named and named.rows not in (None, rows := len(problems) + len(bad)):
@@ -59,7 +56,16 @@ def load_dataset(settings: Settings, env: Mapping[str, str] = os.environ) -> Dat
     if bad:
         count = f"{len(bad):,} of {len(bad) + len(problems):,} rows"
         warnings.append(f"skipped {count}; the first is {bad[0].place}: {bad[0].reason}")
-    return Dataset(tuple(problems), source, revision, len(bad), tuple(warnings), named and named.rules)
+    rules = named.rules if named else None
+    return Dataset(tuple(problems), source, revision, len(bad), (*remarks, *warnings), rules)
+
+
+def wanted_columns(settings: Settings, named: NamedDataset | None = None) -> Wanted:
+    problem = settings.problem_column or (named.problem_column if named else None)
+    answer = settings.answer_column or (named.answer_column if named else None)
+    if problem and (joined := re.fullmatch(r"(.+) \+ (.+)", problem)):
+        return Wanted(settings.id_column, joined[2], answer, context=joined[1])
+    return Wanted(settings.id_column, problem, answer)
 
 
 def at_revision(source: str, revision: str | None) -> str:
@@ -84,46 +90,33 @@ def _named(source: str) -> NamedDataset | None:
     return None
 
 
-def _locate(source: str, env: Mapping[str, str]) -> tuple[str | None, Mapping[str, StrPath]]:
-    """The revision, if there is one, and each file under the name that messages give it."""
+def _locate(source: str, env: Mapping[str, str]) -> tuple[str | None, Mapping[str, StrPath], list[str]]:
+    """The revision, if there is one, each file under the name that messages give it, and warnings."""
     if source == "builtin":
-        return None, {source: Path(__file__).with_name("builtin.jsonl")}
+        return None, {source: Path(__file__).with_name("builtin.jsonl")}, []
     if source.startswith("hf:"):
         # In a child, because huggingface_hub takes its settings from the process's environment.
         network = {name: value for name, value in env.items() if _HUB_VARIABLE.match(name)}
         crash = f"dataset {source} could not be fetched"
-        commit, files = call_in_child("runner.datasets.hub:fetch", source, env=network, crash=crash)
-        return commit, files
+        commit, files, warnings = call_in_child("runner.datasets.hub:fetch", source, env=network, crash=crash)
+        return commit, files, warnings
     if source.startswith(("http://", "https://")):
         raise InputError("a dataset cannot be a web address; download the file, or use hf:OWNER/NAME")
-    return None, {source: source}
+    return None, {source: source}, []
 
 
 def _interpret(
     tables: list[Table], wanted: Wanted, name: str
 ) -> tuple[list[Problem], list[BadRow], list[str]]:
-    every = (row for table in tables for row in table.rows)
-    flat = (Row(row.place, flatten(row.cells)) if isinstance(row, Row) else row for row in every)
-    rows = collect((row for row in flat if not _is_empty(row)), name)
-    records = [row.cells for row in rows if isinstance(row, Row)]
-    if not records:
-        return [], [row for row in rows if isinstance(row, BadRow)], []
-    # A workbook stores a repeated text once, so a small one can stand for a great deal.
-    if (
-        sum(len(cell) for cells in records for cell in cells.values() if isinstance(cell, str))
-        > MAX_FILE_BYTES
-    ):
-        raise too_large(name, MAX_FILE_BYTES)
-    layout = find_layout(records, wanted, name)
-    problems, bad, damage = to_problems(rows, layout)
-    return problems, bad, [*(text for table in tables for text in table.warnings), *layout.warnings, *damage]
+    sheet = Sheet((row for table in tables for row in table.rows), name)
+    if not sheet:
+        return [], [row for row in sheet.drain() if isinstance(row, BadRow)], []
+    layout = find_layout(sheet, wanted, name)
+    problems, bad, doubts = to_problems(sheet.drain(), layout)
+    return problems, bad, [*(text for table in tables for text in table.warnings), *layout.warnings, *doubts]
 
 
-def _is_empty(row: Row | BadRow) -> bool:
-    return isinstance(row, Row) and all(map(is_blank, row.cells.values()))
-
-
-def _refusal(bad: list[BadRow], *, any_usable: bool) -> InputError:
+def refusal(bad: list[BadRow], *, any_usable: bool) -> InputError:
     if not any_usable:
         remedy = "No row can be used; correct the file, or see --problem-column and --answer-column"
     elif len(bad) == 1:

@@ -2,13 +2,14 @@
 
 import hashlib
 import re
-from collections import Counter
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
 from msgspec.structs import replace
 
 from runner.datasets.columns import Column
+from runner.datasets.doubts import Doubts
 from runner.datasets.gold import EXACT_IN_A_FLOAT, has_answer, read_answers
 from runner.datasets.layout import Layout
 from runner.datasets.rows import BadRow, Conflict, Row, RowError, is_blank, shown
@@ -19,51 +20,47 @@ MAX_PROBLEM_CHARS = 10_000_000
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SPREADSHEET_ERRORS = frozenset({"#NAME?", "#REF!", "#VALUE!", "#N/A", "#ERROR!", "#DIV/0!"})
-_ESCAPES = {"\a": "a", "\b": "b", "\f": "f", "\v": "v", "\r": "r", "\t": "t", "\n": "n"}
-# Tabs and line ends are ordinary text too, so they count only before the rest of a command.
-_DAMAGED_LATEX = re.compile(
-    r"[\a\b\f\v][a-z]+"
-    r"|\r(?:ight[a-z]*|ho|angle|floor|ceil|m)(?![a-zA-Z])"
-    r"|\t(?:imes|heta|ext[a-z]*|riangle|frac|ilde|anh?(?=[ ({^\\])|au|o(?= ?\\))(?![a-zA-Z])"
-    r"|\n(?:eq|abla|otin|mid|leq|geq|ewline|e(?= ?[\d\\]))(?![a-zA-Z])"
-)
 
 
-def to_problems(rows: list[Row | BadRow], layout: Layout) -> tuple[list[Problem], list[BadRow], list[str]]:
+def to_problems(
+    rows: Iterable[Row | BadRow], layout: Layout
+) -> tuple[list[Problem], list[BadRow], list[str]]:
     """The problems in file order, the rows left out, and warnings."""
     problems: list[Problem] = []
     bad: list[BadRow] = []
-    damaged: list[tuple[str, str]] = []
-    places: dict[str, str] = {}
+    doubts = Doubts()
+    first_used: dict[str, int] = {}
     for row in rows:
         if isinstance(row, BadRow):
             bad.append(row)
             continue
         try:
-            problem = _problem(row.cells, layout)
-            if problem.id in places:
-                earlier = places[problem.id].rpartition(", ")[2]
+            problem = read_problem(row.cells, layout)
+            if problem.id in first_used:
+                earlier = f"{row.place.split()[-2]} {first_used[problem.id]}"
                 raise RowError(f"duplicate id {shown(problem.id)}, first used at {earlier}")
         except RowError as error:
             bad.append(BadRow(row.place, str(error)))
             continue
         if problem.id:
-            places[problem.id] = row.place
+            first_used[problem.id] = int(row.place.rpartition(" ")[2])
         problems.append(problem)
-        if damage := _DAMAGED_LATEX.search(problem.text):
-            damaged.append((row.place, damage[0]))
-    return _with_content_ids(problems), bad, [_damage_warning(damaged)] if damaged else []
+        doubts.look_at(row.place, problem, layout.answer and layout.answer.value(row.cells))
+    first_used.clear()
+    return with_content_ids(problems), bad, doubts.warnings(problems)
 
 
-def _problem(cells: dict[str, Any], layout: Layout) -> Problem:
+def read_problem(cells: dict[str, Any], layout: Layout) -> Problem:
     """The row's problem. Its id is empty if the row gives none."""
     text = _text(_cell(layout.problem, cells))
     if is_blank(text):
         raise RowError(f"there is no problem text under {shown(layout.problem.name)}")
+    if layout.context and (context := _text(_cell(layout.context, cells)).strip()) not in text:
+        text = f"{context}\n{text}"
     if len(text) > MAX_PROBLEM_CHARS:
         raise RowError(f"the problem is longer than {MAX_PROBLEM_CHARS:,} characters, which is the limit")
     identifier = _id(_cell(layout.id, cells)) if layout.id else ""
-    if _SURROGATE.search(text + identifier):
+    if not (text.isascii() and identifier.isascii()) and _SURROGATE.search(text + identifier):
         raise RowError(r"the text holds half of a Unicode surrogate pair (\ud800 to \udfff)")
     if layout.answer is None:
         return Problem(identifier, text)
@@ -122,28 +119,19 @@ def _id(value: object) -> str:
     return str(value).strip()
 
 
-def _with_content_ids(problems: list[Problem]) -> list[Problem]:
+def with_content_ids(problems: list[Problem]) -> list[Problem]:
     """Ids from the text alone, so that correcting an answer or sorting the file changes none."""
-    taken = {problem.id for problem in problems}
     unnamed = [index for index, problem in enumerate(problems) if not problem.id]
-    copies: Counter[str] = Counter()
-    named = list(problems)
+    if not unnamed:
+        return problems
+    taken = {problem.id for problem in problems}
+    copies: dict[str, int] = {}
     # Copies of one text are numbered by their answers; those that agree there too are interchangeable.
     for index in sorted(unnamed, key=lambda index: problems[index].answers):
         stem = "p" + hashlib.sha256(problems[index].text.encode()).hexdigest()[:12]
         identifier = ""
         while identifier in taken:
-            copies[stem] += 1
+            copies[stem] = copies.get(stem, 0) + 1
             identifier = stem if copies[stem] == 1 else f"{stem}-{copies[stem]}"
-        named[index] = replace(problems[index], id=identifier)
-    return named
-
-
-def _damage_warning(damaged: list[tuple[str, str]]) -> str:
-    place, found = damaged[0]
-    command = "\\" + _ESCAPES[found[0]] + found[1:30]
-    others = f" (and in {len(damaged) - 1:,} more problems)" if len(damaged) > 1 else ""
-    return (
-        f"{place}: LaTeX looks damaged by a JSON escape: {command} begins with a control character "
-        f"in place of its backslash{others}; write it as \\{command}"
-    )
+        problems[index] = replace(problems[index], id=identifier)
+    return problems

@@ -15,7 +15,7 @@ MAX_CELLS = 10_000_000
 
 
 class Row(Struct, frozen=True):
-    place: str  # the file, with a line or a row number
+    place: str  # the file, then "line N" or "row N"
     cells: dict[str, Any]
 
 
@@ -25,7 +25,7 @@ class BadRow(Struct, frozen=True):
 
 
 class Table(Struct, frozen=True):
-    rows: list[Row | BadRow]
+    rows: Iterable[Row | BadRow]  # for one pass, since text is parsed as it is taken
     warnings: tuple[str, ...] = ()
 
 

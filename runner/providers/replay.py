@@ -1,5 +1,6 @@
 """`replay/FILE`: recorded replies in place of a model."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,9 +13,16 @@ from runner.textfiles import json_lines
 
 _FINISHES: dict[str, Finish] = {
     **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"), "length"),
+    "model_length": "length",
     **dict.fromkeys(("refusal", "content_filter", "safety"), "refusal"),
 }
-_FAILURES = ("error", "abort", "aborted", "failed")
+_FAILURE = re.compile("error|abort|fail|time_?out|timed_out|cancel|insufficient|overload")
+
+
+def recorded_finish(reason: str | None) -> Finish | None:
+    """How a reply ended, from the word that another program recorded. None if the request failed."""
+    word = (reason or "").strip().lower()
+    return None if _FAILURE.search(word) else _FINISHES.get(word, "stop")
 
 
 class _Row(msgspec.Struct):
@@ -53,10 +61,8 @@ class ReplayProvider:
         row = self._rows.get((request.problem_id, request.sample))
         if row is None:
             raise ProviderError("rejected", "the replay file has no reply for this sample")
-        reason = (row.finish_reason or "stop").strip().lower()
-        if reason in _FAILURES:
-            raise ProviderError("rejected", f"the recorded reply ended with {reason!r}")
+        if (finish := recorded_finish(row.finish_reason)) is None:
+            raise ProviderError("rejected", f"the recorded reply ended with {row.finish_reason!r}")
         # The file does not split its total; nearly all of it is output.
         usage = None if row.total_tokens is None else Usage(output=row.total_tokens)
-        finish = _FINISHES.get(reason, "stop")
         return Completion(row.response or "", finish, row.reasoning or "", usage=usage), None

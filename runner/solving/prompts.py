@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from runner.config.settings import Settings
+from runner.datasets.gold import has_answer, read_answers
+from runner.datasets.rows import RowError
 from runner.errors import InputError
 from runner.records import Completion, Example, Message, Problem, Prompt, UserText
 from runner.solving.tools import TOOL_SPECS, fenced_instructions
@@ -79,7 +81,11 @@ def _examples(settings: Settings, template: str, problems: Sequence[Problem]) ->
                 f"{source}, line {line}: this example is also problem {twin!r} of the dataset, "
                 "and would give its answer away"
             )
-        examples.append(Example(template.replace(PROBLEM, row["problem"]), _worked_reply(row, settings)))
+        try:
+            reply = _worked_reply(row, settings)
+        except RowError as error:
+            raise InputError(f"{source}, line {line}: {error}; correct it, or leave it out") from None
+        examples.append(Example(template.replace(PROBLEM, row["problem"]), reply))
         if len(examples) == settings.few_shot:
             return tuple(examples)
     raise InputError(
@@ -92,9 +98,18 @@ def _worked_reply(row: dict[str, Any], settings: Settings) -> str:
     parts = [row["solution"].strip()]
     if row.get("check") and settings.verify and "verify_answer" not in settings.tools:
         parts.append(f"```python\n{str(row['check']).strip()}\n```")
-    if row.get("answer") is not None:
-        parts.append(f"The answer is $\\boxed{{{row['answer']}}}$.")
+    if row.get("answer") not in (None, ""):
+        parts.append(f"The answer is $\\boxed{{{_written_answer(row['answer'])}}}$.")
     return "\n\n".join(parts)
+
+
+def _written_answer(answer: object) -> str:
+    """Text stands as its author wrote it, unless it is what a table makes of a number or a gap."""
+    if isinstance(answer, str) and has_answer(answer) and not re.fullmatch(r"-?\d+\.0+", answer.strip()):
+        return answer
+    if answer == []:
+        raise RowError("the answer is an empty list")
+    return str(read_answers(answer)[0])
 
 
 def _skeleton(text: str) -> str:

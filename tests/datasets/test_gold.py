@@ -43,7 +43,7 @@ def test_integers_are_read(value, answers):
 @pytest.mark.parametrize(
     "value",
     [
-        *("1/2", "2.5", "2²", "3,5", "[3, 5]", "(2,251,252)", "2n", "5%", "about 2", "(7)", "1 2", "n=k+4"),
+        *("1/2", "2.5", "3,5", "[3, 5]", "(2,251,252)", "2n", "5%", "about 2", "(7)", "1 2", "n=k+4"),
         *(r"\frac{1}{2}", r"\boxed{3} and \boxed{5}", "5 (mod 7)", "3 or more", "0,125"),
         *(2.5, True, float("inf"), Decimal("9007199254740992.5"), Decimal("1e-999999999"), [[1]], [1, None]),
     ],
