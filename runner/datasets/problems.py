@@ -80,13 +80,13 @@ def _cell(column: Column, cells: dict[str, Any]) -> Any:
 
 
 def _text(value: object) -> str:
+    if type(value) is str and value not in _SPREADSHEET_ERRORS:
+        return value
     if is_blank(value):
         return ""
     if isinstance(value, list):
         return _from_messages(value)
-    if not isinstance(value, str) or value in _SPREADSHEET_ERRORS:
-        raise RowError(f"the problem {shown(value)} is not text")
-    return value
+    raise RowError(f"the problem {shown(value)} is not text")
 
 
 def _from_messages(messages: list[Any]) -> str:
@@ -107,6 +107,8 @@ def _from_messages(messages: list[Any]) -> str:
 
 
 def _id(value: object) -> str:
+    if type(value) is str and len(value) <= MAX_ID_CHARS:
+        return value.strip()
     if is_blank(value):
         return ""
     if isinstance(value, bool | list | bytes):

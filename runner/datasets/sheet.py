@@ -24,7 +24,8 @@ class Sheet:
                 self._rows.append((self._shapes.setdefault(shape, shape), int(number), *cells.values()))
                 self._count += 1
                 # A workbook stores a repeated text once, so a small one can stand for a great deal.
-                size += sum([len(cell) for cell in cells.values() if type(cell) is str])
+                for cell in cells.values():
+                    size += len(cell) if type(cell) is str else 0
                 if size > MAX_FILE_BYTES:
                     raise too_large(name, MAX_FILE_BYTES)
             check_count(len(self._rows), MAX_ROWS, "rows", name)

@@ -12,10 +12,13 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
+from runner.config.catalogue import CATALOGUE
 from runner.config.settings import Settings
-from runner.datasets.load import load_dataset
+from runner.datasets.load import at_revision, load_dataset
+from tests.support.commands import aimo, write_problems
 
 NEW, OLD = "a" * 40, "b" * 40
+PINS = [CATALOGUE[name].revision for name in ("aime25", "aime26")]
 TOKEN = "hf_standInToken"
 # Each file holds one problem, whose id is the file's name and whose text ends in the commit.
 FILES = {
@@ -26,6 +29,9 @@ FILES = {
     "empty": ["README.md"],
     "huge": ["test.jsonl"],
     "private": ["test.jsonl"],
+    "aime25": [f"test-{n:05}-of-00030.jsonl" for n in range(30)],
+    "aime26": ["test.jsonl"],
+    "aimo_progress_prize_1": ["train.jsonl"],
 }
 CONFIGS = [
     {"config_name": name, "data_files": [{"split": "test", "path": f"{name}/*"}]} for name in ("one", "two")
@@ -39,6 +45,9 @@ LOADED = {
     "hf:o/card:one/test": (NEW, ["one/a.jsonl"]),
     "hf:o/untested:validation": (NEW, ["dev.jsonl"]),
     "hf:o/private": (NEW, ["test.jsonl"]),
+    "aime25": (PINS[0], FILES["aime25"]),
+    "aimo1": (NEW, ["train.jsonl"]),
+    f"aimo1@{OLD}": (OLD, ["train.jsonl"]),
 }
 REFUSED = {
     "hf:plain": "should look like hf:OWNER/NAME",
@@ -51,6 +60,8 @@ REFUSED = {
     "hf:o/card": "configurations are 'one', 'two'",
     "hf:o/empty": "no data files",
     "hf:o/huge": "too large",
+    "aime26": "should have 30 rows, but the hub gave 1",
+    "aime2025": "did you mean aime25?",
 }
 # One process stands in for the child of every load, since importing the library is slow.
 SCRIPT = """
@@ -75,9 +86,9 @@ print(json.dumps({source: outcome(source) for source in sys.argv[1:]}))
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         match unquote(urlsplit(self.path).path).split("/")[1:]:
-            case ["api", "datasets", "o", name, *revision]:
+            case ["api", "datasets", _, name, *revision]:
                 self.describe(name, revision[-1] if revision else "main")
-            case ["datasets", "o", _, "resolve", commit, *parts]:
+            case ["datasets", _, _, "resolve", commit, *parts]:
                 body = json.dumps({"id": "/".join(parts), "problem": f"At {commit}", "answer": 1}).encode()
                 self.reply(200, body, {"X-Repo-Commit": commit, "ETag": hashlib.sha256(body).hexdigest()})
             case _:
@@ -86,7 +97,7 @@ class Hub(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def describe(self, name, revision):
-        commit = {"main": NEW, "v1": OLD, OLD: OLD}.get(revision)
+        commit = {"main": NEW, "v1": OLD, OLD: OLD}.get(revision, revision if revision in PINS else None)
         if name == "down":
             return self.reply(500)
         if name == "gated":
@@ -113,13 +124,18 @@ class Hub(BaseHTTPRequestHandler):
 
 
 @pytest.fixture(scope="module")
-def process(tmp_path_factory):
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("hub")
+
+
+@pytest.fixture(scope="module")
+def process(cache):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         environment = {
             "PATH": os.defpath,
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
-            "HF_HOME": str(tmp_path_factory.mktemp("hub")),
+            "HF_HOME": str(cache),
             "HF_TOKEN": TOKEN,
             "HF_HUB_DISABLE_TELEMETRY": "1",
         }
@@ -144,6 +160,40 @@ def test_a_failure_names_its_cause(process, source):
 def test_nothing_is_printed_and_the_token_stays_secret(process):
     assert process.stderr == ""
     assert TOKEN not in process.stdout
+
+
+@pytest.mark.parametrize("how", [{}, {"HF_HUB_OFFLINE": "1"}], ids=["unreachable", "switched off"])
+def test_what_was_read_once_is_read_without_the_hub(process, cache, how):
+    sources = [*LOADED, at_revision("hf:o/splits", NEW), at_revision("aimo1", NEW), "hf:o/card:two/test"]
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        env = {"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}", "HF_HOME": str(cache), **how}
+        done = subprocess.run([sys.executable, "-c", SCRIPT, *sources], env=env, capture_output=True, timeout=120)
+    online = json.loads(process.stdout)
+    *cached, uncached = json.loads(done.stdout).values()
+    assert cached == [online[source] for source in (*LOADED, "hf:o/splits", "aimo1")]
+    assert "hub" in uncached.lower()
+
+
+def test_a_name_brings_its_rules_and_a_file_of_that_name_wins(process, cache, tmp_path):
+    def planned(*flags):
+        env = {"HF_HOME": str(cache), "HF_HUB_OFFLINE": "1"}
+        model = ["--model", "compatible/m", "--base-url", "http://127.0.0.1:9/v1"]
+        done = aimo("eval", *flags, *model, "--dry-run", cwd=tmp_path, env=env)
+        return done.stdout.splitlines()[1].split()[1:4], done.stderr
+
+    (tmp_path / "card.toml").write_text('dataset = "aime25"')
+    assert planned("card.toml")[0] == ["aime25", "exact", "30"]
+    row, warnings = planned("--dataset", "aimo1", "--rules", "aimo3")
+    assert row == ["aimo1", "aimo3", "1"]
+    assert f"the cached commit {NEW[:12]} is used" in warnings
+    write_problems(tmp_path / "aime25", [1, 2])
+    assert planned("--dataset", "aime25")[0] == ["aime25", "mod1000", "2"]
+
+
+def test_the_names_are_listed(tmp_path):
+    lines = aimo("problems", "--list", cwd=tmp_path).stdout.splitlines()
+    assert [line.split()[0] for line in lines[1:]] == list(CATALOGUE)
 
 
 def test_the_token_and_the_proxy_come_from_the_environment_that_is_passed(tmp_path, monkeypatch):

@@ -1,0 +1,1 @@
+"""Turning other tools' logs into finished runs."""
