@@ -44,7 +44,7 @@ def read_log(path: Path, wanted: Wanted) -> Log:
     name, head = f"log {path}", _head(path)
     if log := read_inspect(path, head, name):
         return log
-    if head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") and is_json_lines(numbered_lines(path, "log")):
+    if _is_streamed(path, head):
         table = Table(line_rows(numbered_lines(path, "log"), name))
     else:
         table = read_table(path, name, wanted, "log")
@@ -56,6 +56,14 @@ def read_log(path: Path, wanted: Wanted) -> Log:
     if seed := _NEMO_SEED.match(path.name):
         return Log(name, "NeMo-Skills", rows, number=int(seed[1]), warnings=list(table.warnings))
     return Log(name, rows=rows, warnings=list(table.warnings))
+
+
+def _is_streamed(path: Path, head: bytes) -> bool:
+    """True of JSON Lines. One line alone is a JSON document, unless it begins as lm-eval's do."""
+    start = head.lstrip(b"\xef\xbb\xbf \t\r\n")
+    return start.startswith(b'{"doc_id"') or (
+        start.startswith(b"{") and is_json_lines(numbered_lines(path, "log"))
+    )
 
 
 def _head(path: Path) -> bytes:

@@ -168,7 +168,9 @@ def test_what_was_read_once_is_read_without_the_hub(process, cache, how):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         env = {"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}", "HF_HOME": str(cache), **how}
-        done = subprocess.run([sys.executable, "-c", SCRIPT, *sources], env=env, capture_output=True, timeout=120)
+        done = subprocess.run(
+            [sys.executable, "-c", SCRIPT, *sources], env=env, capture_output=True, timeout=120
+        )
     online = json.loads(process.stdout)
     *cached, uncached = json.loads(done.stdout).values()
     assert cached == [online[source] for source in (*LOADED, "hf:o/splits", "aimo1")]

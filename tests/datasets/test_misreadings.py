@@ -106,7 +106,9 @@ WORKED = {"problem": "What is 3 × 4?", "solution": "Multiply."}
 
 
 @pytest.mark.parametrize("answer", [12, 12.0, "12.0", "12", [12]])
-@pytest.mark.parametrize("save", [lines, lambda row: json.dumps([row]), lambda row: json.dumps([row], indent=2)])
+@pytest.mark.parametrize(
+    "save", [lines, lambda row: json.dumps([row]), lambda row: json.dumps([row], indent=2)]
+)
 def test_an_example_boxes_a_plain_integer(example, answer, save):
     assert example(save(WORKED | {"answer": answer})).endswith(r"\boxed{12}$.")
 
@@ -125,7 +127,9 @@ def test_a_fault_in_a_json_list_is_named_by_its_line(example, text):
 
 def test_replies_may_be_one_json_list_and_a_recorded_fault_stays_one(tmp_path):
     reasons = [None, "network_error", "timeout", "cancelled", "ERROR"]
-    rows = [{"problem_id": "a", "sample": n, "response": "12", "finish_reason": r} for n, r in enumerate(reasons)]
+    rows = [
+        {"problem_id": "a", "sample": n, "response": "12", "finish_reason": r} for n, r in enumerate(reasons)
+    ]
     (tmp_path / "replies").write_text(json.dumps(rows, indent=1))
     provider = ReplayProvider(tmp_path / "replies")
     assert anyio.run(provider.complete, Request("a", 0, ()))[0].text == "12"

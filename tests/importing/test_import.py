@@ -60,7 +60,11 @@ def test_inspect(take, name):
     run, differences = imported.run, imported.differences
     assert [problem.id for problem in run.problems] == ["q1", "q2", "q3", "q4", "q5"]
     assert outcomes(imported) == [[o] * 2 for o in ("correct", "correct", "wrong", "truncated", "failed")]
-    assert (run.lock.name, run.settings.temperature, run.settings.max_tokens) == ("openai-api/mock/m", 0.6, 500)
+    assert (run.lock.name, run.settings.temperature, run.settings.max_tokens) == (
+        "openai-api/mock/m",
+        0.6,
+        500,
+    )
     assert (run.ledger.totals.input_tokens, run.ledger.totals.output_tokens) == (160, 1050)
     assert completions(imported)[0].reasoning == "Three and four."
     assert run.ledger.standings[-1].note == "BadRequestError('Error code: 400 - the host declined')"
@@ -85,7 +89,11 @@ def test_streamed_json_does_not_depend_on_where_reads_end(size, monkeypatch):
     monkeypatch.setattr(json_stream, "MEGABYTE", size)
     text = '{"a": 1234.5e+10, "samples": [12345, {"b": "]}"} , [true]], "c": [1]}'
     found = list(json_stream.JsonStream(io.StringIO(text)).members("samples"))
-    assert found == [("a", 1234.5e10), *(("samples", item) for item in json.loads(text)["samples"]), ("c", [1])]
+    assert found == [
+        ("a", 1234.5e10),
+        *(("samples", item) for item in json.loads(text)["samples"]),
+        ("c", [1]),
+    ]
 
 
 def test_lm_eval_takes_each_reply_once_whatever_the_filters(take):
@@ -111,7 +119,13 @@ def test_lm_eval_falls_back_on_the_prompt(take):
 
 def test_nemo_skills_has_a_file_for_each_seed(take, tmp_path):
     def row(problem, generation, **more):
-        return {"problem": problem, "expected_answer": "7", "generation": generation, "symbolic_correct": False, **more}
+        return {
+            "problem": problem,
+            "expected_answer": "7",
+            "generation": generation,
+            "symbolic_correct": False,
+            **more,
+        }
 
     (folder := tmp_path / "aime").mkdir()
     cut = row("Find y.", "So", finish_reason="length", num_generated_tokens=99)
@@ -147,7 +161,9 @@ def as_xlsx(rows):
 @pytest.mark.parametrize("save", [lambda rows: lines(*rows), json.dumps, as_csv, as_parquet, as_xlsx])
 def test_a_table_with_lists_of_replies(take, save):
     details = {"finish_reasons": ["stop", "length"], "correctness": [True, True]}
-    rows = [{"Question": f"Find x{n}.", "gt": 7, "Model Responses": [RIGHT, "So 7"], **details} for n in (1, 2)]
+    rows = [
+        {"Question": f"Find x{n}.", "gt": 7, "Model Responses": [RIGHT, "So 7"], **details} for n in (1, 2)
+    ]
     imported = take(save(rows))
     assert outcomes(imported) == [["correct", "truncated"]] * 2
     assert len(imported.differences.rows) == 2
@@ -183,7 +199,11 @@ def test_uneven_samples_can_be_cut_to_the_fewest(take, tmp_path):
 def test_failed_requests_are_failed_and_no_remainder_is_taken(take):
     chat = [{"role": "user", "content": WRONG}, {"role": "assistant", "content": RIGHT}]
     cases = [{"response": None}, {"response": RIGHT, "finish_reason": "abort"}, {"response": r"\boxed{1007}"}]
-    cases += [{"response": chat}, {"response": None, "finish_reason": "length"}, {"response": "\ud83d" + RIGHT}]
+    cases += [
+        {"response": chat},
+        {"response": None, "finish_reason": "length"},
+        {"response": "\ud83d" + RIGHT},
+    ]
     imported = take(lines(*({"problem": "Find x.", "answer": 7, **case} for case in cases)))
     assert outcomes(imported) == [["failed", "failed", "wrong", "correct", "truncated", "correct"]]
 
@@ -205,7 +225,12 @@ def test_skipped_problems_are_counted_once_each(take):
 
 
 GOOD = {"problem": "Find x.", "answer": 7, "response": RIGHT}
-LIKELIHOODS = {"doc": {}, "resps": [["-1", "False"]], "arguments": {"gen_args_0": {"arg_0": "Q", "arg_1": " A"}}}
+LIKELIHOODS = {
+    "doc_id": 0,
+    "doc": {},
+    "resps": [["-1", "False"]],
+    "arguments": {"gen_args_0": {"arg_0": "Q", "arg_1": " A"}},
+}
 REFUSED = {
     "holds no samples": "",
     "no column of replies among 'problem', 'answer'": "problem,answer\nFind x.,7\n",
@@ -240,16 +265,19 @@ def test_nothing_is_overwritten_or_counted_twice(take, tmp_path):
 @pytest.mark.parametrize("inspect", [False, True])
 def test_a_big_log_is_not_held_in_memory(take, tmp_path, monkeypatch, inspect):
     monkeypatch.setattr("runner.importing.run.write_report", lambda *_: None)
-    reply = "x" * 20_000 + RIGHT
+    monkeypatch.setattr("runner.importing.samples._HEAD_ROWS", 10)
+    reply = "x" * 100_000 + RIGHT
     output = {"choices": [{"message": {"content": reply}}]}
-    samples = [{"id": n % 10, "input": f"Find x{n % 10}.", "target": "7", "output": output} for n in range(1500)]
+    samples = [
+        {"id": n % 10, "input": f"Find x{n % 10}.", "target": "7", "output": output} for n in range(300)
+    ]
     rows = ({"problem": s["input"], "answer": 7, "response": reply} for s in samples)
     (log := tmp_path / "big").write_text(
         json.dumps({"eval": {"model": "m"}, "samples": samples}) if inspect else lines(*rows)
     )
     tracemalloc.start()
     try:
-        assert take(log).run.totals.outcomes == {"correct": 1500}
+        assert take(log).run.totals.outcomes == {"correct": 300}
         assert tracemalloc.get_traced_memory()[1] < 15 * MEGABYTE
     finally:
         tracemalloc.stop()
@@ -264,7 +292,7 @@ def test_an_imported_run_serves_like_any_other_but_is_never_continued(take, tmp_
     assert "0/20" in aimo("import", "bad.jsonl", "--run-dir", "bad", cwd=tmp_path).stdout
     assert "byte for byte" in aimo("reproduce", "bad", cwd=tmp_path).stdout
     assert "20/20" in aimo("rescore", "good", "--rules", "mod1000", cwd=tmp_path).stdout
-    assert json.loads(aimo("compare", "good", "bad", "--json", cwd=tmp_path, expect=1).stdout)
+    assert "regression" in aimo("compare", "good", "bad", "--gate", cwd=tmp_path, expect=1).stdout.lower()
     aimo("export", "good", "--output", "rows.jsonl", cwd=tmp_path)
     assert len((tmp_path / "rows.jsonl").read_text().splitlines()) == 80
     assert "imported from another tool" in aimo("eval", "--run-dir", "bad", cwd=tmp_path, expect=2).stderr
