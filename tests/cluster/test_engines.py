@@ -160,11 +160,21 @@ async def test_a_task_that_dask_runs_again_sends_nothing(shared_cluster, server)
     async with open_worker_pool(shared_cluster.address, needs, lambda note: None) as pool:
         worker = pool.usable[0]
         worker.numbers = iter([5, 5])
-        assert "boxed{7}" in (await worker.call(ask)).value[0].text
+        assert "boxed{7}" in (await worker.call(ask)).value.completion.text
         worker._name += "-again"  # or Dask might answer from memory, and not run it
         with pytest.raises(WorkerLost):
             await worker.call(ask)
     assert server.call_count == 1
+
+
+def test_a_worker_reports_what_it_saw_of_each_try(shared_cluster, server, tmp_path):
+    server.script = lambda call: Fault("cut") if call.number == 0 else boxed(1)
+    run = tmp_path / "run"
+    harness(server, tmp_path, [1], run_dir=str(run), scheduler=shared_cluster.address).run()
+    cut, whole = (journal(run, kind)[-1]["try"] for kind in ("released", "reply"))
+    assert (cut["error"], cut["status"], whole["status"]) == ("cut", 200, 200)
+    assert 0 < whole["first_token"] <= whole["seconds"]
+    assert whole["output_bytes"] == len(boxed(1))
 
 
 def test_rpm_holds_across_workers(shared_cluster, server, tmp_path):

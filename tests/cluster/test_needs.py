@@ -30,9 +30,10 @@ def test_a_worker_builds_the_coordinators_request():
 
 def test_a_worker_is_told_every_setting_that_its_provider_reads():
     providers = ROOT / "runner" / "providers"
+    in_process = ("custom.py", "replay.py")
     paths = [
         *providers.glob("wire/*.py"),
-        *(providers / f"{n}.py" for n in ("http", "endpoint", "credentials")),
+        *(path for path in providers.glob("*.py") if path.name not in in_process),
     ]
     read = {name for path in paths for name in re.findall(r"settings\.(\w+)", path.read_text())}
     read &= set(NAMES)

@@ -138,7 +138,7 @@ class ChatReply(StreamParser):
         self._entropy = MeanEntropy()
         self._reasons: dict[str, None] = {}  # a set that keeps its order
         self._usage: Any = None
-        self._usage_reports = 0
+        self._usage_marks_end = False  # it came once, and not with the first output or before the last
         self._model: str | None = None
 
     def whole(self, data: bytes) -> Completion:
@@ -150,11 +150,10 @@ class ChatReply(StreamParser):
     def _on_event(self, data: bytes) -> None:
         if data[0] == 123 or data.strip() != b"[DONE]":  # 123 is "{"
             self.result = self._add(decode(_DECODER, data))
-        elif self._reasons or self._usage_reports == 1:
+        elif self._reasons or self._usage_marks_end:
             self.result = self._completion()
         else:
             # Gateways close with [DONE] even when the server behind them broke off.
-            # Usage marks the end only where it comes once.
             raise CutShort("the stream ended with no finish reason")
 
     def _without_terminal_event(self) -> Completion | None:
@@ -163,7 +162,7 @@ class ChatReply(StreamParser):
 
     def _add(self, body: _Body) -> Completion | None:
         """Take in a chunk. An error is raised, or returned if it is an outcome."""
-        error, usage = body.error, body.usage
+        error, usage, written = body.error, body.usage, self.output_bytes
         if body.model:
             self._model = body.model
         if body.x_groq:
@@ -175,8 +174,10 @@ class ChatReply(StreamParser):
         elif body.message and not error:
             error = {"message": body.message, "code": body.code}
         if usage:
+            self._usage_marks_end = self._usage is None and (written > 0 or not self.output_bytes)
             self._usage = usage
-            self._usage_reports += 1
+        elif written != self.output_bytes:
+            self._usage_marks_end = False
         return error_in_reply(error) if error else None
 
     def _add_choice(self, choice: _Choice) -> None:

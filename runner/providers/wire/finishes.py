@@ -47,7 +47,7 @@ def settled(reply: Completion, reasons: Collection[str]) -> Completion:
         require_shallow(reply.native)
     if reply.finish == "stop" and not (reply.text or reply.reasoning or (reply.usage and reply.usage.output)):
         raise ProviderError("transient", "the reply was empty", maybe_billed=True)
-    if not reasons and reply.finish != "refusal":
+    if not (reasons or reply.finish == "refusal" or _has_whole_calls(reply)):
         raise NoFinish("the reply came with no finish reason", reply)
     return reply
 
@@ -80,6 +80,10 @@ def held_to_cap(reply: Completion, cap: int | None) -> Completion:
         return reply
     if cap not in (usage.output, usage.output - (usage.reasoning or 0)):  # xAI's cap leaves reasoning out
         return reply
-    if reply.tool_calls and all(json_object(call.arguments) for call in reply.tool_calls):
-        return reply
-    return with_finish(reply, "length")
+    return reply if _has_whole_calls(reply) else with_finish(reply, "length")
+
+
+def _has_whole_calls(reply: Completion) -> bool:
+    return bool(reply.tool_calls) and all(
+        call.arguments and json_object(call.arguments) is not None for call in reply.tool_calls
+    )

@@ -19,7 +19,7 @@ from runner.providers.wire.decoding import (
     object_arguments,
     total,
 )
-from runner.providers.wire.finishes import settled
+from runner.providers.wire.finishes import Unfinished, settled
 from runner.records import Completion, Message, Request, ToolCall, ToolResults, Usage, UserText
 
 _LEVELS = ("minimal", "low", "medium", "high", "xhigh")
@@ -261,8 +261,6 @@ class _Stream(StreamParser):
             self._parts.append((part, bytearray(data)))
 
     def _without_terminal_event(self) -> Completion | None:
-        if not self._has_ended:
-            return None
         if "CONTINUATION" in self._reasons and not self._token:
             self._reasons["MAX_TOKENS"], self._detail = (
                 None,
@@ -272,20 +270,20 @@ class _Stream(StreamParser):
             part if text is None else {"text": drained(text)} | part for part, text in self._parts
         ]
         functions = [part["functionCall"] for part in parts if isinstance(part.get("functionCall"), dict)]
-        return settled(
-            Completion(
-                text="".join(part.get("text", "") for part in parts if not part.get("thought")),
-                finish="stop",
-                reasoning="".join(part.get("text", "") for part in parts if part.get("thought")),
-                tool_calls=tuple(_call(index, function) for index, function in enumerate(functions)),
-                usage=_usage(self._usage),
-                model=self._model,
-                detail=self._detail,
-                entropy=self._entropy.value,
-                native=given(parts=parts, continuationToken=self._token),
-            ),
-            self._reasons,
+        reply = Completion(
+            text="".join(part.get("text", "") for part in parts if not part.get("thought")),
+            finish="stop",
+            reasoning="".join(part.get("text", "") for part in parts if part.get("thought")),
+            tool_calls=tuple(_call(index, function) for index, function in enumerate(functions)),
+            usage=_usage(self._usage),
+            model=self._model,
+            detail=self._detail,
+            entropy=self._entropy.value,
+            native=given(parts=parts, continuationToken=self._token),
         )
+        if not self._has_ended:
+            raise Unfinished("the reply ended with no finish reason", reply)
+        return settled(reply, self._reasons)
 
 
 def _call(index: int, function: Json) -> ToolCall:

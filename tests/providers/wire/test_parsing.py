@@ -154,6 +154,16 @@ def test_openrouters_reasoning_details_are_reassembled():
     assert reply.native["reasoning_details"] == [text | {"text": "ab", "signature": "s"}, sealed, sealed]
 
 
+def test_details_that_repeat_the_reasoning_are_echoed_block_by_block():
+    def thought(text, index, said=None):
+        detail = {"type": "reasoning.text", "index": index, "text": text}
+        return {"reasoning": said or text, "reasoning_details": [detail]}
+
+    deltas = thought("π", 0), thought("b", 0), thought("c", 1, "\nc"), thought("d", 1), thought("e", 2)
+    reply = chat(*deltas, {"tool_calls": [CALL]})
+    assert [block["text"] for block in reply.native["reasoning_details"]] == ["πb", "cd", "e"]
+
+
 def test_xai_counts_reasoning_apart_and_cost_in_ticks():
     usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 115, "cost_in_usd_ticks": 5 * 10**9}
     reply = chat({"content": "7"}, usage=usage | {"completion_tokens_details": {"reasoning_tokens": 100}})
