@@ -18,7 +18,7 @@ WORDINGS = {
     "too large": "'max_tokens' is too large: {cap}. " + STATED + "Your request has {prompt} input tokens.",
     "total": STATED + "You requested a total of {total} tokens: {prompt} tokens from the input messages.",
     "sum": "input length and `max_tokens` exceed context limit: {prompt} + {cap} > {context}",
-    "tgi": "`inputs` tokens + `max_new_tokens` must be <= {context}. Given: {prompt} `inputs` tokens and {cap}",
+    "tgi": "`inputs` tokens + `max_new_tokens` must be <= {context}. Given: {prompt} `inputs` tokens",
     "commas": "Context window is {context:,} tokens, exceeded by {prompt:,} input tokens and max_tokens: too long; exceeds the context",  # noqa: E501
     "at least": STATED
     + "You requested {cap} output tokens and your prompt contains at least {least} input tokens.",
