@@ -12,7 +12,7 @@ pytestmark = pytest.mark.model
 
 RELIED_ON = ("--samples", 2, "--max-tokens", 48, "--tools", "python", "--select", "confidence")
 SMALL_RUN = ("--dataset", "builtin", "--limit", 2, "--max-tokens", 24, "--no-verify", "--run-dir", "run")
-BASICS = dict.fromkeys(("reply", "usage", "max_tokens", "sampling"), "ok")
+BASICS = dict.fromkeys(("reply", "usage", "max_tokens", "sampling", "logprobs"), "ok")
 
 
 @pytest.fixture(scope="module")
@@ -49,25 +49,14 @@ def evaluated(*flags, cwd):
     return results
 
 
-def test_llama_cpp_passes_the_probe_but_the_model_is_too_weak_to_call_a_tool(llama, tmp_path):
-    assert probed(*llama, *RELIED_ON, cwd=tmp_path, expect=0) == BASICS | {
-        "logprobs": "ok",
-        "tools": "unknown",
-    }
+@pytest.mark.parametrize("name", ["llama", "litellm"])
+def test_the_probe_passes_but_the_model_is_too_weak_to_call_a_tool(name, request, tmp_path):
+    found = probed(*request.getfixturevalue(name), *RELIED_ON, cwd=tmp_path, expect=0)
+    assert found == BASICS | {"tools": "unknown"}
 
 
 def test_ollama_refuses_tools_for_a_template_without_them(ollama, tmp_path):
-    assert probed(*ollama, *RELIED_ON, cwd=tmp_path, expect=1) == BASICS | {
-        "logprobs": "ok",
-        "tools": "fails",
-    }
-
-
-def test_the_proxy_passes_on_llama_cpps_refusal_to_stream_log_probabilities_with_tools(litellm, tmp_path):
-    found = probed(*litellm, *RELIED_ON, cwd=tmp_path, expect=1)
-    assert found == BASICS | {"logprobs": "ok", "tools": "fails"}
-    found = probed(*litellm, *RELIED_ON, "--no-stream", cwd=tmp_path, expect=0)
-    assert found == BASICS | {"logprobs": "ok", "tools": "unknown"}
+    assert probed(*ollama, *RELIED_ON, cwd=tmp_path, expect=1) == BASICS | {"tools": "fails"}
 
 
 @pytest.mark.parametrize("name", ["llama", "ollama", "litellm"])

@@ -13,6 +13,7 @@ from runner.textfiles import printable
 Row = tuple[str, str]
 _INTERVALS = {"similar_problems": "on similar problems", "rerun": "on a rerun of these"}
 _WIDTH = 80
+_GLUE = "\0"  # stands for a space while lines are broken; printable text holds none
 _FIGURES_A_LINE = 4
 _STOPS = {
     "time_limit": "at the time limit",
@@ -39,10 +40,13 @@ def labelled(rows: Sequence[Row]) -> str:
 
 
 def _wrapped(text: str, label: str = "") -> str:
-    # A flag broken at its hyphen could not be copied.
-    return textwrap.fill(
-        text, _WIDTH, initial_indent=label, subsequent_indent=" " * len(label), break_on_hyphens=False
-    )
+    """Lines break between clauses where they can, and never at a flag's hyphen."""
+    clauses = text.split("; ")
+    if all(len(label + clause) < _WIDTH for clause in clauses):
+        text = "; ".join(clause.replace(" ", _GLUE) for clause in clauses)
+    indent = " " * len(label)
+    lines = textwrap.fill(text, _WIDTH, initial_indent=label, subsequent_indent=indent, break_on_hyphens=False)
+    return lines.replace(_GLUE, " ")
 
 
 def _score(run: Run) -> Iterator[Row]:
