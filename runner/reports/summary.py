@@ -45,7 +45,9 @@ def _wrapped(text: str, label: str = "") -> str:
     if all(len(label + clause) < _WIDTH for clause in clauses):
         text = "; ".join(clause.replace(" ", _GLUE) for clause in clauses)
     indent = " " * len(label)
-    lines = textwrap.fill(text, _WIDTH, initial_indent=label, subsequent_indent=indent, break_on_hyphens=False)
+    lines = textwrap.fill(
+        text, _WIDTH, initial_indent=label, subsequent_indent=indent, break_on_hyphens=False
+    )
     return lines.replace(_GLUE, " ")
 
 
