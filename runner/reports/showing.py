@@ -33,12 +33,16 @@ _STOPS = {
 def run_text(stored: StoredRun, overview: Overview) -> str:
     rows = [*_standing(overview), *(("Stopped", why) for why in _why_stopped(overview))]
     rows += [("Verdict", verdict_words(cell)) for cell in overview.gate.cells] if overview.gate else []
-    rows += [("Service", words) for words in _service(overview.service)]
+    rows += _headed("Service", _service(overview.service))
     if has_lost_journal(stored.folder):
         rows += _kept_scores(stored)
         return f"{table(rows)}\n\n{_problems(stored.results.results, len(stored.problems))}"
     problems = _problems(stored.run.problem_results(), len(stored.problems))
     return f"{summary(stored.run)}\n\n{table(rows)}\n\n{problems}"
+
+
+def _headed(heading: str, lines: Iterable[str]) -> list[Row]:
+    return [("" if number else heading, line) for number, line in enumerate(lines)]
 
 
 def _standing(overview: Overview) -> Iterator[Row]:
@@ -121,7 +125,7 @@ def sweep_text(overview: Overview) -> str:
         said += (f"stopped: {why}" for why in _why_stopped(cell))
         said += (f"caveat: {caveat.message}" for caveat in cell.caveats)
         said += _service(cell.service)
-        notes += (("" if line else listed.name, words) for line, words in enumerate(said))
+        notes += _headed(listed.name, said)
     return "\n\n".join(filter(None, [table(head), table(rows, right=(1, 2, 3, 5)), table(notes)]))
 
 

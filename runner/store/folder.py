@@ -127,17 +127,20 @@ def run_folders(path: Path) -> list[Path]:
 
 
 def read_problems(folder: Path) -> Sequence[Problem]:
-    path = folder / PROBLEMS
+    path, decoder = folder / PROBLEMS, msgspec.json.Decoder(_StoredProblem)
     try:
-        rows = msgspec.json.Decoder(_StoredProblem).decode_lines(path.read_bytes())
+        with path.open("rb") as file:
+            problems = [
+                Problem(
+                    row.id, row.problem, (row.answer,) if isinstance(row.answer, int) else row.answer or ()
+                )
+                for row in map(decoder.decode, filter(bytes.strip, file))
+            ]
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"cannot read {path}: {error}") from None
-    if not rows:
+    if not problems:
         raise InputError(f"{path} is empty")
-    return [
-        Problem(row.id, row.problem, (row.answer,) if isinstance(row.answer, int) else row.answer or ())
-        for row in rows
-    ]
+    return problems
 
 
 def is_complete(folder: Path) -> bool:
