@@ -10,8 +10,8 @@ from runner.archive.watching import Progress
 from runner.gate.record import verdict_words
 from runner.records import Problem
 from runner.reports.listing import local_time
-from runner.reports.summary import Row, summary
-from runner.reports.text import counted, dollars, percent, table
+from runner.reports.summary import Row, labelled, summary
+from runner.reports.text import counted, dollars, percent, table, wrapped
 from runner.results import ProblemResult
 from runner.store.journal import has_lost_journal
 from runner.textfiles import printable
@@ -36,9 +36,9 @@ def run_text(stored: StoredRun, overview: Overview) -> str:
     rows += _headed("Service", _service(overview.service))
     if has_lost_journal(stored.folder):
         rows += _kept_scores(stored)
-        return f"{table(rows)}\n\n{_problems(stored.results.results, len(stored.problems))}"
+        return f"{labelled(rows)}\n\n{_problems(stored.results.results, len(stored.problems))}"
     problems = _problems(stored.run.problem_results(), len(stored.problems))
-    return f"{summary(stored.run)}\n\n{table(rows)}\n\n{problems}"
+    return f"{summary(stored.run)}\n\n{labelled(rows)}\n\n{problems}"
 
 
 def _headed(heading: str, lines: Iterable[str]) -> list[Row]:
@@ -112,7 +112,7 @@ def sweep_text(overview: Overview) -> str:
     gate = overview.gate
     head = [*_standing(overview), *([("Verdict", gate.verdict)] if gate else [])]
     rows = [("Cell", "Done", "Score", "avg", "Verdict", "Cost", "State")]
-    notes: list[Row] = []
+    notes = []
     for cell in overview.cells:
         listed, progress = cell.listed, cell.progress
         done = f"{progress.done:,}/{progress.planned:,}" if progress.planned else "-"
@@ -125,8 +125,11 @@ def sweep_text(overview: Overview) -> str:
         said += (f"stopped: {why}" for why in _why_stopped(cell))
         said += (f"caveat: {caveat.message}" for caveat in cell.caveats)
         said += _service(cell.service)
-        notes += _headed(listed.name, said)
-    return "\n\n".join(filter(None, [table(head), table(rows, right=(1, 2, 3, 5)), table(notes)]))
+        if said:
+            notes.append(
+                "\n".join([printable(listed.name), *(wrapped(f"  {line}", "    ") for line in said)])
+            )
+    return "\n\n".join([table(head), table(rows, right=(1, 2, 3, 5)), *notes])
 
 
 def problem_text(problem: Problem, result: ProblemResult, samples: Sequence[SampleRow]) -> str:
