@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, structs
 
-from runner.analysis.counting import problem_text
+from runner.analysis.counting import distinct_problems
 from runner.analysis.diagnosis import Sign, read_habits, signs
 from runner.analysis.differences import default_caps
 from runner.errors import InputError
@@ -177,10 +177,11 @@ def compare_runs(base: Run, new: Run, margin: float) -> Comparison:
 
 def _pooled(run: Run, pairs: dict[int, Pair]) -> list[Pair]:
     """Copies of a problem are more samples of it, not more problems."""
-    copies: dict[str, list[tuple[int, ...]]] = {}
-    for row, pair in pairs.items():
-        copies.setdefault(problem_text(run, row), []).append(structs.astuple(pair))
-    return [Pair(*map(sum, zip(*counts, strict=True))) for counts in copies.values()]
+    groups = (
+        [structs.astuple(pairs[row]) for row in rows if row in pairs]
+        for rows in distinct_problems(run).values()
+    )
+    return [Pair(*map(sum, zip(*copies, strict=True))) for copies in groups if copies]
 
 
 def _blame(base: Run, new: Run, pairs: Sequence[Pair], p_value: float) -> Iterator[str]:

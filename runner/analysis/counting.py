@@ -3,22 +3,22 @@
 from runner.analysis.ranking import Counts
 from runner.runs import Run
 from runner.scoring.selection import select
+from runner.store.identity import content_keys, problem_groups
 
 
-def problem_text(run: Run, row: int) -> str:
-    """Equal for copies of a problem, within a run or across two."""
-    return " ".join(run.problems[row].text.split())
+def distinct_problems(run: Run) -> dict[str, list[int]]:
+    """The rows of each problem and its copies, under a key that is the same in any run."""
+    groups = problem_groups(run.problems)
+    return dict(zip(content_keys([run.problems[rows[0]] for rows in groups]), groups, strict=True))
 
 
 def problem_counts(run: Run, *, selected: bool) -> Counts:
-    """Of a complete run's samples, or of its selected answers. Copies of a problem count as one problem."""
-    counts: dict[str, tuple[int, int]] = {}
-    for row, problem in enumerate(run.problems):
-        samples, text = run.samples(row), problem_text(run, row)
+    """Of a complete run's samples, or of its selected answers."""
+    counts = {}
+    for key, rows in distinct_problems(run).items():
         if selected:
-            marks = [select(samples, run.grading) in problem.answers]
+            marks = [select(run.samples(row), run.grading) in run.problems[row].answers for row in rows]
         else:
-            marks = [sample.outcome == "correct" for sample in samples]
-        right, taken = counts.get(text, (0, 0))
-        counts[text] = right + sum(marks), taken + len(marks)
+            marks = [sample.outcome == "correct" for row in rows for sample in run.samples(row)]
+        counts[key] = sum(marks), len(marks)
     return counts

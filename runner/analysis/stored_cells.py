@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from runner.analysis.comparing import refuse_copies
-from runner.analysis.counting import problem_text
+from runner.analysis.counting import distinct_problems
 from runner.analysis.scorecard import run_labels
 from runner.errors import InputError
 from runner.runs import Run, open_run
@@ -31,12 +31,12 @@ def _cells(runs: Sequence[Run]) -> list[Cell]:
     dataset_of: dict[str, str] = {}
     groups: dict[str, list[int]] = {}
     for index, run in enumerate(runs):
-        texts = [problem_text(run, row) for row in range(len(run.problems))]
-        name = next((dataset_of[text] for text in texts if text in dataset_of), None)
+        keys = distinct_problems(run)
+        name = next((dataset_of[key] for key in keys if key in dataset_of), None)
         if name is None:
             name = Path(run.lock.dataset.source).name
             name += f" #{run.lock.dataset.sha256[:8]}" if name in groups else ""
-        dataset_of |= {text: name for text in texts if text not in dataset_of}
+        dataset_of |= {key: name for key in keys if key not in dataset_of}
         groups.setdefault(name, []).append(index)
     cells = {
         index: Cell(str(runs[index].folder), label, name, {})

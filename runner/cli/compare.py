@@ -46,12 +46,6 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     return _GATE[result.verdict] if arguments.gate else Exit.COMPLETE
 
 
-def gate(base: Path, new: Path, margin: float) -> Exit:
-    result = compare_folders(base, new, margin, warn)
-    show(f"\nAgainst {base}:\n\n{_text(result)}")
-    return _GATE[result.verdict]
-
-
 def _rank(paths: list[Path], arguments: Namespace, *, keep_order: bool) -> Exit:
     if arguments.gate:
         raise InputError("--gate needs exactly two folders, BASE and NEW")
