@@ -92,7 +92,9 @@ def _choice(figures: Sequence[_Figure], labels: Sequence[str], words: Callable[[
     close = [f for f in ordered if f.ends[0] <= leader.ends[1] or f.value <= _MUCH_THE_SAME * leader.value]
     among = [figure.host.label for figure in close]
     if len(close) == 1:
-        message = f"{among[0]} ({words(leader)})"
+        gap = leader.host.against_best
+        behind = f"; scored {-100 * gap.difference:.1f} points lower" if gap and gap.difference < 0 else ""
+        message = f"{among[0]} ({words(leader)}{behind})"
     else:
         message = f"cannot separate {listed(among)} ({among[0]}: {words(leader)})"
     known = {figure.host.label for figure in figures}

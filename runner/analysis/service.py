@@ -85,14 +85,21 @@ class _Tries:
         self.in_flight.append(tried.in_flight)
         if reply is None or tried.error:
             return
-        # The reply ended at some moment of our last pause in reading it: on average, half way.
-        seconds = max(tried.seconds - (tried.read_lag or 0) / 2, tried.first_token or 0)
+        seconds = _reply_seconds(tried)
         self.seconds.append(seconds)
         if tried.first_token is not None:
             self.first_tokens.append(tried.first_token)
             streaming = seconds - tried.first_token
             if streaming >= _SHORTEST_STREAM_SECONDS and (tokens := _streamed_tokens(reply)) > 0:
                 self.rates.append(tokens / streaming)
+
+
+def _reply_seconds(tried: Try) -> float:
+    """The reply ended during our last pause in reading it. The pace of its bytes until then says when."""
+    if not tried.read_lag or not tried.bytes_before_lag or tried.first_token is None:
+        return tried.seconds
+    until_pause = max(0.0, tried.seconds - tried.read_lag - tried.first_token)
+    return min(tried.seconds, tried.first_token + until_pause * tried.output_bytes / tried.bytes_before_lag)
 
 
 def _streamed_tokens(reply: Completion) -> int:

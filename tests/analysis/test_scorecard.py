@@ -81,6 +81,16 @@ def test_what_cannot_be_known_is_null(host):
     assert buffered.tokens_per_second is None
 
 
+@pytest.mark.parametrize(("read_until", "bytes_before_lag"), [(3.7, 990), (3.0, 625)])
+def test_our_pause_in_reading_does_not_count_against_a_host(host, read_until, bytes_before_lag):
+    """The stream ends at 3 s, early or late in the pause."""
+    paused = structs.replace(
+        STREAMED, seconds=read_until, read_lag=0.75, output_bytes=1000, bytes_before_lag=bytes_before_lag
+    )
+    service = service_figures(host("a", tried=paused))
+    assert (service.seconds.p50, service.tokens_per_second.p50) == pytest.approx((3, 100), rel=0.02)
+
+
 def test_reasoning_that_was_never_sent_does_not_make_a_host_fast(tmp_path):
     reply = boxed(1, tried=STREAMED)
     hidden = structs.replace(reply, completion=structs.replace(reply.completion, usage=Usage(9, 5200, 5000)))
