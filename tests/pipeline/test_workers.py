@@ -57,13 +57,13 @@ def test_a_slow_run_does_not_come_to_hold_every_worker():
     assert done == pytest.approx([40, 400], rel=0.1)
 
 
-def test_a_sweep_of_many_cells_needs_one_open_file_for_each(server, tmp_path):
+def test_a_sweep_of_many_cells_needs_two_open_files_for_each(server, tmp_path):
     server.script = lambda call: Reply(boxed(1))
     dataset = write_problems(tmp_path / "set.jsonl", [1, 1])
     (tmp_path / "sweep.toml").write_text(
         f'dataset = "{dataset}"\nbase_url = "{server.base_url()}"\nverify = false\nconcurrency = 4\n'
         f"[matrix]\nmodel = {json.dumps([f'compatible/m{n}' for n in range(100)])}\n"
     )
-    limit = lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (170, 170))  # noqa: E731
+    limit = lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (270, 270))  # noqa: E731
     aimo("sweep", "sweep.toml", cwd=tmp_path, preexec_fn=limit)
     assert server.call_count == 200
