@@ -5,30 +5,29 @@ from pathlib import Path
 from typing import Any
 
 from runner.cli.console import Exit, show, warn
-from runner.cli.flags import user_path
+from runner.cli.flags import run_path
 from runner.config.settings import Settings
 from runner.evaluation.outputs import check_outputs, input_files
 from runner.reports.html import write_report
-from runner.runs import open_run
-from runner.store.folder import REPORT, run_folders
+from runner.reports.html.opening import open_runs
+from runner.store.folder import REPORT
 
 SETTINGS = ()
 EXAMPLES = ("aimo report runs/* --output report.html",)
 
 
 def add_operands(parser: ArgumentParser) -> None:
-    parser.add_argument("runs", metavar="RUN", nargs="+", type=user_path, help="run or sweep folders")
+    parser.add_argument("runs", metavar="RUN", nargs="+", type=run_path, help="run or sweep folders")
     parser.add_argument(
         "--output", metavar="FILE", default="report.html", help="the page (default: report.html)"
     )
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
-    folders = {folder.resolve(): folder for path in arguments.runs for folder in run_folders(path)}
-    runs = [open_run(folder) for folder in folders.values()]
+    runs, warnings = open_runs(arguments.runs)
     inputs = {name for run in runs for name in input_files(run.settings)}
     check_outputs(Settings(**flags), inputs=inputs, rewrites=REPORT)
-    warn(warning for run in runs for warning in run.warnings())
+    warn(warnings)
     write_report(runs, Path(flags["output"]))
     show(flags["output"])
     return Exit.COMPLETE

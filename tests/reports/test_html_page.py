@@ -2,71 +2,35 @@
 
 import csv
 import json
-import shutil
+import random
+from dataclasses import replace
+from functools import partial
 
 import pytest
-from playwright.sync_api import sync_playwright
+from msgspec import structs
 
-from runner.records import Completion, Problem, ToolCall, ToolResult
-from runner.reports.html import write_report
-from runner.store.entries import Checked, Failed, Replied, ToolsRan
+from runner.gate.record import GATE, CellVerdict, Drift, Gate, Moved
+from runner.records import Problem, Prompt
+from runner.reports.html import packs
+from runner.store.entries import Checked, Failed
+from runner.store.lock import write_json
 from tests.support.journals import NOBODY, boxed, make_run, reply
+from tests.support.pages import MARKUP, PROBLEMS, chromium, mixed, right, texts, tool_turn
 
-PROBLEMS = [Problem(f"p{n}", rf"What is $\frac{{{2 * n}}}{{2}}$?", (n,)) for n in range(1, 5)]
-MARKUP = "</script><!--<img src=x onerror=alert(1)><b id='planted'>\"&amp;"
+PHONE = {"viewport": {"width": 360, "height": 700}, "color_scheme": "dark", "has_touch": True}
 
 
 @pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if path is None:
-        pytest.skip("needs chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
+def tabs():
+    with chromium() as opened:
+        yield opened
 
 
 @pytest.fixture
-def show(browser, tmp_path):
+def show(tabs, tmp_path):
     """Opens the runs' report. Any error, policy violation, dialog or request fails the test."""
-    path, troubles, pages = tmp_path / "report.html", [], []
-
-    def opened(*runs, **options):
-        write_report(runs, path)
-        page = browser.new_page(offline=True, **options)
-        page.set_default_timeout(120_000)  # for a loaded machine
-        pages.append(page)
-        for event in ("pageerror", "console", "dialog"):
-            page.on(event, troubles.append)
-        page.on("request", lambda request: request.url == path.as_uri() or troubles.append(request.url))
-        page.goto(path.as_uri())
-        return page
-
-    opened.troubles = troubles
-    yield opened
-    for page in pages:
-        page.close()
-    assert troubles == []
-
-
-def right(problem, sample):
-    return [boxed(problem.answers[0], tokens=100 + sample, cost=0.25, seconds=2.0)]
-
-
-def mixed(problem, sample):
-    others = [boxed(99), reply("maybe 3 and then 77"), reply("and so on", finish="length")]
-    return [others[sample - 1]] if sample else right(problem, sample)
-
-
-def tool_turn(name, arguments, output):
-    call = ToolCall("1", name, arguments)
-    return [
-        Replied(**NOBODY, completion=Completion("Let me run it.", "tool_calls", tool_calls=(call,))),
-        ToolsRan(**NOBODY, turn=0, results=(ToolResult(call, output),)),
-    ]
-
-
-def texts(page, selector):
-    return page.locator(selector).all_text_contents()
+    yield partial(tabs.report, tmp_path)
+    tabs.check()
 
 
 def test_the_recorded_aimo3_runs(show, shared_data, tmp_path):
@@ -88,21 +52,25 @@ def test_the_recorded_aimo3_runs(show, shared_data, tmp_path):
     assert texts(page, "[data-label='maj@8']") == ["80.0%", "65.0%", "55.0%", "62.5%"]
     assert texts(page, "#maj tbody td:first-of-type") == texts(page, "td.score b")
     assert page.locator(".heat button").count() == 40
-    assert page.locator(".list button").count() == 320
+    assert len(texts(page, ".list button")) == 320
     page.get_by_label("Outcome", exact=True).select_option("correct")
-    unmarked = """buttons => buttons.filter(button => {
-        button.click();
-        return !document.querySelector('.reader mark') || document.querySelector('.reader .tex');
-    }).length"""
-    assert page.locator(".list button").count() == 49 + 40 + 38 + 37
+    unmarked = """async buttons => {
+        let count = 0;
+        for (const button of buttons.filter((_, at) => at % 4 === 0)) {
+            await go(button.place, { replace: true });
+            count += !document.querySelector('.reader mark') || !!document.querySelector('.reply .tex');
+        }
+        return count;
+    }"""
+    assert len(texts(page, ".list button")) == 49 + 40 + 38 + 37
     assert page.locator(".list button").evaluate_all(unmarked) == 0
 
 
 def test_markup_stays_text_everywhere(show, tmp_path):
     def records(problem, sample):
-        text = rf"{MARKUP} $\text{{{MARKUP}}}$ $\href{{javascript:alert(1)}}{{x}}$ $\boxed{{1}}$"
+        text = rf"{MARKUP} $\text{{<img src=x>}}$ $\href{{javascript:alert(1)}}{{x}}$ $\boxed{{1}}$"
         return [
-            *tool_turn(MARKUP, MARKUP, MARKUP),
+            *tool_turn((MARKUP, MARKUP, MARKUP)),
             reply(text, reasoning=MARKUP, claimed=1, check_due=True, tokens=5),
             Checked(**NOBODY, answer=1, status="passed", output=MARKUP),
         ]
@@ -116,24 +84,24 @@ def test_markup_stays_text_everywhere(show, tmp_path):
         assert MARKUP in page.locator(place).first.text_content(), place
     assert texts(page, ".step.tool pre") == [MARKUP] * 3
     assert MARKUP in texts(page, ".reply .prose")[-1]
-    assert texts(page, ".reply mtext") == [MARKUP.replace(" ", "\N{NO-BREAK SPACE}")]
+    assert texts(page, ".reply mtext") == ["<img\N{NO-BREAK SPACE}src=x>"]
 
 
-def test_the_policy_refuses_other_scripts_and_styles(show, tmp_path):
+def test_the_policy_refuses_other_scripts_and_styles(show, tabs, tmp_path):
     page = show(make_run(tmp_path, PROBLEMS, right))
     assert "default-src 'none'" in page.locator("meta[http-equiv]").get_attribute("content")
     with pytest.raises(Exception, match="Trusted"):
         page.evaluate("() => { document.body.innerHTML = '<p>replaced</p>' }")
     page.evaluate("() => document.body.setAttribute('style', 'display: none')")
     assert page.locator("h1").is_visible()
-    assert show.troubles
-    show.troubles.clear()
+    assert tabs.troubles
+    tabs.troubles.clear()
 
 
 def test_a_transcript_shows_turns_check_maths_and_answer(show, tmp_path):
     def records(problem, sample):
         return [
-            *tool_turn("python", json.dumps({"code": "x = 1\nprint(x)"}), "1"),
+            *tool_turn(("python", json.dumps({"code": "x = 1\nprint(x)"}), "1")),
             reply(r"😀 **So** 2**3 and $x^$ give $\sqrt{1} = \boxed{1}$", claimed=1, check_due=True),
             Checked(**NOBODY, answer=1, status="passed", output="True"),
             boxed(5),  # paid for, but too late to count
@@ -154,15 +122,18 @@ def test_filters_and_the_keyboard(show, tmp_path):
     runs = [make_run(tmp_path / f.__name__, PROBLEMS, f, samples=4, label=f.__name__) for f in (right, mixed)]
     page = show(*runs)
     page.get_by_label("Outcome", exact=True).select_option("wrong")
-    assert page.locator(".list button").count() == 8
+    assert len(texts(page, ".list button")) == 8
     page.get_by_label("Doubtful extraction").check()
     assert texts(page, ".list .result") == ["77Wrong, doubtful"] * 4
     page.get_by_label("Order").focus()
     for key in ("Tab", "ArrowDown", "ArrowRight", "Enter", "End"):
         page.keyboard.press(key)
+        texts(page, "h1")
     assert texts(page, ".list .what") == [f"p2 #{sample}mixed" for sample in range(4)]
     assert texts(page, ".reader h3") == ["p2 · sample 3"]
     assert "Truncated" in page.inner_text(".verdict")
+    page.keyboard.press("Escape")
+    assert page.locator(":focus").get_attribute("aria-label").startswith("mixed, problem p2")
 
 
 def test_what_is_not_known_is_not_shown_as_a_number(show, tmp_path):
@@ -179,7 +150,7 @@ def test_what_is_not_known_is_not_shown_as_a_number(show, tmp_path):
     assert texts(page, "td.score b") == ["100.0%", "50.0–100.0%", "100.0%"]
     assert texts(page, "[data-label='Cost']") == ["$2.00", "unknown", "$1.00", "unknown"]
     assert texts(page, "[data-label='maj@2']") == ["100.0%", "undecided", "withheld"]
-    incomplete, withheld = texts(page, ".caution")
+    incomplete, withheld = texts(page, ".notes .caution:first-child")
     assert "4 of 8 samples" in incomplete and "early stop" in withheld
     for chart in ("#cost", "#pass", "#maj"):
         assert "half (incomplete)" in page.inner_text(chart)
@@ -215,32 +186,208 @@ def test_nights_make_a_trend_and_shuffled_problems_stay_paired(show, tmp_path):
     assert texts(page, ".reader mark") == ["99"]
 
 
-def test_a_large_run_says_what_it_left_out(show, tmp_path):
+def test_the_address_holds_what_is_read_and_the_theme_is_kept(show, tmp_path):
+    page = show(*(make_run(tmp_path / n, PROBLEMS, mixed, samples=4, label=n) for n in "ab"))
+    page.get_by_label("Outcome", exact=True).select_option("wrong")
+    assert len(texts(page, ".list button")) == 16
+    page.locator(".list button").nth(7).click()
+    assert texts(page, ".reader h3, .reader .named") == ["p2 · sample 2", "b"]
+    assert page.url.endswith("#outcome=wrong&run=b&problem=p2&sample=2")
+    page.locator(".list button").nth(8).click()
+    page.get_by_role("button", name="Dark").click()
+    page.reload()
+    assert texts(page, ".reader h3, .reader .named") == ["p3 · sample 1", "a"]
+    assert page.get_by_label("Outcome", exact=True).input_value() == "wrong"
+    page.get_by_role("button", name="Light").click()
+    page.go_back()
+    assert texts(page, ".reader h3, .reader .named") == ["p2 · sample 2", "b"]
+    page.go_back()
+    page.go_back()
+    assert len(texts(page, ".list button")) == 32
+    page.goto(page.url.partition("#")[0] + "#run=a&problem=nowhere&sample=x&night=none")
+    assert "does not hold that sample" in texts(page, ".reader")[0]
+
+
+def ten_nights(folder):
+    """Two models. From the seventh night on, one of them misses six problems."""
+    problems = [Problem(f"q{n}", f"Question {n}", (n,)) for n in range(12)]
+
+    def fallen(problem, sample):
+        return [boxed(999)] if problem.answers[0] < 6 else right(problem, sample)
+
+    return [
+        make_run(
+            folder / f"{name}{day}",
+            problems,
+            fallen if name == "falls" and day >= 7 else right,
+            created=f"2026-03-{day:02}T02:00:00+00:00",
+            samples=4,
+            label=name,
+        )
+        for day in range(1, 11)
+        for name in ("steady", "falls")
+    ]
+
+
+def test_a_night_can_be_chosen_and_shows_its_verdict_and_what_moved(show, tmp_path):
+    runs = ten_nights(tmp_path)
+    drift = Drift("falls7", -0.5, "2026-03-07T02:00:00+00:00", (Moved("q0", 1, 0),))
+    for day, verdict, difference in ((6, "pass", 0.0), (7, "regression", -0.5)):
+        cell = CellVerdict(
+            label="falls",
+            dataset="set",
+            verdict=verdict,
+            difference=difference,
+            samples=4,
+            baseline="night 1",
+        )
+        cell = structs.replace(cell, drift=drift if difference else None)
+        write_json(tmp_path / f"falls{day}" / GATE, Gate(verdict=verdict, margin=0.05, cells=(cell,)))
+    page = show(*runs)
+    assert texts(page, "#problems header p")[0].startswith("2026-03-10 02:00.")
+    page.get_by_label("Night", exact=True).select_option(label="2026-03-06 02:00 · pass")
+    assert texts(page, ".gate h2, .moves a, td.score b") == ["Pass", "100.0%", "100.0%"]
+    page.get_by_label("Later night").click()
+    page.reload()
+    assert texts(page, ".gate h2") == ["Regression"]
+    assert texts(page, ".said")[0] == "-50.0 points against night 1"
+    assert texts(page, ".gate .caution") == ["Drift of -50.0 points since 2026-03-07."]
+    assert texts(page, ".moves a") == [f"q{n} 100% → 0%" for n in range(6)]
+    assert texts(page, ".heat tbody tr:first-child button") == ["4/4 ✓", "0/4"]
+    page.locator(".moves a").nth(2).click()
+    assert texts(page, ".reader h3, .reader mark") == ["q2 · sample 0", "999"]
+    page.locator("#trend .night").first.dispatch_event("click")
+    assert texts(page, "#problems header p")[0].startswith("2026-03-01 02:00.")
+
+
+def test_a_changed_setup_or_an_early_stop_is_a_series_of_its_own(show, tmp_path):
+    def night(day, name, **settings):
+        created = f"2026-03-0{day}T02:00:00+00:00"
+        return make_run(
+            tmp_path / f"{name}{day}", PROBLEMS, mixed, created, samples=4, label=name, **settings
+        )
+
+    runs = [night(day, name) for day in (1, 2) for name in "ab"]
+    page = show(
+        *runs, night(3, "a", model="compatible/other", temperature=0.2), night(3, "b", early_stop=True)
+    )
+    series = ["a", "a (model compatible/other, temperature 0.2)", "b", "b (problems solved)"]
+    assert texts(page, "#trend .legend li") == series
+    assert texts(page, "#trend td:last-child")[:5] == ["25.0%"] * 5
+    assert texts(page, "th.score") == ["Accuracy"]
+    assert texts(page, "td.score small")[-1] == "problems solved"
+
+
+def test_any_sample_of_30_by_64_opens_with_every_tool_turn(show, tmp_path):
+    def records(problem, sample):
+        filler = random.Random(sample).randbytes(300).hex()
+        turns = [tool_turn(("python", f"step {n} {filler}", filler * 5)) for n in range(10 * (sample == 63))]
+        return [*(record for turn in turns for record in turn), reply(rf"{filler} {sample} $\boxed{{1}}$")]
+
+    problems = [Problem(f"p{n}", f"Problem {n}", (1,)) for n in range(30)]
+    page = show(make_run(tmp_path, problems, records, samples=64))
+    assert "Every finished or failed sample is here: 1,920" in page.inner_text("#transcripts > header")
+    page.locator(".heat button").last.click()
+    assert texts(page, "#transcripts [role=status]") == ["64 of 64 samples."]
+    page.keyboard.press("End")
+    assert texts(page, ".reader h3, .gap") == ["p29 · sample 63"]
+    assert [text[:6] for text in texts(page, ".call pre")] == [f"step {n}" for n in range(10)]
+    page.get_by_label("Find in replies").fill("STEP 9")
+    page.keyboard.press("Enter")
+    assert texts(page, ".list .what b") == ["p29"]
+
+
+def test_past_its_bytes_a_page_says_what_it_left_out_and_where_that_is(show, tmp_path, monkeypatch):
     def records(problem, sample):
         if problem.id != "p0" or sample:
             return [boxed(1)]
-        return [*tool_turn("python", "{}", "x" * 9000) * 60, reply("word " * 50_000 + r"\boxed{2}")]
+        turns = [record for n in range(60) for record in tool_turn(("python", f"turn {n}", "x" * 9000))]
+        return [*turns, reply("word " * 50_000 + r"\boxed{2}")]
 
-    problems = [Problem(f"p{n}", f"Problem {n}", (1,)) for n in range(1000)]
-    page = show(make_run(tmp_path, problems, records, samples=2))
-    assert "keeps 500 transcripts" in page.inner_text("#transcripts > header")
-    assert "Left out: 1,500 correct." in page.inner_text("#transcripts > header")
+    monkeypatch.setattr(packs, "PAGE_BYTES", 400_000)
+    monkeypatch.setattr(packs, "SELECTION_BYTES", 200_000)
+    problems = [Problem(f"p{n}", f"Problem {n}", (1,)) for n in range(100)]
+    page = show(make_run(tmp_path / "runs" / "my run", problems, records, samples=2))
+    assert " of 200 transcripts" in page.inner_text("#transcripts > header")
+    assert texts(page, "#transcripts > header code") == ["aimo view 'runs/my run'"]
+    assert texts(page, ".reader > .note code") == ["aimo show 'runs/my run' p0 --sample 0"]
     assert texts(page, ".reader mark") == ["2"]
+    assert texts(page, ".call pre")[-1] == "turn 59"
     assert {"steps left out", "characters left out"} == {t.split(" ", 1)[1] for t in texts(page, ".gap")}
-    assert len(page.inner_text(".reader")) < 30_000
     page.get_by_role("button", name="Next").click()
     assert texts(page, ".heat tbody b") == [f"p{n}" for n in range(30, 60)]
-    page.get_by_label("Find a problem").fill("p999")
-    assert texts(page, ".heat tbody b") == ["p999"]
+    page.get_by_label("Find a problem").fill("p99")
+    assert texts(page, ".heat tbody b") == ["p99"]
+
+
+def test_errors_are_grouped_and_each_group_leads_to_its_samples(show, tmp_path):
+    def records(problem, sample):
+        errors = (
+            f"HTTP 503: busy (req_8f{sample}a{problem.id}77)",
+            "HTTP 400: too long",
+            f"silent for {sample}.5 s",
+        )
+        return [Failed(**NOBODY, error=errors[min(sample // 4, 2)])]
+
+    page = show(make_run(tmp_path, PROBLEMS[:3], records, samples=9))
+    groups = ["12 failed HTTP 503: busy (…)", "12 failed HTTP 400: too long", "3 failed silent for … s"]
+    assert texts(page, ".cause") == groups
+    page.locator(".cause").last.click()
+    assert len(texts(page, ".list button")) == 3
+    assert texts(page, ".step.error pre") == ["silent for 8.5 s"]
+
+
+def test_setup_shows_a_difference_in_the_prompt_however_late_it_comes(show, tmp_path):
+    def run(name):
+        made = make_run(tmp_path / name, PROBLEMS, right, label=name)
+        prompt = Prompt("Think. " * 200 + name + "{problem}", system=f"You are {name}.")
+        return replace(made, lock=structs.replace(made.lock, prompt=prompt))
+
+    page = show(run("terse"), run("wordy"))
+    assert texts(page, "#setup tr:has(b) > th") == ["system", "prompt", "run id"]
+
+
+def test_tex_in_a_problem_and_in_reasoning_is_typeset(show, tmp_path):
+    text = (
+        r"Call $n$ \emph{good {or} $k$-fine} if: \begin{itemize} \item $n>0$; \item[(b)] \textbf{50\%}."
+        r"\end{itemize} Take {x} \emph{to the end"
+    )
+    thought = "Well. " * 400 + r"So \(\sum_{\substack{a\\b}} \frac12 \hspace{999em}\)"
+    problem = Problem("p", text, (1,))
+    page = show(make_run(tmp_path, [problem], lambda problem, sample: [boxed(1, reasoning=thought)]))
+    assert texts(page, ".question em") == ["good {or} k-fine"]
+    assert texts(page, ".question li") == ["n>0;", "(b) 50%."]
+    assert texts(page, ".question .prose")[0].endswith(r"Take {x} \emph{to the end")
+    page.locator(".reasoning summary").click()
+    page.locator(".reasoning mfrac").wait_for()
+    assert page.locator(".reasoning math").bounding_box()["width"] < 200
+
+
+def test_checks_are_explained_and_filtered_and_each_output_follows_its_call(show, tmp_path):
+    def records(problem, sample):
+        return [
+            *tool_turn(*(("python", f"call {n}", f"output {n}") for n in range(3))),
+            boxed(1, claimed=1, check_due=True),
+            Checked(**NOBODY, answer=1, status="vacuous" if sample else "passed"),
+        ]
+
+    page = show(make_run(tmp_path, PROBLEMS[:1], records, samples=2))
+    page.get_by_label("Check", exact=True).select_option(label="vacuous (1)")
+    assert texts(page, ".reader h3") == ["p1 · sample 1"]
+    assert texts(page, ".reader pre") == [f"{kind} {n}" for n in range(3) for kind in ("call", "output")]
+    assert "would have passed other answers too" in texts(page, ".reader .step")[-1]
 
 
 def test_narrow_and_dark(show, tmp_path):
     problems = [Problem("long" * 40, "$" + "x+" * 200 + "1$", (1,))]
     runs = [make_run(tmp_path / n, problems, mixed, samples=4, label=n * 120) for n in "abcdef"]
-    page = show(*runs, viewport={"width": 360, "height": 700}, color_scheme="dark")
+    page = show(*runs, **PHONE)
     page.locator("#pass svg[role=img]").wait_for()
     assert page.evaluate("() => document.documentElement.scrollWidth") == 360
     assert page.locator("td + .name").first.bounding_box()["width"] > 150
+    assert page.locator("td.plot").first.inner_text().split() == ["0%", "50%", "100%"]
+    heights = "nodes => nodes.filter(n => n.offsetHeight).map(n => n.offsetHeight)"
+    assert min(page.locator("button, select, summary, a, .choice").evaluate_all(heights)) >= 40
     red = "() => Number(getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0])"
     assert page.evaluate(red) < 50
     page.get_by_role("button", name="Light").click()

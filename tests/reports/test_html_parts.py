@@ -1,4 +1,7 @@
+import html
 import json
+import random
+import re
 from collections import Counter
 
 import pytest
@@ -7,14 +10,18 @@ from hypothesis import strategies as st
 
 from runner.errors import InputError, StorageError
 from runner.records import Problem
-from runner.reports.html import write_report
-from runner.reports.html.boards import arrange
-from runner.reports.html.maths import Typesetter, typeset
-from runner.reports.html.shortlist import MAX_TRANSCRIPTS, quotas
+from runner.reports.html import packs, write_report
+from runner.reports.html.boards import enter
+from runner.reports.html.maths import add_formulas, typeset
+from runner.reports.html.nights import Gates, arrange_nights
 from runner.reports.html.survey import Spread, Survey
 from runner.reports.html.transcripts import excerpt
 from runner.store.entries import Failed
+from tests.support.commands import aimo, model_flags, write_problems
+from tests.support.hosts import five_hosts
 from tests.support.journals import NOBODY, boxed, make_run, reply
+from tests.support.loopback import Fault
+from tests.support.pages import stored_run
 
 PROBLEMS = [Problem(f"p{n}", f"What is {n} + 0?", (n,)) for n in range(4)]
 
@@ -27,50 +34,138 @@ def wrong(problem, sample):
     return [boxed(999)]
 
 
+def page_of(folder, *runs):
+    write_report(runs, folder / "report.html")
+    return (folder / "report.html").read_text()
+
+
+def data_of(page):
+    return json.loads(re.search(r'id="data">(.*?)</script>', page, re.DOTALL)[1])
+
+
+def words(page):
+    """What shows without scripts."""
+    shown = re.sub(r"(?s)<(script|style|template).*?</\1>|<[^>]*>", " ", page)
+    return " ".join(html.unescape(shown).split())
+
+
+def names(page):
+    return [
+        [entrant["name"] for entrant in board["entrants"]] for board in data_of(page)["nights"][0]["boards"]
+    ]
+
+
 def test_datasets_are_told_apart_by_content(tmp_path):
     shuffled = [Problem(f"x{at}", p.text, p.answers) for at, p in enumerate(PROBLEMS[::-1])]
     regraded = [Problem("p0", PROBLEMS[0].text, (5,)), *PROBLEMS[1:]]
     sets = {"a": PROBLEMS, "b": shuffled, "c": PROBLEMS[:3], "d": regraded}
-    runs = [make_run(tmp_path / name, problems, right, label=name) for name, problems in sets.items()]
-    boards = arrange(runs)
-    assert [[e.name for e in board.entrants] for board in boards] == [["a", "b"], ["c"], ["d"]]
-    assert [board.name for board in boards] == ["set.jsonl", "set.jsonl (2)", "set.jsonl (3)"]
-    assert list(boards[0].rows(runs[1])) == [3, 2, 1, 0]
+    entrants = enter([make_run(tmp_path / name, problems, right) for name, problems in sets.items()])
+    assert [e.dataset.name for e in entrants] == ["set.jsonl", "set.jsonl", "set.jsonl (2)", "set.jsonl (3)"]
+    assert list(entrants[1].rows) == [3, 2, 1, 0]
 
 
-def test_ties_share_a_rank_and_an_incomplete_run_has_none(tmp_path):
+@pytest.mark.parametrize(
+    ("keep_order", "order", "ranks"),
+    [
+        (False, ["a", "b", "bad", "open"], ["1", "1", "3", "–"]),
+        (True, ["open", "bad", "a", "b"], ["–", "3", "1", "1"]),
+    ],
+)
+def test_ties_share_a_rank_and_an_incomplete_run_has_none(tmp_path, keep_order, order, ranks):
     replies = {"open": lambda p, s: right(p, s) if p.id != "p0" else [], "bad": wrong, "a": right, "b": right}
-    [board] = arrange([make_run(tmp_path / name, PROBLEMS, how, label=name) for name, how in replies.items()])
-    ranks = [(entrant.name, board.rank(entrant)) for entrant in board.entrants]
-    assert ranks == [("a", 1), ("b", 1), ("bad", 3), ("open", None)]
-    assert (board.entrants[-1].score.value, board.entrants[-1].score.bounds) == (None, (0.75, 1.0))
+    runs = [
+        make_run(tmp_path / n, PROBLEMS, how, label=n, keep_order=keep_order) for n, how in replies.items()
+    ]
+    page = page_of(tmp_path, *runs)
+    assert (names(page), re.findall(r'<td class="rank">(.*?)<', page)) == ([order], ranks)
+    assert "75.0–100.0% still possible" in words(page)
 
 
-def test_one_early_stopped_run_puts_all_on_selected_answers(tmp_path):
+def test_without_nights_one_early_stopped_run_puts_all_on_selected_answers(tmp_path):
     def mostly_right(problem, sample):
         return (right if sample else wrong)(problem, sample)
 
     runs = [
-        make_run(tmp_path / str(on), PROBLEMS, mostly_right, samples=3, early_stop=bool(on)) for on in (0, 1)
+        make_run(tmp_path / n, PROBLEMS, mostly_right, samples=3, label=n, early_stop=n == "b") for n in "ab"
     ]
-    assert [entrant.score.value for entrant in arrange(runs)[0].entrants] == [1.0, 1.0]
-    assert arrange(runs[:1])[0].entrants[0].score.value == pytest.approx(2 / 3)
+    assert re.findall(r'"score"><b>(.*?)<', page_of(tmp_path, *runs)) == ["100.0%", "100.0%"]
+    assert re.findall(r'"score"><b>(.*?)<', page_of(tmp_path, runs[0])) == ["66.7%"]
 
 
 def test_colliding_names_are_made_unique(tmp_path):
     runs = [make_run(tmp_path / str(n), PROBLEMS, right, label="m") for n in range(3)]
-    assert len({entrant.name for entrant in arrange(runs)[0].entrants}) == 3
+    assert len(set(*names(page_of(tmp_path, *runs)))) == 3
 
 
-def test_many_nights_fold_away_but_another_setup_stays(tmp_path):
+def test_many_nights_open_on_the_newest_of_each_setup(tmp_path):
     runs = [
         make_run(tmp_path / str(day), PROBLEMS, right, created=f"2026-03-{day}T02:00:00+00:00", label="m")
         for day in range(10, 20)
     ]
-    warmer = make_run(tmp_path / "warmer", PROBLEMS, right, label="m", temperature=2.0)
-    [board] = arrange([*runs[::-1], warmer])
-    assert {entrant.run.lock.run_id for entrant in board.entrants} == {"19", "warmer"}
-    assert len(board.earlier) == 9
+    entrants = enter(
+        [*runs[::-1], make_run(tmp_path / "warmer", PROBLEMS, right, label="m", temperature=2.0)]
+    )
+    overview, *nights = arrange_nights(entrants, Gates(entrants))
+    assert {entrant.id for entrant in overview.entrants} == {"19", "warmer"}
+    assert [night.id for night in nights] == [*map(str, range(19, 9, -1)), "warmer"]
+
+
+def test_steady_nights_list_next_to_no_moved_problem(tmp_path):
+    chance = random.Random(5)
+    problems = [Problem(f"p{n}", f"Problem {n}", (n,)) for n in range(30)]
+
+    def noisy(problem, sample):
+        return (right if chance.random() < problem.answers[0] / 29 else wrong)(problem, sample)
+
+    runs = [
+        make_run(tmp_path / str(d), problems, noisy, f"2026-03-{d}T02:00:00+00:00", samples=8)
+        for d in range(10, 20)
+    ]
+    page = page_of(tmp_path, *runs)
+    assert page.count("earlier night") >= 9 and page.count("only_problem=") <= 1
+
+
+def test_a_gap_is_given_the_paired_verdict_and_datasets_their_mean(tmp_path):
+    def half(problem, sample):
+        return (right if sample % 2 else wrong)(problem, sample)
+
+    runs = [
+        make_run(tmp_path / f"{how.__name__}{size}", PROBLEMS[:size], how, samples=16, label=how.__name__)
+        for size in (4, 1)
+        for how in (half, right)
+    ]
+    said = words(page_of(tmp_path, *runs))
+    assert "half 50.0 points worse than right (p = " in said and "right is the most accurate" in said
+    assert "Mean score right 100.0% half 50.0%" in said
+
+
+def test_a_sweeps_page_names_each_hosts_character(tmp_path):
+    with five_hosts(tmp_path, speed=20):
+        aimo("sweep", "hosts.toml", "--run-dir", "sweep", "--concurrency", 256, "--keep-order", cwd=tmp_path)
+    page = (tmp_path / "sweep" / "report.html").read_text()
+    said, index = words(page), json.loads((tmp_path / "sweep" / "sweep.json").read_text())
+    assert names(page) == [[cell["label"] for cell in index["cells"]]]
+    assert re.search(r"cheap 6.0 points worse than .* capped [\d.]+ points worse .* hidden token cap", said)
+    assert re.search(r"Cheapest sound .* flaky flaky [\d.]+% \d+ cut, \d+ server, in \d+ tries", said)
+    assert all(entrant["firstToken"] for entrant in data_of(page)["nights"][0]["boards"][0]["entrants"])
+
+
+def test_the_page_says_why_a_run_stopped(tmp_path, server):
+    server.script = lambda call: "\\boxed{1}" if len(server.calls) < 3 else Fault(401, message="key revoked")
+    write_problems(tmp_path / "set.jsonl", [1] * 8)
+    flags = ("--dataset", "set.jsonl", "--run-dir", "run", "--concurrency", 1)
+    aimo("eval", *model_flags(server), *flags, cwd=tmp_path, expect=2)
+    assert re.search(
+        r"It was stopped: .*401.*key revoked", words((tmp_path / "run" / "report.html").read_text())
+    )
+
+
+def test_a_pruned_night_does_not_hide_the_others(tmp_path):
+    for name in ("old", "new"):
+        stored_run(tmp_path / "runs" / name, PROBLEMS, right, label=name)
+    (tmp_path / "runs" / "old" / "journal.jsonl").rename(tmp_path / "runs" / "old" / "results.json")
+    assert "old is left out" in aimo("report", "old", "new", cwd=tmp_path).stderr
+    assert names((tmp_path / "report.html").read_text()) == [["new"]]
 
 
 def test_the_shortlist_keeps_rare_outcomes_and_spreads_over_problems(tmp_path):
@@ -86,9 +181,22 @@ def test_the_shortlist_keeps_rare_outcomes_and_spreads_over_problems(tmp_path):
     assert len(rows) == 30 and min(rows) < 10 and max(rows) > 90
 
 
-def test_a_small_run_leaves_its_share_to_the_others(tmp_path):
+def test_limits_are_on_bytes_and_a_small_run_leaves_its_share(tmp_path, monkeypatch):
     runs = [make_run(tmp_path / str(n), PROBLEMS, right, samples=n) for n in (200, 1, 150)]
-    assert quotas(runs) == [(MAX_TRANSCRIPTS - 4) // 2, 4, (MAX_TRANSCRIPTS - 4) // 2]
+    assert packs.allowance(runs).transcripts == [800, 4, 600]
+    monkeypatch.setattr(packs, "PAGE_BYTES", 1_000_000)
+    monkeypatch.setattr(packs, "SELECTION_BYTES", 400_000)
+    assert packs.allowance(runs).transcripts == [48, 4, 48]
+
+
+def test_long_replies_are_cut_before_any_sample_is_left_out(tmp_path, monkeypatch):
+    def long(problem, sample):
+        return [boxed(1, reasoning=random.Random(f"{problem}{sample}").randbytes(50_000).hex())]
+
+    monkeypatch.setattr(packs, "PAGE_BYTES", 200_000)
+    page = page_of(tmp_path, make_run(tmp_path, PROBLEMS, long, samples=5))
+    assert data_of(page)["runs"][0]["kept"] == 20
+    assert 100_000 < sum(map(len, re.findall(r'id="pack-\d+">(.*?)<', page))) < 200_000
 
 
 @given(st.integers(0, 3000), st.integers(1, 1000), st.floats(0, 1))
@@ -103,38 +211,26 @@ def test_an_excerpt_accounts_for_every_character_and_keeps_the_mark(before, most
 
 def test_quantiles():
     spread = Spread()
-    for value in (None, *range(1000, 0, -1)):
-        spread.add(value)
+    spread.add((None, *range(1000, 0, -1)))
     assert spread.summary() == {"quantiles": [50, 250, 500, 750, 950], "mean": 500.5, "known": 1000}
 
 
-def test_a_sized_bracket_becomes_its_sign():
-    assert [text for _, _, text in typeset(r"\Bigl\lfloor x \Bigr\rfloor")[2]] == ["⌊", "x", "⌋"]
-
-
-def test_maths_keeps_only_allowed_attributes():
-    tree = json.dumps(typeset(r"\href{javascript:go()}{x} \style{color:red}{y} \hspace{9999em} \frac{1}{2}"))
-    assert "mfrac" in tree
-    assert not [word for word in ("href", "javascript", "red", "9999") if word in tree]
-
-
-@pytest.mark.parametrize(
-    "tex", [r"\def\a{\a\a}\a", r"\newcommand{\a}{\a\a}\a", "x^", "{" * 600 + "x" + "}" * 600, "x+" * 800]
-)
+@pytest.mark.parametrize("tex", [r"\def\a{\a\a}\a", r"\newcommand{\a}{\a\a}\a", "x^", "{" * 1400, "x+" * 800])
 def test_maths_that_is_broken_or_unbounded_is_left_as_written(tex):
     assert typeset(tex) is None
 
 
 def test_typesetting_skips_code_and_money_and_stops_at_its_budget():
-    typesetter = Typesetter()
-    typesetter.grant(8)
-    typesetter.add("`$q$` costs $5 or $6 and $ a $\n```\n$r$\n```\n$ a $ \\(b\\) $c$")
-    assert list(typesetter.formulas) == ["$ a $", r"\(b\)"]
+    formulas = {}
+    add_formulas(formulas, ["`$q$` costs $5 or $6 and $ a $\n```\n$r$\n```\n$ a $ \\(b\\) $c$"], 8)
+    assert list(formulas) == ["$ a $", r"\(b\)"]
 
 
 def test_a_shared_page_holds_no_address_header_or_folder(tmp_path):
     private = {"base_url": "http://hush.test", "headers": {"a": "hush"}, "extra_body": {"a": "hush"}}
-    run = make_run(tmp_path / "run", PROBLEMS, right, dataset="/hush/set.jsonl", run_dir="hush", **private)
+    run = make_run(
+        tmp_path / "hush" / "run", PROBLEMS, right, dataset="/hush/set.jsonl", run_dir="hush", **private
+    )
     write_report([run], tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert "set.jsonl" in page and "hush" not in page

@@ -1,18 +1,22 @@
-"""Which runs may be compared with which, under what names, and in what order."""
+"""Which runs may be compared with which, under what names, and with what score."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import PurePath
 
 from runner.runs import Run
 from runner.scoring.metrics import wilson
+from runner.store.folder import RUNS, is_sweep
 from runner.store.identity import digest, problem_keys
 
-# With more runs than this on a dataset, only the newest run of each setup is ranked.
-CROWDED = 8
-
 Range = tuple[float, float]
+RANGES = {
+    "similar": "95% interval on similar problems",
+    "rerun": "95% interval on a rerun of these problems",
+    "bounds": "Bounds of an incomplete run",
+}
 
 
 @dataclass(frozen=True)
@@ -24,76 +28,91 @@ class Score:
     rerun: Range | None = None
     bounds: Range | None = None
 
-
-@dataclass(frozen=True)
-class Entrant:
-    run: Run
-    name: str
-    score: Score
-
-
-@dataclass(frozen=True)
-class Board:
-    """The runs on one set of problems, best first."""
-
-    name: str
-    by_selection: bool  # scored by selected answers, since some run's share of correct samples is withheld
-    entrants: Sequence[Entrant]
-    earlier: Sequence[Entrant]
+    @property
+    def ranges(self) -> dict[str, Range]:
+        return {kind: ends for kind in RANGES if (ends := getattr(self, kind))}
 
     @property
-    def reference(self) -> Run:
-        """The run whose ids and row order stand for the problems."""
-        return self.entrants[0].run
+    def words(self) -> str:
+        return "; ".join(f"{RANGES[kind]}: {span(ends)}" for kind, ends in self.ranges.items())
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """One set of problems. The ids and the row order of its `reference` stand for every run's."""
+
+    number: int
+    name: str
+    reference: Run
 
     @property
     def is_graded(self) -> bool:
         return self.reference.totals.pass_rate is not None
 
+
+@dataclass(frozen=True, eq=False)
+class Entrant:
+    """A run on the page."""
+
+    id: str
+    run: Run
+    dataset: Dataset
+
+    @cached_property
+    def rows(self) -> Sequence[int]:
+        """For each of the run's problems, the dataset's row with the same content."""
+        reference = self.dataset.reference
+        if self.run.lock.dataset.sha256 == reference.lock.dataset.sha256:
+            return range(len(reference.problems))
+        rows = {key: row for row, key in enumerate(problem_keys(reference.problems))}
+        return [rows[key] for key in problem_keys(self.run.problems)]
+
+    def problem_id(self, row: int) -> str:
+        return self.dataset.reference.problems[self.rows[row]].id
+
     @property
-    def measure(self) -> str:
-        return "Problems solved" if self.by_selection else "Accuracy"
+    def by_selection(self) -> bool:
+        """Whether its share of correct samples is withheld, which leaves its selected answers."""
+        return self.run.scored_by_vote
 
-    def rank(self, entrant: Entrant) -> int | None:
-        if (value := entrant.score.value) is None:
-            return None
-        return 1 + sum((other.score.value or 0.0) > value for other in self.entrants)
+    @property
+    def series(self) -> tuple[int, str, str, bool]:
+        """Equal for runs that repeat one measurement."""
+        return self.dataset.number, self.run.lock.name, self.run.lock.fingerprint, self.by_selection
 
-    def rows(self, run: Run) -> Sequence[int]:
-        """For each of a run's problems, the reference's row with the same content."""
-        if run.lock.dataset.sha256 == self.reference.lock.dataset.sha256:
-            return range(len(run.problems))
-        rows = {key: row for row, key in enumerate(problem_keys(self.reference.problems))}
-        return [rows[key] for key in problem_keys(run.problems)]
-
-
-def arrange(runs: Sequence[Run]) -> list[Board]:
-    groups = _by_content(runs)
-    names = _numbered([_dataset_name(group[0]) for group in groups])
-    return [_board(name, group) for name, group in zip(names, groups, strict=True)]
+    @property
+    def place(self) -> str:
+        """Its folder as a command would name it, without the rest of this machine's path."""
+        folder = self.run.folder.resolve()
+        depth = 2 if is_sweep(folder.parent) else 1
+        depth += folder.parts[-depth - 1 : -depth] == RUNS.parts
+        return "/".join(folder.parts[-depth:])
 
 
-def series_numbers(boards: Sequence[Board]) -> dict[str, int]:
-    """A name keeps its colour and shape from one dataset to the next."""
-    names = dict.fromkeys(entrant.name for board in boards for entrant in board.entrants)
-    return {name: number for number, name in enumerate(names)}
+def enter(runs: Sequence[Run]) -> list[Entrant]:
+    """The runs in the order given, each with its dataset."""
+    contents = _contents(runs)
+    groups = defaultdict(list)
+    for run in runs:
+        groups[contents[run.lock.dataset.sha256]].append(run)
+    firsts = {content: min(group, key=lambda run: run.lock.created) for content, group in groups.items()}
+    names = numbered(map(_dataset_name, firsts.values()))
+    datasets = {content: Dataset(at, names[at], run) for at, (content, run) in enumerate(firsts.items())}
+    ids = numbered(run.lock.run_id for run in runs)
+    return [Entrant(ids[at], run, datasets[contents[run.lock.dataset.sha256]]) for at, run in enumerate(runs)]
 
 
-def _by_content(runs: Sequence[Run]) -> list[list[Run]]:
-    """A file that was shuffled or given new ids still holds the same problems."""
+def _contents(runs: Sequence[Run]) -> dict[str, str]:
+    """By the file's hash. A file that was shuffled or given new ids still holds the same problems."""
     files = {run.lock.dataset.sha256: run.problems for run in runs}
     if len(files) == 1:
-        return [list(runs)]
-    contents = {
+        return dict.fromkeys(files, "")
+    return {
         sha256: digest(
             sorted(zip(problem_keys(problems), (sorted(p.answers) for p in problems), strict=True))
         )
         for sha256, problems in files.items()
     }
-    groups = defaultdict(list)
-    for run in runs:
-        groups[contents[run.lock.dataset.sha256]].append(run)
-    return list(groups.values())
 
 
 def _dataset_name(run: Run) -> str:
@@ -101,35 +120,31 @@ def _dataset_name(run: Run) -> str:
     return source if source.startswith("hf:") else PurePath(source).name
 
 
-def _board(name: str, runs: list[Run]) -> Board:
-    runs = sorted(runs, key=lambda run: run.lock.created)
-    newest = {(run.lock.name, run.lock.fingerprint): run for run in runs}
-    kept = {id(run) for run in (newest.values() if len(runs) > CROWDED else runs)}
-    current, earlier = [r for r in runs if id(r) in kept], [r for r in runs if id(r) not in kept]
-    by_selection = any(run.totals.withheld for run in runs)
-    entrants = [
-        Entrant(run, label, _score(run, by_selection))
-        for run, label in zip(current, _unique_names(current), strict=True)
-    ]
-    entrants.sort(key=lambda e: (e.score.value is None, -(e.score.value or 0.0)))
-    dated = _numbered([_dated(run) for run in earlier])
-    past = [Entrant(run, label, _score(run, by_selection)) for run, label in zip(earlier, dated, strict=True)]
-    return Board(name, by_selection, entrants, past[::-1])
-
-
-def _score(run: Run, by_selection: bool) -> Score:
+def score(run: Run, by_selection: bool) -> Score:
     totals = run.totals
     if totals.pass_rate is None or totals.bounds is None:
         return Score()
     if by_selection:
-        if totals.complete:
-            return Score(totals.pass_rate, wilson(totals.pass_rate, totals.total))
-        return Score(bounds=(totals.bounds[0], totals.bounds[1]))
+        if not totals.complete:
+            return Score(bounds=(totals.bounds[0], totals.bounds[1]))
+        low, high = totals.intervals["similar_problems"] if run.scored_by_vote else _solved_interval(run)
+        return Score(totals.pass_rate, (low, high))
     if not totals.complete:
-        correct, planned = totals.outcomes.get("correct", 0), planned_samples(run)
-        return Score(bounds=(correct / planned, (correct + open_samples(run)) / planned))
+        return Score(bounds=run.avg_bounds)
     similar, rerun = totals.intervals["similar_problems"], totals.intervals["rerun"]
     return Score(totals.metrics["avg"], (similar[0], similar[1]), (rerun[0], rerun[1]))
+
+
+def _solved_interval(run: Run) -> Range:
+    return wilson(run.totals.pass_rate or 0.0, run.distinct_problems)
+
+
+def span(ends: Range) -> str:
+    return f"{100 * ends[0]:.1f}–{ends[1]:.1%}"
+
+
+def measure(by_selection: bool) -> str:
+    return "Problems solved" if by_selection else "Accuracy"
 
 
 def planned_samples(run: Run) -> int:
@@ -144,21 +159,18 @@ def started(run: Run) -> str:
     return run.lock.created[:16].replace("T", " ")
 
 
-def _dated(run: Run) -> str:
-    return f"{run.lock.name} · {started(run)}"
-
-
-def _unique_names(runs: Sequence[Run]) -> list[str]:
+def unique_names(runs: Sequence[Run]) -> list[str]:
     uses = Counter(run.lock.name for run in runs)
-    return _numbered([_dated(run) if uses[run.lock.name] > 1 else run.lock.name for run in runs])
+    return numbered(f"{r.lock.name} · {started(r)}" if uses[r.lock.name] > 1 else r.lock.name for r in runs)
 
 
-def _numbered(names: Sequence[str]) -> list[str]:
-    unique: list[str] = []
+def numbered(names: Iterable[str]) -> list[str]:
+    uses: Counter[str] = Counter()
+    unique: dict[str, None] = {}
     for name in names:
-        candidate, number = name, 1
+        candidate = name
         while candidate in unique:
-            number += 1
-            candidate = f"{name} ({number})"
-        unique.append(candidate)
-    return unique
+            uses[name] += 1
+            candidate = f"{name} ({uses[name] + 1})"
+        unique[candidate] = None
+    return list(unique)

@@ -1,21 +1,26 @@
 """What the page's scripts draw from."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from runner.config.roles import Role
+from runner.config.settings import named
 from runner.records import Problem
-from runner.reports.html.boards import Board, Entrant, planned_samples, started
-from runner.reports.html.maths import PIECES
-from runner.reports.html.shortlist import Pick, is_doubtful
+from runner.reports.html.boards import Dataset, Entrant, measure, planned_samples, score, started
+from runner.reports.html.leaderboard import Findings, Row, Standings
+from runner.reports.html.maths import PIECES, Formulas, add_formulas
+from runner.reports.html.nights import Night, trends
 from runner.reports.html.survey import MAX_HEAT_PROBLEMS, Survey, shortened
+from runner.reports.html.transcripts import golds
 from runner.runs import Run
-from runner.scoring.rules import claimed_answer
+from runner.store.identity import digest
 
 Data = dict[str, Any]
 
 OPENING_CHARS = 110
+_OPENING_TEX_CHARS = 8000
+_FACT_CHARS = 600
 
 # A report gets passed around, so addresses, headers, request bodies and folders stay out of it.
 _SHOWN_SETTINGS = (
@@ -24,29 +29,78 @@ _SHOWN_SETTINGS = (
 )
 
 
-def board_data(board: Board) -> Data:
-    problems = board.reference.problems
+def dataset_data(dataset: Dataset, trends: Sequence[Data]) -> Data:
+    problems = dataset.reference.problems
+    listed = [(p.id, golds(p.answers), opening(p)) for p in problems[:MAX_HEAT_PROBLEMS]]
+    formulas: Formulas = {}
+    add_formulas(formulas, (text for *_, text in listed), _OPENING_TEX_CHARS)
     return {
-        "name": board.name,
-        "measure": board.measure,
-        "graded": board.is_graded,
+        "name": dataset.name,
+        "graded": dataset.is_graded,
         "total": len(problems),
-        "problems": [(shortened(p.id, 80), _golds(p), opening(p)) for p in problems[:MAX_HEAT_PROBLEMS]],
-        "trends": list(_trends(board)),
+        "problems": listed,
+        "formulas": formulas,
+        "trends": trends,
     }
 
 
-def run_data(entrant: Entrant, survey: Survey, picks: Mapping[int, Pick]) -> Data:
+def trend_data(
+    entrants: Sequence[Entrant], nights: Sequence[Night], findings: Findings
+) -> Iterator[tuple[Dataset, Data]]:
+    homes = {entrant: night.id for night in nights if night.is_night for entrant in night.entrants}
+    regressed = {entrant for entrant, cell in findings.gates.cells.items() if cell.verdict == "regression"}
+    for name, runs in trends(entrants) if homes else ():
+        points = [{"run": run.id, "night": homes[run], "regressed": run in regressed} for run in runs]
+        yield runs[0].dataset, {"name": name, "series": findings.colour(name), "nights": points}
+
+
+def night_data(standings: Standings) -> Data:
+    night = standings.night
+    boards = [
+        {"dataset": board.dataset.number, "measure": board.measure, "entrants": list(map(_row, board.rows))}
+        for board in standings.boards
+    ]
+    return {
+        "id": night.id,
+        "title": night.title,
+        "isNight": night.is_night,
+        "verdict": standings.verdict if night.is_night else None,
+        "boards": boards,
+    }
+
+
+def _row(row: Row) -> Data:
+    service = row.placing.service if row.placing and not row.run.lock.is_replay else None
+    rate, wait = (service.tokens_per_second, service.first_token_seconds) if service else (None, None)
+    return {
+        "run": row.entrant.id,
+        "name": row.name,
+        "series": row.series,
+        "score": row.score,
+        "measure": measure(row.by_selection),
+        "tokensPerSecond": rate.p50 if rate else None,
+        "firstToken": wait.p50 if wait else None,
+    }
+
+
+def run_data(entrant: Entrant, survey: Survey, kept: int) -> Data:
     run, totals = entrant.run, entrant.run.totals
     cost = None if totals.unpriced_requests else totals.total_cost
     return {
-        "name": entrant.name,
-        "score": entrant.score,
+        "id": entrant.id,
+        "dataset": entrant.dataset.number,
+        "folder": entrant.place,
+        "created": run.lock.created,
+        "score": score(run, entrant.by_selection),
         "complete": totals.complete,
         "withheld": totals.withheld,
+        "samples": run.settings.samples,
         "planned": planned_samples(run),
         "replied": survey.replied,
+        "kept": kept,
         "outcomes": totals.outcomes,
+        "checks": {status: counts["samples"] for status, counts in totals.checks.items()},
+        "causes": survey.causes,
         "doubtful": survey.doubtful,
         "costPerSample": cost / survey.replied if cost is not None and survey.replied else None,
         "seconds": survey.seconds.summary(),
@@ -54,12 +108,7 @@ def run_data(entrant: Entrant, survey: Survey, picks: Mapping[int, Pick]) -> Dat
         "curves": survey.curves(),
         "cells": survey.tiles,
         "facts": dict(_facts(run)),
-        "transcripts": [_transcript(run, number, pick) for number, pick in picks.items()],
     }
-
-
-def _golds(problem: Problem) -> str:
-    return shortened(" or ".join(map(str, problem.answers)))
 
 
 def opening(problem: Problem) -> str:
@@ -72,24 +121,17 @@ def opening(problem: Problem) -> str:
     return text if end >= len(text) else text[:end] + "…"
 
 
-def _trends(board: Board) -> Iterator[Data]:
-    series: defaultdict[str, list[Entrant]] = defaultdict(list)
-    for entrant in sorted((*board.entrants, *board.earlier), key=lambda e: e.run.lock.created):
-        series[entrant.run.lock.name].append(entrant)
-    for name, nights in series.items():
-        if len(nights) > 1 and board.is_graded:
-            yield {
-                "name": name,
-                "latest": nights[-1].name,
-                "nights": [{"created": e.run.lock.created, "score": e.score} for e in nights],
-            }
-
-
 def _facts(run: Run) -> Iterator[tuple[str, str]]:
-    lock = run.lock
+    lock, given = run.lock, run.settings.given(Role.SAMPLES | Role.SCORE)
     yield "started", f"{started(run)} UTC"
     for name in _SHOWN_SETTINGS:
         yield name, _shown(getattr(lock.settings, name))
+    for name in sorted(given.keys() - {*_SHOWN_SETTINGS, *named(Role.PROMPT), "rules"}):
+        value = given[name]
+        yield name, _shown(value) if isinstance(value, int | float) else f"set (#{digest(value)[:6]})"
+    yield "system", _shown(lock.prompt.system)
+    yield "prompt", _shown(lock.prompt.template)
+    yield "examples", f"#{digest(lock.prompt.examples)[:6]}" if lock.prompt.examples else ""
     yield "rules", f"{lock.rules} ({lock.rules_reason})"
     yield "server’s model name", _shown([name for name, _ in run.ledger.reported_models.most_common(3)])
     checks = run.totals.checks.items()
@@ -104,27 +146,6 @@ def _shown(value: object) -> str:
         return "yes" if value else "no"
     if isinstance(value, Sequence) and not isinstance(value, str):
         value = ", ".join(value)
-    return "" if value is None else shortened(str(value), 200)
-
-
-def _transcript(run: Run, number: int, pick: Pick) -> Data:
-    sample, problem = pick.sample, run.problems[pick.row]
-    reading = sample.standing.reading
-    read = claimed_answer(reading, run.settings.extract)
-    return {
-        "number": number,
-        "row": pick.board_row,
-        "problem": shortened(problem.id, 80),
-        "gold": _golds(problem),
-        "sample": sample.index,
-        "outcome": sample.outcome,
-        "answer": None if sample.answer is None else shortened(str(sample.answer)),
-        "unreduced": None if sample.answer in (None, read) else shortened(str(read)),
-        "rule": reading.rule if run.settings.extract == "stated" else "last-integer",
-        "doubtful": is_doubtful(sample, run.grading),
-        "check": sample.check,
-        "note": shortened(sample.standing.note or "", 1000),
-        "tokens": sample.spend.output_tokens,
-        "seconds": sample.spend.seconds,
-        "cost": sample.spend.cost,
-    }
+    text = "" if value is None else str(value)
+    # The hash keeps a difference in sight when it lies past the cut.
+    return text if len(text) <= _FACT_CHARS else f"{shortened(text, _FACT_CHARS)} (#{digest(text)[:6]})"

@@ -1,88 +1,279 @@
-"""The leaderboards, as plain HTML so that the scores show even where scripts do not run."""
+"""What the templates say about one night: its verdict, and a leaderboard for each dataset."""
 
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from html import escape
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from urllib.parse import urlencode
 
+from msgspec import structs
+
+from runner.analysis.diagnosis import Sign
+from runner.analysis.peers import signs_among
+from runner.analysis.recommending import Recommendation, listed
+from runner.analysis.scorecard import Placing, Scorecard, scorecard
+from runner.gate.record import CellVerdict, Moved, Verdict, verdict_words
 from runner.reports.html.boards import (
-    Board,
+    RANGES,
+    Dataset,
     Entrant,
-    Range,
     Score,
+    measure,
     open_samples,
     planned_samples,
-    series_numbers,
+    score,
+    unique_names,
 )
+from runner.reports.html.nights import Change, Gates, Night
+from runner.reports.html.survey import shortened
 from runner.reports.text import counted, dollars
 from runner.runs import Run
 
-SERIES_COLOURS = 7  # as in page.css
+# Service figures take a pass over the journal. A lone run has nothing to set them against.
+_MAX_LONE_SERVICE_SAMPLES = 10_000
+_STOPS = {
+    "interrupted": "It was interrupted",
+    "cost_cap": "It reached its cost cap",
+    "time_limit": "It reached its time limit",
+    "provider": "The provider stopped it",
+    "sandbox": "The sandbox stopped it",
+    "bad_input": "It was stopped",
+    "crashed": "It crashed",
+}
+
+Figure = tuple[str, str, str, str]  # its heading, its value, a quieter ending, and a line below
 
 
-def leaderboards(boards: Sequence[Board]) -> str:
-    series = series_numbers(boards)
-    return "".join(
-        _leaderboard(board, board.name if len(boards) > 1 else "Leaderboard", series) for board in boards
-    )
+@dataclass(frozen=True)
+class Findings:
+    """What is known about each run, whichever night shows it."""
+
+    gates: Gates
+    changes: Mapping[Entrant, Change]
+    causes: Mapping[Entrant, Mapping[str, int]]
+    colours: dict[str, int]
+
+    def colour(self, name: str) -> int:
+        """A name keeps its colour and shape from one night or dataset to the next."""
+        return self.colours.setdefault(name, len(self.colours))
 
 
-def _leaderboard(board: Board, title: str, series: Mapping[str, int]) -> str:
-    about = f"{counted(len(board.reference.problems), 'problem')}. {_meaning(board)}"
+@dataclass(frozen=True)
+class Row:
+    entrant: Entrant
+    night: Night
+    name: str
+    by_selection: bool
+    placing: Placing | None
+    signs: Sequence[Sign]  # of a fault that shows only beside the other runs
+    findings: Findings
+
+    @property
+    def run(self) -> Run:
+        return self.entrant.run
+
+    @property
+    def series(self) -> int:
+        return self.findings.colour(self.name)
+
+    @cached_property
+    def score(self) -> Score:
+        return score(self.run, self.by_selection)
+
+    @property
+    def gate(self) -> CellVerdict | None:
+        return self.findings.gates.cells.get(self.entrant)
+
+    @property
+    def change(self) -> Change | None:
+        return self.findings.changes.get(self.entrant) if self.night.is_night else None
+
+    @property
+    def causes(self) -> Mapping[str, int]:
+        return self.findings.causes[self.entrant]
+
+    @property
+    def moved(self) -> Sequence[Moved]:
+        if self.gate and self.gate.verdict == "regression" and self.gate.moved:
+            return self.shared_ids(self.gate.moved)
+        return self.change.moved if self.change else ()
+
+    def shared_ids(self, moved: Sequence[Moved]) -> list[Moved]:
+        """The gate names problems as its run does, and the page as the dataset's first run does."""
+        rows = {problem.id: row for row, problem in enumerate(self.run.problems)}
+        known = (move for move in moved if move.task_id in rows)
+        return [Moved(self.entrant.problem_id(rows[m.task_id]), m.before, m.after) for m in known]
+
+    def link(self, **filters: str) -> str:
+        return "#" + urlencode({"night": self.night.id, "only_run": self.entrant.id, **filters})
+
+    @property
+    def setup(self) -> str:
+        return f"{counted(self.run.settings.samples, 'sample')} each · {self.run.totals.rules} rules"
+
+    @property
+    def change_words(self) -> str:
+        if self.gate:
+            words = verdict_words(structs.replace(self.gate, drift=None))
+            return words.removeprefix(self.gate.verdict).removeprefix(": ")
+        change = self.change
+        return (
+            f"{points(change.difference)} against {counted(change.earlier, 'earlier night')}"
+            if change
+            else ""
+        )
+
+    @cached_property
+    def cautions(self) -> list[str]:
+        return list(_cautions(self.run, self.signs))
+
+
+@dataclass(frozen=True)
+class Board:
+    """One night's runs on one dataset, best first unless their config keeps its order."""
+
+    dataset: Dataset
+    by_selection: bool
+    rows: Sequence[Row]
+    recommendation: Recommendation | None
+    differences: Sequence[str]
+
+    @property
+    def measure(self) -> str:
+        return measure(self.by_selection)
+
+    @cached_property
+    def is_uniform(self) -> bool:
+        return len({row.setup for row in self.rows}) == 1
+
+    @property
+    def about(self) -> str:
+        problems = counted(len(self.dataset.reference.problems), "problem")
+        problems += f" · {self.rows[0].setup}" if self.is_uniform else ""
+        if not self.dataset.is_graded:
+            return f"{problems}. There are no gold answers, so nothing is scored."
+        if self.by_selection:
+            return (
+                f"{problems}. Scored by each one’s selected answer, since not every run took all its samples."
+            )
+        paired = " Gaps are by a paired test." if self.recommendation else ""
+        meaning = "Accuracy is the share of samples that are correct; Solved counts selected answers."
+        return f"{problems}. {meaning}{paired}"
+
+    @property
+    def key(self) -> dict[str, str]:
+        return {kind: RANGES[kind] for row in self.rows for kind in row.score.ranges}
+
+    def ranks(self) -> list[int | None]:
+        values = [row.score.value if row.by_selection == self.by_selection else None for row in self.rows]
+        ordered = sorted(value for value in values if value is not None)
+        return [
+            None if value is None else 1 + len(ordered) - bisect_right(ordered, value) for value in values
+        ]
+
+    def figures(self) -> list[list[Figure]]:
+        counts = {row.run.settings.samples for row in self.rows}
+        return [list(_figures(row.run, counts)) for row in self.rows]
+
+    @property
+    def served(self) -> list[Row]:
+        """The rows with service figures."""
+        rows = (row for row in self.rows if row.placing and not row.run.lock.is_replay)
+        return [row for row in rows if row.placing and row.placing.service.tries]
+
+
+@dataclass(frozen=True)
+class Standings:
+    night: Night
+    boards: Sequence[Board]
+    verdict: Verdict | None
+
+    @property
+    def rows(self) -> list[Row]:
+        return [row for board in self.boards for row in board.rows]
+
+    @property
+    def watched(self) -> list[Row]:
+        """The rows that were gated or have an earlier night, those that call for attention first."""
+        rows = [row for row in self.rows if row.gate or row.change]
+        return sorted(rows, key=lambda row: (not _is_regression(row), not _calls_for_attention(row)))
+
+    @cached_property
+    def means(self) -> list[tuple[str, float]]:
+        """Across datasets, for each name with a score on all of them."""
+        scores = defaultdict(list)
+        for row in self.rows:
+            if row.placing and row.placing.score is not None:
+                scores[row.name].append(row.placing.score)
+        means = [(name, fmean(own)) for name, own in scores.items() if len(own) == len(self.boards) > 1]
+        return means if _keeps_order(self.night.entrants) else sorted(means, key=lambda mean: -mean[1])
+
+    @property
+    def headline(self) -> str:
+        if self.verdict is None:
+            moved = sum(len(row.moved) for row in self.rows)
+            return f"{counted(moved, 'problem')} moved" if moved else "No problem moved by more than chance"
+        gated = [row for row in self.rows if row.gate]
+        names = [row.name for row in gated if row.gate and row.gate.verdict == self.verdict]
+        which = f": {listed(list(dict.fromkeys(names)))}" if 0 < len(names) < len(gated) else ""
+        return "Pass" if self.verdict == "pass" else self.verdict.capitalize() + which
+
+
+def points(difference: float) -> str:
+    return f"{100 * difference:+.1f} points"
+
+
+def _is_regression(row: Row) -> bool:
+    return bool(row.gate and row.gate.verdict == "regression")
+
+
+def _calls_for_attention(row: Row) -> bool:
+    return bool(row.moved or (row.gate and (row.gate.verdict != "pass" or row.gate.drift)))
+
+
+def standings(night: Night, findings: Findings, *, repeats: bool) -> Standings:
+    """`repeats` says that the page has other nights."""
+    groups = defaultdict(list)
+    for entrant in night.entrants:
+        groups[entrant.dataset].append(entrant)
+    boards = [_board(entrants, night, findings, repeats) for entrants in groups.values()]
+    return Standings(night, boards, findings.gates.verdict(night.entrants))
+
+
+def _board(entrants: Sequence[Entrant], night: Night, findings: Findings, repeats: bool) -> Board:
+    names = dict(zip(entrants, unique_names([entrant.run for entrant in entrants]), strict=True))
+    # Among nights, a run that stopped early stands apart, so that the others' measure never changes.
+    by_selection = (all if repeats else any)(entrant.by_selection for entrant in entrants)
+    compared = [entrant for entrant in entrants if by_selection or not entrant.by_selection]
+    runs = [entrant.run for entrant in compared]
+    signs = signs_among(runs) if len(runs) > 1 else [[]]
+    card = Scorecard([], [], "samples", None, [])
+    if len(runs) > 1 or planned_samples(runs[0]) <= _MAX_LONE_SERVICE_SAMPLES:
+        card = scorecard(runs, [names[entrant] for entrant in compared], signs)
+    placed = {compared[at]: (card.placings[at], signs[at]) for at in card.order}
     rows = [
-        f"<tr class='s{series[e.name] % SERIES_COLOURS}'>{_cells(board, e, board.rank(e))}</tr>"
-        for e in board.entrants
+        Row(e, night, names[e], by_selection or e.by_selection, *placed.get(e, (None, ())), findings)
+        for e in (entrants if _keeps_order(entrants) else dict.fromkeys([*placed, *entrants]))
     ]
-    return (
-        f"<section class='card board'><header><h2>{escape(title)}</h2><p>{about}</p></header>"
-        f"{_table(board, rows)}{_key(board)}{_earlier(board)}</section>"
-    )
+    return Board(entrants[0].dataset, by_selection, rows, card.recommendation, card.differences)
 
 
-def _earlier(board: Board) -> str:
-    rows = [f"<tr>{_cells(board, entrant, None)}</tr>" for entrant in board.earlier]
-    summary = f"<summary>{counted(len(rows), 'earlier run')}</summary>"
-    return f"<details class='earlier'>{summary}{_table(board, rows)}</details>" if rows else ""
+def _keeps_order(entrants: Sequence[Entrant]) -> bool:
+    return any(entrant.run.settings.keep_order for entrant in entrants)
 
 
-def _meaning(board: Board) -> str:
-    if not board.is_graded:
-        return "There are no gold answers, so nothing is scored."
-    if board.by_selection:
-        return "Scored by each problem’s selected answer, since not every run took all its samples."
-    return "Accuracy is the share of samples that are correct. Solved counts the selected answers."
-
-
-def _table(board: Board, rows: Sequence[str]) -> str:
-    figures = [heading for heading, _ in _figures(board, board.reference)]
-    head = "<th scope='col' class='rank'>#</th><th scope='col' class='name'>Run</th>"
-    if board.is_graded:
-        ticks = "".join(f"<span>{tick}%</span>" for tick in (0, 50, 100))
-        head += f"<th scope='col' class='score'>{board.measure}</th>"
-        head += f"<th scope='col' class='plot'><div class='ticks'>{ticks}</div></th>"
-    head += "".join(f"<th scope='col'>{heading}</th>" for heading in figures)
-    return f"<table class='leaderboard'><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>"
-
-
-def _cells(board: Board, entrant: Entrant, rank: int | None) -> str:
-    run = entrant.run
-    notes = "".join(f"<small class='caution'>{escape(note)}</small>" for note in _cautions(board, run))
-    cells = (
-        f"<td class='rank'>{rank or '–'}</td><th scope='row' class='name'><b>{escape(entrant.name)}</b>"
-        f"<small>{counted(run.settings.samples, 'sample')} each · {run.totals.rules} rules</small>"
-        f"{notes}</th>"
-    )
-    if board.is_graded:
-        cells += f"<td class='score'>{_score(entrant.score)}</td><td class='plot'>{_plot(entrant.score)}</td>"
-    cells += "".join(f"<td data-label='{label}'>{figure}</td>" for label, figure in _figures(board, run))
-    return cells
-
-
-def _cautions(board: Board, run: Run) -> Iterator[str]:
-    totals = run.totals
+def _cautions(run: Run, signs: Sequence[Sign]) -> Iterator[str]:
+    totals, stopped = run.totals, run.ledger.stopped
     if not totals.complete:
         missing = open_samples(run)
         what = f"{missing:,} of {planned_samples(run):,} samples failed or are pending"
         yield f"Incomplete: {what if missing else 'some checks have yet to run'}."
-    if totals.withheld and board.is_graded:
+        if stopped and stopped.reason in _STOPS:
+            yield _STOPS[stopped.reason] + (f": {shortened(stopped.detail, 500)}" if stopped.detail else ".")
+    yield from ({c.kind: c.message for c in totals.caveats} | {s.kind: s.message for s in signs}).values()
+    if totals.withheld and totals.pass_rate is not None and totals.complete:
         yield f"Per-sample metrics withheld: {totals.withheld}."
     if totals.right_after_reduction:
         yield f"{counted(totals.right_after_reduction, 'sample')} right only modulo 1000."
@@ -90,89 +281,38 @@ def _cautions(board: Board, run: Run) -> Iterator[str]:
         yield f"{counted(len(run.damaged_lines), 'damaged journal line')} left out."
 
 
-def _score(score: Score) -> str:
-    if score.bounds:
-        return f"<b class='bounded'>{_span(score.bounds)}</b><small>still possible</small>"
-    return f"<b>{score.value:.1%}</b><small>{_span(score.similar)}</small>" if score.similar else ""
-
-
-def _plot(score: Score) -> str:
-    ranges = (
-        ("similar", "Similar problems", score.similar),
-        ("rerun", "A rerun", score.rerun),
-        ("bounds", "Still possible", score.bounds),
-    )
-    label = "; ".join(f"{name}: {_span(span)}" for _, name, span in ranges if span)
-    grid = "".join(f"<line class='grid' x1='{x}%' x2='{x}%' y2='100%'/>" for x in range(0, 101, 25))
-    bars = "".join(_bar(kind, span) for kind, _, span in ranges if span)
-    dot = "" if score.value is None else f"<circle cx='{score.value:.2%}' cy='50%' r='5.5'/>"
-    return (
-        f"<svg class='interval' role='img' aria-label='{label}'><title>{label}</title>{grid}{bars}{dot}</svg>"
-    )
-
-
-def _bar(kind: str, span: Range) -> str:
-    return f"<line class='{kind}' x1='{span[0]:.2%}' x2='{span[1]:.2%}' y1='50%' y2='50%'/>"
-
-
-def _key(board: Board) -> str:
-    scores = [entrant.score for entrant in (*board.entrants, *board.earlier)]
-    meanings = (
-        ("similar", "95% interval on <b>similar problems</b>", any(s.similar for s in scores)),
-        ("rerun", "95% interval on <b>a rerun</b> of these problems", any(s.rerun for s in scores)),
-        ("bounds", "<b>Bounds</b> of an incomplete run", any(s.bounds for s in scores)),
-    )
-    items = "".join(
-        f"<li><svg class='interval' aria-hidden='true'>{_bar(kind, (0.15, 0.85))}</svg>"
-        f"<span>{meaning}</span></li>"
-        for kind, meaning, used in meanings
-        if used
-    )
-    if sum(entrant.score.value is not None for entrant in board.entrants) > 1:
-        items += "<li><span>Close ranks may be noise: <code>aimo compare</code> tests a gap.</span></li>"
-    return f"<ul class='legend'>{items}</ul>" if items else ""
-
-
-def _figures(board: Board, run: Run) -> Iterator[tuple[str, str]]:
-    if board.is_graded:
-        yield "Solved", _solved(run)
-        counts = {entrant.run.settings.samples for entrant in (*board.entrants, *board.earlier)}
-        for metric in ("pass", "maj") if counts != {1} else ():
-            heading = f"{metric}@{'k' if len(counts) > 1 else run.settings.samples}"
-            yield heading, _metric(run, f"{metric}@{run.settings.samples}")
+def _figures(run: Run, counts: set[int]) -> Iterator[Figure]:
+    """`counts` are the numbers of samples that the board's runs took."""
+    totals, samples = run.totals, run.settings.samples
+    if totals.pass_rate is None:
+        yield "Answered", f"{totals.outcomes.get('ungraded', 0):,}", f"/{planned_samples(run):,}", ""
     else:
-        yield "Answered", f"{run.totals.outcomes.get('ungraded', 0):,}<span>/{planned_samples(run):,}</span>"
-    yield "Cost", _cost(run)
+        low, high = (round(bound * totals.total) for bound in totals.bounds or (0, 0))
+        yield (
+            "Solved",
+            f"{totals.passed:,}" if totals.complete else f"{low:,}–{high:,}",
+            f"/{totals.total:,}",
+            "",
+        )
+        for metric in ("pass", "maj") if counts != {1} else ():
+            value = totals.metrics.get(f"{metric}@{samples}")
+            heading = f"{metric}@{'k' if len(counts) > 1 else samples}"
+            if totals.complete and value is not None:
+                yield heading, f"{value:.1%}", "", ""
+            else:
+                yield heading, "", "withheld" if totals.complete else "undecided", ""
+    yield _cost(run)
 
 
-def _solved(run: Run) -> str:
-    totals = run.totals
-    low, high = (round(bound * totals.total) for bound in totals.bounds or (0, 0))
-    count = f"{totals.passed:,}" if totals.complete else f"{low:,}–{high:,}"
-    return f"{count}<span>/{totals.total:,}</span>"
-
-
-def _metric(run: Run, name: str) -> str:
-    value = run.totals.metrics[name]
-    if value is None:
-        return "<span>withheld</span>"
-    if run.totals.complete:
-        return f"{value:.1%}"
-    # More samples can only raise pass@k, but may move a majority either way.
-    return f"≥ {value:.1%}" if name.startswith("pass") else "<span>undecided</span>"
-
-
-def _cost(run: Run) -> str:
+def _cost(run: Run) -> Figure:
     totals = run.totals
     if totals.total_cost is None:
-        return "<span>unknown</span>"
-    cost = escape(dollars(totals.total_cost))
-    if totals.unpriced_requests:
-        cost = f"≥ {cost}<small>{totals.unpriced_requests:,} unpriced</small>"
-    if totals.unsettled_cost:
-        cost += f"<small>up to {escape(dollars(totals.unsettled_cost))} unsettled</small>"
-    return cost
-
-
-def _span(span: Range) -> str:
-    return f"{100 * span[0]:.1f}–{span[1]:.1%}"
+        return "Cost", "", "unknown", ""
+    notes = [f"{totals.unpriced_requests:,} unpriced"] if totals.unpriced_requests else []
+    notes += [f"up to {dollars(totals.unsettled_cost)} unsettled"] if totals.unsettled_cost else []
+    return (
+        "Cost",
+        ("≥ " if totals.unpriced_requests else "") + dollars(totals.total_cost),
+        "",
+        ", ".join(notes),
+    )

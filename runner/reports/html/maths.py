@@ -1,15 +1,11 @@
-"""TeX to MathML, as a tree of allowed elements that the page builds node by node."""
+"""Finding TeX in text, and turning it into MathML. The page keeps only listed elements of that."""
 
 import re
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Iterable
 
-import msgspec
-
-if TYPE_CHECKING:
-    from xml.etree.ElementTree import Element
+from math_core import LatexError, LatexToMathML
 
 MAX_FORMULA_CHARS = 1500
-MAX_DEPTH = 40
 
 # The page splits text with this same pattern, so it must mean the same in JavaScript. Each
 # alternative gives up at the next opener of its kind, which keeps the search linear.
@@ -30,93 +26,47 @@ PIECES = "|".join(
 
 # A macro can expand without bound, and so can a repeat count.
 _EXPANDS = re.compile(
-    r"\\(?:(?:re)?new(?:command|environment)|def|let|DeclareMathOperator)(?![a-zA-Z])|\*\s*\{"
+    r"\\(?:(?:(?:re)?new|provide)(?:command|environment)|[gex]?def|let|DeclareMathOperator)(?![a-zA-Z])|\}\{\*\{"
 )
-_ALIGNED = re.compile(r"(\\(?:begin|end))\{(?:aligned|align)\}")
-_CHARACTER = re.compile(r"&#x([0-9A-Fa-f]{1,5});")
-_PLAIN_VALUE = re.compile(r"[a-z0-9.+ -]{1,40}")
-_TAGS = frozenset(
-    {"mi", "mn", "mo", "mtext", "mspace", "mrow", "mstyle", "mfrac", "msqrt", "mroot", "menclose"}
-    | {"msub", "msup", "msubsup", "munder", "mover", "munderover", "mtable", "mtr", "mtd"}
-)
-_ATTRIBUTES = frozenset(
-    {"accent", "columnalign", "displaystyle", "fence", "form", "largeop", "linethickness", "mathvariant"}
-    | {"maxsize", "minsize", "movablelimits", "notation", "stretchy", "width"}
-)
-_LENGTHS = ("width", "minsize", "maxsize", "linethickness")
-_SMALL_LENGTH = re.compile(r"[0-4](?:\.[0-9]+)?(?:em|ex|pt|px)?")
+_NUMBERED = re.compile(r"(\\(?:begin|end)\{(?:align|equation|gather))\}")
+_MACROS = {
+    "substack": r"\begin{subarray}{c}#1\end{subarray}",
+    "tag": r"\qquad\text{(#1)}",
+    "mbox": r"\text{#1}",
+    "hbox": r"\text{#1}",
+    "emph": r"\textit{#1}",
+}
+_CONVERTER = LatexToMathML(macros=_MACROS, fancy_error=False, allow_unreliable_rendering=True)
 
-Node: TypeAlias = "tuple[str, dict[str, str], str | list[Node]]"
+Formulas = dict[str, str | None]  # MathML by source, delimiters included; None if it failed
 
 
-class Typesetter:
-    """Converts each distinct formula once, until its budget of TeX characters is spent."""
-
-    def __init__(self) -> None:
-        self._budget = 0
-        self.formulas: dict[str, msgspec.Raw] = {}  # by source, delimiters included; null if it failed
-
-    def grant(self, chars: int) -> None:
-        self._budget += chars
-
-    def add(self, text: str) -> None:
-        if self._budget <= 0 or not ("\\" in text or "$" in text):
-            return
-        for match in re.finditer(PIECES, text):
-            source = match[0]
-            if source[0] == "`" or len(source) == 2 or source in self.formulas:
-                continue
-            self.formulas[source] = msgspec.Raw(msgspec.json.encode(typeset(*_bare(source))))
-            self._budget -= len(source)
-            if self._budget <= 0:
-                return
+def add_formulas(formulas: Formulas, texts: Iterable[str], budget: int) -> int:
+    """Convert each new formula until `budget` characters of TeX are spent. Returns what is left."""
+    for text in texts:
+        if budget <= 0 or not ("\\" in text or "$" in text):
+            continue
+        for source in dict.fromkeys(re.findall(PIECES, text)):
+            if budget > 0 and source not in formulas and source[0] != "`" and len(source) > 2:
+                formulas[source] = typeset(*_bare(source))
+                budget -= len(source)
+    return budget
 
 
-def _bare(source: str) -> tuple[str, str]:
-    """The TeX inside the delimiters, and how it is displayed."""
+def _bare(source: str) -> tuple[str, bool]:
+    """The TeX inside the delimiters, and whether it stands on a line of its own."""
     if source.startswith(("$$", r"\[", r"\(")):
-        return source[2:-2], "inline" if source[1] == "(" else "block"
-    return source[1:-1] if source.startswith("$") else source, "inline"
+        return source[2:-2], source[1] != "("
+    return source[1:-1] if source.startswith("$") else source, False
 
 
-def typeset(tex: str, display: str = "inline") -> "Node | None":
+def typeset(tex: str, display: bool = False) -> str | None:
     """None where the formula is better shown as it was written."""
     if len(tex) > MAX_FORMULA_CHARS or _EXPANDS.search(tex):
         return None
-    from latex2mathml.converter import convert_to_element
-
+    if r"\begin" in tex:
+        tex = _NUMBERED.sub(r"\1*}", tex)  # numbers would start again in each formula
     try:
-        return _allowed(convert_to_element(_ALIGNED.sub(r"\1{align*}", tex), display=display), MAX_DEPTH)
-    except Exception:  # on malformed TeX the converter raises built-in errors as well as its own
+        return _CONVERTER.convert_with_local_state(tex, displaystyle=display)
+    except LatexError:
         return None
-
-
-def _allowed(element: "Element", depth: int) -> Node:
-    if not depth:
-        raise ValueError("nested too deeply")
-    tag = element.tag if element.tag in _TAGS else "mrow"
-    attributes = {name: value for name, value in element.attrib.items() if _is_allowed(name, value)}
-    if not len(element):
-        return tag, attributes, _text(element.text or "")
-    children = [_allowed(child, depth - 1) for child in element]
-    return children[0] if tag == "mrow" and len(children) == 1 else (tag, attributes, children)
-
-
-def _is_allowed(name: str, value: str) -> bool:
-    return name in _ATTRIBUTES and bool(
-        (_SMALL_LENGTH if name in _LENGTHS else _PLAIN_VALUE).fullmatch(value)
-    )
-
-
-def _text(text: str) -> str:
-    from latex2mathml.symbols_parser import convert_symbol
-
-    # The converter leaves the bracket of \Bigl\lfloor unconverted.
-    if text.startswith("\\") and (code := convert_symbol(text)):
-        return chr(int(code, 16))
-    return _CHARACTER.sub(_character, text)
-
-
-def _character(reference: re.Match[str]) -> str:
-    code = int(reference[1], 16)
-    return reference[0] if 0xD800 <= code <= 0xDFFF else chr(code)

@@ -6,11 +6,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from runner.runs import Run
 from runner.scoring.extraction import DOUBTFUL_RULES
 from runner.scoring.rules import Grading, Sample
-
-MAX_TRANSCRIPTS = 500
 
 # How many of each kind are taken in a round. Readers come to see what went wrong.
 _SHARES = {
@@ -26,9 +23,8 @@ _SHARES = {
 }
 
 
-class Pick(Struct, frozen=True):
+class Pick(Struct, frozen=True, gc=False):
     row: int
-    board_row: int
     sample: Sample
 
 
@@ -39,16 +35,6 @@ def is_doubtful(sample: Sample, grading: Grading) -> bool:
     return reading.stated != reading.last_integer
 
 
-def quotas(runs: Sequence[Run]) -> list[int]:
-    """Equal shares of the transcripts. What a small run leaves goes to the rest."""
-    sizes = [sum(run.totals.outcomes.get(kind, 0) for kind in _SHARES) for run in runs]
-    shares, left = [0] * len(sizes), MAX_TRANSCRIPTS
-    for served, at in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
-        shares[at] = min(sizes[at], left // (len(sizes) - served))
-        left -= shares[at]
-    return shares
-
-
 class Shortlist:
     """Within a kind, every problem gets one sample before any gets two."""
 
@@ -56,9 +42,11 @@ class Shortlist:
         self._size, self._grading = size, grading
         self._heaps: defaultdict[str, list[tuple[int, Pick]]] = defaultdict(list)
 
-    def offer(self, row: int, board_row: int, samples: Sequence[Sample]) -> None:
+    def offer(self, row: int, shared_row: int, samples: Sequence[Sample]) -> None:
+        if not self._size:
+            return
         # A fixed shuffle of the rows: picks cover the whole dataset, and runs tend to keep the same problems.
-        place = board_row * 0x9E3779B1 % 2**32
+        place = shared_row * 0x9E3779B1 % 2**32
         seen: Counter[str] = Counter()
         for sample in samples:
             if (kind := self._kind(sample)) not in _SHARES:
@@ -66,9 +54,9 @@ class Shortlist:
             heap, merit = self._heaps[kind], -(seen[kind] << 32 | place)
             seen[kind] += 1
             if len(heap) < self._size:
-                heapq.heappush(heap, (merit, Pick(row, board_row, sample)))
-            elif heap and merit > heap[0][0]:
-                heapq.heapreplace(heap, (merit, Pick(row, board_row, sample)))
+                heapq.heappush(heap, (merit, Pick(row, sample)))
+            elif merit > heap[0][0]:
+                heapq.heapreplace(heap, (merit, Pick(row, sample)))
 
     def _kind(self, sample: Sample) -> str:
         if is_doubtful(sample, self._grading):
@@ -83,5 +71,4 @@ class Shortlist:
             for order, (kind, share) in enumerate(_SHARES.items())
             for turn, (_, pick) in enumerate(sorted(self._heaps[kind], reverse=True))
         ]
-        chosen = [pick for *_, pick in sorted(queue)[: self._size]]
-        return sorted(chosen, key=lambda pick: (pick.board_row, pick.sample.index))
+        return [pick for *_, pick in sorted(queue)[: self._size]]

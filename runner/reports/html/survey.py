@@ -1,8 +1,10 @@
 """One pass over a run's graded samples, which keeps only aggregates."""
 
+import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
+from functools import lru_cache
 from itertools import accumulate
 
 from msgspec import Struct
@@ -16,6 +18,10 @@ from runner.scoring.selection import select
 
 MAX_HEAT_PROBLEMS = 5000
 MAX_MAJORITY_K = 32  # the exact sum is slow above it; maj@k at the full sample count is always shown
+MAX_CAUSES = 12
+_OTHER_CAUSES = "other errors"
+# Request ids, counts and waits vary within one cause. Three digits may be an HTTP status.
+_VARYING = re.compile(r"\b(?=[\w-]{8})[a-zA-Z_-]*\d[\w-]*|\b\d+\.\d+|\b(?:\d{1,2}|\d{4,})(?!\d)")
 _QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 
@@ -36,10 +42,10 @@ class Spread:
         self._counts: Counter[str] = Counter()
         self._sum = 0.0
 
-    def add(self, value: float | None) -> None:
-        if value is not None:
-            self._counts[f"{value:.2e}"] += 1
-            self._sum += value
+    def add(self, values: Iterable[float | None]) -> None:
+        known = [value for value in values if value is not None]
+        self._counts.update(map("{:.2e}".format, known))
+        self._sum += sum(known)
 
     def summary(self) -> dict[str, object] | None:
         if not self._sum:  # unknown, or not timed, as in a batch
@@ -52,30 +58,38 @@ class Spread:
 
 class Survey:
     def __init__(self, run: Run, rows: Sequence[int], transcripts: int) -> None:
-        """`rows` gives each problem's row on its board."""
+        """`rows` gives each problem's row in the page's dataset."""
         self.run = run
         self.tiles: list[HeatTile | None] = [None] * min(len(rows), MAX_HEAT_PROBLEMS)
         self.seconds, self.tokens = Spread(), Spread()
         self.doubtful = self.replied = 0
+        self.causes: Counter[str] = Counter()
         self.shortlist = Shortlist(transcripts, run.grading)
         self._votes: Counter[Votes] = Counter()
-        self._has_curves = run.totals.complete and not run.totals.withheld and run.settings.samples > 1
-        for row, board_row in enumerate(rows):
-            self._add(row, board_row, run.samples(row))
+        self._is_timed = not run.lock.is_replay
+        self._has_curves = run.totals.complete and not run.scored_by_vote and run.settings.samples > 1
+        for row, shared_row in enumerate(rows):
+            self._add(row, shared_row, run.samples(row))
 
-    def _add(self, row: int, board_row: int, samples: Sequence[Sample]) -> None:
+    def _add(self, row: int, shared_row: int, samples: Sequence[Sample]) -> None:
         golds, grading = self.run.problems[row].answers, self.run.grading
+        if self._is_timed:
+            self.seconds.add([sample.spend.seconds for sample in samples])
+        self.tokens.add([sample.spend.output_tokens for sample in samples])
         for sample in samples:
-            self.seconds.add(None if self.run.lock.is_replay else sample.spend.seconds)
-            self.tokens.add(sample.spend.output_tokens)
             self.replied += sample.spend.seconds is not None
             self.doubtful += is_doubtful(sample, grading)
-        self.shortlist.offer(row, board_row, samples)
+            if sample.outcome == "failed":
+                cause = _cause(sample.standing.note or "")
+                self.causes[
+                    cause if cause in self.causes or len(self.causes) < MAX_CAUSES else _OTHER_CAUSES
+                ] += 1
+        self.shortlist.offer(row, shared_row, samples)
         if self._has_curves and (votes := count_votes((s.vote for s in samples), golds)).right:
             self._votes[votes] += 1
-        if board_row < MAX_HEAT_PROBLEMS:
+        if shared_row < MAX_HEAT_PROBLEMS:
             outcomes, answer = Counter(sample.outcome for sample in samples), select(samples, grading)
-            self.tiles[board_row] = HeatTile(
+            self.tiles[shared_row] = HeatTile(
                 correct=outcomes["correct"],
                 open=outcomes["failed"] + outcomes["pending"],
                 taken=len(samples) - outcomes["skipped"],
@@ -96,6 +110,19 @@ class Survey:
             "pass": [(k, totals.metrics[f"pass@{k}"]) for k in reported_ks(samples)],
             "maj": [*((k, sums[k] / totals.total) for k in ks), (samples, totals.metrics[f"maj@{samples}"])],
         }
+
+
+def cause_of(sample: Sample, causes: Container[str]) -> str | None:
+    """The group of a failed sample's error, among those that a survey found."""
+    if sample.outcome != "failed":
+        return None
+    cause = _cause(sample.standing.note or "")
+    return cause if cause in causes else _OTHER_CAUSES
+
+
+@lru_cache(maxsize=256)
+def _cause(error: str) -> str:
+    return shortened(_VARYING.sub("…", " ".join(error[:300].split())), 160)
 
 
 def shortened(text: str, most: int = 40) -> str:

@@ -1,23 +1,31 @@
-"""The shortlisted samples' journal records, cut to size, one at a time."""
+"""A sample as the page lists it, and its transcript, cut to size."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from runner.reports.html.maths import Typesetter
-from runner.reports.html.shortlist import Pick
-from runner.runs import Run
+from msgspec import Struct
+
+from runner.archive.transcripts import Step, record_steps
+from runner.reports.html.boards import Entrant
+from runner.reports.html.shortlist import Pick, is_doubtful
+from runner.reports.html.survey import cause_of, shortened
 from runner.scoring.extraction import answer_span
+from runner.scoring.rules import Sample, claimed_answer
 from runner.store.entries import Checked, Replied, SampleEntry, ToolsRan
 
-TOTAL_CHARS = 12_000_000
-MAX_TRANSCRIPT_CHARS = 200_000
-_STEP_CHARS = 100  # counted for every step, so that the number of empty steps is limited too
+STEP_CHARS = 60  # counted for every step, so that the number of empty steps is limited too
+_LEAST_STEP_CHARS = 200
 _AROUND_MARK = 300
 
 Span = tuple[int, int]
 # Text; the number of characters left out; or the text before, of and after the extracted answer.
 Excerpt = list[str | int | tuple[str, str, str]]
-Step = dict[str, Any]
+
+
+class ShownStep(Struct, frozen=True):
+    kind: str  # reasoning, turn, call, output, tool_error, reply, check or gap
+    name: str  # the tool's, the check's status, the provider's words on a reply, or a gap's number of steps
+    text: Excerpt
 
 
 def excerpt(text: str, most: int, mark: Span | None = None) -> Excerpt:
@@ -50,97 +58,109 @@ def _windows(length: int, most: int, mark: Span | None) -> list[Span]:
     return windows
 
 
-def typeset_excerpt(pieces: Excerpt, typesetter: Typesetter) -> Excerpt:
-    for piece in pieces:
-        if not isinstance(piece, int):
-            typesetter.add("".join(piece) if isinstance(piece, tuple) else piece)
-    return pieces
+def texts(pieces: Excerpt) -> list[str]:
+    return ["".join(p) if isinstance(p, tuple) else p for p in pieces if not isinstance(p, int)]
 
 
-class _Transcript:
-    """The last reply has room of its own, so a long run of tool calls cannot crowd out the answer."""
-
-    def __init__(self, pick: Pick, chars: int, extract: str) -> None:
-        self._sample, self._chars, self._extract = pick.sample, chars, extract
-        self._room = chars // 2
-        self._ended = False
-        self.left_out = 0
-
-    def steps(self, entry: SampleEntry) -> Iterator[Step]:
-        match entry:
-            case Checked() if self._ended:
-                yield {"kind": "check", "status": entry.status, "output": excerpt(entry.output, 2000)}
-            case Replied() if not self._ended and entry.ending:
-                self._ended = True
-                yield from self.gap()
-                yield self._last_reply(entry)
-            case Replied() if not self._ended:
-                yield from self._turn(entry)
-            case ToolsRan() if not self._ended:
-                for result in entry.results:
-                    kind = "tool_error" if result.is_error else "tool"
-                    yield from self._step(kind, result.call.name, result.output)
-
-    def gap(self) -> Iterator[Step]:
-        if self.left_out:
-            yield {"kind": "gap", "steps": self.left_out}
-            self.left_out = 0
-
-    def _turn(self, entry: Replied) -> Iterator[Step]:
-        completion = entry.completion
-        if completion.reasoning:
-            yield from self._step("reasoning", "", completion.reasoning)
-        # A paused reply's text comes again at the head of the reply that continues it.
-        if entry.text and completion.finish != "continue":
-            yield from self._step("turn", "", entry.text)
-        for call in completion.tool_calls:
-            yield from self._step("call", call.name, call.arguments)
-
-    def _step(self, kind: str, name: str, text: str) -> Iterator[Step]:
-        if self._room <= 0:
-            self.left_out += 1
-            return
-        most = self._chars // 12
-        self._room -= min(len(text), most) + _STEP_CHARS
-        yield {"kind": kind, "name": name[:80], "text": excerpt(text, most)}
-
-    def _last_reply(self, entry: Replied) -> Step:
-        text, completion = entry.text, entry.completion
-        room = self._chars // 2 + max(0, self._room)
-        most = max(room // 2, room - len(completion.reasoning))
-        return {
-            "kind": "reply",
-            "reasoning": excerpt(completion.reasoning, room - min(len(text), most)),
-            "text": excerpt(text, most, self._mark(entry)),
-            "detail": (completion.detail or "")[:500],
-        }
-
-    def _mark(self, entry: Replied) -> Span | None:
-        if self._sample.answer is None:
-            return None
-        if self._extract == "stated":
-            return answer_span(entry.text, truncated=entry.ending == "length")
-        number = abs(self._sample.standing.reading.last_integer or 0)
-        found = [(entry.text.rfind(digits), len(digits)) for digits in (str(number), f"{number:,}")]
-        start, length = max(found)
-        return (start, start + length) if start >= 0 else None
+def typeset_texts(steps: Sequence[ShownStep]) -> Iterator[str]:
+    """The texts that are typeset, with the most read first."""
+    for kind in ("reply", "turn", "reasoning"):
+        yield from (text for step in steps if step.kind == kind for text in texts(step.text))
 
 
-def transcript_steps(
-    run: Run, picks: Mapping[int, Pick], chars: int, typesetter: Typesetter
-) -> Iterator[tuple[int, Step]]:
-    """Each step with its transcript's number, in the journal's order. Nothing is held in memory."""
-    transcripts = {
-        (pick.row, pick.sample.index): (number, _Transcript(pick, chars, run.settings.extract))
-        for number, pick in picks.items()
+def listing(entrant: Entrant, pick: Pick, causes: Mapping[str, int]) -> dict[str, Any]:
+    """What the list of samples shows and filters by."""
+    sample = pick.sample
+    return {
+        "run": entrant.id,
+        "row": entrant.rows[pick.row],
+        "problem": entrant.problem_id(pick.row),
+        "sample": sample.index,
+        "outcome": sample.outcome,
+        "answer": None if sample.answer is None else shortened(str(sample.answer)),
+        "doubtful": is_doubtful(sample, entrant.run.grading),
+        "check": sample.check,
+        "cause": cause_of(sample, causes),
     }
-    for row, entry in run.sample_entries() if picks else ():
-        if found := transcripts.get((row, entry.sample)):
-            number, transcript = found
-            for step in transcript.steps(entry):
-                if step["kind"] in ("turn", "reply"):
-                    typeset_excerpt(step["text"], typesetter)
-                yield number, step
-    for number, transcript in transcripts.values():
-        for step in transcript.gap():
-            yield number, step
+
+
+def heading(entrant: Entrant, pick: Pick) -> dict[str, Any]:
+    """What a transcript shows above its steps, besides its listing."""
+    sample, problem, extract = pick.sample, entrant.run.problems[pick.row], entrant.run.settings.extract
+    read = claimed_answer(sample.standing.reading, extract)
+    return {
+        "task": problem.id,
+        "gold": golds(problem.answers),
+        "unreduced": None if sample.answer in (None, read) else shortened(str(read)),
+        "rule": sample.standing.reading.rule if extract == "stated" else "last-integer",
+        "note": shortened(sample.standing.note or "", 2000),
+        "tokens": sample.spend.output_tokens,
+        "seconds": sample.spend.seconds,
+        "cost": sample.spend.cost,
+    }
+
+
+def golds(answers: Sequence[int]) -> str:
+    return shortened(" or ".join(map(str, answers)))
+
+
+def check_step(check: Checked, most: int) -> ShownStep:
+    return ShownStep("check", check.status or "", excerpt(check.output, most))
+
+
+def attempt_steps(records: Iterable[SampleEntry], sample: Sample, extract: str, room: int) -> list[ShownStep]:
+    """An attempt up to its last reply, in about `room` characters."""
+    steps, last = _conversation(records)
+    left_out = max(0, len(steps) - max(4, room // (_LEAST_STEP_CHARS + STEP_CHARS)))
+    # The turns just before the answer say the most, so a gap comes early.
+    gap_at = (len(steps) - left_out) // 4
+    del steps[gap_at : gap_at + left_out]
+    most = _fair_length([len(step.text) for step in steps], room - STEP_CHARS * len(steps))
+    shown = [ShownStep(_KINDS.get(s.kind, s.kind), s.name[:80], excerpt(s.text, most)) for s in steps]
+    if last:
+        text = excerpt(last.text, most, _mark(last, sample, extract))
+        shown[-1] = ShownStep("reply", (last.completion.detail or "")[:500], text)
+    if left_out:
+        shown.insert(gap_at, ShownStep("gap", str(left_out), []))
+    return shown
+
+
+_KINDS = {"reply": "turn", "tool": "output"}
+
+
+def _conversation(records: Iterable[SampleEntry]) -> tuple[list[Step], Replied | None]:
+    """The steps, with each output under its call, and the reply that ended them."""
+    steps: list[Step] = []
+    for record in records:
+        if isinstance(record, ToolsRan):
+            # Results come in the order of their calls, and each one carries its call.
+            while steps and steps[-1].kind == "call":
+                steps.pop()
+            for result, output in zip(record.results, record_steps([record]), strict=True):
+                steps += Step("call", result.call.arguments, result.call.name), output
+        elif isinstance(record, Replied):
+            own = record_steps([record])
+            if record.ending:
+                return [*steps, *(step for step in own if step.kind != "call")], record
+            steps += own
+    return steps, None
+
+
+def _fair_length(lengths: Sequence[int], room: int) -> int:
+    """The length to cut texts to so that they fit. Short ones leave their share to the rest."""
+    for served, length in enumerate(sorted(lengths)):
+        if length > (share := room // (len(lengths) - served)):
+            return max(share, _LEAST_STEP_CHARS)
+        room -= length
+    return max(lengths, default=0)
+
+
+def _mark(reply: Replied, sample: Sample, extract: str) -> Span | None:
+    if sample.answer is None:
+        return None
+    if extract == "stated":
+        return answer_span(reply.text, truncated=reply.ending == "length")
+    number = abs(sample.standing.reading.last_integer or 0)
+    found = [(reply.text.rfind(digits), len(digits)) for digits in (str(number), f"{number:,}")]
+    start, length = max(found)
+    return (start, start + length) if start >= 0 else None

@@ -9,7 +9,7 @@ function leftOut(runs, why) {
   return note([...reasons].map(([reason, names]) => `Not shown: ${who(names)} (${reason}).`).join(" "));
 }
 
-const EXPENSES = {
+const AGAINST = {
   cost: { title: "Cost per sample", format: dollars, unknown: "cost unknown", of: (run) => run.costPerSample },
   tokens: {
     title: "Output tokens per sample",
@@ -17,41 +17,51 @@ const EXPENSES = {
     unknown: "tokens unknown",
     of: (run) => (run.tokens?.known === run.replied ? run.tokens.mean : null),
   },
+  rate: { title: "Tokens a second", format: compact, unknown: "not measured", of: (run) => run.tokensPerSecond },
+  wait: { title: "Time to first token", format: duration, unknown: "not measured", of: (run) => run.firstToken },
+  time: { title: "Time for a sample", format: duration, unknown: "not measured", of: (run) => run.seconds?.quantiles[2] ?? null },
 };
 
-function costChart(board) {
-  const known = Object.keys(EXPENSES).filter((key) =>
-    board.runs.some((run) => run.score.value !== null && EXPENSES[key].of(run) !== null),
-  );
-  if (!known.length) return null;
+function tradeChart(board, id, keys, subject) {
+  const known = keys.filter((key) => board.runs.some((run) => !unplotted(board, run, AGAINST[key])));
+  if (!known.length || board.runs.length < 2) return null;
   const body = el("div");
-  const show = (key) => fill(body, scatter(board, EXPENSES[key]));
+  const show = (key) => fill(body, scatter(board, AGAINST[key], key === "rate" ? "right" : "left"));
   show(known[0]);
-  const about = known[0] === "cost" ? "Up and left is better." : "Costs are unknown, so tokens stand in.";
-  const against = known.length > 1 && choice("Against", known.map((key) => [key, EXPENSES[key].title]), show);
-  const title = `${board.measure} against ${known[0]}`;
-  return card("cost", title, `${about} Lines are 95% intervals on similar problems.`, against, body);
+  const against = known.length > 1 && choice("Against", known.map((key) => [key, AGAINST[key].title]), show);
+  const title = `${board.measure} against ${known[0] === "tokens" ? "tokens" : subject}`;
+  const standIn = known[0] === "tokens" ? "Costs are unknown, so tokens stand in. " : "";
+  return card(id, title, `${standIn}Lines are 95% intervals on ${intervalName(board)}.`, against, body);
 }
 
-function scatter(board, expense) {
-  const why = (run) => (!run.complete ? "incomplete" : expense.of(run) === null ? expense.unknown : null);
+const intervalName = (board) => (board.measure === "Accuracy" ? "a rerun" : "similar problems");
+const interval = (score) => score.bounds ?? score.rerun ?? score.similar;
+
+function unplotted(board, run, against) {
+  if (run.score.value === null) return run.complete ? "no score" : "incomplete";
+  if (run.measure !== board.measure) return "scored by problems solved";
+  return against.of(run) === null && against.unknown;
+}
+
+function scatter(board, against, better) {
+  const why = (run) => unplotted(board, run, against);
   const runs = board.runs.filter((run) => !why(run));
-  const x = amountAxis(runs.map(expense.of), expense.format);
-  const y = shareAxis(runs.flatMap((run) => run.score.similar));
-  const row = (run) => [run.name, percent(run.score.value), expense.format(expense.of(run))];
+  const x = amountAxis(runs.map(against.of), against.format);
+  const y = shareAxis(runs.flatMap((run) => interval(run.score)));
+  const row = (run) => [run.name, percent(run.score.value), against.format(against.of(run))];
   const marks = (px, py, box) => [
     runs.map((run) => {
-      const at = px(expense.of(run));
-      return segment(`whisker ${colourOf(run.series)}`, at, py(run.score.similar[0]), at, py(run.score.similar[1]));
+      const [at, [low, high]] = [px(against.of(run)), interval(run.score)];
+      return segment(`whisker ${colourOf(run.series)}`, at, py(low), at, py(high));
     }),
-    runs.map((run) => marker(run.series, px(expense.of(run)), py(run.score.value), row(run).join(" · "))),
-    pointLabels(runs.map((run) => ({ name: run.name, x: px(expense.of(run)), y: py(run.score.value) })), box),
+    runs.map((run) => marker(run.series, px(against.of(run)), py(run.score.value), row(run).join(" · "))),
+    pointLabels(runs.map((run) => ({ name: run.name, x: px(against.of(run)), y: py(run.score.value) })), box),
   ];
   return [
-    plot({ label: `${board.measure} against ${expense.title}`, x, y, xTitle: expense.title }, marks),
+    plot({ label: `${board.measure} against ${against.title}`, x, y, xTitle: `${against.title} (${better} is better)` }, marks),
     legend(runs),
     leftOut(board.runs, why),
-    numbers(["Run", board.measure, expense.title], runs.map(row)),
+    numbers(["Run", board.measure, against.title], runs.map(row)),
   ];
 }
 
@@ -149,58 +159,6 @@ function spreadChart(board, key) {
     numbers(
       ["Run", "5%", "25%", "Median", "75%", "95%", "Mean"],
       runs.map((run) => [run.name, ...[...run[key].quantiles, run[key].mean].map(format)]),
-    ),
-  );
-}
-
-function timeAxis(times) {
-  const [first, last] = [Math.min(...times), Math.max(...times)];
-  const parts = last - first > 36 * 3600e3 ? {} : { hour: "2-digit", minute: "2-digit" };
-  const dates = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short", timeZone: "UTC", ...parts });
-  const ticks = [...new Map(times.toSorted((a, b) => a - b).map((time) => [dates.format(time), time])).values()];
-  const place = (time) => (last > first ? 0.04 + (0.92 * (time - first)) / (last - first) : 0.5);
-  return { ticks, place, format: (time) => dates.format(time) };
-}
-
-function trendChart(board) {
-  if (!board.trends.length) return null;
-  const trends = board.trends.map(({ name, latest, nights }) => ({
-    name,
-    series: board.runs.find((run) => run.name === latest).series,
-    nights: nights.map(({ created, score }) => ({
-      time: Date.parse(created),
-      value: score.value,
-      range: score.bounds ?? score.rerun ?? score.similar,
-      when: created.slice(0, 16).replace("T", " "),
-      result: score.bounds ? `${span(score.bounds)} (incomplete)` : percent(score.value),
-    })),
-  }));
-  const nights = trends.flatMap((one) => one.nights);
-  const x = timeAxis(nights.map((night) => night.time));
-  const y = shareAxis(nights.flatMap((night) => night.range));
-  const marks = (px, py) =>
-    trends.map(({ name, series, nights }, order) => {
-      // Nudged apart, so that the intervals of one night do not hide each other.
-      const at = (night) => px(night.time) + (order - (trends.length - 1) / 2) * Math.min(4, 16 / trends.length);
-      const finished = nights.filter((night) => night.value !== null);
-      const kind = (night) => `${night.value === null ? "unfinished" : "whisker"} ${colourOf(series)}`;
-      return [
-        nights.map((night) => segment(kind(night), at(night), py(night.range[0]), at(night), py(night.range[1]))),
-        polyline(series, finished.map((night) => [at(night), py(night.value)])),
-        finished.map((night) => marker(series, at(night), py(night.value), `${name} · ${night.when} · ${night.result}`)),
-      ];
-    });
-  const question = board.measure === "Accuracy" ? "a rerun" : "similar problems";
-  const dashes = nights.some((night) => night.value === null) ? " Dashed ones are the bounds of incomplete runs." : "";
-  return card(
-    "trend",
-    "Trend",
-    `${board.measure} of each run with the same name. Upright lines are 95% intervals on ${question}.${dashes}`,
-    plot({ label: `${board.measure} over time`, x, y, xTitle: "Started (UTC)", height: 300 }, marks),
-    legend(trends),
-    numbers(
-      ["Run", "Started (UTC)", board.measure],
-      trends.flatMap(({ name, nights }) => nights.map((night) => [name, night.when, night.result])),
     ),
   );
 }

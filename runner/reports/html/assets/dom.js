@@ -20,14 +20,17 @@ function build(node, attributes, children) {
     if (typeof value === "function") node.addEventListener(name, value);
     else if (value !== null && value !== undefined && value !== false) node.setAttribute(name, value);
   }
-  node.append(...present(children));
+  for (const child of present(children)) node.append(child);
   return node;
 }
 
 const el = (tag, attributes = {}, ...children) => build(document.createElement(tag), attributes, children);
 const svg = (tag, attributes = {}, ...children) =>
   build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
-const fill = (node, ...children) => node.replaceChildren(...present(children));
+function fill(node, ...children) {
+  node.replaceChildren();
+  build(node, {}, children);
+}
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const whole = (value) => Math.round(value).toLocaleString("en");
@@ -67,6 +70,35 @@ function choice(label, options, change) {
     options.map(([value, text]) => el("option", { value }, text)),
   );
   return el("label", { class: "choice" }, el("span", {}, label), select);
+}
+
+function checkbox(label, change) {
+  const box = el("input", { type: "checkbox", change: () => change(box.checked) });
+  return el("label", { class: "choice" }, box, label);
+}
+
+function themeButton() {
+  const root = document.documentElement;
+  const system = matchMedia("(prefers-color-scheme: dark)");
+  const isDark = () => (root.dataset.theme ? root.dataset.theme === "dark" : system.matches);
+  const button = el("button", { id: "theme" });
+  const label = () => fill(button, isDark() ? "Light" : "Dark");
+  const stored = (use) => {
+    try {
+      return use(localStorage);
+    } catch {
+      return null; // a browser may deny storage to a file
+    }
+  };
+  root.dataset.theme = stored((storage) => storage.getItem("aimo-theme")) ?? "";
+  button.addEventListener("click", () => {
+    root.dataset.theme = isDark() ? "light" : "dark";
+    stored((storage) => storage.setItem("aimo-theme", root.dataset.theme));
+    label();
+  });
+  system.addEventListener("change", label);
+  label();
+  return button;
 }
 
 // Of a group's buttons only one is a tab stop, and the arrow keys move it.

@@ -3,7 +3,7 @@
 const HEAT_PAGE = 30;
 const HEAT_LEVELS = 5;
 
-function heatMap(board, openTranscripts) {
+function heatMap(board) {
   const rows = board.problems.map(([id, gold, opening], row) => heatRow(board, { id, gold, opening, row }));
   const orders = {
     dataset: ["Dataset order", (a, b) => a.row - b.row],
@@ -21,7 +21,7 @@ function heatMap(board, openTranscripts) {
     const found = rows.filter((row) => row.words.includes(state.search)).sort(orders[state.order][1]);
     const from = state.page * HEAT_PAGE;
     const page = found.slice(from, from + HEAT_PAGE);
-    fill(body, page.map((row) => heatLine(board, row, openTranscripts)));
+    fill(body, page.map((row) => heatLine(board, row)));
     body.querySelector("button")?.setAttribute("tabindex", 0);
     fill(status, page.length ? `${whole(from + 1)}–${whole(from + page.length)} of ${whole(found.length)}` : "No problem matches");
     back.disabled = from === 0;
@@ -53,9 +53,10 @@ function heatMap(board, openTranscripts) {
   return card(
     "problems",
     "Problems",
-    `${about} Choose a cell to read its transcripts.`,
+    `${board.when}${about} Choose a cell to read its transcripts.`,
     el("div", { class: "controls" }, controls),
     el("div", { class: "scroll" }, el("table", { class: "heat" }, el("thead", {}, el("tr", {}, headings)), body)),
+    note(board.unshown),
     rows.length < board.total && note(`Only the first ${whole(rows.length)} of ${whole(board.total)} problems are listed; the scores cover them all.`),
   );
 }
@@ -76,7 +77,7 @@ function heatRow(board, problem) {
   };
 }
 
-function heatLine(board, problem, openTranscripts) {
+function heatLine(board, problem) {
   const cell = ({ run, correct, open, taken, answer, passed }) => {
     const isScored = problem.gold && taken;
     const count = open ? `${correct}–${correct + open}` : correct;
@@ -90,10 +91,10 @@ function heatLine(board, problem, openTranscripts) {
     const title = facts.filter(Boolean).join(" · ");
     const attributes = { class: open ? "open" : `h${level}`, title, "aria-label": title, tabindex: -1 };
     const text = isScored ? `${count}/${taken}` : (answer ?? "–");
-    const click = () => openTranscripts(run, problem);
+    const click = (event) => openTranscripts({ only_run: run.id, only_problem: problem.id }, event.currentTarget);
     return el("td", {}, el("button", { ...attributes, click }, text, open ? " ?" : passed && " ✓"));
   };
-  const name = el("div", {}, el("b", {}, problem.id), el("span", { class: "opening" }, typeset(problem.opening, [0, 0])));
+  const name = el("div", {}, el("b", {}, problem.id), el("span", { class: "opening" }, typeset(problem.opening, [0, 0], board.formulas)));
   return el(
     "tr",
     {},

@@ -1,57 +1,126 @@
-// The parts of the page below the leaderboards, for one dataset at a time.
+// The page for one night and one dataset at a time.
+
+const MAX_DRAWN_RUNS = 40;
+const RUNS = new Map(DATA.runs.map((run) => [run.id, run]));
+const byId = (id) => document.getElementById(id);
+const shown = { night: null, board: null, browser: null, cameFrom: null };
 
 function setup(board) {
-  const values = (name) => board.runs.map((run) => run.facts[name]);
+  const values = (name) => board.runs.map((run) => run.facts[name] ?? "");
   const differs = (name) => new Set(values(name)).size > 1;
-  const names = Object.keys(board.runs[0].facts).filter((name) => values(name).some(Boolean));
+  const names = [...new Set(board.runs.flatMap((run) => Object.keys(run.facts)))].filter((name) => values(name).some(Boolean));
   const rows = names.map((name) => [name, ...values(name).map((value) => el(differs(name) ? "b" : "span", {}, value || "–"))]);
   const about = board.runs.length > 1 ? "What differs between the runs is in bold." : null;
   return card("setup", "Setup", about, table(["Setting", ...board.runs.map(named)], rows));
 }
 
-function boardView(board) {
-  const transcripts = transcriptBrowser(board);
+function boardOf(night, { dataset, measure, entrants }) {
+  const allRuns = entrants.map((entrant) => ({ ...RUNS.get(entrant.run), ...entrant }));
+  const runs = allRuns.slice(0, MAX_DRAWN_RUNS);
+  return {
+    ...DATA.datasets[dataset],
+    measure,
+    runs,
+    allRuns,
+    night: night.id,
+    when: DATA.nights.length > 1 ? `${night.title}. ` : "",
+    unshown: runs.length < allRuns.length && `Charts, problems and setup show the first ${runs.length} of ${whole(allRuns.length)} runs.`,
+  };
+}
+
+function showBoard(board) {
   const charts = [
-    costChart(board),
+    tradeChart(board, "cost", ["cost", "tokens"], "price"),
+    tradeChart(board, "speed", ["rate", "wait", "time"], "speed"),
     outcomeChart(board),
     curveChart(board, "pass"),
     curveChart(board, "maj"),
     spreadChart(board, "tokens"),
     spreadChart(board, "seconds"),
   ];
-  return [trendChart(board), el("div", { class: "charts", id: "charts" }, charts), heatMap(board, transcripts.open), transcripts, setup(board)];
+  shown.browser = transcriptBrowser(board);
+  fill(byId("details"), trendChart(board), el("div", { class: "charts", id: "charts" }, charts), heatMap(board), shown.browser, setup(board));
 }
 
-function themeButton() {
-  const root = document.documentElement;
-  const system = matchMedia("(prefers-color-scheme: dark)");
-  const isDark = () => (root.dataset.theme ? root.dataset.theme === "dark" : system.matches);
-  const button = el("button", { id: "theme" });
-  const label = () => fill(button, isDark() ? "Light" : "Dark");
-  button.addEventListener("click", () => {
-    root.dataset.theme = isDark() ? "light" : "dark";
-    label();
-  });
-  system.addEventListener("change", label);
-  label();
-  return button;
+function showNight(night) {
+  const scores = byId("scores");
+  if (shown.night) {
+    // The first night comes as part of the page, so that it shows without scripts.
+    shown.night.nodes = [...scores.childNodes];
+    fill(scores, night.nodes ?? byId(`night-${DATA.nights.indexOf(night)}`).content);
+  }
+  for (const name of scores.querySelectorAll("[data-series]:not(:has(.swatch))")) name.prepend(swatch(Number(name.dataset.series)));
+  shown.night = night;
 }
 
-function start() {
-  const boards = JSON.parse(document.getElementById("boards").textContent);
-  boards.forEach((board, index) => {
-    board.index = index;
-    board.runs.forEach((run, at) => (run.index = at));
-    const names = document.querySelectorAll(".board")[index].querySelectorAll(":scope > table .name b");
-    names.forEach((name, at) => name.prepend(swatch(board.runs[at].series)));
+const chooseNight = (night) => go({ ...NO_SELECTION, night });
+
+function showPickers(night, board) {
+  const focused = document.activeElement.closest("#pickers *")?.ariaLabel;
+  const dated = DATA.nights.filter((one) => one.isNight).reverse();
+  const turn = (label, sign, step) => {
+    const next = dated[(night.isNight ? dated.indexOf(night) : dated.length) + step];
+    return el("button", { "aria-label": label, title: label, "aria-disabled": String(!next), click: () => next && chooseNight(next.id) }, sign);
+  };
+  const nights = choice("Night", DATA.nights.map((one) => [one.id, present([one.title, one.verdict]).join(" · ")]), chooseNight);
+  const names = night.boards.map((one) => DATA.datasets[one.dataset].name);
+  const datasets = choice("Details for", names.map((name) => [name, name]), (dataset) => go({ ...NO_SELECTION, dataset }));
+  nights.control.value = night.id;
+  datasets.control.value = DATA.datasets[board.dataset].name;
+  const stepper = el("div", { class: "stepper" }, nights, turn("Earlier night", "‹", -1), turn("Later night", "›", 1));
+  fill(byId("pickers"), DATA.nights.length > 1 && stepper, names.length > 1 && datasets);
+  [...byId("pickers").querySelectorAll("[aria-label]")].find((control) => control.ariaLabel === focused)?.focus({ preventScroll: true });
+}
+
+function render() {
+  const state = address();
+  // A link to a run still finds it once later nights have joined the page.
+  const holds = (board) => board.entrants.some(({ run }) => run === (state.run || state.only_run));
+  const night =
+    DATA.nights.find((one) => one.id === state.night) ?? DATA.nights.find((one) => one.boards.some(holds)) ?? DATA.nights[0];
+  const board =
+    night.boards.find(holds) ?? night.boards.find((one) => DATA.datasets[one.dataset].name === state.dataset) ?? night.boards[0];
+  if (night !== shown.night) showNight(night);
+  if (board !== shown.board) {
+    shown.board = board;
+    showPickers(night, board);
+    showBoard(boardOf(night, board));
+  }
+  return shown.browser.show(state);
+}
+
+async function openTranscripts(filters, from) {
+  shown.cameFrom = from;
+  const dataset = DATA.datasets.length > 1 ? DATA.datasets[RUNS.get(filters.only_run).dataset].name : "";
+  await go({ ...NO_SELECTION, dataset, ...filters });
+  shown.browser.scrollIntoView();
+  shown.browser.enter();
+}
+
+function leaveTranscripts() {
+  const target = shown.cameFrom?.isConnected ? shown.cameFrom : document.querySelector(".heat [tabindex='0']");
+  target?.scrollIntoView({ block: "center" });
+  target?.focus();
+}
+
+function jump(id) {
+  build(byId(id), { tabindex: -1 }, []).focus({ preventScroll: true });
+  byId(id).scrollIntoView();
+}
+
+async function start() {
+  const parts = ["Scores", "Charts", "Problems", "Transcripts", "Setup"];
+  build(byId("nav"), {}, [parts.map((name) => el("button", { class: "link", click: () => jump(name.toLowerCase()) }, name)), themeButton()]);
+  byId("scores").addEventListener("click", (event) => {
+    const link = event.target.closest("a[href^='#']");
+    if (!link || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    openTranscripts(fields(link.hash), link);
   });
-  const view = el("div");
-  const show = (index) => fill(view, boardView(boards[index]));
-  const picker = choice("Details for", boards.map((board) => [board.index, board.name]), show);
-  fill(document.getElementById("details"), boards.length > 1 && el("div", { class: "picker" }, picker), view);
-  const links = ["Charts", "Problems", "Transcripts", "Setup"].map((name) => el("a", { href: `#${name.toLowerCase()}` }, name));
-  fill(document.getElementById("nav"), links, themeButton());
-  show(0);
+  addEventListener("popstate", render);
+  showNight(DATA.nights[0]);
+  await render();
+  if (Object.keys(NO_SELECTION).some((name) => address()[name])) shown.browser.scrollIntoView();
 }
 
 start();

@@ -60,7 +60,7 @@ function plot({ label, x, y, xTitle, height = 260 }, marks) {
     ]);
     const centred = (text, at, down) => svg("text", { x: at, y: box.bottom + down, "text-anchor": "middle" }, text);
     const columns = spaced(x, px).map((tick) => centred(x.format(tick), px(tick), 19));
-    const title = centred(xTitle + (x.isLog ? " (log scale)" : ""), (box.left + box.right) / 2, 39);
+    const title = centred(xTitle + (x.isLog ? ", log scale" : ""), (box.left + box.right) / 2, 39);
     fill(holder, svg("svg", { width, height, role: "img", "aria-label": label }, rows, columns, title, marks(px, py, box)));
   };
   new ResizeObserver(([entry]) => entry.contentRect.width && draw(entry.contentRect.width)).observe(holder);
@@ -77,8 +77,14 @@ function spaced(axis, px) {
   });
 }
 
-// Names beside their points, where there is room and no doubt which is meant. The legend has them all.
-function pointLabels(points, box) {
+// Names beside their points, where there is room. Points that overlap share a label. The legend has them all.
+function pointLabels(each, box) {
+  const points = [];
+  for (const point of each) {
+    const twin = points.find((other) => Math.hypot(other.x - point.x, other.y - point.y) < 10);
+    if (twin) twin.name += `, ${point.name}`;
+    else points.push({ ...point });
+  }
   const taken = points.map(({ x, y }) => ({ left: x - 6, right: x + 6, y }));
   const isFree = (spot) =>
     spot.left >= box.left &&
@@ -86,12 +92,12 @@ function pointLabels(points, box) {
     taken.every((other) => spot.right <= other.left || spot.left >= other.right || Math.abs(spot.y - other.y) >= 13);
   return points.map(({ x, y, name }) => {
     const width = name.length * 7;
-    const spots = [0, -14, 14].flatMap((down) => [
+    const spots = [0, -15, 15].flatMap((down) => [
       { left: x + 10, right: x + 10 + width, y: y + down, x: x + 10, anchor: "start" },
       { left: x - 10 - width, right: x - 10, y: y + down, x: x - 10, anchor: "end" },
     ]);
     const spot = spots.find(isFree);
-    if (!spot || points.some((other) => other.name !== name && Math.hypot(other.x - x, other.y - y) < 10)) return null;
+    if (!spot) return null;
     taken.push(spot);
     return svg("text", { class: "label", x: spot.x, y: spot.y + 4, "text-anchor": spot.anchor }, name);
   });

@@ -1,18 +1,5 @@
 // A model's text, with its maths typeset, its code set apart and the extracted answer marked.
 
-const [PIECES, FORMULA_TABLE] = JSON.parse(document.getElementById("maths").textContent);
-const FORMULAS = new Map(Object.entries(FORMULA_TABLE));
-
-const mathml = (tag, attributes, content) =>
-  build(document.createElementNS("http://www.w3.org/1998/Math/MathML", tag), attributes, [content]);
-
-// Browsers stretch every bracket to its row's height and pad some, where TeX stretches only those that ask.
-function mathNode([tag, attributes, content]) {
-  const isBracket = tag === "mo" && /^[()[\]{}|‖⌊⌋⌈⌉⟨⟩]$/.test(content) && !attributes.minsize;
-  const children = typeof content === "string" ? content : content.map(mathNode);
-  return mathml(tag, isBracket ? { stretchy: "false", lspace: 0, rspace: 0, ...attributes } : attributes, children);
-}
-
 const answerMark = (content) => el("mark", { title: "The extracted answer" }, content);
 
 // `text` from `start` to `end`, with any part of it that lies inside `mark` marked.
@@ -22,7 +9,7 @@ function marked(text, start, end, mark) {
   return [text.slice(start, from), answerMark(text.slice(from, to)), text.slice(to, end)];
 }
 
-function pieceNode(text, start, source, mark) {
+function pieceNode(text, start, source, mark, formulas) {
   const end = start + source.length;
   if (source.startsWith("```")) {
     const from = start + (source.match(/^```[\w+-]*\n/)?.[0].length ?? 3);
@@ -31,23 +18,75 @@ function pieceNode(text, start, source, mark) {
   }
   if (source.startsWith("`")) return el("code", {}, marked(text, start + 1, end - 1, mark));
   if (source.length === 2) return el("span", {}, source === "\\$" ? "$" : source);
-  const tree = FORMULAS.get(source);
-  if (!tree) return el("code", { class: "tex", title: "Shown as written" }, marked(text, start, end, mark));
+  if (!formulas[source]) return el("code", { class: "tex", title: "Shown as written" }, marked(text, start, end, mark));
   const isBlock = /^(\$\$|\\\[|\\begin)/.test(source);
-  const formula = mathml("math", { displaystyle: String(isBlock) }, mathNode(tree));
+  const shown = formula(formulas[source], isBlock);
   const holdsAnswer = mark[0] < end && start < mark[1];
-  return el("span", { class: isBlock ? "formula block" : "formula" }, holdsAnswer ? answerMark(formula) : formula);
+  return el("span", { class: isBlock ? "formula block" : "formula" }, holdsAnswer ? answerMark(shown) : shown);
 }
 
-function typeset(text, mark) {
+function typeset(text, mark, formulas) {
   const nodes = [];
   let done = 0;
-  for (const match of text.matchAll(new RegExp(PIECES, "g"))) {
-    nodes.push(...marked(text, done, match.index, mark), pieceNode(text, match.index, match[0], mark));
+  for (const match of text.matchAll(new RegExp(DATA.pieces, "g"))) {
+    nodes.push(...marked(text, done, match.index, mark), pieceNode(text, match.index, match[0], mark, formulas));
     done = match.index + match[0].length;
   }
-  return emphasised(trimmedAroundBlocks([...nodes, ...marked(text, done, text.length, mark)]));
+  return laidOut(texGroups([...nodes, ...marked(text, done, text.length, mark)]));
 }
+
+const laidOut = (nodes) => emphasised(trimmedAroundBlocks(nodes));
+
+const TEX_TAGS = { emph: "em", textit: "em", textbf: "strong", underline: "u", texttt: "code", text: "span", textrm: "span" };
+const TEX_BLOCKS = { itemize: "ul", enumerate: "ol", center: "div", quote: "blockquote" };
+const TEX_SIGNS = { "\\ldots": "…", "\\dots": "…", "\\%": "%", "\\&": "&", "\\#": "#", "\\par": "\n", "\\noindent": "" };
+const TEX_TOKEN = /(\\(?:begin|end)\{[a-z]{1,12}\}|\\item\b(?:\[[^\]\n]{0,20}\])?|\\[a-z]{1,12}\b\{?|\\[%&#]|[{}])/;
+const MAX_TEX_DEPTH = 20;
+
+// TeX outside formulas, such as \emph and itemize. A group that never closes stays as it was written.
+function texGroups(nodes) {
+  const open = [{ nodes: [] }];
+  const add = (node) => {
+    const { nodes } = open.at(-1);
+    if (typeof node === "string" && typeof nodes.at(-1) === "string" && !nodes.at(-1).startsWith("\\item") && !node.startsWith("\\item")) {
+      nodes[nodes.length - 1] += node;
+    } else nodes.push(node);
+  };
+  for (const token of present(nodes.map((node) => (typeof node === "string" ? node.split(TEX_TOKEN) : node)))) {
+    const group = typeof token === "string" && open.length < MAX_TEX_DEPTH && texGroup(token, open.length > 1);
+    if (group) open.push(group);
+    else if (token === open.at(-1).closer) texGroupNodes(open.pop()).forEach(add);
+    else add(Object.hasOwn(TEX_SIGNS, token) ? TEX_SIGNS[token] : token);
+  }
+  return open.flatMap(({ opener, nodes }) => (opener ? [opener, ...nodes] : nodes));
+}
+
+function texGroup(opener, isInside) {
+  const block = opener.match(/^\\begin\{(\w+)\}$/)?.[1];
+  if (Object.hasOwn(TEX_BLOCKS, block)) return { opener, closer: `\\end{${block}}`, tag: TEX_BLOCKS[block], nodes: [] };
+  const command = opener.match(/^\\([a-z]+)\{$/)?.[1];
+  if (Object.hasOwn(TEX_TAGS, command)) return { opener, closer: "}", tag: TEX_TAGS[command], nodes: [] };
+  return isInside && (command || opener === "{") && { opener, closer: "}", nodes: [] };
+}
+
+function texGroupNodes({ opener, closer, tag, nodes }) {
+  if (!tag) return [opener, ...nodes, closer];
+  if (tag !== "ul" && tag !== "ol") return [el(tag, { class: closer !== "}" && "block" }, nodes)];
+  const items = [[]];
+  for (const node of nodes) {
+    if (typeof node === "string" && node.startsWith("\\item")) items.push([node.slice(6, -1)]);
+    else items.at(-1).push(node);
+  }
+  const [before, ...listed] = items.map((item) => laidOut(trimmedEnds(item.filter(Boolean))));
+  return [el(tag, { class: "block" }, before, listed.map((item) => el("li", {}, item)))];
+}
+
+const trimmedEnds = (nodes) =>
+  nodes.map((node, at) => {
+    if (typeof node !== "string") return node;
+    const rest = at === 0 ? node.trimStart() : node;
+    return at === nodes.length - 1 ? rest.trimEnd() : rest;
+  });
 
 function trimmedAroundBlocks(nodes) {
   const isBlock = (node) => node?.matches?.("pre, .block");
@@ -89,12 +128,13 @@ function bolded(line) {
 }
 
 // An excerpt's pieces are text, a count of characters left out, or the text before, of and after the answer.
-function excerptNodes(pieces, isTypeset) {
+// Without `formulas` it is shown as written.
+function excerptNodes(pieces, formulas) {
   return pieces.map((piece) => {
     if (typeof piece === "number") return el("span", { class: "gap" }, `${counted(piece, "character")} left out`);
     const [before, answer, after] = typeof piece === "string" ? [piece, "", ""] : piece;
     const text = before + answer + after;
     const mark = [before.length, before.length + answer.length];
-    return isTypeset ? typeset(text, mark) : marked(text, 0, text.length, mark);
+    return formulas ? typeset(text, mark, formulas) : marked(text, 0, text.length, mark);
   });
 }

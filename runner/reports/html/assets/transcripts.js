@@ -1,202 +1,143 @@
-// The list of transcripts, its filters, and the one being read.
+// The list of samples and its filters, beside the transcript being read. All of it follows the address.
 
-const STEP_LINES = document.getElementById("steps").textContent;
+const LIST_PAGE = 400;
 
-function stored(key) {
-  const found = [];
-  const opening = `\n${key} `;
-  for (let at = STEP_LINES.indexOf(opening); at >= 0; at = STEP_LINES.indexOf(opening, at + 1)) {
-    found.push(JSON.parse(STEP_LINES.slice(at + opening.length, STEP_LINES.indexOf("\n", at + 1))));
-  }
-  return found;
+function transcriptFilters(board) {
+  const runs = board.allRuns;
+  const total = (count) => sum(runs.map((run) => count(run) ?? 0));
+  const set = (name) => (value) => go({ ...NO_TRANSCRIPT, [name]: value });
+  const counts = (labels, count) =>
+    labels.filter(([key]) => total((run) => count(run)[key])).map(([key, text]) => [key, `${text} (${whole(total((run) => count(run)[key]))})`]);
+  const menu = (name, label, options) => options.length > 0 && choice(label, [["", "All"], ...options], set(name));
+  const causes = [...new Set(runs.flatMap((run) => Object.keys(run.causes)))];
+  const find = el("input", { type: "search", placeholder: "Find in replies", "aria-label": "Find in replies" });
+  find.addEventListener("change", () => set("find")(find.value));
+  return {
+    only_run: runs.length > 1 && menu("only_run", "Run", runs.map((run) => [run.id, run.name])),
+    outcome: menu("outcome", "Outcome", counts(Object.entries(OUTCOMES).map(([key, [text]]) => [key, text]), (run) => run.outcomes)),
+    check: menu("check", "Check", counts(Object.keys(CHECKS).map((key) => [key, key]), (run) => run.checks)),
+    cause: menu("cause", "Error", counts(causes.map((cause) => [cause, cause]), (run) => run.causes)),
+    find,
+    doubtful: checkbox(`Doubtful extraction (${whole(total((run) => run.doubtful))})`, (on) => set("doubtful")(on ? "1" : "")),
+    raw: checkbox("As written", (on) => go({ raw: on ? "1" : "" }, { replace: true })),
+  };
 }
 
 function transcriptBrowser(board) {
-  const all = board.runs
-    .flatMap((run) => run.transcripts.map((transcript) => ({ ...transcript, run })))
-    .sort((a, b) => a.row - b.row);
-  const state = { run: "", outcome: "", doubtful: false, problem: null, source: false };
-  const list = el("div", { class: "list", role: "group", "aria-label": "Transcripts" });
+  const controls = transcriptFilters(board);
+  const list = el("div", { class: "list", role: "group", "aria-label": "Samples" });
   const reader = el("article", { class: "reader", tabindex: 0, "aria-label": "Transcript" });
   const status = el("p", { class: "note", role: "status" });
-  const chip = el("button", { class: "chip", hidden: "", click: () => filter({ problem: null }) });
-  let current = null;
+  const chip = el("button", { class: "chip", hidden: "", click: () => go({ only_problem: "" }) });
+  const more = el("button", { class: "more", hidden: "", click: () => ((most += LIST_PAGE), show(address())) }, "List more");
+  const back = el("button", { class: "back", click: leaveTranscripts }, "↑ Problems ", el("kbd", {}, "Esc"));
+  const runs = new Map(board.allRuns.map((run) => [run.id, run]));
+  let [most, listed, listing, reading, turn] = [LIST_PAGE, null, null, null, 0];
 
-  function read(transcript, button) {
-    for (const other of list.querySelectorAll("[aria-current]")) build(other, { tabindex: -1 }, []).removeAttribute("aria-current");
-    build(button, { tabindex: 0, "aria-current": "true" }, []);
-    current = transcript;
-    fill(reader, transcriptView(board, transcript, !state.source));
+  async function showList(state, isLatest) {
+    const filters = Object.fromEntries(FILTERS.map((name) => [name, state[name]]));
+    const wanted = JSON.stringify([filters, most]);
+    if (wanted === listed) return;
+    if (state.find) fill(status, "Searching…");
+    const chosen = runs.has(state.only_run) ? [runs.get(state.only_run)] : board.allRuns;
+    const found = await SOURCE.list(chosen, filters, most);
+    if (!isLatest()) return;
+    [listed, listing] = [wanted, found.samples];
+    fill(list, listing.map((one) => listItem(one, runs.get(one.run))));
+    fill(status, listSummary(chosen, state, found));
+    more.hidden = found.count !== null && found.count <= listing.length;
+  }
+
+  async function showTranscript(state, isLatest) {
+    const { run, problem, sample } = state.problem ? state : (listing[0] ?? {});
+    const at = listing.findIndex((one) => one.run === run && one.problem === problem && one.sample === Number(sample));
+    [...list.children].forEach((button, index) => {
+      button.tabIndex = index === Math.max(0, at) ? 0 : -1;
+      button.ariaCurrent = index === at ? "true" : null;
+    });
+    keepInView(list, list.children[at]);
+    const wanted = JSON.stringify([run, problem, String(sample), state.raw]);
+    if (wanted === reading) return;
+    const found = runs.has(run) && (await SOURCE.transcript(runs.get(run), problem, Number(sample)));
+    if (!isLatest()) return;
+    reading = wanted;
+    const missing = runs.has(run) ? ["This page does not hold that sample. Try ", showCommand(runs.get(run), problem, sample)] : "No sample matches.";
+    fill(reader, found ? transcriptView(runs.get(run), found, state.raw ? null : found.formulas) : note(missing));
     reader.scrollTop = 0;
   }
 
-  function filter(changes) {
-    Object.assign(state, changes);
-    const found = all.filter((transcript) => matches(transcript, state));
-    fill(list, found.map((transcript) => listItem(transcript, read)));
-    fill(status, keptSummary(board, state, found.length));
-    chip.hidden = !state.problem;
-    fill(chip, state.problem && `Problem ${state.problem.id} ✕`);
-    current = null;
-    fill(reader, note("No transcript in this report matches."));
-    list.firstChild?.click();
+  async function show(state) {
+    const mine = ++turn;
+    const isLatest = () => mine === turn;
+    for (const [name, control] of Object.entries(controls)) setControl(control, state[name]);
+    chip.hidden = !state.only_problem;
+    fill(chip, `Problem ${state.only_problem} ✕`);
+    section.ariaBusy = "true";
+    try {
+      await showList(state, isLatest);
+      if (isLatest()) await showTranscript(state, isLatest);
+    } catch (error) {
+      reading = null;
+      fill(reader, note(`The transcripts cannot be read: ${error.message}`));
+    }
+    if (isLatest()) section.ariaBusy = "false";
   }
 
-  const total = (count) => whole(sum(board.runs.map(count)));
-  const outcomes = Object.keys(OUTCOMES).filter((name) => board.runs.some((run) => run.outcomes[name]));
-  const runChoice = choice("Run", [["", "All"], ...board.runs.map((run) => [run.index, run.name])], (run) => filter({ run }));
-  const outcomeChoice = choice(
-    "Outcome",
-    [["", "All"], ...outcomes.map((name) => [name, `${OUTCOMES[name][0]} (${total((run) => run.outcomes[name] ?? 0)})`])],
-    (outcome) => filter({ outcome }),
-  );
-  const doubtful = checkbox(`Doubtful extraction (${total((run) => run.doubtful)})`, (on) => filter({ doubtful: on }));
-  const source = checkbox("As written", (on) => {
-    state.source = on;
-    if (current) fill(reader, transcriptView(board, current, !on));
-  });
-  arrowKeys(list, 1, (button) => button.click());
-  filter({});
-
+  arrowKeys(list, 1, (button) => go(button.place, { replace: true }));
   const section = card(
     "transcripts",
     "Transcripts",
-    keptExplanation(board, all.length),
-    el("div", { class: "controls" }, board.runs.length > 1 && runChoice, outcomeChoice, doubtful, source, chip),
+    keptExplanation(board.allRuns),
+    el("div", { class: "controls" }, Object.values(controls), chip, back),
     status,
-    el("div", { class: "browser" }, list, reader),
+    el("div", { class: "browser" }, el("div", { class: "side" }, list, more), reader),
   );
-  section.open = (run, problem) => {
-    runChoice.control.value = run.index;
-    outcomeChoice.control.value = "";
-    doubtful.control.checked = false;
-    filter({ run: String(run.index), outcome: "", doubtful: false, problem });
-    (list.firstChild ?? chip).focus({ preventScroll: true });
-    section.scrollIntoView();
-  };
-  return section;
+  section.addEventListener("keydown", (event) => event.key === "Escape" && !event.target.matches("[type=search]") && leaveTranscripts());
+  return Object.assign(section, { show, enter: () => (list.querySelector("[tabindex='0']") ?? reader).focus({ preventScroll: true }) });
 }
 
-function checkbox(label, change) {
-  const box = el("input", { type: "checkbox", change: () => change(box.checked) });
-  return el("label", { class: "choice" }, box, label);
+function setControl(control, value) {
+  const input = control?.control ?? control;
+  if (input) input[input.type === "checkbox" ? "checked" : "value"] = value;
 }
 
-function matches(transcript, { run, outcome, doubtful, problem }) {
-  return (
-    (run === "" || transcript.run.index === Number(run)) &&
-    (outcome === "" || transcript.outcome === outcome) &&
-    (!doubtful || transcript.doubtful) &&
-    (!problem || transcript.row === problem.row)
-  );
+// scrollIntoView would move the page as well.
+function keepInView(list, item) {
+  if (!item) return;
+  const lowest = item.offsetTop + item.offsetHeight - list.clientHeight;
+  list.scrollTop = Math.min(item.offsetTop, Math.max(lowest, list.scrollTop));
 }
 
-function keptExplanation(board, kept) {
-  const missing = (name) =>
-    sum(board.runs.map((run) => (run.outcomes[name] ?? 0) - run.transcripts.filter((one) => one.outcome === name).length));
-  const names = Object.keys(OUTCOMES).filter((name) => name !== "pending" && name !== "skipped" && missing(name));
-  if (!names.length) return `Every finished or failed sample is here: ${whole(kept)} in all.`;
-  const counts = names.map((name) => `${whole(missing(name))} ${OUTCOMES[name][0].toLowerCase()}`);
-  return (
-    `This page keeps ${counted(kept, "transcript")}, spread over problems and outcomes, with doubtful and failing ones first. ` +
-    `Left out: ${counts.join(", ")}. Each run’s journal.jsonl has them all.`
-  );
+const takenSamples = (run) => run.planned - (run.outcomes.pending ?? 0) - (run.outcomes.skipped ?? 0);
+const isWhole = (run) => DATA.served || run.kept >= takenSamples(run);
+
+function keptExplanation(runs) {
+  const taken = sum(runs.map(takenSamples));
+  if (runs.every(isWhole)) return `Every finished or failed sample is here: ${whole(taken)} in all.`;
+  return [
+    `This file holds ${whole(sum(runs.map((run) => run.kept)))} of ${whole(taken)} transcripts, `,
+    "spread over problems and outcomes, with doubtful and failing ones first. To read any of them: ",
+    command("aimo", "view", ...(runs.length === 1 ? [runs[0].folder] : [])),
+  ];
 }
 
-function keptSummary(board, { run, outcome, doubtful, problem }, shown) {
-  const runs = run === "" ? board.runs : [board.runs[Number(run)]];
-  const count = (one) => (outcome ? (one.outcomes[outcome] ?? 0) : doubtful ? one.doubtful : one.planned);
-  if (problem || (outcome && doubtful)) return `Showing ${counted(shown, "transcript")}.`;
-  return `Showing ${whole(shown)} of ${counted(sum(runs.map(count)), "sample")}.`;
+function listSummary(runs, state, { samples, count }) {
+  if (count === null) return `Showing the first ${counted(samples.length, "sample")} found.`;
+  const isNarrowed = ["outcome", "check", "cause", "doubtful", "find"].some((name) => state[name]);
+  const planned = sum(runs.map((run) => (state.only_problem ? run.samples : run.planned)));
+  const listed = count > samples.length ? ` The first ${whole(samples.length)} are listed.` : "";
+  const scope = runs.every(isWhole) ? "" : " in this file";
+  return `${whole(count)} of ${counted(planned, "sample")}${isNarrowed ? " match" : ""}${scope}.${listed}`;
 }
 
-function listItem(transcript, read) {
-  const { run, outcome, problem, sample, answer, doubtful } = transcript;
+function listItem({ outcome, problem, sample, answer, doubtful }, run) {
+  const place = { run: run.id, problem, sample };
   const button = el(
     "button",
-    { tabindex: -1, click: () => read(transcript, button) },
+    { tabindex: -1, click: () => go(place) },
     outcomeGlyph(outcome),
     el("span", { class: "what" }, el("b", {}, problem), ` #${sample}`, el("small", {}, run.name)),
     el("span", { class: "result" }, answer ?? "–", el("small", {}, OUTCOMES[outcome][0], doubtful && ", doubtful")),
   );
-  return button;
-}
-
-function transcriptView(board, transcript, isTypeset) {
-  const { run, outcome, answer, unreduced, rule, doubtful, tokens, seconds, cost } = transcript;
-  const facts = [
-    ["Answer", answer === null ? "none" : unreduced ? `${answer} (from ${unreduced})` : answer],
-    ["Expected", transcript.gold],
-    ["Read by", rule && rule + (doubtful ? " (doubtful)" : "")],
-    ["Check", transcript.check],
-    ["Output tokens", tokens === null ? "unknown" : whole(tokens)],
-    ["Time", seconds && duration(seconds)],
-    ["Cost", cost === null ? "unknown" : dollars(cost)],
-  ].filter(([, value]) => value);
-  const [problem] = stored(`p${board.index}.${transcript.row}`);
-  return [
-    el(
-      "header",
-      {},
-      el("h3", {}, `${transcript.problem} · sample ${transcript.sample}`),
-      el("span", { class: "verdict" }, outcomeGlyph(outcome), OUTCOMES[outcome][0]),
-      named(run),
-    ),
-    el("dl", {}, facts.map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value)))),
-    step("question", "Problem", prose(problem, isTypeset)),
-    stored(`t${transcript.number}`).map((one) => stepView(one, isTypeset)),
-    transcript.note && step("error", "Error", el("pre", {}, transcript.note)),
-  ];
-}
-
-function prose(pieces, isTypeset) {
-  const text = el("div", { class: isTypeset ? "prose" : "prose source" }, excerptNodes(pieces, isTypeset));
-  const why = "Some maths is shown as written: it could not be typeset, or is past this page’s limit on typesetting.";
-  return [text, text.querySelector(".tex") && note(why)];
-}
-
-const verbatim = (pieces) => el("pre", {}, excerptNodes(pieces, false));
-const step = (kind, title, ...body) => el("section", { class: `step ${kind}` }, el("h4", {}, title), body);
-
-function reasoning(pieces, isOpen = false) {
-  if (!pieces.length) return null;
-  const length = sum(pieces.map((piece) => (typeof piece === "number" ? piece : piece.length)));
-  const summary = el("summary", {}, `Reasoning · ${counted(length, "character")}, never graded`);
-  return el("details", { class: "step reasoning", open: isOpen && "" }, summary, el("div", { class: "prose" }, excerptNodes(pieces, false)));
-}
-
-// Arguments are JSON, in which code is one unreadable line.
-function callArguments(pieces, isTypeset) {
-  try {
-    const entries = Object.entries(JSON.parse(pieces.join("")));
-    const exact = ([, value]) => typeof value === "string" || Number.isSafeInteger(value);
-    if (!isTypeset || pieces.length > 1 || pieces[0][0] !== "{" || !entries.every(exact)) return pieces;
-    return [entries.map(([name, value]) => (entries.length > 1 ? `${name}: ${value}` : value)).join("\n")];
-  } catch {
-    return pieces;
-  }
-}
-
-function stepView(one, isTypeset) {
-  switch (one.kind) {
-    case "reasoning":
-      return reasoning(one.text);
-    case "turn":
-      return step("reply", "Model", prose(one.text, isTypeset));
-    case "call":
-      return step("tool", `Call to ${one.name}`, verbatim(callArguments(one.text, isTypeset)));
-    case "tool":
-      return step("tool", `Output of ${one.name}`, verbatim(one.text));
-    case "tool_error":
-      return step("error", `Error from ${one.name}`, verbatim(one.text));
-    case "check":
-      return step("tool", `Check: ${one.status}`, one.output.length ? verbatim(one.output) : note("It printed nothing."));
-    case "gap":
-      return el("p", { class: "gap" }, `${counted(one.steps, "step")} left out`);
-    default: {
-      const text = one.text.length ? prose(one.text, isTypeset) : note("The reply is empty.");
-      const reply = step("reply", "Reply", text, note(one.detail));
-      return one.text.length ? [reasoning(one.reasoning), reply] : [reply, reasoning(one.reasoning, true)];
-    }
-  }
+  return Object.assign(button, { place });
 }

@@ -1,0 +1,34 @@
+"""From folders to the runs that a page can show."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from runner.errors import InputError
+from runner.runs import Run, open_run
+from runner.store.folder import PROBLEMS, is_sweep, read_sweep, run_folder
+from runner.store.journal import has_lost_journal
+
+
+def open_runs(paths: Iterable[Path]) -> tuple[list[Run], list[str]]:
+    """The runs, and warnings. One that cannot be shown yet, or any more, does not hide the others."""
+    folders = {folder.resolve(): folder for path in paths for folder in _folders(path)}
+    runs, warnings = [], []
+    for folder in folders.values():
+        if has_lost_journal(folder):
+            warnings.append(f"{folder} is left out, since its samples were pruned")
+        elif is_sweep(folder.parent) and not (folder / PROBLEMS).exists():
+            warnings.append(f"{folder} is left out, since it has not begun")
+        else:
+            runs.append(open_run(folder))
+    if not runs:
+        raise InputError(f"there is no run to show: {'; '.join(warnings[:3])}")
+    return runs, [*warnings, *(warning for run in runs for warning in run.warnings())]
+
+
+def _folders(path: Path) -> list[Path]:
+    if not is_sweep(path):
+        return [run_folder(path)]
+    cells = [path / cell.folder for cell in read_sweep(path).cells]
+    if strays := [cell for cell in cells if cell.parent != path or cell.name == ".."]:
+        raise InputError(f"{path} names a cell outside its own folder: {strays[0]}")
+    return cells

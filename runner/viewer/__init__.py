@@ -1,0 +1,1 @@
+"""`aimo view`: the report on loopback, with every transcript and live progress."""

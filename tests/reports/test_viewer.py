@@ -1,0 +1,190 @@
+"""`aimo view` as a real process on loopback, in Chromium and in Firefox."""
+
+import asyncio
+import http.client
+import json
+import signal
+import socket
+import threading
+from urllib.parse import urlencode, urlsplit
+
+import pytest
+
+from runner.records import Problem
+from runner.reports.html import write_report
+from runner.runs import open_run
+from tests.support.commands import aimo, kill, start_aimo, wait_until, write_problems
+from tests.support.firefox import firefox
+from tests.support.journals import boxed, reply
+from tests.support.pages import MARKUP, PROBLEMS, chromium, mixed, right, stored_run, texts
+
+LONG = "word " * 500_000
+
+
+def marked_up(problem, sample):
+    return [reply(rf"{MARKUP} needle{sample} $\frac12 \boxed{{1}}$", reasoning=LONG * (sample == 2))]
+
+
+class Viewer:
+    def __init__(self, folder, *arguments):
+        self.folder, self.process = folder, start_aimo("view", *arguments, "--port", 0, cwd=folder)
+        self.address = self.process.stdout.readline().strip()
+        self.port, self.root = urlsplit(self.address).port, urlsplit(self.address).path
+
+    def ask(self, path, method="GET", body=None, **headers):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
+        connection.request(method, path, body and json.dumps(body), headers)
+        response = connection.getresponse()
+        answer = response.status, response.read().decode()
+        connection.close()
+        return answer
+
+
+@pytest.fixture(scope="module")
+def viewer(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("viewer")
+    runs = folder / "runs"
+    stored_run(runs / "first", PROBLEMS, right, samples=4, label="m")
+    stored_run(runs / "second", PROBLEMS, mixed, samples=4, label="m", created="2026-03-02T02:00:00+00:00")
+    stored_run(runs / "a <b>&", [Problem(MARKUP, MARKUP, (1,))], marked_up, samples=3, label=MARKUP)
+    stored_run(folder / "private", PROBLEMS, lambda problem, sample: [boxed(424242)])
+    (runs / "broken").mkdir()
+    (runs / "broken" / "lock.json").write_text("{")
+    (runs / "stray").mkdir()
+    cell = {"folder": "../../private", "label": "x", "dataset": "y", "matrix": {}}
+    (runs / "stray" / "sweep.json").write_text(json.dumps({"format": 2, "created": "2026", "cells": [cell]}))
+    started = Viewer(folder)
+    yield started
+    started.process.send_signal(signal.SIGINT)
+    _, log = started.process.communicate(timeout=60)
+    assert (started.process.returncode, "Traceback" in log) == (0, False)
+
+
+@pytest.fixture(scope="module")
+def tabs():
+    with chromium() as opened:
+        yield opened
+
+
+def test_it_answers_only_with_its_token_and_its_own_host_name(viewer):
+    assert viewer.address.startswith("http://127.0.0.1:")
+    assert viewer.ask(viewer.root)[0] == viewer.ask(viewer.root, Host=f"localhost:{viewer.port}")[0] == 200
+    refused = (403, "Open the address that aimo view printed.")
+    for path in ("/", "/report?run=first", viewer.root[:-2] + "/", "/%C3%A9/progress", "/x" + viewer.root):
+        assert viewer.ask(path) == refused
+    for host in ("other.test", f"127.0.0.1.other.test:{viewer.port}", ""):
+        assert viewer.ask(viewer.root, Host=host) == refused
+
+
+def test_it_serves_nothing_outside_its_runs_and_changes_nothing(viewer):
+    def files():
+        return {path: path.stat().st_mtime_ns for path in viewer.folder.rglob("*")}
+
+    before, root = files(), viewer.root
+    for name in ("../private", str(viewer.folder / "private"), "first/..", "stray", "broken"):
+        assert viewer.ask(f"{root}report?{urlencode({'run': name})}")[0] == 400
+    assert viewer.ask(root + "../private/lock.json")[0] == viewer.ask(root + "first/lock.json")[0] == 404
+    wanted = {"run": "first", "problem": "p2", "sample": 3}
+    assert json.loads(viewer.ask(root + "transcript?run=first", "POST", wanted)[1])["answer"] == "2"
+    assert viewer.ask(root + "transcript?run=first", "POST", wanted | {"sample": 4}) == (200, "null")
+    assert viewer.ask(root + "transcript?run=first", "POST", wanted | {"run": "private"})[0] == 400
+    assert viewer.ask(root + "samples?run=first", "POST", {"most": "many"})[0] == 400
+    assert viewer.ask(root + "report?run=first", "DELETE")[0] == 405
+    assert viewer.ask(root + "progress") == (200, "[]")
+    assert files() == before
+
+
+def test_with_runs_named_it_has_no_others(viewer):
+    narrow = Viewer(viewer.folder, "first")
+    try:
+        assert narrow.ask(narrow.root + "report?run=first")[0] == 200
+        assert narrow.ask(narrow.root + "report?run=second")[0] == 400
+        assert narrow.ask(viewer.root)[0] == 403
+    finally:
+        kill(narrow.process)
+
+
+def test_a_port_in_use_and_a_missing_run_get_a_clear_message(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert f"port {port} is in use" in aimo("view", "--port", port, cwd=tmp_path, expect=2).stderr
+    assert "nope is not a run folder" in aimo("view", "nope", cwd=tmp_path, expect=2).stderr
+
+
+def test_from_the_list_to_a_whole_transcript_and_to_nights(viewer, tabs):
+    page = tabs.open(viewer.address)
+    assert texts(page, ".stored .name a")[0] == "second" and "unreadable" in texts(page, ".badge")
+    page.get_by_role("link", name="a <b>&").click()
+    page.wait_for_url("**/report?*")
+    page.get_by_label("Find in replies").fill("NEEDLE2")
+    page.keyboard.press("Enter")
+    assert texts(page, ".reader h3, .gap") == [f"{MARKUP} · sample 2"]
+    assert f"{len(LONG):,} characters" in texts(page, ".reasoning summary")[0]
+    assert MARKUP in texts(page, ".reply .prose")[0] and page.locator(".reply mfrac").count() == 1
+    assert page.locator("img, #planted").count() == 0
+    page.get_by_role("link", name="All runs").click()
+    for name in ("first", "second"):
+        page.get_by_label(f"Tick {name}").check()
+    page.get_by_role("button", name="ticked ones").click()
+    page.get_by_label("Night", exact=True).select_option(label="2026-03-02 02:00")
+    page.get_by_label("Outcome", exact=True).select_option("truncated")
+    assert texts(page, ".list .what") == [f"p{n} #3m" for n in range(1, 5)]
+    tabs.check()
+
+
+@pytest.fixture
+def sweep(viewer, server):
+    """A sweep of six samples under the viewer's runs. Each call lets that many more replies through."""
+    permits, name = threading.Semaphore(0), f"live{server.port}"
+
+    async def script(call):
+        while not permits.acquire(blocking=False):
+            await asyncio.sleep(0.02)
+        return r"\boxed{1}"
+
+    server.script = script
+    write_problems(viewer.folder / "set.jsonl", [1, 1, 1])
+    models = (f'[[models]]\nmodel = "compatible/{m}"\nbase_url = "{server.url}/v1"\n' for m in "xy")
+    (viewer.folder / "sweep.toml").write_text('dataset = "set.jsonl"\n' + "".join(models))
+    process = start_aimo("sweep", "sweep.toml", "--run-dir", f"runs/{name}", cwd=viewer.folder)
+    wait_until(lambda: server.calls)
+    yield f"{viewer.address}report?run={name}", permits.release
+    permits.release(6)
+    kill(process)
+
+
+def test_a_running_sweep_advances(sweep, tabs):
+    address, release = sweep
+    page = tabs.open(address)
+    page.get_by_text("0 of 6").wait_for()
+    release(2)
+    page.get_by_text("2 of 6").wait_for()
+    release(4)
+    page.locator("td.score b", has_text="100.0%").filter(has_not_text="–").nth(1).wait_for()
+    tabs.check()
+
+
+def test_in_firefox(viewer, sweep, tmp_path):
+    runs = [open_run(viewer.folder / "runs" / name) for name in ("a <b>&", "first", "second")]
+    write_report(runs, tmp_path / "report.html")
+    (tmp_path / "profile").mkdir()
+    served = viewer.address + "report?" + urlencode([("run", run.folder.name) for run in runs])
+    with firefox(tmp_path / "profile") as browser:
+        for address in ((tmp_path / "report.html").as_uri(), served):
+            browser.open(address)
+            browser.wait_for(".reader h3", [f"{MARKUP} · sample 0"])
+            assert MARKUP in browser.texts(".reply .prose")[0] and browser.texts(".reply mfrac") == ["12"]
+            assert browser.texts("img, #planted") == []
+            browser.click(".list button:nth-child(2)")
+            browser.do("reload", wait="complete")
+            browser.wait_for(".reader h3", [f"{MARKUP} · sample 1"])
+            browser.do("traverseHistory", delta=-1)
+            browser.wait_for(".reader h3", [f"{MARKUP} · sample 0"])
+            browser.click("[aria-label='Earlier night']")
+            browser.wait_for("td.score b", ["25.0%"])
+            assert browser.texts(".said") == ["-75.0 points against 1 earlier night"]
+        address, release = sweep
+        browser.open(address)
+        release(2)
+        wait_until(lambda: "2 of 6" in "".join(browser.texts("#progress")))
+        assert browser.errors == []
