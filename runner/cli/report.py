@@ -12,7 +12,7 @@ from runner.reports.html import write_report
 from runner.reports.html.opening import open_runs
 from runner.store.folder import REPORT
 
-SETTINGS = ()
+SETTINGS = ("keep_order",)
 EXAMPLES = ("aimo report runs/* --output report.html",)
 
 
@@ -26,8 +26,9 @@ def add_operands(parser: ArgumentParser) -> None:
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     runs, warnings = open_runs(arguments.runs)
     inputs = {name for run in runs for name in input_files(run.settings)}
-    check_outputs(Settings(**flags), inputs=inputs, rewrites=REPORT)
+    settings = Settings(**flags)
+    check_outputs(settings, inputs=inputs, rewrites=REPORT)
     warn(warnings)
-    write_report(runs, Path(flags["output"]))
+    write_report(runs, Path(flags["output"]), keep_order=settings.keep_order)
     show(flags["output"])
     return Exit.COMPLETE

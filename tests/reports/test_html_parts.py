@@ -34,8 +34,8 @@ def wrong(problem, sample):
     return [boxed(999)]
 
 
-def page_of(folder, *runs):
-    write_report(runs, folder / "report.html")
+def page_of(folder, *runs, **options):
+    write_report(runs, folder / "report.html", **options)
     return (folder / "report.html").read_text()
 
 
@@ -73,10 +73,8 @@ def test_datasets_are_told_apart_by_content(tmp_path):
 )
 def test_ties_share_a_rank_and_an_incomplete_run_has_none(tmp_path, keep_order, order, ranks):
     replies = {"open": lambda p, s: right(p, s) if p.id != "p0" else [], "bad": wrong, "a": right, "b": right}
-    runs = [
-        make_run(tmp_path / n, PROBLEMS, how, label=n, keep_order=keep_order) for n, how in replies.items()
-    ]
-    page = page_of(tmp_path, *runs)
+    runs = [make_run(tmp_path / n, PROBLEMS, how, label=n) for n, how in replies.items()]
+    page = page_of(tmp_path, *runs, keep_order=keep_order)
     assert (names(page), re.findall(r'<td class="rank">(.*?)<', page)) == ([order], ranks)
     assert "75.0–100.0% still possible" in words(page)
 
@@ -141,10 +139,9 @@ def test_a_gap_is_given_the_paired_verdict_and_datasets_their_mean(tmp_path):
 
 def test_a_sweeps_page_names_each_hosts_character(tmp_path):
     with five_hosts(tmp_path, speed=20):
-        aimo("sweep", "hosts.toml", "--run-dir", "sweep", "--concurrency", 256, "--keep-order", cwd=tmp_path)
+        aimo("sweep", "hosts.toml", "--run-dir", "sweep", "--concurrency", 256, cwd=tmp_path)
     page = (tmp_path / "sweep" / "report.html").read_text()
-    said, index = words(page), json.loads((tmp_path / "sweep" / "sweep.json").read_text())
-    assert names(page) == [[cell["label"] for cell in index["cells"]]]
+    said = words(page)
     assert re.search(r"cheap 6.0 points worse than .* capped [\d.]+ points worse .* hidden token cap", said)
     assert re.search(r"Cheapest sound .* flaky flaky [\d.]+% \d+ cut, \d+ server, in \d+ tries", said)
     assert all(entrant["firstToken"] for entrant in data_of(page)["nights"][0]["boards"][0]["entrants"])
@@ -161,11 +158,11 @@ def test_the_page_says_why_a_run_stopped(tmp_path, server):
 
 
 def test_a_pruned_night_does_not_hide_the_others(tmp_path):
-    for name in ("old", "new"):
-        stored_run(tmp_path / "runs" / name, PROBLEMS, right, label=name)
+    for name in ("old", "worse", "new"):
+        stored_run(tmp_path / "runs" / name, PROBLEMS, wrong if name == "worse" else right, label=name)
     (tmp_path / "runs" / "old" / "journal.jsonl").rename(tmp_path / "runs" / "old" / "results.json")
-    assert "old is left out" in aimo("report", "old", "new", cwd=tmp_path).stderr
-    assert names((tmp_path / "report.html").read_text()) == [["new"]]
+    assert "old is left out" in aimo("report", "old", "worse", "new", "--keep-order", cwd=tmp_path).stderr
+    assert names((tmp_path / "report.html").read_text()) == [["worse", "new"]]
 
 
 def test_the_shortlist_keeps_rare_outcomes_and_spreads_over_problems(tmp_path):

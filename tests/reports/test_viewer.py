@@ -144,7 +144,7 @@ def sweep(viewer, server):
 
     server.script = script
     write_problems(viewer.folder / "set.jsonl", [1, 1, 1])
-    models = (f'[[models]]\nmodel = "compatible/{m}"\nbase_url = "{server.url}/v1"\n' for m in "xy")
+    models = (f'[[models]]\nmodel = "compatible/{m}"\nbase_url = "{server.base_url()}"\n' for m in "xy")
     (viewer.folder / "sweep.toml").write_text('dataset = "set.jsonl"\n' + "".join(models))
     process = start_aimo("sweep", "sweep.toml", "--run-dir", f"runs/{name}", cwd=viewer.folder)
     wait_until(lambda: server.calls)
@@ -156,9 +156,9 @@ def sweep(viewer, server):
 def test_a_running_sweep_advances(sweep, tabs):
     address, release = sweep
     page = tabs.open(address)
-    page.get_by_text("0 of 6").wait_for()
+    page.locator("#progress").get_by_text("0 of 6").wait_for()
     release(2)
-    page.get_by_text("2 of 6").wait_for()
+    page.locator("#progress").get_by_text("2 of 6").wait_for()
     release(4)
     page.locator("td.score b", has_text="100.0%").filter(has_not_text="–").nth(1).wait_for()
     tabs.check()

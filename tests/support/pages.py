@@ -87,4 +87,4 @@ class Tabs:
 
     def check(self):
         troubles, self.troubles = self.troubles, []
-        assert troubles == []
+        assert troubles == [], troubles

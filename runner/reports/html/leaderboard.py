@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 from urllib.parse import urlencode
@@ -66,6 +66,7 @@ class Row:
     night: Night
     name: str
     by_selection: bool
+    place: int  # in the order of scores
     placing: Placing | None
     signs: Sequence[Sign]  # of a fault that shows only beside the other runs
     findings: Findings
@@ -132,7 +133,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Board:
-    """One night's runs on one dataset, best first unless their config keeps its order."""
+    """One night's runs on one dataset."""
 
     dataset: Dataset
     by_selection: bool
@@ -189,6 +190,7 @@ class Standings:
     night: Night
     boards: Sequence[Board]
     verdict: Verdict | None
+    keeps_order: bool
 
     @property
     def rows(self) -> list[Row]:
@@ -208,7 +210,7 @@ class Standings:
             if row.placing and row.placing.score is not None:
                 scores[row.name].append(row.placing.score)
         means = [(name, fmean(own)) for name, own in scores.items() if len(own) == len(self.boards) > 1]
-        return means if _keeps_order(self.night.entrants) else sorted(means, key=lambda mean: -mean[1])
+        return means if self.keeps_order else sorted(means, key=lambda mean: -mean[1])
 
     @property
     def headline(self) -> str:
@@ -233,13 +235,15 @@ def _calls_for_attention(row: Row) -> bool:
     return bool(row.moved or (row.gate and (row.gate.verdict != "pass" or row.gate.drift)))
 
 
-def standings(night: Night, findings: Findings, *, repeats: bool) -> Standings:
+def standings(night: Night, findings: Findings, *, repeats: bool, keep_order: bool) -> Standings:
     """`repeats` says that the page has other nights."""
     groups = defaultdict(list)
     for entrant in night.entrants:
         groups[entrant.dataset].append(entrant)
     boards = [_board(entrants, night, findings, repeats) for entrants in groups.values()]
-    return Standings(night, boards, findings.gates.verdict(night.entrants))
+    if not keep_order:
+        boards = [replace(board, rows=sorted(board.rows, key=lambda row: row.place)) for board in boards]
+    return Standings(night, boards, findings.gates.verdict(night.entrants), keep_order)
 
 
 def _board(entrants: Sequence[Entrant], night: Night, findings: Findings, repeats: bool) -> Board:
@@ -252,16 +256,13 @@ def _board(entrants: Sequence[Entrant], night: Night, findings: Findings, repeat
     card = Scorecard([], [], "samples", None, [])
     if len(runs) > 1 or planned_samples(runs[0]) <= _MAX_LONE_SERVICE_SAMPLES:
         card = scorecard(runs, [names[entrant] for entrant in compared], signs)
-    placed = {compared[at]: (card.placings[at], signs[at]) for at in card.order}
+    placed = {compared[at]: (place, card.placings[at], signs[at]) for place, at in enumerate(card.order)}
+    unplaced = len(placed), None, ()
     rows = [
-        Row(e, night, names[e], by_selection or e.by_selection, *placed.get(e, (None, ())), findings)
-        for e in (entrants if _keeps_order(entrants) else dict.fromkeys([*placed, *entrants]))
+        Row(e, night, names[e], by_selection or e.by_selection, *placed.get(e, unplaced), findings)
+        for e in entrants
     ]
     return Board(entrants[0].dataset, by_selection, rows, card.recommendation, card.differences)
-
-
-def _keeps_order(entrants: Sequence[Entrant]) -> bool:
-    return any(entrant.run.settings.keep_order for entrant in entrants)
 
 
 def _cautions(run: Run, signs: Sequence[Sign]) -> Iterator[str]:

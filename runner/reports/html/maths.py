@@ -29,6 +29,7 @@ _EXPANDS = re.compile(
     r"\\(?:(?:(?:re)?new|provide)(?:command|environment)|[gex]?def|let|DeclareMathOperator)(?![a-zA-Z])|\}\{\*\{"
 )
 _NUMBERED = re.compile(r"(\\(?:begin|end)\{(?:align|equation|gather))\}")
+_STYLE = re.compile(r"(<[^<>]*) style=")
 _MACROS = {
     "substack": r"\begin{subarray}{c}#1\end{subarray}",
     "tag": r"\qquad\text{(#1)}",
@@ -67,6 +68,8 @@ def typeset(tex: str, display: bool = False) -> str | None:
     if r"\begin" in tex:
         tex = _NUMBERED.sub(r"\1*}", tex)  # numbers would start again in each formula
     try:
-        return _CONVERTER.convert_with_local_state(tex, displaystyle=display)
+        mathml = _CONVERTER.convert_with_local_state(tex, displaystyle=display)
     except LatexError:
         return None
+    # The page's policy reports a style attribute even in a document that is only parsed.
+    return _STYLE.sub(r"\1 css=", mathml) if " style=" in mathml else mathml

@@ -27,11 +27,11 @@ _SCRIPTS = (
 )
 
 
-def write_report(runs: Sequence[Run], path: Path) -> None:
+def write_report(runs: Sequence[Run], path: Path, *, keep_order: bool = False) -> None:
     """Write one self-contained page about the runs, in place of whatever is at `path`."""
     if not runs:
         raise InputError("report: name at least one run")
-    write_file(path, Page(runs).pieces())
+    write_file(path, Page(runs).pieces(keep_order=keep_order))
 
 
 class Page:
@@ -52,8 +52,9 @@ class Page:
         self._findings = Findings(Gates(self.entrants), dict(changes(self.entrants, tiles)), self.causes, {})
         self._nights = arrange_nights(self.entrants, self._findings.gates)
 
-    def pieces(self) -> Iterator[bytes]:
-        nights = [standings(night, self._findings, repeats=len(self._nights) > 1) for night in self._nights]
+    def pieces(self, *, keep_order: bool = False) -> Iterator[bytes]:
+        repeats = len(self._nights) > 1
+        nights = [standings(n, self._findings, repeats=repeats, keep_order=keep_order) for n in self._nights]
         return render(
             "page.html",
             (*_SCRIPTS, "live.js") if self._served else _SCRIPTS,

@@ -19,7 +19,7 @@ function mathNode(source, depth = 0) {
     const isSmall = /^[0-4](\.\d+)?(em|ex|pt|px)?$/.test(value);
     if (MATH_WORDS.has(name) || (MATH_LENGTHS.has(name) && isSmall)) node.setAttribute(name, value);
   }
-  for (const rule of (source.getAttribute("style") ?? "").split(";")) {
+  for (const rule of (source.getAttribute("css") ?? "").split(";")) {
     const [name, value] = rule.split(":");
     if (MATH_STYLES.includes(name) && !/\d\d\d*(em|p)/.test(value.replace(/\.\d+/g, ""))) node.style.setProperty(name, value);
   }
