@@ -36,7 +36,5 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
 async def _serve(shelf: Shelf, port: int | None) -> None:
     async with serving(shelf, port) as address:
         show(address)
-        note(
-            "Open that address in a browser. It holds a secret, so keep it to yourself. Ctrl-C stops the viewer."
-        )
+        note("Open that address in a browser, and keep it to yourself. Ctrl-C stops the viewer.")
         await asyncio.Event().wait()

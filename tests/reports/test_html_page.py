@@ -352,7 +352,7 @@ def test_tex_in_a_problem_and_in_reasoning_is_typeset(show, tmp_path):
         r"Call $n$ \emph{good {or} $k$-fine} if: \begin{itemize} \item $n>0$; \item[(b)] \textbf{50\%}."
         r"\end{itemize} Take {x} \emph{to the end"
     )
-    thought = "Well. " * 400 + r"So \(\sum_{\substack{a\\b}} \frac12 \hspace{999em}\)"
+    thought = "Well. " * 400 + r"So \(\sum_{\substack{a\\b}} \frac12 \ln x \hspace{999em}\)"
     problem = Problem("p", text, (1,))
     page = show(make_run(tmp_path, [problem], lambda problem, sample: [boxed(1, reasoning=thought)]))
     assert texts(page, ".question em") == ["good {or} k-fine"]

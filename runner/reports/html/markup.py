@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from runner.analysis.recommending import Choice, listed
 from runner.reports.html.boards import span
-from runner.reports.html.leaderboard import points
+from runner.reports.html.rows import points
 from runner.reports.text import dollars, percent
 from runner.version import VERSION
 

@@ -1,5 +1,6 @@
 """Finding TeX in text, and turning it into MathML. The page keeps only listed elements of that."""
 
+import html
 import re
 from collections.abc import Iterable
 
@@ -29,10 +30,12 @@ _EXPANDS = re.compile(
     r"\\(?:(?:(?:re)?new|provide)(?:command|environment)|[gex]?def|let|DeclareMathOperator)(?![a-zA-Z])|\}\{\*\{"
 )
 _NUMBERED = re.compile(r"(\\(?:begin|end)\{(?:align|equation|gather))\}")
+_HTML_ENTITY = re.compile(r"&(?!amp;|lt;|gt;|quot;)\w+;")
 _STYLE = re.compile(r"(<[^<>]*) style=")
 _MACROS = {
     "substack": r"\begin{subarray}{c}#1\end{subarray}",
     "tag": r"\qquad\text{(#1)}",
+    "wideparen": r"\overset{\frown}{#1}",
     "mbox": r"\text{#1}",
     "hbox": r"\text{#1}",
     "emph": r"\textit{#1}",
@@ -71,5 +74,6 @@ def typeset(tex: str, display: bool = False) -> str | None:
         mathml = _CONVERTER.convert_with_local_state(tex, displaystyle=display)
     except LatexError:
         return None
+    mathml = _HTML_ENTITY.sub(lambda entity: html.unescape(entity[0]), mathml)  # XML does not know them
     # The page's policy reports a style attribute even in a document that is only parsed.
     return _STYLE.sub(r"\1 css=", mathml) if " style=" in mathml else mathml

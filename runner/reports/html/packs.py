@@ -94,7 +94,7 @@ class Packer:
         for row in sorted({pick.row for pick in picks}):
             self._add_problem(f"{entrant.dataset.number}/{entrant.rows[row]}", entrant.run.problems[row].text)
             yield from self._full_pack()
-        homes = defaultdict(list)
+        homes: defaultdict[int, list[str]] = defaultdict(list)
         for pick, records in _transcripts(entrant.run, picks):
             key = f"{entrant.id}/{entrant.rows[pick.row]}/{pick.sample.index}"
             if isinstance(records, Checked):
@@ -154,7 +154,7 @@ def _transcripts(run: Run, picks: Sequence[Pick]) -> Iterator[tuple[Pick, Sequen
     """Each pick's attempt as it ends, and later its check. Reading stops once all are found."""
     wanted = {(pick.row, pick.sample.index): pick for pick in picks}
     attempts: dict[tuple[int, int], list[SampleEntry]] = {slot: [] for slot in wanted}
-    unchecked = set()
+    unchecked: set[tuple[int, int]] = set()
     for row, entry in run.sample_entries() if picks else ():
         slot = row, entry.sample
         if slot in unchecked and isinstance(entry, Checked):

@@ -11,11 +11,12 @@ from runner.errors import InputError
 from runner.files import write_file
 from runner.reports.html.boards import Entrant, enter, planned_samples, started
 from runner.reports.html.data import dataset_data, night_data, run_data, trend_data
-from runner.reports.html.leaderboard import Findings, Standings, standings
+from runner.reports.html.leaderboard import Standings, standings
 from runner.reports.html.markup import render
 from runner.reports.html.maths import PIECES
 from runner.reports.html.nights import Gates, arrange_nights, changes
 from runner.reports.html.packs import Allowance, Packer, allowance, encoded
+from runner.reports.html.rows import Findings
 from runner.reports.html.shortlist import Pick
 from runner.reports.html.survey import Survey
 from runner.reports.text import counted, dollars

@@ -26,7 +26,8 @@ function mathNode(source, depth = 0) {
   return build(node, {}, [...source.childNodes].map((child) => mathNode(child, depth + 1)));
 }
 
+// Null where XML cannot hold it, as with a control character.
 function formula(mathml, isBlock) {
   const root = new DOMParser().parseFromString(XML_POLICY.createHTML(mathml), "application/xml").documentElement;
-  return build(mathNode(root), { displaystyle: String(isBlock) }, []);
+  return root.matches("parsererror, :has(parsererror)") ? null : build(mathNode(root), { displaystyle: String(isBlock) }, []);
 }

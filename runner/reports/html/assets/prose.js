@@ -18,9 +18,9 @@ function pieceNode(text, start, source, mark, formulas) {
   }
   if (source.startsWith("`")) return el("code", {}, marked(text, start + 1, end - 1, mark));
   if (source.length === 2) return el("span", {}, source === "\\$" ? "$" : source);
-  if (!formulas[source]) return el("code", { class: "tex", title: "Shown as written" }, marked(text, start, end, mark));
   const isBlock = /^(\$\$|\\\[|\\begin)/.test(source);
-  const shown = formula(formulas[source], isBlock);
+  const shown = formulas[source] && formula(formulas[source], isBlock);
+  if (!shown) return el("code", { class: "tex", title: "Shown as written" }, marked(text, start, end, mark));
   const holdsAnswer = mark[0] < end && start < mark[1];
   return el("span", { class: isBlock ? "formula block" : "formula" }, holdsAnswer ? answerMark(shown) : shown);
 }
