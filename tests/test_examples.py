@@ -11,7 +11,7 @@ import pytest
 
 from runner.config.settings import NAMES
 from runner.providers.presets import PRESETS
-from tests.support.commands import ROOT, aimo, write_problems
+from tests.support.commands import ROOT, aimo, kill, start_aimo, write_problems
 from tests.support.library import boxed
 from tests.support.loopback import Loopback, Reply
 
@@ -50,6 +50,7 @@ def template(provider, tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("examples")
     shutil.copytree(ROOT / "configs", folder / "configs")
+    shutil.copytree(ROOT / "tests" / "fixtures" / "logs", folder / "logs")
     write_problems(folder / "corrected.jsonl", [42])
     benchmark = AIMOBenchmark(write_problems(folder / "problems.jsonl", [42]))
     replies = (f'{{"problem_id": "p0", "sample": {sample}, "response": "42"}}\n' for sample in range(8))
@@ -72,7 +73,7 @@ def run_on_loopback(arguments, provider, folder):
             *arguments,
             "--dry-run",
         ]  # these need a download or a cluster, and have tests of their own
-    elif arguments[0] in ("eval", "sweep") and "runs/first" not in text and "replay/" not in text:
+    elif arguments[0] in ("eval", "sweep", "probe") and "runs/first" not in text and "replay/" not in text:
         prefix = re.search(r"--model (\w+)/", text)
         arguments = [
             *arguments,
@@ -81,7 +82,16 @@ def run_on_loopback(arguments, provider, folder):
             "--limit",
             1,
         ]
-    assert aimo(*arguments, cwd=folder, env=KEYS).stdout
+    # This provider gives one reply to everything, which a probe rightly fails. Two requests of the log failed.
+    expected = {"probe": 1, "import": 3}.get(arguments[0], 0)
+    if arguments[0] == "view":  # it serves until it is stopped
+        viewer = start_aimo(*arguments, cwd=folder)
+        try:
+            assert "http://" in viewer.stdout.readline()
+        finally:
+            kill(viewer)
+    else:
+        assert aimo(*arguments, cwd=folder, env=KEYS, expect=expected).stdout
 
 
 @pytest.mark.parametrize("command", commands())

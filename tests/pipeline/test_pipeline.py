@@ -2,6 +2,7 @@ import asyncio
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from runner import InputError
 from tests.support.commands import journal, question
@@ -61,7 +62,9 @@ def test_mixed_faults_and_concurrency_leave_the_scores_alone(server, tmp_path):
     server.script = answer
     clean = harness(server, tmp_path, [1] * 10, concurrency=1, **settings).run()
     server.script = lambda call: chance.choice(faults) if chance.random() < 0.3 else answer(call)
-    assert harness(server, tmp_path, [1] * 10, concurrency=40, **settings).run() == clean
+    faulty = harness(server, tmp_path, [1] * 10, concurrency=40, **settings).run()
+    assert [caveat.kind for caveat in faulty.caveats] == ["cut_replies"]
+    assert replace(faulty, caveats=[]) == clean
     assert server.call_count > 85
 
 
