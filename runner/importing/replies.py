@@ -2,7 +2,6 @@
 
 import ast
 import json
-import math
 import re
 from contextlib import suppress
 from decimal import Decimal
@@ -50,6 +49,7 @@ _VERDICTS = {
 }
 _NO_ERROR = ("", "false", "0", "none", "null", "nan")
 _WRITTEN_LIST = re.compile(r"""\[\s*(?:["'{\d]|true|false|null|True|False|None).*\]\s*""", re.DOTALL)
+_THOUSANDS = re.compile(r"[\s,.'’](?=\d{3}\b)")
 _MAX_NOTE_CHARS = 500
 
 
@@ -143,7 +143,8 @@ def _reply(text: str | None, details: dict[str, Any]) -> Reply:
         return "" if is_blank(value := details.get(detail)) else str(value).strip()
 
     def count(detail: str) -> int | None:
-        return None if (number := _number(details.get(detail))) is None else int(number)
+        number = _number(_THOUSANDS.sub("", written(detail)))
+        return None if number is None else int(number)
 
     finish = recorded_finish(written("finish"))
     error = "" if written("error").lower() in _NO_ERROR else written("error")
@@ -160,17 +161,15 @@ def _reply(text: str | None, details: dict[str, Any]) -> Reply:
         error[:_MAX_NOTE_CHARS],
         count("sample"),
         written("model") or None,
-        _number(details.get("seconds")) or 0.0,
+        _number(written("seconds").replace(",", ".")) or 0.0,
         _VERDICTS.get(written("verdict").lower()),
         written("extracted")[:_MAX_NOTE_CHARS],
     )
 
 
-def _number(value: Any) -> float | None:
-    if value is None:
-        return None
+def _number(text: str) -> float | None:
     try:
-        number = float(value.replace(",", "") if isinstance(value, str) else value)
-    except (TypeError, ValueError, OverflowError):
+        number = float(text)
+    except ValueError:
         return None
-    return number if math.isfinite(number) and 0 <= number < 10**15 else None
+    return number if 0 <= number < 10**15 else None

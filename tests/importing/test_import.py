@@ -212,6 +212,11 @@ def test_the_models_own_answer_is_not_taken_for_the_gold(take):
     assert outcomes(take(f"problem,answer,gold,response\nFind x.,8,7,{WRONG}\n")) == [["wrong"]]
 
 
+@pytest.mark.parametrize("count", ["1200", "1200.0", "1,200", "1 200", "1.200"])
+def test_a_count_of_tokens_as_a_spreadsheet_shows_it(take, count):
+    assert take(as_csv([GOOD | {"output_tokens": count}])).run.ledger.totals.output_tokens == 1200
+
+
 def test_columns_can_be_named(take):
     rows = [{"q": "Find x.", "key": 7, "answer": RIGHT}]
     imported = take(as_parquet(rows), response="answer", problem_column="q", answer_column="key")
@@ -295,6 +300,6 @@ def test_an_imported_run_serves_like_any_other_but_is_never_continued(take, tmp_
     assert "regression" in aimo("compare", "good", "bad", "--gate", cwd=tmp_path, expect=1).stdout.lower()
     aimo("export", "good", "--output", "rows.jsonl", cwd=tmp_path)
     assert len((tmp_path / "rows.jsonl").read_text().splitlines()) == 80
-    assert "imported from another tool" in aimo("eval", "--run-dir", "bad", cwd=tmp_path, expect=2).stderr
+    assert "another tool's log" in aimo("eval", "--run-dir", "bad", cwd=tmp_path, expect=2).stderr
     assert read_json(tmp_path / "bad" / "results.json")["complete"]
     assert (tmp_path / "bad" / "report.html").stat().st_size
