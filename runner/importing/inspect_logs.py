@@ -29,7 +29,7 @@ Members = Iterator[tuple[str, Any]]  # the log's top-level fields, with "samples
 
 _JSON_START = re.compile(rb'\W*\{\s*(?:"(?:version|status)"\s*:\s*[\w"]+\s*,\s*)*"eval"\s*:\s*\{')
 _SAMPLING = ("temperature", "top_p", "max_tokens", "seed")
-_SAMPLE_MEMBER = re.compile(r"samples/.*_epoch_\d+(?:/sample)?\.json")
+_SAMPLE_MEMBER = re.compile(r"samples/(.*)_epoch_\d+(?:/sample)?\.json")
 _DAMAGE = (ValueError, KeyError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, ZstdError, zlib.error)
 _ATTACHMENT = "attachment://"
 
@@ -126,9 +126,14 @@ def _archive_members(path: Path, name: str) -> Members:
             return json.loads(archive.read(member))
 
         names = dict.fromkeys(archive.namelist())  # a sample that was taken again is stored again
-        header = "header.json" if "header.json" in names else "_journal/start.json"
-        yield from ({"status": "started"} | read(header)).items()
-        yield from (("samples", read(n)) for n in names if _SAMPLE_MEMBER.fullmatch(n))
+        header = read("header.json" if "header.json" in names else "_journal/start.json")
+        yield from ({"status": "started"} | header).items()
+        # Samples are stored as they finish. In the dataset's order, two logs of one set hash alike.
+        planned = msgspec.convert(header["eval"], _Eval).dataset.sample_ids or ()
+        order = {str(sample_id): position for position, sample_id in enumerate(planned)}
+        members = filter(None, map(_SAMPLE_MEMBER.fullmatch, names))
+        for member in sorted(members, key=lambda member: order.get(member[1], len(order))):
+            yield "samples", read(member[0])
 
 
 def _rows(members: Members, log: Log) -> Iterator[Row | BadRow]:

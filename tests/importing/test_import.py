@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import tracemalloc
+import zipfile
 
 import openpyxl
 import pyarrow
@@ -72,6 +73,17 @@ def test_inspect(take, name):
     assert differences.theirs / differences.judged == theirs
     assert differences.rows[2] == ("q2", "0", "42", "42", "correct", "6", "wrong")
     assert [row[0] for row in differences.rows] == ["q1", "q1", "q2", "q2", "q4", "q4"]
+
+
+def test_inspect_samples_come_in_the_order_of_the_dataset(take):
+    header = {"status": "success", "eval": {"model": "m", "dataset": {"sample_ids": ["a/2", 1]}}}
+    with zipfile.ZipFile(sink := io.BytesIO(), "w") as archive:
+        for name in (1, "a/2"):
+            archive.writestr(
+                f"samples/{name}_epoch_1.json", json.dumps({"id": name, "input": f"Find {name}."})
+            )
+        archive.writestr("header.json", json.dumps(header))
+    assert [problem.id for problem in take(sink.getvalue()).run.problems] == ["a/2", "1"]
 
 
 def test_an_unfinished_inspect_log_says_what_it_lacks(take):
