@@ -13,7 +13,7 @@ from runner.evaluation.planning import Plan
 from runner.evaluation.until import first_samples
 from runner.gate.cells import Graded, Identity, count, night_folder, ran_out_of_time
 from runner.gate.history import History
-from runner.gate.lineage import Stored, complete_runs, find_lineages, pair_up, stored_runs
+from runner.gate.lineage import Lineage, Stored, complete_runs, find_lineages, pair_up, stored_runs
 from runner.gate.looks import Counts, Rule
 from runner.gate.record import read_gate
 from runner.gate.verdicts import keyed, looks_of, reference_counts
@@ -21,7 +21,7 @@ from runner.reports.text import counted
 from runner.scoring.rules import Grading
 from runner.store.folder import is_sweep, read_problems, read_sweep, run_folder
 from runner.store.identity import content_keys
-from runner.store.lock import LOCK, Gating, Reference, read_lock
+from runner.store.lock import LOCK, Gating, Lock, Reference, read_lock
 
 
 @dataclass(frozen=True)
@@ -50,17 +50,8 @@ def find_baselines(plans: Sequence[Plan], folder: Path) -> Baselines:
     cells = [Identity.of(plan.lock, graded) for plan, graded in zip(plans, _graded(plans), strict=True)]
     parent, began = night_folder(folder).parent, min(plan.lock.created for plan in plans)
     if name == "history" and not names_a_run(Path(), name):
-        found = [
-            Baseline(
-                history=line.earlier,
-                changed=cell.changes_since(line.earlier.identity) if line.earlier else (),
-                files=(line.file, line.earlier_file),
-            )
-            for cell, line in zip(
-                cells, find_lineages(parent, cells, began, Rule(settings.margin, len(plans))), strict=True
-            )
-        ]
-        return Baselines(name, found)
+        lineages = find_lineages(parent, cells, began, Rule(settings.margin, len(plans)))
+        return Baselines(name, list(map(_from_history, plans, cells, lineages)))
     earlier = complete_runs(parent, began) if name == "previous" or settings.confirm > 1 else []
     missing: list[str] = []
     if name == "previous":
@@ -79,6 +70,14 @@ def find_baselines(plans: Sequence[Plan], folder: Path) -> Baselines:
         for cell, run, last in zip(cells, runs, _paired(cells, earlier), strict=True)
     ]
     return Baselines(name, found, missing)
+
+
+def _from_history(plan: Plan, cell: Identity, lineage: Lineage) -> Baseline:
+    history, earlier_file = lineage.earlier, lineage.earlier_file
+    if history and plan.settings.server_moved and cell.has_only_moved(history.identity):
+        return Baseline(history=history, files=(earlier_file, earlier_file))
+    changed = cell.changes_since(history.identity) if history else ()
+    return Baseline(history=history, changed=changed, files=(lineage.file, earlier_file))
 
 
 def _graded(plans: Sequence[Plan]) -> list[Graded]:
@@ -151,7 +150,8 @@ def _gated(plan: Plan, graded: Graded, baseline: Baseline, baselines: Baselines)
         most_samples=settings.samples,
         cells=len(baselines.cells),
     )
-    kept = continued.gating if continued and continued.dataset == plan.lock.dataset else None
+    # A continued run keeps its reference, unless its samples are now counted otherwise.
+    kept = continued.gating if continued and _counted_by(continued) == _counted_by(plan.lock) else None
     if kept and (kept.baseline, kept.until) == (asked.baseline, asked.until):
         gating = structs.replace(kept, most_samples=asked.most_samples)
     else:
@@ -160,6 +160,10 @@ def _gated(plan: Plan, graded: Graded, baseline: Baseline, baselines: Baselines)
     if not settings.until:
         return plan
     return plan.at_samples(continued.settings.samples if continued else first_samples(plan.lock))
+
+
+def _counted_by(lock: Lock) -> tuple[object, ...]:
+    return lock.dataset.sha256, lock.settings.extract, Grading.of(lock.settings).stops_early
 
 
 def _with_reference(gating: Gating, plan: Plan, graded: Graded, baseline: Baseline) -> Gating:

@@ -75,6 +75,9 @@ class Identity(Struct, frozen=True):
     def stops_early(self) -> bool:
         return _SELECTED in self.shape
 
+    def has_only_moved(self, old: "Identity") -> bool:
+        return self.shape | {"base_url": None} == old.shape | {"base_url": None}
+
     def changes_since(self, old: "Identity") -> tuple[str, ...]:
         before, now = old.shape, self.shape
         names = [name for name in now | before if before.get(name) != now.get(name)]

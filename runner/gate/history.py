@@ -29,6 +29,7 @@ class Night(Struct, frozen=True, omit_defaults=True):
     right: tuple[int, ...] = ()  # both empty if the night showed a regression, but cannot be pooled
     taken: tuple[int, ...] = ()
     regressed: bool = False
+    deep: bool = False  # whether it took more samples, to build the reference
     output_tokens: float | None = None  # for one sample of every problem, as is the cost
     cost: float | None = None
 
@@ -40,6 +41,7 @@ class Night(Struct, frozen=True, omit_defaults=True):
         rounds, cost = run.settings.samples, run.ledger.known_cost
         return structs.replace(
             night,
+            deep=bool(run.lock.gating and run.lock.gating.deep),
             right=tuple(counts.right.tolist()),
             taken=tuple(counts.taken.tolist()),
             output_tokens=run.ledger.totals.output_tokens / rounds or None,
@@ -60,8 +62,12 @@ class History(Struct, frozen=True, kw_only=True):
 
     @property
     def pooled(self) -> list[Night]:
-        """The first nights that were no regression. A reference that rolled on would follow a slide down."""
-        return [night for night in self.nights if not night.regressed][:POOLED_NIGHTS]
+        """The first nights that were no regression. A reference that rolled on would follow a slide down.
+
+        They are counted from the last deep night, so that a reference is never frozen while it is thin.
+        """
+        sound = [night for night in self.nights if not night.regressed]
+        return sound[: POOLED_NIGHTS + max((i for i, night in enumerate(sound) if night.deep), default=0)]
 
     @property
     def reference(self) -> Counts | None:

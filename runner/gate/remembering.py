@@ -32,7 +32,7 @@ def remember(run: Run, cell: CellVerdict, seed: History | None) -> CellVerdict:
     with histories.held():
         own, file = histories.read(gating.history), gating.history
         earlier = (histories.read(gating.earlier_history) or seed) if gating.earlier_history else None
-        if earlier and earlier.identity.shape == identity.shape:
+        if gating.earlier_history == gating.history:
             own = own or earlier
         elif earlier and not own and regressed and (red := earlier.before(run.lock.run_id)).nights_running:
             # It was failing before its settings changed, and the change must not pass for a cure.

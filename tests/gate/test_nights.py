@@ -121,6 +121,14 @@ def test_one_model_on_two_hosts_is_two_cells_and_twins_keep_their_own_histories(
     assert [len(history["nights"]) for history in night.histories()] == [2, 2, 2]
 
 
+def test_a_history_follows_a_server_that_is_said_to_have_moved(night):
+    night({"a": 1})
+    with Loopback(night.host) as elsewhere:
+        moved = night({"a": 0.3}, base_url=elsewhere.base_url(), server_moved=True)
+        assert (moved.status, moved.cells["a"]["changed"]) == (1, [])
+        assert night({"a": 0.3}, base_url=elsewhere.base_url()).cells["a"]["nights_running"] == 2
+
+
 def test_a_cell_that_stops_early_counts_its_selected_answers(night):
     write_problems(night.home / "set.jsonl", range(1, 21))
     statuses = [night({"a": rate}, samples=3, early_stop=True).status for rate in (1, 1, 0)]

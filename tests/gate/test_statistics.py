@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from msgspec import structs
 
 from runner.gate.cells import Identity
 from runner.gate.history import History, Night
@@ -42,6 +43,13 @@ def test_the_reference_freezes_so_a_slide_ends_in_red():
     history = history_of(np.random.default_rng(2), [1] * 14 + [1 - 0.008 * night for night in range(25)])
     assert [night.name for night in history.pooled] == [str(night) for night in range(14)]
     assert history.nights_running > 3
+
+
+def test_a_deep_night_thaws_a_reference_that_froze_while_thin():
+    history = history_of(np.random.default_rng(2), [1] * 40)
+    nights = list(history.nights)
+    nights[20] = structs.replace(nights[20], deep=True)
+    assert len(structs.replace(history, nights=tuple(nights)).pooled) == 20 + 14
 
 
 def test_drift_dates_a_step_below_the_margin_and_is_silent_without_one():

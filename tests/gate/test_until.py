@@ -54,7 +54,7 @@ def test_a_look_waits_for_its_slowest_reply_and_no_other_cell_waits_for_it(night
     second = night({"slow": 0.2, "quick": 0.68})
     assert second.cells["slow"]["difference"] == pytest.approx(-0.6, abs=0.08)
     assert second.verdicts["slow"] == "regression"
-    quick, slow = (journal(second.folder / f"{label}--set", "started") for label in ("quick", "slow"))
+    quick = journal(second.folder / "quick--set", "started")
     assert len(quick) > 1
     assert quick[1]["time"] < journal(second.folder / "slow--set", "stopped")[0]["time"]
 
