@@ -40,10 +40,12 @@ class Cell:
         reference = self.history.reference
         deep = reference is None or self.looks.is_thin(reference)
         tonight, look = simulated_night(self.looks, reference, rates, self.random, deep=deep)
-        verdict = self.looks.verdict(look, pooled=True) if look else "ungated"
+        verdict = self.looks.verdict(look, deep=deep) if look else "ungated"
         name = f"{len(self.history.nights):04}"
         counts = tuple(tonight.right.tolist()), tuple(tonight.taken.tolist())
-        self.history = self.history.with_night(Night(name, name, name, *counts, verdict == "regression"))
+        self.history = self.history.with_night(
+            Night(name, name, name, *counts, verdict == "regression", deep)
+        )
         return verdict, int(tonight.taken[0])
 
     def copy(self) -> "Cell":

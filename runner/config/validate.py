@@ -96,6 +96,8 @@ def _tidied(name: str, value: object) -> object:
     text = value.strip().lower() if is_choice else value.strip()
     if (name, text.lower()) in WORDS:
         return text.lower()
+    if re.fullmatch(r"\.\d+", text) and isinstance(_kind(name), msgspec.inspect.FloatType):
+        return float(text)
     if name == "extract":
         return text.replace("_", "-")
     return int(text) if name == "thinking" and re.fullmatch(r"-?\d+", text) else text
@@ -115,10 +117,15 @@ def field_types() -> dict[str, msgspec.inspect.Metadata]:
     return {f.name: f.type for f in info.fields if isinstance(f.type, msgspec.inspect.Metadata)}
 
 
-def choices_of(name: str) -> tuple[str, ...]:
+def _kind(name: str) -> msgspec.inspect.Type:
+    """The setting's type, or its items', leaving None aside."""
     kind = field_types()[name].type
     kind = kind.item_type if isinstance(kind, msgspec.inspect.VarTupleType) else kind
-    kind = kind.types[0] if isinstance(kind, msgspec.inspect.UnionType) else kind
+    return kind.types[0] if isinstance(kind, msgspec.inspect.UnionType) else kind
+
+
+def choices_of(name: str) -> tuple[str, ...]:
+    kind = _kind(name)
     return tuple(map(str, kind.values)) if isinstance(kind, msgspec.inspect.LiteralType) else ()
 
 

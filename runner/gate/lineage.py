@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
+
+from msgspec import structs
 
 from runner.errors import InputError
 from runner.gate.cells import Graded, Identity, count, night_folder, ran_out_of_time
@@ -34,8 +36,11 @@ class Stored:
 
     def open(self) -> Run:
         """As today's grader reads it, so that a change of grader does not pass for one in the model."""
-        is_current = self.lock.versions.get("grader") == str(GRADER_VERSION)
-        return open_run(self.folder, None if is_current else regraded)
+        grader = {"grader": str(GRADER_VERSION)}
+        if grader.items() <= self.lock.versions.items():
+            return open_run(self.folder)
+        lock = structs.replace(self.lock, versions=self.lock.versions | grader)
+        return replace(open_run(self.folder, regraded), lock=lock)
 
 
 def stored_runs(folders: Iterable[Path]) -> Iterator[Stored]:

@@ -133,13 +133,13 @@ class Looks:
             return depth
         if samples >= self.most or look is None:
             return samples
-        decided = self.verdict(look, pooled=False) != "inconclusive"
+        decided = self.verdict(look, deep=deep) != "inconclusive"
         return samples if decided else min(self.most, math.ceil(_GROWTH * samples))
 
-    def verdict(self, look: Look, *, pooled: bool) -> Verdict | Literal["ungated"]:
-        """While a pooled reference is too thin to tell, that is no fault of tonight's."""
+    def verdict(self, look: Look, *, deep: bool) -> Verdict | Literal["ungated"]:
+        """Against a thin reference, more samples tonight would not help. A deep night mends it."""
         verdict = Rule(self.margin, self.cells, repeated=True).verdict(look)
-        return "ungated" if verdict == "inconclusive" and pooled and self.is_thin(look.reference) else verdict
+        return "ungated" if verdict == "inconclusive" and deep and self.is_thin(look.reference) else verdict
 
     def depth(self, counts: Counts) -> int:
         """Twice the samples at which one unchanged night passes against another nine times in ten."""

@@ -18,8 +18,14 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 def gate_text(gate: Gate) -> str:
-    lines = [line for cell in gate.cells for line in _cell_lines(cell)]
+    """A sweep's clean passes are left to its leaderboard."""
+    cells = _news(gate) if len(gate.cells) > 1 else gate.cells
+    lines = [line for cell in cells for line in _cell_lines(cell)]
     return "\n".join(map(printable, [*lines, *_missing_lines(gate), f"Verdict: {gate.verdict}"]))
+
+
+def _news(gate: Gate) -> list[CellVerdict]:
+    return [cell for cell in gate.cells if cell.verdict != "pass" or cell.drift or cell.changed]
 
 
 def _cell_lines(cell: CellVerdict) -> Iterator[str]:
@@ -76,7 +82,7 @@ def webhook_address(template: str, env: Mapping[str, str]) -> str:
 
 async def post(gate: Gate, name: str, address: str, env: Mapping[str, str]) -> str | None:
     """Tell a webhook of a night that is not a clean pass. Returns what went wrong, if anything."""
-    news = [cell for cell in gate.cells if cell.verdict != "pass" or cell.drift or cell.changed]
+    news = _news(gate)
     if not (news or gate.missing):
         return None
     import httpx

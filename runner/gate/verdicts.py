@@ -80,9 +80,7 @@ def judge(run: Run) -> CellVerdict:
     graded, repeated = Graded.of(run.problems), gating.until == "verdict"
     look, shared = look_at(reference, graded, count(run, graded))
     rule = Rule(run.settings.margin, gating.cells)
-    verdict = (
-        looks_of(run.lock).verdict(look, pooled=bool(gating.history)) if repeated else rule.verdict(look)
-    )
+    verdict = looks_of(run.lock).verdict(look, deep=gating.deep) if repeated else rule.verdict(look)
     cell = structs.replace(
         cell, baseline=reference.words, baseline_score=look.reference.score, changed=reference.changed
     )

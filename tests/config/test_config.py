@@ -83,3 +83,11 @@ def test_a_sweep_is_models_by_datasets_by_matrix(config):
 def test_a_bad_sweep_config(config, text, message):
     with pytest.raises(InputError, match=message):
         read_sweep_config(config(text), {})
+
+
+def test_a_number_may_begin_with_its_point():
+    assert [checked_value(name, ".5", "here") for name in ("margin", "temperature", "label")] == [
+        0.5,
+        0.5,
+        ".5",
+    ]

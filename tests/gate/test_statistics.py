@@ -36,7 +36,7 @@ def test_nights_decide(drop, verdict, least):
     looks = (
         simulated_night(LOOKS, drawn(random, RATES, 200), rates, random, deep=False)[1] for _ in range(150)
     )
-    assert sum(LOOKS.verdict(look, pooled=True) == verdict for look in looks) >= least
+    assert sum(LOOKS.verdict(look, deep=False) == verdict for look in looks) >= least
 
 
 def test_the_reference_freezes_so_a_slide_ends_in_red():
