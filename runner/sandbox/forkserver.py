@@ -1,9 +1,7 @@
 """Starting and stopping the warm process that every check and session is forked from."""
 
-import importlib.util
 import json
 import os
-import site
 import socket
 import subprocess
 import sys
@@ -14,6 +12,7 @@ from pathlib import Path
 import anyio
 
 from runner.sandbox import scratch
+from runner.sandbox.packages import required_folders, site_folders
 from runner.sandbox.wire import Launch
 
 # Without this, writing to a dead server would kill a program that restored SIGPIPE's default.
@@ -24,7 +23,6 @@ _BOOTSTRAP = (
     "own = sys.path[:-1]; sys.path += launch['import_path'];"
     "from runner.sandbox.inside.server import serve; sys.path[:] = own + launch['import_path']; serve(launch)"
 )
-_PACKAGES = ("sympy", "mpmath", "numpy")
 _SECONDS_TO_EXIT = 10
 
 
@@ -89,9 +87,7 @@ class ForkServer:
 
 def _command(folder: Path, confined: bool) -> list[str]:
     # sys.path is not passed on: it often holds the user's project, with its keys and answers.
-    sites = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
-    specs = [importlib.util.find_spec(name) for name in _PACKAGES]
-    packages = [Path(spec.origin).absolute().parent for spec in specs if spec and spec.origin]
+    sites, packages = site_folders(), required_folders()
     own_package = Path(__file__).absolute().parents[1]
     launch = Launch(
         folder=str(folder),
