@@ -2,7 +2,7 @@
 
 import re
 
-from runner.scoring.extraction.mark import Mark
+from runner.scoring.extraction.places import Mark
 from runner.scoring.extraction.sentences import concluding_mark
 from runner.scoring.extraction.values import MAX_VALUE_CHARS, whole_value
 
@@ -13,13 +13,14 @@ NO_VALUE = re.compile(
 _BOX_OPENS = re.compile(r"(?:boxed|fbox|framebox)\s{0,3}(?:(\{)|(?:\(|\[)?(-?\d+(?:[.,/]\d+)*)(?![\d^]))")
 _BRACE = re.compile(r"\\.|[{}]")
 _DIGIT = re.compile(r"\d")
+_WORD = re.compile(r"(?<![\\A-Za-z])[^\W\d_]{2}")
 _LEMMA = re.compile(r"[=<>≤≥]|\\(?:[lg]eq?|iff|equiv|mid)")
 _REJECTED_BEFORE = re.compile(r"(?i)(?:\bnot|n't|rather than|instead of|不是)[\s$*\\(\[]{0,8}\Z")
 _REJECTED_AFTER = re.compile(
     r"(?i)[\s$*\\)\],]{0,8}(?:which )?"
     r"(?:fails|(?:is|was|would be) (?:wrong|incorrect|a mistake|not (?:correct|right)))"
 )
-_HYPOTHESIS = re.compile(
+HYPOTHESIS = re.compile(
     r"(?i)\b(?:if|had|were)\b(?! I\b).{0,200}\b(?:would|instead)\b|\be\.g\b|for (?:example|instance)"
     r"|\b(?:common|tempting|naive|earlier|previous) (?:\w+ )?(?:mistake|error|answer|guess)|\bformat:"
 )
@@ -27,8 +28,8 @@ _BETWEEN_ALTERNATIVES = re.compile(
     r"(?:[\s$*]|\\[(),; ]|\\q?quad|\\text\{|\})*+(?:,|,? ?(?:or|and)\b|或|和)"
     r"(?:[\s$*}]|\\[(),; ]|\\q?quad|possibly|maybe|perhaps)*+(?:[a-z] ?= ?)?\\?"
 )
-_TAG = re.compile(r"(?i)<(?:(?:final[_ -]?)?answer|\|begin_of_box\|)>\Z")
-_TAG_CLOSES = re.compile(r"(?i)<(?:/?(?:final[_ -]?)?answer|\|(?:begin|end)_of_box\|)>")
+_TAG = re.compile(r"(?i)<(?:(?:final ?|[a-z]{1,9}[_-])?answer|\|begin_of_box\|)>\Z")
+_TAG_CLOSES = re.compile(r"(?i)<(?:/?(?:final ?|[a-z]{1,9}[_-])?answer|\|(?:begin|end)_of_box\|)>")
 _JSON_KEY = re.compile(r"""(?i)["'](?:final[_ ]?)?answer\Z""")
 _JSON_VALUE = re.compile(
     r"""["']\s{0,9}:\s{0,40}(?:"((?:[^"\\]|\\.){0,9000}+)"|'([^'\n]{0,200})'"""
@@ -42,10 +43,6 @@ def sentence_lead(text: str, position: int) -> str:
     return lead[
         max(lead.rfind("\n"), lead.rfind(". "), lead.rfind("! "), lead.rfind("? "), lead.rfind("。")) + 1 :
     ]
-
-
-def is_hypothesis(lead: str) -> bool:
-    return bool(_HYPOTHESIS.search(lead))
 
 
 def box_at(text: str, position: int, limit: int) -> Mark | None:
@@ -64,7 +61,7 @@ def box_at(text: str, position: int, limit: int) -> Mark | None:
     lead = sentence_lead(text, position).rstrip("\\")
     if _REJECTED_BEFORE.search(lead[-24:]) or _REJECTED_AFTER.match(text, end + 1):
         return None
-    return _contained("boxed", text[start:end], start, firm=not is_hypothesis(lead))
+    return _contained("boxed", text[start:end], start, firm=not HYPOTHESIS.search(lead))
 
 
 def _closing_brace(text: str, start: int, limit: int) -> int | None:
@@ -88,6 +85,9 @@ def _unclosed_box(text: str, start: int) -> Mark | None:
 
 def _contained(rule: str, content: str, start: int, *, firm: bool = True) -> Mark | None:
     value = whole_value(content)
+    is_prose = rule != "boxed" and (value is None or "=" in content) and _WORD.search(content)
+    if is_prose and not NO_VALUE.search(content) and (inner := concluding_mark(content)):
+        return Mark(rule, inner.value, start + inner.start, start + inner.end, firm)
     if value is None:
         head = content[:MAX_VALUE_CHARS]
         if not _DIGIT.search(head) and not NO_VALUE.search(head):
@@ -121,17 +121,13 @@ def are_alternatives(text: str, first: Mark, second: Mark) -> bool:
 def tag_at(text: str, word_end: int, truncated: bool) -> Mark | None:
     """The content of the `<answer>` tag whose word ends at `word_end`."""
     start = word_end + 1
-    if not _TAG.search(text, max(start - 16, 0), start):
+    if not _TAG.search(text, max(start - 18, 0), start):
         return None
     closing = _TAG_CLOSES.search(text, start, start + MAX_VALUE_CHARS)
     if closing is None and (truncated or len(text) - start > 200 or not _DIGIT.search(text, start)):
         return None
     content = text[start : closing.start() if closing else len(text)]
-    mark = _contained("answer-tag", content, start)
-    is_prose = mark and mark.value is None and len(re.findall(r"(?<![\\\w])[a-z]{2,} ", content)) > 3
-    if is_prose and (inner := concluding_mark(content)):
-        return Mark("answer-tag", inner.value, start + inner.start, start + inner.end)
-    return mark
+    return _contained("answer-tag", content, start)
 
 
 def json_at(text: str, word_end: int, truncated: bool) -> Mark | None:

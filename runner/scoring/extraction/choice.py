@@ -3,26 +3,31 @@
 import re
 from collections.abc import Iterator
 
-from runner.scoring.extraction.boxes import are_alternatives, box_at, json_at, tag_at
-from runner.scoring.extraction.excerpt import join_spans, original_span
+from runner.scoring.extraction.boxes import are_alternatives, box_at, json_at, sentence_lead, tag_at
 from runner.scoring.extraction.fences import Layout, layout
-from runner.scoring.extraction.mark import Mark
+from runner.scoring.extraction.places import Mark, join_spans, original_span
 from runner.scoring.extraction.sentences import concludes, concluding_mark, looks_finished
 from runner.scoring.extraction.statements import CONFIRMS, hashes_at, statement_at
 
 _BOXES = ("boxed", "fbox", "framebox")
 _WORDS = ("nswer", "NSWER", "inal result", "inal Result")  # less a first letter, which may be a capital
 _CONTAINERS = ("boxed", "answer-tag", "json")
-_OTHER_WORDS = ("Ans:", "respuesta", "Respuesta", "Antwort")
-_NON_ASCII_WORDS = ("答案", "答：", "答え", "정답", "Ответ", "ответ", "réponse", "Réponse")
+_OTHER_WORDS = ("Ans:", "respuesta", "Respuesta", "Antwort", "Jibu")
+_NON_ASCII_WORDS = ("答案", "答：", "答え", "정답", "Ответ", "ответ", "réponse", "Réponse", "คำตอบ")
 _KEYWORDS = (*_BOXES, *_WORDS, *_OTHER_WORDS, "####", "begin_of_box|")
 # Each keyword is tried this many times from the end, which bounds the work on a reply that loops.
 _MOST_TRIED = 100
+_LAST_WORD_CHARS = 500
 _NEW_QUESTION = re.compile(
     r"\n(?=[#* AEHNPQSUas问题])[#* ]{0,6}+"
     r"(?:(?:(?:New |Next |Another )?(?:Question|Problem|Exercise)(?: \d{1,3})?"
     r"|Q|User|Human|问题|题目)\*{0,2}[:：](?! I )|Now,? (?:it's|it is|is) your turn"
     r"|(?:Please |Now,? )?(?:[Aa]nswer|[Ss]olve) (?:this|the following) (?:math )?(?:question|problem))"
+)
+# With no label: a problem is posed straight after a box, and a solution to it begins.
+_UNLABELLED_QUESTION = re.compile(
+    r"boxed\{[^\n]{1,60}\n(?=\n(?!Now|Next|Then|Step|We|So|But|Wait|Let's|Finally)[A-Z]"
+    r"(?=[^\n]{0,600}(?:\?|___|\b[Ff]ind the|[Ww]hich of))(?s:.{20,900}?)[^\n]\nTo (?:solve|find|determine))"
 )
 _ADMISSION = (
     r"\bi (?:made an? (?:\w+ )?(?:mistake|error)|mis[a-z]+ed|forgot|missed|was wrong)|\bmy (?:mistake|error)"
@@ -30,9 +35,17 @@ _ADMISSION = (
 )
 _RETRACTION = re.compile(_ADMISSION, re.IGNORECASE)
 _SECOND_THOUGHT = re.compile(
-    rf"{_ADMISSION}|\b(?:wait|actually|oops|re-?(?:comput|calculat|count)|on second thought)|等等",
+    rf"{_ADMISSION}|\b(?:wait(?! [\d*$]| for)|actually|oops|re-?(?:comput|calculat|count)"
+    r"|on second thought)|等等",
     re.IGNORECASE,
 )
+_WITHDRAWAL = re.compile(
+    r"(?i)\D{0,80}?(?<!if )\b(?:(?:that|this)(?:'s| is| was) (?:wrong|incorrect|not (?:right|correct))"
+    r"|scratch that|i was wrong|i made an? (?:mistake|error))(?![^.]{0,30}(?:earlier|before|previous|at first))"
+)
+_DOUBT = re.compile(rf"{_SECOND_THOUGHT.pattern}|\b(?:hmm|re-?(?:check|consider|do)|not sure)", re.IGNORECASE)
+_HEDGE = re.compile(r"(?i)\b(?:maybe|perhaps|possibly|might|guess|tentative)|可能|也许")
+_CLOSED = re.compile(r"(?:[^\w\s]|:[\s*]*\d+)\s*\Z")
 _SUM_OF_PARTS = re.compile(r"\b[a-z] ?\+ ?[a-z]\b[^.\n]{0,20}(?:=|\bis\b)")
 _RESTATING = re.compile(
     r'\n(?:\{\s*"\w+":(?![^\n]*\}\s*\Z)[^\n]*+|[^\n\d]{0,40}(?i:final answer)[ is:*]{0,8})\s*\Z'
@@ -61,8 +74,27 @@ def choose(text: str, truncated: bool) -> Mark | None:
     return Mark(mark.rule, mark.value, start, end)
 
 
+def last_word(reasoning: str) -> Mark | None:
+    """The answer that reasoning ends with, where it was never closed but plainly finished."""
+    mark = choose(reasoning, truncated=False)
+    if mark is None or len(reasoning) - mark.end > _LAST_WORD_CHARS:
+        return None
+    if mark.rule in _CONTAINERS and not re.search(r"\w", reasoning[mark.end :].replace("</answer>", "")):
+        return mark  # Kaggle solvers stop a model at its first box, even inside `\\[`
+    ends_at_mark = mark.rule not in ("conclusion", "last-integer") and len(reasoning) - mark.end < 20
+    closed = ends_at_mark or _CLOSED.search(reasoning[-40:])
+    return mark if closed and looks_finished(reasoning) and not _in_doubt(reasoning, mark) else None
+
+
+def _in_doubt(text: str, mark: Mark) -> bool:
+    """Whether an answer was only a guess, or was being thought over again when the text ended."""
+    return bool(_HEDGE.search(sentence_lead(text, mark.start)) or _DOUBT.search(text, mark.end))
+
+
 def _before_new_question(text: str) -> str:
     """A model that misses its stop token goes on to invent, and answer, another problem."""
+    if "\nTo " in text and (posed := _UNLABELLED_QUESTION.search(text)):
+        text = text[: posed.end()]
     for question, _ in zip(_NEW_QUESTION.finditer(text), range(4), strict=False):
         before = text[: question.start() + 1]
         if any(mark.firm for mark in _marks(before, truncated=False)):
@@ -112,13 +144,16 @@ def _marked(text: str, truncated: bool) -> Mark | None:
     for mark in marks:
         if mark.firm:
             chosen = _against_earlier(text, mark, marks)
-            return chosen if truncated else _against_later(text, chosen, passing)
+            if truncated:
+                return None if _in_doubt(text, chosen) else chosen
+            return _against_later(text, chosen, passing)
         if passing is None or (passing.value is None and mark.value is not None and passing.rule != "boxed"):
             passing = mark
     if passing is None or truncated:
         return None
     final = concluding_mark(text, passing.end)
-    if final and looks_finished(text) and (concludes(text, final) or len(text) - passing.end > 600):
+    went_on = final and (len(text) - passing.end > 600 or "=" in text[passing.end : final.start])
+    if final and looks_finished(text) and (went_on or concludes(text, final)):
         return final
     return passing._replace(rule="mention") if passing.value is not None else passing
 
@@ -151,6 +186,9 @@ def _is_remark(text: str, answer: Mark, statement: Mark) -> bool:
 
 def _against_later(text: str, firm: Mark, passing: Mark | None) -> Mark:
     """What follows an answer is commentary, unless it corrects or completes that answer."""
+    if withdrawal := _WITHDRAWAL.match(text, firm.end):
+        instead = passing or (concluding_mark(text, withdrawal.end()) if looks_finished(text) else None)
+        return (instead or firm._replace(value=None))._replace(rule="conflict")
     if not _DIGIT.search(text, firm.end):
         return firm
     if passing and passing.value in (None, firm.value):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from runner.scoring.extraction.excerpt import Span
+from runner.scoring.extraction.places import Span
 
 _RUN = re.compile(r"```+|~~~+")
 _BACKTICKS = re.compile(r"```+")

@@ -3,9 +3,8 @@
 import re
 
 from runner.records import MAX_ANSWER_DIGITS, Reading
-from runner.scoring.extraction.excerpt import Span, join_spans, original_span
 from runner.scoring.extraction.fences import last_python
-from runner.scoring.extraction.mark import Mark
+from runner.scoring.extraction.places import Mark, Span, join_spans, original_span
 from runner.scoring.extraction.reasoning import split_reasoning
 
 # Raise this whenever a change can alter a reading: journals record it.
@@ -27,11 +26,11 @@ _CLOSING_BOX = re.compile(
     r"\\boxed\{(-?[0-9]{1,18})\}[\s$.*\\\])]{0,20}"
     r"(?:(?<=\n)(?i:(?:final )?answer): (\1)\s{0,20})?\Z"  # many prompts ask for such a line too
 )
-_LAST_WORD = re.compile(
-    r"(?:\\boxed\{(?:[^{}]|\{[^{}]*\})+\}|<answer>[^<]+</answer>)(?=\W{0,12}(?:<[^<>]{1,30}>\s*)?\Z)"
-)
+# Words that may keep a box from being the answer. One of them in its sentence calls for the full grammar.
+_CAVEAT = re.compile(r"would|instead|not|n't|rather|e\.g|example|instance|mistake|error|guess|format|不是")
 _UP_TO_LAST_DIGIT = re.compile(r".*[0-9]", re.DOTALL)
 _DIGITS = "0123456789"
+_REASONING_CHARS = 2500  # of unclosed reasoning, only the end is read
 
 
 def read_answer(text: str, *, truncated: bool = False) -> Reading:
@@ -74,16 +73,15 @@ def last_python_block(text: str) -> str | None:
 def _read(text: str, truncated: bool) -> tuple[Mark | None, str, list[Span]]:
     """The answer, the text that it was read from, and where that text's parts stand in the reply."""
     spans, open_reasoning = split_reasoning(text)
-    if open_reasoning and not truncated:
-        # A model may finish without closing its reasoning, and Kaggle solvers stop one at its first
-        # box. Either way the box that ends the text is its last word; nothing before that is read.
-        start, end = open_reasoning
-        if last_word := _LAST_WORD.search(text, max(start, end - 400), end):
-            mark = _choose(last_word[0], truncated)
-            if mark is not None:
-                return mark._replace(rule="unclosed-reasoning"), last_word[0], [last_word.span()]
     spoken = join_spans(text, spans)
-    return _choose(spoken, truncated), spoken, spans
+    mark = _choose(spoken, truncated)
+    if open_reasoning and not truncated and (mark is None or mark.rule in DOUBTFUL_RULES):
+        from runner.scoring.extraction.choice import last_word
+
+        start, end = max(open_reasoning[0], open_reasoning[1] - _REASONING_CHARS), open_reasoning[1]
+        if last := last_word(text[start:end]):
+            return last._replace(rule="unclosed-reasoning"), text[start:end], [(start, end)]
+    return mark, spoken, spans
 
 
 def _choose(spoken: str, truncated: bool) -> Mark | None:
@@ -102,7 +100,13 @@ def _only_closing_box(text: str) -> Mark | None:
     if box is None:
         return None
     same = text[position : box.end(1) + 1]
-    if text.find("\\boxed") < position and text.count("\\boxed") != text.count(same):
+    if text.rfind("\\boxed", 0, position) >= 0 and text.count("\\boxed") != text.count(same):
+        return None
+    lead = text[max(position - 240, 0) : position].rpartition("\n")[2].rpartition(". ")[2].lower()
+    if _CAVEAT.search(lead) or " answer" in lead.replace("the answer", "").replace("final answer", ""):
+        return None
+    in_code = "`" in text and text[text.rfind("```") + 3 :][:1].isalpha()
+    if in_code or text.rfind("Question:") > 0 or text.rfind("Problem:") > 0:
         return None
     if box[2]:
         return Mark("answer-line", int(box[2]), *box.span(2))

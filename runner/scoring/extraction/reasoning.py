@@ -2,10 +2,10 @@
 
 import re
 
-from runner.scoring.extraction.excerpt import Span
+from runner.scoring.extraction.places import Span
 
 # Tool calls that a server left in the text are no more addressed to the user than thoughts are.
-_NAME = r"(?:(?:seed:|mm:)?think(?:ing)?|thoughts?|reasoning|scratchpad|tool_(?:call|response))"
+_NAME = r"(?:(?!no)[a-z:_-]{0,20}think(?:ing)?|thoughts?|reasoning|scratchpad|tool_(?:call|response))"
 _OPENS = rf"{_NAME}>|\|(?:begin_of_thought|start_thinking)\|>|\|channel>thought"
 _CLOSES = rf"/{_NAME}>|\|(?:end_of_thought|end_thinking)\|>|channel\|>"
 _USER_TURN = (
@@ -14,7 +14,7 @@ _USER_TURN = (
 _CONTROL = r"[|｜](?!(?:begin|end)_of_box)[\w▁]{1,30}[|｜]>|/s>|end_of_turn>|eos>"
 # Two patterns, because a search for one fixed first character is several times faster.
 _TAG = re.compile(
-    rf"<(?=[tTsSmrRec/|｜][^ ])(?i:(?P<open>{_OPENS})|(?P<close>{_CLOSES})|(?P<user>{_USER_TURN})|{_CONTROL})"
+    rf"<(?=[A-Za-z/|｜][^ ])(?i:(?P<open>{_OPENS})|(?P<close>{_CLOSES})|(?P<user>{_USER_TURN})|{_CONTROL})"
 )
 _TAG_OR_BRACKETS = (
     rf"[<\[◁](?i:(?P<open>think[\]▷]|{_OPENS})|(?P<close>/think[\]▷]|{_CLOSES})"
@@ -63,7 +63,7 @@ def _split_tags(text: str, tags: re.Pattern[str]) -> tuple[list[Span], Span | No
         inside = _family(tag[0]) if tag.lastgroup == "open" else "user" if tag.lastgroup == "user" else None
     if inside is None:
         return [*spans, (start, len(text))], None
-    return spans, None if inside == "user" else (start, len(text))
+    return spans, None if inside in ("user", "tool") else (start, len(text))
 
 
 def _family(tag: str) -> str:

@@ -1,54 +1,51 @@
-"""Reads prose that marks no answer: its concluding sentence, or else its last number."""
+"""Reads prose that marks no answer: its concluding sentence, and whether it has one."""
 
 import re
 
-from runner.scoring.extraction.excerpt import Span
-from runner.scoring.extraction.mark import Mark
-from runner.scoring.extraction.values import MAX_VALUE_CHARS, integer_of, leading_maths, undress
+from runner.scoring.extraction.places import Mark, Span
+from runner.scoring.extraction.quantities import likeliest, quantities
+from runner.scoring.extraction.values import MAX_VALUE_CHARS
 
 _TAIL_CHARS = MAX_VALUE_CHARS
 _SENTENCES_TRIED = 12
+_WORKING_CHARS = 700
 _DISPLAY_OR_STOP = re.compile(
-    r"(?P<display>\\\[(?:(?!\\\[).){0,600}?\\\]|\$\$.{1,600}?\$\$)|[.!?][*$]{0,3}(?=\s)|[。！？\n]", re.DOTALL
+    r"(?P<display>\\\[(?:(?!\\\[).){0,600}?\\\]|\$\$.{1,600}?\$\$)|[。！？।৷؟\n]"
+    r"|[.!?](?<!\bM[rs]\.)(?<!Mrs\.)(?<!\bDr\.)(?<!\b[aip]\.[em]\.)[*$]{0,3}(?=\s)",
+    re.DOTALL,
 )
 _DIGIT = re.compile(r"\d")
-_BOLD = re.compile(r"\*\*([^*\n]{1,80})\*\*(?!:)")
-_COPULA = re.compile(
-    r"(?i)\b(?:is|are|was|were|be|equals|equal to|total of)\b"
-    r"(?: (?:exactly|therefore|thus|indeed|just|simply|then|also|only))?:?"
-    r"|=(?![\d.,]{1,20}>>)|\\equiv|≡|[为是有]|等于"
-)
-_SIDE_CLAUSE = re.compile(
-    r"(?i)(?:,\s?|\s)(?:which|when(?:ever)?|where|since|because|achieved|attained|occurring|namely|with"
-    r"|as (?!a\b)|for|at|if|e\.g|corresponding)\b|\s\((?=[a-z]{2})|[,，]\s?(?:此时|其中|当)"
-)
 _CONNECTIVE = re.compile(
-    r"(?i)\b(?:therefore|thus|hence|so|consequently|finally|in (?:conclusion|total|summary)|altogether)\b"
-    r"|因此|所以|综上|故|\\therefore|∴"
+    r"(?i)\b(?:therefore|thus|hence|so|consequently|finally|in (?:conclusion|total|summary)|altogether|donc"
+    r"|por lo tanto|así que|entonces|portanto|quindi|daher|somit|поэтому|значит|итак|следовательно)\b"
+    r"|[Kk]wa hivyo|因此|所以|综上|故|したがって|よって|따라서|ดังนั้น|অতএব|তাই|इसलिए|\\therefore|∴"
 )
-_PREMISE = re.compile(r"\s{0,9}(?:Since|As|Because|If|Given)\b.{0,300}?, (?=[a-z]{2})")
+_PREMISE = re.compile(r"\s{0,9}(?:Since|As|Because|If|Given|When|After)\b.{0,300}?, (?=[a-zA-Z]{2})")
 _COMMENTARY = re.compile(
     r"(?i)\W{0,8}(?:(?:to |as a |let(?:'s| us| me) |we can |you can |i )?(?:quick |sanity |double.)?"
     r"(?:check|verif|confirm)|note\b|for (?:example|instance)|indeed|if you|let me know|i hope|confidence"
     r"|here(?:'s| is)|th(?:is|e) (?:following |python |above )*(?:code|script|program|check)|python\b"
     r"|this (?:matches|agrees|confirms|is (?:achieved|attained|consistent))|equality|running)"
+    r"|[\s*_]*\([^()]*[a-z]{3} [^()]*(?:\)[\s.*_]*)?\Z"
 )
 _GIVES_UP = re.compile(
     r"(?i)\b(?:can(?:not|'t|’t)|unable to|could(?: not|n't)|impossible to|not possible to) (?:be )?"
     r"(?:determine|solve|provide|find|give|answer|help|compute)|\bdo(?: not|n't) know|not enough information"
 )
-_MODULUS = re.compile(
+# Numbers that are never a result: a modulus, the range of answers, a label, a time of day.
+_INCIDENTAL = re.compile(
     r"(?i)(?:\\[pb]?mod|\bmod(?:ulo)?|divi(?:ded|sion) by)[\s$\\({]{0,4}10(?:[0,]*0|\^\{?\d\}?)[$\\)}]{0,3}"
-    r"|(?:between|from) \$?0+\$? (?:and|to) \$?[9,]+\$?|\b(?:step|case|python) \d+|^\s*\d+[.)](?=\s|$)"
+    r"|(?:between|from) \$?0+\$? (?:and|to) \$?[9,]+\$?|\b(?:step|case|python) \d+|^[\s#*]*\d+[.)](?=\s+\S|$)"
+    r"|\b\d\d?:\d\d\b|(?<=\d) out of (?:the )?\d+(?= [a-z]{4})"
 )
-_WORD = re.compile(r"(?<![\\A-Za-z])(?!or\b|sqrt|pi\b)[^\W\d_]{2,}|[\u3040-\u9fff]|[:;]|, (?=\D)")
 _DANGLING = re.compile(
     r"(?i)(?:[,:;=+\-/^(\[{\\，：]|\b(?:and|then|so|the|an?|of|to|is|are|we|that|but|or|by|for|with|if|be|which"
     r"|get|gives|have|as|from|since|because|now|thus|therefore|let|try)|\\[a-z]+(?<!circ)(?<!square))\Z"
 )
-_STOPS = tuple(".!?。！？")
-_ENDS_IN_QUANTITY = re.compile(r"\d[^\w\n,.]{0,12}+(?:[^\W\d]{1,20}+[ *]{0,3}+){0,3}\Z")
-_LIST_ITEM = re.compile(r"(?:[-*•]|\d+[.)]) (?!.*(?i:total|result|therefore|thus|\*\*\d))")
+_STOPS = tuple(".!?。！？।৷؟")
+_ENDS_IN_QUANTITY = re.compile(r"\d[^\w\n,.]{0,12}+(?:[^\s\d,.*]{1,20}+[ *]{0,3}+){0,3}\Z")
+_HEADING = re.compile(r"(?i)#(?![^\d]*\d[\d,]*[\W]*\Z|.*[:=].*\d)|\W*step \d+(?!.*\d)|#+ step")
+_LIST_ITEM = re.compile(r"(?:[-*•]|\d+[.)]) (?!.*(?i:total|result|therefore|thus|\bso\b|\*\*\d))")
 
 
 def sentences(text: str, start: int, end: int) -> list[Span]:
@@ -65,31 +62,20 @@ def sentences(text: str, start: int, end: int) -> list[Span]:
     return spans
 
 
-def read_sentence(text: str, span: Span) -> Mark | None:
-    """The value that a sentence asserts, as in `There are 28 ways to place 6 plants`."""
+def read_sentence(text: str, span: Span) -> tuple[Mark, int] | None:
+    """The value that a sentence gives as its result, and the weight of the evidence for that."""
     start, end = span
-    bold = [found for found in _BOLD.finditer(text, start, end) if _DIGIT.search(found[1])]
-    if len(bold) == 1 and (maths := leading_maths(bold[0][1])):
-        return Mark("conclusion", integer_of(maths), *bold[0].span(1), firm=False)
-    connectives = [found.end() for found in _CONNECTIVE.finditer(text, start, end)]
-    if premise := _PREMISE.match(text, start, end):
-        connectives = [max(premise.end(), *connectives, 0)]
-    if connectives and _DIGIT.search(text, connectives[-1], end):
-        start = connectives[-1]
-    best = None
-    for copula in list(_COPULA.finditer(text, start, end))[-12:]:
-        if best and _SIDE_CLAUSE.search(text, best.start, copula.start()):
-            break
-        piece = without_exclamation(text[copula.end() : end])
-        in_condition = best is None and _is_condition(text[start : copula.start()], copula[0], piece)
-        if not in_condition and (maths := leading_maths(piece)):
-            best = Mark("conclusion", integer_of(maths), copula.end(), end, firm=False)
-    return best
-
-
-def _is_condition(before: str, copula: str, after: str) -> bool:
-    """Whether this is the `n = 5` of `the count for n = 5 is 12`."""
-    return copula == "=" and bool(_SIDE_CLAUSE.search(before[-30:]) and re.search(r"\b(?:is|are)\b", after))
+    leads = [found.end() for found in _CONNECTIVE.finditer(text, start, end)]
+    leads += [premise.end()] if (premise := _PREMISE.match(text, start, end)) else []
+    start = max((lead for lead in leads if _DIGIT.search(text, lead, end)), default=start)
+    clause = without_exclamation(_INCIDENTAL.sub(" ; ", text[start:end]))
+    if not _DIGIT.search(clause) or not (found := quantities(clause)):
+        return None
+    lines = sentences(text, max(start - _WORKING_CHARS, 0), start)
+    working = [_INCIDENTAL.sub(" ; ", text[slice(*line)]) for line in lines if _DIGIT.search(text, *line)]
+    best, weight = likeliest(clause, found, working[-4:])
+    rule = "conclusion" if leads or best.asserted or best.equated else "last-integer"
+    return Mark(rule, best.value, start, end, firm=False), weight
 
 
 def without_exclamation(piece: str) -> str:
@@ -100,20 +86,25 @@ def without_exclamation(piece: str) -> str:
 def concluding_mark(text: str, start: int = 0) -> Mark | None:
     """What the last sentence with a number in it concludes, leaving out remarks and checks."""
     start = max(start, len(text) - _TAIL_CHARS)
-    remark = None
+    remark = repeated = None
     for span in reversed(sentences(text, start, len(text))[-_SENTENCES_TRIED:]):
         sentence = text[span[0] : span[1]]
         if _GIVES_UP.search(sentence):
             return None
         if span[0] == start > 0 and text[start - 1 : start + 1].isdigit():
             break  # the window cut a number in two
-        if not _DIGIT.search(_MODULUS.sub("", sentence)):
+        if (read := read_sentence(text, span)) is None:
             continue
-        mark = read_sentence(text, span) or _last_number(sentence, span)
-        if not _COMMENTARY.match(sentence):
+        mark, weight = read
+        if _COMMENTARY.match(sentence):
+            remark = remark or mark
+        elif repeated:
+            return mark if concludes(text, mark) else repeated
+        elif weight <= 0 and len(sentence) > 30 and not concludes(text, mark):
+            repeated = mark  # it may only comment on a conclusion just before it
+        else:
             return mark
-        remark = remark or mark
-    return remark
+    return repeated or remark
 
 
 def concludes(text: str, mark: Mark) -> bool:
@@ -122,31 +113,22 @@ def concludes(text: str, mark: Mark) -> bool:
     return bool(_CONNECTIVE.search(lead))
 
 
-def _last_number(sentence: str, span: Span) -> Mark | None:
-    """The last stretch of mathematics, read whole, so that 3/4 never passes for 4."""
-    plain = undress(without_exclamation(_MODULUS.sub(" ", sentence)))
-    stretches = [stretch for stretch in _WORD.split(plain) if _DIGIT.search(stretch)]
-    if not stretches:
-        return None
-    maths = re.sub(r"^[\s#>)]*(?:- (?=\d+\s*$))?|[\s(?]+$", "", stretches[-1][-MAX_VALUE_CHARS:])
-    return Mark("last-integer", integer_of(maths), *span, firm=False)
-
-
 def looks_finished(text: str) -> bool:
     """False for prose that stops in mid-air, whatever the server said of its finish."""
-    tail = text.rstrip()[-600:]
+    tail = text.rstrip()[-600:].removesuffix("---").rstrip()
     line = tail.rpartition("\n")[2].strip()
     if tail.rfind("\\[") > tail.rfind("\\]") or tail.rfind("\\(") > tail.rfind("\\)"):
         return False
-    if line.startswith("#") and not re.fullmatch(r"#+[\s*$]*-?[\d,]+[\s*$.]*", line):
+    loops = len(tail) > 500 and " " in tail and text.count(tail[-60:], -4000) > 3
+    if loops or _HEADING.match(line) or line == "**":
         return False
     bare = line.rstrip("*_\"' ")
     if bare.rstrip("$)").endswith(_STOPS):
         return not bare.endswith("...")
     if _DANGLING.search(bare[-20:]) or line.count("(") > line.count(")") or line.count("{") > line.count("}"):
-        return bare.endswith("---")
-    if "\n" not in tail and ". " not in tail:
-        return True  # a one-line reply often has no full stop
+        return False
+    if ("\n" not in tail and ". " not in tail) or "\u0e00" <= bare[-1:] <= "\u0eff":
+        return True  # a one-line reply often has no full stop, and Thai never has one
     if _LIST_ITEM.match(line):
         return False
-    return not bare[-1:].isalpha() or bool(_ENDS_IN_QUANTITY.search(bare[-100:]))
+    return not line[-1:].isalpha() or bool(_ENDS_IN_QUANTITY.search(bare[-100:]))

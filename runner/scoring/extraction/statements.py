@@ -2,9 +2,9 @@
 
 import re
 
-from runner.scoring.extraction.boxes import NO_VALUE, is_hypothesis, sentence_lead
-from runner.scoring.extraction.excerpt import Span
-from runner.scoring.extraction.mark import Mark
+from runner.scoring.extraction.boxes import HYPOTHESIS, NO_VALUE, sentence_lead
+from runner.scoring.extraction.places import Mark, Span
+from runner.scoring.extraction.quantities import STRONG
 from runner.scoring.extraction.sentences import read_sentence, sentences, without_exclamation
 from runner.scoring.extraction.values import MAX_VALUE_CHARS, integer_of, leading_maths
 
@@ -12,14 +12,15 @@ _LINK = re.compile(
     r"(?i)(?: (?:to|for|of) (?:the|this|your|our) (?:\w+ )?(?:problem|question|puzzle)| final"
     r"| ?\([^()\n]{1,40}\))?[ *_}$]{0,6}"
     r"(?:(?P<verb>(?:(?:should|must|will|would|seems to|appears to|has to) be|is|equals|remains|becomes"
-    r"|comes out to|est|es|ist|lautet)\b(?:,? (?:indeed|therefore|thus|simply|just|exactly|actually|still"
+    r"|comes out to|est|es|ist|lautet|ni)\b(?:,? (?:indeed|therefore|thus|simply|just|exactly|actually|still"
     r"|likely|probably|then|equal to|most likely|definitely|approximately|about)\b,?)*"
-    r"|(?:应该|应|就|即)?[是为]|[は은는])[ *_}]{0,4}[:：]?"
+    r"|(?:应该|应|就|即)?[是为]|[は은는]|คือ)[ *_}]{0,4}[:：]?"
     r"|(?P<label>[:：=]|[-–—→|](?= )|】|(?=\r?\n)))"
 )
 _VALUE_FIRST = re.compile(
     r"(?i)(?:^|[ $*(])(-?\d+(?:,\d{3})*)[$*\\)]{0,4} (?:is|as) (?:the|my|our) (?:final |correct )?\Z"
 )
+_CLAUSE = re.compile(r"\b(?:is|are|so)\b")
 _RANGE = re.compile(r"(?i)(?:either|between) [$\\(]{0,2}-?\d")
 _PADDING = re.compile(r"(?:[\s*_:：>]|\}|\\\\|-{3,}|- (?=[*$\\])|(?<=\n)- ){0,200}")
 _DISPLAY = re.compile(r"\\\[.{0,600}?\\\]|\$\$.{1,600}?\$\$", re.DOTALL)
@@ -40,7 +41,9 @@ _CONDITIONAL = re.compile(r"(?i)[^,.]{0,30}?\b(?:if|when|unless|for [a-z] ?=)|[^
 # The result of a test on a small case is said to agree with something.
 CONFIRMS = re.compile(r"(?i)\b(?:match(?:es|ing)|agree(?:s|ing)|consistent|as expected|as it should)")
 _OUTPUT_LEAD = re.compile(r"(?i)(?:output|prints?)[\s:*`]{1,8}\Z")
-_HASHES = re.compile(r"#### ?([-$\d][-$\d,. /]{0,200}?)[ \t\r]*(\n|\Z)")
+_HASHES = re.compile(r"#### ?([*\\]{0,3}[-$€£\d][^\n]{0,200}?)[ \t\r]*(\n|\Z)")
+# In a problem about a quiz, a correct answer is a thing that earns points.
+_QUIZ = re.compile(r"(?i)(?:correct|right)[ *_]*\Z")
 
 
 def statement_at(text: str, word: Span, next_keyword: int, truncated: bool) -> Mark | None:
@@ -68,11 +71,16 @@ def statement_at(text: str, word: Span, next_keyword: int, truncated: bool) -> M
         return None  # read as a box
     maths = leading_maths(piece)
     value = None if maths is None else integer_of(maths)
-    if maths is None or (value is None and link["label"] is not None and _starts_sentence(piece)):
+    if maths is None or (value is None and link["label"] is not None and _CLAUSE.search(piece)):
         return _in_words(text, (start, end), rule)
     if value is not None and _is_list_number(text, start, end):
         return None
-    firm = (plain_lead or bool(decisive)) and not _is_doubted(text, word[0], lead, text[start:end])
+    in_quiz = _QUIZ.search(lead[-24:]) and (link["label"] == "=" or re.search(r"\d[$ ]+[a-z]{3}", piece))
+    firm = (
+        (plain_lead or bool(decisive))
+        and not in_quiz
+        and not _is_doubted(text, word[0], lead, text[start:end])
+    )
     return Mark(rule, value, start, end, firm)
 
 
@@ -91,10 +99,6 @@ def _value_end(text: str, start: int, limit: int) -> int:
     return stop.start() if stop else min(len(text), limit)
 
 
-def _starts_sentence(piece: str) -> bool:
-    return bool(re.search(r"\b(?:is|are|so)\b", piece))
-
-
 def _is_list_number(text: str, start: int, end: int) -> bool:
     """Whether this is the `1.` of a numbered list below an `Answer:` heading."""
     starts_line = text[start - 1 : start] == "\n"
@@ -102,7 +106,7 @@ def _is_list_number(text: str, start: int, end: int) -> bool:
 
 
 def _is_doubted(text: str, position: int, lead: str, piece: str) -> bool:
-    if is_hypothesis(lead) or _DISOWNED.search(lead.rpartition(",")[2]) or _CONDITIONAL.match(piece):
+    if HYPOTHESIS.search(lead) or _DISOWNED.search(lead.rpartition(",")[2]) or _CONDITIONAL.match(piece):
         return True
     return bool(_OUTPUT_LEAD.search(text, max(position - 20, 0), position) or CONFIRMS.search(piece[:80]))
 
@@ -118,7 +122,8 @@ def _in_words(text: str, span: Span, rule: str) -> Mark | None:
     for sentence in sentences(text, start, min(len(text), start + 800))[:4]:
         if found and not re.match(r"(?i)\W*(?:so|thus|hence|therefore)\b", text[slice(*sentence)]):
             break
-        found = read_sentence(text, sentence) or found
+        if (read := read_sentence(text, sentence)) and (read[0].rule == "conclusion" or read[1] >= STRONG):
+            found = read[0]
     return found._replace(rule=rule) if found else None
 
 
@@ -127,7 +132,9 @@ def hashes_at(text: str, position: int, truncated: bool) -> Mark | None:
     line = _HASHES.match(text, position)
     if line is None or (truncated and not line[2]):
         return None
-    if line[1].endswith(".") and text[line.end() : line.end() + 80].strip():
+    if re.match(r"\**\d+[.)] +\S", line[1]):
+        return None
+    if re.search(r"\.\Z|[^\W\d]", line[1]) and text[line.end() : line.end() + 80].strip():
         return None
     maths = leading_maths(line[1])
     return Mark("answer-line", integer_of(maths), *line.span(1)) if maths else None

@@ -48,6 +48,7 @@ _SPELLINGS = tuple(
         (r"(?<=\d)[eE]\+?(\d{1,4})\b", r"*10^\1"),
         (r"(?<=\d) ?(?:thousand\b|千)", "*10^3"),
         (r"(?<=\d) ?万", "*10^4"),
+        (r"\b\d\d?(?:,\d\d)+,\d{3}\b|\b\d{1,3}(?:\.\d{3}){2,}\b", lambda n: re.sub("[,.]", "", n[0])),
         (r"(?<=\d) million\b", "*10^6"),
         (r"(?<=\d) billion\b", "*10^9"),
         (r"(?<=\d) ?\^? ?\{? ?(?:st|nd|rd|th)\b ?\}?", " "),
@@ -57,23 +58,26 @@ _SPELLINGS = tuple(
 _GROUPED = re.compile(r"(?<![\d.])(?<!\d,)\d{1,3}([, _'])\d{3}(?:\1\d{3})*+(?!\d|,\d)")
 # Where mathematics gives way to prose: a word, an aside in brackets, a dash or a stop.
 _PROSE = re.compile(
-    r"(?<![\\A-Za-z])[^\W\d_]{2}|[\u3040-\u9fff\uac00-\ud7af]|(?<=[\d}!]) \((?! ?-?\d+ ?\))"
+    r"(?<![\\A-Za-z])[^\W\d_]{2}|[\u0400-\u1fff\u3040-\u9fff\uac00-\ud7af]|(?<=[\d}!]) \((?! ?-?\d+ ?\))"
     r"|;|\.(?!\d|\\overline|\\dot|\\bar)|。"
     r"|(?<=\d) (?:[mgsLh]|[CF]|a|I)\b(?! ?[-+*=(])"
 )
-_CHANGES_VALUE = re.compile(
+CHANGES_VALUE = re.compile(
     r"(?i)(?:(?:or|and|to|through|或者?|和) ?(?:(?:maybe|perhaps|possibly|about) )?[-\d\\]"
     r"|or (?:more|less|fewer|so)\b|(?:pi|root|squared|cubed|factorial|over|plus|minus|choose|out of|point"
     r"|and a half|halves|thirds?|quarters|fifths?|ln|log|sin|cos|tan|exp)\b"
     r"|(?:times|divided by) ?[\d\\]|分之"
     r"|(?:hours?|minutes?|feet|ft) (?:and )?\d)"
 )
+# What follows the first term of a sum that has units in it: `600 (wine) + 1800 (beer) =`.
+_REST_OF_SUM = re.compile(r"[^,;:=\d]{0,30}(?:[+*/]|[-x] ) ?\d[^=;,]{0,200}=")
 _NEXT_EQUATION = re.compile(r"(?:(?:or|and) )?[a-zA-Z]{1,2} ?=")
 _UNIT = re.compile(
     r"(?:[ckm]m|[km]g|m[lLis]|ft|in|lbs?|oz|hrs?|mph|min|sec|deg(?:rees)?|units?)\b"
     r"|[^\x00-\x7f]"
 )
 _ALTERNATIVES = re.compile(r",|\b(?:and|or)\b|[<>≤≥≠]|\\(?:[lgn]eq?|in)\b")
+_ARGUMENTS = re.compile(r"[({][^(){}]*[)}]")
 _NAMES_SUM = re.compile(r"[a-z] ?\+ ?[a-z] ?\Z")
 _COPULA = re.compile(r"=|\b(?:is|are|equals)\b:?|(?<=[^\W\d]) ?:|[为是]:?")
 _SMALL = (
@@ -120,12 +124,14 @@ def _leading(plain: str) -> str | None:
     head, rest = (plain[: prose.start()], plain[prose.start() :]) if prose else (plain, "")
     if not any(map(str.isdigit, head)) and "\\pi" not in head and "\\infty" not in head:
         return None
+    if worked := _REST_OF_SUM.match(rest):
+        return _leading(rest[worked.end() :].strip()) if rest.count("=") < 20 else plain
     if rest[:1].isalpha() and head.endswith("-") and head[-2:-1].isdigit():
         return None  # a 3-digit number
     glued = head[-1].isdigit() and rest[:1].isalpha() and not _UNIT.match(rest)
     if glued or head.rstrip().endswith(("+", "/")) or ("=" in head and _NEXT_EQUATION.match(rest)):
         return plain
-    if _CHANGES_VALUE.match(rest):
+    if CHANGES_VALUE.match(rest):
         return f"{head} ?"  # mathematics, but with no single value
     return head.rstrip(_EDGES + "(").removesuffix(" -")
 
@@ -133,7 +139,7 @@ def _leading(plain: str) -> str | None:
 def integer_of(maths: str) -> int | None:
     """The value of undressed mathematics; of its last side, if it is a chain of equalities."""
     *left, right = maths.split("=")
-    is_list = any(_ALTERNATIVES.search(_without_arguments(side)) for side in left[1:])
+    is_list = any(_ALTERNATIVES.search(_ARGUMENTS.sub("", side)) for side in left[1:])
     if is_list and not _NAMES_SUM.search(left[-1]):  # m = 3, n = 22, m + n = 25
         return None
     right = right.rstrip(_EDGES).lstrip(" *")
@@ -143,10 +149,6 @@ def integer_of(maths: str) -> int | None:
     if value is None and len(left) == 1 and re.fullmatch(r"[a-zA-Z](?: ?\+ ?[a-zA-Z])*", right):
         return evaluate(left[0])  # 125 = m + n
     return value
-
-
-def _without_arguments(side: str) -> str:
-    return re.sub(r"[({][^(){}]*[)}]", "", side)
 
 
 def whole_value(piece: str) -> int | None:

@@ -3,6 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runner.scoring.extraction import answer_span, last_python_block, read_answer
+from runner.scoring.extraction.choice import choose
 
 FRAGMENTS = [
     *(
@@ -99,3 +100,23 @@ def test_ten_megabytes_of_noise_are_read_through(unit):
     noise = unit * (10**7 // len(unit))
     assert read_answer(noise).stated is None
     assert read_answer(f"{noise}\nSo \\boxed{{42}} it is.").stated == 42
+
+
+leads = st.lists(
+    st.sampled_from(
+        [
+            *("Final answer: 17. ", "So ", "It is not ", "If order mattered, it would be ", "For example, "),
+            *("A common answer is ", "The answer is ", "\nQuestion: and then?\n", "\\boxed{68}. ", "\n"),
+            *("Wait. ", "<answer>5</answer> ", "rather than ", "\n```python\nprint(1)\n```\n"),
+        ]
+    ),
+    max_size=4,
+).map("".join)
+
+
+@settings(max_examples=500, derandomize=True)
+@given(leads, st.sampled_from(["", ".", "$\n"]))
+def test_the_short_way_reads_what_the_full_grammar_reads(lead, ending):
+    text = f"{lead}\\boxed{{68}}{ending}"
+    full = choose(text, truncated=False)
+    assert read_answer(text).stated == (full.value if full else None)

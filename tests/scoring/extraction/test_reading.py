@@ -15,7 +15,7 @@ RULES = {
     "several-answers": (r"\boxed{1} or \boxed{7}", True),
     "mention": ("Perhaps the answer is 7.", True),
     "conclusion": ("So there are 7 ways for 3 people.", True),
-    "last-integer": ("After 12 cases I get 7.", True),
+    "last-integer": ("After 12 cases, 7 remain.", True),
     "code-output": ("```python\nprint(f())\n```\n```output\n7\n```", True),
     "unclosed-reasoning": (r"<think>so \boxed{7}", True),
 }

@@ -1,10 +1,19 @@
-"""Text with parts left out, which still knows where each character came from."""
+"""Places in a reply: where it seems to answer, and where they stand once parts are left out."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 Span = tuple[int, int]
 
 _GAP = "\n\n"
+
+
+class Mark(NamedTuple):
+    rule: str
+    value: int | None  # None where what stands there is no integer
+    start: int
+    end: int
+    firm: bool = True  # False for a passing mention, a hypothesis or a guess at prose
 
 
 def join_spans(text: str, spans: Sequence[Span]) -> str:

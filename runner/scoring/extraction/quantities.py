@@ -1,0 +1,89 @@
+"""The numbers in one sentence, and which of them it gives as its result.
+
+Equations, emphasis and the working before the sentence are evidence in any language. Words only add to it.
+"""
+
+import re
+from typing import NamedTuple
+
+from runner.scoring.extraction.values import CHANGES_VALUE, integer_of, undress
+
+# Words in any script, and punctuation. A lone Latin letter is a variable only beside an operator or a digit.
+_NOT_MATHS = re.compile(
+    r"((?:(?<![\\A-Za-z])(?!or (?:[a-z] ?= ?)?[-\d\\]|pi\b|(?<=\d)[a-z][a-dxyz]\b(?<!oz))[^\W\d_]{2,}"
+    r"|[^\x00-\x7f≤≥]|[:;?]|[,.](?!\d| ?-?\d+ ?[,)])|\\(?:approx|Rightarrow|implies|therefore|to)\b|[-=]>"
+    r"|(?<=[A-Za-z])['-](?=[A-Za-z])|(?<![^ '])(?<![-+*/=^<>] )[A-Za-z](?= [^-+*/=^<>]|[,.:]|\Z)"
+    r"|(?<=\d) (?=\d+-[a-z]|\((?![\d +*/-]+\) ?=)))+)"
+)
+_OPERATOR = re.compile(r"[+*][^,;:]{0,12}\Z|(?:/|(?:-|\bx) )[ (]*\Z")
+_ASSERTS = re.compile(
+    r"(?i)(?:\b(?:is|are|was|were|be|equals|equal to|total of|get|gives|obtain|es|son|est|sont|ist|sind)"
+    r"(?: (?:exactly|therefore|thus|indeed|just|simply|then|also|only|about|approximately))?"
+    r"|[:为是有]|等于|คือ)[ :]*\Z"
+)
+_CIRCUMSTANCE = re.compile(
+    r"(?i)\b(?:in|on|at|for|after|over|per|from|with(?:in)?|during|than|all|each|every|(?<!total )of)"
+    r"(?: the| an?| all| h[ie][sr]| their)? \Z|\b(?:the|these|those|his|her|their) \Z"
+)
+_SIDE_CLAUSE = re.compile(
+    r"(?i)\b(?:which|who|when(?:ever)?|where|since|because|achieved|attained|occurring|namely|if|for|at|with"
+    r"|not|corresponding|including|as(?! a\b))\b|\((?!.*\))|此时|其中|当"
+)
+STRONG = 6  # the weight of being what the working just arrived at
+_BOLD = re.compile(r"\*\*(?=\S)([^*\n]{1,80})(?<=\S)\*\*(?!:)")
+
+
+class Quantity(NamedTuple):
+    value: int | None
+    equated: bool  # the last side of an equation
+    asserted: bool  # as in `there are 12`
+    aside: int  # how many signs there are that it is a circumstance, a condition or a comment
+    joined: bool  # part of something that is no single number: `3 to 5`, `2 hours 30 minutes`
+
+
+def quantities(sentence: str) -> list[Quantity]:
+    """Each stretch of mathematics, read whole so that 3/4 never passes for 4. Operands are left out."""
+    parts = _NOT_MATHS.split(undress(sentence.replace("% of ", " * ")).removeprefix("- ").lstrip("•#> "))
+    found: list[Quantity] = []
+    lead, joins, computed, in_side_clause = "", False, False, False
+    for index, part in enumerate(parts):
+        if index % 2 or not any(map(str.isdigit, part)):
+            lead += part
+            continue
+        maths = re.sub(r"\A(?:[ )}+*/=]|[-x] (?=\d)|\((?!.*\)))+", "", part)
+        lead = (lead + part[: len(part) - len(maths)])[-120:]
+        after, core = "".join(parts[index + 1 : index + 9]).lstrip(), maths.rstrip(" (/*+=-")
+        equated = "=" in lead[-24:] + core or lead.endswith("total of ")
+        asserted = bool(_ASSERTS.search(lead[-40:]))
+        opens_side = bool(found and not computed and _SIDE_CLAUSE.search(lead)) and "total" not in lead
+        in_side_clause = opens_side or (in_side_clause and "," not in lead and not asserted)
+        computed = bool((found or lead.endswith("- ")) and not asserted and _OPERATOR.search(lead))
+        if found and (computed or "=" in lead) and not opens_side and not re.search("[,;:]", lead):
+            found.pop()
+        value = None if computed and not equated else integer_of(core)
+        is_attribute = maths.endswith("-")  # a 3-digit number
+        aside = (in_side_clause or bool(_CIRCUMSTANCE.search(lead[-24:]))) + is_attribute
+        follows, joins = joins, bool(CHANGES_VALUE.match(after))
+        found.append(Quantity(value, equated, asserted, aside, follows or joins))
+        lead = maths[len(core) :]
+    return found
+
+
+def likeliest(sentence: str, found: list[Quantity], working: list[str]) -> tuple[Quantity, int]:
+    """The quantity with the most evidence, or the last of several, and the weight of that evidence."""
+    if len(found) == 1 and not found[0].joined and (found[0].equated or found[0].asserted):
+        return found[0], STRONG
+    earlier = [quantity for line in working for quantity in quantities(line) if not quantity.aside]
+    steps = earlier + [quantity for quantity in found if not quantity.aside]
+    results = [step.value for step in steps if step.equated] or [q.value for q in earlier if q.asserted]
+    mentioned = {int(digits) for digits in re.findall(r"\d{1,30}", " ".join(working).replace(",", ""))}
+    bold = [inside[0].value for text in _BOLD.findall(sentence) if len(inside := quantities(text)) == 1]
+
+    def evidence(quantity: Quantity) -> int:
+        value = quantity.value
+        arrived = STRONG if [value] == results[-1:] else 3 if value in results else 0
+        is_new = not arrived and value is not None and abs(value) not in mentioned
+        return arrived + 7 * (value in bold) + 4 * quantity.asserted + 3 * is_new - 5 * quantity.aside
+
+    best = max(reversed(found), key=evidence)
+    return best._replace(value=None) if best.joined else best, evidence(best)
