@@ -101,9 +101,7 @@ def _contained(rule: str, content: str, start: int, *, firm: bool = True) -> Mar
 
 def _is_placeholder(content: str) -> bool:
     words = re.sub(r"\\[a-zA-Z]+", "", content).lower()
-    return not re.search(r"\w", words) or bool(
-        re.search(r"ans|result|integer|number|value|here|xx|答案", words)
-    )
+    return bool(re.search(r"\A\W*\Z|ans|result|integer|number|value|here|xx|答案", words))
 
 
 def _has_variable_result(content: str) -> bool:

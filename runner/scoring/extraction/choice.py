@@ -41,7 +41,7 @@ _SECOND_THOUGHT = re.compile(
 )
 _WITHDRAWAL = re.compile(
     r"(?i)\D{0,80}?(?<!if )\b(?:(?:that|this)(?:'s| is| was) (?:wrong|incorrect|not (?:right|correct))"
-    r"|scratch that|i was wrong|i made an? (?:mistake|error))(?![^.]{0,30}(?:earlier|before|previous|at first))"
+    r"|scratch that|i was wrong|i made an? (?:mistake|error))(?![^.]{0,30}(?:earlier|before|previous|first))"
 )
 _DOUBT = re.compile(rf"{_SECOND_THOUGHT.pattern}|\b(?:hmm|re-?(?:check|consider|do)|not sure)", re.IGNORECASE)
 _HEDGE = re.compile(r"(?i)\b(?:maybe|perhaps|possibly|might|guess|tentative)|可能|也许")

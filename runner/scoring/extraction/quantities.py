@@ -71,8 +71,8 @@ def quantities(sentence: str) -> list[Quantity]:
 
 def likeliest(sentence: str, found: list[Quantity], working: list[str]) -> tuple[Quantity, int]:
     """The quantity with the most evidence, or the last of several, and the weight of that evidence."""
-    if len(found) == 1 and not found[0].joined and (found[0].equated or found[0].asserted):
-        return found[0], STRONG
+    if len(found) == 1 and not found[0].joined and (found[0].equated or found[0].asserted or not working):
+        return found[0], STRONG if found[0].equated or found[0].asserted else 0
     earlier = [quantity for line in working for quantity in quantities(line) if not quantity.aside]
     steps = earlier + [quantity for quantity in found if not quantity.aside]
     results = [step.value for step in steps if step.equated] or [q.value for q in earlier if q.asserted]

@@ -27,7 +27,7 @@ _CLOSING_BOX = re.compile(
     r"(?:(?<=\n)(?i:(?:final )?answer): (\1)\s{0,20})?\Z"  # many prompts ask for such a line too
 )
 # Words that may keep a box from being the answer. One of them in its sentence calls for the full grammar.
-_CAVEAT = re.compile(r"would|instead|not|n't|rather|e\.g|example|instance|mistake|error|guess|format|不是")
+_CAVEAT = re.compile(r"would|instead|not|n't|rather|e\.g|for [ei]|format|common|tempt|naive|earl|prev|不是")
 _UP_TO_LAST_DIGIT = re.compile(r".*[0-9]", re.DOTALL)
 _DIGITS = "0123456789"
 _REASONING_CHARS = 2500  # of unclosed reasoning, only the end is read
@@ -103,10 +103,10 @@ def _only_closing_box(text: str) -> Mark | None:
     if text.rfind("\\boxed", 0, position) >= 0 and text.count("\\boxed") != text.count(same):
         return None
     lead = text[max(position - 240, 0) : position].rpartition("\n")[2].rpartition(". ")[2].lower()
-    if _CAVEAT.search(lead) or " answer" in lead.replace("the answer", "").replace("final answer", ""):
+    if _CAVEAT.search(lead):
         return None
     in_code = "`" in text and text[text.rfind("```") + 3 :][:1].isalpha()
-    if in_code or text.rfind("Question:") > 0 or text.rfind("Problem:") > 0:
+    if in_code or (":" in text and max(text.rfind("Question:"), text.rfind("Problem:")) > 0):
         return None
     if box[2]:
         return Mark("answer-line", int(box[2]), *box.span(2))

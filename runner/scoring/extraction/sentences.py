@@ -69,9 +69,10 @@ def read_sentence(text: str, span: Span) -> tuple[Mark, int] | None:
     leads += [premise.end()] if (premise := _PREMISE.match(text, start, end)) else []
     start = max((lead for lead in leads if _DIGIT.search(text, lead, end)), default=start)
     clause = without_exclamation(_INCIDENTAL.sub(" ; ", text[start:end]))
-    if not _DIGIT.search(clause) or not (found := quantities(clause)):
+    if not (found := quantities(clause)):
         return None
-    lines = sentences(text, max(start - _WORKING_CHARS, 0), start)
+    plain = len(found) == 1 and (leads or found[0].equated or found[0].asserted or end - start <= 30)
+    lines = [] if plain else sentences(text, max(start - _WORKING_CHARS, 0), start)
     working = [_INCIDENTAL.sub(" ; ", text[slice(*line)]) for line in lines if _DIGIT.search(text, *line)]
     best, weight = likeliest(clause, found, working[-4:])
     rule = "conclusion" if leads or best.asserted or best.equated else "last-integer"
@@ -93,7 +94,7 @@ def concluding_mark(text: str, start: int = 0) -> Mark | None:
             return None
         if span[0] == start > 0 and text[start - 1 : start + 1].isdigit():
             break  # the window cut a number in two
-        if (read := read_sentence(text, span)) is None:
+        if not _DIGIT.search(sentence) or (read := read_sentence(text, span)) is None:
             continue
         mark, weight = read
         if _COMMENTARY.match(sentence):
