@@ -1,6 +1,7 @@
 """One HTTP request and its response: reading, timing and bounding it."""
 
 import contextlib
+import math
 from collections.abc import AsyncIterator
 from typing import cast
 
@@ -147,7 +148,11 @@ class Exchange:
             reads, size, started = reads + 1, size + length, started or anyio.current_time()
             self._require_within(MAX_STREAM_BYTES, size, "stream")
             self._require_within(MAX_BODY_BYTES, parser.events.pending_bytes, "event")
-            if pause and reads >= _READS_BEFORE_PAUSING and length < _GULP_BYTES:
+            if pause and length >= _GULP_BYTES:
+                self._watchdog.heard(resting=math.inf)
+                await pause()
+                self._watchdog.heard()
+            elif pause and reads >= _READS_BEFORE_PAUSING:
                 rest = meter.read_lag = self._pause_length(started)
                 meter.bytes_before_lag = parser.output_bytes
                 self._watchdog.heard(resting=rest)

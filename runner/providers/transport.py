@@ -1,5 +1,6 @@
 """An httpx transport over aiohttp, whose pool costs the same however many connections it holds."""
 
+import asyncio
 import contextlib
 import ipaddress
 import os
@@ -18,12 +19,15 @@ import httpx
 from yarl import URL
 
 # Names an `async pause(seconds)` in a response's extensions, during which its socket is not read.
+# With no seconds it waits its turn among the streams that arrive faster than they are read.
 PAUSE = "pause"
 
 _CONNECT_TIMEOUT = 10.0
 # Shorter than the 5 s after which uvicorn and llama.cpp close an idle connection themselves.
 _IDLE_CONNECTION_LIFE = 4.0
 _KEEP_ALIVE_OPTIONS = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 20, "TCP_KEEPCNT": 6}
+# Every open socket is read before any read is parsed, so a thousand fast streams would hold 250 MB.
+_FAST_STREAMS_AT_ONCE = 32
 _MAX_REMEMBERED_ROUTES = 256
 _CA_BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
@@ -77,6 +81,7 @@ class _Transport(httpx.AsyncBaseTransport):
         self._proxies = _proxies_in(env)
         self._routes: dict[str, _Route] = {}
         self._single_use: set[str] = set()
+        self._turns = asyncio.Semaphore(_FAST_STREAMS_AT_ONCE)
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         address = str(request.url)
@@ -102,7 +107,7 @@ class _Transport(httpx.AsyncBaseTransport):
         if "content-encoding" in response.headers:  # aiohttp has undone it
             stale = (b"content-encoding", b"content-length")
             headers = tuple(header for header in headers if header[0].lower() not in stale)
-        body = _Body(response)
+        body = _Body(response, self._turns)
         return httpx.Response(response.status, headers=headers, stream=body, extensions={PAUSE: body.pause})
 
     def _stop_reusing(self, address: str, response: aiohttp.ClientResponse) -> None:
@@ -175,8 +180,8 @@ def _in_network(address: ipaddress.IPv4Address | ipaddress.IPv6Address, network:
 class _Body(httpx.AsyncByteStream):
     """Its own iterator, because an abandoned async generator is slow to clean up."""
 
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
-        self._response = response
+    def __init__(self, response: aiohttp.ClientResponse, turns: asyncio.Semaphore) -> None:
+        self._response, self._turns = response, turns
 
     def __aiter__(self) -> "_Body":
         return self
@@ -190,14 +195,18 @@ class _Body(httpx.AsyncByteStream):
             raise StopAsyncIteration
         return chunk
 
-    async def pause(self, seconds: float) -> None:
+    async def pause(self, seconds: float | None = None) -> None:
         connection = self._response.connection
         transport = connection and connection.transport
         if not transport or transport.is_closing() or self._response.content.is_eof():
             return
         transport.pause_reading()
         try:
-            await anyio.sleep(seconds)
+            if seconds is None:
+                async with self._turns:
+                    await asyncio.sleep(0)
+            else:
+                await anyio.sleep(seconds)
         finally:
             if not transport.is_closing():
                 transport.resume_reading()

@@ -134,6 +134,14 @@ async def test_a_trickled_reply_is_kept_however_its_body_ends(ending):
     assert reply.text == "".join(words)
 
 
+async def test_fast_streams_take_turns_and_all_arrive_whole():
+    script = [STREAM, *[chunk(event("a" * 1000) * 100)] * 3, DONE, LAST_CHUNK]
+    async with serving(*[script] * 40) as server, open_transport() as transport:
+        asked = provider(transport, f"http://{server.address}")
+        replies = await asyncio.gather(*(outcome(asked) for _ in range(40)))
+    assert {len(reply.text) for reply in replies} == {300_000}
+
+
 async def test_a_key_split_across_events_is_hidden():
     assert (await ask(STREAM, *trickle(map(event, KEY), 0), DONE, LAST_CHUNK)).text == "[hidden]"
 
