@@ -26,7 +26,7 @@ _MAX_ERROR_BYTES = 64 * 1024
 
 # Waking for each event costs far more than parsing it, so a trickling stream is read in gulps.
 # A pause is a share of the stream's age, which bounds the delay that it adds to the reply.
-_PAUSE_SHARE = 0.5
+_PAUSE_SHARE = 0.1
 _LONGEST_PAUSE = 0.75
 _SHORTEST_PAUSE = 0.05
 _READS_BEFORE_PAUSING = 4
@@ -140,7 +140,7 @@ class Exchange:
             self._watchdog.heard()
             if meter.first_token is None:
                 self._note_output(parser)
-                reads = 0  # a pause before the first token would make it seem late
+                reads, started = 0, 0.0  # a pause before the first token would make it seem late
             if parser.result is not None:
                 meter.seconds = anyio.current_time() - self._began
                 self._reply = parser.result

@@ -76,7 +76,7 @@ class HttpProvider:
             if refused and (refused.read(), refused.headers) == (outgoing.read(), outgoing.headers):
                 break
             try:
-                reply = await self._finished_reply(current, outgoing)
+                reply = await self._finished_reply(current, outgoing, cap)
             except ProviderError as error:
                 if current.meter.output_bytes:
                     raise
@@ -102,11 +102,15 @@ class HttpProvider:
         current.token_was_renewed = True
         return True
 
-    async def _finished_reply(self, current: _Try, outgoing: httpx.Request) -> Completion:
+    async def _finished_reply(self, current: _Try, outgoing: httpx.Request, cap: int | None) -> Completion:
         began = anyio.current_time()
         try:
             return await self._exchange(current, outgoing)
-        except NoFinish as error:
+        except Unfinished as error:
+            if reply := error.cut_by(cap):
+                return reply
+            if not isinstance(error, NoFinish):
+                raise
             current.meter.seconds = anyio.current_time() - began
             if await self._ever_gives_finishes(current.request, error.reply.model):
                 raise

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 TpmCounts = Literal["total", "input", "cap"]
 Caps = tuple[tuple[str, int], ...]
@@ -80,6 +81,15 @@ _RESOLD_CAPS: Caps = (
     ),
     *_OPEN_MODEL_CAPS,
 )
+_BEDROCK_HOST = "https://bedrock-mantle.{region}.api.aws"
+_BEDROCK = Preset(
+    base_url=f"{_BEDROCK_HOST}/v1",
+    base_path="/v1",
+    key_envs=("AWS_BEARER_TOKEN_BEDROCK",),
+    price_provider="aws",
+    default_caps=_RESOLD_CAPS,
+    cap_field="max_completion_tokens",
+)
 
 
 def _open_model_host(base_url: str, key_env: str, price_provider: str | None, **dialect: Any) -> Preset:
@@ -134,25 +144,10 @@ PRESETS: Mapping[str, Preset] = {
         tpm_counts="input",
         default_caps=_GEMINI_CAPS,
     ),
-    "bedrock": Preset(
-        base_url="https://bedrock-mantle.{region}.api.aws/v1",
-        base_path="/v1",
-        key_envs=("AWS_BEARER_TOKEN_BEDROCK",),
-        price_provider="aws",
-        default_caps=_RESOLD_CAPS,
-        cap_field="max_completion_tokens",
+    "bedrock": replace(
+        _BEDROCK,
         by_model=(
-            (
-                "claude",
-                Preset(
-                    format="messages",
-                    base_url="https://bedrock-mantle.{region}.api.aws/anthropic/v1",
-                    base_path="/v1",
-                    key_envs=("AWS_BEARER_TOKEN_BEDROCK",),
-                    price_provider="aws",
-                    default_caps=_CLAUDE_CAPS,
-                ),
-            ),
+            ("claude", replace(_BEDROCK, format="messages", base_url=f"{_BEDROCK_HOST}/anthropic/v1")),
         ),
     ),
     "azure": Preset(

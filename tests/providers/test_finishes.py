@@ -159,6 +159,13 @@ async def test_a_call_at_the_cap_runs_only_if_it_is_whole(arguments, finish):
         assert (await ask(server, "chat", max_tokens=50)).finish == finish
 
 
+async def test_an_incomplete_reply_with_no_reason_is_truncated_only_at_the_cap():
+    said = [{"type": "message", "content": [{"text": TEXT}]}]
+    body = {"output": said, "status": "incomplete", "usage": {"output_tokens": 50}}
+    endings = [await Host(body, prefix="openai", max_tokens=cap).ending() for cap in (50, 60)]
+    assert endings == ["length", "retried"]
+
+
 async def test_gemini_is_read_to_the_end_of_the_body():
     code = gemini("STOP", executableCode={"code": "6 * 7"})
     host = Host([gemini("STOP"), code, gemini("STOP", text=" 42")], prefix="gemini", reset=True)

@@ -11,6 +11,7 @@ from runner.providers.endpoint import Endpoint
 from runner.providers.faults import error_response
 from runner.providers.fitting import CapFitter
 from runner.providers.overflow import CapTooLarge
+from runner.providers.wire.finishes import Unfinished
 from runner.records import Completion, Request
 
 _CUT_SHORT = "the provider paused the reply, and a batch cannot ask for the rest"
@@ -47,6 +48,10 @@ class Items:
             if request and not self._fitter.refused(request, cap, error.overflow):
                 return scrubber.completion(error.as_truncation())
             return scrubber.error(ProviderError("transient", str(error)))
+        except Unfinished as error:
+            if not (cut := error.cut_by(cap)):
+                return scrubber.error(error)
+            reply = cut
         except ProviderError as error:
             # One item's failure says only whether that item is worth submitting again.
             may_pass = self._wire.concede(error) or error.fault not in ("rejected", "fatal")

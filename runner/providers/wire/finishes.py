@@ -30,6 +30,11 @@ class Unfinished(CutShort):
         super().__init__(message)
         self.reply = reply
 
+    def cut_by(self, cap: int | None) -> Completion | None:
+        """The reply, if its length shows that it was the cap that ended it."""
+        reply = held_to_cap(self.reply, cap)
+        return reply if reply.finish == "length" else None
+
 
 class NoFinish(Unfinished):
     """No finish was given at all, which is normal only for a server that never gives one."""
