@@ -112,15 +112,15 @@ class HttpProvider:
             if not isinstance(error, NoFinish):
                 raise
             current.meter.seconds = anyio.current_time() - began
-            if await self._ever_gives_finishes(current.request, error.reply.model):
-                raise
-            return error.reply
+            if error.is_evidently_whole or not await self._ever_gives_finishes(current.request, error.reply):
+                return error.reply
+            raise
 
-    async def _ever_gives_finishes(self, request: Request, model: str | None) -> bool:
+    async def _ever_gives_finishes(self, request: Request, reply: Completion) -> bool:
         """Asks for a few tokens to find out, which costs far less than taking whole replies again."""
         async with self._finish_check:
             for _ in range(_FINISH_CHECKS):
-                if model in self._gives_finishes:
+                if reply.model in self._gives_finishes:
                     break
                 outgoing = await self._outgoing(request, max(_FINISH_CHECK_CAP, self._wire.smallest_cap))
                 try:
@@ -130,7 +130,7 @@ class HttpProvider:
                 except ProviderError:
                     pass  # still unknown, so the reply is not trusted
                 return True
-            return self._gives_finishes.setdefault(model, False)
+            return self._gives_finishes.setdefault(reply.model, False)
 
     async def _exchange(self, current: _Try, outgoing: httpx.Request) -> Completion:
         stream = self._wire.streams(current.request)

@@ -137,6 +137,12 @@ async def test_a_server_that_never_gives_a_finish_works_and_loses_no_reply(strea
     assert [body["max_tokens"] for body in host.asked] == [1000, 16, 16, 1000, 1000]
 
 
+async def test_a_whole_call_needs_no_finish_and_is_no_sign_that_the_server_gives_them():
+    call = {"choices": [{"message": {"tool_calls": [{"function": {"name": "f", "arguments": "{}"}}]}}]}
+    host = Host(call, chat(False))
+    assert [await host.ending() for _ in range(2)] == ["tool_calls", "stop"]
+
+
 async def test_usage_on_every_chunk_is_no_sign_of_the_end():
     chunk = {"choices": [{"delta": {"content": TEXT}, "finish_reason": None}], "usage": USAGE}
     assert await Host([chunk, chunk, "[DONE]"]).ending() == "retried"

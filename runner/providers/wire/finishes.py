@@ -39,6 +39,10 @@ class Unfinished(CutShort):
 class NoFinish(Unfinished):
     """No finish was given at all, which is normal only for a server that never gives one."""
 
+    @property
+    def is_evidently_whole(self) -> bool:
+        return self.reply.finish == "refusal" or _has_whole_calls(self.reply)
+
 
 def settled(reply: Completion, reasons: Collection[str]) -> Completion:
     """The reply with the finish that `reasons` add up to: the worst of all that the server gave."""
@@ -52,7 +56,7 @@ def settled(reply: Completion, reasons: Collection[str]) -> Completion:
         require_shallow(reply.native)
     if reply.finish == "stop" and not (reply.text or reply.reasoning or (reply.usage and reply.usage.output)):
         raise ProviderError("transient", "the reply was empty", maybe_billed=True)
-    if not (reasons or reply.finish == "refusal" or _has_whole_calls(reply)):
+    if not reasons:
         raise NoFinish("the reply came with no finish reason", reply)
     return reply
 
