@@ -26,6 +26,7 @@ from runner.store.index import index_journal
 from runner.store.journal import JournalReader
 from runner.store.lock import LOCK, read_lock, write_json
 from runner.traffic.dispatch import Terms
+from runner.traffic.open_files import ensure_open_files
 
 
 @dataclass
@@ -79,6 +80,7 @@ class Engine:
     async def run(self) -> list[Ended]:
         """Empty if it was interrupted before any run began."""
         ended: list[Ended] = []
+        ensure_open_files(64 + 2 * len(self._plans))  # continued runs are claimed before services start
         with ExitStack() as claims, plain_errors(), self._interruptible():
             stored = {p.folder: self._open(p, claims) for p in self._plans if p.earlier}
             async with open_services(self._plans, self._notify) as services:

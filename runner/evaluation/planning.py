@@ -20,6 +20,7 @@ from runner.evaluation.sources import Source, resolve_source
 from runner.formats import FORMAT
 from runner.records import Problem, Prompt, Request, Rules
 from runner.runs import Run, replay_journal
+from runner.sandbox.packages import package_versions
 from runner.scoring.extraction import GRADER_VERSION
 from runner.scoring.rules import resolve_rules, unreachable_golds
 from runner.solving.attempt import Attempt, Job
@@ -170,8 +171,14 @@ def _lock(draft: Draft, settings: Settings, rules_reason: str, continued: Lock |
         rules_reason=rules_reason,
         prompt=prompt,
         dataset=locked,
-        versions={"aimo-runner": VERSION, "grader": str(GRADER_VERSION), "python": platform.python_version()},
+        versions=_versions(settings),
     )
+
+
+def _versions(settings: Settings) -> dict[str, str]:
+    ours = {"aimo-runner": VERSION, "grader": str(GRADER_VERSION), "python": platform.python_version()}
+    # On a cluster, model code imports the workers' packages, not this machine's.
+    return ours | dict(package_versions()) if settings.runs_code and not settings.scheduler else ours
 
 
 def _check_vacant(folder: Path) -> None:

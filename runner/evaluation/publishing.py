@@ -134,7 +134,7 @@ def _publish(outcome: Outcome, notify: Notify) -> None:
         outcome.board = _write_leaderboards(work.sweep, outcome.ended)
         for run in runs if len(runs) <= MOST_CELL_REPORTS else ():
             write_report([run], run.folder / REPORT)
-    write_report(runs, work.folder / REPORT)
+    write_report(runs, work.folder / REPORT, keep_order=settings.keep_order)
 
 
 def _judge(outcome: Outcome) -> None:

@@ -78,13 +78,13 @@ def pair_up(cells: Sequence[Identity], earlier: Mapping[Place, Identity]) -> lis
         by_shape.setdefault(digest(identity.shape), []).append(place)
         by_name.setdefault(identity.name, []).append(place)
     shapes = [digest(cell.shape) for cell in cells]
-    others = {(shape, cell.name) for shape, cell in zip(shapes, cells, strict=True)}
+    tonight = {(shape, cell.name) for shape, cell in zip(shapes, cells, strict=True)}
     unclaimed = {place for shape in by_shape.keys() - set(shapes) for place in by_shape[shape]}
     used: set[Place] = set()
 
     def find(cell: Identity, shape: str) -> Place | None:
-        twins = others - {(shape, cell.name)} if shape in by_shape else set()
-        alike = [p for p in by_shape.get(shape, ()) if (shape, earlier[p].name) not in twins]
+        names = ((place, earlier[place].name) for place in by_shape.get(shape, ()))
+        alike = [place for place, name in names if name == cell.name or (shape, name) not in tonight]
         old_selves = [p for p in by_name.get(cell.name, ()) if p in unclaimed]
         for place in (*alike, *old_selves):
             if place not in used:

@@ -69,5 +69,5 @@ def with_reports():
 def night(server, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     if "with_reports" not in request.fixturenames:
-        monkeypatch.setattr("runner.reports.html.write_report", lambda runs, path: None)
+        monkeypatch.setattr("runner.reports.html.write_report", lambda runs, path, **options: None)
     return Nights(tmp_path, server)

@@ -204,3 +204,8 @@ def test_a_named_sweep_is_held_to_all_its_cells_and_a_folder_called_history_wins
     second = night({"a": 1}, [model("a", "renamed")])
     assert (second.status, second.verdicts, second.gate["missing"]) == (4, {"renamed": "pass"}, ["b--set"])
     assert night.histories() == []
+
+
+def test_a_lock_names_the_packages_that_model_code_can_import_only_if_it_runs_code(night):
+    plans = night.prepare(["a", model("b", verify=True)]).plans
+    assert ["sympy" in plan.lock.versions for plan in plans] == [False, True]

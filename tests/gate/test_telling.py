@@ -34,6 +34,7 @@ def test_a_regression_is_in_gate_json_every_leaderboard_and_junit(night, with_re
     second = night({"a": [0, 0, 0, 1, 1, 1], "b": 1, "c": None, "new": 1}, junit="out/gate.xml")
     for name in ("gate.json", "leaderboard.json", "leaderboard.csv", "leaderboard.md"):
         assert "regression" in (second.folder / name).read_text(), name
+    assert "against 1 pooled night" in (second.folder / "report.html").read_text()
     (cell,) = read_gate(second.folder / "a--set").cells
     assert {move.task_id for move in cell.moved} == {"p0", "p1", "p2"}
     suite = ElementTree.fromstring((night.home / "out/gate.xml").read_bytes())[0]
