@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -44,10 +46,18 @@ class OpenPage:
     """The runs as they stood when their page was asked for. A transcript is read afresh."""
 
     def __init__(self, folders: Sequence[Path]) -> None:
+        self._folders, self._stamps = folders, _stamps(folders)
         runs, warnings = open_runs(folders)
         self.page = Page(runs, served=True, notices=warnings)
         self._entrants = {entrant.id: entrant for entrant in self.page.entrants}
         self._stored: dict[Entrant, StoredRun] = {}
+
+    @cached_property
+    def html(self) -> bytes:
+        return b"".join(self.page.pieces())
+
+    def is_stale(self) -> bool:
+        return _stamps(self._folders) != self._stamps
 
     def samples(self, filters: Filters) -> dict[str, Any]:
         """`count` is None where there are more than were asked for."""
@@ -101,6 +111,16 @@ class OpenPage:
             and (not filters.doubtful or is_doubtful(sample, entrant.run.grading))
             and (sample.outcome not in ("pending", "skipped") or bool(filters.outcome))
         )
+
+
+def _stamps(folders: Sequence[Path]) -> dict[Path, tuple[int, int]]:
+    """The size and time of each file in these runs, or in these sweeps and their cells."""
+    stamps = {}
+    for path in (path for folder in folders for pattern in ("*", "*/*") for path in folder.glob(pattern)):
+        with suppress(OSError):  # a run under way replaces files
+            status = path.stat()
+            stamps[path] = status.st_size, status.st_mtime_ns
+    return stamps
 
 
 def _in_order(entrants: Sequence[Entrant], filters: Filters) -> Iterator[tuple[Entrant, Pick]]:

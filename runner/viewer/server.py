@@ -109,7 +109,7 @@ class _Viewer:
         if "run" not in request.query:
             return web.Response(status=303, headers={"Location": "./"})
         opened = await self._opened(request, afresh=True)
-        return await _answer(lambda: b"".join(opened.page.pieces()), "text/html")
+        return await _answer(lambda: opened.html, "text/html")
 
     async def _progress(self, request: web.Request) -> web.Response:
         return await _json(lambda: self._shelf.progress(request.query.getall("run", [])))
@@ -124,9 +124,10 @@ class _Viewer:
 
     async def _opened(self, request: web.Request, *, afresh: bool = False) -> OpenPage:
         names = tuple(request.query.getall("run", []))
-        opened = self._pages.pop(names, None)
-        if opened is None or afresh:
+        opened = self._pages.get(names)
+        if opened is None or (afresh and await asyncio.to_thread(opened.is_stale)):
             opened = await asyncio.to_thread(lambda: OpenPage(list(self._shelf.named(names).values())))
+        self._pages.pop(names, None)  # so that it counts as the newest
         self._pages[names] = opened
         if len(self._pages) > _KEPT_PAGES:
             del self._pages[next(iter(self._pages))]

@@ -386,6 +386,7 @@ def test_narrow_and_dark(show, tmp_path):
     assert page.evaluate("() => document.documentElement.scrollWidth") == 360
     assert page.locator("td + .name").first.bounding_box()["width"] > 150
     assert page.locator("td.plot").first.inner_text().split() == ["0%", "50%", "100%"]
+    assert page.locator("td.plot").first.bounding_box()["width"] > 280
     heights = "nodes => nodes.filter(n => n.offsetHeight).map(n => n.offsetHeight)"
     assert min(page.locator("button, select, summary, a, .choice").evaluate_all(heights)) >= 40
     red = "() => Number(getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0])"

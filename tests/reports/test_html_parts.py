@@ -182,7 +182,7 @@ def test_limits_are_on_bytes_and_a_small_run_leaves_its_share(tmp_path, monkeypa
     runs = [make_run(tmp_path / str(n), PROBLEMS, right, samples=n) for n in (200, 1, 150)]
     assert packs.allowance(runs).transcripts == [800, 4, 600]
     monkeypatch.setattr(packs, "PAGE_BYTES", 1_000_000)
-    monkeypatch.setattr(packs, "SELECTION_BYTES", 400_000)
+    monkeypatch.setattr(packs, "SELECTION_BYTES", 500_000)
     assert packs.allowance(runs).transcripts == [48, 4, 48]
 
 

@@ -17,6 +17,7 @@ from runner.store.folder import is_sweep
 
 # With more runs than this on a dataset, only the newest of each series are set side by side.
 CROWDED = 8
+LEAST_MOVE = 0.2
 # A night has hundreds of problems, so a milder threshold would list some every time.
 _MOVE_P_VALUE = 0.002
 _ONE_NIGHT = timedelta(hours=12)
@@ -177,7 +178,7 @@ def changes(
 def _has_moved(right_before: int, before: int, right_now: int, now: int) -> bool:
     """From always right to never, or the reverse, or past chance by Fisher's exact test."""
     gap = right_now / now - right_before / before
-    if abs(gap) == 1 or abs(gap) < 0.2:
+    if abs(gap) == 1 or abs(gap) < LEAST_MOVE:
         return abs(gap) == 1
     right, total = right_before + right_now, before + now
     tail = range(right_now + 1) if gap < 0 else range(right_now, now + 1)

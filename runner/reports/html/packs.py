@@ -28,14 +28,14 @@ from runner.store.journal import JournalReader
 
 # All in bytes before compression.
 PAGE_BYTES = 40_000_000
-LEAST_TRANSCRIPT_BYTES = 4000
+LEAST_TRANSCRIPT_BYTES = 5000
 # A page that cannot hold every sample is no place to read them all, so it spends less.
 SELECTION_BYTES_PER_RUN = 3_000_000
 SELECTION_BYTES = 12_000_000
 SELECTED_TRANSCRIPT_BYTES = 24_000
 MAX_TRANSCRIPT_BYTES = 2_000_000
 MAX_PROBLEM_BYTES = 20_000
-_LISTING_BYTES = 1000  # what a sample costs to list and to prepare, as text of the same cost
+_LISTING_BYTES = 4000  # listing and preparing a sample takes as long as packing this much text
 _TEXT_PER_TEX = 25
 _PACK_BYTES = 2**18
 _GZIP_RATIO = 4

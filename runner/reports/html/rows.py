@@ -18,7 +18,7 @@ from runner.reports.html.boards import (
     planned_samples,
     score,
 )
-from runner.reports.html.nights import Change, Gates, Night
+from runner.reports.html.nights import LEAST_MOVE, Change, Gates, Night
 from runner.reports.html.survey import shortened
 from runner.reports.text import counted, dollars
 from runner.runs import Run
@@ -92,9 +92,11 @@ class Row:
         return self.change.moved if self.change else ()
 
     def shared_ids(self, moved: Sequence[Moved]) -> list[Moved]:
-        """The gate names problems as its run does, and the page as the dataset's first run does."""
+        """The gate's larger moves, with this run's problem ids changed for the page's."""
         rows = {problem.id: row for row, problem in enumerate(self.run.problems)}
-        known = (move for move in moved if move.task_id in rows)
+        known = (
+            move for move in moved if move.task_id in rows and abs(move.after - move.before) >= LEAST_MOVE
+        )
         return [Moved(self.entrant.problem_id(rows[m.task_id]), m.before, m.after) for m in known]
 
     def link(self, **filters: str) -> str:

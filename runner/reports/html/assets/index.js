@@ -9,7 +9,14 @@ function startIndex() {
   });
   const enable = () => (together.disabled = !document.querySelector(".stored :checked"));
   together.form.addEventListener("change", enable);
-  addEventListener("pageshow", enable);
+  // A page reads its runs' journals whole, which for large ones takes seconds.
+  const count = document.getElementById("count");
+  const said = count.textContent;
+  addEventListener("beforeunload", () => fill(count, "Reading the journals…"));
+  addEventListener("pageshow", () => {
+    enable();
+    fill(count, said);
+  });
 }
 
 startIndex();

@@ -92,10 +92,11 @@ function pointLabels(each, box) {
     taken.every((other) => spot.right <= other.left || spot.left >= other.right || Math.abs(spot.y - other.y) >= 13);
   return points.map(({ x, y, name }) => {
     const width = name.length * 7;
-    const spots = [0, -15, 15].flatMap((down) => [
-      { left: x + 10, right: x + 10 + width, y: y + down, x: x + 10, anchor: "start" },
-      { left: x - 10 - width, right: x - 10, y: y + down, x: x - 10, anchor: "end" },
-    ]);
+    const right = (down) => ({ left: x + 10, right: x + 10 + width, y: y + down, x: x + 10, anchor: "start" });
+    const left = (down) => ({ left: x - 10 - width, right: x - 10, y: y + down, x: x - 10, anchor: "end" });
+    const above = { left: x - width / 2, right: x + width / 2, y: y - 18, x, anchor: "middle" };
+    const isCrowded = points.some((other) => Math.abs(other.y - y) < 13 && other.x > x && other.x < x + width + 40);
+    const spots = [...(isCrowded ? [left(0), right(0)] : [right(0), left(0)]), above, right(-15), left(-15), right(15), left(15)];
     const spot = spots.find(isFree);
     if (!spot) return null;
     taken.push(spot);

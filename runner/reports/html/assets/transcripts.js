@@ -88,10 +88,11 @@ function transcriptBrowser(board) {
     "transcripts",
     "Transcripts",
     keptExplanation(board.allRuns),
-    el("div", { class: "controls" }, Object.values(controls), chip, back),
+    el("div", { class: "controls" }, Object.values(controls), chip),
     status,
     el("div", { class: "browser" }, el("div", { class: "side" }, list, more), reader),
   );
+  section.firstChild.prepend(back);
   section.addEventListener("keydown", (event) => event.key === "Escape" && !event.target.matches("[type=search]") && leaveTranscripts());
   return Object.assign(section, { show, enter: () => (list.querySelector("[tabindex='0']") ?? reader).focus({ preventScroll: true }) });
 }
