@@ -139,9 +139,10 @@ def test_a_gap_is_given_the_paired_verdict_and_datasets_their_mean(tmp_path):
 
 def test_a_sweeps_page_names_each_hosts_character(tmp_path):
     with five_hosts(tmp_path, speed=20):
-        aimo("sweep", "hosts.toml", "--run-dir", "sweep", "--concurrency", 256, cwd=tmp_path)
+        aimo("sweep", "hosts.toml", "--run-dir", "sweep", "--concurrency", 256, "--keep-order", cwd=tmp_path)
     page = (tmp_path / "sweep" / "report.html").read_text()
     said = words(page)
+    assert names(page) == [["sound", "slow-start", "flaky", "cheap", "capped"]]
     assert re.search(r"cheap 6.0 points worse than .* capped [\d.]+ points worse .* hidden token cap", said)
     assert re.search(r"Cheapest sound .* flaky flaky [\d.]+% \d+ cut, \d+ server, in \d+ tries", said)
     assert all(entrant["firstToken"] for entrant in data_of(page)["nights"][0]["boards"][0]["entrants"])

@@ -94,6 +94,14 @@ def test_it_serves_nothing_outside_its_runs_and_changes_nothing(viewer):
     assert files() == before
 
 
+def test_a_page_follows_its_files(viewer):
+    folder, address = viewer.folder / "runs" / "growing", viewer.root + "report?run=growing"
+    stored_run(folder, PROBLEMS, lambda problem, sample: [], created="2026-01-01T00:00:00+00:00")
+    assert "still possible" in viewer.ask(address)[1]
+    stored_run(folder, PROBLEMS, right, created="2026-01-01T00:00:00+00:00")
+    assert "still possible" not in viewer.ask(address)[1]
+
+
 def test_with_runs_named_it_has_no_others(viewer):
     narrow = Viewer(viewer.folder, "first")
     try:

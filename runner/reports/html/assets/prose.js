@@ -48,14 +48,14 @@ function texGroups(nodes) {
   const open = [{ nodes: [] }];
   const add = (node) => {
     const { nodes } = open.at(-1);
-    if (typeof node === "string" && typeof nodes.at(-1) === "string" && !nodes.at(-1).startsWith("\\item") && !node.startsWith("\\item")) {
-      nodes[nodes.length - 1] += node;
-    } else nodes.push(node);
+    if (typeof node === "string" && typeof nodes.at(-1) === "string") nodes[nodes.length - 1] += node;
+    else nodes.push(node);
   };
   for (const token of present(nodes.map((node) => (typeof node === "string" ? node.split(TEX_TOKEN) : node)))) {
     const group = typeof token === "string" && open.length < MAX_TEX_DEPTH && texGroup(token, open.length > 1);
     if (group) open.push(group);
     else if (token === open.at(-1).closer) texGroupNodes(open.pop()).forEach(add);
+    else if (/^\\item(\[[^\]]*\])?$/.test(token)) add(new Text(token)); // stays apart until its list closes
     else add(Object.hasOwn(TEX_SIGNS, token) ? TEX_SIGNS[token] : token);
   }
   return open.flatMap(({ opener, nodes }) => (opener ? [opener, ...nodes] : nodes));
@@ -74,7 +74,7 @@ function texGroupNodes({ opener, closer, tag, nodes }) {
   if (tag !== "ul" && tag !== "ol") return [el(tag, { class: closer !== "}" && "block" }, nodes)];
   const items = [[]];
   for (const node of nodes) {
-    if (typeof node === "string" && node.startsWith("\\item")) items.push([node.slice(6, -1)]);
+    if (node instanceof Text) items.push([node.data.slice("\\item[".length, -1)]);
     else items.at(-1).push(node);
   }
   const [before, ...listed] = items.map((item) => laidOut(trimmedEnds(item.filter(Boolean))));
