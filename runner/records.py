@@ -60,6 +60,11 @@ class Completion(Struct, frozen=True, omit_defaults=True):
     lowered_cap: int | None = None  # the output cap that was sent, where the one asked for did not fit
     native: Any = None  # JSON for echoing this turn; None where text alone will do
 
+    @property
+    def size(self) -> int:
+        """Bytes of text and reasoning."""
+        return len((self.text + self.reasoning).encode(errors="replace"))
+
 
 class ToolResult(Struct, frozen=True, omit_defaults=True):
     call: ToolCall
@@ -87,6 +92,7 @@ class Request(Struct, frozen=True):
     system: str | None = None
     tools: tuple[ToolSpec, ...] = ()
     seed: int | None = None  # already different for each sample
+    cap: int | None = None  # output tokens, in place of max_tokens
 
 
 class AnnouncedLimit(Struct, frozen=True, gc=False):
@@ -122,6 +128,7 @@ class Try(Struct, frozen=True, omit_defaults=True, gc=False):
     bytes_before_lag: int = 0  # output_bytes as the last of those pauses began
     status: int | None = None  # HTTP
     error: TryError | None = None
+    finish_tests: int = 0  # small requests sent to learn whether the server ever gives a finish reason
 
 
 class Reading(Struct, frozen=True, omit_defaults=True):

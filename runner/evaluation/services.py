@@ -10,6 +10,7 @@ from runner.cluster import require_cluster_extra
 from runner.config.settings import Settings
 from runner.evaluation.planning import Plan
 from runner.evaluation.quotas import fit_open_files, shared_quotas
+from runner.evaluation.sources import Source
 from runner.pipeline.pipeline import Means
 from runner.providers.base import Provider
 from runner.providers.endpoint import Endpoint
@@ -106,15 +107,21 @@ class Services:
         sandbox = self._sandbox if settings.runs_code else None
         if not endpoint:
             return Means(provider, quota, Terms(1, None, "total", None, Budget(None), remote=False), sandbox)
-        terms = Terms(
-            settings.max_attempts, settings.max_tokens, endpoint.tpm_counts, plan.source.price, self.budget
-        )
+        terms = endpoint_terms(plan.source, settings, self.budget)
         if not settings.batch:
             return Means(provider, quota, terms, sandbox)
         from runner.providers.batch import batch_api
 
         assert self._transport
         return Means(provider, quota, terms, sandbox, batch_api(endpoint, self._transport))
+
+
+def endpoint_terms(source: Source, settings: Settings, budget: Budget) -> Terms:
+    assert source.endpoint
+    counts, smallest = source.endpoint.tpm_counts, source.endpoint.wire.smallest_cap
+    return Terms(
+        settings.max_attempts, settings.max_tokens, counts, source.price, budget, smallest_cap=smallest
+    )
 
 
 @asynccontextmanager

@@ -10,11 +10,11 @@ from msgspec import structs
 
 from runner.errors import Halt, InputError, ProviderError
 from runner.evaluation.planning import Plan
-from runner.evaluation.services import Services
+from runner.evaluation.services import Services, endpoint_terms
 from runner.evaluation.sources import resolve_source
 from runner.records import Completion, Message, Request, Try
 from runner.traffic.budget import Budget
-from runner.traffic.dispatch import Dispatcher, Terms
+from runner.traffic.dispatch import Dispatcher
 
 T = TypeVar("T")
 
@@ -55,9 +55,8 @@ class Host:
             source = resolve_source(settings, plan.env, None)
         except InputError as error:
             raise Unanswered(str(error)) from None
-        assert source.endpoint
         tries = min(_TRIES, settings.max_attempts)
-        terms = Terms(tries, settings.max_tokens, source.endpoint.tpm_counts, source.price, self.budget)
+        terms = endpoint_terms(source, structs.replace(settings, max_attempts=tries), self.budget)
         quota = services.quotas[plan.source.quota_name]
         # Its own dispatcher, so that the refusal of one feature does not halt the checks of the others.
         dispatcher = Dispatcher(await source.connect(services), quota, terms, _NoAccounts())

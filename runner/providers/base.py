@@ -1,6 +1,6 @@
 """The seam between the pipeline and anything that answers prompts."""
 
-from typing import Protocol
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
@@ -8,7 +8,7 @@ from runner.records import AnnouncedLimits, Completion, Request
 
 
 class Meter(Struct, gc=False):
-    """What only the provider can see of a try, filled in however it ends. The fields are those of `Try`."""
+    """What only the provider can see of a try, filled in however it ends. Most fields are those of `Try`."""
 
     seconds: float | None = None  # if left unknown, the caller times the whole call
     first_token: float | None = None
@@ -17,6 +17,8 @@ class Meter(Struct, gc=False):
     bytes_before_lag: int = 0
     status: int | None = None
     cut: bool = False  # it failed with CutShort
+    # Whether the server gave a finish reason, where that tells. The caller decides on a missing one.
+    finish: Literal["given", "missing"] | None = None
 
 
 class Provider(Protocol):

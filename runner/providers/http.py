@@ -1,6 +1,5 @@
 """One try at one request over HTTP, corrected where the server's refusal says how."""
 
-import anyio
 import httpx
 import msgspec
 
@@ -17,9 +16,6 @@ from runner.providers.wire.finishes import NoFinish, Unfinished
 from runner.records import AnnouncedLimits, Completion, Request
 
 _MOST_CORRECTIONS = 40
-# To learn whether a server ever gives a finish reason, it is asked this often for this many tokens.
-_FINISH_CHECKS = 2
-_FINISH_CHECK_CAP = 16
 
 
 class _Try(msgspec.Struct):
@@ -36,9 +32,6 @@ class HttpProvider:
         self._settings = settings
         self._fitter = CapFitter(endpoint.max_tokens, endpoint.wire.smallest_cap)
         self._has_answered = False
-        # By the model name in the reply, since a gateway may put several servers behind one address.
-        self._gives_finishes: dict[str | None, bool] = {}
-        self._finish_check = anyio.Lock()
         self._headers = httpx.Headers(endpoint.headers)
         try:
             self._url = httpx.URL(endpoint.url(endpoint.wire.path(stream=settings.stream)))
@@ -62,7 +55,7 @@ class HttpProvider:
             return scrubber.completion(reply), current.limits
         failure.limits, current.meter.cut = current.limits, isinstance(failure, CutShort)
         if isinstance(failure, Unfinished) and not current.meter.output_bytes:
-            current.meter.output_bytes = len((failure.reply.text + failure.reply.reasoning).encode())
+            current.meter.output_bytes = failure.reply.size
         # Raised out here so that the unscrubbed error is not kept as its context.
         raise scrubber.error(failure)
 
@@ -71,7 +64,7 @@ class HttpProvider:
         request, refusal = current.request, None
         refused: httpx.Request | None = None
         for _ in range(_MOST_CORRECTIONS):
-            cap = self._fitter.cap(request)
+            cap = request.cap or self._fitter.cap(request)
             outgoing = await self._outgoing(request, cap)
             if refused and (refused.read(), refused.headers) == (outgoing.read(), outgoing.headers):
                 break
@@ -103,47 +96,27 @@ class HttpProvider:
         return True
 
     async def _finished_reply(self, current: _Try, outgoing: httpx.Request, cap: int | None) -> Completion:
-        began = anyio.current_time()
         try:
-            return await self._exchange(current, outgoing)
+            reply = await self._exchange(current, outgoing)
         except Unfinished as error:
-            if reply := error.cut_by(cap):
-                return reply
+            if cut := error.cut_by(cap):
+                return cut
             if not isinstance(error, NoFinish):
                 raise
-            current.meter.seconds = anyio.current_time() - began
-            if error.is_evidently_whole or not await self._ever_gives_finishes(current.request, error.reply):
-                return error.reply
-            raise
-
-    async def _ever_gives_finishes(self, request: Request, reply: Completion) -> bool:
-        """Asks for a few tokens to find out, which costs far less than taking whole replies again."""
-        async with self._finish_check:
-            for _ in range(_FINISH_CHECKS):
-                if reply.model in self._gives_finishes:
-                    break
-                outgoing = await self._outgoing(request, max(_FINISH_CHECK_CAP, self._wire.smallest_cap))
-                try:
-                    await self._exchange(_Try(request, Meter()), outgoing)
-                except NoFinish:
-                    continue
-                except ProviderError:
-                    pass  # still unknown, so the reply is not trusted
-                return True
-            return self._gives_finishes.setdefault(reply.model, False)
+            current.meter.finish = None if error.is_evidently_whole else "missing"
+            return error.reply
+        current.meter.finish = "given" if current.meter.status == 200 else None
+        return reply
 
     async def _exchange(self, current: _Try, outgoing: httpx.Request) -> Completion:
         stream = self._wire.streams(current.request)
         exchange = Exchange(self._wire, self._settings, current.meter, stream=stream)
         try:
-            reply = await exchange.run(self._transport, outgoing)
+            return await exchange.run(self._transport, outgoing)
         except httpx.RequestError as error:
             raise self._classified(error) from None
         finally:
             current.limits = exchange.limits
-        if current.meter.status == 200:
-            self._gives_finishes[reply.model] = True
-        return reply
 
     async def _outgoing(self, request: Request, cap: int | None) -> httpx.Request:
         headers = self._headers

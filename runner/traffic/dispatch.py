@@ -7,13 +7,14 @@ from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
-from runner.errors import Fault, Halt, ProviderError
+from runner.errors import CutShort, Fault, Halt, ProviderError
 from runner.providers.base import Meter, Provider
 from runner.records import AnnouncedLimits, Completion, Request, Try, TryError
 from runner.traffic.admission import Admission
 from runner.traffic.budget import Budget, check_cap
+from runner.traffic.finish_doubts import FinishDoubts, Testing
 from runner.traffic.health import Failure, Health, hopeless
-from runner.traffic.prices import Price
+from runner.traffic.prices import Price, reply_cost
 from runner.traffic.quota import Quota, Ticket
 from runner.traffic.retry import Excused, RetryPolicy
 from runner.traffic.tokens import NO_CHARGE, TokenForecast, TpmCounts
@@ -37,6 +38,7 @@ class Terms(Struct, frozen=True):
     price: Price | None
     budget: Budget
     remote: bool = True  # False for replay and the user's own function: one try, and no ramp
+    smallest_cap: int = 1  # that the provider takes
 
 
 class Paid(Struct, frozen=True):
@@ -67,6 +69,7 @@ class _OpenTry(Struct):
     number: int = 0  # 0 until it is sent
     sent_at: float = 0.0
     began: float = 0.0  # the same moment, by the wall clock
+    testing: Testing | None = None
 
     def ended(self, now: float, error: TryError | None = None) -> Try:
         meter = self.meter
@@ -80,6 +83,7 @@ class _OpenTry(Struct):
             bytes_before_lag=meter.bytes_before_lag,
             status=meter.status,
             error="cut" if meter.cut else error,
+            finish_tests=self.testing.sent if self.testing else 0,
         )
 
 
@@ -96,6 +100,7 @@ class Dispatcher:
         self._admission = Admission(quota, terms.budget, self._health)
         self._policy = RetryPolicy(terms.max_attempts if terms.remote else 1, self._admission.sleep)
         self._forecast = TokenForecast(terms.tpm_counts, terms.max_tokens)
+        self._doubts = FinishDoubts(provider, terms.price, terms.smallest_cap)
         self._worst_overrun = 0.0
         if not terms.remote:
             quota.open_fully()
@@ -153,10 +158,27 @@ class Dispatcher:
             current.number, current.sent_at = self._health.next_number(), self._quota.clock()
             current.began = time.time()
             completion, limits = await self._provider.complete(request, current.meter)
+            if current.meter.finish == "given":
+                self._doubts.saw_finish(completion)
+            elif current.meter.finish == "missing":
+                await self._require_whole(current, completion)
         except BaseException as error:
             self._failed(current, error if current.number and isinstance(error, ProviderError) else None)
             raise
         return self._succeeded(current, completion, limits)
+
+    async def _require_whole(self, current: _OpenTry, completion: Completion) -> None:
+        meter, price = current.meter, self.terms.price
+        meter.seconds = meter.seconds or self._quota.clock() - current.sent_at
+        current.testing = Testing()
+        if current.reserved and price:
+            cost = reply_cost(completion, price)
+            if cost is None:  # a token is at least a byte
+                cost = price.ceiling(current.request, completion.size)
+            current.testing.room = current.reserved - cost
+        if not await self._doubts.is_whole(current.request, completion, current.testing):
+            meter.cut, meter.output_bytes = True, meter.output_bytes or completion.size
+            raise CutShort("the reply came with no finish reason")
 
     def _succeeded(self, current: _OpenTry, completion: Completion, limits: AnnouncedLimits | None) -> Paid:
         tried = current.ended(self._quota.clock())
@@ -166,7 +188,7 @@ class Dispatcher:
         self._health.succeeded(current.number, current.request)
         counted = self._quota.counts_tokens or limits
         charge = self._forecast.observe(current.request, completion) if counted else NO_CHARGE
-        cost = self._pay(completion, current.reserved)
+        cost = self._pay(current, completion)
         self._quota.succeeded(current.ticket, charge, limits)
         return Paid(completion, cost, tried)
 
@@ -202,10 +224,10 @@ class Dispatcher:
             check_cap(self.terms.budget.cap, self.terms.price, request, self.terms.max_tokens)
         return ceiling or 0.0
 
-    def _pay(self, completion: Completion, reserved: float) -> float | None:
-        cost = completion.reported_cost
-        if cost is None and self.terms.price:
-            cost = self.terms.price.cost(completion)
+    def _pay(self, current: _OpenTry, completion: Completion) -> float | None:
+        cost, reserved = reply_cost(completion, self.terms.price), current.reserved
+        if cost is not None and current.testing:
+            cost += current.testing.cost
         if cost is not None and cost > reserved > 0:
             # The server ignored the output cap or charges more than the list: expect that again.
             self._worst_overrun = max(self._worst_overrun, cost)

@@ -69,6 +69,13 @@ class Price:
         return max(_dearest(rates, tokens, max_tokens) for rates in self._distinct if tokens > rates.above)
 
 
+def reply_cost(completion: Completion, price: Price | None) -> float | None:
+    """What the provider says that it cost, or else its list price."""
+    if completion.reported_cost is None and price:
+        return price.cost(completion)
+    return completion.reported_cost
+
+
 def _dearest(rates: Rates, sent: int, written: int) -> float:
     reading = sent * max(rates.input, rates.cache_read, rates.cache_write)
     return rates.per_request + (reading + written * max(rates.output, rates.reasoning)) / _MILLION

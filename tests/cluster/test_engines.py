@@ -210,7 +210,8 @@ def test_the_library_prints_nothing_and_a_time_limit_closes_requests(shared_clus
         "logging.getLogger('runner').addHandler(logging.NullHandler())\n"
         f"agent = Agent('compatible/m', base_url={server.base_url()!r})\n"
         f"settings = dict(verify=False, time_limit=1, scheduler={shared_cluster.address!r})\n"
-        "assert Harness(agent, AIMOBenchmark(limit=2), **settings).run().outcomes['skipped'] == 2"
+        "results = Harness(agent, AIMOBenchmark(limit=2), **settings).run()\n"
+        "assert (results.complete, results.outcomes) == (False, {'pending': 2}), results.outcomes"
     )
     done = subprocess.run(
         [sys.executable, "-c", program], cwd=tmp_path, env=shared_cluster.env, capture_output=True, text=True

@@ -7,9 +7,12 @@ import pytest
 
 from runner.config.settings import Settings
 from runner.errors import ProviderError
-from runner.providers.base import Meter
 from runner.providers.endpoint import resolve_endpoint
 from runner.providers.http import HttpProvider
+from runner.traffic.budget import Budget
+from runner.traffic.dispatch import Dispatcher, Terms
+from runner.traffic.prices import Price, Rates
+from runner.traffic.quota import Quota
 from tests.support.loopback import Loopback, Reply
 from tests.support.loopback.ours import MODELS, ask, question
 
@@ -17,6 +20,7 @@ pytestmark = pytest.mark.anyio
 
 TEXT = "There are 12 cases."
 USAGE = {"prompt_tokens": 5, "completion_tokens": 6}
+DOLLAR_A_TOKEN = Price((Rates(*[1e6] * 5),))
 each_format = pytest.mark.parametrize("wire", MODELS)
 both_ways = pytest.mark.parametrize("stream", [True, False])
 
@@ -35,11 +39,14 @@ class Breaking(httpx.AsyncByteStream):
 class Host:
     """Gives each body in turn, then the last again. A list is a stream."""
 
-    def __init__(self, *bodies, prefix="compatible", reset=False, **given):
+    def __init__(self, *bodies, prefix="compatible", reset=False, max_cost=None, **given):
         self.bodies, self.reset, self.asked = bodies, reset, []
         settings = Settings(model=f"{prefix}/m", base_url="http://127.0.0.1:9", **given)
         endpoint = resolve_endpoint(settings, {}, need_key=False)
         self.provider = HttpProvider(endpoint, httpx.MockTransport(self.answer), settings)
+        self.budget = Budget(max_cost)
+        terms = Terms(1, settings.max_tokens, "total", DOLLAR_A_TOKEN, self.budget)
+        self.dispatcher = Dispatcher(self.provider, Quota(1, None, None), terms, self)
 
     def answer(self, request):
         body = self.bodies[min(len(self.asked), len(self.bodies) - 1)]
@@ -49,14 +56,23 @@ class Host:
         headers = {"content-type": "text/event-stream"}
         return httpx.Response(200, headers=headers, stream=Breaking(body, self.reset))
 
+    def reserve(self, request, amount):
+        self.reserved = amount
+
+    def release(self, request, lost, tried):
+        self.lost, self.tried = lost, tried
+
+    async def flushed(self):
+        pass
+
     async def ending(self):
-        meter = Meter()
         try:
-            self.reply, _ = await self.provider.complete(question(), meter)
+            self.paid = await self.dispatcher.send(question())
         except ProviderError as error:
-            assert (error.fault, error.maybe_billed, meter.cut) == ("transient", True, True)
-            assert meter.output_bytes
+            assert (error.fault, error.maybe_billed, self.tried.error) == ("transient", True, "cut")
+            assert self.tried.output_bytes
             return "retried"
+        self.reply = self.paid.completion
         return self.reply.finish
 
 
@@ -135,6 +151,31 @@ async def test_a_server_that_never_gives_a_finish_works_and_loses_no_reply(strea
     host = Host(chat(stream, finish_reason=None), max_tokens=1000)
     assert [await host.ending() for _ in range(3)] == ["stop"] * 3
     assert [body["max_tokens"] for body in host.asked] == [1000, 16, 16, 1000, 1000]
+
+
+@both_ways
+async def test_the_test_requests_are_in_the_trys_record_and_cost(stream):
+    host = Host(chat(stream, finish_reason=None), max_tokens=1000, max_cost=5000)
+    assert await host.ending() == "stop"
+    assert (host.paid.tried.finish_tests, host.paid.cost, host.budget.spent) == (2, 33, 33)
+    assert await host.ending() == "stop"
+    assert (host.paid.tried.finish_tests, host.paid.cost, host.budget.spent) == (0, 11, 44)
+
+
+async def test_a_try_that_its_test_shows_to_be_cut_keeps_a_reservation_that_covers_both():
+    host = Host(chat(False), chat(False, finish_reason="stop"), max_tokens=1000, max_cost=5000)
+    assert await host.ending() == "retried"
+    assert host.tried.finish_tests == 1
+    assert host.budget.unsettled == host.lost == host.reserved > 22
+
+
+async def test_no_test_request_is_sent_that_the_reservation_does_not_cover():
+    long_reply = chat(False) | {"usage": {"prompt_tokens": 5, "completion_tokens": 999}}
+    sizing = Host(chat(False, finish_reason="stop"), max_tokens=1000)
+    await sizing.ending()
+    long_reply["usage"]["prompt_tokens"] = round(sizing.reserved) - 1000
+    host = Host(long_reply, max_tokens=1000, max_cost=5000)
+    assert (await host.ending(), len(host.asked)) == ("retried", 1)
 
 
 async def test_a_whole_call_needs_no_finish_and_is_no_sign_that_the_server_gives_them():

@@ -1,0 +1,58 @@
+"""A reply with no finish reason is whole only if its server never gives one. Test requests find that out."""
+
+import math
+
+import anyio
+from msgspec import Struct
+
+from runner.errors import ProviderError
+from runner.providers.base import Meter, Provider
+from runner.records import Completion, Request, UserText
+from runner.traffic.prices import Price, reply_cost
+
+_TESTS = 2
+_TEST_CAP = 16
+_TEST_PROMPT = (UserText("Say hello."),)
+
+
+class Testing(Struct, gc=False):
+    """The test requests that one try sends. They are paid for out of its reservation."""
+
+    room: float = math.inf  # dollars
+    sent: int = 0
+    cost: float = 0.0
+
+
+class FinishDoubts:
+    def __init__(self, provider: Provider, price: Price | None, smallest_cap: int) -> None:
+        self._provider, self._price, self._cap = provider, price, max(_TEST_CAP, smallest_cap)
+        # By the model name in the reply, since a gateway may put several servers behind one address.
+        self._gives_finishes: dict[str | None, bool] = {}
+        self._lock = anyio.Lock()
+
+    def saw_finish(self, reply: Completion) -> None:
+        self._gives_finishes[reply.model] = True
+
+    async def is_whole(self, request: Request, reply: Completion, testing: Testing) -> bool:
+        """Asking for a few tokens costs far less than taking whole replies again."""
+        test = Request(request.problem_id, request.sample, _TEST_PROMPT, cap=self._cap)
+        async with self._lock:
+            while reply.model not in self._gives_finishes and testing.sent < _TESTS:
+                if not await self._comes_without_finish(test, testing):
+                    return False
+            return not self._gives_finishes.setdefault(reply.model, False)
+
+    async def _comes_without_finish(self, test: Request, testing: Testing) -> bool:
+        meter, ceiling = Meter(), self._price.ceiling(test, self._cap) if self._price else 0.0
+        if testing.cost + ceiling > testing.room:
+            return False
+        testing.sent += 1
+        try:
+            answer, _ = await self._provider.complete(test, meter)
+        except ProviderError:
+            return False
+        cost = reply_cost(answer, self._price)
+        testing.cost += ceiling if cost is None else cost
+        if meter.finish == "given":
+            self.saw_finish(answer)
+        return meter.finish != "given"
