@@ -1,8 +1,26 @@
 """What solving needs of a sandbox, whether it is on this machine or on a cluster."""
 
+from collections.abc import Awaitable, Callable
 from typing import Protocol
 
+from runner.errors import SandboxError
 from runner.records import CellResult, CheckResult
+
+# A code cell that finished once gets longer: a busier machine must not cost an attempt its state.
+_PATIENCE = 3
+
+
+class UndoneCell(CellResult, frozen=True):
+    """A code cell that ran out of time. Its session lives on, with the variables that it had before."""
+
+    unsaved: tuple[str, ...] = ()  # except these, which it may have changed
+
+
+async def run_again(run: Callable[[str, float], Awaitable[CellResult]], code: str, timeout: float) -> None:
+    """Repeat an earlier code cell, to rebuild a session."""
+    result = await run(code, timeout * _PATIENCE)
+    if result.state_lost or isinstance(result, UndoneCell):
+        raise SandboxError("an earlier cell did not finish when it was run again")
 
 
 class Session(Protocol):

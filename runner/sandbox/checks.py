@@ -16,17 +16,22 @@ _DECOY_SECONDS = 2.0
 
 _LABEL = re.compile(r".*(?:[:?]|(?<![=!<>])=|[=-]>|\bis\s)")
 _TRUTH = re.compile(r"(?:np\.)?(True|False)_?\.?")
-_INTEGER = re.compile(r"([+-]?)([0-9]+|[0-9]{1,3}(?:,[0-9]{3})+)(?:\.(0*))?")
+_INTEGER = re.compile(r"([+-]?)([0-9]+|[0-9]{1,3}(?:,[0-9]{3})+)\.?")
+_FLOAT = re.compile(r"[+-]?(?:[0-9]+|[0-9]{1,3}(?:,[0-9]{3})+)(?:\.[0-9]*)?(?:[eE][+-]?[0-9]+)?")
+_ASSERTS = re.compile(r"^[^#\n]*\bassert", re.MULTILINE)
 _NUMPY_SCALAR = re.compile(r"np\.(?:u?int|float)\d+\((.*)\)")
 _LONGEST_LINE = 100_000
-_EXACT_FLOAT_DIGITS = 15
+_EXACT_FLOATS_BELOW = 1e15
+# How far rounding may have moved a float from an integer: this share of it, and never more than this.
+_ROUNDING_SHARE, _ROUNDING_AT_MOST = 1e-9, 1e-3
 
 Execute = Callable[[Snippet, float], Awaitable[Execution]]
 
 
 async def run_check(execute: Execute, code: str, answer: int, timeout: float) -> CheckResult:
     real = await execute(Snippet(code=code, claim=Claim(answer=hex(answer))), timeout)
-    status = status_of(real, answer)
+    asserts = bool(_ASSERTS.search(code))
+    status = status_of(real, answer, asserts=asserts)
     if status != "passed":
         return CheckResult(status, real.output)
     patience = min(timeout, _DECOY_SECONDS + _DECOY_SLOWDOWN * real.seconds)
@@ -36,8 +41,10 @@ async def run_check(execute: Execute, code: str, answer: int, timeout: float) ->
             claim = Claim(answer=hex(answer), decoy=hex(decoy), keep_data=keep_data)
             trial = real if real.blind else await execute(Snippet(code=code, claim=claim), patience)
             # `if works(answer): print(True)` rejects a decoy by staying silent.
-            fell_silent = real.printed.strip() and not trial.printed.strip()
-            if fell_silent or status_of(trial, decoy) != "passed":
+            fell_silent = (real.printed.strip() and not trial.printed.strip()) or (
+                real.value and not trial.value
+            )
+            if fell_silent or status_of(trial, decoy, asserts=asserts) != "passed":
                 return CheckResult("passed", real.output)
         if not trial.kept_data:
             break
@@ -48,14 +55,19 @@ def decoys_for(answer: int) -> list[int]:
     return [decoy for decoy in _DECOYS if decoy != answer][:_DECOYS_TRIED]
 
 
-def status_of(execution: Execution, answer: int) -> CheckStatus:
+def status_of(execution: Execution, answer: int, *, asserts: bool) -> CheckStatus:
     """The status of a single run, so never `vacuous`."""
     if execution.ending == "timeout":
         return "timeout"
     if execution.ending == "assertion":
         return "failed"
-    last_line = execution.printed.strip().rpartition("\n")[2]
-    agrees = _agrees(last_line, answer) if last_line else True
+    value, last_line = (text.strip().rpartition("\n")[2] for text in (execution.value, execution.printed))
+    agrees = _agrees(value, answer)
+    # A value that is no verdict leaves the word to what was printed, or else to the assertions.
+    if agrees is None and last_line:
+        agrees = _agrees(last_line, answer)
+    elif agrees is None and (asserts or not value):
+        agrees = True
     if execution.ending == "finished" and agrees:
         return "passed"
     return "failed" if execution.ending in ("finished", "exit") and agrees is False else "error"
@@ -70,10 +82,17 @@ def _agrees(line: str, answer: int) -> bool | None:
     if truth := _TRUTH.fullmatch(value):
         return truth[1] == "True"
     scalar = _NUMPY_SCALAR.fullmatch(value)
-    number = _INTEGER.fullmatch(scalar[1] if scalar else value)
-    if not number:
+    value = scalar[1] if scalar else value
+    if number := _INTEGER.fullmatch(value):
+        digits = number[2].replace(",", "").lstrip("0")
+        return len(digits) <= MAX_ANSWER_DIGITS and int(number[1] + (digits or "0")) == answer
+    nearest = _rounded(float(value.replace(",", ""))) if _FLOAT.fullmatch(value) else None
+    return None if nearest is None else nearest == answer
+
+
+def _rounded(number: float) -> int | None:
+    """The integer that a float stands for, if only rounding parts them."""
+    if abs(number) >= _EXACT_FLOATS_BELOW:
         return None
-    digits = number[2].replace(",", "").lstrip("0")
-    if number[3] and len(digits) > _EXACT_FLOAT_DIGITS:
-        return None
-    return len(digits) <= MAX_ANSWER_DIGITS and int(number[1] + (digits or "0")) == answer
+    slack = min(_ROUNDING_SHARE * max(1, abs(number)), _ROUNDING_AT_MOST)
+    return round(number) if abs(number - round(number)) <= slack else None

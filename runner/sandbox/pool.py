@@ -6,18 +6,18 @@ from contextlib import asynccontextmanager
 import anyio
 
 from runner.errors import InputError, SandboxError
-from runner.records import CellResult, CheckResult
+from runner.records import CheckResult
 from runner.sandbox import limits
 from runner.sandbox.base import Sandbox, Session
 from runner.sandbox.checks import run_check
 from runner.sandbox.forkserver import ForkServer, ServerLost
 from runner.sandbox.selftest import prove_confinement
-from runner.sandbox.usage import usable_cores
+from runner.sandbox.sessions import Sessions
+from runner.sandbox.usage import usable_cores, usable_memory
 from runner.sandbox.wire import Snippet
 from runner.sandbox.worker import Execution, Worker
 
 _TRIES = 4
-_TOO_LONG = f"The code was not run: it is longer than {limits.CODE_CHARACTERS:,} characters."
 
 
 @asynccontextmanager
@@ -86,10 +86,14 @@ class _Pool:
         self.cores = cores
         self._workers = workers
         self._cores = anyio.Semaphore(cores)
+        # Cluster workers on one machine divide its memory as they divide its cores.
+        share = limits.SESSIONS_SHARE * min(1, cores / usable_cores())
+        memory = min(limits.SESSIONS_BYTES, int(share * usable_memory()))
+        self._sessions = Sessions(workers.start, workers.end, self._cores, memory)
 
     async def check(self, code: str, answer: int, timeout: float) -> CheckResult:
         if len(code) > limits.CODE_CHARACTERS:
-            return CheckResult("error", _TOO_LONG)
+            return CheckResult("error", limits.TOO_LONG)
         async with self._cores:
             runs = _CheckRuns(self._workers)
             try:
@@ -98,7 +102,7 @@ class _Pool:
                 await runs.end_process()
 
     async def open_session(self) -> Session:
-        return _Session(self._workers, self._cores)
+        return self._sessions.open()
 
 
 class _CheckRuns:
@@ -129,57 +133,6 @@ class _CheckRuns:
         worker, self._worker = self._worker, None
         if worker:
             await self._workers.end(worker)
-
-
-class _Session:
-    """Its process starts with the first code cell, and is frozen between code cells."""
-
-    def __init__(self, workers: _Workers, cores: anyio.Semaphore) -> None:
-        self._workers = workers
-        self._cores = cores
-        self._turn = anyio.Lock()
-        self._running: anyio.CancelScope | None = None
-        self._worker: Worker | None = None
-        self._closed = False
-
-    async def run(self, code: str, timeout: float) -> CellResult:
-        if len(code) > limits.CODE_CHARACTERS:
-            return CellResult(_TOO_LONG, is_error=True)
-        async with self._turn:
-            if self._closed:
-                raise SandboxError("The session is closed.")
-            execution = Execution("killed", "", "The Python process was killed from outside.")
-            try:
-                with anyio.CancelScope() as self._running:
-                    async with self._cores:
-                        execution = await self._run_cell(code, timeout)
-            except ServerLost:
-                raise SandboxError("The fork server died, and the session with it.") from None
-            finally:
-                if execution.stopped:
-                    await self._end()
-        return CellResult(execution.output, execution.ending != "finished", state_lost=execution.stopped)
-
-    async def aclose(self) -> None:
-        self._closed = True
-        if self._running:
-            self._running.cancel()
-        with anyio.CancelScope(shield=True):
-            async with self._turn:
-                await self._end()
-
-    async def _end(self) -> None:
-        self._closed = True
-        worker, self._worker = self._worker, None
-        if worker:
-            await self._workers.end(worker)
-
-    async def _run_cell(self, code: str, timeout: float) -> Execution:
-        worker = self._worker = self._worker or await self._workers.start()
-        worker.resume()
-        execution = await worker.run(Snippet(code=code), timeout)
-        worker.pause()
-        return execution
 
 
 async def _self_test(workers: _Workers) -> None:

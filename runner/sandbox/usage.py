@@ -14,6 +14,18 @@ def usable_cores() -> int:
     return cores
 
 
+def usable_memory() -> int:
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, ValueError):
+        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return memory
+
+
+def own_memory(pid: int) -> int:
+    """The bytes that ending the process would free, so not those shared with its fork server."""
+    return 1024 * _field(pid, "smaps_rollup", b"Private_Dirty:", 0)
+
+
 def seconds_queued(pid: int) -> float:
     """How long the process has been ready to run while others had the cores."""
     return _field(pid, "schedstat", b"", 1) / 1e9

@@ -1,22 +1,31 @@
 """What the pool, the fork server and its children say to each other.
 
 The pool asks for a child by passing two sockets to the server. On the *leash* the server sends the
-child's pid and later its exit code, and obeys PAUSE and RESUME; when the leash closes, it kills the
+child's pid and later its exit code, and obeys the ORDERS; when the leash closes, it kills the
 child. On the *channel* the child sends READY, then for each snippet whatever the code prints, followed
 by the snippet's token and one line of JSON. The server never sees code or output, so a later child
-cannot find them in the memory it inherits.
+cannot find them in the memory it inherits. To interrupt a code cell, the pool sends a blank line on
+the channel and INTERRUPT on the leash.
 """
 
+import signal
 import struct
+from collections.abc import Mapping
 from typing import Literal, NotRequired, TypedDict
 
 NUMBER = struct.Struct("!i")
 PAUSE = b"p"
 RESUME = b"r"
+INTERRUPT = b"i"
+INTERRUPT_SIGNAL = signal.SIGUSR1
+ORDERS: Mapping[bytes, int] = {PAUSE: signal.SIGSTOP, RESUME: signal.SIGCONT, INTERRUPT: INTERRUPT_SIGNAL}
+CHANNEL = 3  # the child's descriptor
 READY = b"ready\n"
 REPORT_BYTES = 2**18
 
-Ending = Literal["finished", "assertion", "exit", "exception"]
+# An interrupted code cell is "undone", or a "timeout" if its process is not fit to go on.
+Ending = Literal["finished", "assertion", "exit", "exception", "undone", "timeout"]
+Lack = Literal["package", "process"]
 
 
 class Launch(TypedDict):
@@ -48,6 +57,9 @@ class Report(TypedDict):
     kept_data: bool  # whether `keep_data` left any literal unchanged
     reusable: bool  # whether the check left its process fit to run a decoy
     blind: bool  # whether the check is sure to do the same for any decoy
+    value: NotRequired[str]  # of a check's last expression
+    lack: NotRequired[Lack]  # what the code wanted and cannot have
+    unsaved: NotRequired[list[str]]  # the variables that an undone code cell may have changed
 
 
 OVERFLOW_WARNING = (

@@ -9,6 +9,7 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Literal, Self
@@ -19,15 +20,21 @@ import msgspec
 from runner.errors import SandboxError
 from runner.sandbox import limits, scratch, usage, wire
 from runner.sandbox.forkserver import NO_SIGPIPE, ForkServer, ServerLost
+from runner.sandbox.packages import maths_packages
 
 _SECONDS_TO_START = 120
 _SECONDS_TO_DIE = 10
+_SECONDS_TO_UNDO = 1
 _POLL_SECONDS = 0.05
 # Later output is read in batches, or code that prints a lot would keep this process busy.
 _IMMEDIATE_READS = 16
 # Waiting for a core extends a timeout, but only this many times over: code can cause the wait.
 _MAX_TIMEOUT_FACTOR = 5
 _INEXACT_FLOAT = re.compile(r"[\d.]e\+(?:1[6-9]|[2-9]\d|\d{3,})\b|(?<![\d.])9(?:0[1-9]|[1-9]\d)\d{13}\.0\b")
+_LACKS: dict[wire.Lack, str] = {
+    "package": "Nothing can be installed here.",
+    "process": "No other process can be started here, so use a plain loop.",
+}
 
 Stop = Literal["timeout", "limit", "crashed", "killed"]
 
@@ -43,6 +50,9 @@ class Execution:
     kept_data: bool = False
     reusable: bool = False
     blind: bool = False
+    value: str = ""
+    lack: wire.Lack | None = None
+    unsaved: Sequence[str] = ()
 
     @property
     def stopped(self) -> bool:
@@ -50,7 +60,12 @@ class Execution:
 
     @property
     def output(self) -> str:
-        parts = [_shorten(self.printed.rstrip("\n")), _shorten(self.notes)]
+        shown = "\n".join(filter(None, [self.printed.rstrip("\n"), self.value]))
+        parts = [_shorten(shown), _shorten(self.notes)]
+        if self.lack:
+            parts.append(
+                f"{_LACKS[self.lack]} You have {', '.join(maths_packages())} and the standard library."
+            )
         if _INEXACT_FLOAT.search(parts[0]) and wire.INEXACT_WARNING not in self.notes:
             parts.append(wire.INEXACT_WARNING)
         return "\n".join(part for part in parts if part).replace("\0", "\ufffd")
@@ -93,7 +108,7 @@ class Worker:
         """After an Execution that is `stopped`, or any exception, the worker can only be closed."""
         token = secrets.token_hex(16).encode()
         received = bytearray()
-        meter = _Meter(self._pid, timeout)
+        meter = _Meter(self._pid, timeout, grace=0 if "claim" in snippet else _SECONDS_TO_UNDO)
         try:
             await self._send(b"%b %b\n" % (token, json.dumps(snippet).encode()), meter)
             end = await self._receive(received, token, meter)
@@ -102,8 +117,13 @@ class Worker:
         except _Stopped as stop:
             printed = received.partition(token)[0].decode(errors="replace")
             return Execution(stop.ending, printed, str(stop))
+        if report["ending"] in ("undone", "timeout"):
+            report["notes"] = meter.timed_out
         printed = received[:end].decode(errors="replace")
         return Execution(printed=printed, seconds=meter.seconds(), **report)
+
+    def memory(self) -> int:
+        return usage.own_memory(self._pid)
 
     def pause(self) -> None:
         """Freeze the process, threads and all. A dead server is noticed on resuming."""
@@ -173,7 +193,8 @@ class Worker:
                 return end
             if len(received) > limits.PRINTED_BYTES:
                 raise _Stopped("limit", f"Stopped: printed over {limits.PRINTED_BYTES // limits.MIB} MiB.")
-            self._look(meter)
+            if self._look(meter) and meter.overrun() >= 0:
+                self._interrupt()
             if reads > _IMMEDIATE_READS:
                 await anyio.sleep(0.001)
         raise await self._explain_death(meter)
@@ -183,10 +204,17 @@ class Worker:
             return await _read(self._channel, limits.MIB)
         return None
 
-    def _look(self, meter: "_Meter") -> None:
-        if meter.look_is_due():
+    def _look(self, meter: "_Meter") -> bool:
+        """Enforce the limits, if it is time to look at them again."""
+        if is_due := meter.look_is_due():
             meter.enforce_time()
             self._enforce_space(meter)
+        return is_due
+
+    def _interrupt(self) -> None:
+        with suppress(OSError):
+            self._channel.send(b"\n", NO_SIGPIPE)
+            self._leash.send(wire.INTERRUPT, NO_SIGPIPE)
 
     def _enforce_space(self, meter: "_Meter") -> None:
         if usage.threads(self._pid) > limits.THREADS:
@@ -221,9 +249,11 @@ class Worker:
 class _Meter:
     """One snippet's running time and writes."""
 
-    def __init__(self, pid: int, timeout: float) -> None:
+    def __init__(self, pid: int, timeout: float, grace: float) -> None:
+        self.timed_out = f"Timed out after {timeout:g} s."
         self._pid = pid
         self._timeout = timeout
+        self._grace = grace
         self._queued = usage.seconds_queued(pid)
         self._written = usage.bytes_written(pid)
         self._held_up = 0.0
@@ -242,13 +272,17 @@ class _Meter:
         self._held_up += max(0.0, gap - 4 * _POLL_SECONDS)
         return True
 
-    def enforce_time(self) -> None:
+    def overrun(self) -> float:
+        """The running time past the timeout; negative before it."""
         elapsed = self.seconds()
         if elapsed < self._timeout:
-            return
+            return elapsed - self._timeout
         queued = usage.seconds_queued(self._pid) - self._queued
-        if max(elapsed - queued, elapsed / _MAX_TIMEOUT_FACTOR) - self._held_up >= self._timeout:
-            raise _Stopped("timeout", f"Timed out after {self._timeout:g} s.")
+        return max(elapsed - queued, elapsed / _MAX_TIMEOUT_FACTOR) - self._held_up - self._timeout
+
+    def enforce_time(self) -> None:
+        if self.overrun() >= self._grace:
+            raise _Stopped("timeout", self.timed_out)
 
     def wrote_too_much(self) -> bool:
         return usage.bytes_written(self._pid) - self._written > limits.WRITTEN_BYTES

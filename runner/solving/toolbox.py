@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from runner.config.settings import Settings
 from runner.errors import SandboxError
 from runner.records import CellResult, CheckStatus, ToolCall, ToolResult
-from runner.sandbox.base import Sandbox, Session
+from runner.sandbox.base import Sandbox, Session, UndoneCell, run_again
 from runner.solving.tools import MalformedCall, parse_arguments
 
 MAX_CALLS_PER_TURN = 16
@@ -16,7 +16,7 @@ _MEANINGS: dict[CheckStatus, str] = {
     "passed": "The check holds for this answer.",
     "failed": "The check does not hold for this answer.",
     "vacuous": "The check passes for wrong answers too, so it shows nothing. Compute the result in the code.",
-    "error": "The check gave no verdict. It must print True, False or an integer last.",
+    "error": "The check gave no verdict. Its last line or value must be True, False or an integer.",
     "timeout": "The check ran out of time.",
 }
 
@@ -47,16 +47,14 @@ class Notebook:
                     raise
         if result.state_lost:
             await self.aclose()
-        else:
+        elif not isinstance(result, UndoneCell):
             self._cells.append(code)
         return result
 
     async def _rebuild(self) -> Session:
         self._session = session = await self._sandbox.open_session()
         for cell in self._cells:
-            # These finished once; a busier machine must not cost the attempt its state.
-            if (await session.run(cell, self._timeout * 3)).state_lost:
-                raise SandboxError("an earlier cell did not finish when it was run again")
+            await run_again(session.run, cell, self._timeout)
         return session
 
     async def aclose(self) -> None:
@@ -94,9 +92,11 @@ class Toolbox:
             output = f"\nOutput:\n{check.output}" if check.output.strip() else ""
             return ToolResult(call, f"{check.status}: {_MEANINGS[check.status]}{output}")
         cell = await self._notebook.run(code)
-        if cell.state_lost:
+        if cell.state_lost or isinstance(cell, UndoneCell):
+            unsaved = ", ".join(cell.unsaved) if isinstance(cell, UndoneCell) else ""
+            but = f", but it may have changed {unsaved}" if unsaved else ""
             return ToolResult(
-                call, f"{cell.output}\nVariables are as they were before this cell.", is_error=True
+                call, f"{cell.output}\nVariables are as they were before this cell{but}.", is_error=True
             )
         log.cells.append(code)
         return ToolResult(call, cell.output if cell.output.strip() else "(no output)", cell.is_error)

@@ -10,6 +10,7 @@ from runner.scoring.extraction import last_python_block, read_answer
 
 _INTEGER = re.compile(rf"[-+]?\d{{1,{MAX_ANSWER_DIGITS}}}", re.ASCII)
 _VERIFY_COMMENT = re.compile(r"\s*# *verify_answer\b[ :=(]*([^\s)]*)", re.IGNORECASE)
+_CODE = "Python code; sympy, numpy, scipy and mpmath are available"
 
 
 class MalformedCall(Exception):
@@ -31,14 +32,14 @@ TOOL_SPECS = {
             "Test a candidate answer before you claim it. The code runs in a fresh Python process with "
             "`answer` bound to the candidate. It should work the result out from the problem's own "
             "conditions and print True or False last. A check that any answer would pass counts for nothing.",
-            code=("string", "Python code; sympy, numpy and mpmath are available"),
+            code=("string", _CODE),
             answer=("integer", "The candidate answer"),
         ),
         _spec(
             "python",
             "Run Python as in a notebook: variables last between calls, and the value of a last "
             "expression is shown. There is no network. Prefer exact integers and fractions to floats.",
-            code=("string", "Python code; sympy, numpy and mpmath are available"),
+            code=("string", _CODE),
         ),
         _spec(
             "think", "A scratchpad. It changes nothing and returns nothing.", thought=("string", "Your notes")

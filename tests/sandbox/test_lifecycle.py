@@ -172,7 +172,7 @@ async def test_unconfined_code_reads_files_and_its_processes_end_with_it(tmp_pat
         session = await sandbox.open_session()
         text, pid = (await session.run(code, 60)).output.split()
         sleeper = psutil.Process(int(pid))
-        assert (await session.run("while True: pass", 0.1)).state_lost
+        assert (await session.run("os._exit(0)", 60)).state_lost
     assert text == "secret"
     wait_for(lambda: is_gone(sleeper))
 

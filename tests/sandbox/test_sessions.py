@@ -49,9 +49,9 @@ async def test_long_output_keeps_both_ends(session):
     assert output.startswith("start") and output.endswith("end") and len(output) < 8100
 
 
-async def test_a_timeout_ends_the_process_and_shows_what_was_printed(session):
+async def test_a_timeout_that_cannot_interrupt_ends_the_process_and_shows_what_was_printed(session):
     process = await process_of(session)
-    result = await session.run("print('so far')\nwhile True: pass", 0.3)
+    result = await session.run("print('so far')\nsum(itertools.repeat(0))", 0.3)
     assert result == CellResult("so far\nTimed out after 0.3 s.", is_error=True, state_lost=True)
     assert not process.is_running()
     with pytest.raises(SandboxError):

@@ -15,8 +15,6 @@ from runner.sandbox import wire
 from runner.sandbox.inside.confine import Confinement
 from runner.sandbox.inside.execute import execute
 
-_CHANNEL = 3
-
 
 def run_child(channel: int, folder: Path, confinement: Confinement, server: int) -> None:
     _reset_signals()
@@ -30,11 +28,14 @@ def run_child(channel: int, folder: Path, confinement: Confinement, server: int)
         os.write(channel, str(error).encode(errors="replace"))
         return
     main = _new_main()
-    with open(_CHANNEL, "rb", closefd=False) as snippets, open(_CHANNEL, "wb", closefd=False) as reports:
-        os.write(_CHANNEL, wire.READY)
-        for number, line in enumerate(snippets, start=1):
+    with (
+        open(wire.CHANNEL, "rb", closefd=False) as snippets,
+        open(wire.CHANNEL, "wb", closefd=False) as reports,
+    ):
+        os.write(wire.CHANNEL, wire.READY)
+        for number, line in enumerate(filter(bytes.strip, snippets), start=1):
             token, _, message = line.partition(b" ")
-            os.dup2(_CHANNEL, 1)
+            os.dup2(wire.CHANNEL, 1)
             snippet = json.loads(message)
             if "claim" in snippet:
                 vars(main).clear()  # frees the last run's memory at once, cycles included
@@ -54,15 +55,16 @@ def _reset_signals() -> None:
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(wire.INTERRUPT_SIGNAL, signal.SIG_IGN)
 
 
 def _keep_only(channel: int) -> int:
-    os.dup2(channel, _CHANNEL, inheritable=False)
+    os.dup2(channel, wire.CHANNEL, inheritable=False)
     null = os.open(os.devnull, os.O_RDWR)
     for standard in (0, 1, 2):
         os.dup2(null, standard)
-    os.closerange(_CHANNEL + 1, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
-    return _CHANNEL
+    os.closerange(wire.CHANNEL + 1, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+    return wire.CHANNEL
 
 
 def _move_into(folder: Path) -> None:

@@ -3,39 +3,45 @@
 import ast
 import io
 import linecache
+import re
 import sys
-import textwrap
+import threading
 import traceback
 import warnings
 from contextlib import suppress
 from typing import Any
 
 from runner.sandbox import limits, wire
+from runner.sandbox.inside import notebook
 from runner.sandbox.inside.arithmetic import Watch
+from runner.sandbox.inside.checkpoint import Checkpoint
 from runner.sandbox.inside.decoys import mentions_answer, plant_decoy
+from runner.sandbox.inside.interruption import Interruption, let_interruption_through
 from runner.sandbox.inside.purity import leaves_no_trace
+from runner.sandbox.inside.syntax import names_in
 
 _FRAMES_SHOWN = 6
+_UNSAVED_NAMED = 50
+_INSTALLS = re.compile(r"^[^#\n]*\b(?:pip3?|conda)\b[^#\n]{0,12}\binstall\b", re.MULTILINE)
+_STARTS_PROCESSES = re.compile(r"/(?:multiprocessing/|subprocess\.py|futures/process\.py)|\bfork\(")
 
 
 def execute(snippet: wire.Snippet, namespace: dict[str, Any], number: int) -> wire.Report:
-    claim = snippet.get("claim")
-    filename = "<check>" if claim else f"<cell {number}>"
     watch = Watch.of(namespace)
-    stdout, stderr = _open_streams(is_check=claim is not None)
+    stdout, stderr = _open_streams(is_check="claim" in snippet)
     report = wire.Report(ending="finished", notes="", kept_data=False, reusable=False, blind=False)
     trouble = ""
     try:
-        tree = _parse(snippet["code"], filename)
-        if claim:
-            _prepare_check(claim, tree, namespace, report)
+        if "claim" in snippet:
+            _run_check(snippet["code"], snippet["claim"], namespace, watch, report)
         else:
-            _show_last_expression(tree, snippet["code"], namespace)
-        if not claim or "decoy" not in claim:
-            watch.instrument(tree, snippet["code"], namespace)
-        exec(compile(tree, filename, "exec", dont_inherit=True), namespace)
+            _run_cell(snippet["code"], f"<cell {number}>", namespace, watch, report)
     except BaseException as error:
         report["ending"], trouble = _describe(error)
+        if lack := _lack_behind(error):
+            report["lack"] = lack
+    if "install" in snippet["code"] and _INSTALLS.search(snippet["code"]):
+        report["lack"] = "package"
     for stream in (sys.stdout, stdout):
         with suppress(Exception):
             stream.flush()
@@ -48,9 +54,9 @@ def rehearse(code: str) -> None:
     """Go through a check without capturing output, so that all it imports is loaded."""
     sys.set_int_max_str_digits(0)
     namespace: dict[str, Any] = {}
-    tree = _parse(code, "<warm-up>")
-    plant_decoy(_parse(code, "<warm-up>"), 1, 2, keep_data=True)
-    Watch.of(namespace).instrument(tree, code, namespace)
+    tree = notebook.parse(code, "<warm-up>")
+    plant_decoy(notebook.parse(code, "<warm-up>"), 1, 2, keep_data=True)
+    Watch.of(namespace).instrument(tree, code)
     with warnings.catch_warnings(action="ignore"):
         exec(compile(tree, "<warm-up>", "exec"), namespace)
 
@@ -76,15 +82,15 @@ def _open_streams(*, is_check: bool) -> tuple[io.TextIOWrapper, _Head]:
     return stdout, stderr
 
 
-def _parse(code: str, filename: str) -> ast.Module:
-    source = textwrap.dedent(code) if code.lstrip("\r\n").startswith((" ", "\t")) else code
-    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
-    return ast.parse(source, filename)
-
-
-def _prepare_check(
-    claim: wire.Claim, tree: ast.Module, namespace: dict[str, Any], report: wire.Report
+def _run_check(
+    code: str, claim: wire.Claim, namespace: dict[str, Any], watch: Watch, report: wire.Report
 ) -> None:
+    def keep(value: object) -> None:
+        if value is not None:
+            report["value"] = _ends(str(value)).encode(errors="replace").decode()
+
+    tree = notebook.parse(code, "<check>")
+    notebook.bind_usual(names_in(tree), namespace)
     answer = namespace["answer"] = int(claim["answer"], 16)
     report["reusable"] = leaves_no_trace(tree)
     if "decoy" in claim:
@@ -92,14 +98,50 @@ def _prepare_check(
         report["kept_data"] = plant_decoy(tree, answer, decoy, keep_data=claim["keep_data"])
     else:
         report["blind"] = report["reusable"] and not mentions_answer(tree, answer)
+    if not notebook.ends_by_writing(tree):
+        notebook.show_last_expression(tree, code, namespace, keep)
+    if "decoy" not in claim:
+        watch.instrument(tree, code)
+    exec(compile(tree, "<check>", "exec", dont_inherit=True), namespace)
 
 
-def _show_last_expression(tree: ast.Module, code: str, namespace: dict[str, Any]) -> None:
-    last = tree.body[-1] if tree.body else None
-    if isinstance(last, ast.Expr) and not code.rstrip().endswith(";"):
-        namespace["__show__"] = sys.__displayhook__
-        show = ast.copy_location(ast.Name("__show__", ast.Load()), last)
-        last.value = ast.copy_location(ast.Call(show, [last.value], []), last)
+def _run_cell(code: str, filename: str, namespace: dict[str, Any], watch: Watch, report: wire.Report) -> None:
+    tree = notebook.parse(code, filename)
+    used = names_in(tree, context=ast.expr_context)
+    notebook.bind_usual(used, namespace)
+    checkpoint = Checkpoint(namespace, used, deleted=names_in(tree, context=ast.Del))
+    threads = threading.active_count()
+    notebook.show_last_expression(tree, code, namespace, sys.__displayhook__)
+    let_interruption_through(tree, namespace)
+    watch.instrument(tree, code)
+    interruption = Interruption(filename)
+    try:
+        exec(compile(tree, filename, "exec", dont_inherit=True), namespace)
+    except BaseException:
+        if not interruption.happened:
+            raise
+    if interruption.happened:
+        report["ending"] = "timeout"
+        if threading.active_count() <= threads:  # or they would go on with the cell's work
+            with suppress(Exception):
+                checkpoint.restore()
+                report["ending"], report["unsaved"] = "undone", checkpoint.unsaved[:_UNSAVED_NAMED]
+
+
+def _ends(text: str) -> str:
+    """Short enough for a report. Digits on both sides of the gap do not read as one number."""
+    half = limits.SHOWN_CHARACTERS // 2
+    return text if len(text) <= 2 * half else f"{text[: half - 3]} ... {text[3 - half :]}"
+
+
+def _lack_behind(error: BaseException) -> wire.Lack | None:
+    if isinstance(error, ModuleNotFoundError) and "." not in (error.name or ""):
+        return "package"
+    if isinstance(error, OSError):
+        frames = traceback.extract_tb(error.__traceback__)
+        if any(_STARTS_PROCESSES.search(f"{frame.filename} {frame.line}") for frame in frames):
+            return "process"
+    return None
 
 
 def _describe(error: BaseException) -> tuple[wire.Ending, str]:

@@ -2,9 +2,11 @@
 
 import ast
 
+from runner.sandbox.inside.notebook import USUAL
+
 _MATHEMATICS = frozenset(
     {"bisect", "cmath", "collections", "fractions", "functools", "heapq", "itertools", "math", "numpy"}
-    | {"operator", "statistics", "string", "sympy", "typing"}
+    | {"operator", "scipy", "statistics", "string", "sympy", "typing"}
 )
 _REACHES_OUT = frozenset(
     {
@@ -26,6 +28,7 @@ _REACHES_OUT = frozenset(
         "sys",
         "random",
         "randprime",
+        "rvs",
         "randMatrix",
         "save",
         "savetxt",
@@ -49,6 +52,8 @@ def _may_leave_trace(node: ast.AST) -> bool:
         case ast.ImportFrom(module=module):
             return (module or "").partition(".")[0] not in _MATHEMATICS
         case ast.Attribute(ctx=ast.Store() | ast.Del()):
+            return True
+        case ast.Name(id=name) if name in USUAL and USUAL[name][0] not in _MATHEMATICS:
             return True
         case ast.Attribute(attr=name) | ast.Name(id=name) | ast.alias(name=name):
             return name in _REACHES_OUT or (name.startswith("__") and name != "__name__")

@@ -117,7 +117,7 @@ class _Server:
         except ConnectionError:
             order = b""
         if order:
-            _signal(pid, signal.SIGSTOP if order == wire.PAUSE else signal.SIGCONT)
+            _signal(pid, wire.ORDERS[order])
         else:
             self._selector.unregister(leash)
             _signal(pid, signal.SIGKILL)

@@ -7,7 +7,7 @@ from runner.sandbox.inside.execute import rehearse
 
 _MODULES = (
     "bisect cmath collections dataclasses decimal fractions functools heapq itertools math mpmath numpy "
-    "numpy.linalg operator random re socket statistics string sympy.abc threading"
+    "numpy.linalg operator random re select socket statistics string sympy.abc threading"
 )
 
 # Sympy imports much of itself, and fills its dispatch tables, on first use.
