@@ -1,15 +1,19 @@
 """How many sessions a sweep holds, and how much memory."""
 
+import subprocess
 import sys
 from contextlib import AsyncExitStack, aclosing
 
 import psutil
 import pytest
 
-from runner.evaluation import quotas
+from runner.errors import SandboxError
 from runner.records import CellResult
-from runner.sandbox import limits, sessions
+from runner.sandbox import limits
 from runner.sandbox.pool import open_sandbox
+from tests.support.commands import write_problems
+from tests.support.library import boxed
+from tests.support.loopback import Reply
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")
 
@@ -37,3 +41,41 @@ async def test_a_session_killed_while_it_waits_is_rebuilt_unnoticed(session):
     psutil.Process(int(pid)).kill()
     assert await session.run("x + 1", 20) == CellResult("42")
     assert (await session.run("os.kill(os.getpid(), 9)", 20)).state_lost
+
+
+def test_the_bound_on_sessions_holds_for_a_whole_sweep(server, tmp_path):
+    alive = []
+
+    def model(call):
+        if not call.tool_results:
+            return Reply(tool_calls=[("python", {"code": "os.getppid()"})])
+        alive.append(len(psutil.Process(int(call.tool_results[0])).children()))
+        return boxed(7)
+
+    server.script = model
+    write_problems(tmp_path / "set.jsonl", [7] * 4)
+    (tmp_path / "sweep.toml").write_text(
+        f"model = 'compatible/m'\nbase_url = '{server.base_url()}'\ndatasets = ['set.jsonl']\n"
+        f"tools = ['python']\nverify = false\n[matrix]\nseed = {list(range(8))}\n"
+    )
+    program = (
+        "import runpy, runner.evaluation.quotas as quotas\nquotas.MAX_TOOL_ATTEMPTS = 4\n"
+        "runpy.run_module('runner', run_name='__main__')"
+    )
+    subprocess.run(
+        [sys.executable, "-c", program, "sweep", "sweep.toml"], cwd=tmp_path, check=True, timeout=120
+    )
+    assert len(alive) == 32 and 1 < max(alive) <= 4
+
+
+@linux_only
+@pytest.mark.anyio
+async def test_a_session_that_cannot_be_rebuilt_is_the_sandboxs_failure(monkeypatch):
+    monkeypatch.setattr(limits, "SESSIONS_BYTES", 1)
+    async with open_sandbox() as sandbox:
+        first, second = await sandbox.open_session(), await sandbox.open_session()
+        pid = (await first.run("os.getpid()", 20)).output
+        await first.run(f"if os.getpid() != {pid}:\n    os.abort()", 20)
+        await second.run("1", 20)
+        with pytest.raises(SandboxError, match="run again"):
+            await first.run("2", 20)
