@@ -153,7 +153,7 @@ def row_figures(run: Run, counts: set[int]) -> Iterator[Figure]:
         low, high = (round(bound * totals.total) for bound in totals.bounds or (0, 0))
         yield (
             "Solved",
-            f"{totals.passed:,}" if totals.complete else f"{low:,}–{high:,}",
+            f"{low:,}" if low == high else f"{low:,}–{high:,}",
             f"/{totals.total:,}",
             "",
         )
