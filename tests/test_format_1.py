@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.support.commands import ROOT, aimo, read_json
+from tests.support.commands import ROOT, aimo, packed_text, read_json
 from tests.support.library import boxed
 from tests.support.loopback import Reply
 
@@ -17,7 +17,7 @@ def run(tmp_path):
 def test_it_opens_and_reproduces(run, tmp_path):
     assert "reproduces" in aimo("reproduce", run, cwd=tmp_path).stdout
     aimo("report", run, "--output", "page.html", cwd=tmp_path)
-    assert "Let me think" in (tmp_path / "page.html").read_text()
+    assert "Let me think" in packed_text(tmp_path / "page.html")
 
 
 def test_it_rescores(run, tmp_path):

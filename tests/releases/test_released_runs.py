@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.support.commands import ROOT, aimo, read_json
+from tests.support.commands import ROOT, aimo, packed_text, read_json
 from tests.support.released_runs import SCENARIOS, model, original_arguments, passed_checks, request_of
 
 INCOMPLETE, INCONCLUSIVE = 3, 4
@@ -52,7 +52,7 @@ def test_it_reproduces_rescores_and_reports_unchanged(name, copy, release, tmp_p
     aimo("rescore", run, "--select", "majority", "--output", "out.json", cwd=tmp_path, expect=status)
     assert read_json(tmp_path / "out.json")["outcomes"]["correct"] == FINISHED_SAMPLES[name]
     aimo("report", folder, "--output", "page.html", cwd=tmp_path)
-    assert "So the answer is" in (tmp_path / "page.html").read_text()
+    assert "So the answer is" in packed_text(tmp_path / "page.html")
     assert contents(folder) == contents(release / name)
 
 

@@ -1,10 +1,13 @@
 """Running the real `aimo` command, and small inputs for it."""
 
+import base64
 import json
 import os
+import re
 import subprocess
 import sys
 import time
+import zlib
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -73,3 +76,9 @@ def journal(folder, kind):
     path = folder / "journal.jsonl"
     lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
     return [record for record in map(json.loads, lines) if record["type"] == kind]
+
+
+def packed_text(page):
+    """The transcripts in a report, which holds them compressed."""
+    packs = re.findall(r'id="pack-[^"]*">([^<]*)<', page.read_text())
+    return "".join(zlib.decompress(base64.b64decode(pack)).decode() for pack in packs)
