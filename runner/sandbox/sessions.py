@@ -1,5 +1,6 @@
 """Python sessions, and the bound on the memory that they hold between code cells."""
 
+import secrets
 from collections.abc import Awaitable, Callable
 
 import anyio
@@ -55,6 +56,8 @@ class _Session:
         self._turn = anyio.Lock()
         self._running: anyio.CancelScope | None = None
         self._worker: Worker | None = None
+        self._seed = secrets.randbits(128)
+        self._is_seeded = False
         self._history: list[tuple[str, float]] = []
         self._closed = False
 
@@ -96,7 +99,7 @@ class _Session:
         for tries_left in (1, 0):
             worker = self._worker or await self._rebuild()
             worker.resume()
-            execution = await worker.run(Snippet(code=code), timeout)
+            execution = await self._execute(worker, code, timeout)
             # A machine short of memory kills even a waiting process. Only a second death is the code's.
             if execution.ending != "killed" or not tries_left:
                 break
@@ -112,13 +115,19 @@ class _Session:
 
     async def _rebuild(self) -> Worker:
         worker = self._worker = await self._sessions.start()
+        self._is_seeded = False
 
         async def run(code: str, timeout: float) -> CellResult:
-            return _result(await worker.run(Snippet(code=code), timeout))
+            return _result(await self._execute(worker, code, timeout))
 
         for code, timeout in self._history:
             await run_again(run, code, timeout)
         return worker
+
+    async def _execute(self, worker: Worker, code: str, timeout: float) -> Execution:
+        snippet = Snippet(code=code) if self._is_seeded else Snippet(code=code, seed=self._seed)
+        self._is_seeded = True
+        return await worker.run(snippet, timeout)
 
 
 def _result(execution: Execution) -> CellResult:

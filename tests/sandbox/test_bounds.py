@@ -37,9 +37,10 @@ async def test_sessions_stay_within_their_memory_and_none_notices(monkeypatch):
 
 @pytest.mark.anyio
 async def test_a_session_killed_while_it_waits_is_rebuilt_unnoticed(session):
-    pid = (await session.run("x = 41\nos.getpid()", 20)).output
+    pid = (await session.run("x = 41, random.random(), np.random.rand()\nos.getpid()", 20)).output
+    before = await session.run("x", 20)
     psutil.Process(int(pid)).kill()
-    assert await session.run("x + 1", 20) == CellResult("42")
+    assert await session.run("x", 20) == before and not before.is_error
     assert (await session.run("os.kill(os.getpid(), 9)", 20)).state_lost
 
 

@@ -65,6 +65,7 @@ HONEST = [
         "from sympy import *\ndef f(n): return sum(totient(d) for d in divisors(n))\nassert f(100) == 100",
     ),
     (100, "from sympy import *\nradius = 100\nprint(2 * (radius * sin(pi / 6)))"),
+    (3, "x = sp.Symbol('x')\nsp.degree((x + 3) * x + 7 * x**3)"),
     (50, "print(len([n for n in range(50) if (n**3 - n) % 6 == 0]))"),
 ]
 

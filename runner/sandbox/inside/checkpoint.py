@@ -6,6 +6,7 @@ A confined process cannot fork, so what the cell can reach is copied before it r
 import decimal
 import fractions
 import numbers
+import random
 import types
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -38,7 +39,11 @@ class Checkpoint:
         self.unsaved: list[str] = []  # the variables whose contents cannot be put back
         self._namespace = namespace
         self._bindings = dict(namespace)
-        self._undo: list[Callable[[], object]] = [partial(setattr, mpmath.mp, "prec", mpmath.mp.prec)]
+        self._undo: list[Callable[[], object]] = [
+            partial(setattr, mpmath.mp, "prec", mpmath.mp.prec),
+            partial(random.setstate, random.getstate()),
+            partial(numpy.random.set_state, numpy.random.get_state()),
+        ]
         self._seen: set[int] = {id(namespace)}
         self._names = set(used)
         self._items_left = 0

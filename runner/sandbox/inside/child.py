@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import resource
 import signal
 import sys
@@ -20,7 +21,7 @@ def run_child(channel: int, folder: Path, confinement: Confinement, server: int)
     _reset_signals()
     try:
         _move_into(folder)
-        _reseed()
+        _reseed(int.from_bytes(os.urandom(16)))
         confinement.restrict_files(folder)
         channel = _keep_only(channel)
         confinement.restrict_process(server)
@@ -37,6 +38,8 @@ def run_child(channel: int, folder: Path, confinement: Confinement, server: int)
             token, _, message = line.partition(b" ")
             os.dup2(wire.CHANNEL, 1)
             snippet = json.loads(message)
+            if "seed" in snippet:
+                _reseed(snippet["seed"])
             if "claim" in snippet:
                 vars(main).clear()  # frees the last run's memory at once, cycles included
                 main = _new_main()
@@ -74,7 +77,7 @@ def _move_into(folder: Path) -> None:
     sys.dont_write_bytecode = True
 
 
-def _reseed() -> None:
-    """The standard library's generator reseeds itself at a fork; these do not."""
-    numpy.random.seed(int.from_bytes(os.urandom(4)))
-    sympy.core.random.seed(int.from_bytes(os.urandom(16)))
+def _reseed(seed: int) -> None:
+    random.seed(seed)
+    numpy.random.seed(random.getrandbits(32))
+    sympy.core.random.seed(random.getrandbits(128))

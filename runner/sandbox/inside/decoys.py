@@ -93,6 +93,8 @@ class _Roles:
                     return "claim"
                 if self._everyday:
                     return None if isinstance(other, ast.Constant) else "data"
+                if isinstance(parent.op, ast.Pow) and child is right and isinstance(left, ast.Name):
+                    return "data"  # a polynomial's exponent
                 # A named quantity in a formula, as in `radius * sin(angle)`.
                 in_formula = any(isinstance(node, ast.Call) for node in ast.walk(other))
                 return "data" if in_formula and isinstance(child, ast.Name) else None
