@@ -5,6 +5,7 @@ import functools
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -23,6 +24,7 @@ _BODY_FIELD = re.compile(
 _CREDENTIAL = re.compile(r"(?i)(x.)?api.?key|authorization|password|secret|(access|auth).token")
 # What TOML and Python make of \boxed, \frac, \times and \angle when the backslash is not doubled.
 _EATEN_BACKSLASH = re.compile(r"[\a\b\f]|\t(?:ext|imes)")
+_NUMBERS: dict[type, type] = {msgspec.inspect.FloatType: float, msgspec.inspect.IntType: int}
 
 
 def setting_name(key: str, where: str, also: Iterable[str] = ()) -> str:
@@ -84,6 +86,8 @@ def checked_value(name: str, value: object, where: str) -> Any:
 def _tidied(name: str, value: object) -> object:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if getattr(value, "shape", None) == ():  # a scalar of numpy's, as from a data frame
+        value = value.item()  # type: ignore[attr-defined]
     if name == "tools":
         value = value.replace(",", " ").split() if isinstance(value, str) else value
         if isinstance(value, list | tuple | set):
@@ -96,8 +100,9 @@ def _tidied(name: str, value: object) -> object:
     text = value.strip().lower() if is_choice else value.strip()
     if (name, text.lower()) in WORDS:
         return text.lower()
-    if re.fullmatch(r"\.\d+", text) and isinstance(_kind(name), msgspec.inspect.FloatType):
-        return float(text)
+    if number := _NUMBERS.get(type(_kind(name))):
+        with suppress(ValueError):  # as Python reads them, such as .5 or 1_000
+            return number(text)
     if name == "extract":
         return text.replace("_", "-")
     return int(text) if name == "thinking" and re.fullmatch(r"-?\d+", text) else text

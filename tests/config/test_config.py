@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from runner.config.files import read_config, read_environment
@@ -86,9 +87,29 @@ def test_a_bad_sweep_config(config, text, message):
         read_sweep_config(config(text), {})
 
 
-def test_a_number_may_begin_with_its_point():
-    assert [checked_value(name, ".5", "here") for name in ("margin", "temperature", "label")] == [
-        0.5,
-        0.5,
-        ".5",
-    ]
+@pytest.mark.parametrize(
+    ("name", "typed", "value"),
+    [
+        ("margin", ".1", 0.1),
+        ("stop_confidence", ".95", 0.95),
+        ("temperature", "1.", 1.0),
+        ("rpm", "1_000", 1000.0),
+        ("max_tokens", "32_768", 32768),
+        ("max_tokens", "1e3", 1000),
+        ("samples", "+2", 2),
+        ("seed", "007", 7),
+        ("label", ".5", ".5"),
+        ("samples", np.int64(4), 4),
+        ("temperature", np.float64(0.5), 0.5),
+        ("label", np.str_("a"), "a"),
+    ],
+)
+def test_a_number_is_read_as_python_reads_it(name, typed, value):
+    read = checked_value(name, typed, "here")
+    assert (read, type(read)) == (value, type(value))
+
+
+@pytest.mark.parametrize("typed", ["nan", "inf", "-.5", "1,5", "1__0", ""])
+def test_what_is_no_usable_number_is_refused(typed):
+    with pytest.raises(InputError, match="temperature"):
+        checked_value("temperature", typed, "here")
