@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections import Counter
 from contextlib import ExitStack
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,7 @@ from runner.evaluation.planning import make_plan
 from runner.records import Problem
 from runner.results import Results, expected_answer
 from runner.runs import BENCHMARK
+from runner.solver.solution import checked_problem
 from runner.store.folder import PROBLEMS, read_problems
 
 if TYPE_CHECKING:
@@ -90,7 +92,9 @@ class Agent:
         """For many problems: `time_limit` is shared among `problems`, and `max_cost` holds for them all."""
         from runner.solver.solver import Solver
 
-        if problems is not None and (type(problems) is not int or problems < 1):
+        if problems is not None and (
+            isinstance(problems, bool) or not isinstance(problems, Integral) or problems < 1
+        ):
             raise InputError(f"solver: problems must be a whole number from 1, not {problems!r:.60}")
         own = checked_values({"time_limit": time_limit, "max_cost": max_cost, "run_dir": run_dir}, "solver")
         seconds = own.pop("time_limit", None)
@@ -105,11 +109,9 @@ class Agent:
             self._has_warned = True
             names = " and ".join(per_call)
             _log.warning("solve applies %s per call; agent.solver() holds for many problems", names)
-        return run_in_thread(lambda: self._solve(problem_text))
+        return run_in_thread(lambda: self._solve(checked_problem(problem_text)))
 
     async def _solve(self, text: str) -> int | None:
-        if not isinstance(text, str) or not text.strip():
-            raise InputError(f"solve takes the problem as text, not {text!r:.60}")
         inputs = dataclasses.replace(self._inputs(), dataset=Dataset((Problem("problem", text),), "solve"))
         folder = self._values.get("run_dir")
         is_paid = folder and Path(folder, PROBLEMS).exists() and holds_paid_work(Path(folder))

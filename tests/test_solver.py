@@ -2,12 +2,13 @@
 
 import logging
 
+import numpy as np
 import pytest
 
 from runner import Agent, InputError
 from runner.analysis.audit import audit
 from runner.runs import open_run
-from tests.support.commands import ROOT, journal, question
+from tests.support.commands import ROOT, journal, question, read_json
 from tests.support.library import boxed
 from tests.support.loopback import Fault, Reply
 from tests.support.loopback.script import default_script
@@ -93,3 +94,18 @@ def test_an_agent_is_made_from_a_shipped_config(server):
     config = ROOT / "configs" / "classic.toml"
     made = Agent.from_config(config, model="compatible/m", base_url=server.base_url(), verify=False)
     assert made.solve(problem(1234)) == 234
+
+
+def test_odd_text_is_solved_and_spoils_nothing_after_it(server, tmp_path):
+    texts = [np.str_(problem(0)), problem(1) + " \ud83d", problem(2)]
+    with agent(server).solver(problems=np.int64(3), run_dir=tmp_path) as solver:
+        assert [solver.solve(text).answer for text in texts] == [0, 1, 2]
+    assert audit(tmp_path).faults == []
+    assert [agent(server).solve(text) for text in texts[:2]] == [0, 1]
+
+
+def test_the_agents_output_is_written_for_all_problems(server, tmp_path):
+    with agent(server, output=tmp_path / "out.json").solver() as solver:
+        for number in (4, 5):
+            solver.solve(problem(number))
+    assert [result["answer"] for result in read_json(tmp_path / "out.json")["results"]] == [4, 5]

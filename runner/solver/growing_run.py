@@ -15,6 +15,7 @@ from runner.datasets.load import Dataset
 from runner.errors import InputError
 from runner.evaluation.drafts import Inputs
 from runner.evaluation.engine import begin_folder, charge_earlier_work, plain_errors
+from runner.evaluation.outputs import write_outputs
 from runner.evaluation.planning import Plan, make_plan
 from runner.evaluation.quotas import worker_shares
 from runner.evaluation.services import Services, open_services
@@ -119,4 +120,6 @@ async def open_growing_run(
                 yield run
                 await run.turn.acquire()
         if keep and run.has_begun:
-            write_file(folder / RESULTS, open_run(folder).results_json())
+            whole = open_run(folder)
+            write_file(folder / RESULTS, whole.results_json())
+            write_outputs(whole, settings)

@@ -1,10 +1,11 @@
-"""What a solver says of one problem."""
+"""What a solver takes as one problem, and what it says of it."""
 
+import math
 from collections import Counter
 
 from msgspec import Struct
 
-from runner.errors import Halt
+from runner.errors import Halt, InputError
 from runner.runs import Run
 from runner.scoring.selection import select, voters
 
@@ -25,6 +26,13 @@ class Solution(Struct, frozen=True):
     seconds: float  # that this call took
 
 
+def checked_problem(text: object) -> str:
+    """As plain text that can be stored, which numpy's strings and half a surrogate pair are not."""
+    if not isinstance(text, str) or not text.strip():
+        raise InputError(f"solve takes the problem as text, not {text!r:.60}")
+    return text.encode(errors="replace").decode()
+
+
 def solution(run: Run, row: int, halt: Halt | None, seconds: float) -> Solution:
     samples = run.samples(row)
     answer = select(samples, run.grading)
@@ -35,5 +43,5 @@ def solution(run: Run, row: int, halt: Halt | None, seconds: float) -> Solution:
         errors = (f"requests failed: {s.standing.note}" for s in samples if s.outcome == "failed")
         usual = Counter(sample.outcome for sample in samples).most_common(1)[0][0]
         reason = str(halt) if halt else next(errors, None) or _REASONS.get(usual, _REASONS["skipped"])
-    cost = None if None in costs else round(sum(filter(None, costs)), 12)
+    cost = None if None in costs else round(math.fsum(filter(None, costs)), 12)
     return Solution(answer, dict(votes.most_common()), reason, cost, round(seconds, 3))

@@ -12,12 +12,13 @@ from typing import Self
 from anyio.from_thread import start_blocking_portal
 from msgspec.structs import replace
 
+from runner.config.roles import Role
 from runner.config.settings import Settings
 from runner.config.validate import checked_value
 from runner.errors import InputError, StorageError
 from runner.evaluation.drafts import Inputs
 from runner.solver.growing_run import open_growing_run
-from runner.solver.solution import Solution
+from runner.solver.solution import Solution, checked_problem
 
 
 class Solver:
@@ -40,15 +41,15 @@ class Solver:
             # Time limits stay out of the lock, where a change in them would reopen finished problems.
             stored = replace(settings, run_dir=folder, time_limit=None)
             self._portal = stack.enter_context(start_blocking_portal())
-            opening = open_growing_run(stored, inputs, notify, keep=settings.run_dir is not None)
+            keep = bool(settings.given(Role.OUTPUT))
+            opening = open_growing_run(stored, inputs, notify, keep=keep)
             self._run = stack.enter_context(self._portal.wrap_async_context_manager(opening))
             self._stack = stack.pop_all()
         atexit.register(self.close)
 
     def solve(self, problem_text: str, *, time_limit: float | None = None) -> Solution:
         """`time_limit` stands in for this problem's share of the time, within what is left in all."""
-        if not isinstance(problem_text, str) or not problem_text.strip():
-            raise InputError(f"solve takes the problem as text, not {problem_text!r:.60}")
+        problem_text = checked_problem(problem_text)
         own = None if time_limit is None else checked_value("time_limit", time_limit, "solve")
         with self._turn:
             if self._closed:
