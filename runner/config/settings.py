@@ -11,6 +11,7 @@ from runner.config.roles import about
 
 Tool = Literal["verify_answer", "python", "think"]
 Until = Literal["verdict", "ranked", "precise"]
+FailOn = Literal["regression", "inconclusive"]
 Count = Annotated[int, Meta(ge=1, le=10**9)]
 Whole = Annotated[int, Meta(ge=0, le=10**9)]
 Seed = Annotated[int, Meta(ge=0, lt=2**31)]
@@ -147,7 +148,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     until: Annotated[Until | None, about(
         "gate", f"sample in batches until then; --samples is the most, {MOST_SAMPLES} unless given", _COMMAND
     )] = None
-    fail_on: Annotated[Literal["regression", "inconclusive"], about(
+    fail_on: Annotated[FailOn, about(
         "gate", "the mildest verdict that exits non-zero", _COMMAND)] = "inconclusive"
     confirm: Annotated[Count, about(
         "gate", "nights running that a regression must show to fail", _COMMAND)] = 1

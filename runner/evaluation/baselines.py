@@ -134,8 +134,8 @@ def _named_run(base: Path, plan: Plan) -> Stored:
 
 
 def gated(plans: Sequence[Plan], baselines: Baselines) -> list[Plan]:
-    """The plans with their references in their locks, and under `until`, only their first batches."""
-    if not (plans[0].settings.until or baselines.name == "history"):
+    """The plans with their gates in their locks, and under `until`, only their first batches."""
+    if not (plans[0].settings.until or baselines.name):
         return list(plans)
     cells = zip(plans, _graded(plans), baselines.cells, strict=True)
     return [_gated(plan, graded, baseline, baselines) for plan, graded, baseline in cells]
@@ -149,11 +149,15 @@ def _gated(plan: Plan, graded: Graded, baseline: Baseline, baselines: Baselines)
         until=settings.until,
         most_samples=settings.samples,
         cells=len(baselines.cells),
+        fail_on=settings.fail_on,
+        confirm=settings.confirm,
     )
     # A continued run keeps its reference, unless its samples are now counted otherwise.
     kept = continued.gating if continued and _counted_by(continued) == _counted_by(plan.lock) else None
     if kept and (kept.baseline, kept.until) == (asked.baseline, asked.until):
-        gating = structs.replace(kept, most_samples=asked.most_samples)
+        gating = structs.replace(
+            kept, most_samples=asked.most_samples, fail_on=asked.fail_on, confirm=asked.confirm
+        )
     else:
         gating = _with_reference(asked, plan, graded, baseline)
     plan = replace(plan, lock=structs.replace(plan.lock, gating=gating))

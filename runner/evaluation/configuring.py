@@ -12,7 +12,7 @@ from runner.config.settings import DEFAULTS, MOST_SAMPLES, Settings, defaults, s
 from runner.datasets.load import Dataset, at_revision, load_dataset
 from runner.errors import InputError
 from runner.evaluation.drafts import Inputs
-from runner.store.folder import PROBLEMS, read_problems
+from runner.store.folder import PROBLEMS, is_sweep, read_problems
 from runner.store.identity import dataset_hash
 from runner.store.lock import LOCK, Lock, read_lock
 
@@ -51,7 +51,10 @@ def _stopping(path: Path, lock: Lock, flags: Mapping[str, Any]) -> dict[str, Any
     """A run is continued under its own gate. Taken afresh, it has the samples at which it stopped."""
     gating = lock.gating
     if gating and "run_dir" in flags and Path(flags["run_dir"]).resolve() == path.parent.resolve():
-        return {"baseline": gating.baseline, "until": gating.until, "samples": gating.most_samples}
+        # A cell that is continued alone cannot be held to a whole sweep.
+        baseline = None if gating.baseline and is_sweep(Path(gating.baseline)) else gating.baseline
+        failing = {"fail_on": gating.fail_on, "confirm": gating.confirm}
+        return {"baseline": baseline, "until": gating.until, "samples": gating.most_samples, **failing}
     if "until" not in flags:
         return {}
     return {"samples": lock.most_samples if gating and gating.until else max(MOST_SAMPLES, lock.most_samples)}

@@ -11,6 +11,7 @@ from runner.config.settings import DEFAULTS, Settings, named
 from runner.config.validate import model_path
 from runner.errors import InputError
 from runner.evaluation.drafts import Draft
+from runner.scoring.extraction import GRADER_VERSION
 from runner.solving.prompts import build_prompt
 from runner.store.entries import BatchPlanned, Released, Replied, Reserved
 from runner.store.folder import RESULTS, is_complete
@@ -67,9 +68,21 @@ def check_continuable(folder: Path, earlier: Lock, draft: Draft) -> None:
         )
 
 
+def is_old(lock: Lock) -> bool:
+    return datetime.now(UTC) - datetime.fromisoformat(lock.created) >= _LATE
+
+
+def other_grader(folder: Path, earlier: Lock) -> tuple[str, ...]:
+    if earlier.versions.get("grader") == str(GRADER_VERSION):
+        return ()
+    return (
+        f"{folder} was begun by another release, whose readings of its replies stand. "
+        "`aimo rescore` reads them all as the new ones are read",
+    )
+
+
 def late_top_up(folder: Path, earlier: Lock, now: Settings) -> tuple[str, ...]:
-    age = datetime.now(UTC) - datetime.fromisoformat(earlier.created)
-    if now.samples <= earlier.most_samples or age < _LATE:
+    if now.samples <= earlier.most_samples or not is_old(earlier):
         return ()
     return (
         f"{folder} began on {earlier.created[:10]}, and is now topped up from the model as it is today. "

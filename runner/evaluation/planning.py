@@ -14,7 +14,13 @@ from msgspec import structs
 from runner.config.roles import Role
 from runner.config.settings import Settings, defaults, named
 from runner.errors import InputError
-from runner.evaluation.continuing import check_continuable, holds_paid_work, late_top_up, newest_unfinished
+from runner.evaluation.continuing import (
+    check_continuable,
+    holds_paid_work,
+    late_top_up,
+    newest_unfinished,
+    other_grader,
+)
 from runner.evaluation.drafts import Draft, Inputs, make_draft
 from runner.evaluation.sources import Source, resolve_source
 from runner.formats import FORMAT
@@ -48,7 +54,12 @@ class Plan:
     def adds_samples(self) -> bool:
         """Whether a verdict that the folder holds will be out of date. Ask before the run begins."""
         earlier = self.earlier
-        return not (earlier and is_complete(self.folder)) or earlier.most_samples != self.lock.most_samples
+        if not (earlier and is_complete(self.folder)):
+            return True
+        return (earlier.most_samples, earlier.dataset.problems) != (
+            self.lock.most_samples,
+            len(self.problems),
+        )
 
     def at_samples(self, samples: int) -> "Plan":
         """Under `until`, the run is planned a batch at a time, so that it is complete wherever it stops."""
@@ -103,8 +114,10 @@ def plan_in(folder: Path, draft: Draft) -> Plan:
         settings = structs.replace(settings, max_tokens=source.endpoint.max_tokens)
     lock = _lock(draft, settings, reason, continued)
     warnings = (*draft.warnings, *source.warnings, *unreachable_golds(draft.problems, rules))
-    warnings += late_top_up(folder, continued, settings) if continued else ()
     plan = Plan(settings, lock, draft.problems, source, folder, earlier, warnings, draft.inputs.env)
+    if continued and plan.adds_samples:
+        mixed = (*late_top_up(folder, continued, settings), *other_grader(folder, continued))
+        plan = replace(plan, warnings=warnings + mixed)
     if source.endpoint:
         longest = max(plan.problems, key=lambda problem: len(problem.text))
         check_cap(settings.max_cost, source.price, plan.first_request(longest), settings.max_tokens)
@@ -161,16 +174,20 @@ def _lock(draft: Draft, settings: Settings, rules_reason: str, continued: Lock |
             dataset=locked,
             gating=None,
         )
-    prompt = _prompt(draft, settings)
+    return new_lock(asked, settings, _prompt(draft, settings), locked, rules_reason)
+
+
+def new_lock(asked: Settings, settings: Settings, prompt: Prompt, dataset: DatasetLock, why: str) -> Lock:
+    """`why` is the reason for the rules."""
     return Lock(
         run_id=uuid.uuid4().hex,
         created=timestamp(),
         fingerprint=fingerprint(settings, prompt),
         asked=asked.given(),
         settings=settings,
-        rules_reason=rules_reason,
+        rules_reason=why,
         prompt=prompt,
-        dataset=locked,
+        dataset=dataset,
         versions=_versions(settings),
     )
 

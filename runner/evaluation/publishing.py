@@ -12,6 +12,7 @@ from msgspec import structs
 from runner.config.settings import Settings
 from runner.errors import InputError
 from runner.evaluation.baselines import Baselines, find_baselines, gated
+from runner.evaluation.continuing import is_old
 from runner.evaluation.engine import Ended, Engine
 from runner.evaluation.judging import judge_all
 from runner.evaluation.planning import Plan
@@ -77,10 +78,15 @@ def prepare_sweep(config: Path, flags: Mapping[str, Any]) -> Work:
 
 def _prepared(folder: Path, settings: Settings, plans: Sequence[Plan], sweep: SweepPlan | None) -> Work:
     baselines = find_baselines(plans, folder)
-    warnings = [warning for plan in plans for warning in plan.warnings]
+    warnings = [*(sweep.warnings if sweep else ()), *(warning for plan in plans for warning in plan.warnings)]
     if new := sum(not (cell.run or cell.history) for cell in baselines.cells) * bool(baselines.name):
         which = f"{new:,} of {len(plans):,} cells" if sweep else "this config"
         warnings.append(f"there is no earlier complete run of {which}, so that is not gated")
+    if baselines.name and (old := [plan.lock.created for plan in plans if is_old(plan.lock)]):
+        warnings.append(
+            f"{folder} began on {min(old)[:10]}, and its verdict rests on the samples taken then. "
+            "To gate the model as it is today, use a new folder"
+        )
     if settings.notify:
         try:
             webhook_address(settings.notify, plans[0].env)

@@ -43,6 +43,7 @@ class SweepPlan:
     folder: Path
     index: SweepIndex
     plans: list[Plan]
+    warnings: Sequence[str]
 
 
 def plan_sweep(path: Path, flags: Mapping[str, Any]) -> SweepPlan:
@@ -52,21 +53,21 @@ def plan_sweep(path: Path, flags: Mapping[str, Any]) -> SweepPlan:
     check_outputs(shared, inputs={path, *(name for settings in asked for name in input_files(settings))})
     cells = _cells(configs, env)
     drafts = dict(_drafts(cells, asked, env))
-    folder = (
-        Path(shared.run_dir)
-        if shared.run_dir
-        else (shared.resume and _newest_unfinished(drafts)) or new_folder()
-    )
+    capped, warnings = shared.max_cost is not None, []
+    folder = Path(shared.run_dir) if shared.run_dir else None
+    if shared.resume and not (folder := folder or _newest_unfinished(drafts, capped=capped)):
+        warnings.append("no unfinished sweep has these cells, so a new one starts")
+    folder = folder or new_folder()
     if (folder / LOCK).exists() or (folder.exists() and not folder.is_dir()):
         raise InputError(f"run_dir: {folder} is not a sweep's folder")
-    homes = _stored_homes(folder, drafts, capped=shared.max_cost is not None) if is_sweep(folder) else {}
+    homes = _stored_homes(folder, drafts, shared) if is_sweep(folder) else {}
     cells = [structs.replace(cell, folder=homes.get(cell.folder, cell.folder)) for cell in cells]
     plans = []
     for cell, draft in zip(cells, drafts.values(), strict=True):
         with _naming(cell):
             plans.append(plan_in(folder / cell.folder, draft))
     created = read_sweep(folder).created if is_sweep(folder) else timestamp()
-    return SweepPlan(shared, folder, SweepIndex(created=created, cells=tuple(cells)), plans)
+    return SweepPlan(shared, folder, SweepIndex(created=created, cells=tuple(cells)), plans, warnings)
 
 
 def _drafts(
@@ -116,7 +117,7 @@ def _likeness(dataset_hash: str, settings: Settings, *, moved: bool) -> str:
     return digest([dataset_hash, shaping, place])
 
 
-def _stored_homes(folder: Path, drafts: Mapping[str, Draft], *, capped: bool) -> dict[str, str]:
+def _stored_homes(folder: Path, drafts: Mapping[str, Draft], shared: Settings) -> dict[str, str]:
     stored = {home.name: lock for home, lock in stored_locks(folder) if holds_paid_work(home)}
     homes = _matched(stored, drafts)
     taken = set(homes.values())
@@ -124,7 +125,8 @@ def _stored_homes(folder: Path, drafts: Mapping[str, Draft], *, capped: bool) ->
         homes[name] = f"{name}-{digest(sorted(taken))[:6]}" if name in taken else name
     # Samples left behind would be paid for again by a new cell, or go uncounted by the cap.
     strays = stored.keys() - homes.values()
-    if strays and (capped or set(homes.values()) - stored.keys()):
+    # `resume` has seen to it that no new cell is one of these under other settings.
+    if strays and (shared.max_cost is not None or (shared.run_dir and set(homes.values()) - stored.keys())):
         raise InputError(
             f"cannot continue {folder}: its cell {min(strays)} has samples, but matches no cell "
             "of this config. Restore its settings, move that cell's folder out, or use a new folder"
@@ -132,20 +134,24 @@ def _stored_homes(folder: Path, drafts: Mapping[str, Draft], *, capped: bool) ->
     return homes
 
 
-def _newest_unfinished(drafts: Mapping[str, Draft]) -> Path | None:
-    """Since then, cells may have been relabelled, and either added or removed."""
+def _newest_unfinished(drafts: Mapping[str, Draft], *, capped: bool) -> Path | None:
+    """Since then, cells may have been relabelled, added or removed, and a model swapped for another."""
     for folder, index in stored_sweeps(RUNS):
         if all(is_complete(folder / cell.folder) for cell in index.cells):
             continue
         stored = {home.name: lock for home, lock in stored_locks(folder)}
-        same = [
-            name
-            for name, home in _matched(stored, drafts).items()
-            if is_same_work(stored[home], drafts[name])
-        ]
-        if same and len(same) in (len(stored), len(drafts)):
+        homes = _matched(stored, drafts).items()
+        same = {name: home for name, home in homes if is_same_work(stored[home], drafts[name])}
+        gone = {home: stored[home].settings for home in stored.keys() - same.values()}
+        new = {name: drafts[name].settings for name in drafts.keys() - same.keys()}
+        if same and not (gone and new and (capped or _known_as(gone) & _known_as(new))):
             return folder
     return None
+
+
+def _known_as(cells: Mapping[str, Settings]) -> set[str]:
+    """Their folders and their models, whoever serves those."""
+    return {*cells, *(Path(settings.model or "").name for settings in cells.values())}
 
 
 def _cells(configs: Sequence[CellConfig], env: Mapping[str, str]) -> list[Cell]:

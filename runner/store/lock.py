@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 import msgspec
 from msgspec import Struct, structs
 
-from runner.config.settings import Settings, Until
+from runner.config.settings import DEFAULTS, FailOn, Settings, Until
 from runner.errors import InputError
 from runner.files import write_file
 from runner.formats import FORMAT, written_by_newer
@@ -42,6 +42,8 @@ class Gating(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     until: Until | None
     most_samples: int  # under `until`, the settings have the samples of the batches begun so far
     cells: int = 1  # gated together
+    fail_on: FailOn = DEFAULTS.fail_on
+    confirm: int = DEFAULTS.confirm
     reference: Reference | None = None
     deep: bool = False  # whether it takes enough samples to serve as a reference itself
     history: str | None = None  # its cell's file
