@@ -16,14 +16,17 @@ from pathlib import Path
 import psutil
 
 from runner.traffic.open_files import ensure_open_files
-from scripts.benchmark import speed
+from scripts.benchmark import dialects, sizes, speed
 from scripts.benchmark.process import BenchmarkError
 from scripts.benchmark.scale import Scale
 from scripts.benchmark.table import Row, line
 from scripts.benchmark.trials import AIMO, aimo, trial
 from scripts.benchmark.work import Work
 
-NAMES = ("cpu", "crowd", "events", "slots", "checks", "start", "memory", "stored")
+NAMES = (
+    *("cpu", "crowd", "events", "long", "dialects", "slots", "checks", "start"),
+    *("flood", "sweeps", "memory", "stored", "million"),
+)
 _OPEN_FILES = 5000  # the mock holds a socket for each of 4,096 requests
 
 
@@ -57,8 +60,8 @@ def hardware() -> str:
 def rows(options: argparse.Namespace) -> Iterator[Row]:
     if not AIMO.exists():
         raise BenchmarkError(f"{AIMO} is missing. Use the Python that aimo-runner is installed in.")
-    if "crowd" in options.only and ensure_open_files(_OPEN_FILES) < _OPEN_FILES:
-        raise BenchmarkError(f"The crowd row needs {_OPEN_FILES} open files. Raise the limit: ulimit -n")
+    if {"crowd", "flood"} & {*options.only} and ensure_open_files(_OPEN_FILES) < _OPEN_FILES:
+        raise BenchmarkError(f"These rows need {_OPEN_FILES} open files. Raise the limit: ulimit -n")
     trial(aimo, Work(1))  # fills the bytecode cache
     with ExitStack() as cleanup:
         scale = Scale(options.problems, cleanup)
@@ -66,11 +69,16 @@ def rows(options: argparse.Namespace) -> Iterator[Row]:
             "cpu": partial(speed.per_sample, with_peers=not options.no_peers),
             "crowd": speed.crowded,
             "events": speed.per_event,
+            "long": partial(speed.long_replies, with_peers=not options.no_peers),
+            "dialects": dialects.parsing,
             "slots": speed.full_slots,
             "checks": speed.sandbox_checks,
             "start": speed.start_up,
+            "flood": sizes.long_replies_in_flight,
+            "sweeps": sizes.sweeps,
             "memory": scale.memory,
             "stored": scale.reading_back,
+            "million": sizes.million,
         }
         for name in sorted(set(options.only), key=NAMES.index):
             yield from sections[name](options.repeats)

@@ -1,4 +1,4 @@
-"""The work as an Inspect task, run in Inspect's environment: inspect_task.py DATASET URL IN_FLIGHT."""
+"""The work as a task, run in Inspect's environment: inspect_task.py DATASET URL IN_FLIGHT STREAM."""
 
 import sys
 from pathlib import Path
@@ -9,7 +9,7 @@ from inspect_ai.scorer import pattern
 from inspect_ai.solver import generate
 
 
-def main(dataset: str, url: str, in_flight: str) -> None:
+def main(dataset: str, url: str, in_flight: str, stream: str) -> None:
     task = inspect_ai.Task(
         dataset=json_dataset(dataset, FieldSpec(input="problem", target="answer", id="id")),
         solver=generate(),
@@ -19,7 +19,7 @@ def main(dataset: str, url: str, in_flight: str) -> None:
         task,
         model="openai-api/mock/mock",
         model_base_url=url,
-        model_args={"api_key": "unused"},
+        model_args={"api_key": "unused", "stream": stream == "True"},
         max_connections=int(in_flight),
         display="none",
     )

@@ -65,7 +65,9 @@ class Replies:
         step = max(1, size // max(1, chunks - 1))
         text = filler(step * (chunks - 1))
         self.stream_head = head("200 OK", "text/event-stream", "transfer-encoding: chunked")
-        self.events = [event({"content": text[at : at + step]}) for at in range(0, len(text), step)]
+        deltas = [{"content": text[at : at + step]} for at in range(0, len(text), step)]
+        deltas[0]["role"] = "assistant"
+        self.events = list(map(event, deltas))
         self.burst = b"".join(self.events)
         self.whole = functools.lru_cache(4096)(self._whole)
         self.stream_end = functools.lru_cache(4096)(self._stream_end)
@@ -77,7 +79,7 @@ class Replies:
         return json_reply(envelope("chat.completion", choice, usage=self._usage))
 
     def _stream_end(self, answer: int) -> bytes:
-        last = event({"role": "assistant", "content": conclusion(answer)}, "stop", usage=self._usage)
+        last = event({"content": conclusion(answer)}, "stop", usage=self._usage)
         return last + frame(b"data: [DONE]\n\n") + frame(b"")
 
 
@@ -162,7 +164,7 @@ class Connection(asyncio.Protocol):
         if self._options.chunk_interval:
             self._drip(replies.stream_head, iter(replies.events), answer)
         else:
-            self._finish(replies.stream_head + replies.burst + replies.stream_end(answer))
+            self._finish(replies.stream_head, replies.burst, replies.stream_end(answer))
 
     def _drip(self, prefix: bytes, events: Iterator[bytes], answer: int) -> None:
         part = next(events, None)
@@ -172,13 +174,13 @@ class Connection(asyncio.Protocol):
         self._transport.write(prefix + part)
         self._later(self._options.chunk_interval, self._drip, b"", events, answer)
 
-    def _finish(self, data: bytes) -> None:
+    def _finish(self, *parts: bytes) -> None:
         self._stats.leave(time.monotonic())
-        self._send(data)
+        self._send(*parts)
 
-    def _send(self, data: bytes) -> None:
+    def _send(self, *parts: bytes) -> None:
         if not self._transport.is_closing():
-            self._transport.write(data)
+            self._transport.writelines(parts)
 
 
 async def serve(options: argparse.Namespace) -> None:

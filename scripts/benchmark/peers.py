@@ -62,7 +62,8 @@ def lm_eval(work: Work, url: str, folder: Path) -> Cost:
 def inspect(work: Work, url: str, folder: Path) -> Cost:
     programs = installed("inspect-ai", f"inspect-ai=={INSPECT_VERSION}", "openai")
     work.write_dataset(folder)
-    cost = measure([programs / "python", HERE / "inspect_task.py", DATASET, url, work.in_flight], folder)
+    task = [HERE / "inspect_task.py", DATASET, url, work.in_flight, work.stream]
+    cost = measure([programs / "python", *task], folder)
     score = json.loads((folder / "score.json").read_text())
     expect("Inspect's correct samples", round(score * work.requests), work.correct)
     return cost

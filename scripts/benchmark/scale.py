@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import median
 
 from scripts.benchmark.process import Cost, expect, measure
-from scripts.benchmark.table import Row, Target, mb, ratio_at_most
+from scripts.benchmark.table import Row, mb, memory_under, ratio_at_most
 from scripts.benchmark.trials import (
     AIMO,
     RUN,
@@ -20,7 +20,7 @@ from scripts.benchmark.trials import (
     trial,
     trial_in,
 )
-from scripts.benchmark.work import REPLY_BYTES, Work
+from scripts.benchmark.work import Work
 
 SAMPLES_PER_PROBLEM = 10
 _GROWTH = 10
@@ -74,7 +74,7 @@ class Scale:
         small, large = self._runs
         peak = median([small.cost.peak, *(trial(aimo, small.work).cost.peak for _ in range(repeats - 1))])
         label = f"Peak memory, {small.work.problems:,} problems x {small.work.samples} samples"
-        yield Row(label, mb(peak), target=Target("< 150 MB", peak < 150e6))
+        yield memory_under(label, peak, 150e6)
         label = f"  x {large.work.samples} samples (one run)"
         yield ratio_at_most(label, mb(large.cost.peak), large.cost.peak / peak, 1.5)
 
@@ -91,5 +91,5 @@ class Scale:
         label = f"{name} {few:,} and {many:,} samples: CPU"
         yield ratio_at_most(label, f"{short:.1f} s, {long:.1f} s", long / short, _LINEAR)
         label = "  peak memory; its growth over that of the replies"
-        share = (high - low) / ((many - few) * REPLY_BYTES)
+        share = (high - low) / ((many - few) * self._runs[0].work.reply_bytes)
         yield ratio_at_most(label, f"{mb(low)}, {mb(high)}", share, _SHARE_OF_REPLIES)

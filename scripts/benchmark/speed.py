@@ -1,7 +1,7 @@
 """The rows about CPU time and full slots."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 import anyio
@@ -11,7 +11,7 @@ from scripts.benchmark.mock_provider import Stats
 from scripts.benchmark.process import BenchmarkError, expect, measure
 from scripts.benchmark.table import Row, Target, mb, ms, ratio_at_least, ratio_at_most, us
 from scripts.benchmark.trials import AIMO, RAMP_UP_WAVES, Tool, Trial, aimo, baseline, scratch, trial
-from scripts.benchmark.work import EVENT_INTERVAL, EVENTS, Work
+from scripts.benchmark.work import Work
 
 UNSTREAMED = Work(1000), Work(11_000)
 # Without latency the server answers at once, and the requests never pile up.
@@ -20,8 +20,10 @@ CROWDED = Work(4096, in_flight=4096, latency=4), Work(3 * 4096, in_flight=4096, 
 STREAMED = Work(64, in_flight=64, stream=True), Work(3 * 64, in_flight=64, stream=True)
 LM_EVAL = Work(1), Work(4000)
 INSPECT = Work(1), Work(600)
+LONG_REPLY = Work(1, in_flight=16, stream=True, reply_bytes=154_000, events=10_000, event_interval=0)
 _STEADY_WAVES = 15  # long enough for replies to bunch up
-_FULL = 0.95
+_REACHED = 0.95
+_FULL = 0.98
 
 
 @dataclass(frozen=True)
@@ -58,10 +60,10 @@ def per_sample(repeats: int, with_peers: bool) -> Iterator[Row]:
     own_pairs, bare_pairs, *peer_pairs = interleaved(repeats, *entries)
     ours, bare = further_cpu(own_pairs), further_cpu(bare_pairs)
     yield Row("CPU per further sample, 256 in flight: baseline", ms(bare))
-    yield ratio_at_most("  aimo, over the baseline", ms(ours), ours / bare, 3)
+    yield ratio_at_most("  aimo, over the baseline", ms(ours), ours / bare, 1.6)
     if with_peers:
         lm_eval, inspect = map(further_cpu, peer_pairs)
-        yield ratio_at_least(f"  lm-eval {peers.LM_EVAL_VERSION}, over aimo", ms(lm_eval), lm_eval / ours, 3)
+        yield ratio_at_least(f"  lm-eval {peers.LM_EVAL_VERSION}, over aimo", ms(lm_eval), lm_eval / ours, 5)
         yield Row(f"  Inspect {peers.INSPECT_VERSION}, over aimo", ms(inspect), inspect / ours)
         for name, pairs in zip(("lm-eval", "Inspect"), peer_pairs, strict=True):
             yield from _peer_rows(name, pairs)
@@ -80,17 +82,34 @@ def crowded(repeats: int) -> Iterator[Row]:
     yield ratio_at_most("  at 4,096 in flight", ms(many), many / few, 2)
     reached = min(pair.large.server.peak_in_flight for pair in crowd)
     share = reached / CROWDED[1].in_flight
-    yield ratio_at_least("  in flight really reached, at the server", f"{reached:,}", share, _FULL)
+    yield ratio_at_least("  in flight really reached, at the server", f"{reached:,}", share, _REACHED)
 
 
 def per_event(repeats: int) -> Iterator[Row]:
     own_pairs, bare_pairs = interleaved(repeats, (aimo, STREAMED), (baseline, STREAMED))
-    ours, bare = further_cpu(own_pairs) / EVENTS, further_cpu(bare_pairs) / EVENTS
+    events, interval = STREAMED[0].events, STREAMED[0].event_interval
+    ours, bare = further_cpu(own_pairs) / events, further_cpu(bare_pairs) / events
     yield Row(f"CPU per paced event, {STREAMED[0].in_flight} in flight: baseline", us(bare))
-    yield ratio_at_most("  aimo, over the baseline", us(ours), ours / bare, 1 / 3)
+    yield ratio_at_most("  aimo, over the baseline", us(ours), ours / bare, 0.15)
     servers = [pair.large.server for pair in own_pairs + bare_pairs]
-    gap = max(server.slot_seconds / server.completed for server in servers) / (EVENTS - 1)
-    yield ratio_at_most("  the mock's real gap between events, worst run", ms(gap), gap / EVENT_INTERVAL, 1.2)
+    gap = max(server.slot_seconds / server.completed for server in servers) / (events - 1)
+    yield ratio_at_most("  the mock's real gap between events, worst run", ms(gap), gap / interval, 1.2)
+
+
+def long_replies(repeats: int, with_peers: bool) -> Iterator[Row]:
+    def sizes(replies: int, *, stream: bool = True) -> tuple[Work, Work]:
+        return replace(LONG_REPLY, stream=stream), replace(LONG_REPLY, stream=stream, problems=replies)
+
+    entries = {"baseline": (baseline, sizes(64)), "aimo": (aimo, sizes(128))}
+    if with_peers:
+        entries["Inspect"] = peers.inspect, sizes(8)
+        entries["aimo, unstreamed"] = aimo, sizes(1000, stream=False)
+        entries["lm-eval, which cannot stream"] = peers.lm_eval, sizes(1000, stream=False)
+    yield Row(
+        f"CPU per further reply of {LONG_REPLY.reply_bytes // 1000} KB", f"{LONG_REPLY.events:,} events"
+    )
+    for name, pairs in zip(entries, interleaved(repeats, *entries.values()), strict=True):
+        yield Row(f"  {name}", ms(further_cpu(pairs)))
 
 
 def full_slots(repeats: int) -> Iterator[Row]:

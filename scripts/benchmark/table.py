@@ -35,6 +35,10 @@ def ratio_at_least(label: str, figure: str, ratio: float, limit: float) -> Row:
     return Row(label, figure, ratio, Target(f"ratio >= {limit:.3g}", ratio >= limit))
 
 
+def memory_under(label: str, peak: float, limit: float) -> Row:
+    return Row(label, mb(peak), target=Target(f"< {mb(limit)}", peak < limit))
+
+
 def ms(seconds: float) -> str:
     return f"{seconds * 1e3:.3f} ms"
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from scripts.benchmark.mock_provider import Stats
 from scripts.benchmark.process import HERE, Cost, expect, measure
-from scripts.benchmark.work import DATASET, EVENT_INTERVAL, EVENTS, REPLY_BYTES, Work
+from scripts.benchmark.work import DATASET, Work
 
 AIMO = Path(sys.executable).with_name("aimo")
 RUN = "run"
@@ -47,8 +47,8 @@ class Server:
 @contextmanager
 def serving(work: Work) -> Iterator[Server]:
     command = [sys.executable, str(HERE / "mock_provider.py"), f"--latency={work.latency}"]
-    command += [f"--reply-bytes={REPLY_BYTES}", f"--warm-up={RAMP_UP_WAVES * work.in_flight + 1}"]
-    command += [f"--chunks={EVENTS}", f"--chunk-interval={EVENT_INTERVAL}"]
+    command += [f"--reply-bytes={work.reply_bytes}", f"--warm-up={RAMP_UP_WAVES * work.in_flight + 1}"]
+    command += [f"--chunks={work.events}", f"--chunk-interval={work.event_interval}"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
             assert process.stdout
@@ -82,17 +82,33 @@ def baseline(work: Work, url: str, folder: Path) -> Cost:
     command = [sys.executable, HERE / "baseline.py", url, "--requests", work.requests, *_flow(work)]
     cost = measure(command, folder)
     parsed = int((folder / "output.txt").read_text())
-    expect("What the baseline parsed", parsed, work.requests * (EVENTS if work.stream else 1))
+    expect("What the baseline parsed", parsed, work.requests * (work.events if work.stream else 1))
     return cost
 
 
 def aimo(work: Work, url: str, folder: Path) -> Cost:
     work.write_dataset(folder)
-    command = [AIMO, "eval", "--model", "compatible/mock", "--base-url", url, "--dataset", DATASET]
-    command += ["--samples", work.samples, "--no-verify", "--rpm", _RPM, "--run-dir", RUN, *_flow(work)]
-    cost = measure(command, folder)
+    cost = measure([AIMO, "eval", *_settings(work, url)], folder)
     check_run(folder / RUN, work)
     return cost
+
+
+def aimo_sweep(work: Work, url: str, folder: Path) -> Cost:
+    """The cells differ in their seed."""
+    work.write_dataset(folder)
+    (folder / "sweep.toml").write_text(f"[matrix]\nseed = {list(range(work.cells))}\n")
+    cost = measure([AIMO, "sweep", "sweep.toml", *_settings(work, url)], folder)
+    cells = list((folder / RUN).glob("*/results.json"))
+    expect("The sweep's cells", len(cells), work.cells)
+    for file in cells:
+        check_results(file, work)
+    check_report(folder / RUN / "report.html", work)
+    return cost
+
+
+def _settings(work: Work, url: str) -> list[object]:
+    what = ["--model", "compatible/mock", "--base-url", url, "--dataset", DATASET, "--samples", work.samples]
+    return [*what, "--no-verify", "--rpm", _RPM, "--run-dir", RUN, *_flow(work)]
 
 
 def check_run(run: Path, work: Work) -> None:
@@ -103,11 +119,13 @@ def check_run(run: Path, work: Work) -> None:
 def check_results(file: Path, work: Work) -> None:
     outcomes = json.loads(file.read_bytes())["outcomes"]
     found = outcomes.get("correct", 0), outcomes.get("wrong", 0)
-    expect("aimo's samples (correct, wrong)", found, (work.correct, work.requests - work.correct))
+    expect(
+        "aimo's samples (correct, wrong)", found, (work.correct, work.problems * work.samples - work.correct)
+    )
 
 
 def check_report(file: Path, work: Work) -> None:
-    score = f"{work.correct / work.requests:.1%}"
+    score = f"{work.correct / (work.problems * work.samples):.1%}"
     expect(f"Whether {file.name} shows {score}", file.exists() and score in file.read_text("utf-8"), True)
 
 

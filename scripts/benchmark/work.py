@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 DATASET = "problems.jsonl"
-REPLY_BYTES = 4096
-EVENTS, EVENT_INTERVAL = 500, 0.01
 
 # One gold answer in four is not what the mock replies, so a tool must grade to get the score right.
 _WRONG_EVERY = 4
@@ -19,13 +17,18 @@ class Work:
     in_flight: int = 256
     latency: float = 0.0
     stream: bool = False
+    reply_bytes: int = 4096
+    events: int = 500  # in a streamed reply
+    event_interval: float = 0.01  # 0 sends them all at once
+    cells: int = 1
 
     @property
     def requests(self) -> int:
-        return self.problems * self.samples
+        return self.cells * self.problems * self.samples
 
     @property
     def correct(self) -> int:
+        """In each cell."""
         return (self.problems - self.problems // _WRONG_EVERY) * self.samples
 
     def write_dataset(self, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""Memory while a long reply streams. scripts/bench_wire.py measures the time."""
+"""Memory while a long reply streams. scripts/benchmark measures the time."""
 
 import tracemalloc
 
