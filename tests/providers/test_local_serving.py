@@ -15,7 +15,7 @@ from runner.errors import InputError
 from runner.providers.local import require_local_extra, serve_local
 from runner.providers.local.checkpoint import read_checkpoint
 from runner.providers.local.conversion import write_gguf
-from runner.providers.local.cores import choose_threads
+from runner.providers.local.cores import choose_threads, lasting_idleness
 from runner.providers.local.llama import request_context
 from tests.support.tiny_model import write_checkpoint
 
@@ -169,6 +169,13 @@ def test_context_holds_the_reply_and_a_prompt(max_tokens, trained, context):
 )
 def test_every_thread_has_a_core(machine, granted, idle, threads):
     assert choose_threads(machine, granted, idle) == threads
+
+
+def test_a_busy_moment_costs_no_thread_and_a_busy_machine_does():
+    looks = iter([0.0, 0.3, 0.9, 1.9, 0.0])
+    assert choose_threads(2, 2, lasting_idleness(looks, 2)) is None
+    assert list(looks) == [0.0]  # no time is spent on looking further
+    assert choose_threads(2, 2, lasting_idleness([0.9, 1.0, 0.2], 2)) == 1
 
 
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):

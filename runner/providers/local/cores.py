@@ -7,10 +7,14 @@ Left alone it takes one for each physical core, whatever a container allows and 
 import math
 import os
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from statistics import median
 
 _WATCH_SECONDS = 0.2
+_MOST_LOOKS = 50
+_BUSY_BELOW = 0.75  # the share of the granted cores that is idle
 
 
 def measure_threads() -> int | None:
@@ -22,11 +26,24 @@ def measure_threads() -> int | None:
     with suppress(OSError, ValueError):
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         granted = min(granted, math.ceil(quota / period))
-    return choose_threads(os.cpu_count() or 1, granted, _idle_cores(allowed))
+    machine = os.cpu_count() or 1
+    has_long_been_busy = os.getloadavg()[0] >= machine
+    looks = (_idle_cores(allowed) for _ in range(5 if has_long_been_busy else _MOST_LOOKS))
+    return choose_threads(machine, granted, lasting_idleness(looks, granted))
+
+
+def lasting_idleness(looks: Iterable[float], granted: int) -> float:
+    """The count cannot change once the server runs, so a busy moment is waited out."""
+    seen = []
+    for idle in looks:
+        if idle >= _BUSY_BELOW * granted:
+            return idle
+        seen.append(idle)
+    return median(seen)
 
 
 def choose_threads(machine: int, granted: int, idle: float) -> int | None:
-    if idle < 0.75 * granted:
+    if idle < _BUSY_BELOW * granted:
         return max(1, min(int(idle), granted // 2))
     return granted if granted < machine else None
 
