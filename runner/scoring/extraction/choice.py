@@ -103,14 +103,14 @@ def _before_new_question(text: str) -> str:
 
 
 def _keywords(text: str) -> list[tuple[int, str]]:
-    found = []
+    found: list[tuple[int, str]] = []
     for keyword in _KEYWORDS if text.isascii() else _KEYWORDS + _NON_ASCII_WORDS:
-        position = len(text)
-        for _ in range(_MOST_TRIED):
-            position = text.rfind(keyword, 0, position)
-            if position < 0:
-                break
+        # A search for one character is many times faster, and rules most keywords out.
+        position = text.rfind(keyword) if keyword[0] in text else -1
+        most = len(found) + _MOST_TRIED
+        while position >= 0 and len(found) < most:
             found.append((position, keyword))
+            position = text.rfind(keyword, 0, position)
     return sorted(found, reverse=True)
 
 

@@ -100,17 +100,26 @@ def _only_closing_box(text: str) -> Mark | None:
     if box is None:
         return None
     same = text[position : box.end(1) + 1]
-    if text.rfind("\\boxed", 0, position) >= 0 and text.count("\\boxed") != text.count(same):
+    if _holds(text[:position], "\\boxed") and text.count("\\boxed") != text.count(same):
         return None
     lead = text[max(position - 240, 0) : position].rpartition("\n")[2].rpartition(". ")[2].lower()
     if _CAVEAT.search(lead):
         return None
     in_code = "`" in text and text[text.rfind("```") + 3 :][:1].isalpha()
-    if in_code or (":" in text and max(text.rfind("Question:"), text.rfind("Problem:")) > 0):
+    if in_code or _poses_a_question(text):
         return None
     if box[2]:
         return Mark("answer-line", int(box[2]), *box.span(2))
     return Mark("boxed", int(box[1]), *box.span(1))
+
+
+def _poses_a_question(text: str) -> bool:
+    return _holds(text[1:], "Question:") or _holds(text[1:], "Problem:")
+
+
+def _holds(text: str, word: str) -> bool:
+    """A search for one character is many times faster, and often enough."""
+    return word[0] in text and word in text
 
 
 def _last_integer(text: str) -> int | None:

@@ -73,8 +73,8 @@ def read_sentence(text: str, span: Span) -> tuple[Mark, int] | None:
         return None
     plain = len(found) == 1 and (leads or found[0].equated or found[0].asserted or end - start <= 30)
     lines = [] if plain else sentences(text, max(start - _WORKING_CHARS, 0), start)
-    working = [_INCIDENTAL.sub(" ; ", text[slice(*line)]) for line in lines if _DIGIT.search(text, *line)]
-    best, weight = likeliest(clause, found, working[-4:])
+    working = [text[slice(*line)] for line in lines if _DIGIT.search(text, *line)][-4:]
+    best, weight = likeliest(clause, found, [_INCIDENTAL.sub(" ; ", line) for line in working])
     rule = "conclusion" if leads or best.asserted or best.equated else "last-integer"
     return Mark(rule, best.value, start, end, firm=False), weight
 

@@ -31,28 +31,34 @@ _DRESSING = re.compile(
     r"|(?:begin|end)\{(?:align|equation|gather)[a-z]{0,2}\*?\})"
     r"|\^ ?(?:\\circ|\{ ?\\circ ?\})|</?(?:b|i|u|p|strong|em|code|span|math|br ?/?)>"
 )
+# Each has a cue that any match of it holds. A search for that is many times faster, and mostly fails.
 _SPELLINGS = tuple(
-    (re.compile(pattern), replacement)
-    for pattern, replacement in (
-        (r"(?<=[\d)])\*\*(?=[\d(])", "^"),
-        (r"\*\*+|__+|<<[^<>=]{1,80}=[^<>]{1,40}>>|<<|>>", " "),  # emphasis, and GSM8K's calculator notes
-        (r"[<>]=|(?<!\d)!=", r"\\ne "),  # no inequality states a value
-        (r"\\(?:cdot|times|ast)(?![a-z])|(?<=\d) x (?=\d)", "*"),
-        (r"\\div\b", "/"),
-        (r"\\equiv(?![a-z])", "="),
-        (r"\\[dtc](frac|binom)", r"\\\1"),
-        (r"(?<![\\a-z])sqrt", r"\\sqrt"),
-        (r"\\pmod ?(?:\{[^=]{0,30}\}|\d+)|\( ?\\?b?mod(?:ulo)?\b[^()]{0,30}\)", " "),
-        (r"(?:\\b?|\b)mod(?:ulo)?(?![a-z])", r"\\bmod "),
-        (r"(?<=\d)_(?:\{ ?\d{1,2} ?\}|\d{1,2}(?!\d))", ""),  # the base that the problem asked for
-        (r"(?<=\d)[eE]\+?(\d{1,4})\b", r"*10^\1"),
-        (r"(?<=\d) ?(?:thousand\b|千)", "*10^3"),
-        (r"(?<=\d) ?万", "*10^4"),
-        (r"\b\d\d?(?:,\d\d)+,\d{3}\b|\b\d{1,3}(?:\.\d{3}){2,}\b", lambda n: re.sub("[,.]", "", n[0])),
-        (r"(?<=\d) million\b", "*10^6"),
-        (r"(?<=\d) billion\b", "*10^9"),
-        (r"(?<=\d) ?\^? ?\{? ?(?:st|nd|rd|th)\b ?\}?", " "),
-        (r"^ ?(?:\([A-E]\)|[A-E]\)) ?(?=[-\d\\])", ""),  # a multiple-choice letter
+    (re.compile(cue), re.compile(pattern), replacement)
+    for cue, pattern, replacement in (
+        (r"\*\*", r"(?<=[\d)])\*\*(?=[\d(])", "^"),
+        # Emphasis, and GSM8K's calculator notes
+        ("[*_<>][*_<>]", r"\*\*+|__+|<<[^<>=]{1,80}=[^<>]{1,40}>>|<<|>>", " "),
+        ("[<>!]=", r"[<>]=|(?<!\d)!=", r"\\ne "),  # no inequality states a value
+        (r"\\[cta]| x ", r"\\(?:cdot|times|ast)(?![a-z])|(?<=\d) x (?=\d)", "*"),
+        (r"\\div", r"\\div\b", "/"),
+        ("equiv", r"\\equiv(?![a-z])", "="),
+        (r"\\[dtc]", r"\\[dtc](frac|binom)", r"\\\1"),
+        ("sqrt", r"(?<![\\a-z])sqrt", r"\\sqrt"),
+        ("mod", r"\\pmod ?(?:\{[^=]{0,30}\}|\d+)|\( ?\\?b?mod(?:ulo)?\b[^()]{0,30}\)", " "),
+        ("mod", r"(?:\\b?|\b)mod(?:ulo)?(?![a-z])", r"\\bmod "),
+        ("_", r"(?<=\d)_(?:\{ ?\d{1,2} ?\}|\d{1,2}(?!\d))", ""),  # the base that the problem asked for
+        (r"[eE][+\d]", r"(?<=\d)[eE]\+?(\d{1,4})\b", r"*10^\1"),
+        ("thousand|千", r"(?<=\d) ?(?:thousand\b|千)", "*10^3"),
+        ("万", r"(?<=\d) ?万", "*10^4"),
+        (
+            r"[,.]\d{3}",
+            r"\b\d\d?(?:,\d\d)+,\d{3}\b|\b\d{1,3}(?:\.\d{3}){2,}\b",
+            lambda n: re.sub("[,.]", "", n[0]),
+        ),
+        ("million", r"(?<=\d) million\b", "*10^6"),
+        ("billion", r"(?<=\d) billion\b", "*10^9"),
+        (r"\d[ ^{]*[snrt]", r"(?<=\d) ?\^? ?\{? ?(?:st|nd|rd|th)\b ?\}?", " "),
+        (r"[A-E]\)", r"^ ?(?:\([A-E]\)|[A-E]\)) ?(?=[-\d\\])", ""),  # a multiple-choice letter
     )
 )
 _GROUPED = re.compile(r"(?<![\d.])(?<!\d,)\d{1,3}([, _'])\d{3}(?:\1\d{3})*+(?!\d|,\d)")
@@ -106,8 +112,9 @@ def undress(piece: str) -> str:
         if not unwrapped:
             break
     piece = " ".join(piece.split())
-    for pattern, replacement in _SPELLINGS:
-        piece = pattern.sub(replacement, piece)
+    for cue, pattern, replacement in _SPELLINGS:
+        if cue.search(piece):
+            piece = pattern.sub(replacement, piece)
     piece = _GROUPED.sub(lambda number: number[0].replace(number[1], ""), piece)
     return " ".join(piece.split()).rstrip(_EDGES).lstrip(" :*_'")
 
@@ -138,6 +145,8 @@ def _leading(plain: str) -> str | None:
 
 def integer_of(maths: str) -> int | None:
     """The value of undressed mathematics; of its last side, if it is a chain of equalities."""
+    if _PLAIN.fullmatch(maths):
+        return int(maths)
     *left, right = maths.split("=")
     is_list = any(_ALTERNATIVES.search(_ARGUMENTS.sub("", side)) for side in left[1:])
     if is_list and not _NAMES_SUM.search(left[-1]):  # m = 3, n = 22, m + n = 25
