@@ -2,9 +2,10 @@
 
 import csv
 import io
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import msgspec
 
@@ -37,12 +38,22 @@ def write_table(path: Path, rows: Callable[[], Rows], *, text: bool) -> int:
             return sum(bool(file.write(_json_line(row))) for row in rows())
         if path.suffix.lower() == ".csv":
             return _write_csv(file, rows(), columns)
-        try:
-            return _write_parquet(file, map(_with_integer_answers, rows()), _schema(columns, "int64"))
-        except _NotAnInteger:
-            file.seek(0)
-            file.truncate()
-            return _write_parquet(file, map(_with_text_answers, rows()), _schema(columns, "string"))
+        # By way of a file, so that a large run and Arrow are never in memory together.
+        with tempfile.TemporaryFile(dir=path.parent) as lines:
+            try:
+                _refill(lines, map(_with_integer_answers, rows()))
+                answer_type = "int64"
+            except _NotAnInteger:
+                _refill(lines, map(_with_text_answers, rows()))
+                answer_type = "string"
+            return _write_parquet(file, lines, _schema(columns, answer_type))
+
+
+def _refill(lines: IO[bytes], rows: Rows) -> None:
+    lines.seek(0)
+    lines.truncate()
+    lines.writelines(map(_json_line, rows))
+    lines.seek(0)
 
 
 def _write_csv(file: BinaryIO, rows: Rows, columns: Sequence[str]) -> int:
@@ -75,31 +86,20 @@ def _schema(columns: Sequence[str], answer_type: str) -> list[tuple[str, str]]:
     return [(name, types.get(name, "string")) for name in columns]
 
 
-def _write_parquet(file: BinaryIO, rows: Rows, types: Sequence[tuple[str, str]]) -> int:
-    """By way of JSON, since Arrow imports pandas to convert Python values, which costs more memory."""
+def _write_parquet(file: BinaryIO, lines: IO[bytes], types: Sequence[tuple[str, str]]) -> int:
+    """From JSON, since Arrow imports pandas to convert Python values, which costs more memory."""
     import pyarrow as pa
     from pyarrow import json, parquet
 
     schema, count = pa.schema(types), 0
     parsing = json.ParseOptions(explicit_schema=schema)
     with parquet.ParquetWriter(file, schema, compression="zstd") as writer:
-        for lines in _groups(rows):
-            whole = json.ReadOptions(use_threads=False, block_size=len(lines))
-            group = json.read_json(pa.BufferReader(lines), whole, parsing)
+        while block := lines.read(_GROUP_BYTES) + lines.readline():
+            whole = json.ReadOptions(use_threads=False, block_size=len(block))
+            group = json.read_json(pa.BufferReader(block), whole, parsing)
             writer.write_table(group)
             count += len(group)
     return count
-
-
-def _groups(rows: Rows) -> Iterator[bytearray]:
-    lines = bytearray()
-    for row in rows:
-        lines += _json_line(row)
-        if len(lines) >= _GROUP_BYTES:
-            yield lines
-            lines = bytearray()
-    if lines:
-        yield lines
 
 
 def _json_line(row: dict[str, Any]) -> bytes:

@@ -8,13 +8,15 @@ whatever it does not cover is searched.
 import gzip
 import os
 import re
+import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from runner.files import write_file
+from runner.files import storage_errors, write_file
 from runner.store.entries import Entry, SampleEntry, Started, decode_line
 from runner.store.journal import (
     MAX_LINE_BYTES,
@@ -56,26 +58,35 @@ def index_journal(folder: Path) -> None:
     with reading(journal.path):
         if journal.path.stat().st_size < INDEXED_FROM_BYTES or journal.is_gzipped():
             return
-        blocks = []
         with journal.path.open("rb") as file:
-            for lines in blocks_of(file):
-                if lines.endswith(b"\n"):
-                    blocks.append(Block.of(lines, file.tell() - len(lines), file.tell()))
-    write_index(journal.path, blocks)
+            whole = (lines for lines in blocks_of(file) if lines.endswith(b"\n"))
+            write_index(
+                journal.path, (Block.of(lines, file.tell() - len(lines), file.tell()) for lines in whole)
+            )
 
 
-def write_index(journal: Path, blocks: list[Block]) -> None:
-    if blocks:
-        listed = b"".join(b"%d %d%b\n" % block for block in blocks)
-        with journal.open("rb") as file:
-            write_file(journal.with_name(INDEX), [listed, _seal(file, blocks[-1].end, listed)])
+def write_index(journal: Path, blocks: Iterable[Block]) -> None:
+    """The lines wait in a file, since those of a million samples take 24 MB."""
+    covered = 0
+    with storage_errors(journal.parent), tempfile.TemporaryFile(dir=journal.parent) as listed:
+        for block in blocks:
+            listed.write(b"%d %d%b\n" % block)
+            covered = block.end
+        if covered:
+            listed.seek(0)
+            with journal.open("rb") as file:
+                seal = _seal(file, covered, listed)
+            listed.seek(0)
+            write_file(journal.with_name(INDEX), chain(listed, [seal]))
 
 
-def _seal(journal: IO[bytes], covered: int, listed: bytes) -> bytes:
+def _seal(journal: IO[bytes], covered: int, listed: Iterable[bytes]) -> bytes:
     """It no longer matches once the journal is packed, unpacked or cut short, or the index is damaged."""
     start = max(0, covered - _SEAL_BYTES)
-    tail = os.pread(journal.fileno(), covered - start, start)
-    return b"%d %08x\n" % (covered, zlib.crc32(listed, zlib.crc32(tail)))
+    checksum = zlib.crc32(os.pread(journal.fileno(), covered - start, start))
+    for line in listed:
+        checksum = zlib.crc32(line, checksum)
+    return b"%d %08x\n" % (covered, checksum)
 
 
 def _read_index(folder: Path, journal: IO[bytes]) -> tuple[list[bytes], int]:
@@ -83,7 +94,7 @@ def _read_index(folder: Path, journal: IO[bytes]) -> tuple[list[bytes], int]:
     with suppress(OSError, ValueError, IndexError, OverflowError):
         *lines, seal = (folder / INDEX).read_bytes().splitlines(keepends=True)
         covered = int(seal.split()[0])
-        if seal == _seal(journal, covered, b"".join(lines)):
+        if seal == _seal(journal, covered, lines):
             return lines, covered
     return [], 0
 
