@@ -17,7 +17,7 @@ Finish = Literal["stop", "length", "refusal", "tool_calls", "continue"]
 MAX_ANSWER_DIGITS = 4000
 
 
-class Problem(Struct, frozen=True):
+class Problem(Struct, frozen=True, gc=False):
     id: str
     text: str
     answers: tuple[int, ...] = ()  # any of them is right; none means ungraded

@@ -1,16 +1,20 @@
 """Several cells on the same problems: which gaps are real, and which need more samples. All pure."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from statistics import NormalDist
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
+from runner.lazy import np
 from runner.scoring import significance
 from runner.scoring.significance import SIGNIFICANCE, Pair
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 # For each problem, its correct samples and how many were taken.
 Counts = Mapping[str, tuple[int, int]]

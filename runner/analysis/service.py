@@ -4,8 +4,8 @@ import math
 from array import array
 from collections import Counter
 from collections.abc import Sequence
+from statistics import quantiles
 
-import numpy as np
 from msgspec import Struct
 
 from runner.records import Completion, Try
@@ -119,7 +119,10 @@ def _cost_per_correct(run: Run) -> Range | None:
 
 
 def _spread(values: Sequence[float]) -> Spread | None:
-    return Spread(*np.percentile(values, [50, 95]).round(4).tolist()) if values else None
+    if not values:
+        return None
+    cuts = quantiles(values if len(values) > 1 else [*values] * 2, n=20, method="inclusive")
+    return Spread(round(cuts[9], 4), round(cuts[18], 4))
 
 
 def _median_range(values: Sequence[float]) -> Range | None:
@@ -129,5 +132,5 @@ def _median_range(values: Sequence[float]) -> Range | None:
     outside = math.floor((len(values) - Z_95 * math.sqrt(len(values))) / 2)
     if outside < 1:
         return 0.0, math.inf
-    ordered = np.sort(values)
-    return float(ordered[outside - 1]), float(ordered[-outside])
+    ordered = sorted(values)
+    return ordered[outside - 1], ordered[-outside]

@@ -55,7 +55,8 @@ class ContextWatch:
         share, gap = _CLOSE_TOLERANCE if self._is_ollama or counted in _CONTEXT_SIZES else _TOLERANCE
         if reply.turn == 0:
             characters = len(self._preamble) + len(self._problems[row].text)
-            if reply.ending and counted * CHARS_PER_TOKEN >= share * characters:
+            most = (characters + 1) // CHARS_PER_TOKEN
+            if reply.ending and (counted * CHARS_PER_TOKEN >= share * characters or most - counted < gap):
                 return  # nearly every reply leaves here, with no text looked at
             earlier = _Conversation(0, self._opening(row), 0, 0)
         if earlier is None or earlier.turn != reply.turn:

@@ -1,6 +1,7 @@
 """Carrying out a run or a sweep as a command does: with progress, signals and an exit status."""
 
 import gc
+import importlib
 import shlex
 import signal
 import sys
@@ -18,12 +19,23 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def run_work(work: Work, greeting: str) -> Outcome:
+    _import_httpx_alone()
     gc.freeze()  # one collection of all that was imported would stall every request
     whole = partial(carry_out, work, note, drive=_run_until_signalled, on_begin=lambda: note(greeting))
     outcome = anyio.run(whole, backend_options={"use_uvloop": True})
     if not outcome.ended:
         raise KeyboardInterrupt
     return outcome
+
+
+def _import_httpx_alone() -> None:
+    """Where it finds click, httpx loads a command line of its own, which triples the time that it takes."""
+    if "click" not in sys.modules:
+        sys.modules["click"] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("httpx")
+        finally:
+            del sys.modules["click"]
 
 
 def exit_status(outcome: Outcome) -> Exit:

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 from msgspec import Struct
 
 from runner.config.roles import Role
 from runner.config.settings import DEFAULTS, named
 from runner.gate.looks import Counts
+from runner.lazy import np
 from runner.records import Problem
 from runner.runs import Run
 from runner.scoring.extraction import GRADER_VERSION

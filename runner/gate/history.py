@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
-import numpy as np
 from msgspec import Struct, structs
 
 from runner.errors import InputError
@@ -15,6 +14,7 @@ from runner.formats import FORMAT
 from runner.gate.cells import Identity, night_folder
 from runner.gate.drift import find_drift
 from runner.gate.looks import Counts, Look, Rule
+from runner.lazy import np
 from runner.runs import Run
 from runner.store.lock import read_versioned
 

@@ -3,22 +3,26 @@
 The constants are calibrated together by scripts/gate_simulation.py. Run it again if one changes.
 """
 
+from __future__ import annotations
+
 import math
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-import numpy as np
-from numpy.typing import NDArray
-
+from runner.lazy import np
 from runner.scoring import significance
 from runner.scoring.metrics import Z_95
 from runner.scoring.significance import Z_ONE_SIDED, Pair, Verdict, reach
 
-Array = NDArray[np.int64]
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Array = NDArray[np.int64]
+
 
 _Z_REPEATED = 2.2  # a night that is looked at several times has several chances to pass by luck
 _FALSE_ALARMS_A_NIGHT = 0.01 / 30
@@ -36,10 +40,10 @@ class Counts:
     right: Array
     taken: Array
 
-    def __add__(self, other: "Counts") -> "Counts":
+    def __add__(self, other: Counts) -> Counts:
         return Counts(self.right + other.right, self.taken + other.taken)
 
-    def __getitem__(self, rows: list[int]) -> "Counts":
+    def __getitem__(self, rows: list[int]) -> Counts:
         return Counts(self.right[rows], self.taken[rows])
 
     @property
@@ -182,7 +186,7 @@ def simulated_night(
     looks: Looks,
     reference: Counts | None,
     rates: NDArray[np.float64],
-    random: "np.random.Generator",
+    random: np.random.Generator,
     *,
     deep: bool,
 ) -> tuple[Counts, Look | None]:

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import numpy as np
 from msgspec import structs
 
 from runner.config.settings import Settings
 from runner.gate.cells import Graded, count, ran_out_of_time
 from runner.gate.looks import Counts, Look, Looks, Rule
 from runner.gate.record import GATE, CellVerdict, Gate, Moved, Verdict, read_gate, verdict_words
+from runner.lazy import np
 from runner.runs import Run, open_run
 from runner.store.lock import LOCK, Lock, Reference, read_lock
 

@@ -41,9 +41,10 @@ class Exchange:
     def __init__(self, wire: Wire, settings: Settings, meter: Meter, *, stream: bool) -> None:
         self._wire, self._settings, self._meter = wire, settings, meter
         self._allowance = LOGPROBS_ALLOWANCE if settings.needs_logprobs else 1
-        self._began = anyio.current_time()
         self._silence = settings.idle_timeout if stream else settings.timeout
         self._watchdog = Watchdog(self._silence, settings.timeout)
+        self._now = self._watchdog.now
+        self._began = self._now()
         self._parser: StreamParser | None = None
         self._reply: Completion | None = None
         self.limits: AnnouncedLimits | None = None
@@ -61,7 +62,7 @@ class Exchange:
             if self._watchdog.paused:
                 self._meter.read_lag = (self._meter.read_lag or 0.0) + self._watchdog.paused
             if response is not None:
-                await response.aclose()
+                await cast(httpx.AsyncByteStream, response.stream).aclose()
         if self._reply is not None:
             return self._reply
         if self._parser and self._parser.seems_whole:
@@ -125,7 +126,7 @@ class Exchange:
         meter = self._meter
         meter.output_bytes = parser.output_bytes
         if meter.output_bytes and meter.first_token is None:
-            meter.first_token = anyio.current_time() - self._began
+            meter.first_token = self._now() - self._began
 
     async def _read_stream(
         self, parser: StreamParser, response: httpx.Response, chunks: AsyncIterator[bytes]
@@ -142,10 +143,10 @@ class Exchange:
                 self._note_output(parser)
                 reads, started = 0, 0.0  # a pause before the first token would make it seem late
             if parser.result is not None:
-                meter.seconds = anyio.current_time() - self._began
+                meter.seconds = self._now() - self._began
                 self._reply = parser.result
                 return await self._read_ending(chunks)
-            reads, size, started = reads + 1, size + length, started or anyio.current_time()
+            reads, size, started = reads + 1, size + length, started or self._now()
             self._require_within(MAX_STREAM_BYTES, size, "stream")
             self._require_within(MAX_BODY_BYTES, parser.events.pending_bytes, "event")
             if pause and length >= _GULP_BYTES:
@@ -160,7 +161,7 @@ class Exchange:
         self._reply = parser.finish()
 
     def _pause_length(self, started: float) -> float:
-        now = anyio.current_time()
+        now = self._now()
         wanted = max(_SHORTEST_PAUSE, (now - started) * _PAUSE_SHARE)
         return max(0.0, min(wanted, _LONGEST_PAUSE, self._watchdog.time_left / 4))
 

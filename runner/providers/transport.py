@@ -28,6 +28,8 @@ _IDLE_CONNECTION_LIFE = 4.0
 _KEEP_ALIVE_OPTIONS = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 20, "TCP_KEEPCNT": 6}
 # Every open socket is read before any read is parsed, so a thousand fast streams would hold 250 MB.
 _FAST_STREAMS_AT_ONCE = 32
+# A socket is read until twice this much waits. At half of one read or more, it would be read twice.
+_READ_BUFFER_BYTES = 100_000
 _MAX_REMEMBERED_ROUTES = 256
 _CA_BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
@@ -49,6 +51,7 @@ async def open_transport(env: Mapping[str, str] = os.environ) -> AsyncIterator[h
         connector=connector,
         timeout=aiohttp.ClientTimeout(total=None, connect=_CONNECT_TIMEOUT),
         cookie_jar=aiohttp.DummyCookieJar(),
+        read_bufsize=_READ_BUFFER_BYTES,
     )
     try:
         yield _Transport(session, env)
@@ -89,12 +92,13 @@ class _Transport(httpx.AsyncBaseTransport):
         sent = [(name.decode(), value.decode()) for name, value in request.headers.raw]
         if address in self._single_use:
             sent.append(("connection", "close"))
+        content = request.read() if isinstance(request.stream, httpx.ByteStream) else await request.aread()
         try:
             response = await self._session.request(
                 request.method,
                 route.url,
                 headers=sent,
-                data=await request.aread() or None,
+                data=aiohttp.BytesPayload(content) if content else None,
                 allow_redirects=False,  # a redirect would carry the key to another host
                 proxy=route.proxy,
                 ssl=route.tls,
@@ -206,7 +210,7 @@ class _Body(httpx.AsyncByteStream):
                 async with self._turns:
                     await asyncio.sleep(0)
             else:
-                await anyio.sleep(seconds)
+                await asyncio.sleep(seconds)
         finally:
             if not transport.is_closing():
                 transport.resume_reading()

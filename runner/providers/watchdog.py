@@ -19,8 +19,9 @@ class Watchdog:
 
     def __init__(self, silence: float, total: float) -> None:
         self._loop = asyncio.get_running_loop()
+        self.now = self._loop.time
         self._silence, self._scope = silence, anyio.CancelScope()
-        self._heard_at = self._loop.time()
+        self._heard_at = self.now()
         self._end = self._heard_at + total
         self._was_overdue = False
         self.paused = 0.0
@@ -37,7 +38,7 @@ class Watchdog:
 
     @property
     def time_left(self) -> float:
-        return min(self._end, self._heard_at + self._silence) - self._loop.time()
+        return min(self._end, self._heard_at + self._silence) - self.now()
 
     @property
     def met_silence(self) -> bool:
@@ -45,19 +46,19 @@ class Watchdog:
 
     def heard(self, resting: float = 0.0) -> None:
         """The server is alive. We will not listen for the next `resting` seconds."""
-        self._heard_at = self._loop.time() + resting
+        self._heard_at = self.now() + resting
 
     def end_in(self, seconds: float) -> None:
         self._timer.cancel()
-        self._scope.deadline = anyio.current_time() + seconds
+        self._scope.deadline = self.now() + seconds
 
     def _look_after(self, seconds: float) -> None:
         seconds = max(seconds, _SHORTEST_TIMER)
-        self._due = self._loop.time() + seconds
+        self._due = self.now() + seconds
         self._timer = self._loop.call_later(seconds, self._look)
 
     def _look(self) -> None:
-        now = self._loop.time()
+        now = self.now()
         if (late := now - self._due) > _ORDINARY_LATENESS:
             self.paused += late
             self._end += late

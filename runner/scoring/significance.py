@@ -1,15 +1,19 @@
 """Whether a gap between two runs on the same problems is more than noise."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
+from runner.lazy import np
 from runner.scoring.metrics import Z_95
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 Verdict = Literal["pass", "regression", "inconclusive"]
 

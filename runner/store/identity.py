@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections import Counter
 from collections.abc import Sequence
 
 import msgspec
@@ -14,11 +13,11 @@ from runner.records import Problem, Prompt
 
 RECIPE = 1
 _HASHED_AT_ONCE = 1000
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 
 def digest(value: object) -> str:
-    canonical = json.dumps(msgspec.to_builtins(value), sort_keys=True, separators=(",", ":"))
-    return hashlib.sha256(canonical.encode()).hexdigest()
+    return hashlib.sha256(_CANONICAL.encode(msgspec.to_builtins(value)).encode()).hexdigest()
 
 
 def fingerprint(settings: Settings, prompt: Prompt) -> str:
@@ -36,11 +35,12 @@ def scoring_hash(settings: Settings) -> str:
 def problem_keys(problems: Sequence[Problem], salt: str = "") -> list[str]:
     """A key for each problem, whatever its row, id or gold answer. A run's salt is its fingerprint."""
     keys = [""] * len(problems)
-    seen: Counter[str] = Counter()
+    seen: dict[str, int] = {}
     # Rows with one text are still sampled apart. Taking them by id keeps row order out of it.
-    for row, problem in sorted(enumerate(problems), key=lambda pair: pair[1].id):
-        keys[row] = digest([salt, problem.text, seen[problem.text]])[:20]
-        seen[problem.text] += 1
+    for row in sorted(range(len(problems)), key=lambda row: problems[row].id):
+        text = problems[row].text
+        copy = seen[text] = seen.get(text, -1) + 1
+        keys[row] = digest([salt, text, copy])[:20]
     return keys
 
 

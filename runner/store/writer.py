@@ -1,5 +1,6 @@
 """Appending to the journal: one task, batched writes, periodic fsync."""
 
+import asyncio
 import os
 from pathlib import Path
 
@@ -25,9 +26,9 @@ class JournalWriter:
         self._path = folder / JOURNAL
         self._size = self._path.stat().st_size
         self._lines: list[bytes] = []
-        self._written = anyio.Event()  # set once the queued lines are written
-        self._writing: anyio.Event | None = None  # the same for the write under way
-        self._wake = anyio.Event()
+        self._written = asyncio.Event()  # set once the queued lines are written
+        self._writing: asyncio.Event | None = None  # the same for the write under way
+        self._wake = asyncio.Event()
         self._closing = False
         self._unsynced = False
 
@@ -71,10 +72,10 @@ class JournalWriter:
         while self._lines or not self._closing:
             if not self._lines:
                 await self._wake.wait()
-                self._wake = anyio.Event()
+                self._wake = asyncio.Event()
                 continue
             data, self._lines = b"".join(self._lines), []
-            self._writing, self._written = self._written, anyio.Event()
+            self._writing, self._written = self._written, asyncio.Event()
             await _append(self._path, data)
             self._writing.set()
             self._writing = None

@@ -1,18 +1,12 @@
 """The one retry policy."""
 
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
-
-from tenacity import (
-    AsyncRetrying,
-    RetryCallState,
-    retry_if_exception,
-    stop_after_attempt,
-    wait_exponential,
-    wait_random_exponential,
-)
+from typing import TYPE_CHECKING, TypeVar
 
 from runner.errors import ProviderError
+
+if TYPE_CHECKING:
+    from tenacity import RetryCallState
 
 T = TypeVar("T")
 
@@ -29,21 +23,20 @@ class RetryPolicy:
     def __init__(self, max_attempts: int, sleep: Callable[[float], Awaitable[None]]) -> None:
         self.retries = 0
         self._max_attempts, self._sleep = max_attempts, sleep
-        self._backoff = wait_exponential(_FIRST_HALF_WAIT, _LONGEST_HALF_WAIT) + wait_random_exponential(
-            _FIRST_HALF_WAIT, _LONGEST_HALF_WAIT
-        )
 
     async def run(self, send: Callable[[], Awaitable[T]]) -> T:
-        """Most requests succeed at once, so tenacity is entered only after a failure."""
+        """Most requests succeed at once, so tenacity is loaded and entered only after a failure."""
         try:
             return await send()
         except (ProviderError, Excused) as error:
             unjudged = [error]
+        from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt
+
         async for attempt in AsyncRetrying(
             sleep=self._pause,
             retry=retry_if_exception(_may_pass),
             stop=stop_after_attempt(self._max_attempts),
-            wait=self._wait,
+            wait=_wait,
             reraise=True,
         ):
             with attempt:
@@ -53,17 +46,25 @@ class RetryPolicy:
                             raise unjudged.pop()
                         return await send()
                     except Excused:
-                        await self._pause(self._backoff(attempt.retry_state))
+                        await self._pause(_backoff(attempt.retry_state))
         raise AssertionError("tenacity raises the last error")
 
     async def _pause(self, seconds: float) -> None:
         await self._sleep(seconds)
         self.retries += 1
 
-    def _wait(self, state: RetryCallState) -> float:
-        error = state.outcome.exception() if state.outcome else None
-        asked = error.retry_after if isinstance(error, ProviderError) else None
-        return asked or self._backoff(state)
+
+def _wait(state: "RetryCallState") -> float:
+    error = state.outcome.exception() if state.outcome else None
+    asked = error.retry_after if isinstance(error, ProviderError) else None
+    return asked or _backoff(state)
+
+
+def _backoff(state: "RetryCallState") -> float:
+    from tenacity import wait_exponential, wait_random_exponential
+
+    half = _FIRST_HALF_WAIT, _LONGEST_HALF_WAIT
+    return wait_exponential(*half)(state) + wait_random_exponential(*half)(state)
 
 
 def _may_pass(error: BaseException) -> bool:

@@ -17,6 +17,7 @@ MAX_NESTING = 100
 _UNDECODABLE = (msgspec.DecodeError, ValueError, RecursionError)
 _LOGPROB_FIELDS = ("logprobs", "top_logprobs", "logprobsResult")
 _LOGPROB_FLOOR = -9999  # OpenAI's stand-in for one that it did not compute
+_COST_FIELDS = frozenset({"cost", "estimated_cost", "cost_in_usd_ticks"})
 _TICKS_PER_DOLLAR = 1e10
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -126,12 +127,16 @@ def amount(value: Any) -> float | None:
 
 
 def count(value: Any, *keys: str) -> int | None:
-    found = amount(dig(value, *keys))
-    return None if found is None else int(found)
+    for key in keys:  # `dig` written out, since each reply asks for a dozen counts that are mostly absent
+        if not isinstance(value, dict) or (value := value.get(key)) is None:
+            return None
+    return None if amount(value) is None else int(value)
 
 
 def reported_cost(usage: Any) -> float | None:
     """Dollars, as OpenRouter, Perplexity, DeepInfra and xAI each report them."""
+    if not isinstance(usage, dict) or _COST_FIELDS.isdisjoint(usage):
+        return None
     for place in (("cost",), ("cost", "total_cost"), ("estimated_cost",)):
         if (cost := amount(dig(usage, *place))) is not None:
             # With the user's own upstream key, OpenRouter's `cost` is only its fee.

@@ -46,6 +46,9 @@ class NoFinish(Unfinished):
 
 def settled(reply: Completion, reasons: Collection[str]) -> Completion:
     """The reply with the finish that `reasons` add up to: the worst of all that the server gave."""
+    is_plain_text = reply.text and reply.finish == "stop" and not reply.tool_calls and reply.native is None
+    if is_plain_text and list(reasons) == ["stop"]:
+        return reply  # as nearly every one is
     finish, reason = _worst(reply, reasons or ["stop"])
     if reply.finish == "refusal":
         finish = "refusal"
