@@ -23,7 +23,7 @@ from runner.errors import InputError
 from runner.evaluation.blocking import run_in_thread
 from runner.evaluation.continuing import holds_paid_work
 from runner.evaluation.drafts import Inputs
-from runner.evaluation.engine import Ended, Engine
+from runner.evaluation.engine import Ended, Engine, raise_if_refused
 from runner.evaluation.planning import make_plan
 from runner.records import Problem
 from runner.results import Results, expected_answer
@@ -187,9 +187,7 @@ def _results(ended: Ended) -> Results:
     if halt := ended.halt:
         if not ended.stored:
             raise OSError(str(halt))
-        # With replies in hand, raising would throw paid samples away; `complete` is False instead.
-        if halt.bad_input and (not ended.run.ledger.totals.replies or ended.run.settings.needs_logprobs):
-            raise InputError(str(halt))
+        raise_if_refused(ended.run, halt, has_replies=bool(ended.run.ledger.totals.replies))
         _log.warning("the run is incomplete: %s", halt)
     for error, count in Counter(
         s.note for s in ended.run.ledger.standings if s.state == "failed"

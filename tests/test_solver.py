@@ -5,10 +5,10 @@ import logging
 import numpy as np
 import pytest
 
-from runner import Agent, InputError
+from runner import Agent, AIMOBenchmark, Harness, InputError
 from runner.analysis.audit import audit
 from runner.runs import open_run
-from tests.support.commands import ROOT, journal, question, read_json
+from tests.support.commands import ROOT, journal, question, read_json, write_problems
 from tests.support.library import boxed
 from tests.support.loopback import Fault, Reply
 from tests.support.loopback.script import default_script
@@ -109,3 +109,27 @@ def test_the_agents_output_is_written_for_all_problems(server, tmp_path):
         for number in (4, 5):
             solver.solve(problem(number))
     assert [result["answer"] for result in read_json(tmp_path / "out.json")["results"]] == [4, 5]
+
+
+def test_the_working_directory_may_change_between_problems(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with agent(server).solver(run_dir="run") as solver:
+        solver.solve(problem(1))
+        with pytest.raises(InputError, match=r"close\(\) the solver"):
+            agent(server).solver(run_dir="run")
+        monkeypatch.chdir(tmp_path / "run")
+        assert solver.solve(problem(2)).answer == 2
+    assert read_json(tmp_path / "run" / "results.json")["total"] == 2
+
+
+def test_a_key_that_is_revoked_midway_loses_no_vote_under_confidence(server, tmp_path):
+    server.script = lambda call: Fault(401) if question(call) else Reply(boxed(0), logprobs=[[-0.1, -3]])
+    confident = agent(server, select="confidence", concurrency=1)
+    with confident.solver() as solver:
+        assert solver.solve(problem(0)).answer == 0
+        assert "401" in solver.solve(problem(1)).reason
+    results = Harness(confident, AIMOBenchmark(write_problems(tmp_path / "set.jsonl", [0, 1]))).run()
+    assert (results.complete, results.passed) == (False, 1)
+    server.script = lambda call: Reply("I cannot tell.")
+    with pytest.raises(InputError, match="log-probabilities"):
+        confident.solve(problem(0))

@@ -7,7 +7,7 @@ from runner.evaluation.forecast import forecast
 from runner.evaluation.planning import Plan
 from runner.evaluation.publishing import Work
 from runner.records import ToolResults
-from runner.reports.text import counted, dollars, table
+from runner.reports.text import counted, dollars, fitted_table
 from runner.store.journal import JournalReader
 from runner.textfiles import printable
 
@@ -15,11 +15,11 @@ from runner.textfiles import printable
 def dry_run(work: Work) -> str:
     plans = [plan.at_samples(plan.lock.most_samples) for plan in work.plans]
     needs = [_needs(plan) for plan in plans]
-    rows = [("Model", "Dataset", "Rules", "Problems", "Samples", "Requests", "Cost ceiling")]
+    rows = [("Model and dataset", "Rules", "Problems", "Samples", "Requests", "Cost ceiling")]
     for plan, (requests, ceiling) in zip(plans, needs, strict=True):
         lock = plan.lock
         size = (f"{len(plan.problems):,}", f"{lock.settings.samples:,}", f"{requests:,}")
-        rows.append((lock.name, lock.dataset.source, lock.rules, *size, dollars(ceiling)))
+        rows.append((f"{lock.name} on {lock.dataset.source}", lock.rules, *size, dollars(ceiling)))
     ceilings = [ceiling for _, ceiling in needs if ceiling is not None]
     total = (
         dollars(sum(ceilings)) if len(ceilings) == len(plans) else "unknown (it needs prices and max_tokens)"
@@ -37,7 +37,7 @@ def dry_run(work: Work) -> str:
     previews = [
         f"First request for {printable(name)}:\n{_preview(plan)}" for name, plan in reversed(firsts.items())
     ]
-    return "\n\n".join([table(rows, right=(3, 4, 5, 6)), "\n".join(notes), *forecast(work), *previews])
+    return "\n\n".join([fitted_table(rows), "\n".join(notes), *forecast(work), *previews])
 
 
 def _needs(plan: Plan) -> tuple[int, float | None]:

@@ -184,6 +184,17 @@ def charge_earlier_work(plan: Plan, run: Run, terms: Terms) -> None:
     )
 
 
+def raise_if_refused(run: Run, halt: Halt | None, *, has_replies: bool) -> None:
+    """For the library. With usable replies in hand, raising would throw paid samples away."""
+    if not (halt and halt.bad_input):
+        return
+    ledger = run.ledger
+    finished = (slot for slot, s in enumerate(ledger.standings) if not s.is_open and s.state != "skipped")
+    unusable = run.settings.needs_logprobs and any(ledger.spend(slot).entropy is None for slot in finished)
+    if unusable or not has_replies:
+        raise InputError(str(halt))
+
+
 def begin_folder(plan: Plan, journal: JournalReader) -> None:
     with storage_errors(plan.folder):
         for derived in (RESULTS, REPORT, *[GATE] * plan.adds_samples):

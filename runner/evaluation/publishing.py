@@ -22,6 +22,7 @@ from runner.files import storage_errors, write_file
 from runner.gate.record import GATE, Gate
 from runner.gate.telling import junit, post, webhook_address
 from runner.gate.verdicts import concluded
+from runner.reports.text import counted
 from runner.store.folder import REPORT, SWEEP, claim
 from runner.store.lock import write_json
 
@@ -80,8 +81,8 @@ def _prepared(folder: Path, settings: Settings, plans: Sequence[Plan], sweep: Sw
     baselines = find_baselines(plans, folder)
     warnings = [*(sweep.warnings if sweep else ()), *(warning for plan in plans for warning in plan.warnings)]
     if new := sum(not (cell.run or cell.history) for cell in baselines.cells) * bool(baselines.name):
-        which = f"{new:,} of {len(plans):,} cells" if sweep else "this config"
-        warnings.append(f"there is no earlier complete run of {which}, so that is not gated")
+        which = f"{new:,} of {counted(len(plans), 'cell')}" if sweep else "this config"
+        warnings.append(f"not gated yet, for want of an earlier complete run: {which}")
     if baselines.name and (old := [plan.lock.created for plan in plans if is_old(plan.lock)]):
         warnings.append(
             f"{folder} began on {min(old)[:10]}, and its verdict rests on the samples taken then. "

@@ -14,7 +14,7 @@ from runner.datasets.export import problem_line
 from runner.datasets.load import Dataset
 from runner.errors import InputError
 from runner.evaluation.drafts import Inputs
-from runner.evaluation.engine import begin_folder, charge_earlier_work, plain_errors
+from runner.evaluation.engine import begin_folder, charge_earlier_work, plain_errors, raise_if_refused
 from runner.evaluation.outputs import write_outputs
 from runner.evaluation.planning import Plan, make_plan
 from runner.evaluation.quotas import worker_shares
@@ -24,7 +24,7 @@ from runner.pipeline.pipeline import Pipeline
 from runner.records import Problem
 from runner.runs import Run, open_run, replay_journal
 from runner.solver.solution import Solution, solution
-from runner.store.folder import PROBLEMS, RESULTS, claim, read_problems
+from runner.store.folder import PROBLEMS, RESULTS, claim, is_claimed, read_problems
 from runner.store.identity import dataset_hash, problem_keys
 from runner.store.journal import JournalReader
 from runner.store.ledger import PENDING, Ledger
@@ -63,8 +63,7 @@ class GrowingRun:
             await pipeline.work(None if seconds is None else max(0.0, began + seconds - time.monotonic()))
         halt = pipeline.halted
         self._has_replies |= bool(run.ledger.totals.replies)
-        if halt and halt.bad_input and (not self._has_replies or run.settings.needs_logprobs):
-            raise InputError(str(halt))
+        raise_if_refused(run, halt, has_replies=self._has_replies)
         return solution(run, 0, halt, time.monotonic() - began)
 
     def _added(self, text: str) -> Run:
@@ -108,6 +107,8 @@ async def open_growing_run(
     folder = Path(settings.run_dir or "")
     if (folder / LOCK).exists() and read_lock(folder / LOCK).dataset.source != _SOURCE:
         raise InputError(f"run_dir: {folder} holds a run that no solver made; name a new folder")
+    if is_claimed(folder):
+        raise InputError(f"run_dir: {folder} is in use; close() the solver that has it, or end its process")
     with claim(folder):
         problems = list(read_problems(folder)) if (folder / PROBLEMS).exists() else []
         dataset = Dataset(tuple(problems or [_STAND_IN]), _SOURCE)

@@ -2,6 +2,7 @@
 
 import atexit
 import math
+import os
 import tempfile
 import threading
 import time
@@ -36,13 +37,15 @@ class Solver:
         self._problems, self._asked = problems or 0, set[str]()
         self._each = settings.time_limit
         self._turn, self._closed = threading.Lock(), False
+        # A notebook may change its working directory between problems.
+        outputs = {name: os.path.abspath(path) for name, path in settings.given(Role.OUTPUT).items()}
+        settings = replace(settings, **outputs)
         with ExitStack() as stack:
             folder = settings.run_dir or stack.enter_context(tempfile.TemporaryDirectory(prefix="aimo-run-"))
             # Time limits stay out of the lock, where a change in them would reopen finished problems.
             stored = replace(settings, run_dir=folder, time_limit=None)
             self._portal = stack.enter_context(start_blocking_portal())
-            keep = bool(settings.given(Role.OUTPUT))
-            opening = open_growing_run(stored, inputs, notify, keep=keep)
+            opening = open_growing_run(stored, inputs, notify, keep=bool(outputs))
             self._run = stack.enter_context(self._portal.wrap_async_context_manager(opening))
             self._stack = stack.pop_all()
         atexit.register(self.close)
