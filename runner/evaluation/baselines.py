@@ -31,6 +31,7 @@ class Baseline:
     run: Stored | None = None
     history: History | None = None
     changed: tuple[str, ...] = ()
+    recounted: bool = False  # early stop went on or off since `history`, so `run` stands in for it
     nights_running: int = 0  # of regression against a run, up to last night
     files: tuple[str | None, str | None] = (None, None)  # of its own history, and of `history`
 
@@ -51,7 +52,8 @@ def find_baselines(plans: Sequence[Plan], folder: Path) -> Baselines:
     parent, began = night_folder(folder).parent, min(plan.lock.created for plan in plans)
     if name == "history" and not names_a_run(Path(), name):
         lineages = find_lineages(parent, cells, began, Rule(settings.margin, len(plans)))
-        return Baselines(name, list(map(_from_history, plans, cells, lineages)))
+        found = list(map(_from_history, plans, cells, lineages))
+        return Baselines(name, _with_old_selves(found, cells, parent, began))
     earlier = complete_runs(parent, began) if name == "previous" or settings.confirm > 1 else []
     missing: list[str] = []
     if name == "previous":
@@ -78,6 +80,23 @@ def _from_history(plan: Plan, cell: Identity, lineage: Lineage) -> Baseline:
         return Baseline(history=history, files=(earlier_file, earlier_file))
     changed = cell.changes_since(history.identity) if history else ()
     return Baseline(history=history, changed=changed, files=(lineage.file, earlier_file))
+
+
+def _with_old_selves(
+    found: list[Baseline], cells: Sequence[Identity], parent: Path, began: str
+) -> list[Baseline]:
+    """Counts with and without early stop cannot be compared, but the runs' selected answers can."""
+    recounted = [
+        bool(baseline.history and baseline.history.identity.stops_early != cell.stops_early)
+        for baseline, cell in zip(found, cells, strict=True)
+    ]
+    if not any(recounted):
+        return found
+    runs = _paired(cells, complete_runs(parent, began))
+    return [
+        replace(baseline, run=run, recounted=True) if is_recounted else baseline
+        for baseline, run, is_recounted in zip(found, runs, recounted, strict=True)
+    ]
 
 
 def _graded(plans: Sequence[Plan]) -> list[Graded]:
@@ -172,11 +191,11 @@ def _counted_by(lock: Lock) -> tuple[object, ...]:
 
 def _with_reference(gating: Gating, plan: Plan, graded: Graded, baseline: Baseline) -> Gating:
     reference = None
-    if baseline.history and Grading.of(plan.settings).stops_early == baseline.history.identity.stops_early:
+    if baseline.history and not baseline.recounted:
         history = baseline.history.before(plan.lock.run_id)
         words = counted(len(history.pooled), "pooled night")
         reference = _reference(words, history.problems, history.reference, graded, baseline)
-    elif baseline.run and gating.until == "verdict":
+    elif baseline.run and not baseline.recounted and gating.until == "verdict":
         reference = _reference(
             night_folder(baseline.run.folder).name,
             baseline.run.graded.keys,

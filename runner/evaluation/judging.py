@@ -1,7 +1,8 @@
 """The gate's verdict on runs that have ended."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from msgspec import structs
 
@@ -32,7 +33,9 @@ def judge_all(runs: Sequence[Run], baselines: Baselines) -> Judged:
     for run, baseline in zip(runs, baselines.cells, strict=True):
         gating, name = run.lock.gating, run.folder.name
         if gating and gating.history:
-            cells[name] = remember(run, judge(run), baseline.history)
+            cells[name] = remember(
+                run, _recounted(run, baseline) if baseline.recounted else judge(run), baseline.history
+            )
         elif gating and gating.reference:
             cells[name] = _with_streak(judge(run), baseline)
         elif baseline.run:
@@ -47,6 +50,16 @@ def judge_all(runs: Sequence[Run], baselines: Baselines) -> Judged:
         if comparison := comparisons.get(run.folder.name):
             cells[run.folder.name] = _with_streak(_compared(run, comparison, baseline), baseline)
     return Judged([cells[run.folder.name] for run in runs], comparisons)
+
+
+def _recounted(run: Run, baseline: Baseline) -> CellVerdict:
+    """One selected answer a problem can show a fall, but seldom rules one out."""
+    change = f"early stop was turned {'on' if run.grading.stops_early else 'off'}"
+    with suppress(InputError):
+        comparison = baseline.run and compare_runs(baseline.run.open(), run, run.settings.margin)
+        if comparison and comparison.verdict == "regression":
+            return _compared(run, comparison, replace(baseline, changed=(change,)))
+    return unjudged(run, f"{change}, so this night becomes its reference")
 
 
 def _with_streak(cell: CellVerdict, baseline: Baseline) -> CellVerdict:

@@ -56,9 +56,9 @@ class Plan:
         earlier = self.earlier
         if not (earlier and is_complete(self.folder)):
             return True
-        return (earlier.most_samples, earlier.dataset.problems) != (
-            self.lock.most_samples,
-            len(self.problems),
+        return (
+            earlier.most_samples != self.lock.most_samples
+            or earlier.dataset.sha256 != self.lock.dataset.sha256
         )
 
     def at_samples(self, samples: int) -> "Plan":

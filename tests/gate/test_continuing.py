@@ -1,4 +1,4 @@
-"""What a run or a sweep keeps of its gate and its samples when it is continued, and what it warns of."""
+"""What a run or a sweep keeps of its gate and its samples when it is continued or changed."""
 
 import json
 from functools import partial
@@ -84,3 +84,11 @@ def test_resume_pays_only_for_what_is_missing_once_a_model_is_swapped(night, ser
     paid = server.call_count
     assert status(resumed("a", "c")) == 0
     assert server.call_count - paid == 12 + 6 * 12
+
+
+@pytest.mark.parametrize(("rate", "due"), [(0, (1, "regression")), (1, (0, "ungated"))])
+def test_turning_early_stop_on_does_not_hide_a_fall(night, rate, due):
+    night({"a": 1})
+    second = night({"a": rate}, early_stop=True)
+    assert (second.status, second.gate["verdict"]) == due
+    assert "early stop was turned on" in str(second.cells["a"])
