@@ -1,7 +1,7 @@
 """Answering what an open page asks: which samples match its filters, and one transcript in full."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from runner.archive.stored import StoredRun
+from runner.archive.stored import StoredRun, Transcript
 from runner.errors import InputError
 from runner.reports.html.boards import Entrant
 from runner.reports.html.maths import Formulas, add_formulas
@@ -74,14 +74,7 @@ class OpenPage:
         if row is None or wanted.sample not in range(run.settings.samples):
             return None
         read = self._stored_run(entrant).transcript(run.problems[row].id, wanted.sample or 0)
-        steps = attempt_steps(read.records, read.sample, run.settings.extract, _WHOLE)
-        checks = [record for record in read.records if isinstance(record, Checked)]
-        steps += [check_step(check, _WHOLE) for check in checks[-1:]]
-        formulas: Formulas = {}
-        add_formulas(formulas, [read.problem.text, *typeset_texts(steps)], _TEX_CHARS)
-        pick = Pick(row, read.sample)
-        whole = {"steps": steps, "question": [read.problem.text], "formulas": formulas}
-        return listing(entrant, pick, self.page.causes[entrant]) | heading(entrant, pick) | whole
+        return whole_transcript(entrant, row, read, self.page.causes[entrant])
 
     def _entrant(self, name: str) -> Entrant:
         if name not in self._entrants:
@@ -111,6 +104,19 @@ class OpenPage:
             and (not filters.doubtful or is_doubtful(sample, entrant.run.grading))
             and (sample.outcome not in ("pending", "skipped") or bool(filters.outcome))
         )
+
+
+def whole_transcript(
+    entrant: Entrant, row: int, read: Transcript, causes: Mapping[str, int]
+) -> dict[str, Any]:
+    steps = attempt_steps(read.records, read.sample, entrant.run.settings.extract, _WHOLE)
+    checks = [record for record in read.records if isinstance(record, Checked)]
+    steps += [check_step(check, _WHOLE) for check in checks[-1:]]
+    formulas: Formulas = {}
+    add_formulas(formulas, [read.problem.text, *typeset_texts(steps)], _TEX_CHARS)
+    pick = Pick(row, read.sample)
+    whole = {"steps": steps, "question": [read.problem.text], "formulas": formulas}
+    return listing(entrant, pick, causes) | heading(entrant, pick) | whole
 
 
 def _stamps(folders: Sequence[Path]) -> dict[Path, tuple[int, int]]:

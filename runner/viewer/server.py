@@ -6,6 +6,7 @@ import os
 import secrets
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import msgspec
 from aiohttp import web
@@ -13,6 +14,7 @@ from aiohttp.typedefs import Handler
 
 from runner.errors import InputError
 from runner.reports.html.markup import render
+from runner.viewer.cover import Cover
 from runner.viewer.reading import Filters, OpenPage, Wanted
 from runner.viewer.shelf import Shelf
 
@@ -63,6 +65,7 @@ class _Viewer:
     def __init__(self, shelf: Shelf) -> None:
         self.token = secrets.token_urlsafe(18)
         self._shelf = shelf
+        self._opening = asyncio.Lock()
         self._pages: dict[tuple[str, ...], OpenPage] = {}
 
     def application(self) -> web.Application:
@@ -72,9 +75,10 @@ class _Viewer:
                 web.get(root, self._index),
                 web.get(root + "report", self._report),
                 web.get(root + "progress", self._progress),
-                # These two only read as well. A body has room for thousands of runs' ids.
+                # These only read as well. A body has room for thousands of runs' ids.
                 web.post(root + "samples", self._samples),
                 web.post(root + "transcript", self._transcript),
+                web.post(root + "linked", self._linked),
             ]
         )
         return application
@@ -108,11 +112,17 @@ class _Viewer:
     async def _report(self, request: web.Request) -> web.Response:
         if "run" not in request.query:
             return web.Response(status=303, headers={"Location": "./"})
+        if "whole" not in request.query and _names(request) not in self._pages:
+            cover = await asyncio.to_thread(lambda: Cover(self._folders(_names(request))))
+            if await asyncio.to_thread(cover.is_needed):
+                return await _answer(
+                    lambda: cover.html(f"?{request.rel_url.raw_query_string}&whole"), "text/html"
+                )
         opened = await self._opened(request, afresh=True)
         return await _answer(lambda: opened.html, "text/html")
 
     async def _progress(self, request: web.Request) -> web.Response:
-        return await _json(lambda: self._shelf.progress(request.query.getall("run", [])))
+        return await _json(lambda: self._shelf.progress(_names(request)))
 
     async def _samples(self, request: web.Request) -> web.Response:
         filters, opened = msgspec.json.decode(await request.read(), type=Filters), await self._opened(request)
@@ -122,16 +132,34 @@ class _Viewer:
         wanted, opened = msgspec.json.decode(await request.read(), type=Wanted), await self._opened(request)
         return await _json(lambda: opened.transcript(wanted))
 
+    async def _linked(self, request: web.Request) -> web.Response:
+        wanted = msgspec.json.decode(await request.read(), type=Wanted)
+        return await _json(lambda: Cover(self._folders(_names(request))).transcript(wanted))
+
     async def _opened(self, request: web.Request, *, afresh: bool = False) -> OpenPage:
-        names = tuple(request.query.getall("run", []))
+        names = _names(request)
         opened = self._pages.get(names)
         if opened is None or (afresh and await asyncio.to_thread(opened.is_stale)):
-            opened = await asyncio.to_thread(lambda: OpenPage(list(self._shelf.named(names).values())))
+            opened = await self._open(names, opened)
         self._pages.pop(names, None)  # so that it counts as the newest
         self._pages[names] = opened
-        if len(self._pages) > _KEPT_PAGES:
+        while len(self._pages) > _KEPT_PAGES:
             del self._pages[next(iter(self._pages))]
         return opened
+
+    async def _open(self, names: tuple[str, ...], stale: OpenPage | None) -> OpenPage:
+        """One at a time, so that asking again for a slow page does not read its journals twice."""
+        async with self._opening:
+            if self._pages.get(names) in (None, stale):
+                self._pages[names] = await asyncio.to_thread(lambda: OpenPage(self._folders(names)))
+            return self._pages[names]
+
+    def _folders(self, names: tuple[str, ...]) -> list[Path]:
+        return list(self._shelf.named(names).values())
+
+
+def _names(request: web.Request) -> tuple[str, ...]:
+    return tuple(request.query.getall("run", []))
 
 
 async def _answer(body: Callable[[], bytes], content_type: str) -> web.Response:

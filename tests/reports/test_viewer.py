@@ -13,6 +13,7 @@ import pytest
 from runner.records import Problem
 from runner.reports.html import write_report
 from runner.runs import open_run
+from runner.viewer.cover import SLOW_SAMPLES
 from tests.support.commands import aimo, kill, start_aimo, wait_until, write_problems
 from tests.support.firefox import firefox
 from tests.support.journals import boxed, reply
@@ -137,6 +138,36 @@ def test_from_the_list_to_a_whole_transcript_and_to_nights(viewer, tabs):
     page.get_by_label("Night", exact=True).select_option(label="2026-03-02 02:00")
     page.get_by_label("Outcome", exact=True).select_option("truncated")
     assert texts(page, ".list .what") == [f"p{n} #3m" for n in range(1, 5)]
+    tabs.check()
+
+
+def test_the_list_is_searched_and_opened_by_keyboard_on_a_phone(viewer, tabs):
+    page = tabs.open(viewer.address, viewport={"width": 375, "height": 700})
+    page.get_by_label("Find a run").focus()
+    page.keyboard.type("seco")
+    assert page.locator(".stored .name a:visible").all_inner_texts() == ["second"]
+    assert page.inner_text("#count").startswith("1 of ")
+    page.keyboard.press("Enter")
+    page.wait_for_url("**/report?run=second")
+    tabs.check()
+
+
+def test_a_linked_transcript_comes_before_a_large_page(viewer, tabs):
+    def one_reply(problem, sample):
+        return [reply(rf"{MARKUP} \boxed{{7}}")] if sample == 9 else []
+
+    folder = viewer.folder / "runs" / "large"
+    stored_run(folder, PROBLEMS[:1], one_reply, samples=SLOW_SAMPLES + 1, created="2026-01-01T00:00:00+00:00")
+    wanted = {"run": "large", "problem": PROBLEMS[0].id, "sample": 9}
+    early = viewer.ask(viewer.root + "linked?run=large", "POST", wanted)
+    assert "Reading 20,001 samples" in viewer.ask(viewer.root + "report?run=large")[1]
+    page = tabs.open(address := f"{viewer.address}report?run=large#{urlencode(wanted)}")
+    assert MARKUP in page.inner_text("#linked .reply .prose") and page.locator("img, #planted").count() == 0
+    page.get_by_role("link", name="whole page").click()
+    assert page.inner_text("#transcripts .reader h3") == f"{PROBLEMS[0].id} · sample 9"
+    assert page.url == address
+    late = viewer.ask(viewer.root + "transcript?run=large", "POST", wanted)
+    assert json.loads(early[1]) == json.loads(late[1]) | {"name": "compatible/m"}
     tabs.check()
 
 

@@ -9,22 +9,18 @@ from statistics import fmean
 
 from runner.analysis.peers import signs_among
 from runner.analysis.recommending import Recommendation, listed
-from runner.analysis.scorecard import Scorecard, scorecard
+from runner.analysis.scorecard import scorecard
 from runner.gate.record import Verdict
 from runner.reports.html.boards import (
     RANGES,
     Dataset,
     Entrant,
     measure,
-    planned_samples,
     unique_names,
 )
 from runner.reports.html.nights import Night
 from runner.reports.html.rows import Figure, Findings, Row, row_figures
 from runner.reports.text import counted
-
-# Service figures take a pass over the journal. A lone run has nothing to set them against.
-_MAX_LONE_SERVICE_SAMPLES = 10_000
 
 
 @dataclass(frozen=True)
@@ -145,9 +141,7 @@ def _board(entrants: Sequence[Entrant], night: Night, findings: Findings, repeat
     compared = [entrant for entrant in entrants if by_selection or not entrant.by_selection]
     runs = [entrant.run for entrant in compared]
     signs = signs_among(runs) if len(runs) > 1 else [[]]
-    card = Scorecard([], [], "samples", None, [])
-    if len(runs) > 1 or planned_samples(runs[0]) <= _MAX_LONE_SERVICE_SAMPLES:
-        card = scorecard(runs, [names[entrant] for entrant in compared], signs)
+    card = scorecard(runs, [names[entrant] for entrant in compared], signs)
     rows = {e: Row(e, night, names[e], by_selection or e.by_selection, findings) for e in entrants}
     for place, at in enumerate(card.order):
         rows[compared[at]] = replace(

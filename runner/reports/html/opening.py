@@ -11,7 +11,7 @@ from runner.store.journal import has_lost_journal
 
 def open_runs(paths: Iterable[Path]) -> tuple[list[Run], list[str]]:
     """The runs, and warnings. One that cannot be shown yet, or any more, does not hide the others."""
-    folders = {folder.resolve(): folder for path in paths for folder in _folders(path)}
+    folders = {folder.resolve(): folder for path in paths for folder in cell_folders(path)}
     runs, warnings = [], []
     for folder in folders.values():
         if has_lost_journal(folder):
@@ -25,7 +25,7 @@ def open_runs(paths: Iterable[Path]) -> tuple[list[Run], list[str]]:
     return runs, [*warnings, *(warning for run in runs for warning in run.warnings())]
 
 
-def _folders(path: Path) -> list[Path]:
+def cell_folders(path: Path) -> list[Path]:
     if not is_sweep(path):
         return [run_folder(path)]
     cells = [path / cell.folder for cell in read_sweep(path).cells]

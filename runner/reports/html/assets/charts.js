@@ -122,8 +122,6 @@ function outcomeChart(board) {
   );
 }
 
-const outcomeGlyph = (name) => el("span", { class: `glyph tone ${name}`, "aria-hidden": "true" }, OUTCOMES[name][1]);
-
 const SPREADS = {
   seconds: { title: "Latency", about: "Time in requests for one sample.", format: duration },
   tokens: { title: "Output tokens", about: "For one sample, reasoning included.", format: compact },

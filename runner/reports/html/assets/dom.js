@@ -45,6 +45,8 @@ const dollars = (value) => `$${rounded(value)}`;
 const duration = (seconds) => (seconds && seconds < 1 ? `${rounded(seconds * 1000)} ms` : `${rounded(seconds)} s`);
 const colourOf = (index) => `s${index % SERIES_COLOURS}`;
 
+const outcomeGlyph = (name) => el("span", { class: `glyph tone ${name}`, "aria-hidden": "true" }, OUTCOMES[name][1]);
+
 function card(id, title, about, ...body) {
   const heading = el("header", {}, el("h2", {}, title), about && el("p", {}, about));
   return el("section", { class: "card", id }, heading, body);

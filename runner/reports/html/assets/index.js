@@ -4,18 +4,25 @@ function startIndex() {
   document.getElementById("nav").append(themeButton());
   const [find, together] = ["find", "together"].map((id) => document.getElementById(id));
   if (!find) return;
-  find.addEventListener("input", () => {
-    for (const row of document.querySelectorAll(".stored tbody")) row.hidden = !row.textContent.toLowerCase().includes(find.value.toLowerCase());
+  const [count, rows] = [document.getElementById("count"), [...document.querySelectorAll(".stored tbody")]];
+  const all = count.textContent;
+  const narrow = () => {
+    for (const row of rows) row.hidden = !row.textContent.toLowerCase().includes(find.value.toLowerCase());
+    fill(count, find.value ? `${rows.filter((row) => !row.hidden).length} of ${rows.length} match` : all);
+  };
+  find.addEventListener("input", narrow);
+  find.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter") return;
+    event.preventDefault();
+    rows.find((row) => !row.hidden)?.querySelector("a").click();
   });
   const enable = () => (together.disabled = !document.querySelector(".stored :checked"));
   together.form.addEventListener("change", enable);
   // A page reads its runs' journals whole, which for large ones takes seconds.
-  const count = document.getElementById("count");
-  const said = count.textContent;
   addEventListener("beforeunload", () => fill(count, "Reading the journals…"));
   addEventListener("pageshow", () => {
     enable();
-    fill(count, said);
+    narrow();
   });
 }
 

@@ -40,4 +40,6 @@ async function watch() {
   }
 }
 
+// Only a link without this mark opens at its transcript while a large page is being made.
+history.replaceState(null, "", location.pathname + location.search.replace(/&whole$/, "") + location.hash);
 watch();
