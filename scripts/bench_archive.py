@@ -109,6 +109,8 @@ def main():
     measure(
         "show, one sample of a night", "show", max(nights.iterdir()) / "model-0--set", "p7", "--sample", 3
     )
+    measure("show, a run of 200,000", "show", large)
+    measure("show, a run of 200,000, as JSON", "show", large, "--json")
     last = ("p24999", "--sample", 7)
     measure("show, one sample of 200,000", "show", large, *last)
     for suffix in (".csv", ".jsonl", ".parquet"):

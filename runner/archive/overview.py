@@ -1,7 +1,7 @@
 """All that `aimo show` says of a whole run or sweep."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct, structs
@@ -15,7 +15,9 @@ from runner.gate.record import Gate, read_gate
 from runner.results import Caveat
 from runner.store.folder import PROBLEMS, read_sweep
 from runner.store.journal import has_lost_journal
-from runner.store.lock import LOCK
+from runner.store.lock import LOCK, Lock
+
+QUICK_SAMPLES = 40_000  # a journal of this many is read in about two seconds
 
 
 class Stop(Struct, frozen=True):
@@ -31,10 +33,11 @@ class Overview(Struct, frozen=True, kw_only=True):
     service: Service | None = None
     gate: Gate | None = None
     cells: tuple["Overview", ...] = ()
+    unread: Literal["lost", "large"] | None = None  # why results.json stands in for the journal
 
     def to_dict(self) -> dict[str, Any]:
         fields = structs.asdict(self.listed) | structs.asdict(self.progress) | structs.asdict(self)
-        del fields["listed"], fields["progress"]
+        del fields["listed"], fields["progress"], fields["unread"]
         return fields | {"cells": [cell.to_dict() for cell in self.cells]}
 
 
@@ -47,13 +50,18 @@ class _Board(Struct):
     cells: list[_BoardCell]
 
 
-def run_overview(stored: StoredRun) -> Overview:
+def run_overview(stored: StoredRun, *, quick: bool = False) -> Overview:
+    """`quick` does without the service figures of a complete run whose journal would take seconds to read."""
     folder = stored.folder
-    listed = describe(folder)
-    if has_lost_journal(folder):
-        progress, caveats = Watcher(folder).progress(), stored.results.caveats
+    listed, is_lost = describe(folder), has_lost_journal(folder)
+    if is_lost or (quick and listed.state == "complete" and _is_large(stored.lock)):
         return Overview(
-            listed=listed, progress=progress, caveats=caveats, service=Service(), gate=read_gate(folder)
+            listed=listed,
+            progress=Watcher(folder).progress(),
+            caveats=stored.written_results.caveats,
+            service=Service(),
+            gate=read_gate(folder),
+            unread="lost" if is_lost else "large",
         )
     return Overview(
         listed=listed,
@@ -63,6 +71,11 @@ def run_overview(stored: StoredRun) -> Overview:
         service=service_figures(stored.run),
         gate=read_gate(folder),
     )
+
+
+def _is_large(lock: Lock) -> bool:
+    # The results.json of format 1 has no caveats, so only its journal will do.
+    return lock.format > 1 and lock.dataset.problems * lock.settings.samples > QUICK_SAMPLES
 
 
 def _stop(stored: StoredRun) -> Stop | None:

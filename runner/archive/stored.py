@@ -78,8 +78,11 @@ class StoredRun:
 
     @cached_property
     def results(self) -> Results:
-        if not has_lost_journal(self.folder):
-            return self.run.results()
+        return self.written_results if has_lost_journal(self.folder) else self.run.results()
+
+    @cached_property
+    def written_results(self) -> Results:
+        """As results.json has them, which a run writes when it stops."""
         try:
             return msgspec.json.decode((self.folder / RESULTS).read_bytes(), type=Results)
         except (OSError, ValueError, RecursionError) as error:

@@ -1,4 +1,4 @@
-"""`aimo compare`, and the gate that `--baseline` applies."""
+"""`aimo compare`."""
 
 import json
 from argparse import ArgumentParser, Namespace
@@ -9,7 +9,7 @@ import msgspec
 
 from runner.analysis.comparing import Comparison, SweepComparison, compare_folders
 from runner.analysis.stored_cells import stored_cells
-from runner.cli.console import Exit, show, warn
+from runner.cli.console import Exit, show, show_json, warn
 from runner.cli.flags import run_path
 from runner.config.settings import Settings
 from runner.errors import InputError
@@ -42,7 +42,10 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     if len(arguments.new) != 1:
         return _rank([arguments.base, *arguments.new], arguments, keep_order=settings.keep_order)
     result = compare_folders(arguments.base, arguments.new[0], settings.margin, warn)
-    show(json.dumps(msgspec.to_builtins(result), indent=2) if arguments.json else _text(result))
+    if arguments.json:
+        show_json(json.dumps(msgspec.to_builtins(result), indent=2))
+    else:
+        show(_text(result))
     return _GATE[result.verdict] if arguments.gate else Exit.COMPLETE
 
 
@@ -50,7 +53,10 @@ def _rank(paths: list[Path], arguments: Namespace, *, keep_order: bool) -> Exit:
     if arguments.gate:
         raise InputError("--gate needs exactly two folders, BASE and NEW")
     shown = Leaderboard(*stored_cells(paths, warn), keep_order=keep_order)
-    show(json.dumps(json.loads(shown.json()), indent=2) if arguments.json else shown.text())
+    if arguments.json:
+        show_json(json.dumps(json.loads(shown.json()), indent=2))
+    else:
+        show(shown.text())
     return Exit.COMPLETE
 
 

@@ -3,9 +3,11 @@
 import logging
 import os
 import sys
+import textwrap
 from collections.abc import Iterable
 from contextlib import suppress
 from enum import IntEnum
+from typing import TextIO
 
 from runner.textfiles import printable
 
@@ -22,13 +24,40 @@ class Exit(IntEnum):
 
 def show(text: str) -> None:
     """A result."""
+    print(_fitted(text, sys.stdout), flush=True)
+
+
+def show_json(text: str) -> None:
+    """Never folded, since it may be copied from the terminal."""
     print(printable(text, lines=True), flush=True)
 
 
 def note(text: str) -> None:
     """Progress or an error. A log that cannot be written must not end a run."""
     with suppress(OSError):
-        print(printable(text, lines=True), file=sys.stderr, flush=True)
+        print(_fitted(text, sys.stderr), file=sys.stderr, flush=True)
+
+
+def terminal_width(stream: TextIO) -> int | None:
+    """None for a file or a pipe."""
+    with suppress(OSError, ValueError):
+        return os.get_terminal_size(stream.fileno()).columns or None
+    return None
+
+
+def _fitted(text: str, stream: TextIO) -> str:
+    """A terminal would break a long line in mid-word. In a log it stays whole, for grep."""
+    text, width = printable(text, lines=True), terminal_width(stream)
+    return text if width is None else "\n".join(_folded(line, width) for line in text.split("\n"))
+
+
+def _folded(line: str, width: int) -> str:
+    if len(line) <= width:
+        return line
+    indent = " " * min(max(2, len(line) - len(line.lstrip(" "))), width // 2)
+    return textwrap.fill(
+        line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
 
 
 def warn(warnings: Iterable[str]) -> None:

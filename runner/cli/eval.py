@@ -5,19 +5,18 @@ from typing import Any
 
 from runner.cli.console import Exit, note, show, warn
 from runner.cli.flags import user_path
-from runner.cli.running import exit_status, note_how_to_continue, run_work
+from runner.cli.running import exit_status, note_how_to_continue, run_work, show_gate
 from runner.config.settings import NAMES
 from runner.evaluation.configuring import configured
 from runner.evaluation.planning import make_plan
 from runner.evaluation.publishing import Outcome, Work, prepare_run
-from runner.gate.telling import gate_text
 from runner.reports.comparison import comparison_text
 from runner.reports.summary import summary
 from runner.store.folder import REPORT
 
 SETTINGS = NAMES
 EXAMPLES = (
-    "aimo eval --model anthropic/claude-opus-4-6 --dataset aimo.csv --samples 8 --max-cost 20",
+    "aimo eval --model anthropic/claude-opus-4-7 --dataset aimo.csv --samples 8 --max-cost 20",
     "aimo eval --model compatible/qwen --base-url http://localhost:8000/v1 --dataset builtin",
     "aimo eval configs/winners.toml --model vllm/openai/gpt-oss-120b --dry-run",
     "aimo eval --run-dir runs/first       # continue that run",
@@ -32,17 +31,16 @@ def add_operands(parser: ArgumentParser) -> None:
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
-    work = prepare_run(make_plan(*configured(arguments.config, flags)))
+    return evaluate(prepare_run(make_plan(*configured(arguments.config, flags))))
+
+
+def evaluate(work: Work) -> Exit:
     warn(work.warnings)
     if work.settings.dry_run:
         from runner.evaluation.dry_run import dry_run
 
         show(dry_run(work))
         return Exit.COMPLETE
-    return evaluate(work)
-
-
-def evaluate(work: Work) -> Exit:
     verb = "Continuing" if work.plans[0].earlier else "Run folder:"
     outcome = run_work(work, f"{verb} {work.folder}")
     (ended,), status = outcome.ended, exit_status(outcome)
@@ -52,14 +50,13 @@ def evaluate(work: Work) -> Exit:
     if ended.halt:
         note(f"error: {ended.halt}")
     if outcome.complete:
-        _show_verdict(outcome)
+        _show_verdict(work, outcome)
     elif ended.run.ledger.totals.replies or not refused:
         note_how_to_continue(work.folder)
     return Exit.BAD_INPUT if refused and status == Exit.INCOMPLETE else status
 
 
-def _show_verdict(outcome: Outcome) -> None:
+def _show_verdict(work: Work, outcome: Outcome) -> None:
     for comparison in outcome.comparisons.values():
         show(f"\nAgainst {comparison.base.folder}:\n\n{comparison_text(comparison)}")
-    if outcome.gate:
-        show(f"\n{gate_text(outcome.gate)}")
+    show_gate(work, outcome)

@@ -10,7 +10,7 @@ from typing import Any
 from runner.archive.exporting import check_table_path, write_table
 from runner.archive.stored import StoredRun
 from runner.cli.console import Exit, show, warn
-from runner.cli.flags import run_path
+from runner.cli.flags import run_path, runs_under
 from runner.config.settings import Settings
 from runner.errors import InputError
 from runner.evaluation.outputs import check_outputs, input_files
@@ -26,7 +26,9 @@ _KEPT_TABLES = ("differences.csv", "leaderboard.csv")
 
 
 def add_operands(parser: ArgumentParser) -> None:
-    parser.add_argument("runs", metavar="RUN", nargs="+", type=run_path, help="run or sweep folders")
+    parser.add_argument(
+        "runs", metavar="RUN", nargs="+", type=run_path, help="runs, sweeps or folders of them"
+    )
     parser.add_argument("--output", metavar="FILE", required=True, help="a .csv, .jsonl or .parquet file")
     parser.add_argument("--text", action="store_true", help="add each sample's response and reasoning")
 
@@ -35,9 +37,10 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     if not flags.get("output"):
         raise InputError("--output needs a file's name")
     check_table_path(output := Path(flags["output"]))
-    folders = list({f.resolve(): f for path in arguments.runs for f in run_folders(path)}.values())
+    paths = runs_under(arguments.runs)
+    folders = list({f.resolve(): f for path in paths for f in run_folders(path)}.values())
     inputs: set[str | Path] = {name for f in folders for name in input_files(StoredRun(f).settings)}
-    inputs |= {folder / name for folder in (*arguments.runs, *folders) for name in _KEPT_TABLES}
+    inputs |= {folder / name for folder in (*paths, *folders) for name in _KEPT_TABLES}
     check_outputs(Settings(**flags), inputs=inputs)
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own keeps what it frees
     count = write_table(output, partial(_rows, folders, arguments.text), text=arguments.text)

@@ -9,7 +9,18 @@ from typing import Any
 from runner.config.settings import DEFAULTS, NAMES
 from runner.config.validate import checked_value, choices_of, field_types, unknown_setting_hint
 from runner.errors import InputError
-from runner.store.folder import LATEST, named_folder
+from runner.store.folder import (
+    LATEST,
+    SWEEP,
+    is_stored,
+    is_sweep,
+    named_folder,
+    read_sweep,
+    run_folder,
+    stored_folders,
+)
+
+_NAMED_CELLS = 12
 
 
 def user_path(text: str) -> Path:
@@ -19,12 +30,36 @@ def user_path(text: str) -> Path:
 def run_path(text: str) -> Path:
     """The type of an operand that names a run or a sweep, which may be `latest`."""
     try:
-        return named_folder(text)
+        path = named_folder(text)
+        if not os.path.exists(path) and os.path.isfile(path.parent / SWEEP):
+            raise InputError(f"{path.parent} has no cell {path.name!r}; it has {_cells(path.parent)}")
     except InputError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
+    return path
 
 
-def add_flags(parser: argparse.ArgumentParser, names: Collection[str]) -> None:
+def one_run(path: Path) -> Path:
+    """For a command that cannot take a whole sweep."""
+    if is_sweep(path):
+        raise InputError(f"{path} is a sweep; name one of the run folders inside it: {_cells(path)}")
+    return run_folder(path)
+
+
+def runs_under(paths: Sequence[Path]) -> list[Path]:
+    """A folder of runs, such as runs/, stands for those that it holds."""
+    held = (stored_folders(path) if path.is_dir() and not is_stored(path) else [] for path in paths)
+    return [folder for path, folders in zip(paths, held, strict=True) for folder in folders or [path]]
+
+
+def _cells(sweep: Path) -> str:
+    names = [cell.folder for cell in read_sweep(sweep).cells]
+    return ", ".join(names[:_NAMED_CELLS]) + (", ..." if names[_NAMED_CELLS:] else "")
+
+
+def add_flags(
+    parser: argparse.ArgumentParser, names: Collection[str], unlisted: Collection[str] = ()
+) -> None:
+    """The `unlisted` ones are taken, but left out of the help."""
     groups = {}
     for name, about in field_types().items():
         if name not in names:
@@ -42,6 +77,7 @@ def add_flags(parser: argparse.ArgumentParser, names: Collection[str]) -> None:
             choices = choices_of(name) if name != "tools" else ()
             options = {"metavar": "|".join(choices) or about.extra["value"]}
             text += f" (default: {default:{'g' if isinstance(default, float) else ''}})" if default else ""
+        text = argparse.SUPPRESS if name in unlisted else text
         groups[title].add_argument(_flag(name), default=argparse.SUPPRESS, help=text, **options)
 
 

@@ -3,7 +3,7 @@
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from typing import Any
 
-from runner.cli.console import Exit, show, warn
+from runner.cli.console import Exit, note, show, warn
 from runner.cli.flags import user_path
 from runner.config.roles import Role
 from runner.config.settings import Settings, named
@@ -39,4 +39,7 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     run = imported.run
     warn(imported.warnings)
     show(f"{summary(run)}\n\n{imported.differences.text(run.folder)}\n\nImported into {run.folder}")
-    return Exit.COMPLETE if run.totals.complete else Exit.INCOMPLETE
+    if run.totals.complete:
+        return Exit.COMPLETE
+    note("The log has failed or missing samples, so the run is incomplete. An import cannot be continued.")
+    return Exit.INCOMPLETE

@@ -14,7 +14,7 @@ EXAMPLES = ("aimo init",)
 
 
 def add_operands(parser: ArgumentParser) -> None:
-    parser.description = "Write the shipped configs into configs/ here. A file that exists is never replaced."
+    parser.description = "Write the shipped configs into configs/ here. No file is replaced."
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:

@@ -1,10 +1,11 @@
 """`aimo ls`."""
 
+import sys
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from runner.archive.listing import describe, list_stored
-from runner.cli.console import Exit, show, warn
+from runner.cli.console import Exit, show, show_json, terminal_width, warn
 from runner.cli.flags import run_path
 from runner.reports.listing import as_json, listing_text
 from runner.store.folder import RUNS, is_stored
@@ -28,7 +29,9 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
         found = [] if folder == RUNS and not folder.exists() else list_stored(folder)
     warn(one.error for listed in found for one in (listed, *listed.cells) if one.error)
     if arguments.json:
-        show(as_json(found))
+        show_json(as_json(found))
+    elif found:
+        show(listing_text(found, terminal_width(sys.stdout)))
     else:
-        show(listing_text(found) if found else f"There are no runs under {folder}/.")
+        show(f"There are no runs under {folder}/.")
     return Exit.COMPLETE

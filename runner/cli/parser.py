@@ -8,12 +8,19 @@ from typing import Any
 
 from runner.version import VERSION
 
-_EXITS = """\
-exit status:
-  0 complete, whatever the score    2 bad input, config or credentials    4 gate inconclusive
-  1 regression, or does not reproduce    3 incomplete and resumable    130 interrupted"""
+_EPILOG = """\
+to begin:
+  aimo init
+  aimo eval --model vllm/qwen --base-url http://localhost:8000/v1 \\
+      --dataset builtin
+  aimo COMMAND --help
 
-_EXAMPLE = "aimo eval --model compatible/qwen --base-url http://localhost:8000/v1 --dataset builtin"
+exit status:
+  0  complete, whatever the score        3    incomplete, and can be continued
+  1  a regression, a failed probe, or    4    the gate is inconclusive
+     a run that does not reproduce       70   a bug in aimo-runner
+  2  bad input, config or credentials    130  interrupted"""
+_EXAMPLE_WIDTH = 78  # leaves room for a backslash
 _COMMANDS = {
     "eval": "score one model on one dataset",
     "sweep": "run models × datasets × settings",
@@ -37,9 +44,8 @@ _COMMANDS = {
 def parse(argv: Sequence[str]) -> Callable[[], int]:
     """The command that was asked for. Only its module is loaded, which keeps start-up short."""
     style: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False}
-    epilog = f"example:\n  {_EXAMPLE}\n\n{_EXITS}"
     parser = argparse.ArgumentParser(
-        "aimo", description="Score language models on AIMO.", epilog=epilog, **style
+        "aimo", description="Score language models on AIMO.", epilog=_EPILOG, **style
     )
     parser.add_argument("--version", action="version", version=f"aimo-runner {VERSION}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
@@ -48,14 +54,25 @@ def parse(argv: Sequence[str]) -> Callable[[], int]:
         for name, about in _COMMANDS.items()
     }
     if not argv or argv[0] not in parsers:
-        parser.parse_args(argv or ["--help"])
+        parser.parse_args(["--help"] if list(argv) in ([], ["help"]) else argv)
         parser.error("the command comes first")
     from runner.cli.flags import add_flags, read_flags
 
     name = "importing" if argv[0] == "import" else argv[0]  # a module cannot be named by a keyword
     module, chosen = importlib.import_module(f"runner.cli.{name}"), parsers[argv[0]]
-    chosen.epilog = "\n  ".join(["examples:", *module.EXAMPLES])
+    chosen.epilog = "\n".join(["examples:", *map(_example, module.EXAMPLES)])
     module.add_operands(chosen)
-    add_flags(chosen, module.SETTINGS)
+    add_flags(chosen, module.SETTINGS, getattr(module, "UNLISTED", ()))
     arguments, strays = parser.parse_known_args(argv)
     return partial(module.command, arguments, read_flags(arguments, strays, module.SETTINGS))
+
+
+def _example(command: str) -> str:
+    """Broken before a flag, so that it fits a terminal and can still be pasted into one."""
+    first, *flags = command.split(" --")
+    lines = [f"  {first}"]
+    for flag in flags:
+        if len(f"{lines[-1]} --{flag}") > _EXAMPLE_WIDTH:
+            lines.append(" " * 5)
+        lines[-1] += f" --{flag}"
+    return " \\\n".join(lines)

@@ -7,17 +7,22 @@ from typing import Any
 import anyio
 import msgspec
 
-from runner.cli.console import Exit, note, show
+from runner.cli.console import Exit, note, show, show_json
 from runner.cli.flags import user_path
 from runner.config.roles import Role
 from runner.config.settings import NAMES, named
 from runner.evaluation.planning import Plan
 from runner.probing.probe import Finding, cost_ceiling, is_sweep_config, plan_probe, probe, request_caps
-from runner.reports.summary import labelled
-from runner.reports.text import counted, dollars
+from runner.reports.text import counted, dollars, labelled
 
 # All of eval's but those about its folder and outputs, so that a command can be probed as it stands.
 SETTINGS = set(NAMES) - set(named(Role.INVOCATION))
+# Of those, the ones that change nothing in a probe.
+UNLISTED = {
+    *named(Role.READING),
+    *("benchmark", "limit", "rules", "extract", "passed_weight", "failed_weight", "margin", "time_limit"),
+    *("early_stop", "stop_at", "stop_confidence", "check_timeout", "unconfined", "batch", "scheduler"),
+}
 EXAMPLES = (
     "aimo probe --model vllm/openai/gpt-oss-120b --samples 8 --tools python --thinking high",
     "aimo probe configs/providers.toml --json",
@@ -42,7 +47,7 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
             for plan, findings in found
             for finding in findings
         ]
-        show(msgspec.json.format(msgspec.json.encode({"checks": checks})).decode())
+        show_json(msgspec.json.format(msgspec.json.encode({"checks": checks})).decode())
     else:
         show("\n".join(f"\n{plan.lock.name}\n{_table(findings)}" for plan, findings in found))
     fails = any(finding.status == "fails" for _, findings in found for finding in findings)

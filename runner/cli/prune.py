@@ -3,11 +3,14 @@
 import math
 import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from itertools import groupby
+from pathlib import Path
 from typing import Any
 
-from runner.archive.pruning import Pruner, baselines_in_use
+from runner.archive.pruning import Pruned, Pruner, baselines_in_use
 from runner.cli.console import Exit, show
 from runner.cli.flags import run_path
+from runner.store.folder import is_sweep
 
 SETTINGS = ()
 EXAMPLES = ("aimo prune runs", "aimo prune runs --older-than 90 --dry-run")
@@ -34,16 +37,30 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     if age is not None:
         pruner = Pruner(dry_run, time.time() - age * _SECONDS_PER_DAY, baselines_in_use(arguments.folder))
     before = after = 0
-    for pruned in pruner.prune(arguments.folder):
-        if pruned.left_because:
-            show(f"{pruned.folder}: left alone: {pruned.left_because}")
-        elif pruned.actions:
-            sizes = f"{_size(pruned.before)} to {_size(pruned.after)}"
-            show(f"{pruned.folder}: {'would ' * dry_run}{', '.join(pruned.actions)} ({sizes})")
-            before, after = before + pruned.before, after + pruned.after
+    for (folder, actions, left_because), alike in groupby(pruner.prune(arguments.folder), _deed):
+        if left_because:
+            show(f"{folder}: left alone: {left_because}")
+        elif actions:
+            group = list(alike)
+            had, has = sum(one.before for one in group), sum(one.after for one in group)
+            done = f"would {', '.join(actions)}" if dry_run else ", ".join(map(_past, actions))
+            where = f"{folder}, each of {len(group):,} cells" if group[1:] else group[0].folder
+            show(f"{where}: {done} ({_size(had)} to {_size(has)})")
+            before, after = before + had, after + has
     verb = "Would go" if dry_run else "Went"
     show(f"{verb} from {_size(before)} to {_size(after)}." if before else "Nothing to prune.")
     return Exit.COMPLETE
+
+
+def _deed(pruned: Pruned) -> tuple[Path, tuple[str, ...], str | None]:
+    """Equal for the cells of one sweep that were treated alike, which share a line."""
+    is_cell = is_sweep(pruned.folder.parent) and not pruned.left_because
+    return pruned.folder.parent if is_cell else pruned.folder, pruned.actions, pruned.left_because
+
+
+def _past(action: str) -> str:
+    verb, _, rest = action.partition(" ")
+    return f"{verb.removesuffix('e')}ed {rest}"
 
 
 def _size(count: int) -> str:

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from runner.analysis.audit import audit
-from runner.cli.console import Exit, show, warn
-from runner.cli.flags import run_path
+from runner.cli.console import Exit, show
+from runner.cli.flags import one_run, run_path
 from runner.config.roles import Role
 from runner.config.settings import named
 from runner.errors import InputError
@@ -14,25 +14,26 @@ from runner.evaluation.configuring import configured
 from runner.evaluation.planning import make_plan
 from runner.gate.verdicts import verdict_faults
 from runner.runs import open_run
-from runner.store.folder import RESULTS, run_folder, run_folders
+from runner.store.folder import RESULTS, run_folders
 from runner.store.lock import LOCK
 
-SETTINGS = named(Role.LIVE)
+SETTINGS = {*named(Role.LIVE), "dry_run"}
 EXAMPLES = (
     "aimo reproduce runs/first",
+    "aimo reproduce runs/first --live --dry-run",
     "aimo reproduce runs/first --live --base-url http://localhost:8000/v1",
 )
 
 
 def add_operands(parser: ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", type=run_path, help="a run folder")
+    parser.add_argument("run", metavar="RUN", type=run_path, help="a run or, offline, a sweep")
     about = "sample the locked config afresh; the flags below apply to that"
     parser.add_argument("--live", action="store_true", help=about)
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     if arguments.live:
-        return _live(run_folder(arguments.run), flags)
+        return _live(one_run(arguments.run), flags)
     if flags:
         raise InputError(f"--{next(iter(flags)).replace('_', '-')} applies only with --live")
     return max(_offline(folder) for folder in run_folders(arguments.run))
@@ -63,8 +64,7 @@ def _live(folder: Path, flags: dict[str, Any]) -> Exit:
     plan = make_plan(*configured(folder / LOCK, flags))
     if plan.lock.run_id == original.lock.run_id:
         raise InputError("--run-dir: the fresh samples need a folder of their own")
-    warn(plan.warnings)
-    if (status := evaluate(prepare_run(plan))) != Exit.COMPLETE:
+    if (status := evaluate(prepare_run(plan))) != Exit.COMPLETE or plan.settings.dry_run:
         return status
     comparison = compare_runs(original, open_run(plan.folder), plan.settings.margin)
     within = comparison.p_value >= SIGNIFICANCE

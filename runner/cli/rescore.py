@@ -5,14 +5,13 @@ from typing import Any
 
 from runner.analysis.rescoring import rescore
 from runner.cli.console import Exit, show, warn
-from runner.cli.flags import run_path
+from runner.cli.flags import one_run, run_path
 from runner.config.files import read_environment
 from runner.config.roles import Role
 from runner.config.settings import Settings, named
 from runner.evaluation.outputs import check_outputs, input_files, write_outputs
 from runner.reports.strategies import strategy_table
 from runner.reports.summary import summary
-from runner.store.folder import run_folder
 
 SETTINGS = named(Role.RESCORE)
 EXAMPLES = ("aimo rescore runs/first --rules mod1000 --extract last-integer --output classic.json",)
@@ -23,7 +22,7 @@ def add_operands(parser: ArgumentParser) -> None:
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
-    settings, folder = Settings(**flags), run_folder(arguments.run)
+    settings, folder = Settings(**flags), one_run(arguments.run)
     run, warnings = rescore(folder, flags, read_environment())
     warn(check_outputs(settings, inputs=input_files(run.settings)) + warnings)
     write_outputs(run, settings)

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import anyio
 
-from runner.cli.console import Exit, note
+from runner.cli.console import Exit, note, show
 from runner.evaluation.engine import Ended, Engine, plain_errors
 from runner.evaluation.progress import run_with_progress
 from runner.evaluation.publishing import Outcome, Work, carry_out
+from runner.gate.telling import gate_text
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -46,6 +47,17 @@ def exit_status(outcome: Outcome) -> Exit:
         return Exit.COMPLETE
     regressed = any(cell.fails and cell.verdict == "regression" for cell in outcome.gate.cells)
     return Exit.REGRESSION if regressed else Exit.INCONCLUSIVE
+
+
+def show_gate(work: Work, outcome: Outcome) -> None:
+    if not outcome.gate:
+        return
+    show(f"\n{gate_text(outcome.gate)}")
+    regressed = [work.folder / cell.folder for cell in outcome.gate.cells if cell.verdict == "regression"]
+    if regressed and work.settings.baseline == "history":
+        # Accepting a whole sweep would also discard the histories of the cells that passed.
+        for folder in [work.folder] if len(regressed) == len(outcome.gate.cells) else regressed:
+            note(f"If this level is the new normal: aimo accept {shlex.quote(str(folder))}")
 
 
 def note_how_to_continue(folder: Path) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 from runner.archive.overview import run_overview, sweep_overview
 from runner.archive.stored import StoredRun
 from runner.archive.watching import Watcher
-from runner.cli.console import Exit, note, show
-from runner.cli.flags import run_path
+from runner.cli.console import Exit, note, show, show_json
+from runner.cli.flags import one_run, run_path
 from runner.errors import InputError
 from runner.reports.listing import as_json
 from runner.reports.showing import problem_text, progress_words, run_text, sweep_text, transcript_text
@@ -36,12 +36,13 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     if arguments.follow:
         _follow(folder)
     if task_id is None:
-        show(_sweep(folder, in_json) if is_sweep(folder) else _run(StoredRun(folder), in_json))
+        text = _sweep(folder, in_json) if is_sweep(folder) else _run(StoredRun(folder), in_json)
     elif arguments.sample is None:
-        show(_problem(StoredRun(folder), task_id, in_json))
+        text = _problem(StoredRun(one_run(folder)), task_id, in_json)
     else:
-        found = StoredRun(folder).transcript(task_id, arguments.sample)
-        show(as_json({**found.row, "steps": found.steps}) if in_json else transcript_text(found))
+        found = StoredRun(one_run(folder)).transcript(task_id, arguments.sample)
+        text = as_json({**found.row, "steps": found.steps}) if in_json else transcript_text(found)
+    (show_json if in_json else show)(text)
     return Exit.COMPLETE
 
 
@@ -59,7 +60,7 @@ def _sweep(folder: Path, in_json: bool) -> str:
 
 
 def _run(stored: StoredRun, in_json: bool) -> str:
-    overview = run_overview(stored)
+    overview = run_overview(stored, quick=not in_json)
     if not in_json:
         return run_text(stored, overview)
     return as_json(overview.to_dict() | {"results": stored.results.to_dict()})

@@ -5,11 +5,10 @@ from typing import Any
 
 from runner.cli.console import Exit, note, show, warn
 from runner.cli.flags import user_path
-from runner.cli.running import exit_status, note_how_to_continue, run_work
+from runner.cli.running import exit_status, note_how_to_continue, run_work, show_gate
 from runner.config.settings import NAMES
 from runner.evaluation.dry_run import dry_run
-from runner.evaluation.publishing import Outcome, prepare_sweep
-from runner.gate.telling import gate_text
+from runner.evaluation.publishing import Outcome, Work, prepare_sweep
 from runner.reports.comparison import comparison_text
 from runner.reports.text import counted
 from runner.store.folder import REPORT
@@ -40,13 +39,12 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
         show(f"{outcome.board.text()}\n\nReport: {work.folder / REPORT}")
     if not outcome.complete:
         note_how_to_continue(work.folder)
-    _show_verdicts(outcome)
+    _show_verdicts(work, outcome)
     return exit_status(outcome)
 
 
-def _show_verdicts(outcome: Outcome) -> None:
+def _show_verdicts(work: Work, outcome: Outcome) -> None:
     for name, comparison in outcome.comparisons.items():
         if comparison.verdict != "pass" or comparison.base.signs or comparison.new.signs:
             show(f"\n{name}, against {comparison.base.folder}:\n\n{comparison_text(comparison)}")
-    if outcome.gate:
-        show(f"\n{gate_text(outcome.gate)}")
+    show_gate(work, outcome)

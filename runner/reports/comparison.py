@@ -4,16 +4,15 @@ import json
 from collections.abc import Iterator, Sequence
 
 from runner.analysis.comparing import Comparison, Side, SweepComparison
-from runner.reports.text import counted, dollars, percent, table
+from runner.reports.text import Row, counted, dollars, fitted_table, labelled, percent
 from runner.textfiles import printable
 
-Row = tuple[str, str]
 _SHOWN_PROBLEMS = 10
 
 
 def comparison_text(comparison: Comparison, *, gate: bool = True) -> str:
     rows = [*_scores(comparison), *_causes(comparison), *_moves(comparison)]
-    return table([*rows, *_verdict(comparison)] if gate else rows)
+    return labelled([*rows, *_verdict(comparison)] if gate else rows)
 
 
 def sweep_comparison_text(sweep: SweepComparison) -> str:
@@ -29,13 +28,15 @@ def sweep_comparison_text(sweep: SweepComparison) -> str:
         rows.append((name, *figures, cell.verdict))
         if cell.verdict != "pass" or cell.notes or cell.versions or _doubts(cell.base) or _doubts(cell.new):
             moves = _moves(cell) if cell.verdict == "regression" else ()
-            body = table([("", *row) for row in (*_causes(cell), *moves, *_verdict(cell))])
+            body = labelled(
+                [(f"  {label}", text) for label, text in (*_causes(cell), *moves, *_verdict(cell))]
+            )
             details.append(f"{printable(name)}\n{body}")
     strays = [f"Only in the base sweep: {name}" for name in sweep.only_in_base]
     strays += [f"Only in the new sweep: {name}" for name in sweep.only_in_new]
     strays += [f"Not compared: {name}: {why}" for name, why in sweep.not_compared.items()]
     ending = "\n".join([*map(printable, strays), f"Verdict: {sweep.verdict}"])
-    return "\n\n".join([table(rows, right=(1, 2, 3, 4)), *details, ending])
+    return "\n\n".join([fitted_table(rows), *details, ending])
 
 
 def _points(share: float) -> str:

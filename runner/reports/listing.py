@@ -10,6 +10,7 @@ import msgspec
 
 from runner.archive.listing import Listed
 from runner.reports.text import counted, dollars, percent, table
+from runner.textfiles import printable
 
 _HEADINGS = ("Name", "Date", "Score", "avg", "Verdict", "Cost", "State", "Holds")
 
@@ -19,8 +20,15 @@ def as_json(value: object) -> str:
     return json.dumps(msgspec.to_builtins(value), indent=2)
 
 
-def listing_text(found: Sequence[Listed]) -> str:
-    return table([_HEADINGS, *map(_row, found)], right=(2, 3, 5))
+def listing_text(found: Sequence[Listed], width: int | None = None) -> str:
+    """A line for each or, where that is wider than `width`, its figures under its name."""
+    rows = [_HEADINGS, *map(_row, found)]
+    text = table(rows, right=(2, 3, 5))
+    if width is None or max(map(len, text.split("\n"))) <= width:
+        return text
+    heading, *figures = table([("", *row[1:-1]) for row in rows], right=(2, 3, 5)).split("\n")
+    titles = (printable(f"{row[0]}: {row[-1]}") for row in rows[1:])
+    return "\n".join([heading, *map("\n".join, zip(titles, figures, strict=True))])
 
 
 def local_time(stamp: str) -> str:

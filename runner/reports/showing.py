@@ -10,10 +10,9 @@ from runner.archive.watching import Progress
 from runner.gate.record import verdict_words
 from runner.records import Problem
 from runner.reports.listing import local_time
-from runner.reports.summary import Row, labelled, summary
-from runner.reports.text import counted, dollars, percent, table, wrapped
+from runner.reports.summary import caveat_rows, metric_rows, outcome_row, summary
+from runner.reports.text import Row, counted, dollars, fitted_table, labelled, percent, table, wrapped
 from runner.results import ProblemResult
-from runner.store.journal import has_lost_journal
 from runner.textfiles import printable
 
 _SHOWN_PROBLEMS = 60
@@ -28,15 +27,21 @@ _STOPS = {
     "crashed": "aimo-runner crashed",
     "killed": "its process was killed, or could not write to the folder",
 }
+_UNREAD = {
+    "lost": "deleted, so the replies are gone; these figures are from results.json",
+    "large": "not read, as it is large; these figures are from results.json; --json reads it, for the "
+    "service figures",
+}
 
 
 def run_text(stored: StoredRun, overview: Overview) -> str:
     rows = [*_standing(overview), *(("Stopped", why) for why in _why_stopped(overview))]
     rows += [("Verdict", verdict_words(cell)) for cell in overview.gate.cells] if overview.gate else []
     rows += _headed("Service", _service(overview.service))
-    if has_lost_journal(stored.folder):
-        rows += _kept_scores(stored)
-        return f"{labelled(rows)}\n\n{_problems(stored.results.results, len(stored.problems))}"
+    if overview.unread:
+        results = stored.written_results
+        rows += [*_written_scores(stored), ("Journal", _UNREAD[overview.unread])]
+        return f"{labelled(rows)}\n\n{_problems(results.results, results.total)}"
     problems = _problems(stored.run.problem_results(), len(stored.problems))
     return f"{summary(stored.run)}\n\n{labelled(rows)}\n\n{problems}"
 
@@ -80,14 +85,16 @@ def _service(service: Service | None) -> Iterator[str]:
         yield f"{dollars(service.cost_per_correct)} for each correct sample"
 
 
-def _kept_scores(stored: StoredRun) -> Iterator[Row]:
-    results = stored.results
+def _written_scores(stored: StoredRun) -> Iterator[Row]:
+    results = stored.written_results
     yield "Model", f"{stored.lock.name} on {stored.lock.dataset.source}"
     if results.pass_rate is not None:
         score = f"{results.passed}/{results.total} = {percent(results.pass_rate)}"
         yield "Score", f"{score}; avg {percent(results.metrics.get('avg'))}"
-    yield from (("Caveat", caveat.message) for caveat in results.caveats)
-    yield "Journal", "deleted, so the replies are gone; these figures are from results.json"
+    yield from caveat_rows(results)
+    if results.pass_rate is not None:
+        yield from metric_rows(results, stored.settings.samples)
+    yield outcome_row(results)
 
 
 def _problems(results: Iterable[ProblemResult], total: int) -> str:
@@ -129,7 +136,7 @@ def sweep_text(overview: Overview) -> str:
             notes.append(
                 "\n".join([printable(listed.name), *(wrapped(f"  {line}", "    ") for line in said)])
             )
-    return "\n\n".join([table(head), table(rows, right=(1, 2, 3, 5)), *notes])
+    return "\n\n".join([labelled(head), fitted_table(rows), *notes])
 
 
 def problem_text(problem: Problem, result: ProblemResult, samples: Sequence[SampleRow]) -> str:

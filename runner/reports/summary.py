@@ -2,18 +2,16 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from runner.caveats.symptoms import SHORT_OF_CAP
-from runner.reports.text import counted, dollars, percent, percent_range
+from runner.reports.text import WIDTH, Row, counted, dollars, labelled, percent, percent_range
+from runner.results import Results
 from runner.runs import Run
 from runner.scoring.extraction import DOUBTFUL_RULES
 from runner.textfiles import printable
 
-Row = tuple[str, str]
 _INTERVALS = {"similar_problems": "on similar problems", "rerun": "on a rerun of these"}
-_WIDTH = 80
-_GLUE = "\0"  # stands for a space while lines are broken; printable text holds none
 _FIGURES_A_LINE = 4
 _STOPS = {
     "time_limit": "at the time limit",
@@ -30,25 +28,8 @@ def summary(run: Run) -> str:
     size = f"{counted(len(run.problems), 'problem')} × {counted(run.settings.samples, 'sample')}"
     title = printable(f"{run.lock.name} on {run.lock.dataset.source}: {size}")
     parts = (_score, _stop, _caveats, _metrics, _outcomes, _grading, _checks, _spending)
-    return f"{_wrapped(title)}\n\n{labelled([row for part in parts for row in part(run)])}"
-
-
-def labelled(rows: Sequence[Row]) -> str:
-    """Two columns that fit a terminal, the second wrapped under itself."""
-    indent = max(len(label) for label, _ in rows) + 2
-    return "\n".join(_wrapped(printable(text), label.ljust(indent)) for label, text in rows)
-
-
-def _wrapped(text: str, label: str = "") -> str:
-    """Lines break between clauses where they can, and never at a flag's hyphen."""
-    clauses = text.split("; ")
-    if all(len(label + clause) < _WIDTH for clause in clauses):
-        text = "; ".join(clause.replace(" ", _GLUE) for clause in clauses)
-    indent = " " * len(label)
-    lines = textwrap.fill(
-        text, _WIDTH, initial_indent=label, subsequent_indent=indent, break_on_hyphens=False
-    )
-    return lines.replace(_GLUE, " ")
+    rows = [row for part in parts for row in part(run)]
+    return f"{textwrap.fill(title, WIDTH, break_on_hyphens=False)}\n\n{labelled(rows)}"
 
 
 def _score(run: Run) -> Iterator[Row]:
@@ -81,31 +62,43 @@ def _stop(run: Run) -> Iterator[Row]:
 
 
 def _caveats(run: Run) -> Iterator[Row]:
-    return (("CAVEAT", caveat.message) for caveat in run.totals.caveats)
+    return caveat_rows(run.totals)
+
+
+def caveat_rows(totals: Results) -> Iterator[Row]:
+    return (("CAVEAT", caveat.message) for caveat in totals.caveats)
 
 
 def _metrics(run: Run) -> Iterator[Row]:
     totals = run.totals
     if totals.pass_rate is None:
         return
-    if not totals.complete:
-        if run.settings.samples > 1 and not run.scored_by_vote:
-            yield "Metrics", f"withheld until the run is complete; avg is {percent_range(run.avg_bounds)}"
-        return
+    if totals.complete:
+        yield from metric_rows(totals, run.settings.samples)
+    elif run.settings.samples > 1 and not run.scored_by_vote:
+        yield "Metrics", f"withheld until the run is complete; avg is {percent_range(run.avg_bounds)}"
+
+
+def metric_rows(totals: Results, samples: int) -> Iterator[Row]:
+    """Of a complete, graded run."""
     if totals.withheld:
         yield "Metrics", f"avg and pass@k are withheld: {totals.withheld}"
-    elif run.settings.samples > 1:
+    elif samples > 1:
         figures = [f"{name} {percent(v)}" for name, v in totals.metrics.items() if name != "pass@1"]
         for start in range(0, len(figures), _FIGURES_A_LINE):
             yield "" if start else "Metrics", "  ".join(figures[start : start + _FIGURES_A_LINE])
-    of = "avg: " if run.settings.samples > 1 and not totals.withheld else ""
+    of = "avg: " if samples > 1 and not totals.withheld else ""
     for line, (name, bounds) in enumerate(totals.intervals.items()):
         yield "" if line else "95% intervals", f"{of}{percent_range(bounds)} {_INTERVALS[name]}"
 
 
+def outcome_row(totals: Results) -> Row:
+    return "Samples", ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in totals.outcomes.items())
+
+
 def _outcomes(run: Run) -> Iterator[Row]:
     outcomes, standings = run.totals.outcomes, run.ledger.standings
-    yield "Samples", ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in outcomes.items())
+    yield outcome_row(run.totals)
     if (truncated := outcomes.get("truncated")) and run.totals.metrics["avg"] is not None:
         ceiling = percent((outcomes.get("correct", 0) + truncated) / len(standings))
         yield "Truncated", f"had they all been right, avg would be {ceiling}; {_truncation_advice(run)}"

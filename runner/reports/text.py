@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from runner.textfiles import printable
 
+Row = tuple[str, str]
 WIDTH = 80
+_GLUE = "\0"  # stands for a space while lines are broken; printable text holds none
 
 
 def percent(share: float | None) -> str:
@@ -54,8 +56,29 @@ def fitted_table(rows: Sequence[Sequence[str]]) -> str:
 
 def wrapped(text: str, indent: str = "  ") -> str:
     """Within WIDTH, but for a word that is longer, such as an address."""
+    return _filled(printable(text), "", indent)
+
+
+def labelled(rows: Sequence[Row]) -> str:
+    """Two columns within WIDTH, the second wrapped under itself, between clauses where it can be."""
+    indent = " " * (max(len(label) for label, _ in rows) + 2)
+    lines = []
+    for label, text in rows:
+        clauses = printable(text).split("; ")
+        if all(len(indent + clause) < WIDTH for clause in clauses):
+            clauses = [clause.replace(" ", _GLUE) for clause in clauses]
+        lines.append(_filled("; ".join(clauses), label.ljust(len(indent)), indent))
+    return "\n".join(lines).replace(_GLUE, " ")
+
+
+def _filled(text: str, first: str, indent: str) -> str:
     return textwrap.fill(
-        printable(text), WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+        text,
+        WIDTH,
+        initial_indent=first,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
     )
 
 

@@ -1,0 +1,117 @@
+"""What a person at an 80-column terminal sees, and the slips that they make there."""
+
+import json
+import os
+import pty
+import subprocess
+import termios
+from contextlib import suppress
+
+import pytest
+
+from runner.archive import overview
+from runner.cli.parser import _COMMANDS
+from runner.errors import InputError
+from runner.records import Problem
+from tests.support.commands import aimo, command_line, model_flags, write_problems
+from tests.support.journals import boxed
+from tests.support.stored import plain_run, plain_sweep, run_command
+
+LONG = "Is this question a long one? " * 9
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "80")
+
+
+def on_a_terminal(*arguments):
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 80))
+    with subprocess.Popen(command_line(arguments), stdout=theirs, stderr=theirs):
+        os.close(theirs)
+        seen = b""
+        with suppress(OSError):  # how Linux says that the other end has closed
+            while piece := os.read(ours, 65536):
+                seen += piece
+    os.close(ours)
+    return seen.decode().replace("\r\n", "\n")
+
+
+def widest(text):
+    return max(map(len, text.split("\n")))
+
+
+def test_a_terminal_gets_lines_folded_between_words_but_json_and_logs_get_them_whole(capsys):
+    plain_run("runs/first", problems=[Problem("p0", LONG, (1,))])
+    shown = on_a_terminal("show", "first", "p0")
+    assert widest(shown) <= 80 and LONG.strip() in " ".join(shown.split())
+    assert json.loads(on_a_terminal("show", "first", "p0", "--json"))["problem"] == LONG
+    run_command("show", "first", "p0")
+    assert LONG.strip() in capsys.readouterr().out
+
+
+def test_ls_puts_figures_under_a_name_that_leaves_them_no_room():
+    plain_run("runs/20260302-020000-abcd", label="a-model-with-a-long-name")
+    _, name, figures = on_a_terminal("ls").splitlines()
+    assert name == "20260302-020000-abcd: a-model-with-a-long-name on set.jsonl"
+    assert figures.split()[2:] == ["100.0%", "75.0%", "-", "$3.00", "complete"]
+
+
+@pytest.mark.parametrize("words", [["help"], *([name, "--help"] for name in _COMMANDS)], ids=" ".join)
+def test_help_fits(words, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        run_command(*words)
+    assert widest(capsys.readouterr().out) <= 80
+
+
+def test_a_comparison_wraps_its_caveats(capsys):
+    plain_run("runs/first")
+    plain_run("runs/second", lambda problem, sample: [boxed(1, reasoning=LONG)])
+    run_command("compare", "first", "second")
+    text = capsys.readouterr().out
+    assert "identical replies" in text and widest(text) <= 80
+
+
+def test_a_sweep_or_a_wrong_cell_is_answered_with_the_cells(capsys):
+    plain_sweep("runs/night", left={}, right={})
+    with pytest.raises(InputError, match="left, right"):
+        run_command("show", "latest", "p0")
+    with pytest.raises(SystemExit):
+        run_command("show", "latest/lef")
+    assert "no cell 'lef'; it has left, right" in capsys.readouterr().err
+
+
+def test_a_folder_of_runs_stands_for_them(capsys):
+    plain_sweep("runs/night", left={}, right={})
+    plain_run("runs/first")
+    run_command("export", "runs", "--output", "all.csv")
+    assert "36 samples from 3 runs" in capsys.readouterr().out
+    assert run_command("report", "runs") == 0
+
+
+def test_prune_gives_a_sweeps_cells_one_line(capsys):
+    plain_sweep("runs/night", left={}, right={})
+    run_command("prune", "runs")
+    assert capsys.readouterr().out.startswith("runs/night, each of 2 cells: compressed its journal (")
+
+
+def test_a_large_run_is_shown_without_reading_its_journal(monkeypatch, capsys):
+    monkeypatch.setattr(overview, "QUICK_SAMPLES", 11)
+    folder = plain_run("runs/first")
+    run_command("show", "first", "--json")
+    assert json.loads(capsys.readouterr().out)["service"]["cost_per_correct"] == pytest.approx(1 / 3)
+    (folder / "journal.jsonl").write_text("")
+    run_command("show", "first")
+    text = capsys.readouterr().out
+    assert "3/3 = 100.0%; avg 75.0%" in text and "9 correct, 3 wrong" in text and "not read" in text
+
+
+def test_a_live_reproduction_can_be_previewed(server, tmp_path):
+    write_problems(tmp_path / "set.jsonl", [1])
+    aimo(
+        "eval", *model_flags(server), "--dataset", "set.jsonl", "--no-verify", "--run-dir", "r", cwd=tmp_path
+    )
+    assert server.base_url() in aimo("reproduce", "r", "--live", "--dry-run", cwd=tmp_path).stdout
+    assert (server.call_count, (tmp_path / "runs").exists()) == (1, False)
