@@ -31,9 +31,9 @@ class Baseline:
     run: Stored | None = None
     history: History | None = None
     changed: tuple[str, ...] = ()
-    recounted: bool = False  # early stop went on or off since `history`, so `run` stands in for it
     nights_running: int = 0  # of regression against a run, up to last night
     files: tuple[str | None, str | None] = (None, None)  # of its own history, and of `history`
+    recounted: bool = False  # early stop went on or off since `history`, so `run` stands in for it
 
 
 @dataclass(frozen=True)
