@@ -42,7 +42,10 @@ class RunsWithEnv:
 
 
 def test_the_public_names():
-    assert set(runner.__all__) == {"AIMOBenchmark", "Agent", "Harness", "InputError", "__version__"}
+    assert set(runner.__all__) == {
+        *("AIMOBenchmark", "Agent", "Harness", "InputError", "__version__"),
+        *("open_run", "compare", "sweep", "asweep"),
+    }
 
 
 def test_a_benchmark_lists_its_tasks(bench):

@@ -97,8 +97,7 @@ class _Session:
     async def _run_cell(self, code: str, timeout: float) -> Execution:
         self._sessions.forget(self)
         for tries_left in (1, 0):
-            worker = self._worker or await self._rebuild()
-            worker.resume()
+            worker = await self._resumed() or await self._rebuild()
             execution = await self._execute(worker, code, timeout)
             # A machine short of memory kills even a waiting process. Only a second death is the code's.
             if execution.ending != "killed" or not tries_left:
@@ -112,6 +111,15 @@ class _Session:
             self.seconds += execution.seconds
         await self._sessions.rest(self, worker.memory())
         return execution
+
+    async def _resumed(self) -> Worker | None:
+        """None if there is no process, or it has died since the last code cell."""
+        try:
+            if self._worker:
+                self._worker.resume()
+        except ServerLost:
+            await self.end_process()
+        return self._worker
 
     async def _rebuild(self) -> Worker:
         worker = self._worker = await self._sessions.start()

@@ -19,6 +19,7 @@ NAMED = {
 
 def test_one_sweep_names_each_of_five_hosts_and_compare_says_the_same(tmp_path):
     with five_hosts(tmp_path, speed=4) as hosts:
+        hosts["slow-start"].first_token = 2  # so that it stands out on a busy machine too
         terminal = aimo("sweep", "hosts.toml", "--run-dir", "s", "--concurrency", 128, cwd=tmp_path).stdout
     found = read_json(tmp_path / "s" / "leaderboard.json")
     cells = {cell["label"]: cell for cell in found["cells"]}

@@ -11,7 +11,7 @@ from runner.errors import SandboxError
 from runner.records import CellResult
 from runner.sandbox import limits
 from runner.sandbox.pool import open_sandbox
-from tests.support.commands import write_problems
+from tests.support.commands import wait_until, write_problems
 from tests.support.library import boxed
 from tests.support.loopback import Reply
 
@@ -36,10 +36,13 @@ async def test_sessions_stay_within_their_memory_and_none_notices(monkeypatch):
 
 
 @pytest.mark.anyio
-async def test_a_session_killed_while_it_waits_is_rebuilt_unnoticed(session):
+@pytest.mark.parametrize("long_before", [False, True])
+async def test_a_session_killed_while_it_waits_is_rebuilt_unnoticed(session, long_before):
     pid = (await session.run("x = 41, random.random(), np.random.rand()\nos.getpid()", 20)).output
     before = await session.run("x", 20)
     psutil.Process(int(pid)).kill()
+    if long_before:
+        wait_until(lambda: not psutil.pid_exists(int(pid)))
     assert await session.run("x", 20) == before and not before.is_error
     assert (await session.run("os.kill(os.getpid(), 9)", 20)).state_lost
 

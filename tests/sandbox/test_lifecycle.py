@@ -94,8 +94,7 @@ async def test_a_killed_fork_server_is_replaced_and_nothing_is_left(temporary):
         await session.run("x = 1", 60)
         tasks.start_soon(anyio.to_thread.run_sync, kill_then_release)
         assert (await sandbox.check(SLOW_CHECK, 720, 60)).status == "passed"
-        with pytest.raises(SandboxError, match="fork server died"):
-            await session.run("x", 60)
+        assert (await session.run("x", 60)).output == "1"
         victims.append(psutil.Process(int((await unclosed.run("import os; os.getpid()", 60)).output)))
 
         tasks.start_soon(sandbox.check, SLOW_CHECK, 720, 60)
