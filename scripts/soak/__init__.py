@@ -1,1 +1,1 @@
-"""A bad night for `aimo sweep`, checked against a clean run. Run it with `python -m scripts.soak`."""
+"""Bad nights for `aimo sweep`, each checked against a clean run. Run it with `python -m scripts.soak`."""

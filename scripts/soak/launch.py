@@ -1,53 +1,54 @@
 """Starting `aimo sweep` again and again on one folder, and looking at what each process leaves."""
 
-import ctypes
-import itertools
+import json
 import os
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
 
 from scripts.soak.audit import Journals
-from scripts.soak.workload import CONCURRENCY
+from scripts.soak.nights import CONCURRENCY
+from scripts.soak.stage import Stage
 from tests.support.commands import ROOT, command_line
 
 # Connections to four addresses, two sockets for each Python session, and 64 to spare.
 MAX_DESCRIPTORS = 4 * CONCURRENCY + 2 * 2 * CONCURRENCY + 64
+REFUSED = 2
 _SECONDS_TO_HANG = 180
-_SECONDS_FOR_ORPHANS = 20
-_SET_CHILD_SUBREAPER = 36
 
 
-@dataclass
-class Stage:
-    """What the clean run and the bad night share."""
-
-    config: Path
-    provider_pid: int
-    failures: list[str] = field(default_factory=list)
-    numbers: Iterator[int] = field(default_factory=itertools.count)
-
-
-def adopt_orphans() -> None:
-    """Whatever outlives its parent becomes our child, so none can hide."""
-    if ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
-        raise OSError("could not become a subreaper")
+def _descriptors(pid: int) -> Counter[str]:
+    found: Counter[str] = Counter()
+    for link in Path(f"/proc/{pid}/fd").glob("*"):
+        with suppress(FileNotFoundError, PermissionError):  # closed just now, or the process is ending
+            found[link.readlink().name.partition(":")[0]] += 1
+    return found
 
 
 class Sweep:
-    def __init__(self, stage: Stage, home: Path) -> None:
-        self.stage, self.home = stage, home
-        self.folder, self.temporary, self.pipe = home / "sweep", home / "tmp", stage.config.with_name("board")
-        self.temporary.mkdir(parents=True)
-        self.journals = Journals(self.folder)
+    """One evening's folder. With `cap_step`, its cap is raised by that much whenever it is reached."""
+
+    def __init__(self, stage: Stage, home: Path, evening: int, cap_step: float | None = None) -> None:
+        self.stage, self.home, self.evening = stage, home, evening
+        self.folder, self.temporary = home / "runs" / f"evening-{evening}", home / "tmp"
+        self.pipe = stage.config.with_name("board")
+        self.cap = self.cap_step = cap_step
+        self.journals = Journals(self.folder, stage.night)
         self.launches: list[Launch] = []
+        self.temporary.mkdir(parents=True, exist_ok=True)
+
+    @property
+    def complete_status(self) -> int:
+        return int(self.stage.night.verdicts[self.evening] == "regression")
 
     def launch(self, weather: str) -> "Launch":
+        if self.launches and self.launches[-1].reached_cap:
+            self.cap += self.cap_step
         self.launches.append(Launch(self, weather))
         return self.launches[-1]
 
@@ -62,13 +63,21 @@ class Launch:
         self.start_up: float | None = None  # seconds to its first record
         self.seconds = 0.0
         self.descriptors: list[int] = []  # the most that it or its fork server held, over time
-        self.at_rest: int | None = None
+        self.at_rest: Counter[str] = Counter()  # its descriptors after the work, by what they lead to
         self.errors = ""
+        self.cap = sweep.cap
+        self.lost_a_worker = False
         sweep.pipe.unlink(missing_ok=True)
         os.mkfifo(sweep.pipe)
-        own = {"SOAK_KEY": f"soak-{weather}-{self.number}", "TMPDIR": sweep.temporary, "PYTHONPATH": ROOT}
+        key = f"soak-{weather}-{self.number}-{sweep.evening}"
+        own = {"SOAK_KEY": key, "TMPDIR": sweep.temporary, "PYTHONPATH": ROOT}
+        flags = ["--run-dir", sweep.folder, "--output", sweep.pipe]
+        flags += ["--max-cost", self.cap] if self.cap else []
+        if cluster := sweep.stage.cluster:
+            flags += [*cluster.flags, "--headers", json.dumps({"x-soak": key})]
+            own |= cluster.env
         self.process = psutil.Popen(
-            command_line(["sweep", sweep.stage.config, "--run-dir", sweep.folder, "--output", sweep.pipe]),
+            command_line(["sweep", sweep.stage.config, *flags]),
             cwd=sweep.stage.config.parent,
             env=os.environ | own,
             stdin=subprocess.DEVNULL,
@@ -76,6 +85,15 @@ class Launch:
             stderr=subprocess.PIPE,
         )
         os.set_blocking(self.process.stderr.fileno(), False)
+
+    @property
+    def reached_cap(self) -> bool:
+        return "the cost cap of" in self.errors
+
+    @property
+    def turned_away(self) -> bool:
+        """By `aimo prune`, which held the folder just then."""
+        return self.process.returncode == REFUSED and "in use by another aimo process" in self.errors
 
     def fail(self, message: str) -> None:
         self._sweep.stage.failures.append(f"{message} (launch {self.number})")
@@ -118,7 +136,7 @@ class Launch:
                 self.descriptors.append(max(p.num_fds() for p in (self.process, *self.process.children())))
             if self._board is None and self._has_published():
                 # Its work is over, and it waits for a reader of --output: the moment to count exactly.
-                self.at_rest = self.process.num_fds()
+                self.at_rest = _descriptors(self.process.pid)
                 self._board = os.open(self._sweep.pipe, os.O_RDONLY | os.O_NONBLOCK)
 
     def _has_published(self) -> bool:
@@ -132,7 +150,7 @@ class Launch:
         if self._board is not None:
             os.close(self._board)
         status = self.process.returncode
-        if status not in expected or "Traceback" in self.errors:
+        if (status not in expected and not self.turned_away) or "Traceback" in self.errors:
             self.fail(f"exit: status {status}, saying {self.errors[-1500:]}")
         if (peak := max(self.descriptors, default=0)) > MAX_DESCRIPTORS:
             self.fail(f"growth: {peak} descriptors were open, and the work needs at most {MAX_DESCRIPTORS}")
@@ -142,17 +160,11 @@ class Launch:
         return status
 
     def _look_for_leftovers(self) -> None:
-        deadline = time.monotonic() + _SECONDS_FOR_ORPHANS
-        while (orphans := self._orphans()) and time.monotonic() < deadline:
-            psutil.wait_procs(orphans, timeout=0.05)
-        for orphan in orphans:
-            with suppress(psutil.NoSuchProcess):
-                self.fail(f"process: {orphan.name()} ({orphan.pid}) outlived the sweep")
-                orphan.kill()
-        if self.process.returncode >= 0:
-            for path in self._sweep.temporary.iterdir():
-                self.fail(f"temporary: {path.name} was left behind")
-
-    def _orphans(self) -> list[psutil.Process]:
-        children = psutil.Process().children(recursive=True)
-        return [child for child in children if child.pid != self._sweep.stage.provider_pid]
+        stage = self._sweep.stage
+        for orphan in stage.end_orphans():
+            self.fail(f"process: {orphan} outlived the sweep")
+        # What a kill leaves is cleared by the next launch that gets as far as its work.
+        if self.process.returncode >= 0 and self.working():
+            remote = stage.cluster.sandbox_folders() if stage.cluster else []
+            for path in (*self._sweep.temporary.iterdir(), *remote):
+                self.fail(f"temporary: {path} was left behind")

@@ -2,31 +2,18 @@
 
 import json
 import random
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from scripts.soak.nights import CELLS, CONCURRENCY, Night
 from tests.support.loopback import Call, Reply
+from tests.support.loopback.script import settle
 
-CONCURRENCY = 16
-CHECK_SHARE = 0.04
-
-
-class Cell(NamedTuple):
-    model: str
-    share: float  # of all samples
-    samples: int  # 1 where the format has no seed to tell samples apart by
-    extra: str = ""
-
-
-CELLS = {
-    "chat": Cell("compatible/chat", 0.595, 5, "seed = 0"),
-    "gemini": Cell("gemini/gemini", 0.3, 10, "seed = 0"),
-    "messages": Cell("anthropic/messages", 0.05, 1),
-    "responses": Cell("openai/responses", 0.05, 1, "stream = false"),
-    "tools": Cell("compatible/tools", 0.005, 5, "seed = 0\ntools = ['python', 'verify_answer']"),
-}
-# Each cell has a worker for each request it may have in flight, and the one with tools has two.
-WORKERS = CONCURRENCY * (len(CELLS) + 1)
+CHECK_SHARE = 0.5
+IDLE_TIMEOUT = CHECK_TIMEOUT = 5
+_MAX_TOKENS = 4096
+_INPUT_PRICE, _OUTPUT_PRICE = 1, 4
 
 _CHECKS = (
     "print(sum(range({n} + 1)))",
@@ -44,17 +31,20 @@ class Turn(NamedTuple):
     turn: int
 
 
-def write_sweep(folder: Path, samples: int, urls: dict[str, str]) -> Path:
-    text = f"concurrency = {CONCURRENCY}\napi_key_env = 'SOAK_KEY'\nrules = 'aimo3'\nidle_timeout = 5\n"
-    text += "max_tokens = 4096\ninput_price = 1\noutput_price = 4\n"
-    for name, cell in CELLS.items():
+def write_sweep(folder: Path, night: Night, samples: int, urls: dict[str, str]) -> Path:
+    text = f"concurrency = {CONCURRENCY}\napi_key_env = 'SOAK_KEY'\nrules = 'aimo3'\n"
+    text += f"idle_timeout = {IDLE_TIMEOUT}\ncheck_timeout = {CHECK_TIMEOUT}\nmax_tokens = {_MAX_TOKENS}\n"
+    text += f"input_price = {_INPUT_PRICE}\noutput_price = {_OUTPUT_PRICE}\n{night.settings}\n"
+    for cell in night.cells:
+        name, problems = cell.name, max(2, round(samples * night.share * cell.share / cell.samples))
         rows = (
             {"id": str(i), "problem": f"Question {i}: add the integers up to {_top(i)}.", "answer": _gold(i)}
-            for i in range(max(1, round(samples * cell.share / cell.samples)))
+            for i in range(problems)
         )
         (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-        text += f"[[models]]\nlabel = '{name}'\nmodel = '{cell.model}'\ndataset = '{name}.jsonl'\n"
-        text += f"base_url = '{urls[name]}'\nsamples = {cell.samples}\n{cell.extra}\n"
+        text += f"[[models]]\nlabel = '{name}'\nmodel = '{cell.prefix}/{name}'\ndataset = '{name}.jsonl'\n"
+        text += f"base_url = '{urls[cell.prefix]}'\n{cell.settings}\n"
+        text += "" if night.gated else f"samples = {cell.samples}\n"
     (folder / "sweep.toml").write_text(text)
     return folder / "sweep.toml"
 
@@ -71,17 +61,33 @@ def _gold(problem: int) -> int:
     return sum(range(_top(problem) + 1))
 
 
-def scripted_outcome(seed: int, turn: Turn) -> str:
-    if turn.cell == "tools":
+def scripted_outcome(seed: int, evening: int, turn: Turn) -> str:
+    if (cell := CELLS[turn.cell]).uses_tools:
         return "correct"
-    outcomes = {"correct": 60, "wrong": 34, "no_answer": 2, "truncated": 3, "refused": 1}
-    return random.Random(f"{seed} {turn}").choices(list(outcomes), list(outcomes.values()))[0]
+    right = 100 * cell.accuracies[evening]
+    outcomes = {"correct": right, "wrong": 94 - right, "no_answer": 2, "truncated": 3, "refused": 1}
+    return random.Random(f"{seed} {evening} {turn}").choices(list(outcomes), list(outcomes.values()))[0]
 
 
-def reply(seed: int, turn: Turn, call: Call) -> Reply:
-    if turn.cell == "tools":
-        return _tool_reply(turn, call)
-    outcome, rng = scripted_outcome(seed, turn), random.Random(f"{seed} {turn} text")
+def reply(seed: int, evening: int, turn: Turn, call: Call) -> Reply:
+    """It is billed for nearly all that it may be, so that a cap has no slack to hide an overrun in."""
+    rng = random.Random(f"{seed} {evening} {turn} text")
+    if CELLS[turn.cell].uses_tools:
+        said = _tool_reply(turn, call)
+    else:
+        said = _plain_reply(turn, scripted_outcome(seed, evening, turn), rng)
+    tokens = _MAX_TOKENS if said.finish == "length" else _MAX_TOKENS - rng.randint(10, 200)
+    return replace(said, output_tokens=tokens, delay=rng.uniform(0, 0.05))
+
+
+def bill(call: Call, sent: Reply | None) -> float:
+    """In dollars. A reply that broke off is None, and is billed as one that reached its most tokens."""
+    counted = settle(sent or Reply(output_tokens=_MAX_TOKENS), call)
+    dollars = (counted.input_tokens * _INPUT_PRICE + counted.output_tokens * _OUTPUT_PRICE) / 1e6
+    return dollars / 2 if call.item_id else dollars
+
+
+def _plain_reply(turn: Turn, outcome: str, rng: random.Random) -> Reply:
     text = "Pair the first term with the last, and so on ∑. " * rng.randint(1, 12)
     if finish := {"no_answer": "stop", "truncated": "length", "refused": "refusal"}.get(outcome):
         return Reply(text, finish=finish, chunk_chars=120)
