@@ -17,6 +17,7 @@ from runner.importing.log import Log
 from runner.textfiles import numbered_lines, opened
 
 _IN_FOLDERS = ("*.eval", "samples_*.jsonl", "output-rs*.jsonl", "output.jsonl", "*-00-00_*.json")
+_LM_EVAL_SUMMARY = re.compile(rb'\W*\{\s*"results"\s*:\s*\{\s*"[^"]*"\s*:\s*\{')
 _NEMO_SEED = re.compile(r"output-rs(\d{1,9})\b")
 
 
@@ -44,6 +45,11 @@ def read_log(path: Path, wanted: Wanted) -> Log:
     name, head = f"log {path}", _head(path)
     if log := read_inspect(path, head, name):
         return log
+    if _LM_EVAL_SUMMARY.match(head) and path.name.startswith("results"):
+        raise InputError(
+            f"{path} is lm-eval's summary, which holds no replies; "
+            "import the samples_*.jsonl beside it, which lm-eval writes under --log_samples"
+        )
     if _is_streamed(path, head):
         table = Table(line_rows(numbered_lines(path, "log"), name))
     else:

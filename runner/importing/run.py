@@ -1,10 +1,8 @@
 """Writing the logs' samples as a run folder, which appears whole or not at all."""
 
 import os
-import platform
 import tempfile
 import time
-import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +14,7 @@ from runner.config.settings import Settings, defaults
 from runner.config.validate import checked_values
 from runner.datasets.export import problem_line
 from runner.errors import InputError
+from runner.evaluation.planning import new_lock
 from runner.files import storage_errors, write_file
 from runner.importing.collecting import Collection
 from runner.importing.differences import Differences, find_differences
@@ -24,13 +23,12 @@ from runner.importing.replies import Reply
 from runner.records import Problem, Prompt
 from runner.reports.html import write_report
 from runner.runs import Run, open_run
-from runner.scoring.extraction import GRADER_VERSION
 from runner.scoring.rules import resolve_rules, unreachable_golds
 from runner.solving.attempt import Attempt, Job
 from runner.solving.prompts import PROBLEM
 from runner.store.entries import Entry, Failed, Started, Stopped, encode_line
-from runner.store.folder import PROBLEMS, REPORT, RESULTS, new_folder, timestamp
-from runner.store.identity import dataset_hash, fingerprint, problem_keys, scoring_hash
+from runner.store.folder import PROBLEMS, REPORT, RESULTS, new_folder
+from runner.store.identity import dataset_hash, problem_keys, scoring_hash
 from runner.store.journal import JOURNAL
 from runner.store.ledger import check_size
 from runner.store.lock import LOCK, DatasetLock, Lock, write_json
@@ -93,17 +91,8 @@ def _lock(collection: Collection, asked: Settings, paths: Sequence[Path]) -> Loc
     )
     settings = structs.replace(given, rules=rules)
     source = str(paths[0]) + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
-    return Lock(
-        run_id=uuid.uuid4().hex,
-        created=timestamp(),
-        fingerprint=fingerprint(settings, prompt),
-        asked=given.given(),
-        settings=settings,
-        rules_reason=reason,
-        prompt=prompt,
-        dataset=DatasetLock(source, dataset_hash(problems), len(problems), collection.left_out),
-        versions={"aimo-runner": VERSION, "grader": str(GRADER_VERSION), "python": platform.python_version()},
-    )
+    dataset = DatasetLock(source, dataset_hash(problems), len(problems), collection.left_out)
+    return new_lock(given, settings, prompt, dataset, reason)
 
 
 def _write(folder: Path, collection: Collection, lock: Lock) -> Imported:

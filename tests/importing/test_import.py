@@ -117,6 +117,11 @@ def test_lm_eval_takes_each_reply_once_whatever_the_filters(take):
     assert ("q2", "0", "42", "42", "correct", "6", "wrong") in imported.differences.rows
 
 
+def test_lm_evals_summary_is_refused_with_the_name_of_the_right_file(take):
+    with pytest.raises(InputError, match=r"lm-eval's summary.*samples_\*\.jsonl"):
+        take(next(LOGS.glob("results_*")))
+
+
 def test_lm_eval_repeats_are_samples(take):
     imported = take(next(LOGS.glob("samples_thrice_*")))
     assert outcomes(imported)[1:3] == [["correct"] * 3, ["wrong"] * 3]
