@@ -85,6 +85,7 @@ def verdict_words(cell: CellVerdict) -> str:
         said.append(cell.reason)
     if cell.changed:
         said.append(f"since then {', '.join(cell.changed)}")
-    if cell.drift:
+    # On a regression's first night, drift would only repeat the verdict.
+    if cell.drift and cell.nights_running != 1:
         said.append(f"drift of {cell.drift.difference * 100:+.1f} points since {cell.drift.since}")
     return f"{cell.verdict}: {'; '.join(said)}" if said else cell.verdict

@@ -10,6 +10,7 @@ import pytest
 
 from runner.errors import InputError
 from runner.evaluation.publishing import carry_out
+from runner.gate.record import read_gate, verdict_words
 from runner.gate.remembering import accept
 from runner.gate.verdicts import verdict_faults
 from runner.store.folder import run_folders
@@ -58,6 +59,7 @@ def test_a_regression_stays_red_until_it_is_mended_or_accepted(night):
     assert [n.status for n in nights] == [0, 1, 1, 0, 1]
     assert nights[2].cells["a"]["drift"]["since"] == "2"
     assert nights[3].cells["a"]["drift"] is None
+    assert ["drift" in verdict_words(read_gate(n.folder).cells[0]) for n in nights[1:3]] == [False, True]
     accept(run_folders(nights[4].folder))
     assert (
         night({}, ["a"], again=nights[4]).status == 1
