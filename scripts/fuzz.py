@@ -7,35 +7,29 @@ python -m scripts.fuzz journal --replay FILE     one input that an earlier run k
 
 import argparse
 import contextlib
-import gzip
 import random
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
-import tomllib
-from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 
 from tests.support.commands import ROOT
-from tests.support.loopback import Call, Fault, Reply
-from tests.support.loopback.common import encode
 from tests.support.loopback.delivery import FORMATS
-from tests.support.loopback.script import settle
 
-TARGETS = [*(f"{name}-{form}" for name in FORMATS for form in ("whole", "stream")), "extraction", "journal"]
+_OF_TEXT = ("extraction", "cap-refusal", "maths", "gold")
+TARGETS = [
+    *(f"{name}-{form}" for name in FORMATS for form in ("whole", "stream")),
+    *_OF_TEXT,
+    *("journal", "index", "sweep", "viewer"),
+    *(f"stored-{name}" for name in ("lock", "journal", "gate", "history")),
+    *(f"import-{name}" for name in ("inspect", "archive", "lm-eval", "jsonl", "csv")),
+]
 _LIMITS = ["-len_control=0", "-timeout=10", "-rss_limit_mb=2048", "-entropic_scale_per_exec_time=1"]
 _CHATTER = ("#", "INFO", "WARNING")
 
-_REPLIES = (
-    Reply(r"So \boxed{7}.", "Hm ∑.", cost=0.25, cache_read=3, cache_write=2, logprobs=[[-0.1, -2.0]]),
-    Reply("Run it.", "Hm.", tool_calls=[("python", {"code": "1"}), ("think", {"thought": "x"})]),
-    Reply("So far", finish="length"),
-    Reply("No.", finish="refusal"),
-)
-_SCALAR = re.compile(rb'"(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*|true|false|null|\[\]|\{\}')
+_SCALAR = re.compile(rb'"(?:[^"\\]|\\.)*"|\x27[^\x27\n]*\x27|-?\d[\d.eE+-]*|true|false|null|\[\]|\{\}')
 # Flipping bytes seldom leaves valid JSON, so half of the mutations swap one value for one of these.
 _NUMBERS = [
     *b"0 -1 -0.0 0.5 1e-400 9e14 1e15 1e300 1e308 -1e308 1e999 NaN Infinity -Infinity".split(),
@@ -57,46 +51,14 @@ _PHRASES = [
     *rb"\boxed{ } { $ \frac{1}{0} ^ ^{9999} ! \binom{ \sqrt{ \cdot \pmod{0} \text{ e99 . = ```".split(),
     *(phrase.encode() for phrase in ("The answer is ", "<think>", "</think>", "```python\n")),
     *(sign.encode() for sign in "²٣½−９İ\u2028"),
+    *rb"& < > \\ \color{ \operatorname{ \char \hspace{ \begin{array}{ \left &lt &#0;".split(),
+    b"\0",
     b"9" * 4400,
     b"0" * 4400,
     b"(" * 1200,
     b"-" * 1200,
     b"\\boxed{" * 400,
 ]
-
-
-def wire_seeds(name: str, stream: bool) -> Iterator[bytes]:
-    wire, body = FORMATS[name], {"stream_options": {"include_usage": True}, "logprobs": True}
-    call = Call(name, "m", body, {}, stream)
-    for reply in (settle(reply, call) for reply in _REPLIES):
-        yield b"".join(wire.events(call, reply)) if stream else encode(wire.whole(call, reply))
-    for fault in map(Fault, (429, 503, "overflow", "quota")):
-        yield wire.error_event(fault) if stream else encode(wire.error(fault)[1])
-
-
-def extraction_seeds() -> Iterator[bytes]:
-    groups = tomllib.loads((ROOT / "tests/scoring/extraction/awkward_replies.toml").read_text())
-    return (case[-1].encode() for group in groups.values() for case in group)
-
-
-def journal_seeds() -> Iterator[bytes]:
-    from tests.support.parser_promises import EVERY_RECORD
-
-    yield from (EVERY_RECORD, gzip.compress(EVERY_RECORD), *EVERY_RECORD.splitlines(keepends=True))
-
-
-def load(target: str) -> tuple[Callable[[bytes], object], Iterator[bytes]]:
-    """A target's check and its valid inputs."""
-    from tests.support import parser_promises as promises
-
-    if target == "extraction":
-        promises.check_extraction(b"The answer is 1.")  # imports the grammar
-        return promises.check_extraction, extraction_seeds()
-    if target == "journal":
-        return partial(promises.check_journal, Path.cwd()), journal_seeds()
-    name, form = target.split("-")
-    check = promises.check_stream if form == "stream" else promises.check_whole
-    return partial(check, promises.wire_for(name)), wire_seeds(name, form == "stream")
 
 
 def with_odd_value(data: bytes, rng: random.Random) -> bytes:
@@ -124,12 +86,16 @@ def fuzz_here(target: str, flags: list[str]) -> None:
     """Never returns. The corpus and any finding go in the working folder."""
     import atheris
 
+    opened = contextlib.ExitStack()  # it lasts as long as the process
     with atheris.instrument_imports(include=["runner"], enable_loader_override=False):
-        check, seeds = load(target)
-    Path("corpus").mkdir()
-    for number, data in enumerate(seeds):
-        Path("corpus", f"seed-{number}").write_bytes(data)
-    change = with_odd_phrase if target == "extraction" else with_odd_value
+        from tests.support.fuzz_targets import loaded
+
+        check, seeds = opened.enter_context(loaded(target))
+        Path("corpus").mkdir()
+        for number, data in enumerate(seeds):
+            check(data)  # so that what it imports lazily is instrumented too
+            Path("corpus", f"seed-{number}").write_bytes(data)
+    change = with_odd_phrase if target in _OF_TEXT else with_odd_value
 
     def mutate(data: bytes, size: int, seed: int) -> bytes:
         rng = random.Random(seed)
@@ -155,6 +121,13 @@ def fuzz(target: str, flags: list[str]) -> bool:
     return True
 
 
+def replay(target: str, data: bytes) -> None:
+    from tests.support.fuzz_targets import loaded
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), loaded(target) as (check, _):
+        check(data)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("targets", nargs="*", metavar="TARGET", help=", ".join(TARGETS))
@@ -168,9 +141,7 @@ def main() -> int:
     if options.seconds < 1:
         parser.error("--seconds must be at least 1")
     if options.replay:
-        data = options.replay.read_bytes()
-        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-            load(options.targets[0])[0](data)
+        replay(options.targets[0], options.replay.read_bytes())
         return 0
     flags = [f"-max_total_time={options.seconds}", f"-seed={options.seed}", f"-max_len={options.max_bytes}"]
     passed = [fuzz(target, flags) for target in options.targets or TARGETS]

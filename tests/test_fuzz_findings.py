@@ -1,22 +1,30 @@
 """What scripts/fuzz.py found, each cut down to its cause."""
 
+import json
 import zlib
+from pathlib import Path
 
 import pytest
 
+from runner.errors import InputError
 from runner.records import Completion
 from runner.store.entries import decode_line
 from scripts import fuzz
+from tests.support.commands import read_json
+from tests.support.file_promises import RUN, lay_out_nights
+from tests.support.fuzz_targets import loaded
 from tests.support.parser_promises import EVERY_RECORD, check_journal, check_stream, check_whole, wire_for
+from tests.support.stored import run_command
 
 GEMINI = b'{"candidates":[{"content":{"parts":[{"functionCall":{"id":%s}}]},"finishReason":"STOP"}]}'
-RESPONSE = b'{"output":[{"type":"function_call","name":"f","id":%s}]}'
+RESPONSE = b'{"status":"completed","output":[{"type":"function_call","name":"f","id":%s}]}'
+MESSAGE = b'{"stop_reason":"tool_use","content":[{"type":"tool_use","name":"f","input":{"a":%s}}]}'
 NUMBER_IN_A_TOOL_TURN = [
     ("gemini", check_whole, GEMINI),
     ("gemini", check_stream, b"data: " + GEMINI),
     ("responses", check_whole, RESPONSE),
     ("responses", check_stream, b'data: {"type":"response.completed","response":' + RESPONSE + b"}"),
-    ("messages", check_whole, b'{"content":[{"type":"tool_use","name":"f","input":{"a":%s}}]}'),
+    ("messages", check_whole, MESSAGE),
 ]
 
 
@@ -49,12 +57,52 @@ def test_a_record_with_a_sound_checksum_and_an_absurd_figure_is_damaged(sound, a
     check_journal(tmp_path, EVERY_RECORD.replace(sound, absurd))
 
 
+@pytest.fixture
+def nights(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lay_out_nights()[0]
+
+
+@pytest.mark.parametrize("taken", [2**63 - 1, 10**400], ids=["overflows", "fits no array"])
+def test_a_history_with_an_absurd_count_is_refused_as_damaged(nights, taken):
+    (path,) = Path("runs/.history").glob("*.json")
+    history = read_json(path)
+    history["nights"][0]["taken"][0] = taken
+    path.write_text(json.dumps(history))
+    with pytest.raises(InputError, match=f"{path.name} is damaged"):
+        run_command(*nights, "--dry-run")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda counts: dict.fromkeys(counts, (2**63, 4)),
+        lambda counts: dict.fromkeys(counts, (0, 0)),
+        lambda counts: counts | {"a stranger": (1, 2)},
+        lambda counts: {},
+    ],
+    ids=["more right than taken", "no samples", "another problem", "no problems"],
+)
+def test_a_lock_with_a_damaged_reference_gives_no_verdict(nights, damage):
+    lock = read_json(RUN / "lock.json")
+    reference = lock["gating"]["reference"]
+    reference["counts"] = damage(reference["counts"])
+    (RUN / "lock.json").write_text(json.dumps(lock))
+    with pytest.raises(InputError, match="is damaged: its reference"):
+        run_command("reproduce", RUN)
+
+
 @pytest.mark.parametrize("target", fuzz.TARGETS)
 def test_each_target_keeps_its_promises_on_its_seeds(target, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    check, seeds = fuzz.load(target)
-    outcomes = list(map(check, seeds))
-    assert len(outcomes) >= 8
-    if "-" in target:  # seeds that no longer parse would leave the fuzzer at the front door
+    with loaded(target) as (check, seeds):
+        outcomes = list(map(check, seeds))
+    # Seeds that no longer parse would leave the fuzzer at the front door.
+    if target.endswith(("-whole", "-stream")):
         finishes = {outcome.finish for outcome in outcomes if isinstance(outcome, Completion)}
         assert finishes == {"stop", "tool_calls", "length", "refusal"}
+    elif target in ("extraction", "journal"):
+        assert len(outcomes) >= 8
+    else:
+        assert outcomes
+        assert all(outcomes)

@@ -13,7 +13,7 @@ from runner.files import storage_errors, write_file
 from runner.formats import FORMAT
 from runner.gate.cells import Identity, night_folder
 from runner.gate.drift import find_drift
-from runner.gate.looks import Counts, Look, Rule
+from runner.gate.looks import Counts, Look, Rule, are_counts
 from runner.lazy import np
 from runner.runs import Run
 from runner.store.lock import read_versioned
@@ -153,5 +153,4 @@ class Histories:
 def _fits(night: Night, problems: Sequence[str]) -> bool:
     if not night.right:
         return night.regressed
-    counts = zip(night.right, night.taken, strict=True)
-    return len(night.right) == len(problems) and all(0 <= r <= t and t > 0 for r, t in counts)
+    return len(night.right) == len(problems) and are_counts(zip(night.right, night.taken, strict=True))

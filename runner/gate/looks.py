@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
@@ -31,6 +31,12 @@ _Z_NINE_IN_TEN = 1.2816
 _GROWTH = 1.5
 _PILOT = 4  # samples from which to estimate how many are needed
 _THIN = 0.75  # of the full depth, which is itself an estimate and moves a little from night to night
+_MOST_TAKEN = 10**8  # above any real count; with more, the products of pooled counts could overflow
+
+
+def are_counts(pairs: Iterable[tuple[int, int]]) -> bool:
+    """Whether each pair, read from a file, can be a problem's right answers and samples."""
+    return all(0 <= right <= taken and 0 < taken <= _MOST_TAKEN for right, taken in pairs)
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ from pathlib import Path
 from msgspec import structs
 
 from runner.config.settings import Settings
+from runner.errors import InputError
 from runner.gate.cells import Graded, count, ran_out_of_time
-from runner.gate.looks import Counts, Look, Looks, Rule
+from runner.gate.looks import Counts, Look, Looks, Rule, are_counts
 from runner.gate.record import GATE, CellVerdict, Gate, Moved, Verdict, read_gate, verdict_words
 from runner.lazy import np
 from runner.runs import Run, open_run
@@ -18,6 +19,8 @@ _WORST_FIRST: tuple[Verdict, ...] = ("regression", "incomplete", "inconclusive",
 
 
 def reference_counts(reference: Reference) -> Counts:
+    if not (reference.counts and are_counts(reference.counts.values())):
+        raise InputError(f"the run's {LOCK} is damaged: its reference holds impossible counts")
     return Counts(*np.transpose(list(reference.counts.values())))
 
 
@@ -28,6 +31,8 @@ def keyed(keys: Sequence[str], counts: Counts) -> dict[str, tuple[int, int]]:
 def look_at(reference: Reference, graded: Graded, tonight: Counts) -> tuple[Look, list[int]]:
     """On the reference's problems, with the place of each among tonight's."""
     places = {key: place for place, key in enumerate(graded.keys)}
+    if not reference.counts.keys() <= places.keys():
+        raise InputError(f"the run's {LOCK} is damaged: its reference has problems that the run lacks")
     shared = [places[key] for key in reference.counts]
     return Look(reference_counts(reference), tonight[shared]), shared
 

@@ -1,16 +1,23 @@
 """What our parsers promise for any input. The fuzzers look for a breach, and tests keep each one found."""
 
 import gzip
+import json
 import math
 import random
 import re
 import zlib
+from contextlib import suppress
+from xml.etree import ElementTree
 
 import msgspec
 
 from runner.config.settings import Settings
+from runner.datasets.gold import has_answer, read_answers
+from runner.datasets.rows import RowError
 from runner.errors import InputError, ProviderError
+from runner.providers.overflow import read_overflow
 from runner.records import MAX_ANSWER_DIGITS, Completion, Reading, ToolCall, ToolResult, ToolResults, Usage
+from runner.reports.html.maths import add_formulas
 from runner.scoring.extraction import answer_span, last_python_block, read_answer
 from runner.store import entries
 from runner.store.entries import decode_line, encode_line
@@ -123,12 +130,47 @@ def check_extraction(data):
     last_python_block(text)
 
 
+def check_cap_refusal(data):
+    """Nothing, or counts that a cap can be worked out from."""
+    if overflow := read_overflow(data.decode(errors="replace")):
+        for count in (overflow.context, overflow.prompt, overflow.total):
+            assert count is None or 0 <= count < 2**31, f"a count of {count}"
+        assert overflow.largest_cap is None or 0 < overflow.largest_cap < 2**31, "a cap that cannot be sent"
+    return overflow
+
+
+def check_maths(data):
+    """Each formula is left as it was written, or is MathML that an XML parser takes."""
+    # The page shows a formula as it was written if it holds a character that XML cannot.
+    text = re.sub("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", "", data.decode(errors="replace"))
+    add_formulas(formulas := {}, [text], 100_000)
+    return [ElementTree.fromstring(mathml) for mathml in formulas.values() if mathml is not None]
+
+
+def check_gold(data):
+    """As text and as JSON: a refusal, or integers that are read the same once they are written plainly."""
+    values, answers = [data.decode(errors="replace")], None
+    with suppress(ValueError, RecursionError):
+        values.append(json.loads(data))
+    for value in filter(has_answer, values):
+        with suppress(RowError):
+            answers = read_answers(value)
+    if answers:
+        assert all(type(answer) is int for answer in answers)
+        assert [read_answers(str(answer)) for answer in answers] == [(answer,) for answer in answers]
+    return answers
+
+
 def check_journal(folder, data):
     """Any bytes read as a journal, as they are and with every checksum made right."""
     _check_journal_file(folder, data)
     if not data.startswith(b"\x1f\x8b"):
-        fields = [line[len(b'{"crc":"00000000",') :] for line in data.splitlines()]
-        _check_journal_file(folder, b"".join(b'{"crc":"%08x",%s\n' % (zlib.crc32(f), f) for f in fields))
+        _check_journal_file(folder, resealed(data))
+
+
+def resealed(data):
+    fields = [line[len(b'{"crc":"00000000",') :] for line in data.splitlines()]
+    return b"".join(b'{"crc":"%08x",%s\n' % (zlib.crc32(f), f) for f in fields)
 
 
 def _check_journal_file(folder, data):
