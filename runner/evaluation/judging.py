@@ -49,7 +49,7 @@ def judge_all(runs: Sequence[Run], baselines: Baselines) -> Judged:
     for run, baseline in zip(runs, baselines.cells, strict=True):
         if comparison := comparisons.get(run.folder.name):
             cells[run.folder.name] = _with_streak(_compared(run, comparison, baseline), baseline)
-    return Judged([cells[run.folder.name] for run in runs], comparisons)
+    return Judged([_with_caveats(cells[run.folder.name], run) for run in runs], comparisons)
 
 
 def _recounted(run: Run, baseline: Baseline) -> CellVerdict:
@@ -60,6 +60,14 @@ def _recounted(run: Run, baseline: Baseline) -> CellVerdict:
         if comparison and comparison.verdict == "regression":
             return _compared(run, comparison, replace(baseline, changed=(change,)))
     return unjudged(run, f"{change}, so this night becomes its reference")
+
+
+def _with_caveats(cell: CellVerdict, run: Run) -> CellVerdict:
+    """A webhook or a JUnit file may be all that is read, and the fall may be the host's doing."""
+    if cell.verdict != "regression" or not (caveats := run.totals.caveats):
+        return cell
+    kinds = ", ".join(caveat.kind.replace("_", " ") for caveat in caveats)
+    return structs.replace(cell, reason="; ".join(filter(None, (cell.reason, f"see its caveats: {kinds}"))))
 
 
 def _with_streak(cell: CellVerdict, baseline: Baseline) -> CellVerdict:

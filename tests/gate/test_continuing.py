@@ -12,6 +12,7 @@ from runner.evaluation.configuring import configured
 from runner.evaluation.planning import make_plan
 from runner.evaluation.publishing import carry_out, prepare_run, prepare_sweep
 from tests.support.commands import read_json
+from tests.support.loopback import Reply
 from tests.support.nights import write_config
 
 
@@ -92,3 +93,13 @@ def test_turning_early_stop_on_does_not_hide_a_fall(night, rate, due):
     second = night({"a": rate}, early_stop=True)
     assert (second.status, second.gate["verdict"]) == due
     assert "early stop was turned on" in str(second.cells["a"])
+
+
+def test_a_regression_names_the_caveats_that_may_lie_behind_it(night, server):
+    night({"a": 1, "b": 1})
+    misparsed = Reply(reasoning=r"So the answer is \boxed{1}.")
+    server.script = lambda call: misparsed if call.model == "a" else night.host(call)
+    second = night({"b": 0}, ["a", "b"])
+    assert second.verdicts == {"a": "regression", "b": "regression"}
+    assert "answer in reasoning" in second.cells["a"]["reason"]
+    assert second.cells["b"]["reason"] is None
