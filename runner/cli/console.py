@@ -32,10 +32,10 @@ def show_json(text: str) -> None:
     print(printable(text, lines=True), flush=True)
 
 
-def note(text: str) -> None:
+def note(text: str, *, fold: bool = True) -> None:
     """Progress or an error. A log that cannot be written must not end a run."""
     with suppress(OSError):
-        print(_fitted(text, sys.stderr), file=sys.stderr, flush=True)
+        print(_fitted(text, sys.stderr) if fold else printable(text), file=sys.stderr, flush=True)
 
 
 def terminal_width(stream: TextIO) -> int | None:

@@ -1,18 +1,22 @@
 """`aimo eval`."""
 
+import os
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 from typing import Any
 
 from runner.cli.console import Exit, note, show, warn
 from runner.cli.flags import user_path
-from runner.cli.running import exit_status, note_how_to_continue, run_work, show_gate
+from runner.cli.running import exit_status, note_how_to_continue, run_work, show_gate, warn_of_namesake
 from runner.config.settings import NAMES
+from runner.errors import InputError
 from runner.evaluation.configuring import configured
 from runner.evaluation.planning import make_plan
 from runner.evaluation.publishing import Outcome, Work, prepare_run
 from runner.reports.comparison import comparison_text
 from runner.reports.summary import summary
 from runner.store.folder import REPORT
+from runner.store.lock import LOCK
 
 SETTINGS = NAMES
 EXAMPLES = (
@@ -23,6 +27,8 @@ EXAMPLES = (
     "aimo eval runs/first/lock.json       # take the same config afresh",
 )
 
+_DATASET_SUFFIXES = (".jsonl", ".csv", ".tsv", ".parquet", ".xlsx")
+
 
 def add_operands(parser: ArgumentParser) -> None:
     parser.usage = "aimo eval [CONFIG] [options]"
@@ -31,7 +37,19 @@ def add_operands(parser: ArgumentParser) -> None:
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
+    if arguments.config:
+        _refuse_mistaken_config(arguments.config)
+    warn_of_namesake(flags.get("run_dir"))
     return evaluate(prepare_run(make_plan(*configured(arguments.config, flags))))
+
+
+def _refuse_mistaken_config(path: Path) -> None:
+    if os.path.isfile(path / LOCK):
+        raise InputError(
+            f"{path} is a run; continue it with --run-dir {path}, or name {path / LOCK} to sample afresh"
+        )
+    if path.suffix.lower() in _DATASET_SUFFIXES:
+        raise InputError(f"{path} is no config; to score its problems, give --dataset {path}")
 
 
 def evaluate(work: Work) -> Exit:

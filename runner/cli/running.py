@@ -5,18 +5,28 @@ import importlib
 import shlex
 import signal
 import sys
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import anyio
 
-from runner.cli.console import Exit, note, show
+from runner.cli.console import Exit, note, show, warn
+from runner.errors import InputError
 from runner.evaluation.engine import Ended, Engine, plain_errors
 from runner.evaluation.progress import run_with_progress
 from runner.evaluation.publishing import Outcome, Work, carry_out
 from runner.gate.telling import gate_text
+from runner.store.folder import is_stored, named_folder
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def warn_of_namesake(run_dir: str | None) -> None:
+    """Other commands take `latest` or a name under runs/. Here it starts a run, which is paid for again."""
+    with suppress(InputError):
+        if run_dir and (meant := named_folder(run_dir)) != Path(run_dir) and is_stored(meant):
+            warn([f"--run-dir {run_dir} starts afresh in a new folder; to continue {meant}, give that path"])
 
 
 def run_work(work: Work, greeting: str) -> Outcome:
@@ -57,7 +67,7 @@ def show_gate(work: Work, outcome: Outcome) -> None:
     if regressed and work.settings.baseline == "history":
         # Accepting a whole sweep would also discard the histories of the cells that passed.
         for folder in [work.folder] if len(regressed) == len(outcome.gate.cells) else regressed:
-            note(f"If this level is the new normal: aimo accept {shlex.quote(str(folder))}")
+            note(f"If this level is the new normal: aimo accept {shlex.quote(str(folder))}", fold=False)
 
 
 def note_how_to_continue(folder: Path) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from runner.cli.console import Exit, note, show, warn
 from runner.cli.flags import user_path
-from runner.cli.running import exit_status, note_how_to_continue, run_work, show_gate
+from runner.cli.running import exit_status, note_how_to_continue, run_work, show_gate, warn_of_namesake
 from runner.config.settings import NAMES
 from runner.evaluation.dry_run import dry_run
 from runner.evaluation.publishing import Outcome, Work, prepare_sweep
@@ -26,6 +26,7 @@ def add_operands(parser: ArgumentParser) -> None:
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
+    warn_of_namesake(flags.get("run_dir"))
     work = prepare_sweep(arguments.config, flags)
     warn(work.warnings)
     if work.settings.dry_run:

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import termios
 from contextlib import suppress
@@ -15,6 +16,7 @@ from runner.errors import InputError
 from runner.records import Problem
 from tests.support.commands import aimo, command_line, model_flags, write_problems
 from tests.support.journals import boxed
+from tests.support.loopback import default_script
 from tests.support.stored import plain_run, plain_sweep, run_command
 
 LONG = "Is this question a long one? " * 9
@@ -115,3 +117,29 @@ def test_a_live_reproduction_can_be_previewed(server, tmp_path):
     )
     assert server.base_url() in aimo("reproduce", "r", "--live", "--dry-run", cwd=tmp_path).stdout
     assert (server.call_count, (tmp_path / "runs").exists()) == (1, False)
+
+
+def test_eval_says_which_flag_a_dataset_or_a_run_needs():
+    plain_run("runs/first")
+    for operand, advice in (("set.jsonl", "--dataset set.jsonl"), ("runs/first", "--run-dir runs/first")):
+        with pytest.raises(InputError, match=advice):
+            run_command("eval", operand)
+
+
+@pytest.mark.parametrize(("name", "warned"), [("latest", True), ("first", True), ("other", False)])
+def test_a_new_folder_that_bears_a_stored_runs_name_gets_a_warning(name, warned, server, capsys):
+    plain_run("runs/first")
+    run_command("eval", *model_flags(server), "--dataset", "builtin", "--run-dir", name, "--dry-run")
+    assert ("to continue runs/first" in capsys.readouterr().err) == warned
+
+
+def test_a_regression_names_only_the_cells_to_accept(server, tmp_path):
+    write_problems(tmp_path / "set.jsonl", range(8))
+    top = "dataset = 'set.jsonl'\nsamples = 12\nverify = false\nbaseline = 'history'\n"
+    models = (f"[[models]]\nmodel = 'compatible/{name}'\nlabel = '{name}'\n" for name in ("good", "bad"))
+    (tmp_path / "night.toml").write_text(top + "".join(models))
+    night = ("sweep", "night.toml", "--base-url", server.base_url())
+    aimo(*night, cwd=tmp_path)
+    server.script = lambda call: r"\boxed{99}" if call.model == "bad" else default_script(call)
+    log = aimo(*night, "--run-dir", "runs/second", cwd=tmp_path, expect=1).stderr
+    assert re.findall("aimo accept (.*)", log) == ["runs/second/bad--set"]
