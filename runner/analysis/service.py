@@ -1,10 +1,9 @@
 """How a host served a run: its errors, speed and price, from the tries in the journal."""
 
 import math
-from array import array
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Sequence
-from statistics import quantiles
+from itertools import accumulate
 
 from msgspec import Struct
 
@@ -63,22 +62,55 @@ def measure_service(run: Run) -> tuple[Service, Ranges]:
         tries=tries.ends.total() or None,
         errors=errors if tries.ends else None,
         fault_rate=faults / judged if judged else None,
-        first_token_seconds=_spread(tries.first_tokens),
+        first_token_seconds=tries.first_tokens.spread(),
         # Where most replies come in one piece, the few that do not are no measure of the host.
-        tokens_per_second=_spread(tries.rates) if 2 * len(tries.rates) >= len(tries.first_tokens) else None,
-        seconds=_spread(tries.seconds),
-        concurrency=_spread(tries.in_flight),
+        tokens_per_second=tries.rates.spread() if 2 * len(tries.rates) >= len(tries.first_tokens) else None,
+        seconds=tries.seconds.spread(),
+        concurrency=tries.in_flight.spread(),
         cost_per_correct=cost[0] if cost else None,
     )
     return service, Ranges(
-        cost, _median_range(tries.seconds), wilson(faults / judged, judged) if judged else None
+        cost, tries.seconds.median_range(), wilson(faults / judged, judged) if judged else None
     )
+
+
+class _Tally:
+    """Values to four significant figures, in memory that does not grow with the run."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+
+    def __len__(self) -> int:
+        return self._counts.total()
+
+    def append(self, value: float) -> None:
+        self._counts[f"{value:.4g}"] += 1
+
+    def spread(self) -> Spread | None:
+        return Spread(self._quantile(0.5), self._quantile(0.95)) if self else None
+
+    def median_range(self) -> Range | None:
+        """From the order of the values alone, since durations follow no common distribution."""
+        if not (size := len(self)):
+            return None
+        outside = math.floor((size - Z_95 * math.sqrt(size)) / 2)
+        return self._ranked(outside - 1, size - outside) if outside >= 1 else (0.0, math.inf)
+
+    def _quantile(self, share: float) -> float:
+        rank = share * (len(self) - 1)
+        below, above = self._ranked(math.floor(rank), math.ceil(rank))
+        return round(below + (above - below) * (rank % 1), 4)
+
+    def _ranked(self, low: int, high: int) -> Range:
+        values = sorted(self._counts, key=float)
+        ends = list(accumulate(self._counts[value] for value in values))
+        return float(values[bisect_right(ends, low)]), float(values[bisect_right(ends, high)])
 
 
 class _Tries:
     def __init__(self) -> None:
         self.ends: Counter[str] = Counter()
-        self.in_flight, self.seconds, self.first_tokens, self.rates = (array("d") for _ in range(4))
+        self.in_flight, self.seconds, self.first_tokens, self.rates = (_Tally() for _ in range(4))
 
     def add(self, tried: Try, reply: Completion | None) -> None:
         self.ends[tried.error or "ok"] += 1
@@ -116,21 +148,3 @@ def _cost_per_correct(run: Run) -> Range | None:
     if totals.total_cost is None or totals.unpriced_requests or not correct:
         return None
     return totals.total_cost / correct, (totals.total_cost + (totals.unsettled_cost or 0)) / correct
-
-
-def _spread(values: Sequence[float]) -> Spread | None:
-    if not values:
-        return None
-    cuts = quantiles(values if len(values) > 1 else [*values] * 2, n=20, method="inclusive")
-    return Spread(round(cuts[9], 4), round(cuts[18], 4))
-
-
-def _median_range(values: Sequence[float]) -> Range | None:
-    """From the order of the values alone, since durations follow no common distribution."""
-    if not values:
-        return None
-    outside = math.floor((len(values) - Z_95 * math.sqrt(len(values))) / 2)
-    if outside < 1:
-        return 0.0, math.inf
-    ordered = sorted(values)
-    return ordered[outside - 1], ordered[-outside]

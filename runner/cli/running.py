@@ -1,7 +1,6 @@
 """Carrying out a run or a sweep as a command does: with progress, signals and an exit status."""
 
 import gc
-import importlib
 import shlex
 import signal
 import sys
@@ -12,6 +11,7 @@ from pathlib import Path
 import anyio
 
 from runner.cli.console import Exit, note, show, warn
+from runner.cli.imports import import_http_libraries
 from runner.errors import InputError
 from runner.evaluation.engine import Ended, Engine, plain_errors
 from runner.evaluation.progress import run_with_progress
@@ -30,23 +30,14 @@ def warn_of_namesake(run_dir: str | None) -> None:
 
 
 def run_work(work: Work, greeting: str) -> Outcome:
-    _import_httpx_alone()
+    if any(plan.source.endpoint for plan in work.plans):
+        import_http_libraries()
     gc.freeze()  # one collection of all that was imported would stall every request
     whole = partial(carry_out, work, note, drive=_run_until_signalled, on_begin=lambda: note(greeting))
     outcome = anyio.run(whole, backend_options={"use_uvloop": True})
     if not outcome.ended:
         raise KeyboardInterrupt
     return outcome
-
-
-def _import_httpx_alone() -> None:
-    """Where it finds click, httpx loads a command line of its own, which triples the time that it takes."""
-    if "click" not in sys.modules:
-        sys.modules["click"] = None  # type: ignore[assignment]
-        try:
-            importlib.import_module("httpx")
-        finally:
-            del sys.modules["click"]
 
 
 def exit_status(outcome: Outcome) -> Exit:

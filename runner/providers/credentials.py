@@ -35,6 +35,7 @@ class Credentials:
         self._env = env
         self._need_key = need_key
         self.secrets: list[str] = []
+        self.unset_key: str | None = None  # the variable that would have given one
         self.headers: dict[str, str] = {}
         self.shown: dict[str, str] = {}
         for name, template in settings.headers.items():
@@ -68,6 +69,8 @@ class Credentials:
         scheme = "Bearer " if header == "authorization" else ""
         if key:
             self.headers.setdefault(header, scheme + key)
+        else:
+            self.unset_key = next(iter(names), None)
         if key or required:
             self.shown.setdefault(header, scheme + HIDDEN)
 

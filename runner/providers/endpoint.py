@@ -56,6 +56,7 @@ class Endpoint:
     shown_headers: Mapping[str, str] = field(repr=False)
     scrubber: Scrubber = field(repr=False)
     token: GoogleToken | None = field(repr=False)  # in place of a key
+    unset_key: str | None  # if no key is sent, the variable to put one in
 
     def url(self, path: str) -> str:
         """`path` under the base URL, keeping the query of both."""
@@ -103,6 +104,7 @@ def resolve_endpoint(settings: Settings, env: Mapping[str, str], *, need_key: bo
         shown_headers=plain | credentials.shown,
         scrubber=scrubber,
         token=GoogleToken(env, scrubber) if signs_in and need_key else None,
+        unset_key=credentials.unset_key,
     )
 
 

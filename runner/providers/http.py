@@ -56,6 +56,8 @@ class HttpProvider:
         failure.limits, current.meter.cut = current.limits, isinstance(failure, CutShort)
         if isinstance(failure, Unfinished) and not current.meter.output_bytes:
             current.meter.output_bytes = failure.reply.size
+        if current.meter.status == 401 and (variable := self._endpoint.unset_key):
+            failure.args = (f"no key was sent, so set {variable} in the environment or in .env: {failure}",)
         # Raised out here so that the unscrubbed error is not kept as its context.
         raise scrubber.error(failure)
 

@@ -28,8 +28,9 @@ _IDLE_CONNECTION_LIFE = 4.0
 _KEEP_ALIVE_OPTIONS = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 20, "TCP_KEEPCNT": 6}
 # Every open socket is read before any read is parsed, so a thousand fast streams would hold 250 MB.
 _FAST_STREAMS_AT_ONCE = 32
-# A socket is read until twice this much waits. At half of one read or more, it would be read twice.
-_READ_BUFFER_BYTES = 100_000
+# aiohttp stops reading a socket once twice this much waits, and leaves the rest of that read unparsed.
+_READ_BUFFER_BYTES = 2**15
+_SOCKET_READ_BYTES = 2**18
 _MAX_REMEMBERED_ROUTES = 256
 _CA_BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
@@ -191,8 +192,14 @@ class _Body(httpx.AsyncByteStream):
         return self
 
     async def __anext__(self) -> bytes:
+        content = self._response.content
         try:
-            chunk = await self._response.content.readany()
+            chunk = await content.readany()
+            # Take the rest of the socket's last read too, or each stream would hold it through a pause.
+            while _READ_BUFFER_BYTES <= len(chunk) < _SOCKET_READ_BYTES and not content.exception():
+                if not (more := content.read_nowait()):
+                    break
+                chunk += more
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, RuntimeError) as error:
             raise httpx.ReadError(f"the reply broke off ({type(error).__name__})") from None
         if not chunk:

@@ -115,6 +115,7 @@ def run_folder(path: Path) -> Path:
         raise InputError(f"{path} is a sweep; name one of the run folders inside it")
     if not (folder / LOCK).is_file():
         why = f"it has no {LOCK}" if path.exists() else "it does not exist"
+        why = "it is a file; unpack it first if it is an archive" if folder.is_file() else why
         raise InputError(f"{path} is not a run folder: {why}")
     return folder
 

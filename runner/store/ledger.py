@@ -32,7 +32,7 @@ MAX_SLOTS = 10_000_000
 PENDING = Standing("pending")
 _NO_USAGE = Usage()
 _NO_SPEND = Spend()
-_INPUT, _OUTPUT, _REASONING, _COST, _SECONDS, _ENTROPY, _TURNS, _COLUMNS = range(8)
+_INPUT, _OUTPUT, _REASONING, _COST, _SECONDS, _COLUMNS = range(6)
 # Money is summed in whole units, so that a total does not depend on the order of the replies.
 _UNITS_PER_DOLLAR = 10**12
 
@@ -68,7 +68,7 @@ class Witness(Protocol):
 class Ledger:
     """One slot for each planned sample, at `row * samples + index`. Replies stay on disk.
 
-    Numbers sit in one flat array and equal standings are shared, so a slot takes about 64 bytes.
+    Numbers sit in one flat array and equal standings are shared, so a slot takes about 50 bytes.
     """
 
     def __init__(self, keys: Sequence[str], samples: int, witness: Witness | None = None) -> None:
@@ -78,6 +78,8 @@ class Ledger:
         self.standings = [PENDING] * (len(keys) * samples)
         self._shared: dict[Standing, Standing] = {}
         self._numbers = array("d", [0.0]) * (len(self.standings) * _COLUMNS)
+        self._has_reply = bytearray(len(self.standings))
+        self._entropies = array("d")  # empty until a reply has one
         self.scoring = ""
         self.totals = Totals()
         self.reserved: dict[int, float] = {}
@@ -122,13 +124,14 @@ class Ledger:
 
     def _apply_to_slot(self, slot: int, entry: SampleEntry, offset: int) -> None:
         standing = self.standings[slot]
+        is_wanted = standing.is_open or standing.state == "skipped"  # a solver may take a skipped one again
         match entry:
             case Replied():
                 self._count_try(entry.tried)
                 self._pay(slot, entry)
-                if standing.is_open or standing.state == "skipped":
+                if is_wanted:
                     self._advance(slot, entry, offset)
-            case ToolsRan() if standing.is_open:
+            case ToolsRan() if is_wanted:
                 self.turn_offsets.setdefault(slot, []).append(offset)
                 if self.witness:
                     self.witness.tools_ran(slot, entry)
@@ -138,7 +141,7 @@ class Ledger:
                 self._set(
                     slot, replace(standing, check=entry.status, checked_answer=entry.answer, check_due=False)
                 )
-            case Failed() if standing.is_open:
+            case Failed() if is_wanted:
                 self._set(slot, Standing("failed", note=entry.error))
             case Skipped() if standing.is_open:
                 self._set(slot, Standing("skipped", note=entry.reason))
@@ -165,7 +168,9 @@ class Ledger:
         self.turn_offsets.pop(slot, None)
         reading = reply.reading or Reading()
         self._set(slot, Standing(reply.ending, reading, reply.check, reply.claimed, reply.check_due))
-        self._numbers[slot * _COLUMNS + _ENTROPY] = _or_nan(reply.completion.entropy)
+        if (entropy := reply.completion.entropy) is not None:
+            self._entropies = self._entropies or array("d", [math.nan]) * len(self.standings)
+            self._entropies[slot] = entropy
         if reply.check_due:
             self.due_checks[slot] = offset
 
@@ -190,8 +195,7 @@ class Ledger:
         numbers[at + _REASONING] += _or_nan(usage.reasoning)
         numbers[at + _COST] += _or_nan(reply.cost)
         numbers[at + _SECONDS] += reply.seconds
-        numbers[at + _ENTROPY] = numbers[at + _ENTROPY] if numbers[at + _TURNS] else math.nan
-        numbers[at + _TURNS] += 1
+        self._has_reply[slot] = True
 
     def _lose(self, amount: float | None) -> None:
         self.totals.lost_units += round((amount or 0.0) * _UNITS_PER_DOLLAR)
@@ -208,11 +212,10 @@ class Ledger:
             self.batches[entry.token].batch_id = entry.batch_id
 
     def spend(self, slot: int) -> Spend:
-        read, written, reasoned, cost, seconds, entropy, turns = self._numbers[
-            slot * _COLUMNS : (slot + 1) * _COLUMNS
-        ]
-        if not turns:
+        if not self._has_reply[slot]:
             return _NO_SPEND
+        read, written, reasoned, cost, seconds = self._numbers[slot * _COLUMNS : (slot + 1) * _COLUMNS]
+        entropy = self._entropies[slot] if self._entropies else math.nan
         return Spend(
             _count(read),
             _count(written),

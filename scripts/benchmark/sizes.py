@@ -9,7 +9,7 @@ from scripts.benchmark.trials import aimo, aimo_sweep, trial
 from scripts.benchmark.work import Work
 
 # The latency lets all the requests pile up, so that all the replies arrive together.
-_CROWD = replace(LONG_REPLY, problems=2048, in_flight=1024, latency=3)
+_CROWD = replace(LONG_REPLY, problems=1024, in_flight=1024, latency=3)
 _NIGHT = Work(30, 8, cells=200)
 _FEW_CELLS, _MANY_CELLS = Work(1, 2, cells=500), Work(1, 2, cells=2000)
 _LINEAR = 1.2 * _MANY_CELLS.cells / _FEW_CELLS.cells  # with room for noise

@@ -13,9 +13,11 @@ from scripts.benchmark.table import Row, Target, mb, ms, ratio_at_least, ratio_a
 from scripts.benchmark.trials import AIMO, RAMP_UP_WAVES, Tool, Trial, aimo, baseline, scratch, trial
 from scripts.benchmark.work import Work
 
-UNSTREAMED = Work(1000), Work(11_000)
+# A report holds every transcript of up to 10,000 samples. A pair on both sides of that would be flattered.
+UNSTREAMED = Work(11_000), Work(26_000)
+SMALL = Work(1000), Work(6000)
 # Without latency the server answers at once, and the requests never pile up.
-CROWDED = Work(4096, in_flight=4096, latency=4), Work(3 * 4096, in_flight=4096, latency=4)
+CROWDED = Work(4096, in_flight=4096, latency=4), Work(2 * 4096, in_flight=4096, latency=4)
 # Few enough that the mock keeps its pace, and that the baseline wakes for each event.
 STREAMED = Work(64, in_flight=64, stream=True), Work(3 * 64, in_flight=64, stream=True)
 LM_EVAL = Work(1), Work(4000)
@@ -54,13 +56,15 @@ def further_cpu(pairs: Sequence[Pair]) -> float:
 
 
 def per_sample(repeats: int, with_peers: bool) -> Iterator[Row]:
-    entries = [(aimo, UNSTREAMED), (baseline, UNSTREAMED)]
+    entries = [(aimo, UNSTREAMED), (baseline, UNSTREAMED), (aimo, SMALL)]
     if with_peers:
         entries += [(peers.lm_eval, LM_EVAL), (peers.inspect, INSPECT)]
-    own_pairs, bare_pairs, *peer_pairs = interleaved(repeats, *entries)
+    own_pairs, bare_pairs, small_pairs, *peer_pairs = interleaved(repeats, *entries)
     ours, bare = further_cpu(own_pairs), further_cpu(bare_pairs)
     yield Row("CPU per further sample, 256 in flight: baseline", ms(bare))
     yield ratio_at_most("  aimo, over the baseline", ms(ours), ours / bare, 1.6)
+    small = further_cpu(small_pairs)
+    yield Row("  aimo, while the report holds every transcript", ms(small), small / bare)
     if with_peers:
         lm_eval, inspect = map(further_cpu, peer_pairs)
         yield ratio_at_least(f"  lm-eval {peers.LM_EVAL_VERSION}, over aimo", ms(lm_eval), lm_eval / ours, 5)
@@ -76,7 +80,7 @@ def _peer_rows(name: str, pairs: Sequence[Pair]) -> Iterator[Row]:
 
 
 def crowded(repeats: int) -> Iterator[Row]:
-    usual, crowd = interleaved(repeats, (aimo, UNSTREAMED), (aimo, CROWDED))
+    usual, crowd = interleaved(repeats, (aimo, SMALL), (aimo, CROWDED))
     few, many = further_cpu(usual), further_cpu(crowd)
     yield Row("CPU per further sample: aimo at 256 in flight", ms(few))
     yield ratio_at_most("  at 4,096 in flight", ms(many), many / few, 2)

@@ -142,6 +142,17 @@ async def test_fast_streams_take_turns_and_all_arrive_whole():
     assert {len(reply.text) for reply in replies} == {300_000}
 
 
+async def test_a_401_names_the_variable_where_no_key_was_sent():
+    refusal = [response(b'{"error": {"message": "Incorrect API key"}}', 401)]
+    async with serving(refusal, refusal) as raw, open_transport() as transport:
+        settings = Settings(model="compatible/m", base_url=f"http://{raw.address}")
+        keyless = http.HttpProvider(resolve_endpoint(settings, {}), transport, settings)
+        with pytest.raises(ProviderError, match="no key was sent, so set AIMO_API_KEY"):
+            await keyless.complete(REQUEST)
+        with pytest.raises(ProviderError, match=r"^HTTP 401"):
+            await provider(transport, settings.base_url).complete(REQUEST)
+
+
 async def test_a_key_split_across_events_is_hidden():
     assert (await ask(STREAM, *trickle(map(event, KEY), 0), DONE, LAST_CHUNK)).text == "[hidden]"
 

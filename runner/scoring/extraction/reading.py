@@ -55,6 +55,8 @@ def answer_span(text: str, *, truncated: bool = False) -> Span | None:
         return None
     start, end = original_span((mark.start, mark.end), spans)
     piece = text[start:end]
+    if piece == str(mark.value):
+        return start, end  # with no pattern to compile
     digits = r"(?:[, ]|\{,\}|,?\\[,!])?".join(str(abs(mark.value))[:60])
     sign = "[-−]" if mark.value < 0 else ""
     literals = list(re.finditer(rf"(?<![\d^]){sign}0*{digits}(?![\d^])", piece))
