@@ -19,7 +19,7 @@ from runner.gate.record import read_gate
 from runner.gate.verdicts import keyed, looks_of, reference_counts
 from runner.reports.text import counted
 from runner.scoring.rules import Grading
-from runner.store.folder import is_sweep, read_problems, read_sweep, run_folder
+from runner.store.folder import is_sweep, named_folder, read_problems, read_sweep, run_folder
 from runner.store.identity import content_keys
 from runner.store.lock import LOCK, Gating, Lock, Reference, read_lock
 
@@ -63,8 +63,9 @@ def find_baselines(plans: Sequence[Plan], folder: Path) -> Baselines:
         ]
         runs = _paired(cells, sound)
     else:
-        runs, missing = _named(Path(name), plans, cells, folder)
-        name = os.path.abspath(name)
+        base = named_folder(name)
+        runs, missing = _named(base, plans, cells, folder)
+        name = os.path.abspath(base)
     found = [
         Baseline(
             run, None, cell.changes_since(run.identity) if run else (), _nights_running(last) if last else 0

@@ -12,7 +12,7 @@ from runner.config.settings import DEFAULTS, MOST_SAMPLES, Settings, defaults, s
 from runner.datasets.load import Dataset, at_revision, load_dataset
 from runner.errors import InputError
 from runner.evaluation.drafts import Inputs
-from runner.store.folder import PROBLEMS, is_sweep, read_problems
+from runner.store.folder import PROBLEMS, is_sweep, named_folder, read_problems
 from runner.store.identity import dataset_hash
 from runner.store.lock import LOCK, Lock, read_lock
 
@@ -23,7 +23,7 @@ def configured(config: Path | None, flags: Mapping[str, Any]) -> tuple[Settings,
     if config is None:
         return settings_from(flags), Inputs(read_environment())
     if config.suffix == ".json":
-        return _locked_config(config, flags, read_environment())
+        return _locked_config(named_folder(config), flags, read_environment())
     settings = settings_from(read_config(config) | dict(flags))
     return settings, Inputs(read_environment(config.parent), config=config)
 

@@ -13,7 +13,7 @@ from runner.gate.cells import count
 from runner.gate.history import Night
 from runner.gate.looks import Counts, Looks, chance_to_pass, simulated_night
 from runner.gate.verdicts import looks_of
-from runner.reports.text import dollars, table
+from runner.reports.text import dollars, fitted_table
 from runner.scoring.rules import Grading
 
 _TRIALS = 200
@@ -26,18 +26,11 @@ def forecast(work: Work) -> list[str]:
     if not work.baselines.name:
         return notes
     cells = [_row(plan, base) for plan, base in zip(work.plans, work.baselines.cells, strict=True)]
-    headings = (
-        "Model",
-        "Dataset",
-        "Likely samples",
-        "Output tokens",
-        "Likely cost",
-        "Inconclusive at fixed samples",
-    )
+    headings = ("Model and dataset", "Samples", "Output tokens", "Cost", "Inconclusive at fixed samples")
     rows = [row for row in cells if row]
     if rows:
         notes.append(
-            f"If nothing has changed, by the earlier nights:\n{table([headings, *rows], right=(2, 3, 4))}"
+            f"Likely, by the earlier nights, if nothing has changed:\n{fitted_table([headings, *rows])}"
         )
     if len(rows) < len(cells):
         deep = " Its first night takes about three times the samples of a later one." * (until == "verdict")
@@ -55,8 +48,7 @@ def _row(plan: Plan, baseline: Baseline) -> tuple[str, ...] | None:
         samples = _likely_samples(looks_of(lock), reference, deep=lock.gating.deep)
     fixed = 1 if Grading.of(settings).stops_early else samples
     return (
-        lock.name,
-        lock.dataset.source,
+        f"{lock.name} on {lock.dataset.source}",
         f"{samples:,}",
         f"{last.output_tokens * samples:,.0f}" if last.output_tokens else "unknown",
         dollars(None if last.cost is None else last.cost * samples),

@@ -2,6 +2,7 @@
 
 import json
 from functools import partial
+from pathlib import Path
 
 import anyio
 import pytest
@@ -103,3 +104,10 @@ def test_a_regression_names_the_caveats_that_may_lie_behind_it(night, server):
     assert second.verdicts == {"a": "regression", "b": "regression"}
     assert "answer in reasoning" in second.cells["a"]["reason"]
     assert second.cells["b"]["reason"] is None
+
+
+def test_a_baseline_and_a_lock_may_be_named_as_any_run_is(night, asked):
+    status(prepared(**asked, run_dir="runs/first"))
+    settings, inputs = configured(Path("latest/lock.json"), {"baseline": "first"})
+    night.host.rates["a"] = 0
+    assert status(prepare_run(make_plan(settings, inputs))) == 1

@@ -85,8 +85,8 @@ def test_the_cost_cap_holds_across_batches(night):
     cost = 6 * samples(capped, "a") * 0.01
     assert capped.file("a", "results.json")["total_cost"] == pytest.approx(cost)
     forecast = dry_run(night.prepare(["a"])).split("Inconclusive at fixed samples\n")[1].split()
-    assert 1 < int(forecast[2]) < samples(capped, "a")
-    assert float(forecast[4].strip("$")) == pytest.approx(0.06 * int(forecast[2]))
+    assert 1 < int(forecast[3]) < samples(capped, "a")
+    assert float(forecast[5].strip("$")) == pytest.approx(0.06 * int(forecast[3]))
 
 
 def test_a_dry_run_says_how_often_fixed_samples_would_be_inconclusive(night):
