@@ -133,3 +133,17 @@ def test_a_key_that_is_revoked_midway_loses_no_vote_under_confidence(server, tmp
     server.script = lambda call: Reply("I cannot tell.")
     with pytest.raises(InputError, match="log-probabilities"):
         confident.solve(problem(0))
+
+
+def test_turns_taken_after_a_time_limit_are_not_paid_for_again(server, tmp_path):
+    thought = Reply(tool_calls=[("think", {"thought": "on"})])
+    with agent(server, tools=["think"]).solver(run_dir=tmp_path) as solver:
+        for most in (1, 3):
+            server.script = lambda call, most=most: (
+                thought if len(journal(tmp_path, "reply")) < most else Fault("stall_midway")
+            )
+            assert solver.solve(problem(7), time_limit=0.7).answer is None
+        server.script = lambda call: boxed(7)
+        assert solver.solve(problem(7)).answer == 7
+    turns = [reply.get("turn", 0) for reply in journal(tmp_path, "reply")]
+    assert turns == list(range(len(turns)))
