@@ -47,6 +47,7 @@ def test_a_number_that_json_cannot_hold_is_null_before_the_journal_as_after(
         (b'"amount":0.5', b'"amount":-1'),
         (b'"cost":0.5', b'"cost":1e300'),
         pytest.param(b'"input":3', b'"input":' + b"9" * 400, id="input of 400 digits"),
+        pytest.param(b'"cache_read":1', b'"cache_read":' + b"9" * 400, id="cache_read of 400 digits"),
     ],
 )
 def test_a_record_with_a_sound_checksum_and_an_absurd_figure_is_damaged(sound, absurd, tmp_path):
@@ -55,6 +56,13 @@ def test_a_record_with_a_sound_checksum_and_an_absurd_figure_is_damaged(sound, a
     assert decode_line(line) is not None
     assert decode_line(b'{"crc":"%08x",%s' % (zlib.crc32(fields), fields)) is None
     check_journal(tmp_path, EVERY_RECORD.replace(sound, absurd))
+
+
+@pytest.mark.parametrize("created", ["yesterday", "2026-03-01T02:00:00"])
+def test_a_lock_with_no_zoned_time_is_damaged(nights, created):
+    (RUN / "lock.json").write_text(json.dumps(read_json(RUN / "lock.json") | {"created": created}))
+    with pytest.raises(InputError, match="is damaged"):
+        run_command("reproduce", str(RUN))
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import cast
 
 import anyio
@@ -26,7 +26,7 @@ _MAX_ERROR_BYTES = 64 * 1024
 
 # Waking for each event costs far more than parsing it, so a trickling stream is read in gulps.
 # A pause is a share of the stream's age, which bounds the delay that it adds to the reply.
-_PAUSE_SHARE = 0.1
+_PAUSE_SHARE = 0.3
 _LONGEST_PAUSE = 0.75
 _SHORTEST_PAUSE = 0.05
 _READS_BEFORE_PAUSING = 4
@@ -154,11 +154,16 @@ class Exchange:
                 await pause()
                 self._watchdog.heard()
             elif pause and reads >= _READS_BEFORE_PAUSING:
-                rest = meter.read_lag = self._pause_length(started)
                 meter.bytes_before_lag = parser.output_bytes
-                self._watchdog.heard(resting=rest)
-                await pause(rest)
+                await self._rest(pause, self._pause_length(started))
         self._reply = parser.finish()
+
+    async def _rest(self, pause: Callable[[float], Awaitable[None]], seconds: float) -> None:
+        began, stopped, self._meter.read_lag = self._now(), self._watchdog.paused, seconds
+        self._watchdog.heard(resting=seconds)
+        await pause(seconds)
+        # A busy loop wakes us late, which is no slowness of the host's. `run` adds the watchdog's part.
+        self._meter.read_lag = max(seconds, self._now() - began - (self._watchdog.paused - stopped))
 
     def _pause_length(self, started: float) -> float:
         now = self._now()

@@ -154,10 +154,7 @@ def _is_plausible(entry: Entry) -> bool:
     match entry:
         case Replied(cost=dollars):
             usage = entry.completion.usage
-            if (
-                usage
-                and abs(usage.input or 0) + abs(usage.output or 0) + abs(usage.reasoning or 0) > _LARGEST
-            ):
+            if usage and sum(map(abs, filter(None, msgspec.structs.astuple(usage)))) > _LARGEST:
                 return False
         case Reserved(amount=dollars) | Released(lost=dollars):
             pass

@@ -1,5 +1,6 @@
 """lock.json: what was asked for, and everything that was resolved before a run's first request."""
 
+from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -63,6 +64,10 @@ class Lock(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     dataset: DatasetLock
     versions: dict[str, str]
     gating: Gating | None = None
+
+    def __post_init__(self) -> None:
+        if datetime.fromisoformat(self.created).tzinfo is None:
+            raise ValueError("created has no time zone")
 
     @property
     def most_samples(self) -> int:
