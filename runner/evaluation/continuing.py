@@ -11,6 +11,8 @@ from runner.config.settings import DEFAULTS, Settings, named
 from runner.config.validate import model_path
 from runner.errors import InputError
 from runner.evaluation.drafts import Draft
+from runner.gate.cells import night_folder
+from runner.gate.record import GATE
 from runner.scoring.extraction import GRADER_VERSION
 from runner.solving.prompts import build_prompt
 from runner.store.entries import BatchPlanned, Released, Replied, Reserved
@@ -136,6 +138,14 @@ def stored_locks(parent: Path) -> Iterator[tuple[Path, Lock]]:
             continue
 
 
+def is_finished(folder: Path) -> bool:
+    """A gated run still lacks its verdict if it was killed just after its results were written."""
+    if not is_complete(folder):
+        return False
+    gating = read_lock(folder / LOCK).gating
+    return not (gating and gating.baseline) or (night_folder(folder) / GATE).exists()
+
+
 def newest_unfinished(parent: Path, draft: Draft) -> Path | None:
-    found = [(e.created, f) for f, e in stored_locks(parent) if is_same_work(e, draft) and not is_complete(f)]
+    found = [(e.created, f) for f, e in stored_locks(parent) if is_same_work(e, draft) and not is_finished(f)]
     return max(found)[1] if found else None

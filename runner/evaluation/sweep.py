@@ -18,7 +18,13 @@ from runner.config.sweep import CellConfig, read_sweep_config
 from runner.config.validate import model_path
 from runner.datasets.load import Dataset
 from runner.errors import InputError
-from runner.evaluation.continuing import can_continue, holds_paid_work, is_same_work, stored_locks
+from runner.evaluation.continuing import (
+    can_continue,
+    holds_paid_work,
+    is_finished,
+    is_same_work,
+    stored_locks,
+)
 from runner.evaluation.drafts import Draft, Inputs, make_draft
 from runner.evaluation.outputs import check_outputs, input_files
 from runner.evaluation.planning import Plan, plan_in
@@ -26,7 +32,6 @@ from runner.store.folder import (
     RUNS,
     Cell,
     SweepIndex,
-    is_complete,
     is_sweep,
     new_folder,
     read_sweep,
@@ -137,7 +142,7 @@ def _stored_homes(folder: Path, drafts: Mapping[str, Draft], shared: Settings) -
 def _newest_unfinished(drafts: Mapping[str, Draft], *, capped: bool) -> Path | None:
     """Since then, cells may have been relabelled, added or removed, and a model swapped for another."""
     for folder, index in stored_sweeps(RUNS):
-        if all(is_complete(folder / cell.folder) for cell in index.cells):
+        if all(is_finished(folder / cell.folder) for cell in index.cells):
             continue
         stored = {home.name: lock for home, lock in stored_locks(folder)}
         homes = _matched(stored, drafts).items()

@@ -9,7 +9,7 @@ import anyio
 import pytest
 
 from runner.errors import InputError
-from runner.evaluation.publishing import carry_out
+from runner.evaluation.publishing import carry_out, prepare_sweep
 from runner.gate.record import read_gate, verdict_words
 from runner.gate.remembering import accept
 from runner.gate.verdicts import verdict_faults
@@ -211,3 +211,14 @@ def test_a_named_sweep_is_held_to_all_its_cells_and_a_folder_called_history_wins
 def test_a_lock_names_the_packages_that_model_code_can_import_only_if_it_runs_code(night):
     plans = night.prepare(["a", model("b", verify=True)]).plans
     assert ["sympy" in plan.lock.versions for plan in plans] == [False, True]
+
+
+def test_resume_finds_a_night_that_was_killed_between_its_results_and_its_verdict(night):
+    first = night({"a": 0.8})
+
+    def resumed():
+        return prepare_sweep(night.home / "sweep.toml", {"resume": True}).folder.resolve()
+
+    assert resumed() != first.folder
+    (first.folder / "gate.json").unlink()
+    assert resumed() == first.folder
