@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 import tempfile
+import warnings
 from collections import Counter
 from contextlib import ExitStack
 from numbers import Integral
@@ -64,7 +65,7 @@ class Agent:
     def __init__(self, model: str | None = None, **settings: Any) -> None:
         self._values = _library_values({**settings, "model": model}, "Agent")
         self._config: Path | None = None
-        self._has_warned = False
+        self._calls = 0
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], **settings: Any) -> "Agent":
@@ -105,10 +106,14 @@ class Agent:
 
     def solve(self, problem_text: str) -> int | None:
         """The selected answer, or None. The rules are aimo3 unless this agent has others."""
-        if (per_call := sorted(self._values.keys() & {"max_cost", "run_dir"})) and not self._has_warned:
-            self._has_warned = True
+        self._calls += 1
+        if (per_call := sorted(self._values.keys() & {"max_cost", "run_dir"})) and self._calls <= 2:
             names = " and ".join(per_call)
-            _log.warning("solve applies %s per call; agent.solver() holds for many problems", names)
+            message = f"solve applies {names} per call; agent.solver() holds for many problems"
+            if self._calls == 1:
+                _log.warning(message)
+            else:  # now money is at stake, and a logger is silent unless it was set up
+                warnings.warn(message, stacklevel=2)
         return run_in_thread(lambda: self._solve(checked_problem(problem_text)))
 
     async def _solve(self, text: str) -> int | None:

@@ -86,7 +86,7 @@ def test_solve_says_that_its_cap_and_folder_hold_per_call(server, tmp_path, capl
     with caplog.at_level(logging.WARNING, "runner"):
         assert solving.solve(problem(1)) == 1
     assert "per call" in caplog.text and "solver" in caplog.text
-    with pytest.raises(InputError, match="solver"):
+    with pytest.warns(match="per call"), pytest.raises(InputError, match="solver"):
         solving.solve(problem(2))
 
 
