@@ -26,10 +26,10 @@ _MAX_ERROR_BYTES = 64 * 1024
 
 # Waking for each event costs far more than parsing it, so a trickling stream is read in gulps.
 # A pause is a share of the stream's age, which bounds the delay that it adds to the reply.
-_PAUSE_SHARE = 0.3
+_PAUSE_SHARE = 0.4
 _LONGEST_PAUSE = 0.75
 _SHORTEST_PAUSE = 0.05
-_READS_BEFORE_PAUSING = 4
+_READS_BEFORE_PAUSING = 10  # enough to show its pace, from which its end is estimated
 _GULP_BYTES = 60_000  # after a read this large, more is probably waiting
 # How long a body may take to end after its terminal event, before the connection is given up.
 _ENDING_GRACE = 0.5

@@ -1,5 +1,6 @@
 """The three grading rules, and one sample's grade."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import msgspec
@@ -93,6 +94,7 @@ _WITHOUT_ANSWER: dict[str, Outcome] = {
 
 def unreachable_golds(problems: Sequence[Problem], rules: str) -> list[str]:
     """A warning, if one is due."""
-    count = sum(bool(p.answers) and not any(is_legal(gold, rules) for gold in p.answers) for p in problems)
+    uses = Counter(problem.answers for problem in problems if problem.answers)
+    count = sum(n for golds, n in uses.items() if not any(is_legal(gold, rules) for gold in golds))
     warning = f"{count} problem(s) have a gold answer that no reply can match under {rules} rules"
     return [warning] if count else []

@@ -16,6 +16,7 @@ from runner.store.entries import Entry, decode_line
 JOURNAL = "journal.jsonl"
 PACKED_JOURNAL = f"{JOURNAL}.gz"
 RESULTS = "results.json"
+_READ_BYTES = 2**17  # the default would take a system call for nearly every record
 MAX_LINE_BYTES = 512 * 2**20
 RECORD_START = b'{"crc":"'
 
@@ -115,7 +116,7 @@ class JournalReader:
             return file.read(2) == b"\x1f\x8b"
 
     def _open(self) -> io.BufferedIOBase:
-        return gzip.open(self.path) if self.is_gzipped() else self.path.open("rb")
+        return gzip.open(self.path) if self.is_gzipped() else self.path.open("rb", _READ_BYTES)
 
     def prepare_for_appending(self) -> None:
         """After a full pass: unpack the journal, and leave it ending in a line break."""
