@@ -82,7 +82,7 @@ def run_on_loopback(arguments, provider, folder):
             "--limit",
             1,
         ]
-    # This provider gives one reply to everything, which a probe rightly fails. Two requests of the log failed.
+    # A probe rightly fails a provider with one reply to everything. Two requests in the log failed.
     expected = {"probe": 1, "import": 3}.get(arguments[0], 0)
     if arguments[0] == "view":  # it serves until it is stopped
         viewer = start_aimo(*arguments, cwd=folder)
