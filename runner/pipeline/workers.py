@@ -3,9 +3,9 @@
 import anyio
 
 # Workers that start together get their replies together, and then each waits while all are read.
-# Starting them about as fast as replies can be read keeps them out of step.
+# Starting them about half as fast as replies can be read keeps them out of step, with time to catch up.
 STARTS_AT_ONCE = 4
-START_GAP_SECONDS = 0.002
+START_GAP_SECONDS = 0.004
 
 
 class Workers:

@@ -17,7 +17,7 @@ from scripts.benchmark.work import Work
 UNSTREAMED = Work(11_000), Work(26_000)
 SMALL = Work(1000), Work(6000)
 # Without latency the server answers at once, and the requests never pile up.
-CROWDED = Work(4096, in_flight=4096, latency=4), Work(2 * 4096, in_flight=4096, latency=4)
+CROWDED = Work(4096, in_flight=4096, latency=6), Work(2 * 4096, in_flight=4096, latency=6)
 # Few enough that the mock keeps its pace, and that the baseline wakes for each event.
 STREAMED = Work(64, in_flight=64, stream=True), Work(3 * 64, in_flight=64, stream=True)
 LM_EVAL = Work(1), Work(4000)
