@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from runner.errors import InputError
+from runner.gate.record import read_gate
 from runner.records import Completion
 from runner.store.entries import decode_line
 from scripts import fuzz
@@ -98,6 +99,14 @@ def test_a_lock_with_a_damaged_reference_gives_no_verdict(nights, damage):
     (RUN / "lock.json").write_text(json.dumps(lock))
     with pytest.raises(InputError, match="is damaged: its reference"):
         run_command("reproduce", RUN)
+
+
+def test_a_verdict_with_an_absurd_share_is_refused_as_damaged(nights):
+    gate = read_json(RUN / "gate.json")
+    gate["cells"][0]["moved"][0]["before"] = 1e308
+    (RUN / "gate.json").write_text(json.dumps(gate))
+    with pytest.raises(InputError, match="is damaged"):
+        read_gate(RUN)
 
 
 @pytest.mark.parametrize("target", fuzz.TARGETS)

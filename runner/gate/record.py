@@ -1,9 +1,9 @@
 """gate.json: what the gate decided about a run or a sweep."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from runner.formats import FORMAT
 from runner.store.folder import is_sweep
@@ -12,19 +12,21 @@ from runner.store.lock import read_versioned
 GATE = "gate.json"
 
 Verdict = Literal["pass", "regression", "inconclusive", "incomplete", "ungated"]
+_Share = Annotated[float, Meta(ge=0, le=1)]
+_Change = Annotated[float, Meta(ge=-1, le=1)]
 
 
 class Moved(Struct, frozen=True):
     """A problem whose share of right answers has changed."""
 
     task_id: str
-    before: float
-    after: float
+    before: _Share
+    after: _Share
 
 
 class Drift(Struct, frozen=True):
     since: str  # the folder name of the night on which it most likely began
-    difference: float
+    difference: _Change
     created: str = ""  # when that night began
     moved: tuple[Moved, ...] = ()
 
@@ -33,13 +35,13 @@ class CellVerdict(Struct, frozen=True, kw_only=True):
     label: str
     dataset: str
     verdict: Verdict
-    difference: float | None = None  # None if ungated or incomplete
+    difference: _Change | None = None  # None if ungated or incomplete
     samples: int  # for each problem
     drift: Drift | None = None
     reason: str | None = None  # why it is ungated, or what else the verdict needs said
     folder: str = "."  # inside the sweep's
     baseline: str | None = None  # in words
-    baseline_score: float | None = None
+    baseline_score: _Share | None = None
     lower_bound: float | None = None
     p_value: float | None = None
     fails: bool = False
