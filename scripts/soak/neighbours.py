@@ -80,7 +80,7 @@ class Neighbours:
         self._ask(f"{address}progress")
         sweeps = sorted(path.parent.name for path in self._home.glob("runs/*/sweep.json"))
         query = "&".join(f"run={name}" for name in sweeps)
-        if sweeps and (page := self._ask(f"{address}report?{query}")):
+        if sweeps and (page := self._ask(f"{address}report?{query}&whole")):
             run = self._rng.choice(json.loads(re.search(r'id="data"[^>]*>(.*?)</script>', page)[1])["runs"])
             self._ask(f"{address}samples?{query}", runs=[run["id"]], most=5, find="assert")
             self._ask(f"{address}transcript?{query}", run=run["id"], problem="0", sample=0)
