@@ -13,7 +13,6 @@ from runner.errors import InputError
 from runner.evaluation.configuring import configured
 from runner.evaluation.planning import make_plan
 from runner.evaluation.publishing import Outcome, Work, prepare_run
-from runner.reports.comparison import comparison_text
 from runner.reports.summary import summary
 from runner.store.folder import REPORT
 from runner.store.lock import LOCK
@@ -76,5 +75,7 @@ def evaluate(work: Work) -> Exit:
 
 def _show_verdict(work: Work, outcome: Outcome) -> None:
     for comparison in outcome.comparisons.values():
+        from runner.reports.comparison import comparison_text
+
         show(f"\nAgainst {comparison.base.folder}:\n\n{comparison_text(comparison)}")
     show_gate(work, outcome)

@@ -11,8 +11,8 @@ from runner.cli.console import Exit, note, open_closed_streams, print_logged_war
 from runner.cli.parser import parse
 from runner.errors import InputError, StorageError
 
-# Imports and requests in flight keep many objects alive. At its default the collector rescans them often.
-_YOUNG_OBJECTS = 50_000
+# Imports and datasets make many objects and no garbage. At its default the collector rescans them often.
+_YOUNG_OBJECTS = 300_000
 
 
 def main() -> int:

@@ -19,6 +19,7 @@ from runner.evaluation.publishing import Outcome, Work, carry_out
 from runner.gate.telling import gate_text
 from runner.store.folder import is_stored, named_folder
 
+_YOUNG_OBJECTS = 50_000  # fewer than at start-up, since requests do leave garbage
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -33,6 +34,7 @@ def run_work(work: Work, greeting: str) -> Outcome:
     if any(plan.source.endpoint for plan in work.plans):
         import_http_libraries()
     gc.freeze()  # one collection of all that was imported would stall every request
+    gc.set_threshold(_YOUNG_OBJECTS)
     whole = partial(carry_out, work, note, drive=_run_until_signalled, on_begin=lambda: note(greeting))
     outcome = anyio.run(whole, backend_options={"use_uvloop": True})
     if not outcome.ended:

@@ -14,7 +14,6 @@ from runner.errors import InputError
 from runner.evaluation.baselines import Baselines, find_baselines, gated
 from runner.evaluation.continuing import is_old
 from runner.evaluation.engine import Ended, Engine
-from runner.evaluation.judging import judge_all
 from runner.evaluation.planning import Plan
 from runner.evaluation.sweep import SweepPlan, plan_sweep
 from runner.evaluation.until import shortfalls, stopping_together
@@ -145,6 +144,8 @@ def _publish(outcome: Outcome, notify: Notify) -> None:
 
 
 def _judge(outcome: Outcome) -> None:
+    from runner.evaluation.judging import judge_all
+
     work = outcome.work
     judged = judge_all([end.run for end in outcome.ended], work.baselines)
     cells = judged.cells

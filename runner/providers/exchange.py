@@ -26,10 +26,12 @@ _MAX_ERROR_BYTES = 64 * 1024
 
 # Waking for each event costs far more than parsing it, so a trickling stream is read in gulps.
 # A pause is a share of the stream's age, which bounds the delay that it adds to the reply.
-_PAUSE_SHARE = 0.4
+_PAUSE_SHARE = 0.5
 _LONGEST_PAUSE = 0.75
 _SHORTEST_PAUSE = 0.05
-_READS_BEFORE_PAUSING = 10  # enough to show its pace, from which its end is estimated
+_READS_BEFORE_PAUSING = 3
+# Pauses begin once one would save this many reads. Sooner, they would only blur when the reply ended.
+_READS_SAVED = 4
 _GULP_BYTES = 60_000  # after a read this large, more is probably waiting
 # How long a body may take to end after its terminal event, before the connection is given up.
 _ENDING_GRACE = 0.5
@@ -132,7 +134,7 @@ class Exchange:
         self, parser: StreamParser, response: httpx.Response, chunks: AsyncIterator[bytes]
     ) -> None:
         meter, pause = self._meter, response.extensions.get(PAUSE)
-        reads, size, started = 0, 0, 0.0
+        reads, size, started, is_trickling = 0, 0, 0.0, False
         self._watchdog.heard()
         async for chunk in chunks:
             parser.feed(chunk)
@@ -153,7 +155,7 @@ class Exchange:
                 self._watchdog.heard(resting=math.inf)
                 await pause()
                 self._watchdog.heard()
-            elif pause and reads >= _READS_BEFORE_PAUSING:
+            elif pause and (is_trickling := is_trickling or self._is_worth_pausing(reads, started)):
                 meter.bytes_before_lag = parser.output_bytes
                 await self._rest(pause, self._pause_length(started))
         self._reply = parser.finish()
@@ -164,6 +166,11 @@ class Exchange:
         await pause(seconds)
         # A busy loop wakes us late, which is no slowness of the host's. `run` adds the watchdog's part.
         self._meter.read_lag = max(seconds, self._now() - began - (self._watchdog.paused - stopped))
+
+    def _is_worth_pausing(self, reads: int, started: float) -> bool:
+        if reads < _READS_BEFORE_PAUSING:
+            return False
+        return self._pause_length(started) >= _READS_SAVED * (self._now() - started) / (reads - 1)
 
     def _pause_length(self, started: float) -> float:
         now = self._now()
