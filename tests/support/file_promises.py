@@ -130,6 +130,8 @@ def check_index(data):
         entries = [entry for _, entry in JournalReader(folder)]
     except InputError:
         return None
+    if any(isinstance(entry, SampleEntry) and entry.sample < 0 for entry in entries):
+        return None  # it has no slot, so nothing looks it up
     wanted = [e for e in entries if isinstance(e, Started) or (isinstance(e, SampleEntry) and e.key == "k")]
     Path(INDEX).write_bytes(data)
     assert list(find_entries(folder, "k")) == wanted, "a damaged index changes what is found"
