@@ -116,7 +116,9 @@ class JournalReader:
             return file.read(2) == b"\x1f\x8b"
 
     def _open(self) -> io.BufferedIOBase:
-        return gzip.open(self.path) if self.is_gzipped() else self.path.open("rb", _READ_BYTES)
+        if self.is_gzipped():
+            return gzip.open(self.path)
+        return io.BufferedReader(io.FileIO(self.path), _READ_BYTES)
 
     def prepare_for_appending(self) -> None:
         """After a full pass: unpack the journal, and leave it ending in a line break."""

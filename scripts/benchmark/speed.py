@@ -108,7 +108,8 @@ def long_replies(repeats: int, with_peers: bool) -> Iterator[Row]:
     if with_peers:
         entries["Inspect"] = peers.inspect, sizes(8)
         entries["aimo, unstreamed"] = aimo, sizes(1000, stream=False)
-        entries["lm-eval, which cannot stream"] = peers.lm_eval, sizes(1000, stream=False)
+        # So many, or the noise in its long start would swamp them.
+        entries["lm-eval, which cannot stream"] = peers.lm_eval, sizes(4000, stream=False)
     yield Row(
         f"CPU per further reply of {LONG_REPLY.reply_bytes // 1000} KB", f"{LONG_REPLY.events:,} events"
     )
