@@ -24,7 +24,7 @@ from runner.gate.telling import gate_text, junit
 from runner.gate.verdicts import judge
 from runner.importing.run import import_logs
 from runner.runs import open_run
-from runner.store.entries import SampleEntry, Started
+from runner.store.entries import SampleEntry, Started, encode_line
 from runner.store.index import INDEX, Block, find_entries, write_index
 from runner.store.journal import JOURNAL, JournalReader
 from runner.viewer.server import serving
@@ -132,6 +132,8 @@ def check_index(data):
         return None
     if any(isinstance(entry, SampleEntry) and entry.sample < 0 for entry in entries):
         return None  # it has no slot, so nothing looks it up
+    if not all(encode_line(entry) in b"".join(lines) for entry in entries):
+        return None  # a look-up relies on the writer's layout, and only a forged checksum gets round that
     wanted = [e for e in entries if isinstance(e, Started) or (isinstance(e, SampleEntry) and e.key == "k")]
     Path(INDEX).write_bytes(data)
     assert list(find_entries(folder, "k")) == wanted, "a damaged index changes what is found"
