@@ -1,6 +1,8 @@
 """What scripts/fuzz.py found, each cut down to its cause."""
 
 import json
+import subprocess
+import sys
 import zlib
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from runner.records import Completion
 from runner.store.entries import decode_line
 from scripts import fuzz
 from tests.support.commands import read_json
-from tests.support.file_promises import RUN, lay_out_nights
+from tests.support.file_promises import RUN, ask_viewer, lay_out_nights, own_viewer
 from tests.support.fuzz_targets import loaded
 from tests.support.parser_promises import EVERY_RECORD, check_journal, check_stream, check_whole, wire_for
 from tests.support.stored import run_command
@@ -107,6 +109,18 @@ def test_a_verdict_with_an_absurd_share_is_refused_as_damaged(nights):
     (RUN / "gate.json").write_text(json.dumps(gate))
     with pytest.raises(InputError, match="is damaged"):
         read_gate(RUN)
+
+
+@pytest.mark.parametrize("body", [b'{"x":' + b"[" * 3000, b'{"runs":["\xff"]}'], ids=["deep", "no UTF-8"])
+def test_the_viewer_refuses_a_body_that_it_cannot_decode(nights, body):
+    with own_viewer() as address:
+        assert ask_viewer(address, b"samples?run=second\n" + body)[0] == 400
+
+
+def test_a_formula_of_brackets_that_never_close_is_typeset():
+    # In a process of its own, since nothing can interrupt the converter.
+    code = "from runner.reports.html.maths import typeset; assert typeset('(' * 100)"
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=20)
 
 
 @pytest.mark.parametrize("target", fuzz.TARGETS)

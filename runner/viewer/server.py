@@ -92,7 +92,7 @@ class _Viewer:
             return web.Response(status=403, text="Open the address that aimo view printed.", headers=_HEADERS)
         try:
             response = await handler(request)
-        except (InputError, msgspec.DecodeError) as error:
+        except (InputError, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             response = web.Response(
                 status=400,
                 body=str(error).encode(errors="replace"),
