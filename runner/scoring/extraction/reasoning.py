@@ -6,8 +6,10 @@ from runner.scoring.extraction.places import Span
 
 # Tool calls that a server left in the text are no more addressed to the user than thoughts are.
 _NAME = r"(?:(?!no)[a-z:_-]{0,20}think(?:ing)?|thoughts?|reasoning|scratchpad|tool_(?:call|response))"
-_OPENS = rf"{_NAME}>|\|(?:begin_of_thought|start_thinking)\|>|\|channel>thought"
-_CLOSES = rf"/{_NAME}>|\|(?:end_of_thought|end_thinking)\|>|channel\|>"
+_OPENS = (
+    rf"{_NAME}>|\|(?:begin_of_thought|start_thinking|python_tag)\|>|\|channel>thought|｜tool▁calls▁begin｜>"
+)
+_CLOSES = rf"/{_NAME}>|\|(?:end_of_thought|end_thinking|eom_id)\|>|channel\|>|｜tool▁calls▁end｜>"
 _USER_TURN = (
     r"[|｜]user[|｜]>|\|im_start\|>user|\|start_header_id\|>user<\|end_header_id\|>|start_of_turn>user"
 )
@@ -68,7 +70,8 @@ def _split_tags(text: str, tags: re.Pattern[str]) -> tuple[list[Span], Span | No
 
 def _family(tag: str) -> str:
     """What a closing tag must share with the opening one. Models mix `think` and `thinking`."""
-    return next((name for name in ("reasoning", "scratchpad", "tool") if name in tag.lower()), "think")
+    tag = "tool" if tag in ("<|python_tag|>", "<|eom_id|>") else tag.lower()  # Llama's pair
+    return next((name for name in ("reasoning", "scratchpad", "tool") if name in tag), "think")
 
 
 def _is_quoted(text: str, tag: re.Match[str]) -> bool:

@@ -107,3 +107,17 @@ def test_replies_are_read_from_many_threads_at_once():
     replies = [rf"\boxed{{{n} + 1}} is it." for n in range(64)]
     with ThreadPoolExecutor(8) as pool:
         assert [reading.stated for reading in pool.map(read_answer, replies)] == list(range(1, 65))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "<|python_tag|>print(12)<|eom_id|>",
+        '<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>python<｜tool▁sep｜>{"code": "12"}<｜tool▁calls▁end｜>',
+        '[TOOL_CALLS]python{"code": "print(12)"}',
+        '<tool_call>{"name": "python", "arguments": {"code": "print(12)"}}</tool_call>',
+    ],
+)
+def test_a_tool_call_that_arrived_as_text_is_no_answer(call):
+    assert read_answer(f"Let me work it out.\n{call}", truncated=False).stated is None
+    assert read_answer(f"{call}\nSo it is \\boxed{{7}}.", truncated=False).stated == 7
