@@ -1,6 +1,7 @@
 """Carrying out a run or a sweep as a command does: with progress, signals and an exit status."""
 
 import gc
+import importlib
 import shlex
 import signal
 import sys
@@ -11,7 +12,6 @@ from pathlib import Path
 import anyio
 
 from runner.cli.console import Exit, note, show, warn
-from runner.cli.imports import import_http_libraries
 from runner.errors import InputError
 from runner.evaluation.engine import Ended, Engine, plain_errors
 from runner.evaluation.progress import run_with_progress
@@ -32,7 +32,7 @@ def warn_of_namesake(run_dir: str | None) -> None:
 
 def run_work(work: Work, greeting: str) -> Outcome:
     if any(plan.source.endpoint for plan in work.plans):
-        import_http_libraries()
+        importlib.import_module("runner.providers.transport")  # now, so that it is frozen with the rest
     gc.freeze()  # one collection of all that was imported would stall every request
     gc.set_threshold(_YOUNG_OBJECTS)
     whole = partial(carry_out, work, note, drive=_run_until_signalled, on_begin=lambda: note(greeting))

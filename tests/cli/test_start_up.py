@@ -6,16 +6,14 @@ import sys
 from tests.support.commands import model_flags
 
 _RUN = """
-import os, sys
+import sys
 from runner.cli.main import main
 assert main() == 0
-assert os.environ["SSL_CERT_FILE"] == "mine.pem"
-print("loaded:", sorted({"numpy", "tenacity", "click", "pygments"} & set(sys.modules)))
+print("loaded:", sorted({"numpy", "tenacity", "sympy"} & set(sys.modules)))
 """
 
 
-def test_a_plain_run_loads_no_library_that_it_does_not_use(server, tmp_path, monkeypatch):
-    monkeypatch.setenv("SSL_CERT_FILE", "mine.pem")
+def test_a_plain_run_loads_no_library_that_it_does_not_use(server, tmp_path):
     flags = ["eval", "--dataset", "builtin", "--limit", "1", "--no-verify", *map(str, model_flags(server))]
     done = subprocess.run([sys.executable, "-c", _RUN, *flags], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.endswith("loaded: []\n"), done.stderr

@@ -182,7 +182,7 @@ def test_a_name_brings_its_rules_and_a_file_of_that_name_wins(process, cache, tm
         env = {"HF_HOME": str(cache), "HF_HUB_OFFLINE": "1"}
         model = ["--model", "compatible/m", "--base-url", "http://127.0.0.1:9/v1"]
         done = aimo("eval", *flags, *model, "--dry-run", cwd=tmp_path, env=env)
-        return done.stdout.splitlines()[1].split()[1:4], done.stderr
+        return done.stdout.splitlines()[1].split()[2:5], done.stderr
 
     (tmp_path / "card.toml").write_text('dataset = "aime25"')
     assert planned("card.toml")[0] == ["aime25", "exact", "30"]
