@@ -57,7 +57,7 @@ def _split_tags(text: str, tags: re.Pattern[str]) -> tuple[list[Span], Span | No
         if _is_quoted(text, tag):
             continue
         # A lone closing tag: the template put the opening one in the prompt, or this one is a stray.
-        if tag.lastgroup == "close" and (start == 0 or _has_more(text, tag, tags)):
+        if tag.lastgroup == "close" and tag[0] != "<|eom_id|>" and (start == 0 or _has_more(text, tag, tags)):
             del spans[settled:]
         elif inside is None and start < tag.start():
             spans.append((start, tag.start()))

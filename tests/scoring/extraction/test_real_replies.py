@@ -29,7 +29,7 @@ def test_readings_agree_with_the_labels(shared_data):
     read = [(row, read_answer(row["response"]).stated) for row in rows(shared_data / "replies.jsonl")]
     wrong_verdicts = sum((got == row["answer"]) != (row["stated"] == row["answer"]) for row, got in read)
     same = [got == row["stated"] for row, got in read if row["stated"] is not None]
-    assert wrong_verdicts <= 4
+    assert wrong_verdicts == 0
     assert sum(same) / len(same) >= 0.99
 
 
