@@ -4,6 +4,7 @@ import math
 
 import anyio
 from msgspec import Struct
+from msgspec.structs import replace
 
 from runner.errors import ProviderError
 from runner.providers.base import Meter, Provider
@@ -35,7 +36,10 @@ class FinishDoubts:
 
     async def is_whole(self, request: Request, reply: Completion, testing: Testing) -> bool:
         """Asking for a few tokens costs far less than taking whole replies again."""
-        test = Request(request.problem_id, request.sample, _TEST_PROMPT, cap=self._cap)
+        # A gateway may route by the prompt, so the same one is sent unless a cost cap leaves no room for it.
+        test = replace(request, cap=self._cap)
+        if self._price and _TESTS * self._price.ceiling(test, self._cap) > testing.room:
+            test = Request(request.problem_id, request.sample, _TEST_PROMPT, cap=self._cap)
         async with self._lock:
             while reply.model not in self._gives_finishes and testing.sent < _TESTS:
                 if not await self._comes_without_finish(test, testing):
