@@ -8,10 +8,12 @@ import tempfile
 import warnings
 from collections import Counter
 from contextlib import ExitStack
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import anyio.to_thread
 from msgspec.structs import replace
 
 from runner.config.files import read_config, read_environment
@@ -26,6 +28,7 @@ from runner.evaluation.continuing import holds_paid_work
 from runner.evaluation.drafts import Inputs
 from runner.evaluation.engine import Ended, Engine, raise_if_refused
 from runner.evaluation.planning import make_plan
+from runner.evaluation.run_files import write_copies
 from runner.records import Problem
 from runner.results import Results, expected_answer
 from runner.runs import BENCHMARK
@@ -178,13 +181,15 @@ async def _evaluate(settings: Settings, inputs: Inputs, *, progress: bool) -> Re
         plan = make_plan(settings, inputs)
         for warning in plan.warnings:
             _log.warning(warning)
-        engine = Engine([plan], _log.warning, report=keep)
+        engine = Engine([plan], _log.warning)
         if progress:
             from runner.evaluation.progress import run_with_progress
 
             (ended,) = await run_with_progress(engine, sys.stderr)
         else:
             (ended,) = await engine.run()
+        if ended.stored:
+            await anyio.to_thread.run_sync(partial(write_copies, ended.run, plan.settings, page=keep))
         return _results(ended)
 
 

@@ -8,21 +8,17 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
-from runner.datasets.export import problem_line
 from runner.errors import Halt, InputError, StorageError
-from runner.evaluation.outputs import write_outputs
 from runner.evaluation.planning import Plan
 from runner.evaluation.quotas import worker_shares
+from runner.evaluation.run_files import begin_folder, end_folder
 from runner.evaluation.services import open_services
 from runner.evaluation.until import next_samples, stopping_together
-from runner.files import storage_errors, write_file
-from runner.gate.record import GATE
 from runner.pipeline.pipeline import Means, Pipeline, Snapshot
 from runner.pipeline.workers import Share
 from runner.runs import Run
 from runner.store.entries import Replied
-from runner.store.folder import PROBLEMS, REPORT, RESULTS, claim
-from runner.store.index import index_journal
+from runner.store.folder import claim
 from runner.store.journal import JournalReader
 from runner.store.lock import LOCK, read_lock, write_json
 from runner.traffic.dispatch import Terms
@@ -50,10 +46,9 @@ class Engine:
         notify: Callable[[str], None],
         *,
         on_begin: Callable[[], None] = lambda: None,
-        report: bool = True,
     ) -> None:
         self._on_begin = on_begin
-        self._plans, self._notify, self._report = plans, notify, report
+        self._plans, self._notify = plans, notify
         self._scopes: list[anyio.CancelScope] = []
         self._pipelines: dict[Path, Pipeline] = {}
         self._stages: dict[Path, tuple[Means, Share]] = {}
@@ -132,7 +127,7 @@ class Engine:
         for end in group:
             if end.stored:
                 with _noting_storage_errors(end):
-                    await anyio.to_thread.run_sync(self._write_results, end, limiter=writer)
+                    await anyio.to_thread.run_sync(end_folder, end.run, limiter=writer)
 
     async def _take_batch(self, end: Ended) -> None:
         pipeline = self._pipelines[end.plan.folder]
@@ -140,16 +135,6 @@ class Engine:
             with plain_errors(), self._interruptible():
                 await pipeline.work()
             end.halt = pipeline.halted
-
-    def _write_results(self, end: Ended) -> None:
-        run = end.run
-        index_journal(run.folder)
-        write_file(run.folder / RESULTS, run.results_json())
-        write_outputs(run, end.plan.settings)
-        if self._report:
-            from runner.reports.html import write_report
-
-            write_report([run], run.folder / REPORT)
 
 
 @contextmanager
@@ -193,16 +178,6 @@ def raise_if_refused(run: Run, halt: Halt | None, *, has_replies: bool) -> None:
     unusable = run.settings.needs_logprobs and any(ledger.spend(slot).entropy is None for slot in finished)
     if unusable or not has_replies:
         raise InputError(str(halt))
-
-
-def begin_folder(plan: Plan, journal: JournalReader) -> None:
-    with storage_errors(plan.folder):
-        for derived in (RESULTS, REPORT, *[GATE] * plan.adds_samples):
-            (plan.folder / derived).unlink(missing_ok=True)
-        # The lock goes first: it marks the folder as a run, which a restart may then complete.
-        write_json(plan.folder / LOCK, plan.lock)
-        write_file(plan.folder / PROBLEMS, map(problem_line, plan.problems))
-        journal.prepare_for_appending()
 
 
 @contextmanager

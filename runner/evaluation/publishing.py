@@ -14,6 +14,7 @@ from runner.errors import InputError
 from runner.evaluation.baselines import Baselines, find_baselines, gated
 from runner.evaluation.continuing import is_old
 from runner.evaluation.engine import Ended, Engine
+from runner.evaluation.outputs import write_outputs
 from runner.evaluation.planning import Plan
 from runner.evaluation.sweep import SweepPlan, plan_sweep
 from runner.evaluation.until import shortfalls, stopping_together
@@ -107,8 +108,7 @@ async def carry_out(
                 _begin_sweep(work, work.sweep)
             on_begin()
 
-        # A report shows the verdict, so it has to wait for the gate.
-        engine = Engine(work.plans, notify, on_begin=begin, report=False)
+        engine = Engine(work.plans, notify, on_begin=begin)
         outcome = Outcome(work, await drive(engine), engine.interrupted)
         if outcome.ended and all(end.stored for end in outcome.ended):
             await anyio.to_thread.run_sync(_publish, outcome, notify)
@@ -136,7 +136,9 @@ def _publish(outcome: Outcome, notify: Notify) -> None:
     for group in stopping_together(work.plans) if settings.until and outcome.complete else ():
         for shortfall in shortfalls([runs[row] for row in group]):
             notify(f"warning: {shortfall}")
-    if work.sweep:
+    if not work.sweep:
+        write_outputs(runs[0], settings)
+    else:
         outcome.board = _write_leaderboards(work.sweep, outcome.ended)
         for run in runs if len(runs) <= MOST_CELL_REPORTS else ():
             write_report([run], run.folder / REPORT)

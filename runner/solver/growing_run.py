@@ -14,10 +14,11 @@ from runner.datasets.export import problem_line
 from runner.datasets.load import Dataset
 from runner.errors import InputError
 from runner.evaluation.drafts import Inputs
-from runner.evaluation.engine import begin_folder, charge_earlier_work, plain_errors, raise_if_refused
+from runner.evaluation.engine import charge_earlier_work, plain_errors, raise_if_refused
 from runner.evaluation.outputs import write_outputs
 from runner.evaluation.planning import Plan, make_plan
 from runner.evaluation.quotas import worker_shares
+from runner.evaluation.run_files import begin_folder
 from runner.evaluation.services import Services, open_services
 from runner.files import write_file
 from runner.pipeline.pipeline import Pipeline
