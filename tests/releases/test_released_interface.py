@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -78,18 +79,21 @@ def test_public_names_take_the_same_arguments(promised, tmp_path):
 
 def test_documented_fields_are_still_written(promised, release, server, tmp_path):
     server.script = model
-    aimo(*original_arguments("finished", server, tmp_path), "--max-cost", 1, cwd=tmp_path)
+    aimo(*original_arguments("finished", server, tmp_path), "--max-cost", 1, "--concurrency", 1, cwd=tmp_path)
     assert set(promised["results"]) <= field_paths(read_json(tmp_path / "finished/results.json"))
     comparison = aimo("compare", release / "finished", "finished", "--json", cwd=tmp_path).stdout
     assert set(promised["comparison"]) <= field_paths(json.loads(comparison))
 
 
 @pytest.mark.skipif("AIMO_RELEASE_FIXTURES" not in os.environ, reason="slow; scripts/check_release runs it")
-def test_the_library_examples_run(promised, server, tmp_path):
+def test_the_library_examples_run(promised, release, server, tmp_path):
     def on_loopback(model):
-        return f"{model[0]} base_url={server.base_url(model[1])!r},"
+        return f"{model[0].rstrip(',')}, base_url={server.base_url(model[1])!r},"
 
     write_problems(tmp_path / "problems.jsonl", [42])
+    aimo("init", cwd=tmp_path)
+    shutil.copytree(release / "finished", tmp_path / "runs/first")
+    shutil.copytree(release / "timed", tmp_path / "runs/second")
     assert promised["examples"]
     for example in promised["examples"]:
-        assert python(re.sub(r'(?<=Agent\()\s*"(\w+)/[^"]*",', on_loopback, example), tmp_path)
+        assert python(re.sub(r'(?:(?<=Agent\()\s*|model=)"(\w+)/[^"]*",', on_loopback, example), tmp_path)
