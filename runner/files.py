@@ -29,6 +29,12 @@ def draft_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.part")
 
 
+def new_file(path: Path) -> BinaryIO:
+    """An empty file. A link of that name is removed, not followed."""
+    path.unlink(missing_ok=True)
+    return path.open("xb")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is whole."""
@@ -42,7 +48,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = draft_of(path)
         try:
-            with draft.open("wb") as file:
+            with new_file(draft) as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())

@@ -3,7 +3,7 @@
 The lists here describe released formats, and never change. docs/runs.md says how a format grows.
 """
 
-FORMAT = 2
+FORMAT = 3
 
 # Always hashed, in every format. Any other setting is hashed only when it is set.
 SAMPLE_SETTINGS_1 = (

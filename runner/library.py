@@ -78,7 +78,7 @@ async def asweep(config: StrPath, *, progress: bool = False, **settings: Any) ->
     )
     if refused:
         raise InputError(said[0])
-    _warn(said)
+    _warn([*said, *outcome.unwritten])
     board = outcome.board
     return SweepResults(work.folder, outcome.complete, board.board.cells, outcome.gate, board.text())
 

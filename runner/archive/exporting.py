@@ -16,6 +16,7 @@ from runner.textfiles import csv_cell
 
 Rows = Iterable[dict[str, Any]]
 
+TABLE_FORMS = (".csv", ".jsonl", ".parquet")
 _TEXT_COLUMNS = ("response", "reasoning")
 _ANSWER_COLUMNS = ("expected", "answer")
 _GROUP_BYTES = 2 * 2**20
@@ -26,7 +27,7 @@ class _NotAnInteger(Exception):
 
 
 def check_table_path(path: Path) -> None:
-    if path.suffix.lower() not in (".csv", ".jsonl", ".parquet"):
+    if path.suffix.lower() not in TABLE_FORMS:
         raise InputError(f"output: {path} must end in .csv, .jsonl or .parquet")
 
 

@@ -5,7 +5,7 @@ import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
@@ -14,8 +14,7 @@ from msgspec import Struct
 from runner.archive.listing import read_headline
 from runner.errors import InputError, StorageError
 from runner.files import draft_of, replacing, storage_errors
-from runner.gate.cells import night_folder
-from runner.gate.record import read_gate
+from runner.gate.record import is_finished, verdicts_under
 from runner.store.entries import Started
 from runner.store.folder import (
     REPORT,
@@ -24,10 +23,14 @@ from runner.store.folder import (
     is_claimed,
     is_stored,
     is_sweep,
+    night_folder,
+    read_sweep,
     stored_folders,
 )
+from runner.store.guard import is_foreign
 from runner.store.index import INDEX, INDEXED_FROM_BYTES, Block, blocks_of, write_index
 from runner.store.journal import JOURNAL, PACKED_JOURNAL, JournalReader, has_lost_journal, reading
+from runner.store.scratch import abandoned, remove_abandoned
 
 _LEVEL = 6  # the highest takes twice as long, for one part in a hundred
 
@@ -47,13 +50,19 @@ class Pruner:
     dry_run: bool = False
     delete_before: float | None = None  # in seconds since 1970: older complete runs lose their journals
     baselines: frozenset[Path] = frozenset()  # the runs and sweeps that keep theirs all the same
+    _finished: set[Path] = field(default_factory=set, init=False)  # sweeps, each checked once
 
     def prune(self, folder: Path) -> Iterator[Pruned]:
         """A run, a sweep, or the runs and sweeps directly under a folder."""
         if is_stored(folder):
             yield from self._stored(folder)
-        else:
-            yield from self._inside(folder)
+            return
+        yield from self._inside(folder)
+        for scratch in abandoned(folder):
+            size = sum(path.lstat().st_size for path in scratch.rglob("*"))
+            yield Pruned(scratch, ("remove what a killed import left",), size)
+        if not self.dry_run:
+            remove_abandoned(folder)
 
     def _inside(self, parent: Path) -> Iterator[Pruned]:
         for folder in stored_folders(parent):
@@ -68,6 +77,7 @@ class Pruner:
             created(folder)
             if is_claimed(folder):
                 raise InputError("it is in use")
+            self._spare_unfinished(folder)
             with self._claim(folder):
                 if is_sweep(folder):
                     yield from self._sweep(folder)
@@ -75,6 +85,18 @@ class Pruner:
                     yield self._run(folder)
         except InputError as error:
             yield Pruned(folder, left_because=str(error))
+
+    def _spare_unfinished(self, folder: Path) -> None:
+        """To be continued or given its verdict, a sweep needs the journal of every cell."""
+        night = night_folder(folder)
+        if not is_sweep(night) or night in self._finished or not self._began_before_the_limit(night):
+            return
+        for cell in read_sweep(night).cells:
+            if not is_finished(night / cell.folder):
+                raise InputError(
+                    f"its sweep has not finished {cell.folder}, and needs every journal to go on"
+                )
+        self._finished.add(night)
 
     def _claim(self, folder: Path) -> AbstractContextManager[None]:
         return nullcontext() if self.dry_run else claim(folder)
@@ -86,14 +108,16 @@ class Pruner:
         yield Pruned(folder, (f"remove {REPORT}",) * bool(freed), before, before - freed)
 
     def _run(self, folder: Path) -> Pruned:
-        if (headline := read_headline(folder)) is None:
+        if read_headline(folder) is None:
             raise InputError("it has not finished")
         before, journal = _size(folder), JournalReader(folder)
         if has_lost_journal(folder):
             return Pruned(folder, (), before, before)  # its report can no longer be made again
+        if any((folder / name).is_symlink() for name in (JOURNAL, PACKED_JOURNAL, INDEX)):
+            raise InputError("its journal is a link")
         actions, freed = [], 0
         if (
-            headline.complete
+            is_finished(folder)
             and night_folder(folder.resolve()) not in self.baselines
             and self._is_old(journal)
         ):
@@ -112,21 +136,22 @@ class Pruner:
             folder, tuple(actions), before, before - freed - report if self.dry_run else _size(folder)
         )
 
-    def _is_old(self, journal: JournalReader) -> bool:
-        if self.delete_before is None:
-            return False
+    def _began_before_the_limit(self, folder: Path) -> bool:
         try:
-            began = datetime.fromisoformat(created(journal.path.parent)).timestamp()
+            began = datetime.fromisoformat(created(folder)).timestamp()
         except ValueError:
             return False
-        if began >= self.delete_before:
+        return self.delete_before is not None and began < self.delete_before
+
+    def _is_old(self, journal: JournalReader) -> bool:
+        if self.delete_before is None or not self._began_before_the_limit(journal.path.parent):
             return False
         continued = [entry.time for _, entry in journal if isinstance(entry, Started)][1:]
-        return max(continued, default=began) < self.delete_before
+        return all(time < self.delete_before for time in continued)
 
     def _remove(self, path: Path) -> int:
         """Returns the bytes freed."""
-        if not path.is_file():
+        if not path.is_file() or is_foreign(path):
             return 0
         with storage_errors(path):
             size = path.lstat().st_size
@@ -159,10 +184,9 @@ def baselines_in_use(folder: Path) -> frozenset[Path]:
     parent = night_folder(folder).parent if is_stored(folder) else folder
     nights = {night.name: night for night in stored_folders(parent)}
     gated = []
-    for night in nights.values():
+    for night, cell in verdicts_under(parent):
         with suppress(InputError):
-            if gate := read_gate(night):
-                gated += [(created(night), night, cell) for cell in gate.cells if cell.baseline]
+            gated.append((created(night), night, cell))
     last = {
         (cell.label, cell.dataset): (night, nights.get(cell.baseline or ""))
         for _, night, cell in sorted(gated, key=lambda found: found[0])

@@ -10,7 +10,14 @@ from runner.archive.listing import State, known_sum, state_and_headline, sweep_s
 from runner.records import Spend
 from runner.runs import Run, replay_journal
 from runner.scoring.rules import grade
-from runner.store.folder import PROBLEMS, is_claimed, is_sweep, read_problems, read_sweep, run_folder
+from runner.store.folder import (
+    has_problems,
+    is_claimed,
+    is_sweep,
+    read_lock_and_problems,
+    read_sweep,
+    run_folder,
+)
 from runner.store.journal import JournalReader
 from runner.store.lock import LOCK, read_lock
 
@@ -57,7 +64,7 @@ class Watcher:
         if headline:
             self._followed.pop(folder, None)
             return _progress(folder, state, headline.outcomes, headline.total_cost)
-        if (folder / PROBLEMS).exists():
+        if has_problems(folder):
             return ledger_progress(self._caught_up(folder), state)
         return Progress(name=folder.name, state=state)
 
@@ -65,12 +72,11 @@ class Watcher:
         lock, journal = read_lock(folder / LOCK), JournalReader(folder)
         if folder in self._followed:
             run, followed = self._followed[folder]
-            # The lock is written before the problems, so the two may have been read between those writes.
-            if (run.lock, len(run.problems), followed.path) == (lock, lock.dataset.problems, journal.path):
+            if (run.lock, followed.path) == (lock, journal.path):
                 for offset, entry in followed.unread():
                     run.ledger.apply(entry, offset)
                 return run
-        run = replay_journal(journal, lock, read_problems(folder))
+        run = replay_journal(journal, *read_lock_and_problems(folder))
         self._followed[folder] = run, journal
         return run
 

@@ -52,7 +52,7 @@ def _fitted(text: str, stream: TextIO) -> str:
 
 
 def _folded(line: str, width: int) -> str:
-    if len(line) <= width:
+    if len(line) <= width or line.startswith("  --"):  # flags are there to be copied
         return line
     indent = " " * min(max(2, len(line) - len(line.lstrip(" "))), width // 2)
     return textwrap.fill(

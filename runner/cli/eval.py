@@ -7,14 +7,20 @@ from typing import Any
 
 from runner.cli.console import Exit, note, show, warn
 from runner.cli.flags import user_path
-from runner.cli.running import exit_status, note_how_to_continue, run_work, show_gate, warn_of_namesake
+from runner.cli.running import (
+    exit_status,
+    note_how_to_continue,
+    refuse_namesake,
+    run_work,
+    show_gate,
+    with_page,
+)
 from runner.config.settings import NAMES
 from runner.errors import InputError
 from runner.evaluation.configuring import configured
 from runner.evaluation.planning import make_plan
 from runner.evaluation.publishing import Outcome, Work, prepare_run
 from runner.reports.summary import summary
-from runner.store.folder import REPORT
 from runner.store.lock import LOCK
 
 SETTINGS = NAMES
@@ -38,7 +44,7 @@ def add_operands(parser: ArgumentParser) -> None:
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     if arguments.config:
         _refuse_mistaken_config(arguments.config)
-    warn_of_namesake(flags.get("run_dir"))
+    refuse_namesake(flags.get("run_dir"))
     return evaluate(prepare_run(make_plan(*configured(arguments.config, flags))))
 
 
@@ -63,7 +69,7 @@ def evaluate(work: Work) -> Exit:
     (ended,), status = outcome.ended, exit_status(outcome)
     refused = ended.halt is not None and ended.halt.bad_input
     if ended.stored and (ended.run.ledger.totals.replies or not refused):
-        show(f"{summary(ended.run)}\n\nReport: {work.folder / REPORT}")
+        show(with_page(summary(ended.run), outcome))
     if ended.halt:
         note(f"error: {ended.halt}")
     if outcome.complete:

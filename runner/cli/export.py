@@ -7,22 +7,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from runner.archive.exporting import check_table_path, write_table
+from runner.archive.exporting import TABLE_FORMS, check_table_path, write_table
 from runner.archive.stored import StoredRun
 from runner.cli.console import Exit, show, warn
 from runner.cli.flags import run_path, runs_under
 from runner.config.settings import Settings
 from runner.errors import InputError
-from runner.evaluation.outputs import check_outputs, input_files
+from runner.evaluation.outputs import check_outputs
 from runner.reports.text import counted
 from runner.store.folder import run_folders
+from runner.store.guard import stored_input_keys
 from runner.store.journal import has_lost_journal
 
 SETTINGS = ()
 EXAMPLES = ("aimo export runs/* --output samples.parquet", "aimo export latest --output samples.csv --text")
-
-# Tables that an import or a sweep left in its folder.
-_KEPT_TABLES = ("differences.csv", "leaderboard.csv")
 
 
 def add_operands(parser: ArgumentParser) -> None:
@@ -39,9 +37,8 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     check_table_path(output := Path(flags["output"]))
     paths = runs_under(arguments.runs)
     folders = list({f.resolve(): f for path in paths for f in run_folders(path)}.values())
-    inputs: set[str | Path] = {name for f in folders for name in input_files(StoredRun(f).settings)}
-    inputs |= {folder / name for folder in (*paths, *folders) for name in _KEPT_TABLES}
-    check_outputs(Settings(**flags), inputs=inputs)
+    inputs = {key for folder in folders for key in stored_input_keys(folder, StoredRun(folder).lock)}
+    check_outputs(Settings(**flags), inputs, forms=TABLE_FORMS)
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own keeps what it frees
     count = write_table(output, partial(_rows, folders, arguments.text), text=arguments.text)
     show(f"{output}: {counted(count, 'sample')} from {counted(len(folders), 'run')}")

@@ -1,16 +1,17 @@
 """`aimo report`."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
 from runner.cli.console import Exit, show, warn
 from runner.cli.flags import run_path, runs_under
 from runner.config.settings import Settings
-from runner.evaluation.outputs import check_outputs, input_files
+from runner.evaluation.outputs import check_outputs
 from runner.reports.html import write_report
 from runner.reports.html.opening import open_runs
 from runner.store.folder import REPORT
+from runner.store.guard import check_own, stored_input_keys
 
 SETTINGS = ("keep_order",)
 EXAMPLES = ("aimo report runs/* --output report.html",)
@@ -20,17 +21,18 @@ def add_operands(parser: ArgumentParser) -> None:
     parser.add_argument(
         "runs", metavar="RUN", nargs="+", type=run_path, help="runs, sweeps or folders of them"
     )
-    parser.add_argument(
-        "--output", metavar="FILE", default="report.html", help="the page (default: report.html)"
-    )
+    parser.add_argument("--output", metavar="FILE", default=SUPPRESS, help=f"the page (default: {REPORT})")
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     runs, warnings = open_runs(runs_under(arguments.runs))
-    inputs = {name for run in runs for name in input_files(run.settings)}
+    if "output" not in flags:
+        check_own([Path(REPORT)], "output")
+    output = flags.setdefault("output", REPORT)
     settings = Settings(**flags)
-    check_outputs(settings, inputs=inputs, rewrites=REPORT)
+    inputs = {key for run in runs for key in stored_input_keys(run.folder, run.lock)}
+    check_outputs(settings, inputs, forms=(".html", ".htm"), rewrites=[REPORT])
     warn(warnings)
-    write_report(runs, Path(flags["output"]), keep_order=settings.keep_order)
-    show(flags["output"])
+    write_report(runs, Path(output), keep_order=settings.keep_order)
+    show(output)
     return Exit.COMPLETE

@@ -9,9 +9,11 @@ from runner.cli.flags import one_run, run_path
 from runner.config.files import read_environment
 from runner.config.roles import Role
 from runner.config.settings import Settings, named
-from runner.evaluation.outputs import check_outputs, input_files, write_outputs
+from runner.evaluation.outputs import check_outputs, write_outputs
 from runner.reports.strategies import strategy_table
 from runner.reports.summary import summary
+from runner.store.guard import stored_input_keys
+from runner.store.lock import LOCK, read_lock
 
 SETTINGS = named(Role.RESCORE)
 EXAMPLES = ("aimo rescore runs/first --rules mod1000 --extract last-integer --output classic.json",)
@@ -24,7 +26,8 @@ def add_operands(parser: ArgumentParser) -> None:
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     settings, folder = Settings(**flags), one_run(arguments.run)
     run, warnings = rescore(folder, flags, read_environment())
-    warn(check_outputs(settings, inputs=input_files(run.settings)) + warnings)
+    check_outputs(settings, stored_input_keys(folder, read_lock(folder / LOCK)))
+    warn(warnings)
     write_outputs(run, settings)
     show(summary(run))
     if run.settings.samples > 1:

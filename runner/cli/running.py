@@ -5,13 +5,12 @@ import importlib
 import shlex
 import signal
 import sys
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import anyio
 
-from runner.cli.console import Exit, note, show, warn
+from runner.cli.console import Exit, note, show
 from runner.errors import InputError
 from runner.evaluation.engine import Ended, Engine, plain_errors
 from runner.evaluation.progress import run_with_progress
@@ -23,11 +22,18 @@ _YOUNG_OBJECTS = 50_000  # fewer than at start-up, since requests do leave garba
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def warn_of_namesake(run_dir: str | None) -> None:
-    """Other commands take `latest` or a name under runs/. Here it starts a run, which is paid for again."""
-    with suppress(InputError):
-        if run_dir and (meant := named_folder(run_dir)) != Path(run_dir) and is_stored(meant):
-            warn([f"--run-dir {run_dir} starts afresh in a new folder; to continue {meant}, give that path"])
+def refuse_namesake(run_dir: str | None) -> None:
+    """Other commands take `latest` or a name under runs/. Here it would start a run, paid for again."""
+    if not run_dir or run_dir.startswith("./"):
+        return
+    try:
+        meant = named_folder(run_dir)
+    except InputError:
+        return
+    if meant != Path(run_dir) and is_stored(meant):
+        raise InputError(
+            f"--run-dir takes a path: give {meant} to continue that, or ./{run_dir} to start afresh"
+        )
 
 
 def run_work(work: Work, greeting: str) -> Outcome:
@@ -39,6 +45,8 @@ def run_work(work: Work, greeting: str) -> Outcome:
     outcome = anyio.run(whole, backend_options={"use_uvloop": True})
     if not outcome.ended:
         raise KeyboardInterrupt
+    for failure in dict.fromkeys(outcome.unwritten):
+        note(f"error: {failure}")
     return outcome
 
 
@@ -47,9 +55,13 @@ def exit_status(outcome: Outcome) -> Exit:
     if not outcome.complete:
         return Exit.INTERRUPTED if outcome.interrupted else Exit.INCOMPLETE
     if not (outcome.gate and outcome.gate.fails):
-        return Exit.COMPLETE
+        return Exit.INCOMPLETE if outcome.unwritten else Exit.COMPLETE
     regressed = any(cell.fails and cell.verdict == "regression" for cell in outcome.gate.cells)
     return Exit.REGRESSION if regressed else Exit.INCONCLUSIVE
+
+
+def with_page(text: str, outcome: Outcome) -> str:
+    return f"{text}\n\nReport: {outcome.page}" if outcome.page else text
 
 
 def show_gate(work: Work, outcome: Outcome) -> None:

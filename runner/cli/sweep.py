@@ -5,13 +5,19 @@ from typing import Any
 
 from runner.cli.console import Exit, note, show, warn
 from runner.cli.flags import user_path
-from runner.cli.running import exit_status, note_how_to_continue, run_work, show_gate, warn_of_namesake
+from runner.cli.running import (
+    exit_status,
+    note_how_to_continue,
+    refuse_namesake,
+    run_work,
+    show_gate,
+    with_page,
+)
 from runner.config.settings import NAMES
 from runner.evaluation.dry_run import dry_run
 from runner.evaluation.publishing import Outcome, Work, prepare_sweep
 from runner.reports.comparison import comparison_text
 from runner.reports.text import counted
-from runner.store.folder import REPORT
 
 SETTINGS = set(NAMES) - {"submission"}
 EXAMPLES = (
@@ -26,7 +32,7 @@ def add_operands(parser: ArgumentParser) -> None:
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
-    warn_of_namesake(flags.get("run_dir"))
+    refuse_namesake(flags.get("run_dir"))
     work = prepare_sweep(arguments.config, flags)
     warn(work.warnings)
     if work.settings.dry_run:
@@ -37,7 +43,7 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
         if end.halt:
             note(f"error: {end.plan.folder.name}: {end.halt}")
     if outcome.board:
-        show(f"{outcome.board.text()}\n\nReport: {work.folder / REPORT}")
+        show(with_page(outcome.board.text(), outcome))
     if not outcome.complete:
         note_how_to_continue(work.folder)
     _show_verdicts(work, outcome)

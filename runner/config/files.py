@@ -91,4 +91,8 @@ def read_environment(*folders: Path) -> dict[str, str]:
 
             stream = io.StringIO(read_text(path, ".env file", MAX_CONFIG_BYTES))
             values |= {name: value for name, value in dotenv_values(stream=stream).items() if value}
-    return values | {name: value for name, value in os.environ.items() if value}
+    return values | process_environment()
+
+
+def process_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if value}

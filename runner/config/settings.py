@@ -56,9 +56,9 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     api_key_env: Annotated[Text | None, about(
         "model", "the variable that holds the key", R.OF_HOST | R.LIVE, "NAME")] = None
     headers: Annotated[dict[str, str], about(
-        "model", "more HTTP headers; ${NAME} is expanded", R.PROVIDER | R.OF_HOST, "JSON")] = {}
+        "model", "more HTTP headers; ${NAME} is expanded", R.PROVIDER | R.OF_HOST | R.LIVE, "JSON")] = {}
     extra_body: Annotated[dict[str, Any], about(
-        "model", "merged into each request's body", _SENT, "JSON")] = {}
+        "model", "merged into each request's body", _SENT | R.LIVE, "JSON")] = {}
 
     samples: Annotated[Count, about("asking", "samples per problem", R.SCORE, "K")] = 1
     temperature: Annotated[NotNegative | None, about("asking", "sampling temperature", _SENT, "T")] = None

@@ -11,15 +11,24 @@ from runner.config.files import names_a_run
 from runner.errors import InputError
 from runner.evaluation.planning import Plan
 from runner.evaluation.until import first_samples
-from runner.gate.cells import Graded, Identity, count, night_folder, ran_out_of_time
+from runner.gate.cells import Graded, Identity, count, ran_out_of_time
 from runner.gate.history import History
 from runner.gate.lineage import Lineage, Stored, complete_runs, find_lineages, pair_up, stored_runs
 from runner.gate.looks import Counts, Rule
 from runner.gate.record import read_gate
 from runner.gate.verdicts import keyed, looks_of, reference_counts
 from runner.reports.text import counted
+from runner.runs import open_run
 from runner.scoring.rules import Grading
-from runner.store.folder import is_sweep, named_folder, read_problems, read_sweep, run_folder
+from runner.store.folder import (
+    is_stored,
+    is_sweep,
+    named_folder,
+    night_folder,
+    read_problems,
+    read_sweep,
+    run_folder,
+)
 from runner.store.identity import content_keys
 from runner.store.lock import LOCK, Gating, Lock, Reference, read_lock
 
@@ -66,6 +75,9 @@ def find_baselines(plans: Sequence[Plan], folder: Path) -> Baselines:
         base = named_folder(name)
         runs, missing = _named(base, plans, cells, folder)
         name = os.path.abspath(base)
+        for plan, run in zip(plans, runs, strict=True):
+            if run and not _has_reference(plan, name):
+                _check_readable(run.folder)
     found = [
         Baseline(
             run, None, cell.changes_since(run.identity) if run else (), _nights_running(last) if last else 0
@@ -73,6 +85,22 @@ def find_baselines(plans: Sequence[Plan], folder: Path) -> Baselines:
         for cell, run, last in zip(cells, runs, _paired(cells, earlier), strict=True)
     ]
     return Baselines(name, found, missing)
+
+
+def _has_reference(plan: Plan, baseline: str) -> bool:
+    """Whether it goes on against counts that its own lock holds."""
+    gating = plan.earlier.gating if plan.earlier and plan.earlier.run_id == plan.lock.run_id else None
+    return bool(
+        gating and gating.reference and (gating.baseline, gating.until) == (baseline, plan.settings.until)
+    )
+
+
+def _check_readable(folder: Path) -> None:
+    """Now, and not once tonight's samples are paid for."""
+    try:
+        open_run(folder)
+    except InputError as error:
+        raise InputError(f"baseline: {error}") from None
 
 
 def _from_history(plan: Plan, cell: Identity, lineage: Lineage) -> Baseline:
@@ -125,6 +153,13 @@ def _named(
         raise InputError(f"baseline: {base} is not the folder of another sweep")
     names = [cell.folder for cell in read_sweep(base).cells]
     stored = {run.folder.name: run for run in stored_runs(base / name for name in names)}
+    for plan in plans:
+        if (
+            plan.folder.name in names
+            and plan.folder.name not in stored
+            and is_stored(base / plan.folder.name)
+        ):
+            _check_readable(base / plan.folder.name)
     # The user has named the baseline, so a cell of the same name is the one meant, whatever has changed.
     namesakes = [stored.pop(plan.folder.name, None) for plan in plans]
     others = iter(

@@ -11,12 +11,12 @@ from runner.config.settings import DEFAULTS, Settings, named
 from runner.config.validate import model_path
 from runner.errors import InputError
 from runner.evaluation.drafts import Draft
-from runner.gate.cells import night_folder
-from runner.gate.record import GATE
+from runner.gate.record import gated_against, is_finished
+from runner.providers.credentials import with_keys_named
 from runner.scoring.extraction import GRADER_VERSION
 from runner.solving.prompts import build_prompt
 from runner.store.entries import BatchPlanned, Released, Replied, Reserved
-from runner.store.folder import RESULTS, is_complete
+from runner.store.folder import RESULTS, night_folder
 from runner.store.journal import JOURNAL, JournalReader
 from runner.store.lock import LOCK, Lock, read_lock
 
@@ -30,9 +30,15 @@ def _moved(before: Settings, now: Settings) -> list[str]:
     return ["model"] * bool(old and new and same_kind) + ["base_url"] * (before.base_url != now.base_url)
 
 
-def conflicts(earlier: Lock, now: Settings) -> list[str]:
+def _as_stored_today(earlier: Lock, draft: Draft) -> Settings:
+    """An earlier release may have stored a key in the address."""
+    same = earlier.settings.base_url == draft.settings.base_url
+    return earlier.settings if same else with_keys_named(earlier.settings, draft.inputs.env)
+
+
+def conflicts(earlier: Lock, draft: Draft) -> list[str]:
     """The settings that stand in the way of continuing `earlier`."""
-    before = earlier.settings
+    before, now = _as_stored_today(earlier, draft), draft.settings
     # What was left to us is taken from the earlier lock, whatever we would choose today.
     settled = {"rules"} if now.rules == DEFAULTS.rules else set()
     if now.max_tokens is None and "max_tokens" not in earlier.asked:
@@ -48,7 +54,7 @@ def conflicts(earlier: Lock, now: Settings) -> list[str]:
 
 
 def check_continuable(folder: Path, earlier: Lock, draft: Draft) -> None:
-    before, now = earlier.settings, draft.settings
+    before, now = _as_stored_today(earlier, draft), draft.settings
     if earlier.is_edited:
         raise InputError(f"{folder / LOCK} was edited: its settings no longer match its fingerprint")
     if draft.inputs.agent is not None and not now.label:
@@ -56,7 +62,7 @@ def check_continuable(folder: Path, earlier: Lock, draft: Draft) -> None:
             f"{folder} holds a run already. To continue a run of your own agent, give Harness a label, "
             "the same each time, as your word that it is the same agent"
         )
-    names = conflicts(earlier, now)
+    names = conflicts(earlier, draft)
     found = [f"{n} was {_shown(getattr(before, n))} and is now {_shown(getattr(now, n))}" for n in names]
     if not found and _has_other_examples(earlier, draft):
         found.append("examples now holds other examples")
@@ -86,6 +92,11 @@ def other_grader(folder: Path, earlier: Lock) -> tuple[str, ...]:
 def late_top_up(folder: Path, earlier: Lock, now: Settings) -> tuple[str, ...]:
     if now.samples <= earlier.most_samples or not is_old(earlier):
         return ()
+    if gated := gated_against(night_folder(folder)):
+        raise InputError(
+            f"{folder} began on {earlier.created[:10]} and is the baseline of {gated[0].name}. "
+            "Samples of the model as it is today would hide a change; take them in a new folder"
+        )
     return (
         f"{folder} began on {earlier.created[:10]}, and is now topped up from the model as it is today. "
         "If that has changed, the run mixes the two, and as a baseline it would hide the change",
@@ -121,7 +132,7 @@ def holds_paid_work(folder: Path) -> bool:
 
 
 def can_continue(earlier: Lock, draft: Draft) -> bool:
-    return earlier.dataset.sha256 == draft.dataset_hash and not conflicts(earlier, draft.settings)
+    return earlier.dataset.sha256 == draft.dataset_hash and not conflicts(earlier, draft)
 
 
 def is_same_work(earlier: Lock, draft: Draft) -> bool:
@@ -136,14 +147,6 @@ def stored_locks(parent: Path) -> Iterator[tuple[Path, Lock]]:
             yield path.parent, read_lock(path)
         except InputError:
             continue
-
-
-def is_finished(folder: Path) -> bool:
-    """A gated run still lacks its verdict if it was killed just after its results were written."""
-    if not is_complete(folder):
-        return False
-    gating = read_lock(folder / LOCK).gating
-    return not (gating and gating.baseline) or (night_folder(folder) / GATE).exists()
 
 
 def newest_unfinished(parent: Path, draft: Draft) -> Path | None:

@@ -13,9 +13,11 @@ from runner.datasets.load import Dataset, load_dataset
 from runner.errors import InputError
 from runner.evaluation.outputs import check_outputs
 from runner.evaluation.sources import identified
+from runner.providers.credentials import refuse_written_keys
 from runner.records import Problem
 from runner.scoring.selection import check_strategy
 from runner.store.folder import RESULTS
+from runner.store.guard import input_keys, stored_input_keys
 from runner.store.identity import dataset_hash
 from runner.store.ledger import check_size
 from runner.store.lock import Lock
@@ -31,6 +33,7 @@ class Inputs:
     agent: object = None  # the user's own
     original: Lock | None = None  # a run to take again, asked in exactly its words
     config: Path | None = None  # the file that the settings came from
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Draft:
     inputs: Inputs
     dataset: Dataset
     warnings: Sequence[str]
+    input_keys: frozenset[str]  # of the files that it reads
 
     @cached_property
     def problems(self) -> Sequence[Problem]:
@@ -57,14 +61,19 @@ def make_draft(settings: Settings, inputs: Inputs) -> Draft:
         raise InputError(f"batch cannot honour {names}: a batch is sent whole and answered hours later")
     if settings.until:
         _check_until(settings)
-    warnings = check_outputs(settings, inputs=[inputs.config], rewrites=RESULTS if settings.run_dir else None)
     settings = identified(settings, inputs.env, inputs.agent)
+    read = input_keys(settings, inputs.config)
+    original = (
+        stored_input_keys(inputs.config.parent, inputs.original) if inputs.config and inputs.original else ()
+    )
+    check_outputs(settings, {*read, *original}, rewrites=[RESULTS] if settings.run_dir else ())
     if settings.prompt_file:
         if not (template := read_text(settings.prompt_file, "prompt file").strip()):
             raise InputError(f"prompt file {settings.prompt_file} is empty")
         settings = structs.replace(settings, prompt=template, prompt_file=None)
+    refuse_written_keys(settings, inputs.env)
     dataset = inputs.dataset or load_dataset(settings, inputs.env)
-    draft = Draft(settings, inputs, dataset, [*warnings, *dataset.warnings])
+    draft = Draft(settings, inputs, dataset, [*inputs.warnings, *dataset.warnings], frozenset(read))
     check_size(len(draft.problems), settings.samples)
     if settings.until and not any(problem.answers for problem in draft.problems):
         raise InputError(f"until = {settings.until} needs gold answers, and {dataset.source} has none")

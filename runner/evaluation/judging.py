@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from msgspec import structs
 
 from runner.analysis.comparing import Comparison, compare_runs, judged_together
-from runner.errors import InputError
+from runner.errors import InputError, StorageError
 from runner.evaluation.baselines import Baseline, Baselines
-from runner.gate.cells import night_folder
 from runner.gate.record import CellVerdict, Moved
 from runner.gate.remembering import remember
 from runner.gate.verdicts import judge, largest_moves, unjudged
 from runner.runs import Run
+from runner.store.folder import night_folder
 
 _NO_BASELINE = {
     None: "no baseline was given",
@@ -25,17 +25,22 @@ _NO_BASELINE = {
 class Judged:
     cells: list[CellVerdict]
     comparisons: dict[str, Comparison]  # by folder name, for cells that were held to one run at one look
+    unwritten: list[str]  # why histories lack tonight
 
 
 def judge_all(runs: Sequence[Run], baselines: Baselines) -> Judged:
-    cells, comparisons = {}, {}
+    cells, comparisons, unwritten = {}, {}, []
     reason = _NO_BASELINE.get(baselines.name, f"{baselines.name} has no such cell")
     for run, baseline in zip(runs, baselines.cells, strict=True):
         gating, name = run.lock.gating, run.folder.name
         if gating and gating.history:
-            cells[name] = remember(
-                run, _recounted(run, baseline) if baseline.recounted else judge(run), baseline.history
-            )
+            cells[name] = _recounted(run, baseline) if baseline.recounted else judge(run)
+            try:
+                cells[name] = remember(run, cells[name], baseline.history)
+            except (StorageError, InputError) as error:
+                unwritten.append(str(error))
+                streak = baseline.history.nights_running if baseline.history else 0
+                cells[name] = _with_streak(cells[name], replace(baseline, nights_running=streak))
         elif gating and gating.reference:
             cells[name] = _with_streak(judge(run), baseline)
         elif baseline.run:
@@ -49,7 +54,7 @@ def judge_all(runs: Sequence[Run], baselines: Baselines) -> Judged:
     for run, baseline in zip(runs, baselines.cells, strict=True):
         if comparison := comparisons.get(run.folder.name):
             cells[run.folder.name] = _with_streak(_compared(run, comparison, baseline), baseline)
-    return Judged([_with_caveats(cells[run.folder.name], run) for run in runs], comparisons)
+    return Judged([_with_caveats(cells[run.folder.name], run) for run in runs], comparisons, unwritten)
 
 
 def _recounted(run: Run, baseline: Baseline) -> CellVerdict:

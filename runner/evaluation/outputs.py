@@ -1,62 +1,42 @@
 """The files that a user asks for besides the run folder."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from runner.config.roles import Role
 from runner.config.settings import Settings
-from runner.config.validate import model_path
 from runner.datasets.submission import check_submission_path, write_submission
-from runner.errors import InputError
-from runner.files import check_writable, write_file
-from runner.gate.record import GATE
+from runner.files import write_file
 from runner.runs import Run
-from runner.store.folder import RUN_FILES, SWEEP, is_sweep
-from runner.store.lock import LOCK
-
-_TABLES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
-
-
-def input_files(settings: Settings) -> list[str]:
-    return [name for name in (*settings.given(Role.INPUT).values(), model_path(settings.model)) if name]
+from runner.store.guard import check_form, check_output, input_keys, place_key
 
 
 def check_outputs(
-    settings: Settings, *, inputs: Iterable[str | Path | None] = (), rewrites: str | None = None
-) -> list[str]:
-    """Refuse, before any work, an output that cannot be written or would destroy something. Returns warnings.
+    settings: Settings,
+    inputs: Iterable[str] = (),
+    *,
+    forms: Sequence[str] = (".json",),
+    rewrites: Collection[str] = (),
+) -> None:
+    """Refuse, before any work, an output that cannot be written or would destroy something.
 
-    `inputs` are files in use besides those that the settings name. `rewrites` names the derived file
-    of a run folder that this command may stand in for.
+    `inputs` are the keys of files in use besides those that the settings name. `forms` are the suffixes
+    that `output` may have, and `rewrites` the derived files of a folder that it may stand in for.
     """
-    taken = {_real(name) for name in (*input_files(settings), *inputs, ".env") if name}
-    own_folder = _real(settings.run_dir) if settings.run_dir else None
-    for what, name in (
-        ("output", settings.output),
-        ("submission", settings.submission),
-        ("junit", settings.junit),
-    ):
-        if not name:
-            continue
-        path = _real(name)
-        in_a_run = path.parent == own_folder or (path.parent / LOCK).exists() or is_sweep(path.parent)
-        allowed = what != "junit" and path.name == rewrites and own_folder in (None, path.parent)
-        if path in taken or (in_a_run and path.name in (*RUN_FILES, SWEEP, GATE) and not allowed):
-            raise InputError(
-                f"{what}: {name} is in use by a run, and would be overwritten; name another file"
-            )
-        check_writable(Path(name), what)
-        taken.add(path)
+    taken, run_dir = {*inputs, *input_keys(settings)}, settings.run_dir
+    for what in ("output", "submission", "junit"):
+        if name := getattr(settings, what):
+            path = Path(os.path.realpath(name))
+            is_here = not run_dir or place_key(run_dir) == place_key(path.parent)
+            ours = what == "output" and path.name in rewrites and is_here
+            check_output(name, what, taken, run_dir, ours=ours)
+            taken.add(place_key(name))
+    if settings.output:
+        check_form(settings.output, "output", forms)
+    if settings.junit:
+        check_form(settings.junit, "junit", (".xml",))
     if settings.submission:
         check_submission_path(Path(settings.submission))
-    if settings.output and Path(settings.output).suffix.lower() in _TABLES:
-        return [f"output: {settings.output} will hold JSON; `aimo export` writes a table of samples"]
-    return []
-
-
-def _real(name: str | Path) -> Path:
-    return Path(os.path.realpath(name))
 
 
 def write_outputs(run: Run, settings: Settings) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec import structs
 
 from runner.config.roles import Role
-from runner.config.settings import Settings, defaults, named
+from runner.config.settings import Settings, named
 from runner.errors import InputError
 from runner.evaluation.continuing import (
     check_continuable,
@@ -31,10 +31,11 @@ from runner.scoring.extraction import GRADER_VERSION
 from runner.scoring.rules import resolve_rules, unreachable_golds
 from runner.solving.attempt import Attempt, Job
 from runner.solving.prompts import build_prompt
-from runner.store.folder import RUN_FILES, RUNS, is_complete, is_sweep, new_folder, timestamp
+from runner.store.folder import PROBLEMS, RUNS, is_complete, new_folder, timestamp
+from runner.store.guard import check_run_folder, place_key
 from runner.store.identity import fingerprint
 from runner.store.journal import JournalReader
-from runner.store.lock import LOCK, DatasetLock, Lock, read_lock
+from runner.store.lock import LOCK, DatasetLock, Lock, lockable, read_lock
 from runner.traffic.budget import check_cap
 from runner.version import VERSION
 
@@ -100,9 +101,16 @@ def make_plan(settings: Settings, inputs: Inputs) -> Plan:
 
 def plan_in(folder: Path, draft: Draft) -> Plan:
     """A new run, or the rest of the one that is there."""
+    check_run_folder(folder)
     earlier = read_lock(folder / LOCK) if (folder / LOCK).exists() else None
-    if not earlier:
-        _check_vacant(folder)
+    if (
+        earlier
+        and place_key(folder / PROBLEMS) in draft.input_keys
+        and earlier.dataset.sha256 != draft.dataset_hash
+    ):
+        raise InputError(
+            f"dataset: {folder / PROBLEMS} is the run's own, and would be rewritten; use a copy of it"
+        )
     # A run with no reply, as after a mistyped model name, settles nothing.
     continued = earlier if earlier and holds_paid_work(folder) else None
     if continued:
@@ -157,10 +165,12 @@ def _prompt(draft: Draft, settings: Settings) -> Prompt:
 
 def _lock(draft: Draft, settings: Settings, rules_reason: str, continued: Lock | None) -> Lock:
     dataset = draft.dataset
-    asked, settings = (structs.replace(s, **defaults(Role.INVOCATION)) for s in (draft.settings, settings))
+    asked, settings = lockable(draft.settings), lockable(settings)
     locked = DatasetLock(
         dataset.source, draft.dataset_hash, len(draft.problems), dataset.skipped, dataset.revision
     )
+    earlier = continued or draft.inputs.original
+    inputs = tuple(sorted({*draft.input_keys, *(earlier.inputs if earlier else ())}))
     if continued:
         # The stored prompt and fingerprint stay, so that a run outlives a change in the default wording.
         first_model = continued.first_model or continued.settings.model
@@ -173,8 +183,10 @@ def _lock(draft: Draft, settings: Settings, rules_reason: str, continued: Lock |
             first_model=None if first_model == settings.model else first_model,
             dataset=locked,
             gating=None,
+            inputs=inputs,
         )
-    return new_lock(asked, settings, _prompt(draft, settings), locked, rules_reason)
+    lock = new_lock(asked, settings, _prompt(draft, settings), locked, rules_reason)
+    return structs.replace(lock, inputs=inputs)
 
 
 def new_lock(asked: Settings, settings: Settings, prompt: Prompt, dataset: DatasetLock, why: str) -> Lock:
@@ -196,15 +208,3 @@ def _versions(settings: Settings) -> dict[str, str]:
     ours = {"aimo-runner": VERSION, "grader": str(GRADER_VERSION), "python": platform.python_version()}
     # On a cluster, model code imports the workers' packages, not this machine's.
     return ours | dict(package_versions()) if settings.runs_code and not settings.scheduler else ours
-
-
-def _check_vacant(folder: Path) -> None:
-    if is_sweep(folder):
-        raise InputError(f"run_dir: {folder} holds a sweep; continue it with `aimo sweep`")
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"run_dir: {folder} is a file, not a folder")
-    for name in RUN_FILES:
-        if (folder / name).exists():
-            raise InputError(
-                f"run_dir: {folder} has no {LOCK}, so it is no run, and its {name} would be overwritten"
-            )

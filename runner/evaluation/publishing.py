@@ -1,7 +1,7 @@
 """A run or a sweep from end to end: its baselines, its samples, its verdict, and who is told of it."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +10,7 @@ import anyio.to_thread
 from msgspec import structs
 
 from runner.config.settings import Settings
-from runner.errors import InputError
+from runner.errors import InputError, StorageError
 from runner.evaluation.baselines import Baselines, find_baselines, gated
 from runner.evaluation.continuing import is_old
 from runner.evaluation.engine import Ended, Engine
@@ -19,11 +19,12 @@ from runner.evaluation.planning import Plan
 from runner.evaluation.sweep import SweepPlan, plan_sweep
 from runner.evaluation.until import shortfalls, stopping_together
 from runner.files import storage_errors, write_file
-from runner.gate.record import GATE, Gate
+from runner.gate.record import Gate
 from runner.gate.telling import junit, post, webhook_address
 from runner.gate.verdicts import concluded
 from runner.reports.text import counted
-from runner.store.folder import REPORT, SWEEP, claim
+from runner.store.folder import GATE, LEADERBOARDS, REPORT, SWEEP, claim
+from runner.store.guard import own
 from runner.store.lock import write_json
 
 if TYPE_CHECKING:
@@ -53,9 +54,15 @@ class Outcome:
     work: Work
     ended: Sequence[Ended]  # empty if it was interrupted before any run began
     interrupted: bool
-    gate: Gate | None = None  # None if it was not gated, was interrupted or could not be stored
+    gate: Gate | None = None  # None if it was not gated, or was interrupted
     comparisons: Mapping[str, "Comparison"] = field(default_factory=dict)
     board: "Leaderboard | None" = None  # of a sweep that could be stored
+    page: Path | None = None  # report.html, if it was written
+    unwritten: list[str] = field(default_factory=list)  # why files that follow from the runs are missing
+
+    @property
+    def stored(self) -> bool:
+        return bool(self.ended) and all(end.stored for end in self.ended)
 
     @property
     def complete(self) -> bool:
@@ -110,39 +117,32 @@ async def carry_out(
 
         engine = Engine(work.plans, notify, on_begin=begin)
         outcome = Outcome(work, await drive(engine), engine.interrupted)
-        if outcome.ended and all(end.stored for end in outcome.ended):
-            await anyio.to_thread.run_sync(_publish, outcome, notify)
-    if outcome.gate and work.settings.notify:
-        await _post(outcome.gate, work, notify)
+        if outcome.ended:
+            # The verdict is told before the pages are written, which may fail or take long.
+            await anyio.to_thread.run_sync(_conclude, outcome, notify)
+            if outcome.gate and work.settings.notify:
+                await _post(outcome.gate, work, notify)
+        if outcome.stored:
+            await anyio.to_thread.run_sync(_write, outcome)
     return outcome
 
 
 def _begin_sweep(work: Work, sweep: SweepPlan) -> None:
     if any(plan.adds_samples for plan in work.plans):
         with storage_errors(work.folder):
-            (work.folder / GATE).unlink(missing_ok=True)
+            own(work.folder / GATE).unlink(missing_ok=True)
     write_json(work.folder / SWEEP, sweep.index)
 
 
-def _publish(outcome: Outcome, notify: Notify) -> None:
-    from runner.reports.html import write_report
-
-    work, runs = outcome.work, [end.run for end in outcome.ended]
-    settings = work.settings
+def _conclude(outcome: Outcome, notify: Notify) -> None:
+    work, settings = outcome.work, outcome.work.settings
     if (settings.baseline or settings.junit or settings.notify) and (
         outcome.complete or not outcome.interrupted
     ):
         _judge(outcome)
     for group in stopping_together(work.plans) if settings.until and outcome.complete else ():
-        for shortfall in shortfalls([runs[row] for row in group]):
+        for shortfall in shortfalls([outcome.ended[row].run for row in group]):
             notify(f"warning: {shortfall}")
-    if not work.sweep:
-        write_outputs(runs[0], settings)
-    else:
-        outcome.board = _write_leaderboards(work.sweep, outcome.ended)
-        for run in runs if len(runs) <= MOST_CELL_REPORTS else ():
-            write_report([run], run.folder / REPORT)
-    write_report(runs, work.folder / REPORT, keep_order=settings.keep_order)
 
 
 def _judge(outcome: Outcome) -> None:
@@ -150,34 +150,67 @@ def _judge(outcome: Outcome) -> None:
 
     work = outcome.work
     judged = judge_all([end.run for end in outcome.ended], work.baselines)
-    cells = judged.cells
+    cells = [
+        verdict
+        if end.stored or verdict.verdict == "regression"
+        else structs.replace(verdict, verdict="incomplete", reason=str(end.halt))
+        for verdict, end in zip(judged.cells, outcome.ended, strict=True)
+    ]
     if work.sweep:
         cells = [
             structs.replace(verdict, label=cell.label, dataset=cell.dataset, folder=cell.folder)
             for verdict, cell in zip(cells, work.sweep.index.cells, strict=True)
         ]
-    outcome.gate, outcome.comparisons = (
-        concluded(cells, work.settings, work.baselines.missing),
-        judged.comparisons,
-    )
-    write_json(work.folder / GATE, outcome.gate)
+    outcome.gate = concluded(cells, work.settings, work.baselines.missing)
+    outcome.comparisons = judged.comparisons
+    outcome.unwritten += judged.unwritten
+    if outcome.stored:
+        with _noting(outcome):
+            write_json(own(work.folder / GATE), outcome.gate)
     if work.settings.junit:
-        write_file(Path(work.settings.junit), [junit(outcome.gate, work.folder.name)])
+        with _noting(outcome):
+            write_file(Path(work.settings.junit), [junit(outcome.gate, work.folder.name)])
 
 
-def _write_leaderboards(sweep: SweepPlan, ended: Sequence[Ended]) -> "Leaderboard":
+def _write(outcome: Outcome) -> None:
+    """Each file is tried, whatever became of the others."""
+    from runner.reports.html import write_report
+
+    work, settings, runs = outcome.work, outcome.work.settings, [end.run for end in outcome.ended]
+    if work.sweep:
+        _write_leaderboards(work.sweep, outcome)
+        for run in runs if len(runs) <= MOST_CELL_REPORTS else ():
+            with _noting(outcome):
+                write_report([run], own(run.folder / REPORT))
+    else:
+        with _noting(outcome):
+            write_outputs(runs[0], settings)
+    with _noting(outcome):
+        write_report(runs, own(work.folder / REPORT), keep_order=settings.keep_order)
+        outcome.page = work.folder / REPORT
+
+
+@contextmanager
+def _noting(outcome: Outcome) -> Iterator[None]:
+    try:
+        yield
+    except (StorageError, InputError) as error:
+        outcome.unwritten.append(str(error))
+
+
+def _write_leaderboards(sweep: SweepPlan, outcome: Outcome) -> None:
     from runner.reports.leaderboard import Leaderboard
 
-    halts = [str(end.halt) if end.halt else None for end in ended]
-    board = Leaderboard(
-        sweep.index.cells, [end.run for end in ended], halts, keep_order=sweep.settings.keep_order
-    )
+    runs = [end.run for end in outcome.ended]
+    halts = [str(end.halt) if end.halt else None for end in outcome.ended]
+    board = outcome.board = Leaderboard(sweep.index.cells, runs, halts, keep_order=sweep.settings.keep_order)
     forms = {".json": board.json(), ".csv": board.csv(), ".md": board.markdown()}
-    for suffix, text in forms.items():
-        write_file(sweep.folder / f"leaderboard{suffix}", [text.encode()])
+    for path in (sweep.folder / name for name in LEADERBOARDS):
+        with _noting(outcome):
+            write_file(own(path), [forms[path.suffix].encode()])
     if output := sweep.settings.output:
-        write_file(Path(output), [forms.get(Path(output).suffix.lower(), forms[".json"]).encode()])
-    return board
+        with _noting(outcome):
+            write_file(Path(output), [forms.get(Path(output).suffix.lower(), forms[".json"]).encode()])
 
 
 async def _post(gate: Gate, work: Work, notify: Notify) -> None:

@@ -6,22 +6,23 @@ from runner.errors import StorageError
 from runner.evaluation.outputs import write_outputs
 from runner.evaluation.planning import Plan
 from runner.files import storage_errors, write_file
-from runner.gate.record import GATE
 from runner.runs import Run
-from runner.store.folder import PROBLEMS, REPORT, RESULTS
+from runner.store.folder import GATE, REPORT, RESULTS, write_lock_and_problems
+from runner.store.guard import own
 from runner.store.index import index_journal
 from runner.store.journal import JournalReader
-from runner.store.lock import LOCK, write_json
 
 
 def begin_folder(plan: Plan, journal: JournalReader) -> None:
     with storage_errors(plan.folder):
         for derived in (RESULTS, REPORT, *[GATE] * plan.adds_samples):
-            (plan.folder / derived).unlink(missing_ok=True)
-        # The lock goes first: it marks the folder as a run, which a restart may then complete.
-        write_json(plan.folder / LOCK, plan.lock)
-        write_file(plan.folder / PROBLEMS, map(problem_line, plan.problems))
+            own(plan.folder / derived).unlink(missing_ok=True)
+        store_plan(plan)
         journal.prepare_for_appending()
+
+
+def store_plan(plan: Plan) -> None:
+    write_lock_and_problems(plan.folder, plan.lock, map(problem_line, plan.problems))
 
 
 def end_folder(run: Run) -> None:
@@ -36,6 +37,6 @@ def write_copies(run: Run, settings: Settings, *, page: bool) -> None:
         if page:
             from runner.reports.html import write_report
 
-            write_report([run], run.folder / REPORT)
+            write_report([run], own(run.folder / REPORT))
     except StorageError as error:
         raise OSError(str(error)) from None

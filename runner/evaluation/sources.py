@@ -10,6 +10,7 @@ from runner.config.roles import Role
 from runner.config.settings import Settings, named
 from runner.errors import InputError
 from runner.providers.base import Provider
+from runner.providers.credentials import with_keys_named
 from runner.providers.endpoint import Endpoint, resolve_endpoint, server_address
 from runner.traffic.prices import Price, find_price
 
@@ -58,7 +59,7 @@ def identified(settings: Settings, env: Mapping[str, str], agent: object) -> Set
     if prefix == "imported":
         raise InputError(f"{model} came from another tool's log, so it cannot be sampled further")
     if prefix not in ("replay", "local"):
-        return replace(settings, base_url=server_address(settings, env))
+        return with_keys_named(replace(settings, base_url=server_address(settings, env)), env)
     if not name:
         raise InputError(f"model {model!r} needs a name or a path, as in {prefix}/FILE")
     return settings

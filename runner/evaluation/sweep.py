@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -21,14 +21,16 @@ from runner.errors import InputError
 from runner.evaluation.continuing import (
     can_continue,
     holds_paid_work,
-    is_finished,
     is_same_work,
     stored_locks,
 )
 from runner.evaluation.drafts import Draft, Inputs, make_draft
-from runner.evaluation.outputs import check_outputs, input_files
+from runner.evaluation.outputs import check_outputs
 from runner.evaluation.planning import Plan, plan_in
+from runner.gate.record import is_finished
+from runner.providers.credentials import with_keys_named
 from runner.store.folder import (
+    LEADERBOARDS,
     RUNS,
     Cell,
     SweepIndex,
@@ -38,8 +40,9 @@ from runner.store.folder import (
     stored_sweeps,
     timestamp,
 )
+from runner.store.guard import check_sweep_folder, input_keys
 from runner.store.identity import digest
-from runner.store.lock import LOCK, Lock
+from runner.store.lock import Lock
 
 
 @dataclass(frozen=True)
@@ -53,20 +56,21 @@ class SweepPlan:
 
 def plan_sweep(path: Path, flags: Mapping[str, Any]) -> SweepPlan:
     configs, env = read_sweep_config(path, flags), read_environment(path.parent)
+    configs = [_with_keys_named(config, env) for config in configs]
     asked = [settings_from(config.values) for config in configs]
     shared = asked[0]
-    check_outputs(shared, inputs={path, *(name for settings in asked for name in input_files(settings))})
+    read = {key for settings in asked for key in input_keys(settings, path)}
+    check_outputs(shared, read, forms=[Path(name).suffix for name in LEADERBOARDS], rewrites=LEADERBOARDS)
     cells = _cells(configs, env)
-    drafts = dict(_drafts(cells, asked, env))
+    drafts = dict(_drafts(cells, asked, Inputs(env, config=path)))
     capped, warnings = shared.max_cost is not None, []
     folder = Path(shared.run_dir) if shared.run_dir else None
     if shared.resume and not (folder := folder or _newest_unfinished(drafts, capped=capped)):
         warnings.append("no unfinished sweep has these cells, so a new one starts")
     folder = folder or new_folder()
-    if (folder / LOCK).exists() or (folder.exists() and not folder.is_dir()):
-        raise InputError(f"run_dir: {folder} is not a sweep's folder")
     homes = _stored_homes(folder, drafts, shared) if is_sweep(folder) else {}
     cells = [structs.replace(cell, folder=homes.get(cell.folder, cell.folder)) for cell in cells]
+    check_sweep_folder(folder, (cell.folder for cell in cells))
     plans = []
     for cell, draft in zip(cells, drafts.values(), strict=True):
         with _naming(cell):
@@ -75,15 +79,22 @@ def plan_sweep(path: Path, flags: Mapping[str, Any]) -> SweepPlan:
     return SweepPlan(shared, folder, SweepIndex(created=created, cells=tuple(cells)), plans, warnings)
 
 
-def _drafts(
-    cells: Sequence[Cell], asked: Sequence[Settings], env: Mapping[str, str]
-) -> Iterator[tuple[str, Draft]]:
+def _with_keys_named(config: CellConfig, env: Mapping[str, str]) -> CellConfig:
+    """Before labels are made, since those and the matrix are stored too."""
+    settings = with_keys_named(settings_from(config.values), env)
+    values, matrix = (
+        {name: getattr(settings, name) for name in one} for one in (config.values, config.matrix)
+    )
+    return structs.replace(config, values=values, matrix=matrix)
+
+
+def _drafts(cells: Sequence[Cell], asked: Sequence[Settings], inputs: Inputs) -> Iterator[tuple[str, Draft]]:
     datasets: dict[object, Dataset] = {}
     for cell, settings in zip(cells, asked, strict=True):
         reading = tuple(settings.given(Role.READING).items())
         own = structs.replace(settings, label=cell.label, run_dir=None, resume=False, output=None)
         with _naming(cell):
-            draft = make_draft(own, Inputs(env, datasets.get(reading)))
+            draft = make_draft(own, replace(inputs, dataset=datasets.get(reading)))
         datasets[reading] = draft.dataset
         yield cell.folder, draft
 

@@ -1,6 +1,5 @@
 """What a cell is known by from night to night, and what one of its runs counts for."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,6 @@ from runner.runs import Run
 from runner.scoring.extraction import GRADER_VERSION
 from runner.scoring.rules import Grading
 from runner.scoring.selection import select
-from runner.store.folder import is_sweep
 from runner.store.identity import content_keys, digest, problem_groups
 from runner.store.lock import Lock
 
@@ -93,12 +91,6 @@ def _change(name: str, before: Mapping[str, Any], now: Mapping[str, Any]) -> str
     values = (shape.get(name, getattr(DEFAULTS, name, None)) for shape in (before, now))
     old, new = ("unset" if value is None else value for value in values)
     return f"{name} changed from {old} to {new}"
-
-
-def night_folder(folder: Path) -> Path:
-    """The run's own folder, or that of the sweep which it is a cell of."""
-    folder = Path(os.path.abspath(folder))
-    return folder.parent if is_sweep(folder.parent) else folder
 
 
 def count(run: Run, graded: Graded) -> Counts:

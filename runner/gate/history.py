@@ -11,14 +11,15 @@ from msgspec import Struct, structs
 from runner.errors import InputError
 from runner.files import storage_errors, write_file
 from runner.formats import FORMAT
-from runner.gate.cells import Identity, night_folder
+from runner.gate.cells import Identity
 from runner.gate.drift import find_drift
 from runner.gate.looks import Counts, Look, Rule, are_counts
 from runner.lazy import np
 from runner.runs import Run
+from runner.store.folder import HISTORY, night_folder
+from runner.store.guard import own
 from runner.store.lock import read_versioned
 
-HISTORY = ".history"
 POOLED_NIGHTS = 14
 
 
@@ -137,14 +138,14 @@ class Histories:
         return {name: history for name, history in found.items() if history}
 
     def write(self, name: str, history: History) -> None:
-        write_file(self.folder / name, [msgspec.json.encode(history), b"\n"])
+        write_file(own(self.folder / name), [msgspec.json.encode(history), b"\n"])
 
     @contextmanager
     def held(self) -> Iterator[None]:
         """Keeps other processes waiting between a read and the write that follows from it."""
         with storage_errors(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
-            file = (self.folder / ".claim").open("a")
+            file = own(self.folder / ".claim").open("a")
         with file:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield

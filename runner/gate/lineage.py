@@ -10,13 +10,13 @@ from typing import TypeVar
 from msgspec import structs
 
 from runner.errors import InputError
-from runner.gate.cells import Graded, Identity, count, night_folder, ran_out_of_time
+from runner.gate.cells import Graded, Identity, count, ran_out_of_time
 from runner.gate.history import POOLED_NIGHTS, Histories, History, Night
 from runner.gate.looks import Rule
 from runner.runs import Run, open_run
 from runner.scoring.extraction import GRADER_VERSION
 from runner.solving.attempt import regraded
-from runner.store.folder import is_complete, read_problems
+from runner.store.folder import is_complete, night_folder, read_problems
 from runner.store.identity import digest
 from runner.store.journal import has_lost_journal
 from runner.store.lock import LOCK, Lock, read_lock
@@ -114,7 +114,7 @@ def find_lineages(parent: Path, cells: Sequence[Identity], before: str, rule: Ru
     for cell, file in zip(cells, files, strict=True):
         is_own = file and known[file].identity.shape == cell.shape
         lineages.append(
-            Lineage(file if file and is_own else _file(cell), file, known[file] if file else None)
+            Lineage(file if file and is_own else history_file(cell), file, known[file] if file else None)
         )
     return lineages
 
@@ -123,7 +123,7 @@ def _last_used(history: History) -> str:
     return max((night.created for night in history.nights), default="")
 
 
-def _file(identity: Identity) -> str:
+def history_file(identity: Identity) -> str:
     return f"{digest(identity)[:20]}.json"
 
 
@@ -148,7 +148,7 @@ def _seeded(
         empty = History(identity=newest.identity, problems=newest.graded.keys)
         history = empty.with_judged(_nights(list(nights.values())[:POOLED_NIGHTS][::-1]), rule)
         if history.nights:
-            seeded[_file(newest.identity)] = history
+            seeded[history_file(newest.identity)] = history
     return seeded
 
 

@@ -1,15 +1,16 @@
 """gate.json: what the gate decided about a run or a sweep."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from runner.errors import InputError
 from runner.formats import FORMAT
-from runner.store.folder import is_sweep
-from runner.store.lock import read_versioned
-
-GATE = "gate.json"
+from runner.store.folder import GATE, is_complete, is_sweep, night_folder, stored_folders
+from runner.store.lock import LOCK, check_name, read_lock, read_versioned
 
 Verdict = Literal["pass", "regression", "inconclusive", "incomplete", "ungated"]
 _Share = Annotated[float, Meta(ge=0, le=1)]
@@ -58,6 +59,11 @@ class Gate(Struct, frozen=True, kw_only=True):
     cells: tuple[CellVerdict, ...]
     missing: tuple[str, ...] = ()  # cells that only the baseline has, where that is a named sweep
 
+    def __post_init__(self) -> None:
+        for cell in self.cells:
+            if cell.folder != ".":
+                check_name(cell.folder, "a cell's folder")
+
     def cell(self, folder: str) -> CellVerdict | None:
         return next((cell for cell in self.cells if cell.folder == folder), None)
 
@@ -74,6 +80,27 @@ def read_gate(folder: Path) -> Gate | None:
         if whole and cell
         else None
     )
+
+
+def is_finished(folder: Path) -> bool:
+    """A gated run still lacks its verdict if it was killed just after its results were written."""
+    if not is_complete(folder):
+        return False
+    gating = read_lock(folder / LOCK).gating
+    return not (gating and gating.baseline) or (night_folder(folder) / GATE).exists()
+
+
+def verdicts_under(parent: Path) -> Iterator[tuple[Path, CellVerdict]]:
+    """Of the readable runs and sweeps directly under a folder, each cell that was held to something."""
+    for night in stored_folders(parent):
+        with suppress(InputError):
+            if gate := read_gate(night):
+                yield from ((night, cell) for cell in gate.cells if cell.baseline)
+
+
+def gated_against(base: Path) -> list[Path]:
+    """The runs and sweeps beside `base` that were held to it."""
+    return [night for night, cell in verdicts_under(base.parent) if cell.baseline == base.name]
 
 
 def verdict_words(cell: CellVerdict) -> str:

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from msgspec import structs
 
-from runner.gate.cells import Graded, Identity, count, night_folder, ran_out_of_time
+from runner.gate.cells import Graded, Identity, count, ran_out_of_time
 from runner.gate.history import Histories, History, Night
-from runner.gate.lineage import Stored, find_lineages, stored_runs
+from runner.gate.lineage import Stored, find_lineages, history_file, stored_runs
 from runner.gate.looks import Rule
 from runner.gate.record import CellVerdict, Drift
 from runner.gate.verdicts import moves_in, task_ids
 from runner.runs import Run
-from runner.store.folder import read_problems, run_folders
+from runner.store.folder import night_folder, read_problems, run_folders
 from runner.store.lock import LOCK, read_lock
 
 
@@ -31,14 +31,19 @@ def remember(run: Run, cell: CellVerdict, seed: History | None) -> CellVerdict:
     identity, histories = Identity.of(run.lock, graded), Histories(night_folder(run.folder).parent)
     with histories.held():
         own, file = histories.read(gating.history), gating.history
-        earlier = (histories.read(gating.earlier_history) or seed) if gating.earlier_history else None
+        stored = histories.read(gating.earlier_history) if gating.earlier_history else None
+        earlier = (stored or seed) if gating.earlier_history else None
+        # The lock's word neither makes another cell's history this one's, nor names a new file.
+        if own and not identity.has_only_moved(own.identity):
+            own = earlier = None
+        if not own:
+            own = histories.read(file := history_file(identity))
         if gating.earlier_history == gating.history:
             own = own or earlier
         elif earlier and not own and regressed and (red := earlier.before(run.lock.run_id)).nights_running:
             # It was failing before its settings changed, and the change must not pass for a cure.
-            histories.write(
-                str(gating.earlier_history), earlier.with_night(Night.of(run, None, regressed=True))
-            )
+            file = str(gating.earlier_history) if stored else history_file(earlier.identity)
+            histories.write(file, earlier.with_night(Night.of(run, None, regressed=True)))
             return structs.replace(cell, nights_running=red.nights_running + 1)
         history = structs.replace(own or History(identity=identity, problems=graded.keys), identity=identity)
         past = history.before(run.lock.run_id)

@@ -9,12 +9,12 @@ import anyio
 import msgspec
 
 from runner.gate.record import CellVerdict, Gate, Moved, verdict_words
+from runner.providers.credentials import VARIABLE
 from runner.textfiles import printable
 
 _WEBHOOK_SECONDS = 20
 _CELLS_POSTED = 20
 _MOVES_SHOWN = 5
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 def gate_text(gate: Gate) -> str:
@@ -72,9 +72,9 @@ def _xml(text: str) -> str:
 
 def webhook_address(template: str, env: Mapping[str, str]) -> str:
     """Raises ValueError, whose message never holds the address: it is a secret."""
-    if unset := [name for name in _VARIABLE.findall(template) if not env.get(name, "").strip()]:
+    if unset := [name for name in VARIABLE.findall(template) if not env.get(name, "").strip()]:
         raise ValueError(f"${{{unset[0]}}} is not set in the environment or in .env")
-    address = _VARIABLE.sub(lambda variable: env[variable[1]].strip(), template)
+    address = VARIABLE.sub(lambda variable: env[variable[1]].strip(), template)
     if not re.match(r"(?i)https?://\S+$", address):
         raise ValueError("it is not an http or https address")
     return address

@@ -9,9 +9,10 @@ from runner.config.settings import Settings
 from runner.errors import InputError
 from runner.gate.cells import Graded, count, ran_out_of_time
 from runner.gate.looks import Counts, Look, Looks, Rule, are_counts
-from runner.gate.record import GATE, CellVerdict, Gate, Moved, Verdict, read_gate, verdict_words
+from runner.gate.record import CellVerdict, Gate, Moved, Verdict, read_gate, verdict_words
 from runner.lazy import np
 from runner.runs import Run, open_run
+from runner.store.folder import GATE
 from runner.store.lock import LOCK, Lock, Reference, read_lock
 
 _MOST_MOVED = 10

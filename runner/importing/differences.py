@@ -11,9 +11,9 @@ from runner.files import write_file
 from runner.importing.replies import Reply
 from runner.reports.text import counted, table
 from runner.runs import Run
+from runner.store.folder import DIFFERENCES
 from runner.textfiles import csv_cell
 
-DIFFERENCES = "differences.csv"
 _COLUMNS = ("task_id", "sample", "expected", "answer", "outcome", "their_answer", "their_outcome")
 _HEADINGS = ("Problem", "Sample", "Expected", "We read", "Ours", "They read", "Theirs")
 _SHOWN_ROWS, _SHOWN_CHARS = 20, 30

@@ -28,10 +28,12 @@ from runner.solving.attempt import Attempt, Job
 from runner.solving.prompts import PROBLEM
 from runner.store.entries import Entry, Failed, Started, Stopped, encode_line
 from runner.store.folder import PROBLEMS, REPORT, RESULTS, new_folder
+from runner.store.guard import place_key
 from runner.store.identity import dataset_hash, problem_keys, scoring_hash
 from runner.store.journal import JOURNAL
 from runner.store.ledger import check_size
 from runner.store.lock import LOCK, DatasetLock, Lock, write_json
+from runner.store.scratch import draft_folder
 from runner.version import VERSION
 
 
@@ -52,13 +54,13 @@ def import_logs(paths: Sequence[Path], asked: Settings, response_column: str | N
         raise InputError(f"run_dir: cannot write {folder}, since {near} is not a folder you may write to")
     with (
         storage_errors(folder),
-        tempfile.TemporaryDirectory(prefix=".aimo-import-", dir=near) as scratch,
-        tempfile.TemporaryFile(dir=scratch) as spool,
+        draft_folder(target.parent) as draft,
+        tempfile.TemporaryFile(dir=draft.parent) as spool,
     ):
-        collection, draft = Collection(files, asked, response_column, spool), Path(scratch, "run")
-        imported = _write(draft, collection, _lock(collection, asked, paths))
+        collection = Collection(files, asked, response_column, spool)
+        lock = structs.replace(_lock(collection, asked, paths), inputs=tuple(sorted(map(place_key, files))))
+        imported = _write(draft, collection, lock)
         _check_vacant(folder)
-        target.parent.mkdir(parents=True, exist_ok=True)
         draft.rename(target)  # this too fails rather than replace a folder that holds anything
     run = replace(imported.run, folder=folder)
     write_report([run], folder / REPORT)

@@ -7,10 +7,12 @@ from typing import Any
 from urllib.parse import quote
 
 import msgspec
+from msgspec import structs
 
-from runner.config.settings import Settings
+from runner.config.roles import Role
+from runner.config.settings import Settings, named
 from runner.errors import InputError, ProviderError
-from runner.providers.presets import Preset
+from runner.providers.presets import PRESETS, Preset
 from runner.records import Completion
 from runner.textfiles import printable
 
@@ -19,7 +21,11 @@ CREDENTIAL_NAME = re.compile(
     r"auth(?!or\b)|(?<![a-z])(key|sig)$|api.?key|token$|secret|passw|credential|cookie|signature", re.I
 )
 
-_VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.I)
+_KEY_NAMES = frozenset(name for preset in PRESETS.values() for name in preset.key_envs)
+# Below this, a value that stands in a label or a prompt is more likely a word than a key.
+_SHORTEST_SURE_KEY = 16
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _CREDENTIAL_VALUE = re.compile(r"^(bearer|basic) \S|\bsk-[\w-]{8}", re.I)
 _FRAMING_HEADERS = ("content-length", "transfer-encoding")
@@ -27,7 +33,7 @@ _MAX_MESSAGE = 600
 
 
 class Credentials:
-    """The headers for one endpoint, with a copy that is safe to show."""
+    """The address and headers for one endpoint, with a copy of the headers that is safe to show."""
 
     def __init__(
         self, preset: Preset, settings: Settings, env: Mapping[str, str], need_key: bool, *, signs_in: bool
@@ -35,31 +41,41 @@ class Credentials:
         self._env = env
         self._need_key = need_key
         self.secrets: list[str] = []
+        self.names: dict[str, None] = {}  # of the variables that are sent, or have to be
         self.unset_key: str | None = None  # the variable that would have given one
         self.headers: dict[str, str] = {}
         self.shown: dict[str, str] = {}
+        self.base_url = self._expanded(settings.base_url or "", "base_url")
         for name, template in settings.headers.items():
             _check_header(name, template)
-            self.headers[name.lower()] = _VARIABLE.sub(self._expand, template).strip()
+            self.headers[name.lower()] = self._expanded(template, "headers").strip()
             self.shown[name.lower()] = template
         own_headers = self.headers.keys() & {preset.key_header.lower(), "authorization"}
         if signs_in:
             self.shown["authorization"] = f"Bearer {HIDDEN}"
+            self.names["your Google access token"] = None
         elif settings.api_key_env or not own_headers:
             self._add_key(preset, settings)
 
-    def _expand(self, reference: re.Match[str]) -> str:
-        value = self._read(reference[1])
-        if not value and self._need_key:
-            raise InputError(f"headers uses {reference[0]}, which is not set in the environment or in .env")
-        return value or reference[0]
+    def _expanded(self, template: str, setting: str) -> str:
+        def value_of(reference: re.Match[str]) -> str:
+            self.names[reference[1]] = None
+            value = self._read(reference[1])
+            if not value and self._need_key:
+                raise InputError(
+                    f"{setting} uses {reference[0]}, which is not set in the environment or in .env"
+                )
+            return value or reference[0]
+
+        return VARIABLE.sub(value_of, template)
 
     def _add_key(self, preset: Preset, settings: Settings) -> None:
         chosen = settings.api_key_env
         if chosen and not _could_be_variable(chosen, self._env):
             raise InputError("api_key_env takes the name of an environment variable, not the key itself")
         names = (chosen,) if chosen else preset.key_envs
-        key = next(filter(None, map(self._read, names)), "")
+        used = next(filter(self._read, names), None)
+        key = self._env[used].strip() if used else ""
         required = preset.key_required or chosen is not None
         if not key and required and self._need_key:
             raise InputError(
@@ -73,6 +89,7 @@ class Credentials:
             self.unset_key = next(iter(names), None)
         if key or required:
             self.shown.setdefault(header, scheme + HIDDEN)
+            self.names[used or names[0]] = None
 
     def _read(self, name: str) -> str:
         value = self._env.get(name, "").strip()
@@ -81,6 +98,54 @@ class Credentials:
         if value:
             self.secrets.append(value)
         return value
+
+
+def variables_in(*templates: str) -> list[str]:
+    return [name for template in templates for name in VARIABLE.findall(template)]
+
+
+def secrets_in(env: Mapping[str, str]) -> dict[str, str]:
+    """The variables that are named like keys."""
+    return {n: value.strip() for n, value in env.items() if n in _KEY_NAMES or _SECRET_NAME.search(n)}
+
+
+def _keys_of(settings: Settings, env: Mapping[str, str]) -> dict[str, str]:
+    """The keys that these settings use or that a provider takes, by variable, with the model's own first."""
+    preset = PRESETS.get((settings.model or "").partition("/")[0], Preset())
+    names = (settings.api_key_env or "", *preset.key_envs, *variables_in(*settings.headers.values()))
+    return {name: env[name].strip() for name in (*names, *sorted(_KEY_NAMES)) if name in env}
+
+
+def with_keys_named(settings: Settings, env: Mapping[str, str]) -> Settings:
+    """With ${NAME} in place of each key that a shell or .env has written into the address or a header."""
+    if not (settings.base_url or settings.headers):
+        return settings
+    keys = _keys_of(settings, env) | dict(sorted(secrets_in(env).items()))
+    names = {value: name for name, value in reversed(keys.items()) if _is_distinctive(value)}
+    if not names:
+        return settings
+    written = re.compile("|".join([VARIABLE.pattern, *map(re.escape, sorted(names, key=len, reverse=True))]))
+
+    def hidden(text: str) -> str:
+        return written.sub(lambda found: found[0] if found[1] else f"${{{names[found[0]]}}}", text)
+
+    address = settings.base_url and re.sub(
+        r"(?<![:/])/(?!/).*|\?.*", lambda path: hidden(path[0]), settings.base_url
+    )
+    return structs.replace(
+        settings, base_url=address, headers={n: hidden(v) for n, v in settings.headers.items()}
+    )
+
+
+def refuse_written_keys(settings: Settings, env: Mapping[str, str]) -> None:
+    """Settings are stored and printed, so none may hold a key that could not be put as ${NAME}."""
+    keys = {name: key for name, key in _keys_of(settings, env).items() if len(key) >= _SHORTEST_SURE_KEY}
+    for setting, value in settings.given().items() if keys else ():
+        if setting in named(Role.INVOCATION):
+            continue
+        text = json.dumps(value, default=str)
+        for name in (name for name, key in keys.items() if any(s in text for s in _spellings(key))):
+            raise InputError(f"{setting} holds the value of {name}, which would be stored with the run")
 
 
 def _could_be_variable(name: str, env: Mapping[str, str]) -> bool:
@@ -96,7 +161,7 @@ def _check_header(name: str, template: str) -> None:
     if not (template.isascii() and template.isprintable()):
         raise InputError(f"headers: the value of {name} must be printable ASCII on one line")
     is_credential = CREDENTIAL_NAME.search(name) or _CREDENTIAL_VALUE.search(template)
-    if template and is_credential and not _VARIABLE.search(template):
+    if template and is_credential and not VARIABLE.search(template):
         raise InputError(
             f"headers: {name} holds a credential, which would be stored with the run. "
             "Put it in an environment variable and write ${NAME} in its place"

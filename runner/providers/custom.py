@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import re
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,11 +12,10 @@ import anyio.to_thread
 from runner.config.settings import Settings
 from runner.errors import InputError, ProviderError
 from runner.providers.base import Meter
-from runner.providers.credentials import Scrubber
+from runner.providers.credentials import Scrubber, secrets_in
 from runner.records import Completion, Request, ToolResults
 
 ASYNC_CONCURRENCY = 16
-_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 
 
 class CustomProvider:
@@ -38,7 +36,7 @@ class CustomProvider:
         self._turns = threading.Semaphore(self.concurrency)
         self._threads = anyio.CapacityLimiter(self.concurrency)
         # Which keys the agent uses is not known, so whatever is named like one is hidden.
-        self._scrubber = Scrubber(value for name, value in env.items() if _SECRET_NAME.search(name))
+        self._scrubber = Scrubber(secrets_in(env).values())
 
     async def complete(self, request: Request, meter: Meter | None = None) -> tuple[Completion, None]:
         texts = [message.text for message in request.messages if not isinstance(message, ToolResults)]

@@ -6,6 +6,7 @@ import importlib
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import SplitResult, parse_qsl, urlsplit
@@ -14,7 +15,7 @@ from msgspec import structs
 
 from runner.config.settings import Settings
 from runner.errors import InputError
-from runner.providers.credentials import CREDENTIAL_NAME, Credentials, Scrubber
+from runner.providers.credentials import CREDENTIAL_NAME, VARIABLE, Credentials, Scrubber, with_keys_named
 from runner.providers.google_token import GoogleToken, needs_sign_in
 from runner.providers.presets import PRESETS, Preset, TpmCounts
 from runner.providers.wire.base import Wire
@@ -46,7 +47,8 @@ _PLAIN_HEADERS = {
 class Endpoint:
     prefix: str
     model_name: str
-    base_url: str
+    base_url: str = field(repr=False)
+    shown_url: str  # the same, with ${NAME} for any key in it
     max_tokens: int | None  # the cap that is really sent
     quota_id: str  # equal for models that share an address and a key
     price_provider: str | None
@@ -57,23 +59,25 @@ class Endpoint:
     scrubber: Scrubber = field(repr=False)
     token: GoogleToken | None = field(repr=False)  # in place of a key
     unset_key: str | None  # if no key is sent, the variable to put one in
+    secret_names: tuple[str, ...]  # of what is sent with each request
 
     def url(self, path: str) -> str:
         """`path` under the base URL, keeping the query of both."""
-        base, _, base_query = self.base_url.partition("?")
-        return base + path + (("&" if "?" in path else "?") + base_query if base_query else "")
-
-    def scrub(self, text: str) -> str:
-        return self.scrubber.text(text)
+        return _joined(self.base_url, path)
 
     def preview(self, request: Request) -> dict[str, Any]:
         """The request as it would be sent, with keys hidden."""
         stream = self.wire.streams(request) and not self.wire.settings.batch
         return {
-            "url": self.url(self.wire.path(stream=stream)),
+            "url": _joined(self.shown_url, self.wire.path(stream=stream)),
             "headers": dict(self.shown_headers),
             "body": self.wire.body(request, stream=stream),
         }
+
+
+def _joined(base_url: str, path: str) -> str:
+    base, _, base_query = base_url.partition("?")
+    return base + path + (("&" if "?" in path else "?") + base_query if base_query else "")
 
 
 def resolve_endpoint(settings: Settings, env: Mapping[str, str], *, need_key: bool = True) -> Endpoint:
@@ -87,14 +91,17 @@ def resolve_endpoint(settings: Settings, env: Mapping[str, str], *, need_key: bo
         cap = _CAP_UNDER_A_BUDGET
     wire = _wire(preset, model, structs.replace(settings, max_tokens=cap, thinking=_thinking(settings)))
     signs_in = prefix == "vertex" and needs_sign_in(base_url, settings, env)
-    credentials = Credentials(preset, settings, env, need_key, signs_in=signs_in)
+    credentials = Credentials(
+        preset, structs.replace(settings, base_url=base_url), env, need_key, signs_in=signs_in
+    )
     plain = {**_PLAIN_HEADERS, **wire.fixed_headers}
     quota = "\n".join([base_url, *sorted(credentials.secrets)])
     scrubber = Scrubber(credentials.secrets)
     return Endpoint(
         prefix=prefix,
         model_name=model,
-        base_url=base_url,
+        base_url=credentials.base_url,
+        shown_url=base_url,
         max_tokens=cap,
         quota_id=hashlib.sha256(quota.encode()).hexdigest()[:16],
         price_provider=preset.price_provider,
@@ -105,12 +112,23 @@ def resolve_endpoint(settings: Settings, env: Mapping[str, str], *, need_key: bo
         scrubber=scrubber,
         token=GoogleToken(env, scrubber) if signs_in and need_key else None,
         unset_key=credentials.unset_key,
+        secret_names=tuple(credentials.names),
     )
 
 
 def server_address(settings: Settings, env: Mapping[str, str]) -> str:
     prefix, model = _split_model(settings.model)
     return _base_url(PRESETS[prefix].for_model(model), settings, env)
+
+
+def usual_addresses(settings: Settings, env: Mapping[str, str]) -> set[str]:
+    """Where the model's key goes with no base_url: to its prefix's own address, or the environment's."""
+    found, unset = set(), structs.replace(settings, base_url=None)
+    variable = PRESETS[_split_model(settings.model)[0]].base_url_env
+    for variables in (env, {name: value for name, value in env.items() if name != variable}):
+        with suppress(InputError):
+            found.add(server_address(unset, variables))
+    return found
 
 
 def _wire(preset: Preset, model: str, settings: Settings) -> Wire:
@@ -172,7 +190,8 @@ def _base_url(preset: Preset, settings: Settings, env: Mapping[str, str]) -> str
     unversioned = preset.format in ("messages", "gemini") and not re.search(r"/v\d\w*(/|$)", path)
     if unversioned or not path:
         path += preset.base_path
-    return parts._replace(path=path, fragment="").geturl()
+    address = parts._replace(path=path, fragment="").geturl()
+    return str(with_keys_named(structs.replace(settings, base_url=address), env).base_url)
 
 
 def _own_address(preset: Preset, env: Mapping[str, str]) -> str | None:
@@ -204,11 +223,13 @@ def _checked_url(text: str, place: str) -> SplitResult:
         )
     except ValueError:
         raise malformed from None
-    if "@" in parts.netloc or any(CREDENTIAL_NAME.search(name) for name, _ in parse_qsl(parts.query)):
+    written_out = (name for name, value in parse_qsl(parts.query) if not VARIABLE.fullmatch(value))
+    if "@" in parts.netloc or any(map(CREDENTIAL_NAME.search, written_out)):
         raise InputError(
             f"{place} holds a credential, which would be stored with the run. Put it in an environment "
-            "variable, then name that in api_key_env or write ${NAME} in headers"
+            "variable, then name that in api_key_env or write ${NAME} in its place"
         )
-    if not usable or not text.isprintable() or re.search(r"[ {}<>\\]", text):
+    # A variable cannot stand for the host, since a run is known by its address as it is stored.
+    if not usable or not text.isprintable() or re.search(r"[ {}<>\\]", parts.netloc + VARIABLE.sub("", text)):
         raise malformed
     return parts

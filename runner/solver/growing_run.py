@@ -10,7 +10,6 @@ import anyio
 from msgspec import structs
 
 from runner.config.settings import Settings
-from runner.datasets.export import problem_line
 from runner.datasets.load import Dataset
 from runner.errors import InputError
 from runner.evaluation.drafts import Inputs
@@ -18,18 +17,18 @@ from runner.evaluation.engine import charge_earlier_work, plain_errors, raise_if
 from runner.evaluation.outputs import write_outputs
 from runner.evaluation.planning import Plan, make_plan
 from runner.evaluation.quotas import worker_shares
-from runner.evaluation.run_files import begin_folder
+from runner.evaluation.run_files import begin_folder, store_plan
 from runner.evaluation.services import Services, open_services
 from runner.files import write_file
 from runner.pipeline.pipeline import Pipeline
 from runner.records import Problem
 from runner.runs import Run, open_run, replay_journal
 from runner.solver.solution import Solution, solution
-from runner.store.folder import PROBLEMS, RESULTS, claim, is_claimed, read_problems
+from runner.store.folder import RESULTS, claim, has_problems, is_claimed, read_problems
 from runner.store.identity import dataset_hash, problem_keys
 from runner.store.journal import JournalReader
 from runner.store.ledger import PENDING, Ledger
-from runner.store.lock import LOCK, read_lock, write_json
+from runner.store.lock import LOCK, read_lock
 
 _SOURCE = "solver"
 # Settings are checked against a dataset, before any problem is known.
@@ -86,8 +85,7 @@ class GrowingRun:
         locked = structs.replace(plan.lock.dataset, sha256=dataset_hash(problems), problems=len(problems))
         plan = self._plan = replace(plan, lock=structs.replace(plan.lock, dataset=locked), problems=problems)
         if self.has_begun:
-            write_json(plan.folder / LOCK, plan.lock)
-            write_file(plan.folder / PROBLEMS, map(problem_line, problems))
+            store_plan(plan)
         else:
             begin_folder(plan, self._journal)
             self.has_begun = True
@@ -111,7 +109,7 @@ async def open_growing_run(
     if is_claimed(folder):
         raise InputError(f"run_dir: {folder} is in use; close() the solver that has it, or end its process")
     with claim(folder):
-        problems = list(read_problems(folder)) if (folder / PROBLEMS).exists() else []
+        problems = list(read_problems(folder)) if has_problems(folder) else []
         dataset = Dataset(tuple(problems or [_STAND_IN]), _SOURCE)
         plan = make_plan(settings, replace(inputs, dataset=dataset))
         for warning in plan.warnings:

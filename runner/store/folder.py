@@ -3,30 +3,39 @@
 import fcntl
 import os
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 from msgspec import Struct
 
 from runner.errors import InputError
-from runner.files import storage_errors
+from runner.files import new_file, storage_errors, write_file
 from runner.formats import FORMAT
 from runner.records import Problem
+from runner.store.identity import digest
+from runner.store.index import INDEX
 from runner.store.journal import JOURNAL, PACKED_JOURNAL
 from runner.store.journal import RESULTS as RESULTS
-from runner.store.lock import LOCK, read_lock, read_versioned
+from runner.store.lock import LOCK, Lock, check_name, read_lock, read_versioned, write_json
 
 PROBLEMS = "problems.jsonl"
 REPORT = "report.html"
 SWEEP = "sweep.json"
-RUN_FILES = (LOCK, PROBLEMS, JOURNAL, PACKED_JOURNAL, RESULTS, REPORT)
+GATE = "gate.json"
+DIFFERENCES = "differences.csv"
+LEADERBOARDS = ("leaderboard.json", "leaderboard.csv", "leaderboard.md")
+RUN_FILES = (LOCK, PROBLEMS, JOURNAL, PACKED_JOURNAL, INDEX, RESULTS, REPORT, GATE)
+SWEEP_FILES = (SWEEP, *LEADERBOARDS, REPORT, GATE)
+HISTORY = ".history"
 RUNS = Path("runs")
 LATEST = "latest"
-_WORKING = ".working"
+_CLAIM, _WORKING = ".claim", ".working"
+CLAIM_FILES = (_CLAIM, _WORKING, f"{_WORKING}.part")
+_STAGED = ".problems-"
 
 
 class Cell(Struct, frozen=True):
@@ -41,11 +50,20 @@ class SweepIndex(Struct, frozen=True, kw_only=True):
     created: str
     cells: tuple[Cell, ...]
 
+    def __post_init__(self) -> None:
+        for cell in self.cells:
+            check_name(cell.folder, "a cell's folder")
+
 
 class _StoredProblem(Struct):
     id: str
     problem: str
     answer: int | tuple[int, ...] | None
+
+    def as_problem(self) -> Problem:
+        return Problem(
+            self.id, self.problem, (self.answer,) if isinstance(self.answer, int) else self.answer or ()
+        )
 
 
 def timestamp() -> str:
@@ -58,6 +76,12 @@ def new_folder() -> Path:
 
 def is_sweep(folder: Path) -> bool:
     return (folder / SWEEP).is_file()
+
+
+def night_folder(folder: Path) -> Path:
+    """The run's own folder, or that of the sweep which it is a cell of."""
+    folder = Path(os.path.abspath(folder))
+    return folder.parent if is_sweep(folder.parent) else folder
 
 
 def read_sweep(folder: Path) -> SweepIndex:
@@ -127,21 +151,58 @@ def run_folders(path: Path) -> list[Path]:
     return [run_folder(path / cell.folder) for cell in read_sweep(path).cells]
 
 
-def read_problems(folder: Path) -> Sequence[Problem]:
+def write_lock_and_problems(folder: Path, lock: Lock, lines: Iterable[bytes]) -> None:
+    """The two must agree at every moment, for a reader and after a kill.
+
+    So the problems wait under a name that follows from their lock, where readers look first.
+    """
+    staged = _staged(folder, lock)
+    if staged.is_symlink():
+        staged.unlink()
+    write_file(staged, lines)
+    write_json(folder / LOCK, lock)
+    with storage_errors(folder / PROBLEMS):
+        staged.replace(folder / PROBLEMS)
+        for left_by_a_kill in folder.glob(_STAGED + "[0-9a-f]" * 16):
+            left_by_a_kill.unlink()
+
+
+def _staged(folder: Path, lock: Lock) -> Path:
+    return folder / f"{_STAGED}{digest(lock.dataset.sha256)[:16]}"
+
+
+def has_problems(folder: Path) -> bool:
+    """False for a cell that has not begun, and for a lock that was sent alone."""
+    is_staged = (folder / LOCK).is_file() and _staged(folder, read_lock(folder / LOCK)).exists()
+    return is_staged or (folder / PROBLEMS).exists()
+
+
+def read_lock_and_problems(folder: Path) -> tuple[Lock, Sequence[Problem]]:
+    """As they were at one moment, though a solver may be adding to them."""
     path, decoder = folder / PROBLEMS, msgspec.json.Decoder(_StoredProblem)
+    while True:
+        lock = read_lock(folder / LOCK)
+        try:
+            with _open_problems(folder, lock) as file:
+                if read_lock(folder / LOCK).dataset != lock.dataset:
+                    continue
+                problems = [row.as_problem() for row in map(decoder.decode, filter(bytes.strip, file))]
+        except (OSError, ValueError, RecursionError) as error:
+            raise InputError(f"cannot read {path}: {error}") from None
+        if not problems:
+            raise InputError(f"{path} is empty")
+        return lock, problems
+
+
+def _open_problems(folder: Path, lock: Lock) -> BinaryIO:
     try:
-        with path.open("rb") as file:
-            problems = [
-                Problem(
-                    row.id, row.problem, (row.answer,) if isinstance(row.answer, int) else row.answer or ()
-                )
-                for row in map(decoder.decode, filter(bytes.strip, file))
-            ]
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"cannot read {path}: {error}") from None
-    if not problems:
-        raise InputError(f"{path} is empty")
-    return problems
+        return _staged(folder, lock).open("rb")
+    except FileNotFoundError:
+        return (folder / PROBLEMS).open("rb")
+
+
+def read_problems(folder: Path) -> Sequence[Problem]:
+    return read_lock_and_problems(folder)[1]
 
 
 def is_complete(folder: Path) -> bool:
@@ -158,7 +219,7 @@ def claim(folder: Path) -> Iterator[None]:
     """The kernel ends the claim with the process, so a kill never leaves a folder locked."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(folder / ".claim", os.O_RDWR | os.O_CREAT, 0o666)
+        descriptor = os.open(folder / _CLAIM, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
     except OSError as error:
         raise InputError(f"run_dir: cannot write to {folder}: {error.strerror}") from None
     try:
@@ -181,7 +242,7 @@ def _shown_as_working(folder: Path) -> Iterator[None]:
     sign, draft = folder / _WORKING, folder / f"{_WORKING}.part"
     with ExitStack() as held:
         with storage_errors(sign):
-            fcntl.flock(held.enter_context(draft.open("wb")), fcntl.LOCK_EX)
+            fcntl.flock(held.enter_context(new_file(draft)), fcntl.LOCK_EX)
             draft.replace(sign)
         try:
             yield

@@ -1,5 +1,9 @@
-"""lock.json: what was asked for, and everything that was resolved before a run's first request."""
+"""lock.json: what was asked for, and everything that was resolved before a run's first request.
 
+A lock may come from anyone, so it is data and never orders. `read_lock` is the one way in.
+"""
+
+import os
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -7,7 +11,8 @@ from typing import Any, TypeVar, cast
 import msgspec
 from msgspec import Struct, structs
 
-from runner.config.settings import DEFAULTS, FailOn, Settings, Until
+from runner.config.roles import Role
+from runner.config.settings import DEFAULTS, FailOn, Settings, Until, named
 from runner.errors import InputError
 from runner.files import write_file
 from runner.formats import FORMAT, written_by_newer
@@ -17,7 +22,28 @@ from runner.textfiles import read_text
 
 LOCK = "lock.json"
 
+# The settings that a lock may hold. None names an output, a webhook or a command. Those that could
+# send a secret or loosen the sandbox are records, which `evaluation/retaking` does not act on unasked.
+LOCKED_SETTINGS = frozenset((
+    *named(Role.SAMPLES | Role.SCORE | Role.READING),
+    "benchmark", "limit", "examples", "label", "base_url", "api_key_env", "headers",
+    "margin", "check_timeout", "unconfined", "scheduler",
+    "concurrency", "rpm", "tpm", "max_cost", "input_price", "output_price", "cached_price",
+    "max_attempts", "timeout", "idle_timeout", "stream", "batch",
+))  # fmt: skip
+
 T = TypeVar("T")
+
+
+def lockable(settings: Settings) -> Settings:
+    """The settings without those that no lock keeps."""
+    return Settings(**{name: getattr(settings, name) for name in LOCKED_SETTINGS})
+
+
+def check_name(name: str, what: str) -> None:
+    """For a stored file's name of something in its folder. Raises ValueError if it could lead elsewhere."""
+    if not 0 < len(os.fsencode(name)) <= 255 or name in (".", "..") or "/" in name or "\0" in name:
+        raise ValueError(f"{what} must be a plain name inside its own folder, not {name!r:.80}")
 
 
 class DatasetLock(Struct, frozen=True):
@@ -50,6 +76,11 @@ class Gating(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     history: str | None = None  # its cell's file
     earlier_history: str | None = None  # where the reference is from
 
+    def __post_init__(self) -> None:
+        for name in (self.history, self.earlier_history):
+            if name is not None:
+                check_name(name, "a history")
+
 
 class Lock(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     format: int = FORMAT
@@ -64,6 +95,7 @@ class Lock(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     dataset: DatasetLock
     versions: dict[str, str]
     gating: Gating | None = None
+    inputs: tuple[str, ...] = ()  # a `place_key` for each file that the run read
 
     def __post_init__(self) -> None:
         if datetime.fromisoformat(self.created).tzinfo is None:
@@ -115,11 +147,17 @@ def read_versioned(path: Path, shape: type[T], shape_1: type[T] | None = None) -
 
 def read_lock(path: Path) -> Lock:
     lock = read_versioned(path, Lock, _Lock1)
-    if not isinstance(lock, _Lock1):
-        return lock
-    asked = {name: value for name, value in lock.settings.given().items() if name not in lock.defaulted}
-    fields = {name: getattr(lock, name) for name in Lock.__struct_fields__}
-    return structs.replace(Lock(**fields), asked=asked)
+    if isinstance(lock, _Lock1):
+        asked = {name: value for name, value in lock.settings.given().items() if name not in lock.defaulted}
+        fields = {name: getattr(lock, name) for name in Lock.__struct_fields__}
+        lock = structs.replace(Lock(**fields), asked=asked)
+    if strays := (lock.settings.given().keys() | lock.asked.keys()) - LOCKED_SETTINGS:
+        raise InputError(f"{path} was edited: it holds {', '.join(sorted(strays)):.200}, which no lock may")
+    settings, baseline = lock.settings, lock.gating and lock.gating.baseline
+    paths = (settings.model, settings.dataset, settings.examples, lock.dataset.source, baseline)
+    if any("\0" in name for name in paths if name):
+        raise InputError(f"{path} is damaged, or was not written by aimo: a name holds a NUL character")
+    return lock
 
 
 def write_json(path: Path, value: object) -> None:

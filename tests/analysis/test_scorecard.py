@@ -10,12 +10,12 @@ from msgspec import structs
 from runner.analysis.comparing import compare_runs
 from runner.analysis.scorecard import scorecard
 from runner.analysis.service import Service, Spread, service_figures
-from runner.gate.record import GATE, CellVerdict, Gate
+from runner.gate.record import CellVerdict, Gate
 from runner.records import Problem, Try, Usage
 from runner.reports.comparison import comparison_text
 from runner.reports.leaderboard import Leaderboard
 from runner.store.entries import Failed, Released
-from runner.store.folder import SWEEP, Cell, SweepIndex
+from runner.store.folder import GATE, SWEEP, Cell, SweepIndex
 from runner.store.lock import write_json
 from tests.support.journals import NOBODY, boxed, make_run
 

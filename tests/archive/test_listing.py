@@ -6,8 +6,8 @@ import pytest
 
 from runner.archive.watching import Watcher
 from runner.errors import InputError
-from runner.gate.record import GATE, CellVerdict, Gate
-from runner.store.folder import claim, is_claimed, named_folder
+from runner.gate.record import CellVerdict, Gate
+from runner.store.folder import GATE, claim, is_claimed, named_folder
 from runner.store.lock import write_json
 from tests.support.commands import ROOT, journal, kill, model_flags, start_aimo, wait_until, write_problems
 from tests.support.journals import boxed

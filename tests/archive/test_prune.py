@@ -85,7 +85,7 @@ def test_a_pruned_run_reproduces_gates_and_continues(server, tmp_path, said):
 @pytest.mark.parametrize("flags", ["", "--older-than 1"])
 def test_a_kill_at_any_step_loses_nothing(flags, small_blocks, said):
     original = plain_run("original")
-    (original / "report.html").write_text("page")
+    (original / "report.html").write_text("<!doctype html><title>a · AIMO report</title>")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([sys.executable, "-c", KILLER], text=True, **pipes) as killer:
         for step in count():
@@ -124,7 +124,8 @@ def test_prune_leaves_what_is_in_use_unfinished_or_not_a_run(said):
 
 
 def test_older_than_deletes_only_the_replies_of_old_complete_runs(said):
-    old = plain_sweep("runs/old", whole={}, partial={"records": lambda *_: []})
+    old = plain_sweep("runs/old", whole={})
+    plain_run("runs/partial", records=lambda *_: [])
     plain_run("runs/new", created=datetime.now(UTC).isoformat())
     with (plain_run("runs/continued") / "journal.jsonl").open("ab") as file:
         file.writelines(encode_line(Started(time=when, version="1")) for when in (0.0, time.time()))

@@ -56,10 +56,10 @@ def test_no_output_replaces_an_input(home, command):
     assert {path: path.read_bytes() for path in before} == before
 
 
-def test_a_tilde_is_the_home_folder_and_json_under_a_tables_name_is_pointed_out(home):
-    done = aimo("eval", "run/lock.json", "--run-dir=~/again", "--output=~/x.csv", cwd=home)
+def test_a_tilde_is_the_home_folder(home):
+    aimo("eval", "run/lock.json", "--run-dir=~/again", "--output=~/x.json", cwd=home)
     assert (home / "again" / "results.json").exists() and not (home / "~").exists()
-    assert "aimo export" in done.stderr
+    assert (home / "x.json").exists()
 
 
 def test_what_was_left_at_auto_is_resolved_again_for_other_answers(home):

@@ -126,11 +126,13 @@ def test_eval_says_which_flag_a_dataset_or_a_run_needs():
             run_command("eval", operand)
 
 
-@pytest.mark.parametrize(("name", "warned"), [("latest", True), ("first", True), ("other", False)])
-def test_a_new_folder_that_bears_a_stored_runs_name_gets_a_warning(name, warned, server, capsys):
+@pytest.mark.parametrize("name", ["latest", "first"])
+def test_a_stored_runs_name_is_not_taken_for_a_new_folder(name, server):
     plain_run("runs/first")
-    run_command("eval", *model_flags(server), "--dataset", "builtin", "--run-dir", name, "--dry-run")
-    assert ("to continue runs/first" in capsys.readouterr().err) == warned
+    command = ("eval", *model_flags(server), "--dataset", "builtin", "--dry-run", "--run-dir")
+    with pytest.raises(InputError, match="give runs/first to continue"):
+        run_command(*command, name)
+    assert run_command(*command, f"./{name}") == 0
 
 
 def test_a_regression_names_only_the_cells_to_accept(server, tmp_path):

@@ -66,6 +66,29 @@ def test_a_webhook_that_is_unset_or_gone_changes_no_status(night, webhook):
     assert (gone.status, "was not told" in gone.said, "sesame" in gone.said) == (0, True, False)
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "2/.report.html.part",
+        "2/.leaderboard.md.part",
+        "2/.gate.json.part",
+        "2/b--set/.results.json.part",
+        ".history/.claim",
+    ],
+)
+def test_the_verdict_is_told_whatever_cannot_be_written(name, night, webhook, with_reports):
+    night({"a": 1, "b": 1})
+    blocked = night.home / "runs" / name
+    blocked.unlink(missing_ok=True)
+    blocked.mkdir(parents=True)  # root may write anywhere, but not in a folder's place
+    status = night({"a": 0, "b": 1}, notify="${HOOK}", junit="gate.xml").status
+    assert ([post["verdict"] for post in webhook.posts], status) == (
+        ["regression"],
+        3 if "results" in name else 1,
+    )
+    assert "regression" in (night.home / "gate.xml").read_text()
+
+
 def test_a_verdict_goes_when_its_sweep_takes_more_samples_without_the_gate(night):
     first = night({"a": 1})
     assert night({"a": 1}, again=first, baseline=None).gate

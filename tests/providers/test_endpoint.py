@@ -163,7 +163,7 @@ def test_a_plan_needs_no_key():
 def test_a_header_variable_is_a_secret_and_can_replace_the_key():
     endpoint = resolve("openai/m", {"TOKEN": f"{KEY}\n"}, headers={"Authorization": "Token ${TOKEN}"})
     assert endpoint.headers["authorization"] == f"Token {KEY}"
-    assert endpoint.scrub(f"bad {KEY}.") == "bad [hidden]."
+    assert endpoint.scrubber.text(f"bad {KEY}.") == "bad [hidden]."
 
 
 @pytest.mark.parametrize(

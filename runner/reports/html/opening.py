@@ -5,7 +5,7 @@ from pathlib import Path
 
 from runner.errors import InputError
 from runner.runs import Run, open_run
-from runner.store.folder import PROBLEMS, is_sweep, read_sweep, run_folder
+from runner.store.folder import has_problems, is_sweep, read_sweep, run_folder
 from runner.store.journal import has_lost_journal
 
 
@@ -16,7 +16,7 @@ def open_runs(paths: Iterable[Path]) -> tuple[list[Run], list[str]]:
     for folder in folders.values():
         if has_lost_journal(folder):
             warnings.append(f"{folder} is left out, since its samples were pruned")
-        elif is_sweep(folder.parent) and not (folder / PROBLEMS).exists():
+        elif is_sweep(folder.parent) and not has_problems(folder):
             warnings.append(f"{folder} is left out, since it has not begun")
         else:
             runs.append(open_run(folder))
@@ -28,7 +28,4 @@ def open_runs(paths: Iterable[Path]) -> tuple[list[Run], list[str]]:
 def cell_folders(path: Path) -> list[Path]:
     if not is_sweep(path):
         return [run_folder(path)]
-    cells = [path / cell.folder for cell in read_sweep(path).cells]
-    if strays := [cell for cell in cells if cell.parent != path or cell.name == ".."]:
-        raise InputError(f"{path} names a cell outside its own folder: {strays[0]}")
-    return cells
+    return [path / cell.folder for cell in read_sweep(path).cells]
