@@ -28,21 +28,21 @@ streamed_and_not = pytest.mark.parametrize("stream", [True, False], ids=["stream
 
 
 @pytest.fixture(scope="module")
-def base_url():
+def local():
     server = serve_local(MODEL, concurrency=1, max_tokens=64, notify=[].append, needs_tools=True)
     with (
         anyio.from_thread.start_blocking_portal() as portal,
-        portal.wrap_async_context_manager(server) as url,
+        portal.wrap_async_context_manager(server) as running,
     ):
-        yield url
+        yield running
 
 
 @pytest.fixture
-def ask(base_url):
+def ask(local):
     async def complete(prefix, messages, tools=(), **options):
         options = {"temperature": 0, "max_tokens": 64} | options
-        settings = Settings(model=f"{prefix}/smol", base_url=base_url, **options)
-        endpoint = resolve_endpoint(settings, {"OPENAI_API_KEY": "unused", "ANTHROPIC_API_KEY": "unused"})
+        settings = Settings(model=f"{prefix}/smol", base_url=local.base_url, api_key_env="KEY", **options)
+        endpoint = resolve_endpoint(settings, {"KEY": local.key})
         async with open_transport() as transport:
             request = Request("p", 0, tuple(messages), tools=tools)
             completion, _ = await HttpProvider(endpoint, transport, settings).complete(request)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     import httpx
 
     from runner.cluster.remote import WorkerPool
+    from runner.providers.local.protocol import LocalServer
 
 
 class Services:
@@ -33,7 +34,7 @@ class Services:
         self._transport: httpx.AsyncBaseTransport | None = None
         self._workers: WorkerPool | None = None
         self.quotas: dict[str, Quota] = {}
-        self._local_addresses: dict[str, str] = {}
+        self._local_servers: dict[str, LocalServer] = {}
         self._providers: dict[Path, Provider] = {}
 
     async def start(self) -> None:
@@ -72,10 +73,10 @@ class Services:
         self._sandbox = RemoteSandbox(workers)
         self.quotas = shared_quotas(plans, partial(ClusterQuota, workers))
 
-    async def local_address(self, model: str) -> str:
+    async def local_server(self, model: str) -> "LocalServer":
         from runner.providers.local import serve_local
 
-        if model not in self._local_addresses:
+        if model not in self._local_servers:
             users = [plan for plan in self._plans if plan.settings.model == model]
             caps = [plan.settings.max_tokens for plan in users]
             server = serve_local(
@@ -86,8 +87,8 @@ class Services:
                 needs_tools=any(plan.lock.prompt.tools for plan in users),
                 env=users[0].env,
             )
-            self._local_addresses[model] = await self._stack.enter_async_context(server)
-        return self._local_addresses[model]
+            self._local_servers[model] = await self._stack.enter_async_context(server)
+        return self._local_servers[model]
 
     async def provider_at(self, endpoint: Endpoint, settings: Settings) -> Provider:
         if self._workers:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from msgspec.structs import replace
 
@@ -12,7 +12,11 @@ from runner.errors import InputError
 from runner.providers.base import Provider
 from runner.providers.credentials import with_keys_named
 from runner.providers.endpoint import Endpoint, resolve_endpoint, server_address
+from runner.providers.presets import PRESETS
 from runner.traffic.prices import Price, find_price
+
+if TYPE_CHECKING:
+    from runner.providers.local.protocol import LocalServer
 
 LOCAL_CONCURRENCY = 4
 REPLAY_CONCURRENCY = 64
@@ -29,7 +33,7 @@ class Links(Protocol):
 
     async def provider_at(self, endpoint: Endpoint, settings: Settings) -> Provider: ...
 
-    async def local_address(self, model: str) -> str: ...
+    async def local_server(self, model: str) -> "LocalServer": ...
 
 
 class Source(Protocol):
@@ -104,11 +108,12 @@ class _Local(Source):
         self.endpoint, self.price = self._endpoint("http://127.0.0.1/v1"), find_price(settings, None, name)
         self.concurrency = LOCAL_CONCURRENCY
 
-    def _endpoint(self, address: str) -> Endpoint:
-        return resolve_endpoint(replace(self._settings, model="llamacpp/local", base_url=address), {})
+    def _endpoint(self, address: str, key: str = "") -> Endpoint:
+        settings = replace(self._settings, model="llamacpp/local", base_url=address)
+        return resolve_endpoint(settings, dict.fromkeys(PRESETS["llamacpp"].key_envs, key))
 
     async def connect(self, links: Links) -> Provider:
-        endpoint = self._endpoint(await links.local_address(self.quota_name))
+        endpoint = self._endpoint(*await links.local_server(self.quota_name))
         return await links.provider_at(endpoint, self._settings)
 
 

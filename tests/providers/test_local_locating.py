@@ -102,8 +102,9 @@ def hub(tmp_path, monkeypatch):
 async def serve_and_count(name):
     """Returns the progress notes, once the model has shown that it works."""
     notes = []
-    async with serve_local(name, concurrency=1, max_tokens=4, notify=notes.append) as url:
-        assert httpx.get(f"{url}/models", trust_env=False, timeout=60).json()["data"][0]["meta"]["n_params"]
+    async with serve_local(name, concurrency=1, max_tokens=4, notify=notes.append) as (url, key):
+        models = httpx.get(f"{url}/models", headers={"x-api-key": key}, trust_env=False, timeout=60)
+        assert models.json()["data"][0]["meta"]["n_params"]
     return "\n".join(notes)
 
 

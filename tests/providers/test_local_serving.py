@@ -25,8 +25,8 @@ from runner.providers.local import serve_local
 
 async def main():
     signal.signal(signal.SIGINT, lambda *_: print("interrupted", flush=True))
-    async with serve_local(sys.argv[1], concurrency=1, max_tokens=4, notify=lambda _: None) as url:
-        print(url, flush=True)
+    async with serve_local(sys.argv[1], concurrency=1, max_tokens=4, notify=lambda _: None) as local:
+        print(*local, flush=True)
         await anyio.sleep(120)
 
 anyio.run(main)
@@ -44,9 +44,13 @@ def serve(model, notify=lambda _: None, **options):
     return serve_local(str(model), concurrency=2, max_tokens=4, notify=notify, **options)
 
 
-def chat(url):
+def bearing(key):
+    return {"headers": {"authorization": f"Bearer {key}"}, "trust_env": False, "timeout": 60}
+
+
+def chat(url, key):
     ask = {"messages": [{"role": "user", "content": "Hello"}], "grammar": 'root ::= "hi"', "max_tokens": 8}
-    return httpx.post(f"{url}/chat/completions", json=ask, trust_env=False, timeout=60).json()
+    return httpx.post(f"{url}/chat/completions", json=ask, **bearing(key)).json()
 
 
 def our_children():
@@ -71,19 +75,24 @@ def parent_in_its_own_terminal_group(model):
     command = [sys.executable, "-c", PARENT, str(model)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as parent:
         try:
-            yield parent, parent.stdout.readline().strip()
+            yield parent, parent.stdout.readline().split()
         finally:
             parent.kill()
 
 
 @pytest.mark.anyio
-async def test_the_server_is_silent_keyless_on_loopback_and_gone_afterwards(model, monkeypatch, capfd):
+async def test_the_server_is_silent_on_loopback_behind_its_own_key_and_gone_afterwards(
+    model, monkeypatch, capfd
+):
     for name in ("OPENAI_API_KEY", "HF_TOKEN", "ANY_NAME", "NVIDIA_API_KEY"):
         monkeypatch.setenv(name, "planted-key")
     notes = []
-    async with serve(model, notes.append) as url:
-        reply = chat(url)
+    async with serve(model, notes.append) as (url, key):
+        reply = chat(url, key)
+        assert chat(url, "planted-key")["error"]["code"] == 401
+        assert httpx.post(f"{url}/completions", json={"prompt": "a"}, trust_env=False).status_code == 401
         (server,) = our_children()
+        assert key not in str(server.cmdline())
         assert "planted-key" not in server.environ().values()
         assert {connection.laddr.ip for connection in server.net_connections()} == {"127.0.0.1"}
     assert re.fullmatch(r"http://127\.0\.0\.1:\d+/v1", url)
@@ -94,11 +103,11 @@ async def test_the_server_is_silent_keyless_on_loopback_and_gone_afterwards(mode
 
 
 def test_the_server_survives_ctrl_c_but_not_its_parent(model):
-    with parent_in_its_own_terminal_group(model) as (parent, url):
+    with parent_in_its_own_terminal_group(model) as (parent, local):
         (server,) = psutil.Process(parent.pid).children()
         os.killpg(parent.pid, signal.SIGINT)
         assert parent.stdout.readline() == "interrupted\n"
-        assert chat(url)["choices"]
+        assert chat(*local)["choices"]
         parent.kill()
         wait_until_gone(server)
 
@@ -138,7 +147,7 @@ async def test_a_bad_file_is_explained(model, damage, reason):
 
 @pytest.mark.anyio
 async def test_tools_are_added_to_a_chatml_template_and_refused_with_another(model):
-    async with serve(model, needs_tools=True) as url:
+    async with serve(model, needs_tools=True) as (url, key):
         tools = [{"type": "function", "function": {"name": "abacus", "parameters": {"type": "object"}}}]
         body = {"messages": [{"role": "user", "content": "Hi"}]}
         address = url.removesuffix("/v1") + "/apply-template"

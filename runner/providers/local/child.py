@@ -10,7 +10,7 @@ from typing import Literal
 import msgspec
 
 from runner.errors import InputError
-from runner.providers.local.protocol import Command, Event, Prepare
+from runner.providers.local.protocol import KEY_VARIABLE, Command, Event, Prepare
 
 
 def _exit_with_parent() -> None:
@@ -31,7 +31,7 @@ def _work(command: Command, progress: Callable[[str], None], finish: Callable[[s
     else:
         from runner.providers.local.llama import start_server
 
-        server = start_server(command, progress)
+        server = start_server(command, os.environ[KEY_VARIABLE], progress)
         finish(server.listening_address)
 
 

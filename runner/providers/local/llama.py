@@ -20,7 +20,7 @@ _PROMPT_CACHE_MIB = 1024
 _WARNINGS_ONLY = 2
 
 
-def start_server(command: Serve, progress: Callable[[str], None]) -> Any:
+def start_server(command: Serve, key: str, progress: Callable[[str], None]) -> Any:
     """Returns once the model answers. It serves for as long as the result is referenced."""
     path = Path(command.path)
     context = request_context(command.max_tokens, trained_context(path))
@@ -29,11 +29,12 @@ def start_server(command: Serve, progress: Callable[[str], None]) -> Any:
         progress(f"This model's context ends before max_tokens ({command.max_tokens:,}) does")
 
     params = _parameters(command, context)
+    params.api_keys = [key]
     if command.needs_tools and (template := with_tool_calls(_header(path))):
         progress(f"The chat template of {path.name} has no tool calls, so Hermes-style ones are added")
         params.chat_template = template
     server = xllamacpp.Server(params)
-    if command.needs_tools and not _offers_tools(server.listening_address):
+    if command.needs_tools and not _offers_tools(server.listening_address, key):
         raise InputError(
             f"The chat template of {path.name} has no tool calls, so the model would never see the tools. "
             "Use --tool-mode fenced, or another model."
@@ -60,8 +61,9 @@ def _parameters(command: Serve, context: int) -> Any:
     return params
 
 
-def _offers_tools(address: str) -> bool:
-    properties = httpx.get(f"{address}/props", trust_env=False, timeout=None).json()
+def _offers_tools(address: str, key: str) -> bool:
+    headers = {"authorization": f"Bearer {key}"}
+    properties = httpx.get(f"{address}/props", headers=headers, trust_env=False, timeout=None).json()
     return bool(properties["chat_template_caps"]["supports_tools"])
 
 

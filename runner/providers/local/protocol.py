@@ -1,9 +1,17 @@
 """What a child process is asked and answers, and where a model's files come from."""
 
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
+
+# The server's key goes to the child in this variable, since any user can read its arguments.
+KEY_VARIABLE = "LLAMA_API_KEY"
+
+
+class LocalServer(NamedTuple):
+    base_url: str
+    key: str  # made for this server alone
 
 
 class Prepare(Struct, frozen=True, tag=True):

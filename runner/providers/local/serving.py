@@ -5,6 +5,7 @@ and none prints. They are separate children because only the download may see th
 """
 
 import os
+import secrets
 import signal
 import sys
 import tempfile
@@ -19,7 +20,7 @@ from anyio.abc import Process
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from runner.errors import InputError
-from runner.providers.local.protocol import Command, Event, Prepare, Serve
+from runner.providers.local.protocol import KEY_VARIABLE, Command, Event, LocalServer, Prepare, Serve
 from runner.textfiles import printable
 
 # Allowlists, by prefix, because a key can be in a variable of any name.
@@ -50,13 +51,16 @@ async def serve_local(
     notify: Callable[[str], None],
     needs_tools: bool = False,
     env: Mapping[str, str] = os.environ,
-) -> AsyncIterator[str]:
-    """Serve `name`, the part after `local/`, to `concurrency` requests at once. Yields the base URL."""
+) -> AsyncIterator[LocalServer]:
+    """Serve `name`, the part after `local/`, to `concurrency` requests at once."""
     require_local_extra()
     async with _child(Prepare(name), notify, env) as path:
         pass
-    async with _child(Serve(path, concurrency, max_tokens, needs_tools), notify, env) as address:
-        yield f"{address}/v1"
+    key = secrets.token_urlsafe(32)
+    async with _child(
+        Serve(path, concurrency, max_tokens, needs_tools), notify, {KEY_VARIABLE: key}
+    ) as address:
+        yield LocalServer(f"{address}/v1", key)
 
 
 @asynccontextmanager
@@ -123,6 +127,8 @@ def _environment(command: Command, env: Mapping[str, str]) -> dict[str, str]:
     }
     if isinstance(command, Prepare):
         kept |= {name: value for name, value in env.items() if name.upper().startswith(_NETWORK)}
+    else:
+        kept[KEY_VARIABLE] = env[KEY_VARIABLE]
     # Threads that spin while they wait slow generation severely once anything else wants a core.
     defaults = {"GOMP_SPINCOUNT": "3000"}
     # A notebook may have found this package through a path that it added itself.
