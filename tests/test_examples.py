@@ -82,6 +82,8 @@ def run_on_loopback(arguments, provider, folder):
             "--limit",
             1,
         ]
+    elif "runs/first" in text and (arguments[0] == "eval" or "--live" in arguments):
+        arguments = [*arguments, "--base-url", provider.base_url()]  # a lock cannot send the key there
     # A probe rightly fails a provider with one reply to everything. Two requests in the log failed.
     expected = {"probe": 1, "import": 3}.get(arguments[0], 0)
     if arguments[0] == "view":  # it serves until it is stopped

@@ -152,7 +152,7 @@ async def test_tools_are_added_to_a_chatml_template_and_refused_with_another(mod
         body = {"messages": [{"role": "user", "content": "Hi"}]}
         address = url.removesuffix("/v1") + "/apply-template"
         prompts = [
-            httpx.post(address, json=body | more, trust_env=False).json()["prompt"]
+            httpx.post(address, json=body | more, **bearing(key)).json()["prompt"]
             for more in ({}, {"tools": tools})
         ]
     assert prompts[0] == "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"

@@ -27,4 +27,5 @@ def test_only_the_download_of_a_local_model_gets_the_token_and_the_proxy():
         ("HF_TOKEN", "hf_x"),
         ("https_proxy", "proxy"),
     }
-    assert not _environment(Serve("m.gguf", 1, None, False), env).items() & env.items()
+    served = _environment(Serve("m.gguf", 1, None, False), env | {"LLAMA_API_KEY": "made for it"})
+    assert not served.items() & env.items()
