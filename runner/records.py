@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 Rules = Literal["aimo3", "mod1000", "exact"]
 CheckStatus = Literal["passed", "failed", "vacuous", "error", "timeout"]
@@ -15,6 +16,7 @@ Finish = Literal["stop", "length", "refusal", "tool_calls", "continue"]
 
 # CPython refuses to convert integers past 4,300 digits to or from text.
 MAX_ANSWER_DIGITS = 4000
+_LONGEST_TOKEN = 256  # characters; no reply's tokens come near it on average
 
 
 class Problem(Struct, frozen=True, gc=False):
@@ -64,6 +66,24 @@ class Completion(Struct, frozen=True, omit_defaults=True):
     def size(self) -> int:
         """Bytes of text and reasoning."""
         return len((self.text + self.reasoning).encode(errors="replace"))
+
+    def believed(self) -> "Completion":
+        """The reply with each figure that cannot be true made unknown, such as a 0 that means uncounted."""
+        written = len(self.text) + len(self.reasoning)
+        for call in self.tool_calls:
+            written += len(call.name) + len(call.arguments)
+        if not written and self.detail:
+            return self  # it was turned away, which may really have cost nothing
+        usage = self.usage
+        if usage and usage.output is not None and usage.output * _LONGEST_TOKEN < written:
+            usage = replace(usage, output=None, reasoning=None)
+        if usage and usage.input == 0:
+            usage = replace(usage, input=None)
+        is_counted = usage and usage.input is not None and usage.output is not None
+        cost = self.reported_cost if is_counted else self.reported_cost or None
+        if usage is self.usage and cost == self.reported_cost:
+            return self
+        return replace(self, usage=usage, reported_cost=cost)
 
 
 class ToolResult(Struct, frozen=True, omit_defaults=True):

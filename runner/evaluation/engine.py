@@ -159,13 +159,15 @@ def charge_earlier_work(plan: Plan, run: Run, terms: Terms) -> None:
     """Count what the folder holds against the cap. Replies that had no price then are priced now."""
     ledger, price, budget = run.ledger, terms.price, terms.budget
     budget.charge(ledger.known_cost or 0.0, ledger.unsettled_cost)
-    if budget.cap is None or not (ledger.totals.unpriced and price and terms.max_tokens):
+    if budget.cap is None or not (price and terms.max_tokens):
         return
-    unpriced = (e for _, e in run.sample_entries() if isinstance(e, Replied) and e.cost is None)
+    terms.expect(ledger.totals.worst_overrun)
+    entries = run.sample_entries() if ledger.totals.unpriced else ()
+    unpriced = (e for _, e in entries if isinstance(e, Replied) and e.cost is None)
     longest = plan.first_request(max(run.problems, key=lambda problem: len(problem.text)))
     budget.charge(
-        sum(price.cost(reply.completion) or 0.0 for reply in unpriced),
-        ledger.totals.unmeasured * price.ceiling(longest, terms.max_tokens),
+        sum(price.cost(reply.completion.believed()) or 0.0 for reply in unpriced),
+        ledger.totals.understated + ledger.totals.unmeasured * price.ceiling(longest, terms.max_tokens),
     )
 
 

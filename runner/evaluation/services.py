@@ -120,9 +120,8 @@ class Services:
 def endpoint_terms(source: Source, settings: Settings, budget: Budget) -> Terms:
     assert source.endpoint
     counts, smallest = source.endpoint.tpm_counts, source.endpoint.wire.smallest_cap
-    return Terms(
-        settings.max_attempts, settings.max_tokens, counts, source.price, budget, smallest_cap=smallest
-    )
+    attempts, payee = settings.max_attempts, f"{settings.model} {settings.base_url} {settings.max_tokens}"
+    return Terms(attempts, settings.max_tokens, counts, source.price, budget, True, smallest, payee)
 
 
 @asynccontextmanager

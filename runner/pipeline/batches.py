@@ -20,6 +20,7 @@ from runner.solving.attempt import Attempt
 from runner.store.entries import BatchClosed, BatchPlanned, BatchSubmitted, Released, Replied, Reserved
 from runner.store.ledger import OpenBatch
 from runner.traffic.dispatch import Dispatcher
+from runner.traffic.prices import reply_cost
 
 FIRST_POLL_SECONDS = 0.25
 LONGEST_POLL_SECONDS = 60.0
@@ -47,6 +48,14 @@ class BatchSampler:
         self._held: dict[int, float] = {}  # reservations that this process made
 
     async def run(self) -> None:
+        try:
+            await self._submit_and_follow()
+        finally:
+            # Nothing here will settle these now, and others that share the cap would wait for ever.
+            for amount in self._held.values():
+                self._terms.settle(amount, None)
+
+    async def _submit_and_follow(self) -> None:
         while not self._dispatcher.halted and (
             self._ledger.batches or next(self._wanted(), None) is not None
         ):
@@ -89,7 +98,7 @@ class BatchSampler:
         """As many entries as one batch and the cost cap allow, by slot."""
         entries: dict[int, bytes] = {}
         room = min(self._api.max_bytes, MAX_BATCH_BYTES)
-        price, budget = self._terms.price, self._terms.budget
+        budget = self._terms.budget
         for slot in self._wanted():
             attempt = self._attempt(slot)
             request = attempt.request()
@@ -101,8 +110,7 @@ class BatchSampler:
             room -= len(entry)
             if entries and (room < 0 or len(entries) == self._api.max_items):
                 break
-            if budget.cap is not None and price and self._terms.max_tokens:
-                amount = price.ceiling(request, self._terms.max_tokens)
+            if budget.cap is not None and (amount := self._terms.ceiling(request)) is not None:
                 if not budget.try_reserve(amount):
                     if entries or self._ledger.batches:
                         break  # room may come free as these settle
@@ -196,7 +204,7 @@ class BatchSampler:
             if self._tries[slot] >= min(self._terms.max_attempts, 255):
                 self._aggregator.fail(attempt.job, result)
             return
-        cost = self._terms.price.cost(result) if self._terms.price else None
+        cost = reply_cost(result, self._terms.price)
         self._settle(slot, cost)
         reply = attempt.reply_entry(result, cost, None)
         self._aggregator.conclude(attempt.job, reply)
@@ -204,7 +212,7 @@ class BatchSampler:
 
     def _settle(self, slot: int, cost: float | None) -> None:
         if slot in self._held:
-            self._terms.budget.settle(self._held.pop(slot), cost)
+            self._terms.settle(self._held.pop(slot), cost)
         elif cost is not None:  # a reservation of an earlier process was counted as unsettled at the start
             self._terms.budget.charge(cost, -self._ledger.reserved.get(slot, 0.0))
 

@@ -50,11 +50,14 @@ class OpenBatch(Struct):
 class Totals(Struct):
     replies: int = 0
     unpriced: int = 0
-    unmeasured: int = 0  # unpriced replies that had no token counts and no reservation either
     input_tokens: int = 0
     output_tokens: int = 0
     cost_units: int = 0
     lost_units: int = 0  # the most that requests with no known cost may have cost
+    # The rest is for the cost cap, and no part of the results.
+    unmeasured: int = 0  # replies with no cost to be believed, no token counts and no reservation either
+    understated: float = 0.0  # what was reserved for replies that an earlier release priced by a false count
+    worst_overrun: float = 0.0  # the dearest reply that cost more than its reservation
 
 
 class Witness(Protocol):
@@ -177,12 +180,12 @@ class Ledger:
     def _pay(self, slot: int, reply: Replied) -> None:
         usage, totals = reply.completion.usage or _NO_USAGE, self.totals
         reservation = self.reserved.pop(slot, None)
+        self._note_for_cap(reply, reservation)
         totals.replies += 1
         totals.input_tokens += usage.input or 0
         totals.output_tokens += usage.output or 0
         if reply.cost is None:
             totals.unpriced += 1
-            totals.unmeasured += reservation is None and None in (usage.input, usage.output)
             self._lose(reservation)
         else:
             totals.cost_units += round(reply.cost * _UNITS_PER_DOLLAR)
@@ -196,6 +199,17 @@ class Ledger:
         numbers[at + _COST] += _or_nan(reply.cost)
         numbers[at + _SECONDS] += reply.seconds
         self._has_reply[slot] = True
+
+    def _note_for_cap(self, reply: Replied, reservation: float | None) -> None:
+        totals, believed = self.totals, reply.completion.believed()
+        usage = believed.usage or _NO_USAGE
+        if believed.reported_cost is None and None in (usage.input, usage.output):
+            if reservation is None:
+                totals.unmeasured += 1
+            elif reply.cost is not None:
+                totals.understated += max(0.0, reservation - reply.cost)
+        if reservation and reply.cost and reply.cost > reservation:
+            totals.worst_overrun = max(totals.worst_overrun, reply.cost)
 
     def _lose(self, amount: float | None) -> None:
         self.totals.lost_units += round((amount or 0.0) * _UNITS_PER_DOLLAR)

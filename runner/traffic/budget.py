@@ -36,6 +36,7 @@ class Budget:
         self.cap = cap
         self.spent = 0.0
         self.unsettled = 0.0  # the most that requests with no known cost may have cost
+        self.overruns: dict[str, float] = {}  # by payee, the dearest reply that passed its reservation
         self._reserved = 0.0
         self._waiting: deque[tuple[float, asyncio.Future[bool]]] = deque()
 

@@ -39,6 +39,22 @@ class Terms(Struct, frozen=True):
     budget: Budget
     remote: bool = True  # False for replay and the user's own function: one try, and no ramp
     smallest_cap: int = 1  # that the provider takes
+    payee: str = ""  # equal for requests that are billed alike
+
+    def ceiling(self, request: Request) -> float | None:
+        """The most that one try can cost, if that is known."""
+        if self.price is None or self.max_tokens is None:
+            return None
+        return max(self.price.ceiling(request, self.max_tokens), self.budget.overruns.get(self.payee, 0.0))
+
+    def expect(self, cost: float) -> None:
+        """From now on, reserve at least this much for a try."""
+        self.budget.overruns[self.payee] = max(cost, self.budget.overruns.get(self.payee, 0.0))
+
+    def settle(self, reserved: float, cost: float | None) -> None:
+        if cost is not None and cost > reserved > 0:
+            self.expect(cost)  # the server ignored the output cap, or charges more than the list
+        self.budget.settle(reserved, cost)
 
 
 class Paid(Struct, frozen=True):
@@ -70,6 +86,13 @@ class _OpenTry(Struct):
     sent_at: float = 0.0
     began: float = 0.0  # the same moment, by the wall clock
     testing: Testing | None = None
+    known_cost: float = 0.0  # of a reply that has yet to be shown whole
+
+    @property
+    def most_lost(self) -> float | None:
+        """What it may have cost, if it ends with no reply."""
+        billed = self.known_cost + (self.testing.cost if self.testing else 0.0)
+        return None if self.ceiling is None else max(self.ceiling, billed)
 
     def ended(self, now: float, error: TryError | None = None) -> Try:
         meter = self.meter
@@ -101,7 +124,6 @@ class Dispatcher:
         self._policy = RetryPolicy(terms.max_attempts if terms.remote else 1, self._admission.sleep)
         self._forecast = TokenForecast(terms.tpm_counts, terms.max_tokens)
         self._doubts = FinishDoubts(provider, terms.price, terms.smallest_cap)
-        self._worst_overrun = 0.0
         if not terms.remote:
             quota.open_fully()
 
@@ -141,7 +163,7 @@ class Dispatcher:
             raise hopeless(error) or error from None
 
     async def _try(self, request: Request, on_start: Callable[[], None] | None) -> Paid:
-        admission, ceiling = self._admission, self._ceiling(request)
+        admission, ceiling = self._admission, self.terms.ceiling(request)
         forecast, reserved = partial(self._forecast.predict, request), self._reservation(request, ceiling)
         ticket = admission.try_enter(forecast, reserved) or await admission.enter(forecast, reserved)
         current = _OpenTry(request, ticket, ceiling, reserved, Meter())
@@ -171,8 +193,9 @@ class Dispatcher:
         meter, price = current.meter, self.terms.price
         meter.seconds = meter.seconds or self._quota.clock() - current.sent_at
         current.testing = Testing()
+        cost = reply_cost(completion, price)
+        current.known_cost = cost or 0.0
         if current.reserved and price:
-            cost = reply_cost(completion, price)
             if cost is None:  # a token is at least a byte
                 cost = price.ceiling(current.request, completion.size)
             current.testing.room = current.reserved - cost
@@ -203,19 +226,17 @@ class Dispatcher:
             current.ended(now, _TRY_ERRORS[error.fault] if error else "cancelled") if current.number else None
         )
         maybe_billed = error.maybe_billed if error else tried is not None
+        lost = current.most_lost if maybe_billed else 0.0
+        if lost and lost > current.reserved > 0:
+            self.terms.expect(lost)
+            self.terms.budget.charge(0.0, lost - current.reserved)
         self.terms.budget.settle(current.reserved, None if maybe_billed else 0.0)
         if tried or current.ceiling:
-            self._accounts.release(request, current.ceiling if maybe_billed else 0.0, tried)
+            self._accounts.release(request, lost, tried)
         if error:
             # A copy, since the error's traceback would keep the whole exchange alive.
             self.setbacks[_name(request)] = ProviderError(error.fault, str(error))
             self._judge(Failure(current.number, request, error, current.sent_at, now))
-
-    def _ceiling(self, request: Request) -> float | None:
-        price, max_tokens = self.terms.price, self.terms.max_tokens
-        if price is None or max_tokens is None:
-            return None
-        return max(price.ceiling(request, max_tokens), self._worst_overrun)
 
     def _reservation(self, request: Request, ceiling: float | None) -> float:
         if self.terms.budget.cap is None:
@@ -225,13 +246,10 @@ class Dispatcher:
         return ceiling or 0.0
 
     def _pay(self, current: _OpenTry, completion: Completion) -> float | None:
-        cost, reserved = reply_cost(completion, self.terms.price), current.reserved
+        cost = reply_cost(completion, self.terms.price)
         if cost is not None and current.testing:
             cost += current.testing.cost
-        if cost is not None and cost > reserved > 0:
-            # The server ignored the output cap or charges more than the list: expect that again.
-            self._worst_overrun = max(self._worst_overrun, cost)
-        self.terms.budget.settle(reserved, cost)
+        self.terms.settle(current.reserved, cost)
         return cost
 
     def _judge(self, failure: Failure) -> None:

@@ -51,12 +51,14 @@ class FinishDoubts:
         if testing.cost + ceiling > testing.room:
             return False
         testing.sent += 1
+        testing.cost += ceiling  # until its cost is known, which it never is if it is cut or cancelled
         try:
             answer, _ = await self._provider.complete(test, meter)
-        except ProviderError:
+        except ProviderError as error:
+            testing.cost -= 0.0 if error.maybe_billed else ceiling
             return False
-        cost = reply_cost(answer, self._price)
-        testing.cost += ceiling if cost is None else cost
+        if (cost := reply_cost(answer, self._price)) is not None:
+            testing.cost += cost - ceiling
         if meter.finish == "given":
             self.saw_finish(answer)
         return meter.finish != "given"

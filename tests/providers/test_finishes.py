@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from runner.config.settings import Settings
-from runner.errors import ProviderError
+from runner.errors import Halt, ProviderError
 from runner.providers.endpoint import resolve_endpoint
 from runner.providers.http import HttpProvider
 from runner.traffic.budget import Budget
@@ -167,6 +167,23 @@ async def test_a_try_that_its_test_shows_to_be_cut_keeps_a_reservation_that_cove
     assert await host.ending() == "retried"
     assert host.tried.finish_tests == 1
     assert host.budget.unsettled == host.lost == host.reserved > 22
+
+
+async def test_a_test_request_that_fails_is_counted_with_its_try():
+    sizing = Host(chat(False, finish_reason="stop"), max_tokens=1000)
+    await sizing.ending()
+    dear = chat(False) | {"usage": {"prompt_tokens": round(sizing.reserved) - 1000, "completion_tokens": 999}}
+    host = Host(dear, {"error": {"message": "overloaded"}}, max_tokens=1000)
+    assert (await host.ending(), len(host.asked)) == ("retried", 2)
+    assert host.lost > host.reserved + 16
+
+
+async def test_a_cut_reply_that_cost_more_than_its_reservation_counts_at_its_cost():
+    dear = chat(False) | {"usage": {"prompt_tokens": 5, "completion_tokens": 2995}}
+    host = Host(dear, max_tokens=1000, max_cost=5000)
+    assert (await host.ending(), host.budget.unsettled) == ("retried", 3000)
+    with pytest.raises(Halt, match="cost cap"):
+        await host.ending()
 
 
 async def test_no_test_request_is_sent_that_the_reservation_does_not_cover():

@@ -102,7 +102,7 @@ class Wire(ABC):
 
     def received(self, reply: Completion, cap: int | None) -> Completion:
         """A parsed reply, in the light of what was sent."""
-        reply = held_to_cap(reply, cap)
+        reply = held_to_cap(reply, cap).believed()
         if cap != self.settings.max_tokens:
             reply = structs.replace(reply, lowered_cap=cap)
         if self._tool_names and reply.tool_calls:

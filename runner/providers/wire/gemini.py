@@ -270,12 +270,13 @@ class _Stream(StreamParser):
             part if text is None else {"text": drained(text)} | part for part, text in self._parts
         ]
         functions = [part["functionCall"] for part in parts if isinstance(part.get("functionCall"), dict)]
+        said = "".join(part.get("text", "") for part in parts if not part.get("thought"))
         reply = Completion(
-            text="".join(part.get("text", "") for part in parts if not part.get("thought")),
+            text=said,
             finish="stop",
             reasoning="".join(part.get("text", "") for part in parts if part.get("thought")),
             tool_calls=tuple(_call(index, function) for index, function in enumerate(functions)),
-            usage=_usage(self._usage),
+            usage=_usage(self._usage, has_spoken=bool(said or functions)),
             model=self._model,
             detail=self._detail,
             entropy=self._entropy.value,
@@ -291,13 +292,14 @@ def _call(index: int, function: Json) -> ToolCall:
     return ToolCall(str(call_id), str(name), json_text(function.get("args") or {}))
 
 
-def _usage(usage: _Usage) -> Usage | None:
+def _usage(usage: _Usage, *, has_spoken: bool = False) -> Usage | None:
     prompt, thoughts = count(usage.prompt_token_count), count(usage.thoughts_token_count)
     if prompt is None:
         return None
+    spoken = count(usage.candidates_token_count) or (None if has_spoken else 0)  # protobuf leaves out a zero
     return Usage(
         input=total(prompt, count(usage.tool_use_prompt_token_count)),
-        output=total(count(usage.candidates_token_count) or 0, thoughts),  # protobuf leaves out a zero
+        output=total(spoken, thoughts),
         reasoning=thoughts,
         cache_read=count(usage.cached_content_token_count),
     )
