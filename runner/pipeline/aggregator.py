@@ -15,9 +15,9 @@ _NO_SPEND = Spend()
 
 
 class Aggregator:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, writer: JournalWriter | None = None) -> None:
         self.run, self.ledger = run, run.ledger
-        self.writer = JournalWriter(run.folder)
+        self.writer = writer or JournalWriter(run.folder)
         self.flushed = self.writer.flushed
         self._rows = {problem.id: row for row, problem in enumerate(run.problems)}
         self.outcomes: Counter[str] = Counter()  # so far, for the progress display

@@ -1,6 +1,6 @@
 """Deciding, as votes come in, how many more samples a problem needs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from runner.scoring.confidence import count_until_sure
 from runner.scoring.rules import Grading, Sample
@@ -9,10 +9,14 @@ from runner.store.ledger import Ledger
 
 
 class EarlyStop:
-    def __init__(self, ledger: Ledger, grading: Grading, vote: Callable[[int], Sample]) -> None:
+    def __init__(
+        self, ledger: Ledger, grading: Grading, vote: Callable[[int], Sample], *, capped: bool = False
+    ) -> None:
+        """A cancelled request counts against a cost cap in full, so if `capped`, none is sent on a guess."""
         self._ledger, self._grading, self._vote = ledger, grading, vote
         self._votes: dict[int, tuple[Tally, set[int]]] = {}  # by row, with the slots yet to vote
-        self.rations = grading.stop_confidence is not None
+        self._capped = capped
+        self.rations = capped or grading.stop_confidence is not None
 
     def unneeded(self, slot: int) -> list[int]:
         """The open slots of this one's problem if it is decided, else none."""
@@ -29,16 +33,29 @@ class EarlyStop:
         if not undecided:
             return []
         decided = tally.is_decided(len(undecided), min(undecided) % ledger.samples)
-        if not decided and not (self.rations and self.wanted(row) is None):
+        if not decided and not (self._grading.stop_confidence and not self._until_sure(row)[1]):
             return []
         unneeded = [other for other in sorted(undecided) if ledger.standings[other].is_open]
         undecided.clear()
         return unneeded
 
-    def wanted(self, row: int) -> tuple[int, int] | None:
-        """How many of its samples are sure to be needed, and how many are worth taking while workers idle."""
+    def wanted(self, row: int, to_come: Sequence[int]) -> tuple[int, int]:
+        """How many of its samples are sure to be needed, and how many are worth taking while workers idle.
+
+        Both count from its first sample. `to_come` are its slots that may still vote in this pass, in order.
+        """
+        needed = likely = self._ledger.samples
+        if self._grading.stop_confidence:
+            counted, short = self._until_sure(row)
+            # The longer a vote has been close, the longer it is likely to stay so.
+            needed, likely = (counted + short, counted + short + counted // 4) if short else (0, 0)
+        if not self._capped:
+            return needed, likely
+        tally, undecided = self._votes[row]
+        fewest = min(tally.fewest_to_decide(len(undecided)), len(to_come))
+        needed = min(needed, to_come[fewest - 1] % self._ledger.samples + 1 if fewest > 0 else 0)
+        return needed, needed
+
+    def _until_sure(self, row: int) -> tuple[int, int]:
         assert self._grading.stop_confidence
-        samples = map(self._vote, self._ledger.slots(row))
-        counted, short = count_until_sure(samples, self._grading.stop_confidence)
-        # The longer a vote has been close, the longer it is likely to stay so.
-        return (counted + short, counted + short + counted // 4) if short else None
+        return count_until_sure(map(self._vote, self._ledger.slots(row)), self._grading.stop_confidence)

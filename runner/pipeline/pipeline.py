@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 import anyio
+from anyio.abc import TaskGroup
 
 from runner.errors import Halt
 from runner.pipeline.aggregator import MAX_ERROR_CHARS, Aggregator
@@ -14,6 +15,7 @@ from runner.pipeline.early_stop import EarlyStop
 from runner.pipeline.sampling import Sampler
 from runner.pipeline.schedule import Schedule
 from runner.pipeline.silence import Silence
+from runner.pipeline.stragglers import Stragglers
 from runner.pipeline.verification import Verifier
 from runner.pipeline.workers import Share
 from runner.providers.base import Provider
@@ -23,6 +25,7 @@ from runner.sandbox.base import Sandbox
 from runner.scoring.rules import Sample, grade
 from runner.store.entries import Checked, Replied, Started, Stopped
 from runner.store.identity import scoring_hash
+from runner.store.writer import JournalWriter
 from runner.traffic.dispatch import Dispatcher, Terms
 from runner.traffic.quota import Quota
 from runner.version import VERSION
@@ -45,6 +48,14 @@ class Means:
     terms: Terms
     sandbox: Sandbox | None
     batch_api: "BatchApi | None" = None
+
+
+@dataclass(frozen=True)
+class Keeper:
+    """What outlasts a pipeline, so that its requests can finish after its deadline and be recorded."""
+
+    tasks: TaskGroup
+    writer: JournalWriter  # running
 
 
 @dataclass(frozen=True)
@@ -71,11 +82,12 @@ class Snapshot:
 
 
 class Pipeline:
-    def __init__(self, run: Run, means: Means, share: Share) -> None:
-        self._run, self._means, self._share = run, means, share
-        self._aggregator = aggregator = Aggregator(run)
+    def __init__(self, run: Run, means: Means, share: Share, keeper: Keeper | None = None) -> None:
+        self._run, self._means, self._share, self._keeper = run, means, share, keeper
+        self._aggregator = aggregator = Aggregator(run, keeper.writer if keeper else None)
         self._dispatcher = Dispatcher(means.provider, means.quota, means.terms, aggregator)
-        early_stop = EarlyStop(run.ledger, run.grading, self._vote)
+        self._capped = means.terms.budget.cap is not None
+        early_stop = EarlyStop(run.ledger, run.grading, self._vote, capped=self._capped)
         self._schedule = Schedule(
             run.ledger, early_stop if run.grading.stops_early else None, anyio.current_time
         )
@@ -83,6 +95,7 @@ class Pipeline:
         # The queue holds slot numbers and has room for them all, so a slow check never holds up a worker.
         self._checks_in, self._checks_out = anyio.create_memory_object_stream[int](len(run.ledger.standings))
         self._since, self._ended = time.monotonic(), False
+        self._is_sampling, self._is_past_deadline = True, False
 
     @property
     def halted(self) -> Halt | None:
@@ -115,7 +128,8 @@ class Pipeline:
         reason: StopReason = "crashed"
         with self._checks_in, self._checks_out:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._aggregator.writer.run)
+                if not self._keeper:
+                    tasks.start_soon(self._aggregator.writer.run)
                 try:
                     reason = await self._stages(self._run.settings.time_limit if seconds is None else seconds)
                 except anyio.get_cancelled_exc_class():
@@ -123,6 +137,11 @@ class Pipeline:
                     raise
                 finally:
                     self._record_stop(reason)
+
+    async def late_replies(self) -> None:
+        """Wait for the requests that were left to finish."""
+        if stragglers := self._sampler.stragglers:
+            await stragglers.ended()
 
     def _record_start(self) -> None:
         settings, ledger = self._run.settings, self._run.ledger
@@ -144,7 +163,8 @@ class Pipeline:
         halt = self.halted
         reason, detail = (halt.reason, str(halt)[:MAX_ERROR_CHARS]) if halt else (reason, "")
         self._aggregator.record(Stopped(time=time.time(), reason=reason, detail=detail))
-        self._aggregator.writer.close()
+        if not self._keeper:
+            self._aggregator.writer.close()
         self._ended = True
 
     async def _stages(self, limit: float | None) -> StopReason:
@@ -158,10 +178,16 @@ class Pipeline:
         with anyio.CancelScope(deadline=self._schedule.deadline or math.inf) as clock:
             async with anyio.create_task_group() as tasks:
                 if sandbox := self._means.sandbox:
-                    verifier = Verifier(self._aggregator, sandbox, self._on_settled)
+                    verifier = Verifier(self._aggregator, sandbox, self._on_settled, self._on_broken_check)
                     tasks.start_soon(verifier.run, self._checks_out, self._dispatcher.halt)
-                with self._checks_in:
+                if self._capped and limit is not None:
+                    home = self._keeper.tasks if self._keeper else tasks
+                    self._sampler.stragglers = Stragglers(home, self._dispatcher, self._on_late_reply)
+                try:
                     await self._sample()
+                finally:
+                    self._is_sampling = False
+                    self._checks_in.close()
         if clock.cancelled_caught and not self.halted:
             self._close_at_deadline()
         return "time_limit" if clock.cancelled_caught else "finished"
@@ -186,10 +212,21 @@ class Pipeline:
             self._checks_in.send_nowait(slot)
         self._on_settled(slot)
 
+    def _on_late_reply(self, slot: int, reply: Replied) -> None:
+        if self._is_sampling:
+            self._on_reply(slot, reply)
+        elif self._is_past_deadline:
+            self._drop_check(slot)
+
+    def _on_broken_check(self) -> None:
+        self._schedule.checks_run = False
+        self._sampler.look_again()
+
     def _on_settled(self, slot: int) -> None:
         for unneeded in self._schedule.unneeded_after(slot):
             self._aggregator.skip(unneeded, "early stop")
             self._sampler.cancel(unneeded)
+        self._sampler.look_again()
 
     def _close_at_deadline(self) -> None:
         """Skip what there was no time for. A sample that the provider failed to give is never skipped."""
@@ -197,10 +234,13 @@ class Pipeline:
         if dispatcher.failing or (dispatcher.last_error and not ledger.totals.replies):
             message = f"the time limit came while requests were failing: {dispatcher.last_error}"
             return dispatcher.halt(Halt(message, bad_input=False))
-        if aggregator.silence and aggregator.silence.is_the_hosts:
-            return dispatcher.halt(
-                Halt("the time limit came while the host was sending nothing", bad_input=False)
-            )
+        if silence := aggregator.silence:
+            for problem, tried in dispatcher.under_way():
+                silence.observe(problem, tried)
+            if silence.is_the_hosts:
+                message = "the time limit came while the host was sending nothing"
+                return dispatcher.halt(Halt(message, bad_input=False))
+        self._is_past_deadline = True
         for slot, standing in enumerate(ledger.standings):
             if standing.state == "pending":
                 job = aggregator.job(slot)
@@ -208,6 +248,11 @@ class Pipeline:
                     aggregator.fail(job, error)
                 else:
                     aggregator.skip(slot, "time limit")
-            elif standing.check_due and standing.checked_answer is not None:
-                address = aggregator.job(slot).address
-                aggregator.record(Checked(**address, answer=standing.checked_answer, status=None))
+            else:
+                self._drop_check(slot)
+
+    def _drop_check(self, slot: int) -> None:
+        standing = self._run.ledger.standings[slot]
+        if standing.check_due and standing.checked_answer is not None:
+            address = self._aggregator.job(slot).address
+            self._aggregator.record(Checked(**address, answer=standing.checked_answer, status=None))

@@ -8,6 +8,7 @@ import anyio
 from runner.errors import Halt, ProviderError, SandboxError
 from runner.pipeline.aggregator import Aggregator
 from runner.pipeline.schedule import Schedule
+from runner.pipeline.stragglers import Stragglers
 from runner.pipeline.workers import Share
 from runner.sandbox.base import Sandbox
 from runner.solving.attempt import Attempt, Job
@@ -28,7 +29,13 @@ class Sampler:
         self._aggregator, self._schedule, self._dispatcher = aggregator, schedule, dispatcher
         self._run, self._sandbox, self._on_reply = aggregator.run, sandbox, on_reply
         self._attempts: dict[int, anyio.CancelScope] = {}
-        self._attempt_ended: anyio.Event | None = None
+        self._changed: anyio.Event | None = None
+        self.stragglers: Stragglers | None = None  # without them, a request is cancelled with its attempt
+
+    def look_again(self) -> None:
+        """The schedule may have more to take, or nothing more to wait for."""
+        if self._changed:
+            self._changed.set()
 
     def cancel(self, slot: int) -> None:
         if scope := self._attempts.get(slot):
@@ -40,6 +47,8 @@ class Sampler:
                 tasks.start_soon(self._cancel_overstayers, self._schedule.deadline - anyio.current_time())
             while not self._dispatcher.halted and self._schedule.begin_pass():
                 await self._one_pass(share)
+            if self.stragglers and self._dispatcher.halted:
+                await self.stragglers.ended()
             tasks.cancel_scope.cancel()
 
     async def _cancel_overstayers(self, seconds_left: float) -> None:
@@ -57,9 +66,9 @@ class Sampler:
                         tasks.start_soon(self._work, share, hiring)
 
     async def _more_to_take(self) -> bool:
-        while self._schedule.all_taken and self._attempts:
-            self._attempt_ended = anyio.Event()
-            await self._attempt_ended.wait()
+        while self._schedule.all_taken and (self._attempts or self._schedule.awaits_checks):
+            self._changed = anyio.Event()
+            await self._changed.wait()
         return not self._schedule.all_taken and not self._dispatcher.halted
 
     async def _work(self, share: Share, hiring: anyio.CancelScope) -> None:
@@ -89,18 +98,23 @@ class Sampler:
         finally:
             del self._attempts[job.slot]
             self._schedule.ended(job.slot, finished=reply is not None)
-            if self._attempt_ended:
-                self._attempt_ended.set()
+            self.look_again()
         if reply:
             self._on_reply(job.slot, reply)
 
-    async def _attempt(self, job: Job) -> Replied:
+    async def _attempt(self, job: Job) -> Replied | None:
+        """None if a request that was left to finish has ended it."""
         aggregator, run = self._aggregator, self._run
+        if self.stragglers and job.slot in self.stragglers:
+            self._schedule.started(job.slot)
+            await self.stragglers.ended(job.slot)
+            if not run.ledger.standings[job.slot].is_open:
+                return None
         attempt = Attempt(job, run.lock.prompt, run.settings)
         if offsets := run.ledger.turn_offsets.get(job.slot):
             for entry in await aggregator.writer.read_back(offsets):
                 attempt.absorb(entry)
-        on_start = partial(self._schedule.started, job.slot)
+        ask = partial(self._ask, attempt)
         toolbox = None
         try:
             while True:
@@ -109,14 +123,22 @@ class Sampler:
                     ran = attempt.tools_entry(await toolbox.run(calls))
                     aggregator.record(ran)
                     attempt.absorb(ran)
-                paid = await self._dispatcher.send(attempt.request(), on_start)
-                reply = attempt.reply_entry(paid.completion, paid.cost, paid.tried)
+                reply = await (self.stragglers.take_turn(job, ask) if self.stragglers else ask())
                 if reply.ending:
-                    aggregator.conclude(job, reply)
                     return reply
-                aggregator.record(reply)
                 attempt.absorb(reply)
                 await aggregator.flushed()
         finally:
             if toolbox:
                 await toolbox.aclose()
+
+    async def _ask(self, attempt: Attempt) -> Replied:
+        """One turn, with its reply recorded."""
+        on_start = partial(self._schedule.started, attempt.job.slot)
+        paid = await self._dispatcher.send(attempt.request(), on_start)
+        reply = attempt.reply_entry(paid.completion, paid.cost, paid.tried)
+        if reply.ending:
+            self._aggregator.conclude(attempt.job, reply)
+        else:
+            self._aggregator.record(reply)
+        return reply

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from runner.pipeline.early_stop import EarlyStop
 from runner.pipeline.time_share import TimeShare
@@ -27,6 +28,11 @@ class _Rations:
     def __init__(self, ledger: Ledger, early_stop: EarlyStop) -> None:
         self._ledger, self._early_stop = ledger, early_stop
         self._offered = [0] * len(ledger.keys)
+        self._to_come = [
+            [slot for slot in ledger.slots(row) if ledger.standings[slot].is_open]
+            for row in range(len(ledger.keys))
+        ]
+        self.held_back: set[int] = set()  # rows with nothing to take until a check has run
         self._needed: deque[int] = deque()
         self._likely: deque[int] = deque()
         for row in range(len(ledger.keys)):
@@ -34,12 +40,20 @@ class _Rations:
         self._needed = deque(sorted(self._needed, key=lambda slot: slot % ledger.samples))
 
     def top_up(self, row: int) -> None:
-        slots = self._ledger.slots(row)
-        for queue, most in zip(
-            (self._needed, self._likely), self._early_stop.wanted(row) or (), strict=False
-        ):
+        slots, to_come = self._ledger.slots(row), self._to_come[row]
+        wanted = self._early_stop.wanted(row, to_come) if to_come else (0, 0)
+        for queue, most in zip((self._needed, self._likely), wanted, strict=True):
             queue.extend(slots[self._offered[row] : most])
             self._offered[row] = max(self._offered[row], most)
+        if to_come and not wanted[0] and any(self._ledger.standings[slot].check_due for slot in slots):
+            self.held_back.add(row)
+        else:
+            self.held_back.discard(row)
+
+    def drop(self, slot: int) -> None:
+        """No vote is to come from it in this pass."""
+        with suppress(ValueError):
+            self._to_come[slot // self._ledger.samples].remove(slot)
 
     @property
     def is_empty(self) -> bool:
@@ -59,6 +73,7 @@ class Schedule:
     def __init__(self, ledger: Ledger, early_stop: EarlyStop | None, clock: Callable[[], float]) -> None:
         self.target = ledger.samples  # how many of each problem's samples may be taken
         self.deadline: float | None = None
+        self.checks_run = True  # False once the sandbox has failed one, which then stays due
         self._ledger, self._early_stop, self._clock = ledger, early_stop, clock
         self._passed_target = 0
         self._time_share: TimeShare | None = None
@@ -83,12 +98,16 @@ class Schedule:
             self._queue = _Rounds(self.open_slots())
         if self.deadline is not None:
             self._time_share = TimeShare(self.deadline, self.open_slots(), self._ledger.samples)
-        return not self.all_taken
+        return not self.all_taken or self.awaits_checks
 
     @property
     def all_taken(self) -> bool:
-        """For now: under stop_confidence, a sample that ends may call for more."""
+        """For now: where samples are rationed, one that ends may call for more, and so may a check."""
         return self._queue.is_empty
+
+    @property
+    def awaits_checks(self) -> bool:
+        return self.checks_run and isinstance(self._queue, _Rations) and bool(self._queue.held_back)
 
     def take(self) -> int | None:
         """The next slot of this pass, if any."""
@@ -104,9 +123,15 @@ class Schedule:
             self._time_share.start(slot, self._clock())
 
     def ended(self, slot: int, *, finished: bool) -> None:
-        if isinstance(self._queue, _Rations):
-            self._queue.top_up(slot // self._ledger.samples)
+        if not finished:  # or else its vote is counted first, in `unneeded_after`
+            self._top_up(slot, [slot])
         self._release_time(slot, finished=finished)
+
+    def _top_up(self, slot: int, over: list[int]) -> None:
+        if isinstance(self._queue, _Rations):
+            for each in over:
+                self._queue.drop(each)
+            self._queue.top_up(slot // self._ledger.samples)
 
     def _release_time(self, slot: int, *, finished: bool) -> None:
         if self._time_share:
@@ -121,4 +146,5 @@ class Schedule:
         unneeded = self._early_stop.unneeded(slot) if self._early_stop else []
         for skipped in unneeded:
             self._release_time(skipped, finished=False)
+        self._top_up(slot, [slot, *unneeded])
         return unneeded

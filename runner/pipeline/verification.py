@@ -13,8 +13,15 @@ from runner.store.entries import Checked, Replied
 
 
 class Verifier:
-    def __init__(self, aggregator: Aggregator, sandbox: Sandbox, on_settled: Callable[[int], None]) -> None:
+    def __init__(
+        self,
+        aggregator: Aggregator,
+        sandbox: Sandbox,
+        on_settled: Callable[[int], None],
+        on_broken: Callable[[], None],
+    ) -> None:
         self._aggregator, self._sandbox, self._on_settled = aggregator, sandbox, on_settled
+        self._on_broken = on_broken
         self._limiter = anyio.CapacityLimiter(1)
         self._error: str | None = None
 
@@ -37,6 +44,7 @@ class Verifier:
         except SandboxError as error:
             # The check stays due, so the run is incomplete and continuing it runs the check again.
             self._error = str(error)
+            self._on_broken()
         finally:
             self._limiter.release_on_behalf_of(slot)
 

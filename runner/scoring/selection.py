@@ -1,5 +1,6 @@
 """Choosing one answer from a problem's samples. A new strategy is one more entry in STRATEGIES."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
@@ -92,14 +93,38 @@ class Tally:
         if not self._grading.early_stop or (leader := self.leader()) is None:
             return False
         lightest, heaviest = self._strategy.weight_range(self._grading)
-        unchecked: Counter[int | None] = Counter(
-            self._unchecked.values() if self._strategy.weighs_checks else ()
-        )
+        unchecked = self._awaiting_checks()
         rivals = {*self._pools, _ANOTHER_ANSWER} - {leader}
         reaches = ((rival, undecided * heaviest + unchecked[rival] * (heaviest - 1)) for rival in rivals)
         best = max(_rank(self._with(rival, lowest_undecided, reach)) for rival, reach in reaches)
         weight, first = self._pools[leader]
         return _rank((weight - unchecked[leader] * (1 - lightest), first)) > best
+
+    def fewest_to_decide(self, undecided: int) -> int:
+        """Of the votes to come, the fewest that could end the problem. 0 if checks under way could."""
+        stop_at, fewest = self._grading.stop_at, undecided
+        if stop_at is not None:
+            fewest = min(fewest, stop_at - max(self._votes.values(), default=0))
+        if not self._grading.early_stop:
+            return fewest
+        lightest, heaviest = self._strategy.weight_range(self._grading)
+        unchecked = self._awaiting_checks()
+        weights = {_ANOTHER_ANSWER: 0.0} | {answer: weight for answer, (weight, _) in self._pools.items()}
+        least = {answer: weight - unchecked[answer] * (1 - lightest) for answer, weight in weights.items()}
+        strongest = sorted(least, key=least.__getitem__)[-2:]
+        lead = max(
+            weight
+            + unchecked[answer] * (heaviest - 1)
+            - max((least[rival] for rival in strongest if rival != answer), default=0.0)
+            for answer, weight in weights.items()
+        )
+        # At best, each vote adds the most to that lead and takes as much from what a rival can still get.
+        votes = math.ceil(round((undecided - lead / heaviest) / 2, 9))
+        return min(fewest, max(votes, 0 if unchecked else 1))
+
+    def _awaiting_checks(self) -> Counter[int | None]:
+        """For each answer, the votes whose weight may yet change."""
+        return Counter(self._unchecked.values() if self._strategy.weighs_checks else ())
 
 
 def _rank(pool: tuple[float, int]) -> tuple[float, int]:

@@ -23,6 +23,7 @@ from runner.files import write_file
 from runner.pipeline.pipeline import Pipeline
 from runner.records import Problem
 from runner.runs import Run, open_run, replay_journal
+from runner.solver.background import Background, open_background
 from runner.solver.solution import Solution, solution
 from runner.store.folder import RESULTS, claim, has_problems, is_claimed, read_problems
 from runner.store.identity import dataset_hash, problem_keys
@@ -36,8 +37,11 @@ _STAND_IN = Problem("1", "The first problem is still to come.")
 
 
 class GrowingRun:
-    def __init__(self, plan: Plan, problems: list[Problem], services: Services) -> None:
-        self._plan, self._problems = plan, problems
+    def __init__(
+        self, plan: Plan, problems: list[Problem], services: Services, background: Background
+    ) -> None:
+        self._plan, self._problems, self._background = plan, problems, background
+        self._pipelines: dict[str, Pipeline] = {}  # by problem, where requests may have been left to finish
         self._means = services.means(plan)
         self._share = worker_shares([plan], services.quotas)[plan.folder]
         self._journal = JournalReader(plan.folder)
@@ -51,16 +55,28 @@ class GrowingRun:
     async def solve(self, text: str, seconds: float | None) -> Solution:
         began = time.monotonic()
         async with self.turn:
-            return await self._solve(text, began, seconds)
+            with self._background.writing():
+                return await self._solve(text, began, seconds)
 
     async def _solve(self, text: str, began: float, seconds: float | None) -> Solution:
-        if (known := self._known.get(text)) and _is_settled(*known):
+        known = self._known.get(text)
+        if known and (earlier := self._pipelines.get(text)):
+            # Its late replies are being paid for, so they are waited for and not asked for again.
+            with anyio.move_on_after(0 if _is_settled(*known) else seconds) as waiting:
+                await earlier.late_replies()
+            if waiting.cancelled_caught:
+                return solution(*known, None, time.monotonic() - began)
+        await self._background.flushed()
+        if known and _is_settled(*known):
             return solution(*known, None, time.monotonic() - began)
         run = self._reopened(known[0].problems[known[1]]) if known else self._added(text)
         self._known[text] = run, 0
-        pipeline = Pipeline(run, self._means, self._share)
+        pipeline = Pipeline(run, self._means, self._share, self._background.keeper())
+        if self._means.terms.budget.cap is not None and seconds is not None:
+            self._pipelines[text] = pipeline
         with plain_errors():
             await pipeline.work(None if seconds is None else max(0.0, began + seconds - time.monotonic()))
+        await self._background.flushed()
         halt = pipeline.halted
         self._has_replies |= bool(run.ledger.totals.replies)
         raise_if_refused(run, halt, has_replies=self._has_replies)
@@ -115,8 +131,8 @@ async def open_growing_run(
         for warning in plan.warnings:
             notify(warning)
         with plain_errors():
-            async with open_services([plan], notify) as services:
-                run = GrowingRun(plan, problems, services)
+            async with open_services([plan], notify) as services, open_background(folder) as background:
+                run = GrowingRun(plan, problems, services, background)
                 yield run
                 await run.turn.acquire()
         if keep and run.has_begun:

@@ -87,6 +87,7 @@ class _OpenTry(Struct):
     began: float = 0.0  # the same moment, by the wall clock
     testing: Testing | None = None
     known_cost: float = 0.0  # of a reply that has yet to be shown whole
+    is_late: bool = False  # it has given up its place on the quota, and is not retried
 
     @property
     def most_lost(self) -> float | None:
@@ -115,6 +116,7 @@ class Dispatcher:
         self.last_error: str | None = None
         # The last failure of each sample that has had no reply since, by problem id and index.
         self.setbacks: dict[tuple[str, int], ProviderError] = {}
+        self._sent: dict[tuple[str, int], _OpenTry] = {}  # by the same
         self._provider = provider
         self._quota = quota
         self.terms = terms
@@ -147,6 +149,18 @@ class Dispatcher:
         """Send nothing more. Requests in flight are left to finish."""
         self._admission.halt(reason)
 
+    def let_finish(self, problem_id: str, sample: int) -> bool:
+        """Have this sample's try make way for others, yet go on. False if none is under way."""
+        if current := self._sent.get((problem_id, sample)):
+            current.is_late = True
+            self._quota.abandon(current.ticket)
+        return current is not None
+
+    def under_way(self) -> list[tuple[str, Try]]:
+        """Each try that has yet to end, as if it were cancelled now, with its problem's id."""
+        now = self._quota.clock()
+        return [(problem, current.ended(now, "cancelled")) for (problem, _), current in self._sent.items()]
+
     async def send(self, request: Request, on_start: Callable[[], None] | None = None) -> Paid:
         """Raises the last ProviderError when tries run out, or Halt. Never suspends once it has a reply."""
         return await self._policy.run(partial(self._try, request, on_start))
@@ -178,7 +192,7 @@ class Dispatcher:
             if on_start:
                 on_start()
             current.number, current.sent_at = self._health.next_number(), self._quota.clock()
-            current.began = time.time()
+            current.began, self._sent[_name(request)] = time.time(), current
             completion, limits = await self._provider.complete(request, current.meter)
             if current.meter.finish == "given":
                 self._doubts.saw_finish(completion)
@@ -187,6 +201,8 @@ class Dispatcher:
         except BaseException as error:
             self._failed(current, error if current.number and isinstance(error, ProviderError) else None)
             raise
+        finally:
+            self._sent.pop(_name(request), None)
         return self._succeeded(current, completion, limits)
 
     async def _require_whole(self, current: _OpenTry, completion: Completion) -> None:
@@ -212,15 +228,16 @@ class Dispatcher:
         counted = self._quota.counts_tokens or limits
         charge = self._forecast.observe(current.request, completion) if counted else NO_CHARGE
         cost = self._pay(current, completion)
-        self._quota.succeeded(current.ticket, charge, limits)
+        if not current.is_late:
+            self._quota.succeeded(current.ticket, charge, limits)
         return Paid(completion, cost, tried)
 
     def _failed(self, current: _OpenTry, error: ProviderError | None) -> None:
         """Without an error from the provider, the try was cancelled or broke on our side."""
         request, now = current.request, self._quota.clock()
-        if error and self.terms.remote:
+        if error and self.terms.remote and not current.is_late:
             self._quota.failed(current.ticket, error)
-        else:
+        elif not current.is_late:
             self._quota.abandon(current.ticket)
         tried = (
             current.ended(now, _TRY_ERRORS[error.fault] if error else "cancelled") if current.number else None
@@ -236,6 +253,8 @@ class Dispatcher:
         if error:
             # A copy, since the error's traceback would keep the whole exchange alive.
             self.setbacks[_name(request)] = ProviderError(error.fault, str(error))
+            if current.is_late:
+                raise ProviderError("rejected", str(error))  # which is never retried
             self._judge(Failure(current.number, request, error, current.sent_at, now))
 
     def _reservation(self, request: Request, ceiling: float | None) -> float:

@@ -157,9 +157,9 @@ def test_cost_is_summed_from_usage(prefix, server, tmp_path, keys):
 
 
 def test_an_unknown_cost_is_null_and_counted(server, tmp_path):
-    server.script = lambda call: Reply(boxed(1), usage=question(call) > 0, input_tokens=0, output_tokens=1000)
+    server.script = lambda call: Reply(boxed(1), usage=question(call) > 0, input_tokens=9, output_tokens=1000)
     assert harness(server, tmp_path, [1, 1]).run().total_cost is None
-    results = harness(server, tmp_path, [1, 1], input_price=1, output_price=10).run()
+    results = harness(server, tmp_path, [1, 1], input_price=0, output_price=10).run()
     assert (results.total_cost, results.unpriced_requests) == (0.01, 1)
 
 
