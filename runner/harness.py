@@ -4,10 +4,7 @@ import dataclasses
 import logging
 import os
 import sys
-import tempfile
-import warnings
 from collections import Counter
-from contextlib import ExitStack
 from functools import partial
 from numbers import Integral
 from pathlib import Path
@@ -29,11 +26,13 @@ from runner.evaluation.drafts import Inputs
 from runner.evaluation.engine import Ended, Engine, raise_if_refused
 from runner.evaluation.planning import make_plan
 from runner.evaluation.run_files import write_copies
+from runner.evaluation.scratch import Scratch
 from runner.records import Problem
 from runner.results import Results, expected_answer
 from runner.runs import BENCHMARK
 from runner.solver.solution import checked_problem
 from runner.store.folder import PROBLEMS, read_problems
+from runner.traffic.budget import Budget
 
 if TYPE_CHECKING:
     from runner.solver.solver import Solver
@@ -63,12 +62,15 @@ class AIMOBenchmark:
 
 
 class Agent:
-    """A model and how it is asked. Settings go by their config names."""
+    """A model and how it is asked. Settings go by their config names.
+
+    `max_cost` holds for all that it spends: its calls, and any solver or harness with no cap of its own.
+    """
 
     def __init__(self, model: str | None = None, **settings: Any) -> None:
         self._values = _library_values({**settings, "model": model}, "Agent")
         self._config: Path | None = None
-        self._calls = 0
+        self._budget = _budget_of(self._values)
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], **settings: Any) -> "Agent":
@@ -105,28 +107,30 @@ class Agent:
         settings = replace(Settings(**self._values | own), limit=None)
         if settings.batch:
             raise InputError("solver: a batch is answered hours later; use Harness for batch")
-        return Solver(settings, self._inputs(), _log.warning, seconds, problems)
+        return Solver(
+            settings, self._inputs(), _log.warning, seconds, problems, _budget_of(own) or self._budget
+        )
 
     def solve(self, problem_text: str) -> int | None:
-        """The selected answer, or None. The rules are aimo3 unless this agent has others."""
-        self._calls += 1
-        if (per_call := sorted(self._values.keys() & {"max_cost", "run_dir"})) and self._calls <= 2:
-            names = " and ".join(per_call)
-            message = f"solve applies {names} per call; agent.solver() holds for many problems"
-            if self._calls == 1:
-                _log.warning(message)
-            else:  # now money is at stake, and a logger is silent unless it was set up
-                warnings.warn(message, stacklevel=2)
-        return run_in_thread(lambda: self._solve(checked_problem(problem_text)))
+        """The selected answer, or None. The rules are aimo3 unless this agent has others.
 
-    async def _solve(self, text: str) -> int | None:
+        Raises InputError if `max_cost` ran out before any answer.
+        """
+        text = checked_problem(problem_text)
+        with Scratch(Settings(**self._values), _log.warning) as scratch:
+            return run_in_thread(lambda: self._solve(text, scratch))
+
+    async def _solve(self, text: str, scratch: Scratch) -> int | None:
         inputs = dataclasses.replace(self._inputs(), dataset=Dataset((Problem("problem", text),), "solve"))
         folder = self._values.get("run_dir")
         is_paid = folder and Path(folder, PROBLEMS).exists() and holds_paid_work(Path(folder))
         if folder and is_paid and read_problems(Path(folder))[0].text != text:
             raise InputError(f"run_dir: {folder} holds another problem; agent.solver() keeps many in one run")
-        results = await _evaluate(Settings(**self._values), inputs, progress=False)
-        return results.results[0].answer
+        ended = await _evaluate(scratch, inputs, self._budget, progress=False)
+        answer = _results(ended).results[0].answer
+        if answer is None:
+            _raise_if_capped(ended)
+        return answer
 
 
 class Harness:
@@ -143,20 +147,42 @@ class Harness:
         values = benchmark._values | (agent._values if isinstance(agent, Agent) else {}) | own
         self._settings = Settings(**values)
         self._agent = agent
+        self._budget = _budget_of(own) or (agent._budget if isinstance(agent, Agent) else None)
         self._dataset, self._progress = benchmark._dataset, progress
 
     def run(self) -> Results:
         """Works with or without an event loop running in this thread."""
-        return run_in_thread(self.arun)
+        with Scratch(self._settings, _log.warning) as scratch:  # out here, where Ctrl-C arrives
+            return run_in_thread(partial(self._run, scratch))
 
     async def arun(self) -> Results:
+        with Scratch(self._settings, _log.warning) as scratch:
+            return await self._run(scratch)
+
+    async def _run(self, scratch: Scratch) -> Results:
         inputs = (
             self._agent._inputs()
             if isinstance(self._agent, Agent)
             else Inputs(read_environment(), agent=self._agent)
         )
         inputs = dataclasses.replace(inputs, dataset=self._dataset)
-        return await _evaluate(self._settings, inputs, progress=self._progress)
+        ended = await _evaluate(scratch, inputs, self._budget, progress=self._progress)
+        results = _results(ended)
+        if not (ended.run.ledger.totals.replies or results.unsettled_cost):
+            _raise_if_capped(ended)
+        if not results.complete and ended.plan.source.endpoint:
+            scratch.keep()
+        return results
+
+
+def _budget_of(values: dict[str, Any]) -> Budget | None:
+    return Budget(values["max_cost"]) if "max_cost" in values else None
+
+
+def _raise_if_capped(ended: Ended) -> None:
+    """For when there is nothing to return, which must not pass for the model's own silence."""
+    if ended.halt and ended.halt.reason == "cost_cap":
+        raise InputError(f"max_cost holds for all calls together, and {ended.halt}")
 
 
 def _library_values(settings: dict[str, Any], where: str) -> dict[str, Any]:
@@ -171,26 +197,22 @@ def _library_values(settings: dict[str, Any], where: str) -> dict[str, Any]:
     return values
 
 
-async def _evaluate(settings: Settings, inputs: Inputs, *, progress: bool) -> Results:
-    with ExitStack() as stack:
-        keep = settings.run_dir is not None
-        if not keep:
-            settings = replace(
-                settings, run_dir=stack.enter_context(tempfile.TemporaryDirectory(prefix="aimo-run-"))
-            )
-        plan = make_plan(settings, inputs)
-        for warning in plan.warnings:
-            _log.warning(warning)
-        engine = Engine([plan], _log.warning)
-        if progress:
-            from runner.evaluation.progress import run_with_progress
+async def _evaluate(scratch: Scratch, inputs: Inputs, budget: Budget | None, *, progress: bool) -> Ended:
+    plan = make_plan(scratch.settings, inputs)
+    for warning in plan.warnings:
+        _log.warning(warning)
+    engine = Engine([plan], _log.warning, budget=budget)
+    if progress:
+        from runner.evaluation.progress import run_with_progress
 
-            (ended,) = await run_with_progress(engine, sys.stderr)
-        else:
-            (ended,) = await engine.run()
-        if ended.stored:
-            await anyio.to_thread.run_sync(partial(write_copies, ended.run, plan.settings, page=keep))
-        return _results(ended)
+        (ended,) = await run_with_progress(engine, sys.stderr)
+    else:
+        (ended,) = await engine.run()
+    if ended.stored:
+        await anyio.to_thread.run_sync(
+            partial(write_copies, ended.run, plan.settings, page=not scratch.folder)
+        )
+    return ended
 
 
 def _results(ended: Ended) -> Results:

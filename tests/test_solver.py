@@ -1,7 +1,5 @@
 """Many problems through one solver."""
 
-import logging
-
 import numpy as np
 import pytest
 
@@ -81,12 +79,10 @@ def test_checks_run_for_each_problem(server, tmp_path):
     assert [record["status"] for record in journal(tmp_path, "check")] == ["failed", "passed"]
 
 
-def test_solve_says_that_its_cap_and_folder_hold_per_call(server, tmp_path, caplog):
-    solving = agent(server, max_cost=1, run_dir=tmp_path, **PRICES)
-    with caplog.at_level(logging.WARNING, "runner"):
-        assert solving.solve(problem(1)) == 1
-    assert "per call" in caplog.text and "solver" in caplog.text
-    with pytest.warns(match="per call"), pytest.raises(InputError, match="solver"):
+def test_the_folder_of_solve_holds_one_problem(server, tmp_path):
+    solving = agent(server, run_dir=tmp_path)
+    assert solving.solve(problem(1)) == 1
+    with pytest.raises(InputError, match="solver"):
         solving.solve(problem(2))
 
 

@@ -21,6 +21,7 @@ from runner.store.entries import Replied
 from runner.store.folder import claim
 from runner.store.journal import JournalReader
 from runner.store.lock import LOCK, read_lock, write_json
+from runner.traffic.budget import Budget
 from runner.traffic.dispatch import Terms
 from runner.traffic.open_files import ensure_open_files
 
@@ -46,8 +47,9 @@ class Engine:
         notify: Callable[[str], None],
         *,
         on_begin: Callable[[], None] = lambda: None,
+        budget: Budget | None = None,
     ) -> None:
-        self._on_begin = on_begin
+        self._on_begin, self._budget = on_begin, budget
         self._plans, self._notify = plans, notify
         self._scopes: list[anyio.CancelScope] = []
         self._pipelines: dict[Path, Pipeline] = {}
@@ -78,7 +80,7 @@ class Engine:
         ensure_open_files(64 + 2 * len(self._plans))  # continued runs are claimed before services start
         with ExitStack() as claims, plain_errors(), self._interruptible():
             stored = {p.folder: self._open(p, claims) for p in self._plans if p.earlier}
-            async with open_services(self._plans, self._notify) as services:
+            async with open_services(self._plans, self._notify, self._budget) as services:
                 self._on_begin()
                 shares = worker_shares(self._plans, services.quotas)
                 for plan in self._plans:
@@ -156,8 +158,11 @@ def _raise_samples(end: Ended, samples: int) -> None:
 
 
 def charge_earlier_work(plan: Plan, run: Run, terms: Terms) -> None:
-    """Count what the folder holds against the cap. Replies that had no price then are priced now."""
+    """Count what the folder holds against the cap, once. Replies that had no price then are priced now."""
     ledger, price, budget = run.ledger, terms.price, terms.budget
+    if run.lock.run_id in budget.run_ids:
+        return
+    budget.run_ids.add(run.lock.run_id)
     budget.charge(ledger.known_cost or 0.0, ledger.unsettled_cost)
     if budget.cap is None or not (price and terms.max_tokens):
         return

@@ -27,9 +27,15 @@ if TYPE_CHECKING:
 
 
 class Services:
-    def __init__(self, plans: Sequence[Plan], stack: AsyncExitStack, notify: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        plans: Sequence[Plan],
+        stack: AsyncExitStack,
+        notify: Callable[[str], None],
+        budget: Budget | None = None,
+    ) -> None:
         self._plans, self._stack, self._notify = plans, stack, notify
-        self.budget = Budget(plans[0].settings.max_cost)
+        self.budget = budget or Budget(plans[0].settings.max_cost)
         self._sandbox: Sandbox | None = None
         self._transport: httpx.AsyncBaseTransport | None = None
         self._workers: WorkerPool | None = None
@@ -125,8 +131,11 @@ def endpoint_terms(source: Source, settings: Settings, budget: Budget) -> Terms:
 
 
 @asynccontextmanager
-async def open_services(plans: Sequence[Plan], notify: Callable[[str], None]) -> AsyncIterator[Services]:
+async def open_services(
+    plans: Sequence[Plan], notify: Callable[[str], None], budget: Budget | None = None
+) -> AsyncIterator[Services]:
+    """`budget` is for a cap that outlasts these runs."""
     async with AsyncExitStack() as stack:
-        services = Services(plans, stack, notify)
+        services = Services(plans, stack, notify, budget)
         await services.start()
         yield services

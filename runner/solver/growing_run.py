@@ -30,6 +30,7 @@ from runner.store.identity import dataset_hash, problem_keys
 from runner.store.journal import JournalReader
 from runner.store.ledger import PENDING, Ledger
 from runner.store.lock import LOCK, read_lock
+from runner.traffic.budget import Budget
 
 _SOURCE = "solver"
 # Settings are checked against a dataset, before any problem is known.
@@ -117,7 +118,7 @@ def _is_settled(run: Run, row: int) -> bool:
 
 @asynccontextmanager
 async def open_growing_run(
-    settings: Settings, inputs: Inputs, notify: Callable[[str], None], *, keep: bool
+    settings: Settings, inputs: Inputs, notify: Callable[[str], None], budget: Budget | None, *, keep: bool
 ) -> AsyncIterator[GrowingRun]:
     folder = Path(settings.run_dir or "")
     if (folder / LOCK).exists() and read_lock(folder / LOCK).dataset.source != _SOURCE:
@@ -131,7 +132,10 @@ async def open_growing_run(
         for warning in plan.warnings:
             notify(warning)
         with plain_errors():
-            async with open_services([plan], notify) as services, open_background(folder) as background:
+            async with (
+                open_services([plan], notify, budget) as services,
+                open_background(folder) as background,
+            ):
                 run = GrowingRun(plan, problems, services, background)
                 yield run
                 await run.turn.acquire()

@@ -3,7 +3,6 @@
 import atexit
 import math
 import os
-import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -18,8 +17,10 @@ from runner.config.settings import Settings
 from runner.config.validate import checked_value
 from runner.errors import InputError, StorageError
 from runner.evaluation.drafts import Inputs
+from runner.evaluation.scratch import Scratch
 from runner.solver.growing_run import open_growing_run
 from runner.solver.solution import Solution, checked_problem
+from runner.traffic.budget import Budget
 
 
 class Solver:
@@ -32,6 +33,7 @@ class Solver:
         notify: Callable[[str], None],
         time_limit: float | None,
         problems: int | None,
+        budget: Budget | None,
     ) -> None:
         self._deadline = time.monotonic() + (time_limit or math.inf)
         self._problems, self._asked = problems or 0, set[str]()
@@ -41,11 +43,11 @@ class Solver:
         outputs = {name: os.path.abspath(path) for name, path in settings.given(Role.OUTPUT).items()}
         settings = replace(settings, **outputs)
         with ExitStack() as stack:
-            folder = settings.run_dir or stack.enter_context(tempfile.TemporaryDirectory(prefix="aimo-run-"))
+            self._scratch = stack.enter_context(Scratch(settings, notify))
             # Time limits stay out of the lock, where a change in them would reopen finished problems.
-            stored = replace(settings, run_dir=folder, time_limit=None)
+            stored = replace(self._scratch.settings, time_limit=None)
             self._portal = stack.enter_context(start_blocking_portal())
-            opening = open_growing_run(stored, inputs, notify, keep=bool(outputs))
+            opening = open_growing_run(stored, inputs, notify, budget, keep=bool(outputs))
             self._run = stack.enter_context(self._portal.wrap_async_context_manager(opening))
             self._stack = stack.pop_all()
         atexit.register(self.close)
@@ -63,6 +65,9 @@ class Solver:
                 return work.result()
             except StorageError as error:
                 raise OSError(str(error)) from None
+            except KeyboardInterrupt as error:
+                self._scratch.keep(error)
+                raise
             finally:
                 work.cancel()  # as on Ctrl-C; what was received is still written
 
@@ -81,5 +86,7 @@ class Solver:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error and not self._closed:
+            self._scratch.keep(error)
         self.close()

@@ -43,11 +43,11 @@ class Admission:
 
     def try_enter(self, forecast: Forecast, reservation: float) -> Ticket | None:
         self.raise_if_halted()
-        if self._health.down or (reservation and not self._budget.has_room(reservation)):
+        if self._health.down or (reservation and not self._budget.try_reserve(reservation)):
             return None
         ticket = self._quota.try_admit(self.lane, forecast)
-        if ticket and reservation:
-            self._budget.try_reserve(reservation)
+        if reservation and not ticket:
+            self._budget.settle(reservation, 0.0)
         return ticket
 
     async def enter(self, forecast: Forecast, reservation: float) -> Ticket:

@@ -1,7 +1,11 @@
 """The cost cap: every try reserves the most it can cost before it is sent."""
 
 import asyncio
+import threading
 from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
 
 from runner.errors import Halt, InputError
 from runner.records import Request
@@ -29,47 +33,76 @@ def check_cap(cap: float | None, price: Price | None, request: Request, max_toke
         )
 
 
+@dataclass
+class _Waiter:
+    amount: float
+    woken: asyncio.Future[None]
+    is_granted: bool = False
+
+    def wake(self) -> None:
+        """From any thread."""
+        with suppress(RuntimeError):  # its loop has closed, so it was cancelled
+            self.woken.get_loop().call_soon_threadsafe(self._set)
+
+    def _set(self) -> None:
+        if not self.woken.done():
+            self.woken.set_result(None)
+
+
 class Budget:
-    """Dollars spent and reserved, shared by every run of a sweep. Waiters are served in order."""
+    """Dollars spent and reserved under one cap. Waiters are served in order.
+
+    The runs of a sweep share one, and so do the calls of an agent, which may come from several threads.
+    """
 
     def __init__(self, cap: float | None) -> None:
         self.cap = cap
         self.spent = 0.0
         self.unsettled = 0.0  # the most that requests with no known cost may have cost
         self.overruns: dict[str, float] = {}  # by payee, the dearest reply that passed its reservation
+        self.run_ids: set[str] = set()  # of the runs whose spending it has counted
         self._reserved = 0.0
-        self._waiting: deque[tuple[float, asyncio.Future[bool]]] = deque()
+        self._waiting: deque[_Waiter] = deque()
+        self._lock = threading.RLock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An agent that is sent to another process takes a copy, with what has been used so far."""
+        used = {"spent": self.spent, "unsettled": self.unsettled + self._reserved}
+        return Budget, (self.cap,), used | {"overruns": self.overruns, "run_ids": self.run_ids}
 
     def charge(self, spent: float, unsettled: float = 0.0) -> None:
         """Count money that this process holds no reservation for."""
-        self.spent += spent
-        self.unsettled += unsettled
-        self._serve()
+        with self._lock:
+            self.spent += spent
+            self.unsettled += unsettled
+            self._serve()
 
     def has_room(self, amount: float) -> bool:
-        return not self._waiting and self._fits(amount)
+        with self._lock:
+            return not self._waiting and self._fits(amount)
 
     def try_reserve(self, amount: float) -> bool:
-        if not self.has_room(amount):
-            return False
-        self._reserved += amount
-        return True
+        with self._lock:
+            if not self.has_room(amount):
+                return False
+            self._reserved += amount
+            return True
 
     async def reserve(self, amount: float) -> None:
         """Wait while settling other reservations could make room. Raises Halt once it cannot."""
-        if self.try_reserve(amount):
-            return
-        granted: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        self._waiting.append((amount, granted))
-        self._serve()
-        try:
-            await granted
-        except asyncio.CancelledError:
-            if not granted.cancelled() and granted.result():
-                self.settle(amount, 0.0)
+        with self._lock:
+            if self.try_reserve(amount):
+                return
+            waiter = _Waiter(amount, asyncio.get_running_loop().create_future())
+            self._waiting.append(waiter)
             self._serve()
+        try:
+            await waiter.woken
+        except asyncio.CancelledError:
+            with self._lock:
+                self.settle(amount if waiter.is_granted else 0.0, 0.0)
             raise
-        if not granted.result():
+        if not waiter.is_granted:
             raise Halt(self._why_full(amount), bad_input=False, reason="cost_cap")
 
     def _why_full(self, amount: float) -> str:
@@ -87,8 +120,9 @@ class Budget:
 
     def settle(self, reserved: float, cost: float | None) -> None:
         """Replace a reservation with what was really spent. If that is unknown, all of it is unsettled."""
-        self._reserved = max(0.0, self._reserved - reserved)
-        self.charge(cost or 0.0, reserved if cost is None else 0.0)
+        with self._lock:
+            self._reserved = max(0.0, self._reserved - reserved)
+            self.charge(cost or 0.0, reserved if cost is None else 0.0)
 
     def _fits(self, amount: float) -> bool:
         return self.cap is None or self.spent + self.unsettled + self._reserved + amount <= self.cap
@@ -100,12 +134,12 @@ class Budget:
 
     def _serve(self) -> None:
         while self._waiting:
-            amount, granted = self._waiting[0]
-            if not granted.cancelled():
-                fits = self._fits(amount)
-                if fits:
-                    self._reserved += amount
-                elif self._may_fit_later(amount):
+            waiter = self._waiting[0]
+            if not waiter.woken.cancelled():
+                if self._fits(waiter.amount):
+                    self._reserved += waiter.amount
+                    waiter.is_granted = True
+                elif self._may_fit_later(waiter.amount):
                     return
-                granted.set_result(fits)
+                waiter.wake()
             self._waiting.popleft()
