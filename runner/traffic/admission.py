@@ -50,14 +50,14 @@ class Admission:
             self._budget.settle(reservation, 0.0)
         return ticket
 
-    async def enter(self, forecast: Forecast, reservation: float) -> Ticket:
+    async def enter(self, forecast: Forecast, reservation: float, sample: int) -> Ticket:
         """Returns holding both a ticket and the reservation, or raises holding neither."""
         while True:
             self.raise_if_halted()
-            if ticket := await self._unless_woken(partial(self._queue, forecast, reservation)):
+            if ticket := await self._unless_woken(partial(self._queue, forecast, reservation, sample)):
                 return ticket
 
-    async def _queue(self, forecast: Forecast, reservation: float) -> Ticket:
+    async def _queue(self, forecast: Forecast, reservation: float, sample: int) -> Ticket:
         if self._health.down:
             await self._wait_to_probe()
         if not reservation:
@@ -68,11 +68,11 @@ class Admission:
             if self._budget.try_reserve(reservation):
                 return ticket
             self._quota.abandon(ticket)
-        return await self._reserve_then_admit(forecast, reservation)
+        return await self._reserve_then_admit(forecast, reservation, sample)
 
-    async def _reserve_then_admit(self, forecast: Forecast, reservation: float) -> Ticket:
+    async def _reserve_then_admit(self, forecast: Forecast, reservation: float, sample: int) -> Ticket:
         try:
-            await self._budget.reserve(reservation)
+            await self._budget.reserve(reservation, sample)
         except Halt as halt:
             self.halt(halt)
             raise

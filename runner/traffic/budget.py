@@ -1,10 +1,12 @@
 """The cost cap: every try reserves the most it can cost before it is sent."""
 
 import asyncio
+import heapq
+import math
 import threading
-from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 from runner.errors import Halt, InputError
@@ -50,7 +52,7 @@ class _Waiter:
 
 
 class Budget:
-    """Dollars spent and reserved under one cap. Waiters are served in order.
+    """Dollars spent and reserved under one cap.
 
     The runs of a sweep share one, and so do the calls of an agent, which may come from several threads.
     """
@@ -62,13 +64,19 @@ class Budget:
         self.overruns: dict[str, float] = {}  # by payee, the dearest reply that passed its reservation
         self.run_ids: set[str] = set()  # of the runs whose spending it has counted
         self._reserved = 0.0
-        self._waiting: deque[_Waiter] = deque()
+        self._waiting: list[tuple[int, int, _Waiter]] = []  # a heap, by sample index and then by arrival
+        self._arrivals = count()
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """An agent that is sent to another process takes a copy, with what has been used so far."""
         used = {"spent": self.spent, "unsettled": self.unsettled + self._reserved}
         return Budget, (self.cap,), used | {"overruns": self.overruns, "run_ids": self.run_ids}
+
+    @property
+    def left(self) -> float:
+        """Reservations aside."""
+        return math.inf if self.cap is None else self.cap - self.spent - self.unsettled
 
     def charge(self, spent: float, unsettled: float = 0.0) -> None:
         """Count money that this process holds no reservation for."""
@@ -88,13 +96,16 @@ class Budget:
             self._reserved += amount
             return True
 
-    async def reserve(self, amount: float) -> None:
-        """Wait while settling other reservations could make room. Raises Halt once it cannot."""
+    async def reserve(self, amount: float, sample: int = 0) -> None:
+        """Wait while settling other reservations could make room. Raises Halt once it cannot.
+
+        The lowest sample index goes first, so that the last of the money leaves whole rounds.
+        """
         with self._lock:
             if self.try_reserve(amount):
                 return
             waiter = _Waiter(amount, asyncio.get_running_loop().create_future())
-            self._waiting.append(waiter)
+            heapq.heappush(self._waiting, (sample, next(self._arrivals), waiter))
             self._serve()
         try:
             await waiter.woken
@@ -134,7 +145,7 @@ class Budget:
 
     def _serve(self) -> None:
         while self._waiting:
-            waiter = self._waiting[0]
+            waiter = self._waiting[0][-1]
             if not waiter.woken.cancelled():
                 if self._fits(waiter.amount):
                     self._reserved += waiter.amount
@@ -142,4 +153,4 @@ class Budget:
                 elif self._may_fit_later(waiter.amount):
                     return
                 waiter.wake()
-            self._waiting.popleft()
+            heapq.heappop(self._waiting)

@@ -179,7 +179,9 @@ class Dispatcher:
     async def _try(self, request: Request, on_start: Callable[[], None] | None) -> Paid:
         admission, ceiling = self._admission, self.terms.ceiling(request)
         forecast, reserved = partial(self._forecast.predict, request), self._reservation(request, ceiling)
-        ticket = admission.try_enter(forecast, reserved) or await admission.enter(forecast, reserved)
+        ticket = admission.try_enter(forecast, reserved) or await admission.enter(
+            forecast, reserved, request.sample
+        )
         current = _OpenTry(request, ticket, ceiling, reserved, Meter())
         try:
             if ceiling:

@@ -2,6 +2,7 @@ import asyncio
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from runner.config.settings import Settings
 from runner.errors import Halt, InputError, ProviderError
@@ -111,6 +112,20 @@ def test_requests_queued_at_a_slow_quota_hold_no_money():
     fast = simulate(main)[1]
     assert len(fast.paid) == 40
     assert fast.seconds < 1
+
+
+def test_the_last_of_a_cap_goes_to_the_earliest_samples():
+    async def main():
+        sender = dispatcher(Server(latency=10), price=PRICE, budget=Budget(3 * CEILING))
+
+        async def send(sample):
+            await asyncio.sleep(sample / 2000)  # as workers start
+            return await sender.send(replace(request(), sample=sample))
+
+        return await asyncio.gather(*map(send, range(60)), return_exceptions=True)
+
+    halted = [isinstance(outcome, Halt) for outcome in simulate(main)]
+    assert halted == sorted(halted) and 3 < halted.count(False) < 50
 
 
 def test_a_reservation_waits_for_room_and_halts_when_none_can_come():
