@@ -1,10 +1,10 @@
 """The folder of a library run that was given no `run_dir`."""
 
 import shutil
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Self
 
 from msgspec.structs import replace
@@ -20,7 +20,7 @@ class Scratch:
 
     def __init__(self, settings: Settings, notify: Callable[[str], None]) -> None:
         self._notify = notify
-        self.folder = None if settings.run_dir else tempfile.mkdtemp(prefix="aimo-run-")
+        self.folder = None if settings.run_dir else mkdtemp(prefix="aimo-run-")
         self.settings = replace(settings, run_dir=settings.run_dir or self.folder)
         self._is_kept = False
 

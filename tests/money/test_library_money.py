@@ -6,6 +6,7 @@ import pickle
 import signal
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -23,7 +24,7 @@ REPLY = Reply(boxed(1), output_tokens=400, delay=0.01)
 def temporary(tmp_path, monkeypatch):
     folder = tmp_path / "temporary"
     folder.mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    monkeypatch.setattr("runner.evaluation.scratch.mkdtemp", partial(tempfile.mkdtemp, dir=folder))
     return folder
 
 

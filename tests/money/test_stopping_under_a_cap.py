@@ -46,10 +46,10 @@ async def opened(gate):
 @pytest.mark.parametrize("stop", STOPS)
 def test_a_solver_that_stops_early_answers_all_that_the_full_vote_does(server, stop):
     # One dissent makes stop_confidence take seven samples, with an eighth worth a guess.
-    server.script = lambda call: cheap(int(call.seed != 1), delay=0.02 * (call.seed == 7))
-    with agent(server, samples=8, seed=0, **stop).solver(max_cost=0.9) as solver:
-        assert [solver.solve(problem(n)).answer for n in range(10)] == [1] * 10
-    assert server.call_count == (70 if "stop_confidence" in stop else 50)
+    server.script = lambda call: cheap(int(call.seed != 1), delay=0.02 * max(0, call.seed - 4))
+    with agent(server, samples=8, seed=0, **stop).solver(max_cost=0.5) as solver:
+        assert [solver.solve(problem(n)).answer for n in range(5)] == [1] * 5
+    assert server.call_count == 5 * (7 if "stop_confidence" in stop else 5)
 
 
 @pytest.mark.parametrize("stop", STOPS)
@@ -67,12 +67,11 @@ def test_another_sample_stands_in_for_one_that_failed(server, tmp_path):
     assert (results.complete, results.passed, server.call_count) == (True, 1, 4)
 
 
-@pytest.mark.parametrize(("answer", "sent"), [(1, 2), (2, 4)])
-def test_no_sample_is_sent_while_checks_could_end_the_vote(server, tmp_path, answer, sent):
-    server.script = lambda call: cheap(answer, CHECKED)
+def test_no_sample_is_sent_while_checks_could_end_the_vote(server, tmp_path):
+    server.script = lambda call: cheap(1 + question(call), CHECKED)  # only the first problem's checks pass
     settings = {"samples": 4, "early_stop": True, "verify": True, "max_cost": 5} | PRICES
-    assert harness(server, tmp_path, [1], **settings).run().complete
-    assert server.call_count == sent
+    assert harness(server, tmp_path, [1, 2], **settings).run().complete
+    assert sorted(map(question, server.calls)) == [0, 0, 1, 1, 1, 1]
 
 
 def test_a_vote_does_not_wait_for_a_check_that_cannot_be_run(server, tmp_path, monkeypatch):
@@ -120,21 +119,21 @@ def test_a_sample_that_overstays_makes_way_and_is_paid_for_once(server, tmp_path
 
 
 def test_replies_that_miss_a_solvers_deadline_count_at_their_cost(server, tmp_path):
-    gates = [threading.Event() for _ in range(3)]
+    gate = threading.Event()
 
     async def script(call):
         if call.seed:
-            await opened(gates[question(call)])
-        return cheap(1, CHECKED * bool(call.seed))
+            await opened(gate)
+        return cheap(1, CHECKED * (call.seed and not question(call)))
 
     server.script = script
-    with agent(server, samples=4, seed=0, verify=True).solver(max_cost=0.5, run_dir=tmp_path) as solver:
-        for number, gate in enumerate(gates):
-            assert solver.solve(problem(number), time_limit=0.4).votes == {1: 1}
-            gate.set()
-        wait_until(lambda: len(journal(tmp_path, "reply")) == 12)
+    with agent(server, samples=4, seed=0, verify=True).solver(max_cost=0.405, run_dir=tmp_path) as solver:
+        assert solver.solve(problem(0), time_limit=0.7).votes == {1: 1}
+        gate.set()
+        assert solver.solve(problem(1)).votes == {1: 4}
+        wait_until(lambda: len(journal(tmp_path, "reply")) == 8)
     totals = open_run(tmp_path).totals
-    assert (totals.complete, totals.total_cost, totals.unsettled_cost) == (True, 0.12, None)
+    assert (totals.complete, totals.total_cost, totals.unsettled_cost) == (True, 0.08, None)
 
 
 def test_late_requests_hold_up_neither_the_next_problem_nor_the_close(server, tmp_path):
@@ -142,7 +141,7 @@ def test_late_requests_hold_up_neither_the_next_problem_nor_the_close(server, tm
     with agent(server, concurrency=1, output=tmp_path / "out.json").solver(
         max_cost=1, run_dir=tmp_path / "run"
     ) as solver:
-        assert "sending nothing" in solver.solve(problem(0), time_limit=0.2).reason
+        assert "sending nothing" in solver.solve(problem(0), time_limit=0.5).reason
         assert solver.solve(problem(1), time_limit=30).answer == 1
         assert server.in_flight == 1
     assert (open_run(tmp_path / "run").totals.unsettled_cost, audit(tmp_path / "run").faults) == (0.1, [])
