@@ -1,5 +1,8 @@
 """A run as its folder holds it, and the scores that follow from it."""
 
+import gzip
+import os
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,7 +19,7 @@ from runner.results import ProblemResult, Results, results_json
 from runner.scoring.rules import Grading, Sample, grade
 from runner.scoring.scores import Scores, problem_result
 from runner.scoring.selection import check_strategy
-from runner.store.entries import Entry, SampleEntry
+from runner.store.entries import Entry, SampleEntry, Stopped, decode_line
 from runner.store.folder import PROBLEMS, read_problems, run_folder
 from runner.store.identity import dataset_hash, problem_groups, problem_keys
 from runner.store.journal import JournalReader
@@ -24,6 +27,7 @@ from runner.store.ledger import Ledger, check_size
 from runner.store.lock import LOCK, Lock, read_lock
 
 BENCHMARK = "aimo3"
+_LONGEST_STOP_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,14 @@ class Run:
     def scored_by_vote(self) -> bool:
         """Whether `avg` is withheld however far the run gets, as under early stop."""
         return self._scores.bias is not None
+
+    @property
+    def is_short_of_aim(self) -> bool:
+        """Whether it is complete only in that the cost cap ended its sampling under `until`."""
+        stopped, gating = self.ledger.stopped, self.lock.gating
+        return bool(
+            gating and gating.until and stopped and stopped.reason == "cost_cap" and self.totals.complete
+        )
 
     @property
     def avg_bounds(self) -> tuple[float, float]:
@@ -163,6 +175,18 @@ def replay_journal(
     for offset, entry in journal:
         ledger.apply(revise(entry) if revise else entry, offset)
     return Run(journal.path.parent, lock, problems, ledger, journal.damaged)
+
+
+def ended_at_cap(folder: Path) -> bool:
+    """By its journal's last record alone, so that many runs can be asked."""
+    journal = JournalReader(folder)
+    try:
+        with gzip.open(journal.path) if journal.is_gzipped() else journal.path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _LONGEST_STOP_BYTES))
+            last = decode_line(file.read().rstrip().rpartition(b"\n")[2])
+    except (OSError, EOFError, zlib.error):
+        return False
+    return isinstance(last, Stopped) and last.reason == "cost_cap"
 
 
 def open_run(path: Path, revise: Callable[[Entry], Entry] | None = None) -> Run:

@@ -108,6 +108,8 @@ def make_board(
 
 
 def _unfinished(run: Run, halt: str | None) -> list[Sign]:
+    if run.is_short_of_aim and run.ledger.stopped:
+        return [Sign("unfinished", run.ledger.stopped.detail)]
     if run.totals.complete:
         return []
     why = halt or next((s.note for s in run.ledger.standings if s.state == "failed"), "it was interrupted")

@@ -147,4 +147,5 @@ def _cost_per_correct(run: Run) -> Range | None:
     correct = totals.outcomes.get("correct")
     if totals.total_cost is None or totals.unpriced_requests or not correct:
         return None
-    return totals.total_cost / correct, (totals.total_cost + (totals.unsettled_cost or 0)) / correct
+    cost = totals.total_cost - run.ledger.cost_ahead
+    return cost / correct, (cost + (totals.unsettled_cost or 0)) / correct

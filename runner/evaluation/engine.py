@@ -9,6 +9,7 @@ import anyio
 import anyio.to_thread
 
 from runner.errors import Halt, InputError, StorageError
+from runner.evaluation.affording import Purse, longest_request, stop_at_cap, whole_rounds
 from runner.evaluation.planning import Plan
 from runner.evaluation.quotas import worker_shares
 from runner.evaluation.run_files import begin_folder, end_folder
@@ -54,6 +55,7 @@ class Engine:
         self._scopes: list[anyio.CancelScope] = []
         self._pipelines: dict[Path, Pipeline] = {}
         self._stages: dict[Path, tuple[Means, Share]] = {}
+        self._purse = Purse(lambda: self.interrupted)
         self.interrupted = False
 
     def snapshots(self) -> list[Snapshot]:
@@ -89,8 +91,8 @@ class Engine:
                     means = services.means(plan)
                     charge_earlier_work(plan, run, means.terms)
                     self._stages[plan.folder] = means, shares[plan.folder]
-                    self._pipelines[plan.folder] = Pipeline(run, *self._stages[plan.folder])
                     ended.append(Ended(plan, run))
+                    self._new_pipeline(ended[-1])
                 self._scopes.clear()  # from here on, an interrupt stops pipelines and not their results
                 writer = anyio.CapacityLimiter(1)  # many at once would run out of open files
                 async with anyio.create_task_group() as tasks:
@@ -110,26 +112,67 @@ class Engine:
         return run, journal
 
     async def _work(self, group: list[Ended], writer: anyio.CapacityLimiter) -> None:
-        """Batch after batch. Nothing is looked at until every sample of a batch is in."""
-        due = group
-        while due:
-            async with anyio.create_task_group() as tasks:
-                for end in due:
-                    tasks.start_soon(self._take_batch, end)
-            if not group[0].plan.settings.until:
-                break
-            more = await anyio.to_thread.run_sync(_wanted, group, limiter=writer)
-            due = [end for end in group if end.plan.folder in more]
-            # Even after an interrupt, so that a run that has yet to decide never looks complete.
-            for end in due:
-                with _noting_storage_errors(end):
-                    await anyio.to_thread.run_sync(_raise_samples, end, more[end.plan.folder], limiter=writer)
-                    self._pipelines[end.plan.folder] = Pipeline(end.run, *self._stages[end.plan.folder])
-            due = [end for end in due if end.stored and not self.interrupted]
+        await self._take_batches(group)
+        if group[0].plan.settings.until:
+            await self._go_on(group, writer)
         for end in group:
             if end.stored:
                 with _noting_storage_errors(end):
                     await anyio.to_thread.run_sync(end_folder, end.run, limiter=writer)
+
+    async def _go_on(self, group: list[Ended], writer: anyio.CapacityLimiter) -> None:
+        """Batch after batch. Nothing is looked at until every sample of a batch is in."""
+        whole: dict[Path, int] = {}  # each run's samples before the batch under way
+        is_last = False
+        while True:
+            cut = [end for end in group if end.halt and end.halt.reason == "cost_cap"]
+            gone_back = [end for end in cut if await self._go_back(end, whole.get(end.plan.folder), writer)]
+            wanted = await anyio.to_thread.run_sync(_wanted, group, limiter=writer)
+            async with self._purse.turn:
+                more = {} if cut or is_last else await self._purse.allow(wanted)
+                # After an interrupt too, so that a run that has yet to decide never looks complete.
+                more = wanted if self.interrupted else more
+                due = [end for end in group if end.plan.folder in more]
+                for end in due:
+                    whole[end.plan.folder] = end.run.settings.samples
+                    with _noting_storage_errors(end):
+                        await anyio.to_thread.run_sync(_replan, end, more[end.plan.folder], limiter=writer)
+                        self._new_pipeline(end)
+            if not due:
+                short = {*wanted, *(end.plan.folder for end in gone_back)}
+                return await self._stop_at_cap([end for end in group if end.plan.folder in short])
+            if self.interrupted:
+                return None
+            is_last = more != wanted  # every look is a chance to err, so only one batch is made smaller
+            await self._take_batches([end for end in due if end.stored])
+
+    async def _go_back(self, end: Ended, last_whole: int | None, writer: anyio.CapacityLimiter) -> bool:
+        """To its last whole batch or, if this process has seen none, to the rounds that are whole."""
+        samples = last_whole or whole_rounds(end.run)
+        if not samples or end.run.ledger.batches or self.interrupted:
+            return False
+        end.halt = None
+        with _noting_storage_errors(end):
+            await anyio.to_thread.run_sync(_replan, end, samples, limiter=writer)
+        return end.stored
+
+    def _new_pipeline(self, end: Ended) -> Pipeline:
+        """It must then be put to work, since other runs may wait for its batch to end."""
+        means, share = self._stages[end.plan.folder]
+        pipeline = self._pipelines[end.plan.folder] = Pipeline(end.run, means, share)
+        self._purse.watch(end.plan, end.run, means.terms, pipeline)
+        return pipeline
+
+    async def _stop_at_cap(self, short: list[Ended]) -> None:
+        """A pipeline that is halted from the start only writes down why."""
+        for end in short:
+            self._new_pipeline(end).halt(stop_at_cap(end.run))
+        await self._take_batches(short)
+
+    async def _take_batches(self, due: list[Ended]) -> None:
+        async with anyio.create_task_group() as tasks:
+            for end in due:
+                tasks.start_soon(self._take_batch, end)
 
     async def _take_batch(self, end: Ended) -> None:
         pipeline = self._pipelines[end.plan.folder]
@@ -137,6 +180,7 @@ class Engine:
             with plain_errors(), self._interruptible():
                 await pipeline.work()
             end.halt = pipeline.halted
+        self._purse.look_again()
 
 
 @contextmanager
@@ -151,7 +195,7 @@ def _wanted(group: Sequence[Ended]) -> dict[Path, int]:
     return next_samples([end.run for end in group if end.complete and not end.halt])
 
 
-def _raise_samples(end: Ended, samples: int) -> None:
+def _replan(end: Ended, samples: int) -> None:
     plan = end.plan.at_samples(samples)
     write_json(plan.folder / LOCK, plan.lock)
     end.plan, end.run = plan, plan.stored_run(JournalReader(plan.folder))
@@ -169,10 +213,10 @@ def charge_earlier_work(plan: Plan, run: Run, terms: Terms) -> None:
     terms.expect(ledger.totals.worst_overrun)
     entries = run.sample_entries() if ledger.totals.unpriced else ()
     unpriced = (e for _, e in entries if isinstance(e, Replied) and e.cost is None)
-    longest = plan.first_request(max(run.problems, key=lambda problem: len(problem.text)))
     budget.charge(
         sum(price.cost(reply.completion.believed()) or 0.0 for reply in unpriced),
-        ledger.totals.understated + ledger.totals.unmeasured * price.ceiling(longest, terms.max_tokens),
+        ledger.totals.understated
+        + ledger.totals.unmeasured * price.ceiling(longest_request(plan), terms.max_tokens),
     )
 
 

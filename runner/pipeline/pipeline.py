@@ -101,6 +101,9 @@ class Pipeline:
     def halted(self) -> Halt | None:
         return self._dispatcher.halted
 
+    def halt(self, reason: Halt) -> None:
+        self._dispatcher.halt(reason)
+
     def snapshot(self) -> Snapshot:
         ledger, dispatcher = self._run.ledger, self._dispatcher
         return Snapshot(

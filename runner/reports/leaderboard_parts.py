@@ -49,7 +49,7 @@ def _scores(line: Line) -> Row:
         graded if line.complete else "incomplete",
         percent(line.metrics["avg"] if line.complete else None),
         f"{line.outcomes.get('truncated', 0):,}",
-        f"{line.outcomes.get('failed', 0) + line.outcomes.get('pending', 0):,}",
+        f"{line.outcomes.get('failed', 0):,}",
     )
 
 
@@ -84,6 +84,8 @@ def findings(lines: Sequence[Line], verdicts: Mapping[str, CellVerdict]) -> list
     found = []
     for line in lines:
         said = [line.comparison] if len(lines) > 1 else []
+        if pending := line.outcomes.get("pending"):
+            said.append(f"{counted(pending, 'sample')} still to take")
         if line.bounds and not line.complete:
             said.append(f"it can still pass {percent_range(line.bounds)}")
         said += filter(None, [", ".join(line.traits), _errors(line)])

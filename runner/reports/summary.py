@@ -171,8 +171,10 @@ def _spending(run: Run) -> Iterator[Row]:
         read = f"{sums.input_tokens:,} in, " if sums.input_tokens else ""
         yield "Tokens", f"{read}{sums.output_tokens:,} out"
     notes = [dollars(totals.total_cost)]
+    if ahead := run.ledger.cost_ahead:
+        notes[0] += f" ({dollars(ahead)} of it for samples that count once the run is continued)"
     if totals.total_cost is not None and totals.unpriced_requests:
         notes.append(f"{counted(totals.unpriced_requests, 'request')} with no price")
     if totals.unsettled_cost:
-        notes.append(f"up to {dollars(totals.unsettled_cost)} for cut or cancelled requests")
+        notes.append(f"up to {dollars(totals.unsettled_cost)} for cut, cancelled or uncounted requests")
     yield "Cost", ", plus ".join(notes)

@@ -94,6 +94,12 @@ class Ledger:
         self.batches: dict[str, OpenBatch] = {}
         self.reported_models: Counter[str] = Counter()
         self.strangers: set[str] = set()  # ids of problems with replies but no slot
+        # Under `until`, a run goes back to its last whole batch when the cost cap cuts the next one short.
+        # That one's samples have no slots until it is begun again, but their money counts.
+        self.ahead: dict[int, float] = {}  # what their replies cost, by sample index
+        self._reserved_ahead: dict[tuple[str, int], float] = {}
+        self._lost_ahead = 0.0
+        self._has_met_cap = False
 
     def slot(self, key: str, sample: int) -> int | None:
         row = self._rows.get(key)
@@ -107,10 +113,13 @@ class Ledger:
             self._start(entry)
         elif isinstance(entry, Stopped):
             self.stopped = entry
+            self._has_met_cap |= entry.reason == "cost_cap"
         elif not isinstance(entry, SampleEntry):
             self._apply_batch(entry)
         elif (slot := self.slot(entry.key, entry.sample)) is not None:
             self._apply_to_slot(slot, entry, offset)
+        elif entry.key in self._rows and entry.sample >= self.samples:
+            self._apply_ahead(entry)
         elif isinstance(entry, Replied):
             self.strangers.add(entry.problem)
 
@@ -158,6 +167,19 @@ class Ledger:
                 if self.witness:
                     self.witness.released(slot, entry)
 
+    def _apply_ahead(self, entry: SampleEntry) -> None:
+        name = entry.key, entry.sample
+        match entry:
+            case Replied():
+                self._add_to_totals(entry, self._reserved_ahead.pop(name, None))
+                self.ahead[entry.sample] = self.ahead.get(entry.sample, 0.0) + (entry.cost or 0.0)
+            case Reserved():
+                self._lost_ahead += self._reserved_ahead.get(name, 0.0)
+                self._reserved_ahead[name] = entry.amount
+            case Released():
+                self._reserved_ahead.pop(name, None)
+                self._lost_ahead += entry.lost or 0.0
+
     def _count_try(self, tried: Try | None) -> None:
         if tried:
             self.tries[tried.error or "ok"] += 1
@@ -177,9 +199,8 @@ class Ledger:
         if reply.check_due:
             self.due_checks[slot] = offset
 
-    def _pay(self, slot: int, reply: Replied) -> None:
+    def _add_to_totals(self, reply: Replied, reservation: float | None) -> None:
         usage, totals = reply.completion.usage or _NO_USAGE, self.totals
-        reservation = self.reserved.pop(slot, None)
         self._note_for_cap(reply, reservation)
         totals.replies += 1
         totals.input_tokens += usage.input or 0
@@ -189,6 +210,10 @@ class Ledger:
             self._lose(reservation)
         else:
             totals.cost_units += round(reply.cost * _UNITS_PER_DOLLAR)
+
+    def _pay(self, slot: int, reply: Replied) -> None:
+        usage = reply.completion.usage or _NO_USAGE
+        self._add_to_totals(reply, self.reserved.pop(slot, None))
         if reply.completion.model:
             self.reported_models[reply.completion.model] += 1
         # NaN stands for unknown, and makes unknown any sum that it enters.
@@ -245,9 +270,17 @@ class Ledger:
         return self.totals.cost_units / _UNITS_PER_DOLLAR if priced else None
 
     @property
+    def cost_ahead(self) -> float:
+        """The part of the known cost that went on samples which are not scored yet."""
+        return math.fsum(self.ahead.values())
+
+    @property
     def unsettled_cost(self) -> float:
         """The most that cut, cancelled and unanswered requests may have cost."""
-        return round(self.totals.lost_units / _UNITS_PER_DOLLAR + math.fsum(self.reserved.values()), 12)
+        # With no stop at a cap, tries beyond the slots are those of an earlier run that had no reply.
+        ahead = [self._lost_ahead, *self._reserved_ahead.values()] if self._has_met_cap else []
+        held = math.fsum([*self.reserved.values(), *ahead])
+        return round(self.totals.lost_units / _UNITS_PER_DOLLAR + held, 12)
 
 
 def _or_nan(value: float | None) -> float:
