@@ -1,3 +1,5 @@
+import tempfile
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -19,6 +21,15 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("needs the real contest files in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _kept_folders(tmp_path_factory):
+    """A library run that is cut short keeps its temporary folder, which pytest should clear away."""
+    making = partial(tempfile.mkdtemp, dir=tmp_path_factory.mktemp("kept"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("runner.evaluation.scratch.mkdtemp", making)
+        yield
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from runner.errors import InputError, StorageError
 from runner.evaluation.baselines import Baseline, Baselines
 from runner.gate.record import CellVerdict, Moved
 from runner.gate.remembering import remember
-from runner.gate.verdicts import judge, largest_moves, unjudged
+from runner.gate.verdicts import judge, largest_moves, unjudged, unless_capped
 from runner.runs import Run
 from runner.store.folder import night_folder
 
@@ -54,7 +54,8 @@ def judge_all(runs: Sequence[Run], baselines: Baselines) -> Judged:
     for run, baseline in zip(runs, baselines.cells, strict=True):
         if comparison := comparisons.get(run.folder.name):
             cells[run.folder.name] = _with_streak(_compared(run, comparison, baseline), baseline)
-    return Judged([_with_caveats(cells[run.folder.name], run) for run in runs], comparisons, unwritten)
+    verdicts = [_with_caveats(unless_capped(cells[run.folder.name], run), run) for run in runs]
+    return Judged(verdicts, comparisons, unwritten)
 
 
 def _recounted(run: Run, baseline: Baseline) -> CellVerdict:

@@ -25,7 +25,7 @@ from runner.evaluation.drafts import Draft, Inputs, make_draft
 from runner.evaluation.sources import Source, resolve_source
 from runner.formats import FORMAT
 from runner.records import Problem, Prompt, Request, Rules
-from runner.runs import Run, replay_journal
+from runner.runs import Run, ended_at_cap, replay_journal
 from runner.sandbox.packages import package_versions
 from runner.scoring.extraction import GRADER_VERSION
 from runner.scoring.rules import resolve_rules, unreachable_golds
@@ -55,7 +55,7 @@ class Plan:
     def adds_samples(self) -> bool:
         """Whether a verdict that the folder holds will be out of date. Ask before the run begins."""
         earlier = self.earlier
-        if not (earlier and is_complete(self.folder)):
+        if not (earlier and is_complete(self.folder)) or ended_at_cap(self.folder):
             return True
         return (
             earlier.most_samples != self.lock.most_samples

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 from runner.errors import InputError
 from runner.formats import FORMAT
+from runner.runs import ended_at_cap
 from runner.store.folder import GATE, is_complete, is_sweep, night_folder, stored_folders
 from runner.store.lock import LOCK, check_name, read_lock, read_versioned
 
@@ -87,6 +88,8 @@ def is_finished(folder: Path) -> bool:
     if not is_complete(folder):
         return False
     gating = read_lock(folder / LOCK).gating
+    if gating and gating.until and ended_at_cap(folder):
+        return False
     return not (gating and gating.baseline) or (night_folder(folder) / GATE).exists()
 
 

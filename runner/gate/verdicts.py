@@ -109,6 +109,14 @@ def judge(run: Run) -> CellVerdict:
     )
 
 
+def unless_capped(cell: CellVerdict, run: Run) -> CellVerdict:
+    """A night that the cost cap ended before it could decide fails, whatever `fail_on` says."""
+    if not run.is_short_of_aim or cell.verdict in ("pass", "regression"):
+        return cell
+    reason = "the cost cap ended it before it could decide; raise --max-cost"
+    return structs.replace(cell, verdict="incomplete", reason=reason)
+
+
 def _why_undecided(run: Run, verdict: Verdict) -> str | None:
     if verdict == "ungated":
         return "its reference was too thin to tell, and this night deepens it"
@@ -128,7 +136,8 @@ def verdict_faults(folder: Path) -> list[str]:
     gating, gate = read_lock(folder / LOCK).gating, read_gate(folder)
     if not (gate and gating and gating.reference):
         return []
-    stored, due = gate.cells[0], judge(open_run(folder))
+    run = open_run(folder)
+    stored, due = gate.cells[0], unless_capped(judge(run), run)
     if (stored.verdict, stored.difference) == (due.verdict, due.difference):
         return []
     return [

@@ -80,7 +80,7 @@ def test_the_cost_cap_holds_across_batches(night):
     night.server.script = lambda call: Reply(night.host(call), output_tokens=100)
     night.settings |= {"max_tokens": 100, "input_price": 0, "output_price": 100}
     capped = night({"a": 0.8}, max_cost=0.405)
-    assert (capped.status, night.server.call_count) == (3, 36)
+    assert (capped.status, capped.verdicts, night.server.call_count) == (3, {"a": "incomplete"}, 36)
     assert night({"a": 0.8}, again=capped, max_cost=10).status == 0
     cost = 6 * samples(capped, "a") * 0.01
     assert capped.file("a", "results.json")["total_cost"] == pytest.approx(cost)

@@ -1,0 +1,19 @@
+"""A night that the cost cap ends before its verdict."""
+
+from runner.evaluation.continuing import is_finished
+from runner.gate.verdicts import verdict_faults
+from tests.support.loopback import Reply
+
+
+def test_it_never_passes_and_is_left_to_be_resumed(night):
+    night.server.script = lambda call: Reply(night.host(call), output_tokens=100)
+    night.settings |= {"until": "verdict", "samples": 64, "margin": 0.2, "fail_on": "regression"}
+    night.settings |= {"max_tokens": 200, "input_price": 0, "output_price": 100}
+    night({"a": 0.5})
+    capped = night({"a": 0.32}, max_cost=0.9)
+    cell = capped.folder / "a--set"
+    assert (capped.status, capped.verdicts, capped.gate["fails"]) == (3, {"a": "incomplete"}, True)
+    assert "--max-cost" in capped.cells["a"]["reason"] and capped.file("a", "results.json")["complete"]
+    assert (verdict_faults(cell), is_finished(cell)) == ([], False)
+    assert night({"a": 0.32}, again=capped, max_cost=9).verdicts != {"a": "incomplete"}
+    assert (is_finished(cell), len(night.histories()[0]["nights"])) == (True, 2)
