@@ -31,7 +31,7 @@ from runner.records import Problem
 from runner.results import Results, expected_answer
 from runner.runs import BENCHMARK
 from runner.solver.solution import checked_problem
-from runner.store.folder import PROBLEMS, read_problems
+from runner.store.folder import has_problems, read_problems
 from runner.traffic.budget import Budget
 
 if TYPE_CHECKING:
@@ -123,7 +123,7 @@ class Agent:
     async def _solve(self, text: str, scratch: Scratch) -> int | None:
         inputs = dataclasses.replace(self._inputs(), dataset=Dataset((Problem("problem", text),), "solve"))
         folder = self._values.get("run_dir")
-        is_paid = folder and Path(folder, PROBLEMS).exists() and holds_paid_work(Path(folder))
+        is_paid = folder and has_problems(Path(folder)) and holds_paid_work(Path(folder))
         if folder and is_paid and read_problems(Path(folder))[0].text != text:
             raise InputError(f"run_dir: {folder} holds another problem; agent.solver() keeps many in one run")
         ended = await _evaluate(scratch, inputs, self._budget, progress=False)

@@ -1,8 +1,5 @@
 """A run as its folder holds it, and the scores that follow from it."""
 
-import gzip
-import os
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,15 +16,14 @@ from runner.results import ProblemResult, Results, results_json
 from runner.scoring.rules import Grading, Sample, grade
 from runner.scoring.scores import Scores, problem_result
 from runner.scoring.selection import check_strategy
-from runner.store.entries import Entry, SampleEntry, Stopped, decode_line
-from runner.store.folder import PROBLEMS, read_problems, run_folder
+from runner.store.entries import Entry, SampleEntry
+from runner.store.folder import PROBLEMS, read_lock_and_problems, run_folder
 from runner.store.identity import dataset_hash, problem_groups, problem_keys
 from runner.store.journal import JournalReader
 from runner.store.ledger import Ledger, check_size
-from runner.store.lock import LOCK, Lock, read_lock
+from runner.store.lock import LOCK, Lock
 
 BENCHMARK = "aimo3"
-_LONGEST_STOP_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -177,22 +173,10 @@ def replay_journal(
     return Run(journal.path.parent, lock, problems, ledger, journal.damaged)
 
 
-def ended_at_cap(folder: Path) -> bool:
-    """By its journal's last record alone, so that many runs can be asked."""
-    journal = JournalReader(folder)
-    try:
-        with gzip.open(journal.path) if journal.is_gzipped() else journal.path.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - _LONGEST_STOP_BYTES))
-            last = decode_line(file.read().rstrip().rpartition(b"\n")[2])
-    except (OSError, EOFError, zlib.error):
-        return False
-    return isinstance(last, Stopped) and last.reason == "cost_cap"
-
-
 def open_run(path: Path, revise: Callable[[Entry], Entry] | None = None) -> Run:
     """Read a stored run without changing it. `revise` may alter each record on its way in."""
     folder = run_folder(path)
-    lock, problems = read_lock(folder / LOCK), read_problems(folder)
+    lock, problems = read_lock_and_problems(folder)
     if dataset_hash(problems) != lock.dataset.sha256:
         raise InputError(f"{folder / PROBLEMS} does not match the dataset hash in {LOCK}")
     return replay_journal(JournalReader(folder), lock, problems, revise)

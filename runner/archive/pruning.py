@@ -28,9 +28,9 @@ from runner.store.folder import (
     stored_folders,
 )
 from runner.store.guard import is_foreign
+from runner.store.import_folder import abandoned, remove_abandoned
 from runner.store.index import INDEX, INDEXED_FROM_BYTES, Block, blocks_of, write_index
 from runner.store.journal import JOURNAL, PACKED_JOURNAL, JournalReader, has_lost_journal, reading
-from runner.store.scratch import abandoned, remove_abandoned
 
 _LEVEL = 6  # the highest takes twice as long, for one part in a hundred
 

@@ -25,7 +25,7 @@ from runner.evaluation.drafts import Draft, Inputs, make_draft
 from runner.evaluation.sources import Source, resolve_source
 from runner.formats import FORMAT
 from runner.records import Problem, Prompt, Request, Rules
-from runner.runs import Run, ended_at_cap, replay_journal
+from runner.runs import Run, replay_journal
 from runner.sandbox.packages import package_versions
 from runner.scoring.extraction import GRADER_VERSION
 from runner.scoring.rules import resolve_rules, unreachable_golds
@@ -34,7 +34,7 @@ from runner.solving.prompts import build_prompt
 from runner.store.folder import PROBLEMS, RUNS, is_complete, new_folder, timestamp
 from runner.store.guard import check_run_folder, place_key
 from runner.store.identity import fingerprint
-from runner.store.journal import JournalReader
+from runner.store.journal import JournalReader, ended_at_cap
 from runner.store.lock import LOCK, DatasetLock, Lock, lockable, read_lock
 from runner.traffic.budget import check_cap
 from runner.version import VERSION

@@ -46,7 +46,7 @@ class Night(Struct, frozen=True, omit_defaults=True):
             right=tuple(counts.right.tolist()),
             taken=tuple(counts.taken.tolist()),
             output_tokens=run.ledger.totals.output_tokens / rounds or None,
-            cost=None if cost is None else cost / rounds,
+            cost=None if cost is None else (cost - run.ledger.cost_ahead) / rounds,
         )
 
     @property

@@ -9,8 +9,8 @@ from msgspec import Meta, Struct
 
 from runner.errors import InputError
 from runner.formats import FORMAT
-from runner.runs import ended_at_cap
 from runner.store.folder import GATE, is_complete, is_sweep, night_folder, stored_folders
+from runner.store.journal import ended_at_cap
 from runner.store.lock import LOCK, check_name, read_lock, read_versioned
 
 Verdict = Literal["pass", "regression", "inconclusive", "incomplete", "ungated"]

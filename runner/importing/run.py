@@ -30,10 +30,10 @@ from runner.store.entries import Entry, Failed, Started, Stopped, encode_line
 from runner.store.folder import PROBLEMS, REPORT, RESULTS, new_folder
 from runner.store.guard import place_key
 from runner.store.identity import dataset_hash, problem_keys, scoring_hash
+from runner.store.import_folder import draft_folder
 from runner.store.journal import JOURNAL
 from runner.store.ledger import check_size
 from runner.store.lock import LOCK, DatasetLock, Lock, write_json
-from runner.store.scratch import draft_folder
 from runner.version import VERSION
 
 

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import shutil
 import tempfile
 import zlib
@@ -11,13 +12,14 @@ from pathlib import Path
 
 from runner.errors import InputError
 from runner.files import replacing
-from runner.store.entries import Entry, decode_line
+from runner.store.entries import Entry, Stopped, decode_line
 
 JOURNAL = "journal.jsonl"
 PACKED_JOURNAL = f"{JOURNAL}.gz"
 RESULTS = "results.json"
 _READ_BYTES = 2**17  # the default would take a system call for nearly every record
 MAX_LINE_BYTES = 512 * 2**20
+_LONGEST_STOP_BYTES = 4096
 RECORD_START = b'{"crc":"'
 
 
@@ -134,6 +136,18 @@ class JournalReader:
             file.seek(max(0, self.sound_bytes - 1))
             if file.read(1) not in (b"", b"\n"):
                 file.write(b"\n")
+
+
+def ended_at_cap(folder: Path) -> bool:
+    """By its journal's last record alone, so that many runs can be asked."""
+    journal = JournalReader(folder)
+    try:
+        with gzip.open(journal.path) if journal.is_gzipped() else journal.path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _LONGEST_STOP_BYTES))
+            last = decode_line(file.read().rstrip().rpartition(b"\n")[2])
+    except (OSError, EOFError, zlib.error):
+        return False
+    return isinstance(last, Stopped) and last.reason == "cost_cap"
 
 
 def read_entries_at(folder: Path, offsets: list[int]) -> list[Entry]:
