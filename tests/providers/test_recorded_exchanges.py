@@ -67,6 +67,8 @@ def misreading(expected, outcome):
         "cost": outcome.reported_cost,
         "has_entropy": outcome.entropy is not None,
     }
+    if expected.get("input_tokens") == 0 and (outcome.text or outcome.tool_calls):
+        expected = expected | dict.fromkeys(("input_tokens", "output_tokens"))  # the host did not count
     shared = read.keys() & expected.keys()
     return {
         name: read[name]

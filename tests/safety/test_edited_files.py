@@ -22,7 +22,7 @@ CELL = "runs/night/compatible-a--set"
 
 @pytest.fixture(autouse=True)
 def without_pages(monkeypatch):
-    for module in ("runner.reports.html", "runner.cli.report"):
+    for module in ("runner.cli.report", "runner.reports.html"):
         monkeypatch.setattr(f"{module}.write_report", lambda runs, path, **options: None)
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
 
