@@ -36,7 +36,7 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     pruner = Pruner(dry_run)
     if age is not None:
         pruner = Pruner(dry_run, time.time() - age * _SECONDS_PER_DAY, baselines_in_use(arguments.folder))
-    before = after = 0
+    before = after = deeds = 0
     for (folder, actions, left_because), alike in groupby(pruner.prune(arguments.folder), _deed):
         if left_because:
             show(f"{folder}: left alone: {left_because}")
@@ -46,9 +46,9 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
             done = f"would {', '.join(actions)}" if dry_run else ", ".join(map(_past, actions))
             where = f"{folder}, each of {len(group):,} cells" if group[1:] else group[0].folder
             show(f"{where}: {done} ({_size(had)} to {_size(has)})")
-            before, after = before + had, after + has
+            before, after, deeds = before + had, after + has, deeds + 1
     verb = "Would go" if dry_run else "Went"
-    show(f"{verb} from {_size(before)} to {_size(after)}." if before else "Nothing to prune.")
+    show(f"{verb} from {_size(before)} to {_size(after)}." if deeds else "Nothing to prune.")
     return Exit.COMPLETE
 
 

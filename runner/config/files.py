@@ -1,6 +1,7 @@
 """TOML configs and .env files."""
 
 import io
+import logging
 import os
 import re
 import tomllib
@@ -86,13 +87,16 @@ def read_environment(*folders: Path) -> dict[str, str]:
     """
     values: dict[str, str] = {}
     for folder in (*folders, Path()):
-        if (path := folder / ".env").is_file():
-            from dotenv import dotenv_values
+        if not (path := folder / ".env").is_file():
+            continue
+        if (folder / "lock.json").exists() or (
+            (folder / "sweep.json").exists() and any(folder.glob("*/lock.json"))
+        ):
+            # It may have come with the run, and could send keys anywhere.
+            logging.getLogger("runner").warning(f"{path} is not read, since it is inside a stored run")
+            continue
+        from dotenv import dotenv_values
 
-            stream = io.StringIO(read_text(path, ".env file", MAX_CONFIG_BYTES))
-            values |= {name: value for name, value in dotenv_values(stream=stream).items() if value}
-    return values | process_environment()
-
-
-def process_environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if value}
+        stream = io.StringIO(read_text(path, ".env file", MAX_CONFIG_BYTES))
+        values |= {name: value for name, value in dotenv_values(stream=stream).items() if value}
+    return values | {name: value for name, value in os.environ.items() if value}

@@ -1,4 +1,4 @@
-"""`until` under a cost cap: how much of the next batch the cap is likely to pay for."""
+"""What a cost cap is likely to pay for: all the work, or under `until`, how much of the next batch."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
@@ -107,6 +107,17 @@ class Purse:
 
 def longest_request(plan: Plan) -> Request:
     return plan.first_request(max(plan.problems, key=lambda problem: len(problem.text)))
+
+
+def worst_case(plan: Plan, terms: Terms, samples: int) -> float:
+    """The most that so many samples reserve, were each cancelled once and taken again."""
+    turns = plan.settings.max_turns if plan.settings.tools else 1
+    return 2 * samples * turns * (terms.ceiling(longest_request(plan)) or 0.0)
+
+
+def is_frugal(budget: Budget, at_worst: float, *, has_deadline: bool) -> bool:
+    """Not cancelling costs time and a server's slots, so against a deadline only a tight cap is worth it."""
+    return budget.cap is not None and (not has_deadline or budget.left < at_worst)
 
 
 def whole_rounds(run: Run) -> int:

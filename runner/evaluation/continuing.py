@@ -12,7 +12,7 @@ from runner.config.validate import model_path
 from runner.errors import InputError
 from runner.evaluation.drafts import Draft
 from runner.gate.record import gated_against, is_finished
-from runner.providers.credentials import with_keys_named
+from runner.providers.credentials import with_keys_named, without_keys
 from runner.scoring.extraction import GRADER_VERSION
 from runner.solving.prompts import build_prompt
 from runner.store.entries import BatchPlanned, Released, Replied, Reserved
@@ -63,7 +63,8 @@ def check_continuable(folder: Path, earlier: Lock, draft: Draft) -> None:
             "the same each time, as your word that it is the same agent"
         )
     names = conflicts(earlier, draft)
-    found = [f"{n} was {_shown(getattr(before, n))} and is now {_shown(getattr(now, n))}" for n in names]
+    shown = structs.replace(before, base_url=before.base_url and without_keys(before.base_url))
+    found = [f"{n} was {_shown(getattr(shown, n))} and is now {_shown(getattr(now, n))}" for n in names]
     if not found and _has_other_examples(earlier, draft):
         found.append("examples now holds other examples")
     if found:

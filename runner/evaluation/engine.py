@@ -2,14 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import anyio
 import anyio.to_thread
 
 from runner.errors import Halt, InputError, StorageError
-from runner.evaluation.affording import Purse, longest_request, stop_at_cap, whole_rounds
+from runner.evaluation.affording import (
+    Purse,
+    is_frugal,
+    longest_request,
+    stop_at_cap,
+    whole_rounds,
+    worst_case,
+)
 from runner.evaluation.planning import Plan
 from runner.evaluation.quotas import worker_shares
 from runner.evaluation.run_files import begin_folder, end_folder
@@ -92,13 +99,24 @@ class Engine:
                     charge_earlier_work(plan, run, means.terms)
                     self._stages[plan.folder] = means, shares[plan.folder]
                     ended.append(Ended(plan, run))
-                    self._new_pipeline(ended[-1])
+                at_worst = sum(map(self._worst_case, ended)) if services.budget.cap else 0.0
+                for end in ended:
+                    means, share = self._stages[end.plan.folder]
+                    frugal = is_frugal(
+                        means.terms.budget, at_worst, has_deadline=bool(end.plan.settings.time_limit)
+                    )
+                    self._stages[end.plan.folder] = replace(means, is_frugal=frugal), share
+                    self._new_pipeline(end)
                 self._scopes.clear()  # from here on, an interrupt stops pipelines and not their results
                 writer = anyio.CapacityLimiter(1)  # many at once would run out of open files
                 async with anyio.create_task_group() as tasks:
                     for group in stopping_together(self._plans):
                         tasks.start_soon(self._work, [ended[row] for row in group], writer)
         return ended
+
+    def _worst_case(self, end: Ended) -> float:
+        open_samples = sum(standing.is_open for standing in end.run.ledger.standings)
+        return worst_case(end.plan, self._stages[end.plan.folder][0].terms, open_samples)
 
     def _open(self, plan: Plan, claims: ExitStack) -> tuple[Run, JournalReader]:
         claims.enter_context(claim(plan.folder))
@@ -122,11 +140,10 @@ class Engine:
 
     async def _go_on(self, group: list[Ended], writer: anyio.CapacityLimiter) -> None:
         """Batch after batch. Nothing is looked at until every sample of a batch is in."""
-        whole: dict[Path, int] = {}  # each run's samples before the batch under way
         is_last = False
         while True:
             cut = [end for end in group if end.halt and end.halt.reason == "cost_cap"]
-            gone_back = [end for end in cut if await self._go_back(end, whole.get(end.plan.folder), writer)]
+            gone_back = [end for end in cut if await self._go_back(end, writer)]
             wanted = await anyio.to_thread.run_sync(_wanted, group, limiter=writer)
             async with self._purse.turn:
                 more = {} if cut or is_last else await self._purse.allow(wanted)
@@ -134,7 +151,6 @@ class Engine:
                 more = wanted if self.interrupted else more
                 due = [end for end in group if end.plan.folder in more]
                 for end in due:
-                    whole[end.plan.folder] = end.run.settings.samples
                     with _noting_storage_errors(end):
                         await anyio.to_thread.run_sync(_replan, end, more[end.plan.folder], limiter=writer)
                         self._new_pipeline(end)
@@ -146,9 +162,9 @@ class Engine:
             is_last = more != wanted  # every look is a chance to err, so only one batch is made smaller
             await self._take_batches([end for end in due if end.stored])
 
-    async def _go_back(self, end: Ended, last_whole: int | None, writer: anyio.CapacityLimiter) -> bool:
-        """To its last whole batch or, if this process has seen none, to the rounds that are whole."""
-        samples = last_whole or whole_rounds(end.run)
+    async def _go_back(self, end: Ended, writer: anyio.CapacityLimiter) -> bool:
+        """To the samples that every problem has: its last whole batch, and any whole rounds after it."""
+        samples = whole_rounds(end.run)
         if not samples or end.run.ledger.batches or self.interrupted:
             return False
         end.halt = None

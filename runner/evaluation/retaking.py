@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import structs
 
-from runner.config.files import process_environment, read_environment
+from runner.config.files import read_environment
 from runner.config.roles import Role
 from runner.config.settings import DEFAULTS, MOST_SAMPLES, Settings, defaults
 from runner.datasets.load import Dataset, at_revision, load_dataset
@@ -20,7 +20,7 @@ from runner.evaluation.drafts import Inputs
 from runner.evaluation.sources import identified
 from runner.providers.endpoint import Endpoint, resolve_endpoint
 from runner.records import Request, UserText
-from runner.store.folder import PROBLEMS, has_problems, is_sweep, night_folder, read_problems
+from runner.store.folder import PROBLEMS, has_problems, is_sweep, read_problems
 from runner.store.identity import dataset_hash
 from runner.store.lock import LOCK, Lock, read_lock
 from runner.traffic.prices import find_price
@@ -30,7 +30,7 @@ _PRICES = ("input_price", "output_price", "cached_price")
 
 def retaken(path: Path, flags: Mapping[str, Any]) -> tuple[Settings, Inputs]:
     """Flags win."""
-    lock, env = read_lock(path), _environment(path)
+    lock, env = read_lock(path), read_environment()
     is_continued = bool(flags.get("run_dir")) and Path(flags["run_dir"]).resolve() == path.parent.resolve()
     settings = _overlaid(lock, _stopping(lock, flags, is_continued=is_continued) | dict(flags))
     settings, warnings = identified(settings, env, None), []
@@ -40,8 +40,11 @@ def retaken(path: Path, flags: Mapping[str, Any]) -> tuple[Settings, Inputs]:
             if not settings.dry_run:
                 raise InputError(f"{path} {refusal}")
             warnings.append(f"without --dry-run this is refused: {path} {refusal}")
-        if "max_cost" in flags and not is_continued and not flags.keys() & _PRICES:
-            settings = _at_least_list_price(settings, endpoint)
+        if "max_cost" in flags and not flags.keys() & _PRICES and _is_under_list_price(settings, endpoint):
+            settings = _at_list_price(settings)
+            warnings.append(
+                f"--max-cost goes by the list price, not the lower one in {path}; give yours as flags"
+            )
     reworded = settings.given(Role.PROMPT) != lock.settings.given(Role.PROMPT)
     if reworded and settings.examples and "examples" not in flags:
         raise InputError(
@@ -50,12 +53,6 @@ def retaken(path: Path, flags: Mapping[str, Any]) -> tuple[Settings, Inputs]:
         )
     dataset = None if "dataset" in flags else _dataset(path, lock, settings, env)
     return settings, Inputs(env, dataset, original=lock, config=path, warnings=tuple(warnings))
-
-
-def _environment(path: Path) -> dict[str, str]:
-    """A .env inside a stored run came with it, and could send keys anywhere."""
-    is_inside = path.name == LOCK and Path.cwd().is_relative_to(night_folder(path.parent.resolve()))
-    return process_environment() if is_inside else read_environment()
 
 
 def _overlaid(lock: Lock, flags: Mapping[str, Any]) -> Settings:
@@ -83,16 +80,19 @@ def _stopping(lock: Lock, flags: Mapping[str, Any], *, is_continued: bool) -> di
     return {"samples": lock.most_samples if gating and gating.until else max(MOST_SAMPLES, lock.most_samples)}
 
 
-def _at_least_list_price(settings: Settings, endpoint: Endpoint) -> Settings:
+def _at_list_price(settings: Settings) -> Settings:
+    return structs.replace(settings, **dict.fromkeys(_PRICES))
+
+
+def _is_under_list_price(settings: Settings, endpoint: Endpoint) -> bool:
     """Another's discount must not stretch this user's cap."""
-    listed = structs.replace(settings, **dict.fromkeys(_PRICES))
     request = Request("", 0, (UserText("?" * 1000),))
 
     def ceiling(priced: Settings) -> float:
         price = find_price(priced, endpoint.price_provider, endpoint.model_name)
         return price.ceiling(request, endpoint.max_tokens or 1) if price else -1.0
 
-    return max(listed, settings, key=ceiling)
+    return ceiling(settings) < ceiling(_at_list_price(settings))
 
 
 def _dataset(path: Path, lock: Lock, settings: Settings, env: Mapping[str, str]) -> Dataset | None:

@@ -10,13 +10,13 @@ from runner.store.ledger import Ledger
 
 class EarlyStop:
     def __init__(
-        self, ledger: Ledger, grading: Grading, vote: Callable[[int], Sample], *, capped: bool = False
+        self, ledger: Ledger, grading: Grading, vote: Callable[[int], Sample], *, frugal: bool = False
     ) -> None:
-        """A cancelled request counts against a cost cap in full, so if `capped`, none is sent on a guess."""
+        """A cancelled request counts against a cost cap in full, so if `frugal`, none is sent on a guess."""
         self._ledger, self._grading, self._vote = ledger, grading, vote
         self._votes: dict[int, tuple[Tally, set[int]]] = {}  # by row, with the slots yet to vote
-        self._capped = capped
-        self.rations = capped or grading.stop_confidence is not None
+        self._frugal = frugal
+        self.rations = frugal or grading.stop_confidence is not None
 
     def unneeded(self, slot: int) -> list[int]:
         """The open slots of this one's problem if it is decided, else none."""
@@ -49,7 +49,7 @@ class EarlyStop:
             counted, short = self._until_sure(row)
             # The longer a vote has been close, the longer it is likely to stay so.
             needed, likely = (counted + short, counted + short + counted // 4) if short else (0, 0)
-        if not self._capped:
+        if not self._frugal:
             return needed, likely
         tally, undecided = self._votes[row]
         fewest = min(tally.fewest_to_decide(len(undecided)), len(to_come))

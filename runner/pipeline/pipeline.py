@@ -48,6 +48,7 @@ class Means:
     terms: Terms
     sandbox: Sandbox | None
     batch_api: "BatchApi | None" = None
+    is_frugal: bool = False  # whether to avoid cancelling requests, which a cost cap would have to write off
 
 
 @dataclass(frozen=True)
@@ -86,8 +87,7 @@ class Pipeline:
         self._run, self._means, self._share, self._keeper = run, means, share, keeper
         self._aggregator = aggregator = Aggregator(run, keeper.writer if keeper else None)
         self._dispatcher = Dispatcher(means.provider, means.quota, means.terms, aggregator)
-        self._capped = means.terms.budget.cap is not None
-        early_stop = EarlyStop(run.ledger, run.grading, self._vote, capped=self._capped)
+        early_stop = EarlyStop(run.ledger, run.grading, self._vote, frugal=means.is_frugal)
         self._schedule = Schedule(
             run.ledger, early_stop if run.grading.stops_early else None, anyio.current_time
         )
@@ -183,7 +183,7 @@ class Pipeline:
                 if sandbox := self._means.sandbox:
                     verifier = Verifier(self._aggregator, sandbox, self._on_settled, self._on_broken_check)
                     tasks.start_soon(verifier.run, self._checks_out, self._dispatcher.halt)
-                if self._capped and limit is not None:
+                if self._means.is_frugal and limit is not None:
                     home = self._keeper.tasks if self._keeper else tasks
                     self._sampler.stragglers = Stragglers(home, self._dispatcher, self._on_late_reply)
                 try:

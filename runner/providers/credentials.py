@@ -9,8 +9,7 @@ from urllib.parse import quote
 import msgspec
 from msgspec import structs
 
-from runner.config.roles import Role
-from runner.config.settings import Settings, named
+from runner.config.settings import Settings
 from runner.errors import InputError, ProviderError
 from runner.providers.presets import PRESETS, Preset
 from runner.records import Completion
@@ -22,10 +21,11 @@ CREDENTIAL_NAME = re.compile(
 )
 
 VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
-_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.I)
-_KEY_NAMES = frozenset(name for preset in PRESETS.values() for name in preset.key_envs)
-# Below this, a value that stands in a label or a prompt is more likely a word than a key.
+_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|AUTH|CREDENTIALS?)(_|\d*$)", re.I)
+# Below this, a value that stands in a setting may as well be a name, such as a model's.
 _SHORTEST_SURE_KEY = 16
+_AFTER_THE_HOST = re.compile(r"(?<![:/])/(?!/).*|\?.*")
+_KEY_LIKE = re.compile(rf"(?<![\w{{])[^/?&={{}}]{{{_SHORTEST_SURE_KEY},}}")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _CREDENTIAL_VALUE = re.compile(r"^(bearer|basic) \S|\bsk-[\w-]{8}", re.I)
 _FRAMING_HEADERS = ("content-length", "transfer-encoding")
@@ -105,47 +105,50 @@ def variables_in(*templates: str) -> list[str]:
 
 
 def secrets_in(env: Mapping[str, str]) -> dict[str, str]:
-    """The variables that are named like keys."""
-    return {n: value.strip() for n, value in env.items() if n in _KEY_NAMES or _SECRET_NAME.search(n)}
+    """The variables that are named like keys, but for those that say where one is kept."""
+    named_so = {name: value.strip() for name, value in env.items() if _SECRET_NAME.search(name)}
+    return {
+        name: value for name, value in named_so.items() if not value.startswith(("/", "http://", "https://"))
+    }
 
 
 def _keys_of(settings: Settings, env: Mapping[str, str]) -> dict[str, str]:
-    """The keys that these settings use or that a provider takes, by variable, with the model's own first."""
+    """By variable, the keys that these settings use, and then any others that are long enough."""
     preset = PRESETS.get((settings.model or "").partition("/")[0], Preset())
     names = (settings.api_key_env or "", *preset.key_envs, *variables_in(*settings.headers.values()))
-    return {name: env[name].strip() for name in (*names, *sorted(_KEY_NAMES)) if name in env}
+    others = {name: key for name, key in sorted(secrets_in(env).items()) if len(key) >= _SHORTEST_SURE_KEY}
+    return {name: env[name].strip() for name in names if name in env} | others
 
 
 def with_keys_named(settings: Settings, env: Mapping[str, str]) -> Settings:
     """With ${NAME} in place of each key that a shell or .env has written into the address or a header."""
-    if not (settings.base_url or settings.headers):
-        return settings
-    keys = _keys_of(settings, env) | dict(sorted(secrets_in(env).items()))
-    names = {value: name for name, value in reversed(keys.items()) if _is_distinctive(value)}
-    if not names:
+    keys = _keys_of(settings, env) if settings.base_url or settings.headers else {}
+    if not (names := {key: name for name, key in reversed(keys.items()) if _is_distinctive(key)}):
         return settings
     written = re.compile("|".join([VARIABLE.pattern, *map(re.escape, sorted(names, key=len, reverse=True))]))
 
     def hidden(text: str) -> str:
         return written.sub(lambda found: found[0] if found[1] else f"${{{names[found[0]]}}}", text)
 
-    address = settings.base_url and re.sub(
-        r"(?<![:/])/(?!/).*|\?.*", lambda path: hidden(path[0]), settings.base_url
-    )
-    return structs.replace(
-        settings, base_url=address, headers={n: hidden(v) for n, v in settings.headers.items()}
-    )
+    address = settings.base_url and _AFTER_THE_HOST.sub(lambda rest: hidden(rest[0]), settings.base_url)
+    headers = {name: hidden(value) for name, value in settings.headers.items()}
+    return structs.replace(settings, base_url=address, headers=headers)
+
+
+def without_keys(address: str) -> str:
+    """For showing a stored address, which may hold a key that is no longer in the environment."""
+    return _AFTER_THE_HOST.sub(lambda rest: _KEY_LIKE.sub(HIDDEN, rest[0]), address)
 
 
 def refuse_written_keys(settings: Settings, env: Mapping[str, str]) -> None:
-    """Settings are stored and printed, so none may hold a key that could not be put as ${NAME}."""
-    keys = {name: key for name, key in _keys_of(settings, env).items() if len(key) >= _SHORTEST_SURE_KEY}
-    for setting, value in settings.given().items() if keys else ():
-        if setting in named(Role.INVOCATION):
-            continue
-        text = json.dumps(value, default=str)
-        for name in (name for name, key in keys.items() if any(s in text for s in _spellings(key))):
-            raise InputError(f"{setting} holds the value of {name}, which would be stored with the run")
+    """Settings are stored and printed, so they may hold no key that could not be put as ${NAME}."""
+    sent = json.dumps([settings.base_url, settings.headers, settings.extra_body], default=str)
+    for name, key in _keys_of(settings, env).items():
+        if len(key) >= _SHORTEST_SURE_KEY and any(spelling in sent for spelling in _spellings(key)):
+            raise InputError(
+                f"base_url, headers or extra_body holds the value of {name}, which would be stored with the "
+                f"run. Write ${{{name}}} in a header, or in the address's path or query"
+            )
 
 
 def _could_be_variable(name: str, env: Mapping[str, str]) -> bool:

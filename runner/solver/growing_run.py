@@ -12,6 +12,7 @@ from msgspec import structs
 from runner.config.settings import Settings
 from runner.datasets.load import Dataset
 from runner.errors import InputError
+from runner.evaluation.affording import is_frugal, worst_case
 from runner.evaluation.drafts import Inputs
 from runner.evaluation.engine import charge_earlier_work, plain_errors, raise_if_refused
 from runner.evaluation.outputs import write_outputs
@@ -53,13 +54,14 @@ class GrowingRun:
         self.has_begun = False
         self._has_replies = bool(stored.ledger.totals.replies)
 
-    async def solve(self, text: str, seconds: float | None) -> Solution:
+    async def solve(self, text: str, seconds: float | None, to_come: int) -> Solution:
+        """`to_come` is the number of problems that the cap has still to pay for, this one included."""
         began = time.monotonic()
         async with self.turn:
             with self._background.writing():
-                return await self._solve(text, began, seconds)
+                return await self._solve(text, began, seconds, to_come)
 
-    async def _solve(self, text: str, began: float, seconds: float | None) -> Solution:
+    async def _solve(self, text: str, began: float, seconds: float | None, to_come: int) -> Solution:
         known = self._known.get(text)
         if known and (earlier := self._pipelines.get(text)):
             # Its late replies are being paid for, so they are waited for and not asked for again.
@@ -72,8 +74,13 @@ class GrowingRun:
             return solution(*known, None, time.monotonic() - began)
         run = self._reopened(known[0].problems[known[1]]) if known else self._added(text)
         self._known[text] = run, 0
-        pipeline = Pipeline(run, self._means, self._share, self._background.keeper())
-        if self._means.terms.budget.cap is not None and seconds is not None:
+        terms = self._means.terms
+        at_worst = worst_case(self._plan, terms, to_come * run.settings.samples) if terms.budget.cap else 0.0
+        means = replace(
+            self._means, is_frugal=is_frugal(terms.budget, at_worst, has_deadline=seconds is not None)
+        )
+        pipeline = Pipeline(run, means, self._share, self._background.keeper())
+        if means.is_frugal and seconds is not None:
             self._pipelines[text] = pipeline
         with plain_errors():
             await pipeline.work(None if seconds is None else max(0.0, began + seconds - time.monotonic()))

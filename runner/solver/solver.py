@@ -22,6 +22,8 @@ from runner.solver.growing_run import open_growing_run
 from runner.solver.solution import Solution, checked_problem
 from runner.traffic.budget import Budget
 
+_A_CONTEST = 50  # the problems that a cap is taken to be for, where their number is not given
+
 
 class Solver:
     """Keeps one sandbox, connection pool, local server and journal open until it is closed."""
@@ -60,7 +62,8 @@ class Solver:
             if self._closed:
                 raise InputError("this solver is closed; agent.solver() makes another")
             self._asked.add(problem_text)
-            work = self._portal.start_task_soon(self._run.solve, problem_text, self._seconds(own))
+            to_come = max(1, self._problems - len(self._asked) + 1) if self._problems else _A_CONTEST
+            work = self._portal.start_task_soon(self._run.solve, problem_text, self._seconds(own), to_come)
             try:
                 return work.result()
             except StorageError as error:

@@ -113,7 +113,13 @@ def stored_input_keys(folder: Path, lock: Lock) -> set[str]:
     """A relative name is also tried from each folder above the run, as they may have moved together."""
     names = {*_input_names(lock.settings), lock.dataset.source}
     homes = (Path(), *folder.resolve().parents)
-    return {*lock.inputs, *(place_key(home / name) for home in homes for name in names)}
+    # With no record of where its inputs were, any file of the same name may be one.
+    recorded = lock.inputs or [_name_key(name) for name in names]
+    return {*recorded, *(place_key(home / name) for home in homes for name in names)}
+
+
+def _name_key(path: str | Path) -> str:
+    return digest(Path(path).name)
 
 
 def _input_names(settings: Settings) -> list[str]:
@@ -132,6 +138,7 @@ def check_output(name: str, what: str, inputs: Collection[str], run_dir: str | N
     path = Path(os.path.realpath(name))
     in_a_run = is_stored(path.parent) or (run_dir and place_key(run_dir) == place_key(path.parent))
     is_stored_file = in_a_run and path.name in (*RUN_FILES, *SWEEP_FILES, DIFFERENCES) and not ours
-    if place_key(path) in inputs or is_stored_file or path.name == ".env" or path.parent.name == HISTORY:
+    is_input = place_key(path) in inputs or (path.is_file() and _name_key(path) in inputs)
+    if is_input or is_stored_file or path.name == ".env" or path.parent.name == HISTORY:
         raise InputError(f"{what}: {name} is in use by a run, and would be overwritten; name another file")
     check_writable(Path(name), what)

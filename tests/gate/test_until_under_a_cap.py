@@ -41,10 +41,14 @@ def test_a_batch_that_is_cut_short_is_paid_for_once_and_scored_when_it_is_whole(
     settings = RANKED | {"samples": 12, "max_attempts": 3}
     capped = night({"a": 0.5, "b": 0.5}, max_cost=2.5, **settings)
     sent, whole = night.server.call_count, read_json(capped.folder / "leaderboard.json")
-    assert [(cell["complete"], cell["samples"]) for cell in whole["cells"]] == [(True, 8)] * 2
+    assert all(cell["complete"] for cell in whole["cells"])
+    assert (
+        8 < max(cell["samples"] for cell in whole["cells"]) < 12
+    )  # whole rounds after the first batch count
     assert whole["total_cost"] == pytest.approx(0.96 + 0.05 * (sent - 97)) and whole["unsettled_cost"] == 0.1
     assert all(
-        c["service"]["cost_per_correct"] * c["outcomes"]["correct"] == pytest.approx(0.48)
+        c["service"]["cost_per_correct"] * c["outcomes"]["correct"]
+        == pytest.approx(0.48 + 0.3 * (c["samples"] - 8))
         for c in whole["cells"]
     )
     assert audit(capped.folder / "a--set").faults == []

@@ -61,6 +61,14 @@ def test_a_run_that_stops_early_cancels_nothing(server, tmp_path, stop):
     assert server.call_count == 3 * (5 if "stop_at" in stop else 7)
 
 
+def test_against_a_deadline_a_cap_that_cannot_run_out_changes_nothing(server):
+    """All eight are sent at once, so the quick ones decide, and the slow ones give up their server slots."""
+    server.script = lambda call: cheap(1, delay=0 if call.seed >= 6 else 600)
+    with agent(server, samples=8, seed=0, stop_at=2, concurrency=8).solver(max_cost=100) as solver:
+        assert solver.solve(problem(0), time_limit=60).answer == 1
+        wait_until(lambda: not server.in_flight)
+
+
 def test_another_sample_stands_in_for_one_that_failed(server, tmp_path):
     server.script = lambda call: Fault(400) if call.seed == 1 else cheap(1)
     results = harness(server, tmp_path, [1], samples=8, seed=0, stop_at=3, max_cost=5, **PRICES).run()

@@ -130,6 +130,14 @@ def test_no_output_replaces_the_dataset_from_another_folder(moved, evaluate, hom
     refused("in use by a run", run_command, "export", run, "--output", f"{project}/set.jsonl")
 
 
+def test_an_input_of_a_run_that_recorded_none_is_known_by_its_name(evaluate):
+    evaluate(folder="store/r")
+    lock = Path("store/r/lock.json")
+    lock.write_text(json.dumps(read_json(lock) | {"format": 2, "inputs": []}))
+    mine("project/set.jsonl")
+    refused("in use by a run", run_command, "export", "store/r", "--output", "project/set.jsonl")
+
+
 def test_no_output_replaces_any_imported_table():
     for name in ("a", "b"):
         Path(f"{name}.csv").write_text(REPLIES.replace("p0", name).replace("What", name))

@@ -12,7 +12,7 @@ from runner.config.settings import NAMES, named
 from runner.errors import InputError
 from runner.evaluation.configuring import configured
 from runner.store.lock import LOCKED_SETTINGS
-from tests.support.commands import read_json
+from tests.support.commands import model_flags, read_json
 from tests.support.loopback import Fault, Loopback
 from tests.support.stored import contents, run_command
 
@@ -130,6 +130,7 @@ def test_an_env_file_inside_a_run_is_not_the_users_word(theirs, server, monkeypa
     )
     monkeypatch.chdir("runs/theirs")
     run_command("reproduce", ".", "--live")
+    run_command("eval", *model_flags(server), "--dataset", "builtin", "--limit", 1, "--no-verify")
     assert server.calls and not any("authorization" in call.headers for call in server.calls)
 
 
@@ -183,11 +184,12 @@ def test_a_lock_cannot_have_a_private_file_sent(settings, flags, advice, theirs,
     assert not server.calls
 
 
-def test_a_locks_discount_does_not_stretch_my_cap(theirs, edit, server, monkeypatch):
+@pytest.mark.parametrize("command", [("eval", LOCK), ("eval", "--run-dir", "runs/theirs")])
+def test_a_locks_discount_does_not_stretch_my_cap(command, evaluate, server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    edit(LOCK, "settings", model="openai/gpt-4o", input_price=0, output_price=0)
+    evaluate(*model_flags(server, "openai", "gpt-4o"), "--input-price", 0, "--output-price", 0)
     flags = ("--base-url", server.base_url("openai"), "--max-cost", 0.0001)
-    assert "--max-cost 0.0001 is below" in refusal("eval", LOCK, *flags)
+    assert "--max-cost 0.0001 is below" in refusal(*command, *flags)
 
 
 @pytest.mark.parametrize("given_in", [".env", "flag", "matrix", "template"])
@@ -209,12 +211,34 @@ def test_a_key_in_the_address_is_sent_but_never_stored_or_printed(given_in, monk
     assert KEY not in "".join(capsys.readouterr()) + str(contents("runs"))
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "stored"),
+    [
+        ("GATEWAY_AUTH", KEY, "${GATEWAY_AUTH}"),
+        ("API_KEY_2", KEY, "${API_KEY_2}"),
+        ("MODEL_KEY", "gpt-4o", "gpt-4o"),
+    ],
+)
+def test_a_variable_that_the_run_does_not_use_is_a_key_only_if_it_looks_like_one(
+    name, value, stored, evaluate, server, monkeypatch
+):
+    monkeypatch.setenv(name, value)
+    evaluate("--base-url", f"{server.base_url()}?t={value}")
+    assert read_json(Path(LOCK))["settings"]["base_url"].endswith(f"?t={stored}")
+
+
+def test_a_key_that_was_stored_and_then_replaced_is_not_printed(evaluate, server):
+    evaluate("--base-url", f"{server.base_url()}?t={KEY}")
+    with pytest.raises(InputError, match=r"t=\[hidden\].*--server-moved"):
+        evaluate()
+
+
 def test_a_key_in_the_path_reaches_the_server(server, monkeypatch):
     # The loopback provider answers under /compatible, which here plays the key.
-    monkeypatch.setenv("GATEWAY_TOKEN", "compatible")
+    monkeypatch.setenv("AIMO_API_KEY", "compatible")
     agent = runner.Agent("compatible/m", base_url=server.base_url(), verify=False, run_dir="run")
     assert runner.Harness(agent, runner.AIMOBenchmark("set.jsonl")).run().passed == 2
-    assert read_json(Path("run/lock.json"))["settings"]["base_url"].endswith("/${GATEWAY_TOKEN}/v1")
+    assert read_json(Path("run/lock.json"))["settings"]["base_url"].endswith("/${AIMO_API_KEY}/v1")
 
 
 def test_a_run_that_stored_its_key_continues_and_forgets_it(evaluate, server, monkeypatch):
