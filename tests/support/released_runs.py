@@ -119,6 +119,35 @@ def write_runs(aimo, env, folder):
         path.unlink()
 
 
+NIGHT = "eval --model compatible/a --dataset builtin --limit 2 --no-verify --samples 12 --margin 0.3"
+
+
+def write_later_runs(aimo, env, folder):
+    """What release 58b3918 could not write: nights with a history, a pruned run and an import."""
+
+    def run(command, status=0):
+        done = subprocess.run([aimo, *command.split()], cwd=folder, env=env, capture_output=True, text=True)
+        assert done.returncode == status, f"{command}: exit {done.returncode}\n{done.stderr}"
+
+    with Loopback(model) as server:
+        night = f"{NIGHT} --base-url {server.base_url()}"
+        run(f"{night} --baseline history --run-dir nights/1")
+        run(f"{night} --baseline history --run-dir nights/2")
+        run(f"{night} --run-dir packed")
+        run(f"{night} --run-dir pruned")
+        server.script = lambda call: boxed(0)
+        run(f"{night} --baseline history --run-dir nights/3", status=1)
+        run(f"{night} --baseline previous --run-dir nights/4")
+    run("prune packed")
+    run("prune pruned --older-than 0")
+    (folder / "replies.csv").write_text(
+        "id,problem,answer,response\na,One?,1,\\boxed{1}\nb,Two?,2,\\boxed{3}\n"
+    )
+    run("import replies.csv --run-dir imported")
+    for path in [folder / "replies.csv", *folder.rglob("report.html")]:
+        path.unlink()
+
+
 def _wait_for_the_stuck_turn(server, process, run):
     # Three attempts have had all three turns, and the fourth is waiting for its second.
     def stuck():

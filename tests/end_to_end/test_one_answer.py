@@ -1,0 +1,217 @@
+"""Each question has one answer, whichever command or view is asked."""
+
+import html
+import json
+import random
+import re
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+import runner
+from runner.records import Problem, Reading
+from runner.store.entries import Failed, Replied, encode_line
+from runner.store.journal import JournalReader
+from tests.support.commands import model_flags, question, read_json, write_problems
+from tests.support.journals import NOBODY, boxed
+from tests.support.loopback import Fault, Reply
+from tests.support.loopback.script import default_script
+from tests.support.stored import plain_run, run_command
+
+pytestmark = pytest.mark.xfail(reason="two answers")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("gc.freeze", lambda: None)
+    write_problems(tmp_path / "set.jsonl", range(1, 21))
+
+
+@pytest.fixture
+def said(capsys):
+    def run(*command):
+        capsys.readouterr()
+        run_command(*command)
+        out = capsys.readouterr().out
+        return json.loads(out) if "--json" in command else " ".join(out.split())
+
+    return run
+
+
+@pytest.fixture
+def evaluate(server):
+    common = (*model_flags(server), "--dataset", "set.jsonl", "--no-verify")
+    return lambda folder, *flags: run_command("eval", *common, "--run-dir", folder, *flags)
+
+
+@pytest.fixture
+def sweep(server):
+    def run(folder, config, *flags):
+        Path("s.toml").write_text(f'verify = false\nbase_url = "{server.base_url()}"\n{config}')
+        return run_command("sweep", "s.toml", "--run-dir", folder, *flags)
+
+    return run
+
+
+def page_text(path):
+    markup = re.sub(r"(?s)<(script|style|template)\b.*?</\1>", "", Path(path).read_text())
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())
+
+
+def misread_by_an_old_grader(folder):
+    """Make it a run of grader 1, which found no answer in any reply."""
+    entries = [
+        replace(entry, reading=Reading(), grader=1) if isinstance(entry, Replied) else entry
+        for _, entry in JournalReader(Path(folder))
+    ]
+    Path(folder, "journal.jsonl").write_bytes(b"".join(map(encode_line, entries)))
+    lock, results = (read_json(Path(folder, name)) for name in ("lock.json", "results.json"))
+    lock["versions"]["grader"] = "1"
+    Path(folder, "lock.json").write_text(json.dumps(lock))
+    Path(folder, "results.json").write_text(json.dumps(results | {"passed": 0, "pass_rate": 0.0}, indent=2))
+
+
+def test_one_grader_reads_both_sides(evaluate, said):
+    evaluate("runs/old")
+    misread_by_an_old_grader("runs/old")
+    evaluate("runs/new", "--baseline", "runs/old")
+    assert read_json(Path("runs/new/gate.json"))["cells"][0]["difference"] == 0
+    assert said("compare", "runs/old", "runs/new", "--json")["difference"] == 0
+    assert run_command("reproduce", "runs/old", "--live") == 0
+    assert runner.open_run("runs/old").results.passed == 20
+    assert said("ls", "runs/old", "--json")[0]["score"] == said("show", "runs/old", "--json")["score"] == 1
+    assert "correct" in said("show", "runs/old", "p0", "--sample", 0)
+
+
+def test_one_grader_reads_all_of_a_continued_run(evaluate):
+    evaluate("runs/old")
+    misread_by_an_old_grader("runs/old")
+    evaluate("runs/old", "--samples", 2)
+    assert read_json(Path("runs/old/results.json"))["outcomes"] == {"correct": 40}
+    assert run_command("reproduce", "runs/old") == 0
+
+
+def test_copies_count_once_in_the_score_the_difference_and_the_verdict(evaluate, server, said):
+    rows = [{"id": i, "problem": f"Question {min(i, 60)}: [[1]]", "answer": 1} for i in range(80)]
+    Path("set.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    evaluate("runs/a", "--samples", 4, "--baseline", "history")
+    server.script = lambda call: "\\boxed{0}" if question(call) == 60 else default_script(call)
+    evaluate("runs/b", "--samples", 4, "--baseline", "history")
+    (gated,) = read_json(Path("runs/b/gate.json"))["cells"]
+    compared = said("compare", "runs/a", "runs/b", "--json")
+    assert compared["difference"] == gated["difference"] == pytest.approx(-1 / 61)
+    assert compared["new"]["score"] - compared["base"]["score"] == pytest.approx(-1 / 61)
+    assert sum(compared["gap"].values()) == pytest.approx(-1 / 61)
+    assert (compared["verdict"], compared["lower_bound"]) == (gated["verdict"], gated["lower_bound"])
+
+
+def test_the_page_has_the_terminals_tables(sweep):
+    datasets = 'datasets = [{dataset = "set.jsonl", label = "x"}, {dataset = "set.jsonl", label = "y"}]\n'
+    sweep("s", f'{datasets}models = ["compatible/a", "compatible/b"]')
+    assert list(read_json(Path("s/leaderboard.json"))["datasets"]) == ["x", "y"]
+    assert re.findall(r'class="card board"><header><h2>(\w+)', Path("s/report.html").read_text()) == [
+        "x",
+        "y",
+    ]
+
+
+def test_doubts_are_one_list(sweep, server, said):
+    server.script = lambda call: f"So the answer must be \\boxed{{{question(call) + 1}}}."
+    sweep("s", 'dataset = "set.jsonl"\nsamples = 4\nmodels = ["compatible/a", "compatible/b"]')
+    cells = read_json(Path("s/leaderboard.json"))["cells"]
+    assert not any("signs" in cell or cell["caveats"] for cell in cells)
+    assert "caveats" not in said("compare", "s")
+
+
+@pytest.mark.parametrize("saved_as", [{"indent": 4}, {"sort_keys": True}])
+def test_a_reformatted_night_is_still_the_previous_one(saved_as, evaluate, server):
+    evaluate("runs/1")
+    results = Path("runs/1/results.json")
+    results.write_text(json.dumps(read_json(results), **saved_as))
+    server.script = lambda call: "\\boxed{0}"
+    assert evaluate("runs/2", "--baseline", "previous") == 1
+    assert run_command("reproduce", "runs/1") == 0
+
+
+@pytest.mark.parametrize("baseline", ["runs/1", "previous", "history"])
+@pytest.mark.parametrize("edits", [1, 2])
+def test_an_edited_verdict_is_caught(baseline, edits, evaluate, server):
+    evaluate("runs/1", "--samples", 2)
+    server.script = lambda call: "\\boxed{0}"
+    assert evaluate("runs/2", "--samples", 2, "--baseline", baseline) == 1
+    assert run_command("reproduce", "runs/2") == 0
+    gate = Path("runs/2/gate.json")
+    gate.write_text(gate.read_text().replace('"regression"', '"pass"', edits))
+    assert run_command("reproduce", "runs/2") == 1
+
+
+def test_a_relabelled_cell_is_the_same_cell_to_the_gate_and_to_compare(sweep, server):
+    config = 'dataset = "set.jsonl"\n[[models]]\nmodel = "compatible/a"\nlabel = "{}"\n'
+    sweep("old", config.format("before"))
+    server.script = lambda call: "\\boxed{0}"
+    assert sweep("new", config.format("after"), "--baseline", "old") == 1
+    assert run_command("compare", "old", "new", "--gate") == 1
+
+
+def test_a_cell_that_was_dropped_from_the_config_can_be_accepted(sweep, said):
+    sweep("runs/s", 'dataset = "set.jsonl"\nmodels = ["compatible/a", "compatible/b"]')
+    sweep("runs/s", 'dataset = "set.jsonl"\nmodels = ["compatible/a"]')
+    assert "starts again here" in said("accept", "runs/s/compatible-b--set")
+
+
+def test_coin_flips_move_no_problem_on_the_page():
+    problems, draw = [Problem(f"p{i}", f"Question {i}", (1,)) for i in range(30)], random.Random(1)
+    for day in (1, 2):
+        created = f"2026-03-0{day}T02:00:00+00:00"
+        plain_run(f"runs/{day}", lambda *_: [boxed(draw.randrange(2))], problems, samples=1, created=created)
+    run_command("report", "runs")
+    assert not re.search(r"\d+ problems? moved", Path("report.html").read_text())
+
+
+def test_rate_limits_are_shown_apart_from_faults_everywhere(sweep, server, said):
+    server.script = lambda call: Fault(429, retry_after=0) if call.number % 2 else default_script(call)
+    sweep("s", 'dataset = "set.jsonl"\nlimit = 4\nconcurrency = 1\nrpm = 1e6\nmodel = "compatible/a"')
+    assert read_json(Path("s/leaderboard.json"))["cells"][0]["service"]["fault_rate"] == 0
+    for text in (said("compare", "s"), page_text("s/report.html")):
+        assert "Faults Limited" in text and re.search(r" 7 0\.0% .{0,20}42\.9%", text)
+
+
+def test_a_verdict_allows_for_the_bounds_of_incomplete_runs(said):
+    problems = [Problem(f"p{i}", f"Question {i}", (1,)) for i in range(80)]
+
+    def store(label, right, failed=None):
+        def records(problem, sample):
+            row = int(problem.id[1:])
+            return [Failed(**NOBODY, error="HTTP 500") if row == failed else boxed(int(row < right))]
+
+        return plain_run(label, records, problems, samples=1, label=label)
+
+    runs = store("best", 48, failed=79), store("half", 40), store("poor", 8)
+    board, text = said("compare", *runs, "--json"), said("compare", *runs)
+    assert [cell["label"] for cell in board["cells"]] == ["best", "half", "poor"]
+    assert "highest score" not in text and "every other is shown" not in text
+    assert (
+        "best is incomplete, between 60.0% and 61.3%"
+        in board["datasets"]["set.jsonl"]["recommendation"]["message"]
+    )
+
+
+def test_a_stop_is_told_once(evaluate, said):
+    evaluate("r", "--max-cost", 0.1, "--max-tokens", 1000, "--input-price", 0, "--output-price", 100)
+    assert said("show", "r").count("Stopped") == 1
+
+
+def test_fastest_goes_by_a_samples_time(sweep, server):
+    def script(call):  # each of four turns is quicker than the other model's one, but not all together
+        if not call.tools:
+            return Reply("\\boxed{1}", delay=0.2)
+        thought = [("think", {"thought": "hm"})] if call.turn < 3 else ()
+        return Reply("" if thought else "\\boxed{1}", tool_calls=thought, delay=0.1)
+
+    server.script = script
+    models = '[[models]]\nmodel = "compatible/a"\n[[models]]\nmodel = "compatible/b"\ntools = ["think"]'
+    sweep("s", f'dataset = "set.jsonl"\nconcurrency = 40\n{models}')
+    advice = read_json(Path("s/leaderboard.json"))["datasets"]["set"]["recommendation"]
+    assert advice["fastest"]["label"] == "compatible/a"
