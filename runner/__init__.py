@@ -3,11 +3,11 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from runner.version import VERSION as __version__
+from runner.core.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from runner.harness import Agent, AIMOBenchmark, Harness, InputError
-    from runner.library import asweep, compare, open_run, sweep
+    from runner.api.harness import Agent, AIMOBenchmark, Harness, InputError
+    from runner.api.library import asweep, compare, open_run, sweep
 
 __all__ = [
     "AIMOBenchmark",
@@ -26,7 +26,9 @@ def __getattr__(name: str) -> object:
     # Lazy, so that `aimo --help` and the sandbox's processes do not import the pipeline.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module("runner.harness" if name[0].isupper() else "runner.library"), name)
+    return getattr(
+        importlib.import_module("runner.api.harness" if name[0].isupper() else "runner.api.library"), name
+    )
 
 
 def __dir__() -> list[str]:

@@ -19,11 +19,11 @@ sys.path.insert(0, str(ROOT))
 
 from msgspec import structs  # noqa: E402
 
-from runner.gate.record import GATE, CellVerdict, Gate  # noqa: E402
-from runner.records import Problem  # noqa: E402
-from runner.store.folder import SWEEP, Cell, SweepIndex  # noqa: E402
-from runner.store.index import index_journal  # noqa: E402
-from runner.store.lock import LOCK, read_lock, write_json  # noqa: E402
+from runner.core.records import Problem  # noqa: E402
+from runner.runs.folder import SWEEP, Cell, SweepIndex  # noqa: E402
+from runner.runs.gate_file import GATE, CellVerdict, Gate  # noqa: E402
+from runner.runs.index import index_journal  # noqa: E402
+from runner.runs.lock import LOCK, read_lock, write_json  # noqa: E402
 from tests.support.journals import boxed  # noqa: E402
 from tests.support.stored import store_run  # noqa: E402
 

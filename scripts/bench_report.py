@@ -35,7 +35,7 @@ def reply_text(chance: random.Random, chars: int) -> str:
 
 
 def build(folder: Path, runs: int, problems: int, samples: int, chars: int) -> None:
-    from runner.records import Problem
+    from runner.core.records import Problem
     from tests.support.journals import reply
     from tests.support.pages import stored_run
 
@@ -50,8 +50,8 @@ def build(folder: Path, runs: int, problems: int, samples: int, chars: int) -> N
 
 def measure(folder: Path) -> None:
     """As at the end of a run: the engine is loaded and the scores are known, but the report is not loaded."""
-    import runner.evaluation.engine  # noqa: F401
-    from runner.runs import open_run
+    import runner.actions.engine  # noqa: F401
+    from runner.runs.run import open_run
 
     runs = [open_run(path.parent) for path in folder.glob("*/lock.json")]
     assert all(run.totals.complete for run in runs)

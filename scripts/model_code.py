@@ -14,10 +14,10 @@ from typing import Any, get_args
 
 import anyio
 
-from runner.records import CheckStatus
+from runner.core.records import CheckStatus
+from runner.pipeline.attempt.toolbox import Notebook
 from runner.sandbox.base import Sandbox
 from runner.sandbox.pool import open_sandbox
-from runner.solving.toolbox import Notebook
 
 Row = dict[str, Any]
 _WENT_WRONG = re.compile(r"Error\b|Traceback|\[ERROR\]|TIMEOUT|[Tt]imed out")

@@ -28,7 +28,7 @@ def _kept_folders(tmp_path_factory):
     """A library run that is cut short keeps its temporary folder, which pytest should clear away."""
     making = partial(tempfile.mkdtemp, dir=tmp_path_factory.mktemp("kept"))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("runner.evaluation.scratch.mkdtemp", making)
+        patch.setattr("runner.actions.scratch.mkdtemp", making)
         yield
 
 

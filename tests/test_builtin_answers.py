@@ -19,7 +19,7 @@ def read(package, name):
 
 
 PROBLEMS = read("runner.datasets", "builtin.jsonl")
-EXAMPLES = read("runner.solving", "examples.jsonl")
+EXAMPLES = read("runner.pipeline.attempt", "examples.jsonl")
 
 
 def numerator_plus_denominator(fraction):

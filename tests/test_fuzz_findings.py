@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from runner.errors import InputError
-from runner.gate.record import read_gate
-from runner.records import Completion
-from runner.store.entries import decode_line
+from runner.core.errors import InputError
+from runner.core.records import Completion
+from runner.runs.entries import decode_line
+from runner.runs.gate_file import read_gate
 from scripts import fuzz
 from tests.support.commands import read_json
 from tests.support.file_promises import RUN, ask_viewer, lay_out_nights, own_viewer

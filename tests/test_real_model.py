@@ -7,11 +7,11 @@ import pytest
 
 from runner import Agent, AIMOBenchmark, Harness
 from runner.config.settings import Settings
+from runner.core.records import Completion, Request, ToolCall, ToolResult, ToolResults, ToolSpec, UserText
 from runner.providers.endpoint import resolve_endpoint
 from runner.providers.http import HttpProvider
 from runner.providers.local import serve_local
 from runner.providers.transport import open_transport
-from runner.records import Completion, Request, ToolCall, ToolResult, ToolResults, ToolSpec, UserText
 
 pytestmark = [pytest.mark.model, pytest.mark.anyio]
 

@@ -3,9 +3,9 @@
 import pytest
 
 from runner import Agent, AIMOBenchmark, Harness
-from runner.analysis.comparing import compare_runs
-from runner.analysis.rescoring import rescore
-from runner.runs import open_run
+from runner.actions.rescore import rescore
+from runner.comparison.pair import compare_runs
+from runner.runs.run import open_run
 
 AIMO3_RUNS = {
     "gpt-oss-120b_run1": (40, 0.8, 0.7, 0.65, 26),

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from runner import Agent, AIMOBenchmark, Harness, InputError
-from runner.analysis.audit import audit
-from runner.runs import open_run
+from runner.actions.audit import audit
+from runner.runs.run import open_run
 from tests.support.commands import ROOT, journal, question, read_json, write_problems
 from tests.support.library import boxed
 from tests.support.loopback import Fault, Reply

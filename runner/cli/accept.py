@@ -5,10 +5,10 @@ from typing import Any
 
 from runner.cli.console import Exit, show, warn
 from runner.cli.flags import run_path
-from runner.errors import InputError
+from runner.core.errors import InputError
 from runner.gate.remembering import accept
 from runner.reports.text import percent
-from runner.store.folder import run_folders
+from runner.runs.folder import run_folders
 
 SETTINGS = ()
 EXAMPLES = ("aimo accept runs/second",)

@@ -7,12 +7,12 @@ from typing import Any
 
 import msgspec
 
-from runner.analysis.comparing import Comparison, SweepComparison, compare_folders
-from runner.analysis.stored_cells import stored_cells
 from runner.cli.console import Exit, show, show_json, warn
 from runner.cli.flags import run_path
+from runner.comparison.pair import Comparison, SweepComparison, compare_folders
+from runner.comparison.stored_cells import stored_cells
 from runner.config.settings import Settings
-from runner.errors import InputError
+from runner.core.errors import InputError
 from runner.reports.comparison import comparison_text, sweep_comparison_text
 from runner.reports.leaderboard import Leaderboard
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from enum import IntEnum
 from typing import TextIO
 
-from runner.textfiles import printable
+from runner.core.textfiles import printable
 
 
 class Exit(IntEnum):

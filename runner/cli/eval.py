@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
+from runner.actions.work import Outcome, Work, prepare_run
 from runner.cli.console import Exit, note, show, warn
 from runner.cli.flags import user_path
 from runner.cli.running import (
@@ -16,12 +17,11 @@ from runner.cli.running import (
     with_page,
 )
 from runner.config.settings import NAMES
-from runner.errors import InputError
-from runner.evaluation.configuring import configured
-from runner.evaluation.planning import make_plan
-from runner.evaluation.publishing import Outcome, Work, prepare_run
+from runner.core.errors import InputError
+from runner.planning.invocation import configured
+from runner.planning.plan import make_plan
 from runner.reports.summary import summary
-from runner.store.lock import LOCK
+from runner.runs.lock import LOCK
 
 SETTINGS = NAMES
 EXAMPLES = (
@@ -60,7 +60,7 @@ def _refuse_mistaken_config(path: Path) -> None:
 def evaluate(work: Work) -> Exit:
     warn(work.warnings)
     if work.settings.dry_run:
-        from runner.evaluation.dry_run import dry_run
+        from runner.actions.dry_run import dry_run
 
         show(dry_run(work))
         return Exit.COMPLETE

@@ -7,17 +7,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from runner.archive.exporting import TABLE_FORMS, check_table_path, write_table
-from runner.archive.stored import StoredRun
 from runner.cli.console import Exit, show, warn
 from runner.cli.flags import run_path, runs_under
 from runner.config.settings import Settings
-from runner.errors import InputError
-from runner.evaluation.outputs import check_outputs
+from runner.core.errors import InputError
+from runner.planning.outputs import check_outputs
+from runner.reports.export import TABLE_FORMS, check_table_path, write_table
 from runner.reports.text import counted
-from runner.store.folder import run_folders
-from runner.store.guard import stored_input_keys
-from runner.store.journal import has_lost_journal
+from runner.runs.folder import run_folders
+from runner.runs.guard import stored_input_keys
+from runner.runs.journal import has_lost_journal
+from runner.runs.stored import StoredRun
 
 SETTINGS = ()
 EXAMPLES = ("aimo export runs/* --output samples.parquet", "aimo export latest --output samples.csv --text")

@@ -8,8 +8,8 @@ from typing import Any
 
 from runner.config.settings import DEFAULTS, NAMES
 from runner.config.validate import checked_value, choices_of, field_types, unknown_setting_hint
-from runner.errors import InputError
-from runner.store.folder import (
+from runner.core.errors import InputError
+from runner.runs.folder import (
     LATEST,
     SWEEP,
     is_stored,

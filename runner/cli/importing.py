@@ -3,13 +3,13 @@
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from typing import Any
 
+from runner.actions.imports.imported_run import import_logs
 from runner.cli.console import Exit, note, show, warn
 from runner.cli.flags import user_path
 from runner.config.roles import Role
 from runner.config.settings import Settings, named
-from runner.importing.run import import_logs
 from runner.reports.summary import summary
-from runner.store.ledger import MAX_SLOTS
+from runner.runs.ledger import MAX_SLOTS
 
 SETTINGS = {*named(Role.READING), "label", "rules", "extract"} - {"dataset"}
 EXAMPLES = (

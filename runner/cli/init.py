@@ -7,7 +7,7 @@ from typing import Any
 
 from runner.cli.console import Exit, show
 from runner.config.shipped import shipped_configs
-from runner.files import check_writable, write_file
+from runner.core.files import check_writable, write_file
 
 SETTINGS = ()
 EXAMPLES = ("aimo init",)

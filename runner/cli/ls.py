@@ -4,11 +4,11 @@ import sys
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from runner.archive.listing import describe, list_stored
 from runner.cli.console import Exit, show, show_json, terminal_width, warn
 from runner.cli.flags import run_path
 from runner.reports.listing import as_json, listing_text
-from runner.store.folder import RUNS, is_stored
+from runner.runs.folder import RUNS, is_stored
+from runner.runs.status import describe, list_stored
 
 SETTINGS = ()
 EXAMPLES = ("aimo ls", "aimo ls latest --json")

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from runner.cli.console import Exit, note, open_closed_streams, print_logged_warnings
 from runner.cli.parser import parse
-from runner.errors import InputError, StorageError
+from runner.core.errors import InputError, StorageError
 
 # Imports and datasets make many objects and no garbage. At its default the collector rescans them often.
 _YOUNG_OBJECTS = 300_000

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from runner.version import VERSION
+from runner.core.version import VERSION
 
 _EPILOG = """\
 to begin:

@@ -7,12 +7,12 @@ from typing import Any
 import anyio
 import msgspec
 
+from runner.actions.probe.probe import Finding, cost_ceiling, is_sweep_config, plan_probe, probe, request_caps
 from runner.cli.console import Exit, note, show, show_json
 from runner.cli.flags import user_path
 from runner.config.roles import Role
 from runner.config.settings import NAMES, named
-from runner.evaluation.planning import Plan
-from runner.probing.probe import Finding, cost_ceiling, is_sweep_config, plan_probe, probe, request_caps
+from runner.planning.plan import Plan
 from runner.reports.text import counted, dollars, labelled
 
 # All of eval's but those about its folder and outputs, so that a command can be probed as it stands.

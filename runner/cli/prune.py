@@ -7,10 +7,10 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from runner.archive.pruning import Pruned, Pruner, baselines_in_use
 from runner.cli.console import Exit, show
 from runner.cli.flags import run_path
-from runner.store.folder import is_sweep
+from runner.runs.folder import is_sweep
+from runner.runs.pruner import Pruned, Pruner, baselines_in_use
 
 SETTINGS = ()
 EXAMPLES = ("aimo prune runs", "aimo prune runs --older-than 90 --dry-run")

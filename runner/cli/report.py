@@ -7,11 +7,11 @@ from typing import Any
 from runner.cli.console import Exit, show, warn
 from runner.cli.flags import run_path, runs_under
 from runner.config.settings import Settings
-from runner.evaluation.outputs import check_outputs
+from runner.planning.outputs import check_outputs
 from runner.reports.html import write_report
 from runner.reports.html.opening import open_runs
-from runner.store.folder import REPORT
-from runner.store.guard import check_own, stored_input_keys
+from runner.runs.folder import REPORT
+from runner.runs.guard import check_own, stored_input_keys
 
 SETTINGS = ("keep_order",)
 EXAMPLES = ("aimo report runs/* --output report.html",)

@@ -4,18 +4,18 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from runner.analysis.audit import audit
+from runner.actions.audit import audit
 from runner.cli.console import Exit, show
 from runner.cli.flags import one_run, run_path
 from runner.config.roles import Role
 from runner.config.settings import named
-from runner.errors import InputError
-from runner.evaluation.configuring import configured
-from runner.evaluation.planning import make_plan
+from runner.core.errors import InputError
 from runner.gate.verdicts import verdict_faults
-from runner.runs import open_run
-from runner.store.folder import RESULTS, run_folders
-from runner.store.lock import LOCK
+from runner.planning.invocation import configured
+from runner.planning.plan import make_plan
+from runner.runs.folder import RESULTS, run_folders
+from runner.runs.lock import LOCK
+from runner.runs.run import open_run
 
 SETTINGS = {*named(Role.LIVE), "dry_run"}
 EXAMPLES = (
@@ -52,9 +52,9 @@ def _offline(folder: Path) -> Exit:
 
 
 def _live(folder: Path, flags: dict[str, Any]) -> Exit:
-    from runner.analysis.comparing import compare_runs
+    from runner.actions.work import prepare_run
     from runner.cli.eval import evaluate
-    from runner.evaluation.publishing import prepare_run
+    from runner.comparison.pair import compare_runs
     from runner.reports.comparison import comparison_text
     from runner.scoring.significance import SIGNIFICANCE
 

@@ -3,17 +3,17 @@
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from runner.analysis.rescoring import rescore
+from runner.actions.rescore import rescore
 from runner.cli.console import Exit, show, warn
 from runner.cli.flags import one_run, run_path
 from runner.config.files import read_environment
 from runner.config.roles import Role
 from runner.config.settings import Settings, named
-from runner.evaluation.outputs import check_outputs, write_outputs
+from runner.planning.outputs import check_outputs, write_outputs
 from runner.reports.strategies import strategy_table
 from runner.reports.summary import summary
-from runner.store.guard import stored_input_keys
-from runner.store.lock import LOCK, read_lock
+from runner.runs.guard import stored_input_keys
+from runner.runs.lock import LOCK, read_lock
 
 SETTINGS = named(Role.RESCORE)
 EXAMPLES = ("aimo rescore runs/first --rules mod1000 --extract last-integer --output classic.json",)

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import anyio
 
+from runner.actions.engine import Ended, Engine, plain_errors
+from runner.actions.progress import run_with_progress
+from runner.actions.work import Outcome, Work, carry_out
 from runner.cli.console import Exit, note, show
-from runner.errors import InputError
-from runner.evaluation.engine import Ended, Engine, plain_errors
-from runner.evaluation.progress import run_with_progress
-from runner.evaluation.publishing import Outcome, Work, carry_out
-from runner.gate.telling import gate_text
-from runner.store.folder import is_stored, named_folder
+from runner.core.errors import InputError
+from runner.gate.notices import gate_text
+from runner.runs.folder import is_stored, named_folder
 
 _YOUNG_OBJECTS = 50_000  # fewer than at start-up, since requests do leave garbage
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

@@ -5,15 +5,15 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from runner.archive.overview import run_overview, sweep_overview
-from runner.archive.stored import StoredRun
-from runner.archive.watching import Watcher
 from runner.cli.console import Exit, note, show, show_json
 from runner.cli.flags import one_run, run_path
-from runner.errors import InputError
+from runner.core.errors import InputError
 from runner.reports.listing import as_json
-from runner.reports.showing import problem_text, progress_words, run_text, sweep_text, transcript_text
-from runner.store.folder import is_sweep
+from runner.reports.stored_text import problem_text, progress_words, run_text, sweep_text, transcript_text
+from runner.runs.folder import is_sweep
+from runner.runs.overview import run_overview, sweep_overview
+from runner.runs.stored import StoredRun
+from runner.runs.watcher import Watcher
 
 SETTINGS = ()
 EXAMPLES = ("aimo show latest --follow", "aimo show runs/first p7", "aimo show runs/first p7 --sample 0")

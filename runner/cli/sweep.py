@@ -3,6 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
+from runner.actions.dry_run import dry_run
+from runner.actions.work import Outcome, Work, prepare_sweep
 from runner.cli.console import Exit, note, show, warn
 from runner.cli.flags import user_path
 from runner.cli.running import (
@@ -14,8 +16,6 @@ from runner.cli.running import (
     with_page,
 )
 from runner.config.settings import NAMES
-from runner.evaluation.dry_run import dry_run
-from runner.evaluation.publishing import Outcome, Work, prepare_sweep
 from runner.reports.comparison import comparison_text
 from runner.reports.text import counted
 

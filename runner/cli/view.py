@@ -7,8 +7,8 @@ from typing import Any
 
 from runner.cli.console import Exit, note, show
 from runner.cli.flags import run_path
-from runner.viewer.server import USUAL_PORT, serving
-from runner.viewer.shelf import Shelf
+from runner.reports.viewer.catalogue import Shelf
+from runner.reports.viewer.server import USUAL_PORT, serving
 
 SETTINGS = ()
 EXAMPLES = ("aimo view", "aimo view latest --port 9000")

@@ -4,7 +4,7 @@ from types import MappingProxyType
 
 from msgspec import Struct
 
-from runner.records import Rules
+from runner.core.records import Rules
 
 
 class NamedDataset(Struct, frozen=True):

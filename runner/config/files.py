@@ -11,8 +11,8 @@ from typing import Any
 
 from runner.config.catalogue import named_dataset
 from runner.config.validate import checked_value, is_path, setting_name
-from runner.errors import InputError
-from runner.textfiles import read_text
+from runner.core.errors import InputError
+from runner.core.textfiles import read_text
 
 MAX_CONFIG_BYTES = 2**20
 SWEEP_KEYS = ("datasets", "models", "matrix")

@@ -13,7 +13,7 @@ from runner.config.files import SWEEP_KEYS, ConfigFile
 from runner.config.roles import Role
 from runner.config.settings import named
 from runner.config.validate import setting_name
-from runner.errors import InputError
+from runner.core.errors import InputError
 
 MAX_CELLS = 2000
 # What people call a dataset's file or address in its own table.

@@ -13,7 +13,7 @@ import msgspec.inspect
 
 from runner.config.roles import Role
 from runner.config.settings import NAMES, Settings, named
-from runner.errors import InputError
+from runner.core.errors import InputError
 
 # Where a path could stand too.
 WORDS = (("dataset", "builtin"), ("baseline", "previous"), ("baseline", "history"))

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from runner.errors import InputError
-from runner.textfiles import printable
+from runner.core.errors import InputError
+from runner.core.textfiles import printable
 
 
 def call_in_child(function: str, *arguments: object, env: Mapping[str, str], crash: str) -> Any:

@@ -10,6 +10,8 @@ import pyarrow
 import pyarrow.compute
 import pyarrow.parquet
 
+from runner.core.errors import InputError
+from runner.core.textfiles import MAX_NESTING, MEGABYTE, printable, too_large
 from runner.datasets.columns import Wanted, key, roles_among
 from runner.datasets.rows import (
     MAX_CELLS,
@@ -21,8 +23,6 @@ from runner.datasets.rows import (
     cells_from,
     check_count,
 )
-from runner.errors import InputError
-from runner.textfiles import MAX_NESTING, MEGABYTE, printable, too_large
 
 # Arrow writes each compressed buffer as its unpacked length, then a Zstandard or LZ4 frame.
 _FRAME = re.compile(rb"\x00\x00(?:\x28\xb5\x2f\xfd|\x04\x22\x4d\x18)")

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from runner.core.errors import InputError
+from runner.core.textfiles import MAX_ROW_CHARS, too_large
 from runner.datasets.columns import Wanted, roles_among
 from runner.datasets.grid import HEADER_SEARCH_ROWS, Line, find_header, is_filled, rows_under
 from runner.datasets.layout import no_problem_column
 from runner.datasets.rows import MAX_ROWS, BadRow, Row, check_count
-from runner.errors import InputError
-from runner.textfiles import MAX_ROW_CHARS, too_large
 
 _SEPARATORS = ",\t;|"
 # Longer than any header, and shorter than the csv module's limit on a field.

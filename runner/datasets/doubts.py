@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from runner.core.records import Problem
 from runner.datasets.rows import shown
-from runner.records import Problem
 
 _ESCAPES = {"\a": "a", "\b": "b", "\f": "f", "\v": "v", "\r": "r", "\t": "t", "\n": "n"}
 # Tabs and line ends are ordinary text too, so they count only before the rest of a command.

@@ -3,7 +3,7 @@
 import json
 import re
 
-from runner.records import Problem
+from runner.core.records import Problem
 
 # JSON leaves these bare, but terminals obey them or editors break lines at them.
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff]")

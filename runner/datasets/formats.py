@@ -2,13 +2,13 @@
 
 import re
 
+from runner.core.errors import InputError
+from runner.core.textfiles import StrPath, decode, read_bytes
 from runner.datasets.child_process import call_in_child
 from runner.datasets.columns import Wanted
 from runner.datasets.delimited import read_delimited
 from runner.datasets.jsonfiles import looks_like_json, read_json
 from runner.datasets.rows import MAX_CELLS, MAX_FILE_BYTES, Table, check_count
-from runner.errors import InputError
-from runner.textfiles import StrPath, decode, read_bytes
 
 _COLUMNAR = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")  # the last begins an Arrow stream
 # Thread pools and arenas reserve memory that would count against the limit.

@@ -4,8 +4,8 @@ import re
 import unicodedata
 from decimal import Decimal
 
+from runner.core.records import MAX_ANSWER_DIGITS
 from runner.datasets.rows import RowError, is_blank, shown
-from runner.records import MAX_ANSWER_DIGITS
 from runner.scoring.extraction import read_integer
 
 _MOST_ACCEPTED = 100

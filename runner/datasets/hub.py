@@ -12,10 +12,10 @@ import msgspec
 from huggingface_hub import HfApi, constants, errors, try_to_load_from_cache
 from huggingface_hub.utils import silent_tqdm  # type: ignore[attr-defined]
 
+from runner.core.errors import InputError, StorageError
+from runner.core.files import write_file
+from runner.core.textfiles import printable, too_large
 from runner.datasets.rows import MAX_FILE_BYTES, listed, shown
-from runner.errors import InputError, StorageError
-from runner.files import write_file
-from runner.textfiles import printable, too_large
 
 _ADDRESS = re.compile(r"hf:([\w.-]+/[\w.-]+)(?:@([^:\s]+))?(?::(?:([^:/]+)/)?([^:/]+))?")
 # In order of preference, where a repository holds the same rows in several formats.

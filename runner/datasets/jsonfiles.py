@@ -6,6 +6,9 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
+from runner.core.errors import InputError
+from runner.core.records import MAX_ANSWER_DIGITS
+from runner.core.textfiles import MAX_ROW_CHARS, explain_json_error, json_line_content, parse_json, too_large
 from runner.datasets.columns import Wanted, flatten, key, roles_among
 from runner.datasets.rows import (
     MAX_ROWS,
@@ -17,9 +20,6 @@ from runner.datasets.rows import (
     listed,
     shown,
 )
-from runner.errors import InputError
-from runner.records import MAX_ANSWER_DIGITS
-from runner.textfiles import MAX_ROW_CHARS, explain_json_error, json_line_content, parse_json, too_large
 
 _COMMENTS = r"(?:\s|(?:#|//)[^\n]*+|/\*.*?\*/)*+"
 _START = re.compile(

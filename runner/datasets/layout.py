@@ -5,12 +5,12 @@ from typing import Any
 
 from msgspec import Struct
 
+from runner.core.errors import InputError
 from runner.datasets import columns
 from runner.datasets.columns import Column, Wanted, column_named, columns_called
 from runner.datasets.gold import has_answer, read_answers
 from runner.datasets.rows import RowError, is_blank, listed, shown
 from runner.datasets.sheet import Sheet
-from runner.errors import InputError
 
 # Rivals for the answer are judged on this many rows.
 _TRIAL_ROWS = 2000

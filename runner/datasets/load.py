@@ -10,6 +10,9 @@ from msgspec import Struct
 
 from runner.config.catalogue import CATALOGUE, NamedDataset, named_dataset
 from runner.config.settings import Settings
+from runner.core.errors import InputError
+from runner.core.records import Problem, Rules
+from runner.core.textfiles import StrPath
 from runner.datasets.child_process import call_in_child
 from runner.datasets.columns import Wanted
 from runner.datasets.formats import read_table
@@ -17,9 +20,6 @@ from runner.datasets.layout import find_layout
 from runner.datasets.problems import to_problems
 from runner.datasets.rows import BadRow, Table
 from runner.datasets.sheet import Sheet
-from runner.errors import InputError
-from runner.records import Problem, Rules
-from runner.textfiles import StrPath
 
 _HUB_VARIABLE = re.compile(r"HF_|HUGGING|SSL_CERT_|\w+_PROXY$", re.IGNORECASE)
 

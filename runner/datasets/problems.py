@@ -8,12 +8,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from runner.core.records import Problem
 from runner.datasets.columns import Column
 from runner.datasets.doubts import Doubts
 from runner.datasets.gold import EXACT_IN_A_FLOAT, has_answer, read_answers
 from runner.datasets.layout import Layout
 from runner.datasets.rows import BadRow, Conflict, Row, RowError, is_blank, shown
-from runner.records import Problem
 
 MAX_ID_CHARS = 1000
 MAX_PROBLEM_CHARS = 10_000_000

@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from runner.errors import InputError
-from runner.textfiles import MEGABYTE, printable
+from runner.core.errors import InputError
+from runner.core.textfiles import MEGABYTE, printable
 
 MAX_FILE_BYTES = 256 * MEGABYTE
 MAX_ROWS = 1_000_000

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from runner.core.textfiles import too_large
 from runner.datasets.columns import flatten
 from runner.datasets.rows import MAX_FILE_BYTES, MAX_ROWS, BadRow, Row, check_count, is_blank
-from runner.textfiles import too_large
 
 
 class Sheet:

@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from runner.errors import InputError
-from runner.files import check_writable, write_file
-from runner.records import Rules
-from runner.textfiles import StrPath, csv_cell
+from runner.core.errors import InputError
+from runner.core.files import check_writable, write_file
+from runner.core.records import Rules
+from runner.core.textfiles import StrPath, csv_cell
 
 _LARGEST_AIMO3_ANSWER = 99_999
 # Semicolons and tabs too, since a spreadsheet may split at them and find a formula behind.

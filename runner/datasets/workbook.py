@@ -10,13 +10,13 @@ from typing import Any
 import openpyxl
 from msgspec import Struct
 
+from runner.core.errors import InputError
+from runner.core.textfiles import MEGABYTE, printable, too_large
 from runner.datasets.columns import Wanted, roles_among
 from runner.datasets.gold import EXACT_IN_A_FLOAT
 from runner.datasets.grid import HEADER_SEARCH_ROWS, Line, find_header, is_filled, rows_under
 from runner.datasets.layout import no_problem_column
 from runner.datasets.rows import MAX_CELLS, BadRow, Row, Table, check_count, collect, listed, shown
-from runner.errors import InputError
-from runner.textfiles import MEGABYTE, printable, too_large
 
 # Lower than for other formats, because XML is slow to read.
 MAX_WORKBOOK_BYTES = 64 * MEGABYTE

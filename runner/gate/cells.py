@@ -9,15 +9,15 @@ from msgspec import Struct
 
 from runner.config.roles import Role
 from runner.config.settings import DEFAULTS, named
+from runner.core.lazy import np
+from runner.core.records import Problem
 from runner.gate.looks import Counts
-from runner.lazy import np
-from runner.records import Problem
-from runner.runs import Run
+from runner.runs.identity import content_keys, digest, problem_groups
+from runner.runs.lock import Lock
+from runner.runs.run import Run
 from runner.scoring.extraction import GRADER_VERSION
 from runner.scoring.rules import Grading
 from runner.scoring.selection import select
-from runner.store.identity import content_keys, digest, problem_groups
-from runner.store.lock import Lock
 
 # The parts of a shape that are no setting, and the settings whose values are too long or private to repeat.
 _WORDING, _PROBLEMS, _GOLDS, _GRADER = (

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from runner.core.lazy import np
 from runner.gate.looks import Counts, Look
-from runner.lazy import np
 
 # Calibrated by scripts/gate_simulation.py, for a scan of at most this many nights.
 _ALARM = 4.2

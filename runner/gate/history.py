@@ -8,17 +8,17 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct, structs
 
-from runner.errors import InputError
-from runner.files import storage_errors, write_file
-from runner.formats import FORMAT
+from runner.core.errors import InputError
+from runner.core.files import storage_errors, write_file
+from runner.core.lazy import np
 from runner.gate.cells import Identity
 from runner.gate.drift import find_drift
 from runner.gate.looks import Counts, Look, Rule, are_counts
-from runner.lazy import np
-from runner.runs import Run
-from runner.store.folder import HISTORY, night_folder
-from runner.store.guard import own
-from runner.store.lock import read_versioned
+from runner.runs.folder import HISTORY, night_folder
+from runner.runs.formats import FORMAT
+from runner.runs.guard import own
+from runner.runs.lock import read_versioned
+from runner.runs.run import Run
 
 POOLED_NIGHTS = 14
 

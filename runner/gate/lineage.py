@@ -9,17 +9,17 @@ from typing import TypeVar
 
 from msgspec import structs
 
-from runner.errors import InputError
+from runner.core.errors import InputError
 from runner.gate.cells import Graded, Identity, count, ran_out_of_time
 from runner.gate.history import POOLED_NIGHTS, Histories, History, Night
 from runner.gate.looks import Rule
-from runner.runs import Run, open_run
+from runner.runs.entries import regraded
+from runner.runs.folder import is_complete, night_folder, read_problems
+from runner.runs.identity import digest
+from runner.runs.journal import has_lost_journal
+from runner.runs.lock import LOCK, Lock, read_lock
+from runner.runs.run import Run, open_run
 from runner.scoring.extraction import GRADER_VERSION
-from runner.solving.attempt import regraded
-from runner.store.folder import is_complete, night_folder, read_problems
-from runner.store.identity import digest
-from runner.store.journal import has_lost_journal
-from runner.store.lock import LOCK, Lock, read_lock
 
 Place = TypeVar("Place")
 

@@ -13,7 +13,7 @@ from functools import cached_property
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Literal
 
-from runner.lazy import np
+from runner.core.lazy import np
 from runner.scoring import significance
 from runner.scoring.metrics import Z_95
 from runner.scoring.significance import Z_ONE_SIDED, Pair, Verdict, reach

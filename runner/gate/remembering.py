@@ -10,11 +10,11 @@ from runner.gate.cells import Graded, Identity, count, ran_out_of_time
 from runner.gate.history import Histories, History, Night
 from runner.gate.lineage import Stored, find_lineages, history_file, stored_runs
 from runner.gate.looks import Rule
-from runner.gate.record import CellVerdict, Drift
 from runner.gate.verdicts import moves_in, task_ids
-from runner.runs import Run
-from runner.store.folder import night_folder, read_problems, run_folders
-from runner.store.lock import LOCK, read_lock
+from runner.runs.folder import night_folder, read_problems, run_folders
+from runner.runs.gate_file import CellVerdict, Drift
+from runner.runs.lock import LOCK, read_lock
+from runner.runs.run import Run
 
 
 def remember(run: Run, cell: CellVerdict, seed: History | None) -> CellVerdict:

@@ -6,14 +6,14 @@ from pathlib import Path
 from msgspec import structs
 
 from runner.config.settings import Settings
-from runner.errors import InputError
+from runner.core.errors import InputError
+from runner.core.lazy import np
 from runner.gate.cells import Graded, count, ran_out_of_time
 from runner.gate.looks import Counts, Look, Looks, Rule, are_counts
-from runner.gate.record import CellVerdict, Gate, Moved, Verdict, read_gate, verdict_words
-from runner.lazy import np
-from runner.runs import Run, open_run
-from runner.store.folder import GATE
-from runner.store.lock import LOCK, Lock, Reference, read_lock
+from runner.runs.folder import GATE
+from runner.runs.gate_file import CellVerdict, Gate, Moved, Verdict, read_gate, verdict_words
+from runner.runs.lock import LOCK, Lock, Reference, read_lock
+from runner.runs.run import Run, open_run
 
 _MOST_MOVED = 10
 _WORST_FIRST: tuple[Verdict, ...] = ("regression", "incomplete", "inconclusive", "pass", "ungated")

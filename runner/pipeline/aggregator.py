@@ -2,13 +2,13 @@
 
 from collections import Counter
 
+from runner.core.records import Request, Spend, Try
+from runner.pipeline.attempt.attempt import Job
 from runner.pipeline.silence import Silence
-from runner.records import Request, Spend, Try
-from runner.runs import Run
+from runner.runs.entries import Entry, Failed, Released, Replied, Reserved, Skipped
+from runner.runs.run import Run
+from runner.runs.writer import JournalWriter
 from runner.scoring.rules import grade
-from runner.solving.attempt import Job
-from runner.store.entries import Entry, Failed, Released, Replied, Reserved, Skipped
-from runner.store.writer import JournalWriter
 
 MAX_ERROR_CHARS = 500
 _NO_SPEND = Spend()

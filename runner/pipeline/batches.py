@@ -11,16 +11,16 @@ from functools import partial
 
 import anyio
 
-from runner.errors import Halt, ProviderError
+from runner.core.errors import Halt, ProviderError
+from runner.core.records import Completion
 from runner.pipeline.aggregator import Aggregator
+from runner.pipeline.attempt.attempt import Attempt
 from runner.pipeline.schedule import Schedule
 from runner.providers.batch.base import BatchApi, BatchFailed
-from runner.records import Completion
-from runner.solving.attempt import Attempt
-from runner.store.entries import BatchClosed, BatchPlanned, BatchSubmitted, Released, Replied, Reserved
-from runner.store.ledger import OpenBatch
+from runner.providers.prices import reply_cost
+from runner.runs.entries import BatchClosed, BatchPlanned, BatchSubmitted, Released, Replied, Reserved
+from runner.runs.ledger import OpenBatch
 from runner.traffic.dispatch import Dispatcher
-from runner.traffic.prices import reply_cost
 
 FIRST_POLL_SECONDS = 0.25
 LONGEST_POLL_SECONDS = 60.0

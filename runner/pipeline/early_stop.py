@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
+from runner.runs.ledger import Ledger
 from runner.scoring.confidence import count_until_sure
 from runner.scoring.rules import Grading, Sample
 from runner.scoring.selection import Tally
-from runner.store.ledger import Ledger
 
 
 class EarlyStop:

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Literal
 import anyio
 from anyio.abc import TaskGroup
 
-from runner.errors import Halt
+from runner.core.errors import Halt
+from runner.core.records import StopReason
+from runner.core.version import VERSION
 from runner.pipeline.aggregator import MAX_ERROR_CHARS, Aggregator
 from runner.pipeline.early_stop import EarlyStop
 from runner.pipeline.sampling import Sampler
@@ -19,16 +21,14 @@ from runner.pipeline.stragglers import Stragglers
 from runner.pipeline.verification import Verifier
 from runner.pipeline.workers import Share
 from runner.providers.base import Provider
-from runner.records import StopReason
-from runner.runs import Run
+from runner.runs.entries import Checked, Replied, Started, Stopped
+from runner.runs.identity import scoring_hash
+from runner.runs.run import Run
+from runner.runs.writer import JournalWriter
 from runner.sandbox.base import Sandbox
 from runner.scoring.rules import Sample, grade
-from runner.store.entries import Checked, Replied, Started, Stopped
-from runner.store.identity import scoring_hash
-from runner.store.writer import JournalWriter
 from runner.traffic.dispatch import Dispatcher, Terms
 from runner.traffic.quota import Quota
-from runner.version import VERSION
 
 if TYPE_CHECKING:
     from runner.providers.batch.base import BatchApi

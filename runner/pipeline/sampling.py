@@ -5,15 +5,15 @@ from functools import partial
 
 import anyio
 
-from runner.errors import Halt, ProviderError, SandboxError
+from runner.core.errors import Halt, ProviderError, SandboxError
 from runner.pipeline.aggregator import Aggregator
+from runner.pipeline.attempt.attempt import Attempt, Job
+from runner.pipeline.attempt.toolbox import Toolbox
 from runner.pipeline.schedule import Schedule
 from runner.pipeline.stragglers import Stragglers
 from runner.pipeline.workers import Share
+from runner.runs.entries import Replied
 from runner.sandbox.base import Sandbox
-from runner.solving.attempt import Attempt, Job
-from runner.solving.toolbox import Toolbox
-from runner.store.entries import Replied
 from runner.traffic.dispatch import Dispatcher
 
 

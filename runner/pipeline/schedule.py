@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from runner.pipeline.early_stop import EarlyStop
 from runner.pipeline.time_share import TimeShare
-from runner.store.ledger import Ledger
+from runner.runs.ledger import Ledger
 
 
 class _Rounds:

@@ -1,6 +1,6 @@
 """Telling a host that has stopped answering from a model that is slow, when a time limit ends a run."""
 
-from runner.records import Try
+from runner.core.records import Try
 
 _SILENT_FOR = 10  # times the longest wait that output did follow
 _LEAST_SECONDS = 1.0

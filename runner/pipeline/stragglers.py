@@ -11,9 +11,9 @@ import anyio
 import anyio.lowlevel
 from anyio.abc import TaskGroup
 
-from runner.errors import Halt, ProviderError
-from runner.solving.attempt import Job
-from runner.store.entries import Replied
+from runner.core.errors import Halt, ProviderError
+from runner.pipeline.attempt.attempt import Job
+from runner.runs.entries import Replied
 from runner.traffic.dispatch import Dispatcher
 
 

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import anyio
 from anyio.abc import ObjectReceiveStream
 
-from runner.errors import Halt, SandboxError
+from runner.core.errors import Halt, SandboxError
 from runner.pipeline.aggregator import Aggregator
+from runner.runs.entries import Checked, Replied
 from runner.sandbox.base import Sandbox
 from runner.scoring.extraction import last_python_block
-from runner.store.entries import Checked, Replied
 
 
 class Verifier:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
-from runner.records import AnnouncedLimit, AnnouncedLimits
+from runner.core.records import AnnouncedLimit, AnnouncedLimits
 
 _NUMBER = r"\d{1,15}(?:\.\d{1,15})?"
 _DURATION_PART = re.compile(rf"({_NUMBER})(ms|[dhms])")

@@ -4,7 +4,7 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
-from runner.records import AnnouncedLimits, Completion, Request
+from runner.core.records import AnnouncedLimits, Completion, Request
 
 
 class Meter(Struct, gc=False):

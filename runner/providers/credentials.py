@@ -10,10 +10,10 @@ import msgspec
 from msgspec import structs
 
 from runner.config.settings import Settings
-from runner.errors import InputError, ProviderError
+from runner.core.errors import InputError, ProviderError
+from runner.core.records import Completion
+from runner.core.textfiles import printable
 from runner.providers.presets import PRESETS, Preset
-from runner.records import Completion
-from runner.textfiles import printable
 
 HIDDEN = "[hidden]"
 CREDENTIAL_NAME = re.compile(

@@ -10,10 +10,10 @@ import anyio
 import anyio.to_thread
 
 from runner.config.settings import Settings
-from runner.errors import InputError, ProviderError
+from runner.core.errors import InputError, ProviderError
+from runner.core.records import Completion, Request, ToolResults
 from runner.providers.base import Meter
 from runner.providers.credentials import Scrubber, secrets_in
-from runner.records import Completion, Request, ToolResults
 
 ASYNC_CONCURRENCY = 16
 

@@ -14,13 +14,13 @@ from urllib.parse import SplitResult, parse_qsl, urlsplit
 from msgspec import structs
 
 from runner.config.settings import Settings
-from runner.errors import InputError
+from runner.core.errors import InputError
+from runner.core.records import Request
+from runner.core.version import VERSION
 from runner.providers.credentials import CREDENTIAL_NAME, VARIABLE, Credentials, Scrubber, with_keys_named
 from runner.providers.google_token import GoogleToken, needs_sign_in
 from runner.providers.presets import PRESETS, Preset, TpmCounts
 from runner.providers.wire.base import Wire
-from runner.records import Request
-from runner.version import VERSION
 
 # A spending cap needs a bound on each request, even where the server's context could decide.
 _CAP_UNDER_A_BUDGET = 32_768

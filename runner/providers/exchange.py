@@ -9,14 +9,14 @@ import anyio
 import httpx
 
 from runner.config.settings import Settings
-from runner.errors import ProviderError
+from runner.core.errors import ProviderError
+from runner.core.records import AnnouncedLimits, Completion
 from runner.providers.announced import announced_limits
 from runner.providers.base import Meter
 from runner.providers.faults import error_response, is_web_page, web_page_error
 from runner.providers.transport import PAUSE
 from runner.providers.watchdog import Watchdog
 from runner.providers.wire.base import StreamParser, Wire
-from runner.records import AnnouncedLimits, Completion
 
 MIB = 2**20
 MAX_BODY_BYTES = 32 * MIB  # also for one event of a stream

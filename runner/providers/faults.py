@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from runner.errors import Fault, ProviderError
+from runner.core.errors import Fault, ProviderError
+from runner.core.records import Completion, Finish, Usage
 from runner.providers.announced import retry_after
 from runner.providers.overflow import CapTooLarge, read_overflow
 from runner.providers.wire.decoding import dig, loose
-from runner.records import Completion, Finish, Usage
 
 _MAX_SEARCHED = 8000
 

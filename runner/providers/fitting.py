@@ -1,7 +1,7 @@
 """Chooses each request's output cap, from what the server has said of its context. No I/O happens here."""
 
+from runner.core.records import Completion, Message, Request, ToolResults
 from runner.providers.overflow import Overflow
-from runner.records import Completion, Message, Request, ToolResults
 
 _PROMPTS_REMEMBERED = 4096
 _TOKENS_PER_BYTE = 0.5  # on the high side even for LaTeX, until the server's counts show the real figure

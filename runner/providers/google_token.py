@@ -10,7 +10,7 @@ import anyio
 import anyio.to_thread
 
 from runner.config.settings import Settings
-from runner.errors import InputError, ProviderError
+from runner.core.errors import InputError, ProviderError
 from runner.providers.credentials import Scrubber
 
 _FILE_VARIABLE = "GOOGLE_APPLICATION_CREDENTIALS"

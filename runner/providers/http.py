@@ -4,7 +4,8 @@ import httpx
 import msgspec
 
 from runner.config.settings import Settings
-from runner.errors import CutShort, InputError, ProviderError
+from runner.core.errors import CutShort, InputError, ProviderError
+from runner.core.records import AnnouncedLimits, Completion, Request
 from runner.providers.base import Meter
 from runner.providers.endpoint import Endpoint
 from runner.providers.exchange import Exchange
@@ -13,7 +14,6 @@ from runner.providers.fitting import CapFitter
 from runner.providers.overflow import CapTooLarge
 from runner.providers.transport import SetupError
 from runner.providers.wire.finishes import NoFinish, Unfinished
-from runner.records import AnnouncedLimits, Completion, Request
 
 _MOST_CORRECTIONS = 40
 

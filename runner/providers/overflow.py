@@ -4,8 +4,8 @@ import re
 
 from msgspec import Struct
 
-from runner.errors import ProviderError
-from runner.records import Completion, Usage
+from runner.core.errors import ProviderError
+from runner.core.records import Completion, Usage
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:

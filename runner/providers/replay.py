@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 import msgspec
 
-from runner.errors import InputError, ProviderError
+from runner.core.errors import InputError, ProviderError
+from runner.core.records import Completion, Finish, Request, Usage
+from runner.core.textfiles import json_lines
 from runner.providers.base import Meter
-from runner.records import Completion, Finish, Request, Usage
-from runner.textfiles import json_lines
 
 _FINISHES: dict[str, Finish] = {
     **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"), "length"),

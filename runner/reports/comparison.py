@@ -3,9 +3,9 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from runner.analysis.comparing import Comparison, Side, SweepComparison
+from runner.comparison.pair import Comparison, Side, SweepComparison
+from runner.core.textfiles import printable
 from runner.reports.text import Row, counted, dollars, fitted_table, labelled, percent
-from runner.textfiles import printable
 
 _SHOWN_PROBLEMS = 10
 

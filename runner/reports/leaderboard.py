@@ -9,14 +9,14 @@ from pathlib import Path
 
 import msgspec
 
-from runner.analysis.board import make_board
-from runner.gate.record import Gate, read_gate
+from runner.comparison.board import make_board
+from runner.core.textfiles import csv_cell, printable
 from runner.reports import leaderboard_parts as parts
 from runner.reports.leaderboard_rows import csv_rows
 from runner.reports.text import fitted_table, wrapped
-from runner.runs import Run
-from runner.store.folder import Cell, is_sweep
-from runner.textfiles import csv_cell, printable
+from runner.runs.folder import Cell, is_sweep
+from runner.runs.gate_file import Gate, read_gate
+from runner.runs.run import Run
 
 
 class Leaderboard:

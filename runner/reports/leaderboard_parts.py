@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from runner.analysis.board import Board, DatasetAdvice, Line
-from runner.analysis.recommending import listed
-from runner.analysis.service import Spread
-from runner.gate.record import CellVerdict, Gate, verdict_words
+from runner.comparison.board import Board, DatasetAdvice, Line
+from runner.comparison.recommendation import listed
 from runner.reports.text import counted, dollars, percent, percent_range
+from runner.runs.gate_file import CellVerdict, Gate, verdict_words
+from runner.runs.service import Spread
 
 Row = tuple[str, ...]
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import get_args
 
-from runner.analysis.board import Board, Line
-from runner.analysis.recommending import Recommendation
-from runner.gate.record import CellVerdict
-from runner.records import TryError
+from runner.comparison.board import Board, Line
+from runner.comparison.recommendation import Recommendation
+from runner.core.records import TryError
 from runner.reports.leaderboard_parts import INTERVALS
+from runner.runs.gate_file import CellVerdict
 
 Row = dict[str, object]
 

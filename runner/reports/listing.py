@@ -8,9 +8,9 @@ from pathlib import Path
 
 import msgspec
 
-from runner.archive.listing import Listed
+from runner.core.textfiles import printable
 from runner.reports.text import counted, dollars, percent, table
-from runner.textfiles import printable
+from runner.runs.status import Listed
 
 _HEADINGS = ("Name", "Date", "Score", "avg", "Verdict", "Cost", "State", "Holds")
 

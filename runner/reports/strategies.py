@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from runner.reports.text import percent, table
-from runner.runs import Run
+from runner.runs.run import Run
 from runner.scoring.rules import Grading, Sample
 from runner.scoring.selection import STRATEGIES, select, until_stopped
 from runner.scoring.significance import SIGNIFICANCE, Pair, holm, permutation_p

@@ -4,12 +4,12 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator
 
-from runner.caveats.symptoms import SHORT_OF_CAP
+from runner.core.results import Results
+from runner.core.textfiles import printable
 from runner.reports.text import WIDTH, Row, counted, dollars, labelled, percent, percent_range
-from runner.results import Results
-from runner.runs import Run
+from runner.runs.caveats.symptoms import SHORT_OF_CAP
+from runner.runs.run import Run
 from runner.scoring.extraction import DOUBTFUL_RULES
-from runner.textfiles import printable
 
 _INTERVALS = {"similar_problems": "on similar problems", "rerun": "on a rerun of these"}
 _FIGURES_A_LINE = 4

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 
-from runner.textfiles import printable
+from runner.core.textfiles import printable
 
 Row = tuple[str, str]
 WIDTH = 80

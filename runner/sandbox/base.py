@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
-from runner.errors import SandboxError
-from runner.records import CellResult, CheckResult
+from runner.core.errors import SandboxError
+from runner.core.records import CellResult, CheckResult
 
 # A code cell that finished once gets longer: a busier machine must not cost an attempt its state.
 _PATIENCE = 3

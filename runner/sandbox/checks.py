@@ -3,7 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable
 
-from runner.records import MAX_ANSWER_DIGITS, CheckResult, CheckStatus
+from runner.core.records import MAX_ANSWER_DIGITS, CheckResult, CheckStatus
 from runner.sandbox.wire import Claim, Snippet
 from runner.sandbox.worker import Execution
 

@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from runner.errors import InputError, SandboxError
-from runner.records import CheckResult
+from runner.core.errors import InputError, SandboxError
+from runner.core.records import CheckResult
 from runner.sandbox import limits
 from runner.sandbox.base import Sandbox, Session
 from runner.sandbox.checks import run_check

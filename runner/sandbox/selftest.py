@@ -3,7 +3,7 @@
 import socket
 from contextlib import ExitStack, suppress
 
-from runner.errors import SandboxError
+from runner.core.errors import SandboxError
 from runner.sandbox.forkserver import ServerLost
 from runner.sandbox.wire import Snippet
 from runner.sandbox.worker import Worker

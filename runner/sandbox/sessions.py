@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
-from runner.errors import SandboxError
-from runner.records import CellResult
+from runner.core.errors import SandboxError
+from runner.core.records import CellResult
 from runner.sandbox import limits
 from runner.sandbox.base import Session, UndoneCell, run_again
 from runner.sandbox.forkserver import ServerLost

@@ -17,7 +17,7 @@ from typing import Literal, Self
 import anyio
 import msgspec
 
-from runner.errors import SandboxError
+from runner.core.errors import SandboxError
 from runner.sandbox import limits, scratch, usage, wire
 from runner.sandbox.forkserver import NO_SIGPIPE, ForkServer, ServerLost
 from runner.sandbox.packages import maths_packages

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Struct
 
-from runner.records import CheckStatus, Outcome, Problem, Reading, Rules, Spend, Standing
+from runner.core.records import CheckStatus, Outcome, Problem, Reading, Rules, Spend, Standing
 
 LEGAL_ANSWERS: dict[str, range] = {"mod1000": range(1000), "aimo3": range(100_000)}
 

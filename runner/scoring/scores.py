@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import get_args
 
-from runner.records import CheckStatus, Outcome, Problem
-from runner.results import ProblemResult, SampleResult, expected_answer
+from runner.core.records import CheckStatus, Outcome, Problem
+from runner.core.results import ProblemResult, SampleResult, expected_answer
 from runner.scoring.metrics import majority_credit, pass_at_k, reported_ks, wilson
 from runner.scoring.rules import Grading, Sample, claimed_answer
 from runner.scoring.selection import pass_bounds, select

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from runner.errors import InputError
+from runner.core.errors import InputError
 from runner.scoring.confidence import count_until_sure
 from runner.scoring.rules import Grading, Sample
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
-from runner.lazy import np
+from runner.core.lazy import np
 from runner.scoring.metrics import Z_95
 
 if TYPE_CHECKING:

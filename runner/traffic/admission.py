@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import anyio
 
-from runner.errors import Halt
+from runner.core.errors import Halt
 from runner.traffic.budget import Budget
 from runner.traffic.health import Health
 from runner.traffic.quota import Forecast, Lane, Quota, Ticket

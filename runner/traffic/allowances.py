@@ -4,10 +4,10 @@ import math
 
 from msgspec import structs
 
-from runner.records import AnnouncedLimit, AnnouncedLimits
+from runner.core.records import AnnouncedLimit, AnnouncedLimits
+from runner.providers.tokens import Charge
 from runner.traffic.flight import Flight
 from runner.traffic.pacing import MARGIN, TIMER_SLACK
-from runner.traffic.tokens import Charge
 
 _KEPT_BACK = 0.1  # the share of an announced quota that is paced, not spent at once
 _RESET_MARGIN = 0.02

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-from runner.errors import Halt, InputError
-from runner.records import Request
-from runner.traffic.prices import Price
+from runner.core.errors import Halt, InputError
+from runner.core.records import Request
+from runner.providers.prices import Price
 
 _LEAST_SHOWN = 0.00005
 

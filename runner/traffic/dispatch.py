@@ -7,17 +7,17 @@ from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
-from runner.errors import CutShort, Fault, Halt, ProviderError
+from runner.core.errors import CutShort, Fault, Halt, ProviderError
+from runner.core.records import AnnouncedLimits, Completion, Request, Try, TryError
 from runner.providers.base import Meter, Provider
-from runner.records import AnnouncedLimits, Completion, Request, Try, TryError
+from runner.providers.prices import Price, reply_cost
+from runner.providers.tokens import NO_CHARGE, TokenForecast, TpmCounts
 from runner.traffic.admission import Admission
 from runner.traffic.budget import Budget, check_cap
 from runner.traffic.finish_doubts import FinishDoubts, Testing
 from runner.traffic.health import Failure, Health, hopeless
-from runner.traffic.prices import Price, reply_cost
 from runner.traffic.quota import Quota, Ticket
 from runner.traffic.retry import Excused, RetryPolicy
-from runner.traffic.tokens import NO_CHARGE, TokenForecast, TpmCounts
 
 T = TypeVar("T")
 

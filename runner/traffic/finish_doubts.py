@@ -6,10 +6,10 @@ import anyio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from runner.errors import ProviderError
+from runner.core.errors import ProviderError
+from runner.core.records import Completion, Request, UserText
 from runner.providers.base import Meter, Provider
-from runner.records import Completion, Request, UserText
-from runner.traffic.prices import Price, reply_cost
+from runner.providers.prices import Price, reply_cost
 
 _TESTS = 2
 _TEST_CAP = 16

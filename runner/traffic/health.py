@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from runner.errors import Halt, ProviderError
-from runner.records import Request
+from runner.core.errors import Halt, ProviderError
+from runner.core.records import Request
 from runner.traffic.quota import LONGEST_PAUSE
 
 _OUTAGE_TRIES = 10  # sent one after another and all failed; at 30% faults, once in 170,000 tries

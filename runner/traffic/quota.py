@@ -9,14 +9,14 @@ from itertools import islice
 
 from msgspec import Struct
 
-from runner.errors import ProviderError
-from runner.records import AnnouncedLimits
+from runner.core.errors import ProviderError
+from runner.core.records import AnnouncedLimits
+from runner.providers.tokens import NO_CHARGE, Charge
 from runner.traffic.adaptive import Adaptive
 from runner.traffic.allowances import Allowances
 from runner.traffic.flight import Flight
 from runner.traffic.pacing import Pacer, TokenPacer
 from runner.traffic.ramp import CEILING
-from runner.traffic.tokens import NO_CHARGE, Charge
 
 LONGEST_PAUSE = 900.0
 

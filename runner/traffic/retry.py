@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from runner.errors import ProviderError
+from runner.core.errors import ProviderError
 
 if TYPE_CHECKING:
     from tenacity import RetryCallState

@@ -4,7 +4,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from runner.analysis.ranking import FIRST_LOOK, against_best, next_samples, unsettled
+from runner.comparison.ranking import FIRST_LOOK, against_best, next_samples, unsettled
 from runner.scoring.significance import Pair, permutation_p
 
 RATES = np.array([1.0] * 12 + [0.9] * 7 + [0.7] * 4 + [0.5] * 3 + [0.2] * 2 + [0.0] * 2)

@@ -7,16 +7,16 @@ from dataclasses import replace
 import pytest
 from msgspec import structs
 
-from runner.analysis.comparing import compare_runs
-from runner.analysis.scorecard import scorecard
-from runner.analysis.service import Service, Spread, service_figures
-from runner.gate.record import CellVerdict, Gate
-from runner.records import Problem, Try, Usage
+from runner.comparison.pair import compare_runs
+from runner.comparison.scorecard import scorecard
+from runner.core.records import Problem, Try, Usage
 from runner.reports.comparison import comparison_text
 from runner.reports.leaderboard import Leaderboard
-from runner.store.entries import Failed, Released
-from runner.store.folder import GATE, SWEEP, Cell, SweepIndex
-from runner.store.lock import write_json
+from runner.runs.entries import Failed, Released
+from runner.runs.folder import GATE, SWEEP, Cell, SweepIndex
+from runner.runs.gate_file import CellVerdict, Gate
+from runner.runs.lock import write_json
+from runner.runs.service import Service, Spread, service_figures
 from tests.support.journals import NOBODY, boxed, make_run
 
 PROBLEMS = [Problem(f"p{n}", f"Question {n}", (1,)) for n in range(10)]

@@ -25,6 +25,6 @@ def said(capsys):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr("runner.store.index.BLOCK_BYTES", 500)
-    monkeypatch.setattr("runner.store.index.INDEXED_FROM_BYTES", 0)
-    monkeypatch.setattr("runner.archive.pruning.INDEXED_FROM_BYTES", 0)
+    monkeypatch.setattr("runner.runs.index.BLOCK_BYTES", 500)
+    monkeypatch.setattr("runner.runs.index.INDEXED_FROM_BYTES", 0)
+    monkeypatch.setattr("runner.runs.pruner.INDEXED_FROM_BYTES", 0)

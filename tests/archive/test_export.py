@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import runner
-from runner.errors import InputError
-from runner.records import Problem
-from runner.store.entries import Failed
+from runner.core.errors import InputError
+from runner.core.records import Problem
+from runner.runs.entries import Failed
 from tests.support.journals import NOBODY, boxed, reply
 from tests.support.stored import contents, plain_run, plain_sweep, three_in_four
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from runner.archive.watching import Watcher
-from runner.errors import InputError
-from runner.gate.record import CellVerdict, Gate
-from runner.store.folder import GATE, claim, is_claimed, named_folder
-from runner.store.lock import write_json
+from runner.core.errors import InputError
+from runner.runs.folder import GATE, claim, is_claimed, named_folder
+from runner.runs.gate_file import CellVerdict, Gate
+from runner.runs.lock import write_json
+from runner.runs.watcher import Watcher
 from tests.support.commands import ROOT, journal, kill, model_flags, start_aimo, wait_until, write_problems
 from tests.support.journals import boxed
 from tests.support.loopback import Reply

@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 import runner
-from runner.errors import InputError
-from runner.store.entries import Started, encode_line
-from runner.store.folder import claim
+from runner.core.errors import InputError
+from runner.runs.entries import Started, encode_line
+from runner.runs.folder import claim
 from tests.support.commands import aimo, model_flags
 from tests.support.library import harness
 from tests.support.stored import contents, plain_run, plain_sweep

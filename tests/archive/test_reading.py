@@ -4,11 +4,11 @@ import pytest
 from msgspec.structs import replace
 
 import runner
-from runner.archive.stored import StoredRun
-from runner.errors import InputError
-from runner.records import Completion, Problem, ToolCall, ToolResult
-from runner.store import index
-from runner.store.entries import Failed, Replied, Skipped, Started, Stopped, ToolsRan, encode_line
+from runner.core.errors import InputError
+from runner.core.records import Completion, Problem, ToolCall, ToolResult
+from runner.runs import index
+from runner.runs.entries import Failed, Replied, Skipped, Started, Stopped, ToolsRan, encode_line
+from runner.runs.stored import StoredRun
 from tests.support.commands import read_json
 from tests.support.journals import NOBODY, boxed, reply
 from tests.support.stored import plain_run, three_in_four

@@ -8,12 +8,12 @@ import pytest
 from msgspec.structs import replace
 
 from runner import Agent, AIMOBenchmark, Harness
-from runner.records import Problem, Try
+from runner.core.records import Problem, Try
 from runner.reports.summary import summary
-from runner.runs import open_run, replay_journal
+from runner.runs.entries import Checked, Failed, Released, Stopped, encode_line
+from runner.runs.journal import JOURNAL, JournalReader
+from runner.runs.run import open_run, replay_journal
 from runner.scoring.metrics import wilson
-from runner.store.entries import Checked, Failed, Released, Stopped, encode_line
-from runner.store.journal import JOURNAL, JournalReader
 from tests.support.commands import question, read_json
 from tests.support.journals import NOBODY, make_run, reply
 from tests.support.journals import boxed as boxed_reply

@@ -3,7 +3,7 @@ import io
 import json
 from collections import Counter
 
-from runner.evaluation.progress import _live
+from runner.actions.progress import _live
 from runner.pipeline.pipeline import Snapshot
 from tests.support.commands import aimo, read_json
 from tests.support.hosts import five_hosts

@@ -5,11 +5,11 @@ import shutil
 
 import pytest
 
-from runner.errors import InputError
-from runner.evaluation.configuring import configured
-from runner.evaluation.planning import make_plan
-from runner.evaluation.sweep import plan_sweep
-from runner.store.lock import read_lock
+from runner.core.errors import InputError
+from runner.planning.invocation import configured
+from runner.planning.plan import make_plan
+from runner.planning.sweep_plan import plan_sweep
+from runner.runs.lock import read_lock
 from tests.support.commands import ROOT, aimo, journal, model_flags, read_json, write_problems
 
 FIXTURE = ROOT / "tests" / "fixtures" / "format-1"

@@ -6,13 +6,13 @@ import shutil
 import pytest
 from msgspec.structs import replace
 
-from runner.analysis.audit import audit
-from runner.analysis.comparing import compare_runs
+from runner.actions.audit import audit
+from runner.comparison.pair import compare_runs
 from runner.config.settings import Settings
-from runner.errors import InputError
-from runner.evaluation.outputs import check_outputs
-from runner.runs import open_run
-from runner.store.entries import Replied, decode_line, encode_line
+from runner.core.errors import InputError
+from runner.planning.outputs import check_outputs
+from runner.runs.entries import Replied, decode_line, encode_line
+from runner.runs.run import open_run
 from tests.support.commands import aimo, question, read_json
 from tests.support.library import boxed, harness
 from tests.support.loopback import Fault, Reply

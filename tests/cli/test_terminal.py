@@ -10,10 +10,10 @@ from contextlib import suppress
 
 import pytest
 
-from runner.archive import overview
 from runner.cli.parser import _COMMANDS
-from runner.errors import InputError
-from runner.records import Problem
+from runner.core.errors import InputError
+from runner.core.records import Problem
+from runner.runs import overview
 from tests.support.commands import aimo, command_line, model_flags, write_problems
 from tests.support.journals import boxed
 from tests.support.loopback import default_script

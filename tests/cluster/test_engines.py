@@ -10,12 +10,12 @@ import time
 import pytest
 
 from runner import Agent, AIMOBenchmark, Harness
-from runner.cluster import messages
-from runner.cluster.needs import Needs
-from runner.cluster.worker_handle import WorkerLost
-from runner.cluster.worker_pool import open_worker_pool
 from runner.config.settings import Settings
-from runner.records import Request, UserText
+from runner.core.records import Request, UserText
+from runner.pipeline.cluster import messages
+from runner.pipeline.cluster.needs import Needs
+from runner.pipeline.cluster.worker_handle import WorkerLost
+from runner.pipeline.cluster.worker_pool import open_worker_pool
 from tests.support.cluster import KEY
 from tests.support.commands import (
     PATIENCE,

@@ -11,7 +11,7 @@ from tests.support.cluster import KEY, Cluster
 from tests.support.commands import aimo, journal, model_flags, read_json
 from tests.support.library import harness
 
-OLD_VERSION = "import runner.version; runner.version.VERSION = '0.0.1'"
+OLD_VERSION = "import runner.core.version; runner.core.version.VERSION = '0.0.1'"
 NO_CONFINEMENT = """
 from runner.sandbox import forkserver, pool
 pool.ForkServer = lambda confined: forkserver.ForkServer(confined=False)
@@ -61,7 +61,7 @@ def test_tls(server, tmp_path):
 
 @pytest.mark.parametrize("listening", [False, True], ids=["nothing there", "a silent server"])
 def test_a_wrong_address_is_bad_input(listening, server, tmp_path, monkeypatch, capfd):
-    monkeypatch.setattr("runner.cluster.connection._CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("runner.pipeline.cluster.connection._CONNECT_SECONDS", 0.2)
     with socket.socket() as other:
         other.bind(("127.0.0.1", 0))
         if listening:

@@ -3,10 +3,10 @@
 import pickle
 import re
 
-from runner.cluster.needs import Needs
 from runner.config.settings import NAMES, Settings
+from runner.core.records import Request, UserText
+from runner.pipeline.cluster.needs import Needs
 from runner.providers.endpoint import resolve_endpoint
-from runner.records import Request, UserText
 from tests.support.commands import ROOT
 
 

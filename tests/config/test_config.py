@@ -4,7 +4,7 @@ import pytest
 from runner.config.files import read_config, read_environment
 from runner.config.sweep import read_sweep_config
 from runner.config.validate import checked_value
-from runner.errors import InputError
+from runner.core.errors import InputError
 
 
 @pytest.fixture

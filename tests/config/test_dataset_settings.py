@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from runner.config.sweep import read_sweep_config
-from runner.errors import InputError
+from runner.core.errors import InputError
 
 
 def read(tmp_path, text, **flags):

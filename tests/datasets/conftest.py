@@ -1,8 +1,8 @@
 import pytest
 
 from runner.config.settings import Settings
+from runner.core.errors import InputError
 from runner.datasets.load import load_dataset
-from runner.errors import InputError
 
 
 @pytest.fixture

@@ -17,11 +17,11 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
+from runner.core.errors import InputError
+from runner.core.records import MAX_ANSWER_DIGITS, Problem
 from runner.datasets.columnar import read_columnar
 from runner.datasets.columns import Wanted
 from runner.datasets.export import problem_line
-from runner.errors import InputError
-from runner.records import MAX_ANSWER_DIGITS, Problem
 
 PROBLEMS = (
     Problem("a1", r"Let $x = \frac{1}{2}$; it’s “easy”. Find $4x$.", (2,)),

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from runner.core.records import MAX_ANSWER_DIGITS
 from runner.datasets.gold import read_answers
 from runner.datasets.rows import RowError
-from runner.records import MAX_ANSWER_DIGITS
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,7 @@ SCRIPT = """
 import json, sys
 from runner.config.settings import Settings
 from runner.datasets import hub, load
-from runner.errors import InputError
+from runner.core.errors import InputError
 
 load.call_in_child = lambda _function, source, **_: hub.fetch(source)
 

@@ -10,10 +10,10 @@ import pyarrow.parquet
 import pytest
 
 from runner.config.settings import Settings
+from runner.core.errors import InputError
+from runner.core.textfiles import MEGABYTE
 from runner.datasets.load import load_dataset
 from runner.datasets.rows import MAX_CELLS, MAX_FILE_BYTES, MAX_ROWS
-from runner.errors import InputError
-from runner.textfiles import MEGABYTE
 
 
 def parquet(column, **options):

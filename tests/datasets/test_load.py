@@ -4,10 +4,10 @@ from itertools import permutations
 import pytest
 
 from runner.config.settings import Settings
+from runner.core.errors import InputError
+from runner.core.records import Problem
 from runner.datasets.export import problem_line
 from runner.datasets.load import load_dataset
-from runner.errors import InputError
-from runner.records import Problem
 
 GOOD = '{"id": "a", "problem": "Find 1.", "answer": 1}\n'
 LAST = '{"id": "z", "problem": "Find 2.", "answer": 2}\n'

@@ -6,10 +6,10 @@ import anyio
 import pytest
 
 from runner.config.settings import Settings
-from runner.errors import InputError, ProviderError
+from runner.core.errors import InputError, ProviderError
+from runner.core.records import Problem, Request
+from runner.pipeline.attempt.prompts import build_prompt
 from runner.providers.replay import ReplayProvider
-from runner.records import Problem, Request
-from runner.solving.prompts import build_prompt
 
 
 def lines(*rows):

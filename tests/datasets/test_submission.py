@@ -3,8 +3,8 @@ import csv
 import pyarrow.parquet
 import pytest
 
+from runner.core.errors import InputError, StorageError
 from runner.datasets.submission import check_submission_path, write_submission
-from runner.errors import InputError, StorageError
 
 ANSWERS = [("0e644e", 336), ("007", None), ("2024-I-3", 99_999), ("-5", 100_000), ("a b", -1)]
 

@@ -5,8 +5,8 @@ import tracemalloc
 
 import pytest
 
-from runner.errors import InputError
-from runner.textfiles import MEGABYTE, csv_cell, json_lines, read_text
+from runner.core.errors import InputError
+from runner.core.textfiles import MEGABYTE, csv_cell, json_lines, read_text
 
 TEXT = 'system = "Zoë’s café costs 3 € — “cheap”"\nsamples = 2\n'
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be", "cp1252"]

@@ -10,9 +10,9 @@ import pytest
 from msgspec.structs import replace
 
 import runner
-from runner.records import Problem, Reading
-from runner.store.entries import Failed, Replied, encode_line
-from runner.store.journal import JournalReader
+from runner.core.records import Problem, Reading
+from runner.runs.entries import Failed, Replied, encode_line
+from runner.runs.journal import JournalReader
 from tests.support.commands import model_flags, question, read_json, write_problems
 from tests.support.journals import NOBODY, boxed
 from tests.support.loopback import Fault, Reply

@@ -5,9 +5,9 @@ from pathlib import Path
 import anyio
 import pytest
 
+from runner.actions.engine import Engine
+from runner.actions.work import carry_out, prepare_sweep
 from runner.cli.running import exit_status
-from runner.evaluation.engine import Engine
-from runner.evaluation.publishing import carry_out, prepare_sweep
 from tests.support.commands import read_json
 from tests.support.nights import Host, write_config
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import anyio
 import pytest
 
+from runner.actions.work import carry_out, prepare_run, prepare_sweep
 from runner.cli.running import exit_status
 from runner.config.validate import checked_values
-from runner.evaluation.configuring import configured
-from runner.evaluation.planning import make_plan
-from runner.evaluation.publishing import carry_out, prepare_run, prepare_sweep
+from runner.planning.invocation import configured
+from runner.planning.plan import make_plan
 from tests.support.commands import read_json
 from tests.support.loopback import Reply
 from tests.support.nights import write_config

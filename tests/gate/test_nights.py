@@ -8,12 +8,12 @@ from functools import partial
 import anyio
 import pytest
 
-from runner.errors import InputError
-from runner.evaluation.publishing import carry_out, prepare_sweep
-from runner.gate.record import read_gate, verdict_words
+from runner.actions.work import carry_out, prepare_sweep
+from runner.core.errors import InputError
 from runner.gate.remembering import accept
 from runner.gate.verdicts import verdict_faults
-from runner.store.folder import run_folders
+from runner.runs.folder import run_folders
+from runner.runs.gate_file import read_gate, verdict_words
 from tests.support.commands import write_problems
 from tests.support.loopback import Loopback
 

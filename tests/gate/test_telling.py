@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from runner.gate.record import read_gate
+from runner.runs.gate_file import read_gate
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ import re
 import anyio
 import pytest
 
-from runner.errors import InputError
-from runner.evaluation.dry_run import dry_run
+from runner.actions.dry_run import dry_run
+from runner.core.errors import InputError
 from runner.gate.remembering import accept
-from runner.store.folder import is_complete, run_folders
+from runner.runs.folder import is_complete, run_folders
 from tests.support.commands import (
     aimo,
     journal,

@@ -3,7 +3,7 @@
 import anyio
 import pytest
 
-from runner.analysis.audit import audit
+from runner.actions.audit import audit
 from tests.support.commands import journal, question, read_json
 from tests.support.loopback import Fault, Reply
 

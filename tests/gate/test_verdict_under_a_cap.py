@@ -1,7 +1,7 @@
 """A night that the cost cap ends before its verdict."""
 
-from runner.evaluation.continuing import is_finished
 from runner.gate.verdicts import verdict_faults
+from runner.planning.continuation import is_finished
 from tests.support.loopback import Reply
 
 

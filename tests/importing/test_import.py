@@ -12,12 +12,12 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
+from runner.actions.imports import json_stream
+from runner.actions.imports.imported_run import import_logs
 from runner.config.settings import Settings
-from runner.errors import InputError
-from runner.importing import json_stream
-from runner.importing.run import import_logs
-from runner.store.entries import Replied
-from runner.textfiles import MEGABYTE
+from runner.core.errors import InputError
+from runner.core.textfiles import MEGABYTE
+from runner.runs.entries import Replied
 from tests.support.commands import ROOT, aimo, read_json
 
 LOGS = ROOT / "tests" / "fixtures" / "logs"
@@ -286,8 +286,8 @@ def test_nothing_is_overwritten_or_counted_twice(take, tmp_path):
 
 @pytest.mark.parametrize("inspect", [False, True])
 def test_a_big_log_is_not_held_in_memory(take, tmp_path, monkeypatch, inspect):
-    monkeypatch.setattr("runner.importing.run.write_report", lambda *_: None)
-    monkeypatch.setattr("runner.importing.samples._HEAD_ROWS", 10)
+    monkeypatch.setattr("runner.actions.imports.imported_run.write_report", lambda *_: None)
+    monkeypatch.setattr("runner.actions.imports.samples._HEAD_ROWS", 10)
     reply = "x" * 100_000 + RIGHT
     output = {"choices": [{"message": {"content": reply}}]}
     samples = [

@@ -24,7 +24,7 @@ REPLY = Reply(boxed(1), output_tokens=400, delay=0.01)
 def temporary(tmp_path, monkeypatch):
     folder = tmp_path / "temporary"
     folder.mkdir()
-    monkeypatch.setattr("runner.evaluation.scratch.mkdtemp", partial(tempfile.mkdtemp, dir=folder))
+    monkeypatch.setattr("runner.actions.scratch.mkdtemp", partial(tempfile.mkdtemp, dir=folder))
     return folder
 
 

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runner import Agent
-from runner.analysis.audit import audit
+from runner.actions.audit import audit
 from runner.config.settings import Settings
-from runner.errors import SandboxError
+from runner.core.errors import SandboxError
+from runner.core.records import Reading, Spend, Standing
 from runner.pipeline.verification import Verifier
-from runner.records import Reading, Spend, Standing
-from runner.runs import open_run
+from runner.runs.run import open_run
 from runner.scoring.rules import Grading, grade
 from runner.scoring.selection import Tally
 from tests.support.commands import journal, question, wait_until

@@ -3,8 +3,8 @@
 import pytest
 
 from runner import Agent
-from runner.analysis.audit import audit
-from runner.records import Completion
+from runner.actions.audit import audit
+from runner.core.records import Completion
 from tests.support.library import MODELS, boxed, harness
 from tests.support.loopback import Fault, Reply
 

@@ -5,8 +5,8 @@ import signal
 import pytest
 from msgspec.structs import replace
 
-from runner.runs import open_run
-from runner.store.entries import Checked, Started, Stopped, decode_line, encode_line
+from runner.runs.entries import Checked, Started, Stopped, decode_line, encode_line
+from runner.runs.run import open_run
 from tests.support.commands import aimo, journal, kill, model_flags, start_aimo, wait_until, write_problems
 from tests.support.library import boxed, harness
 from tests.support.loopback import Fault, Reply

@@ -1,6 +1,6 @@
 from runner.pipeline.schedule import Schedule
-from runner.store.entries import Skipped
-from runner.store.ledger import Ledger
+from runner.runs.entries import Skipped
+from runner.runs.ledger import Ledger
 
 
 def test_a_raised_target_brings_one_more_pass_of_whole_rounds():

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.stats import beta
 
 from runner.config.settings import Settings
-from runner.records import Problem, Reading, Spend, Standing
+from runner.core.records import Problem, Reading, Spend, Standing
 from runner.reports.strategies import strategy_table
 from runner.scoring.confidence import chance_of_leading
 from runner.scoring.rules import Grading, grade

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from runner import InputError
-from runner.runs import open_run
+from runner.runs.run import open_run
 from tests.support.commands import journal
 from tests.support.library import MODELS, boxed, harness
 from tests.support.loopback import Fault, Reply

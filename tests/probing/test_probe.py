@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+from runner.actions.probe import host
 from runner.cli.parser import parse
-from runner.errors import InputError
-from runner.probing import host
+from runner.core.errors import InputError
 from tests.support.commands import aimo, model_flags
 from tests.support.library import MODELS
 from tests.support.loopback import Fault, Loopback, Reply

@@ -5,8 +5,8 @@ import math
 
 import pytest
 
-from runner.errors import InputError
-from runner.records import ToolResult, ToolResults, UserText
+from runner.core.errors import InputError
+from runner.core.records import ToolResult, ToolResults, UserText
 from tests.support.loopback import Loopback, Reply
 from tests.support.loopback.ours import KEY, MODELS, PYTHON, ask, connect, question
 

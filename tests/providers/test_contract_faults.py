@@ -6,7 +6,7 @@ from email.utils import formatdate
 
 import pytest
 
-from runner.errors import ProviderError
+from runner.core.errors import ProviderError
 from tests.support.loopback import Fault, Loopback, Reply
 from tests.support.loopback.ours import KEY, MODELS, ask, connect, question
 

@@ -7,7 +7,7 @@ import anyio
 import httpx
 import pytest
 
-from runner.records import ToolResult, ToolResults
+from runner.core.records import ToolResult, ToolResults
 from tests.support.loopback import Loopback, Reply
 from tests.support.loopback.ours import PYTHON, ask, connect, question
 

@@ -13,7 +13,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import ValidationError
 
-from runner.records import ToolResult, ToolResults, UserText
+from runner.core.records import ToolResult, ToolResults, UserText
 from tests.support.loopback import Call, Fault, Loopback, Reply, sdks
 from tests.support.loopback.delivery import FORMATS
 from tests.support.loopback.ours import KEY, MODELS, PYTHON, ask, connect, question

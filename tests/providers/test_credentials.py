@@ -3,9 +3,9 @@ from urllib.parse import quote
 
 import pytest
 
-from runner.errors import ProviderError
+from runner.core.errors import ProviderError
+from runner.core.records import Completion, ToolCall, Usage
 from runner.providers.credentials import Scrubber
-from runner.records import Completion, ToolCall, Usage
 
 KEY = 'sk/te"st+0123456789'
 

@@ -6,9 +6,9 @@ import math
 import pytest
 
 from runner.config.settings import Settings
-from runner.errors import InputError, ProviderError
+from runner.core.errors import InputError, ProviderError
+from runner.core.records import ToolResult, ToolResults, Usage
 from runner.providers.endpoint import resolve_endpoint
-from runner.records import ToolResult, ToolResults, Usage
 from tests.support.loopback import Fault, Loopback, Reply
 from tests.support.loopback.ours import PYTHON, ask, connect, question
 

@@ -9,10 +9,10 @@ import pytest
 from msgspec.structs import replace
 
 from runner.config.settings import Settings
-from runner.errors import InputError
+from runner.core.errors import InputError
+from runner.core.records import Request, UserText
 from runner.providers.endpoint import resolve_endpoint
 from runner.providers.presets import PRESETS
-from runner.records import Request, UserText
 
 KEY = "sk-test-0123456789abcdef"
 URL = "http://127.0.0.1:9/v1"

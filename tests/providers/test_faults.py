@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from runner.errors import ProviderError
+from runner.core.errors import ProviderError
+from runner.core.records import Usage
 from runner.providers.faults import error_in_reply, error_response
 from runner.providers.overflow import CapTooLarge
-from runner.records import Usage
 
 VLLM = "This model's maximum context length is 8192 tokens. However, you requested {} tokens ({} in the messages, {} in the completion)."  # noqa: E501
 DAILY = [{"violations": [{"quotaId": "GenerateRequestsPerDayPerProjectPerModel"}]}]

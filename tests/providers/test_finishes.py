@@ -6,12 +6,12 @@ import httpx
 import pytest
 
 from runner.config.settings import Settings
-from runner.errors import Halt, ProviderError
+from runner.core.errors import Halt, ProviderError
 from runner.providers.endpoint import resolve_endpoint
 from runner.providers.http import HttpProvider
+from runner.providers.prices import Price, Rates
 from runner.traffic.budget import Budget
 from runner.traffic.dispatch import Dispatcher, Terms
-from runner.traffic.prices import Price, Rates
 from runner.traffic.quota import Quota
 from tests.support.loopback import Loopback, Reply
 from tests.support.loopback.ours import MODELS, ask, question

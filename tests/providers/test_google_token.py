@@ -11,7 +11,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from runner.config.settings import Settings
-from runner.errors import InputError, ProviderError
+from runner.core.errors import InputError, ProviderError
 from runner.providers.endpoint import resolve_endpoint
 from runner.providers.http import HttpProvider
 from tests.support.loopback.ours import question

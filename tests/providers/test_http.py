@@ -16,11 +16,11 @@ import pytest
 from yarl import URL
 
 from runner.config.settings import Settings
-from runner.errors import ProviderError
+from runner.core.errors import ProviderError
+from runner.core.records import Request, UserText
 from runner.providers import exchange, http
 from runner.providers.endpoint import resolve_endpoint
 from runner.providers.transport import _bypasses_proxy, open_transport
-from runner.records import Request, UserText
 
 pytestmark = pytest.mark.anyio
 

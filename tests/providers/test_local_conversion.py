@@ -5,7 +5,7 @@ import httpx
 import numpy as np
 import pytest
 
-from runner.errors import InputError
+from runner.core.errors import InputError
 from runner.providers.local import serve_local
 from runner.providers.local.locating import locate_gguf
 from tests.support.tiny_model import next_token_logprobs, write_checkpoint, write_safetensors

@@ -7,7 +7,7 @@ import gguf
 import httpx
 import pytest
 
-from runner.errors import InputError
+from runner.core.errors import InputError
 from runner.providers.local import serve_local
 from runner.providers.local.checkpoint import read_checkpoint
 from runner.providers.local.conversion import write_gguf

@@ -11,7 +11,7 @@ import httpx
 import psutil
 import pytest
 
-from runner.errors import InputError
+from runner.core.errors import InputError
 from runner.providers.local import require_local_extra, serve_local
 from runner.providers.local.checkpoint import read_checkpoint
 from runner.providers.local.conversion import write_gguf

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from runner.config.settings import Settings
-from runner.errors import ProviderError
+from runner.core.errors import ProviderError
 from runner.providers.endpoint import resolve_endpoint
 from runner.providers.http import HttpProvider
 from tests.support.loopback.ours import question

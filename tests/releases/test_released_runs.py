@@ -74,7 +74,7 @@ def reworded(tmp_path_factory):
     root = tmp_path_factory.mktemp("reworded")
     shutil.copytree(ROOT / "runner", root / "runner")
     for words in ("Reason step by step.", "Run Python as in a notebook"):
-        sources = [path for path in root.glob("runner/solving/*.py") if words in path.read_text()]
+        sources = [path for path in root.glob("runner/pipeline/attempt/*.py") if words in path.read_text()]
         assert sources, f"{words!r} has gone: name other words of the default prompts here"
         for path in sources:
             path.write_text(path.read_text().replace(words, REWORDED))

@@ -9,12 +9,12 @@ from functools import partial
 import pytest
 from msgspec import structs
 
-from runner.gate.record import CellVerdict, Drift, Gate, Moved
-from runner.records import Problem, Prompt
+from runner.core.records import Problem, Prompt
 from runner.reports.html import packs
-from runner.store.entries import Checked, Failed
-from runner.store.folder import GATE
-from runner.store.lock import write_json
+from runner.runs.entries import Checked, Failed
+from runner.runs.folder import GATE
+from runner.runs.gate_file import CellVerdict, Drift, Gate, Moved
+from runner.runs.lock import write_json
 from tests.support.journals import NOBODY, boxed, make_run, reply
 from tests.support.pages import MARKUP, PROBLEMS, chromium, mixed, right, texts, tool_turn
 

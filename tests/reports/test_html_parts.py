@@ -8,15 +8,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.errors import InputError, StorageError
-from runner.records import Problem
+from runner.core.errors import InputError, StorageError
+from runner.core.records import Problem
 from runner.reports.html import packs, write_report
 from runner.reports.html.boards import enter
 from runner.reports.html.maths import add_formulas, typeset
 from runner.reports.html.nights import Gates, arrange_nights
 from runner.reports.html.survey import Spread, Survey
 from runner.reports.html.transcripts import excerpt
-from runner.store.entries import Failed
+from runner.runs.entries import Failed
 from tests.support.commands import aimo, model_flags, write_problems
 from tests.support.hosts import five_hosts
 from tests.support.journals import NOBODY, boxed, make_run, reply

@@ -10,10 +10,10 @@ from urllib.parse import urlencode, urlsplit
 
 import pytest
 
-from runner.records import Problem
+from runner.core.records import Problem
 from runner.reports.html import write_report
-from runner.runs import open_run
-from runner.viewer.cover import SLOW_SAMPLES
+from runner.reports.viewer.cover import SLOW_SAMPLES
+from runner.runs.run import open_run
 from tests.support.commands import aimo, kill, start_aimo, wait_until, write_problems
 from tests.support.firefox import firefox
 from tests.support.journals import boxed, reply

@@ -11,9 +11,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from runner.errors import InputError
-from runner.store.identity import fingerprint
-from runner.store.lock import Lock
+from runner.core.errors import InputError
+from runner.runs.identity import fingerprint
+from runner.runs.lock import Lock
 from tests.support.stored import contents, run_command
 
 SECRETS = {"AIMO_API_KEY": "own-key-0123456789", "AWS_SECRET": "aws-secret-0123456789"}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.errors import InputError
+from runner.core.errors import InputError
 from tests.support.commands import kill, read_json, start_aimo, wait_until
 from tests.support.loopback import Fault
 from tests.support.loopback.script import default_script

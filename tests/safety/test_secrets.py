@@ -9,9 +9,9 @@ import pytest
 import runner
 from runner.config.roles import Role
 from runner.config.settings import NAMES, named
-from runner.errors import InputError
-from runner.evaluation.configuring import configured
-from runner.store.lock import LOCKED_SETTINGS
+from runner.core.errors import InputError
+from runner.planning.invocation import configured
+from runner.runs.lock import LOCKED_SETTINGS
 from tests.support.commands import model_flags, read_json
 from tests.support.loopback import Fault, Loopback
 from tests.support.stored import contents, run_command

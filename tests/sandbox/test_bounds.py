@@ -7,8 +7,8 @@ from contextlib import AsyncExitStack, aclosing
 import psutil
 import pytest
 
-from runner.errors import SandboxError
-from runner.records import CellResult
+from runner.core.errors import SandboxError
+from runner.core.records import CellResult
 from runner.sandbox import limits
 from runner.sandbox.pool import open_sandbox
 from tests.support.commands import wait_until, write_problems
@@ -63,7 +63,7 @@ def test_the_bound_on_sessions_holds_for_a_whole_sweep(server, tmp_path):
         f"tools = ['python']\nverify = false\n[matrix]\nseed = {list(range(8))}\n"
     )
     program = (
-        "import runpy, runner.evaluation.quotas as quotas\nquotas.MAX_TOOL_ATTEMPTS = 4\n"
+        "import runpy, runner.actions.quotas as quotas\nquotas.MAX_TOOL_ATTEMPTS = 4\n"
         "runpy.run_module('runner', run_name='__main__')"
     )
     subprocess.run(

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import runner
-from runner.errors import InputError, SandboxError
+from runner.core.errors import InputError, SandboxError
 from runner.sandbox import scratch
 from runner.sandbox.forkserver import ForkServer
 from runner.sandbox.inside import view

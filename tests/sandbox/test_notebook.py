@@ -5,7 +5,7 @@ import site
 
 import pytest
 
-from runner.records import CellResult
+from runner.core.records import CellResult
 from runner.sandbox import packages
 
 pytestmark = pytest.mark.anyio

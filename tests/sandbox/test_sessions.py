@@ -5,8 +5,8 @@ import anyio
 import psutil
 import pytest
 
-from runner.errors import SandboxError
-from runner.records import CellResult
+from runner.core.errors import SandboxError
+from runner.core.records import CellResult
 
 pytestmark = pytest.mark.anyio
 

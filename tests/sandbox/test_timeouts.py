@@ -5,9 +5,9 @@ import json
 import pytest
 
 from runner.config.settings import Settings
-from runner.records import CellResult, ToolCall
+from runner.core.records import CellResult, ToolCall
+from runner.pipeline.attempt.toolbox import Notebook, Toolbox
 from runner.sandbox.base import UndoneCell
-from runner.solving.toolbox import Notebook, Toolbox
 
 pytestmark = pytest.mark.anyio
 

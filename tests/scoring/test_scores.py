@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from runner.config.settings import Settings
-from runner.records import Problem, Reading, Spend, Standing
+from runner.core.records import Problem, Reading, Spend, Standing
 from runner.scoring.metrics import pass_at_k, wilson
 from runner.scoring.rules import Grading, grade, resolve_rules
 from runner.scoring.scores import Scores

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from runner.config.settings import Settings
-from runner.errors import InputError
-from runner.records import Problem
-from runner.solving.prompts import build_prompt, opening_messages
+from runner.core.errors import InputError
+from runner.core.records import Problem, opening_messages
+from runner.pipeline.attempt.prompts import build_prompt
 
 PROBLEM = Problem(
     "p", r"Find $\frac{a}{b}$ in {problem} and {answer_range}, for $n = 2026$ and $m = 17$.", (1,)

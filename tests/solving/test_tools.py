@@ -1,9 +1,9 @@
 import pytest
 
 from runner.config.settings import Settings
-from runner.records import Completion, Prompt, ToolCall, ToolResult
-from runner.solving.attempt import Attempt, Job
-from runner.solving.toolbox import TurnLog
+from runner.core.records import Completion, Prompt, ToolCall, ToolResult
+from runner.pipeline.attempt.attempt import Attempt, Job
+from runner.pipeline.attempt.toolbox import TurnLog
 from tests.support.commands import (
     aimo,
     journal,

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runner.config.settings import Settings
-from runner.errors import InputError
-from runner.records import Completion, Problem, Prompt
-from runner.store.entries import Replied, decode_line, encode_line
-from runner.store.identity import dataset_hash, fingerprint, problem_keys
-from runner.store.journal import JournalReader
+from runner.core.errors import InputError
+from runner.core.records import Completion, Problem, Prompt
+from runner.runs.entries import Replied, decode_line, encode_line
+from runner.runs.identity import dataset_hash, fingerprint, problem_keys
+from runner.runs.journal import JournalReader
 
 
 def reply(sample, text="text"):

@@ -14,21 +14,21 @@ from pathlib import Path
 from urllib.parse import quote, urlsplit
 from xml.etree import ElementTree
 
-from runner.analysis.audit import audit
+from runner.actions.audit import audit
+from runner.actions.imports.imported_run import import_logs
 from runner.config.settings import Settings, settings_from
 from runner.config.sweep import read_sweep_config
-from runner.errors import InputError
-from runner.gate.record import read_gate
+from runner.core.errors import InputError
+from runner.gate.notices import gate_text, junit
 from runner.gate.remembering import remember
-from runner.gate.telling import gate_text, junit
 from runner.gate.verdicts import judge
-from runner.importing.run import import_logs
-from runner.runs import open_run
-from runner.store.entries import SampleEntry, Started, encode_line
-from runner.store.index import INDEX, Block, find_entries, write_index
-from runner.store.journal import JOURNAL, JournalReader
-from runner.viewer.server import serving
-from runner.viewer.shelf import Shelf
+from runner.reports.viewer.catalogue import Shelf
+from runner.reports.viewer.server import serving
+from runner.runs.entries import SampleEntry, Started, encode_line
+from runner.runs.gate_file import read_gate
+from runner.runs.index import INDEX, Block, find_entries, write_index
+from runner.runs.journal import JOURNAL, JournalReader
+from runner.runs.run import open_run
 from tests.support.commands import PATIENCE, question, write_problems
 from tests.support.loopback import Fault, Loopback, Reply
 from tests.support.parser_promises import resealed

@@ -3,13 +3,13 @@
 from msgspec.structs import replace
 
 from runner.config.settings import Settings
-from runner.records import Completion, Prompt, Usage
-from runner.runs import replay_journal
+from runner.core.records import Completion, Prompt, Usage
+from runner.runs.entries import Replied, encode_line
+from runner.runs.identity import dataset_hash, fingerprint, problem_keys
+from runner.runs.journal import JOURNAL, JournalReader
+from runner.runs.lock import DatasetLock, Lock
+from runner.runs.run import replay_journal
 from runner.scoring.extraction import read_answer
-from runner.store.entries import Replied, encode_line
-from runner.store.identity import dataset_hash, fingerprint, problem_keys
-from runner.store.journal import JOURNAL, JournalReader
-from runner.store.lock import DatasetLock, Lock
 
 NOBODY = {"key": "", "problem": "", "sample": 0}  # `make_run` fills these in
 

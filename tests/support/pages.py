@@ -7,11 +7,11 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import sync_playwright
 
-from runner.records import Completion, Problem, ToolCall, ToolResult
+from runner.core.records import Completion, Problem, ToolCall, ToolResult
 from runner.reports.html import write_report
-from runner.store.entries import Replied, ToolsRan
-from runner.store.folder import PROBLEMS as PROBLEMS_FILE
-from runner.store.lock import LOCK, write_json
+from runner.runs.entries import Replied, ToolsRan
+from runner.runs.folder import PROBLEMS as PROBLEMS_FILE
+from runner.runs.lock import LOCK, write_json
 from tests.support.journals import NOBODY, boxed, make_run, reply
 
 PROBLEMS = [Problem(f"p{n}", rf"What is $\frac{{{2 * n}}}{{2}}$?", (n,)) for n in range(1, 5)]

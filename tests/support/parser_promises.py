@@ -12,17 +12,25 @@ from xml.etree import ElementTree
 import msgspec
 
 from runner.config.settings import Settings
+from runner.core.errors import InputError, ProviderError
+from runner.core.records import (
+    MAX_ANSWER_DIGITS,
+    Completion,
+    Reading,
+    ToolCall,
+    ToolResult,
+    ToolResults,
+    Usage,
+)
 from runner.datasets.gold import has_answer, read_answers
 from runner.datasets.rows import RowError
-from runner.errors import InputError, ProviderError
 from runner.providers.overflow import read_overflow
-from runner.records import MAX_ANSWER_DIGITS, Completion, Reading, ToolCall, ToolResult, ToolResults, Usage
 from runner.reports.html.maths import add_formulas
+from runner.runs import entries
+from runner.runs.entries import decode_line, encode_line
+from runner.runs.journal import JOURNAL, JournalReader, read_entries_at
+from runner.runs.ledger import Ledger
 from runner.scoring.extraction import answer_span, last_python_block, read_answer
-from runner.store import entries
-from runner.store.entries import decode_line, encode_line
-from runner.store.journal import JOURNAL, JournalReader, read_entries_at
-from runner.store.ledger import Ledger
 from tests.support.loopback.ours import MODELS, endpoint_for, question
 
 ADDRESS = {"key": "k", "problem": "p", "sample": 0}

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from runner.cli.parser import parse
+from runner.core.files import write_file
+from runner.core.records import Problem
 from runner.datasets.export import problem_line
-from runner.files import write_file
-from runner.records import Problem
-from runner.store.folder import PROBLEMS, RESULTS, SWEEP, Cell, SweepIndex
-from runner.store.lock import LOCK, write_json
+from runner.runs.folder import PROBLEMS, RESULTS, SWEEP, Cell, SweepIndex
+from runner.runs.lock import LOCK, write_json
 from tests.support.journals import boxed, make_run
 
 

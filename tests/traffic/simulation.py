@@ -6,8 +6,8 @@ import random
 import selectors
 from dataclasses import dataclass, field
 
-from runner.errors import Halt, ProviderError
-from runner.records import Completion, Request, Usage, UserText
+from runner.core.errors import Halt, ProviderError
+from runner.core.records import Completion, Request, Usage, UserText
 from runner.traffic.budget import Budget
 from runner.traffic.dispatch import Dispatcher, Paid, Terms
 from runner.traffic.quota import Quota

@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from runner.errors import ProviderError
+from runner.core.errors import ProviderError
 from tests.traffic.limits import Bucket, Cap, FixedWindow, SlidingWindow
 from tests.traffic.simulation import Server, dispatcher, drive, now, quota, simulate
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from runner.errors import ProviderError
-from runner.records import AnnouncedLimit, AnnouncedLimits, Completion, Usage
+from runner.core.errors import ProviderError
+from runner.core.records import AnnouncedLimit, AnnouncedLimits, Completion, Usage
 from tests.traffic.limits import Bucket
 from tests.traffic.simulation import dispatcher, drive, now, simulate
 

@@ -5,10 +5,10 @@ import pytest
 from msgspec.structs import replace
 
 from runner.config.settings import Settings
-from runner.errors import Halt, InputError, ProviderError
-from runner.records import Completion
+from runner.core.errors import Halt, InputError, ProviderError
+from runner.core.records import Completion
+from runner.providers.prices import find_price
 from runner.traffic.budget import Budget, check_cap
-from runner.traffic.prices import find_price
 from tests.traffic.simulation import Ledger, Server, dispatcher, drive, quota, request, simulate
 
 PRICE = find_price(Settings(input_price=1, output_price=10), None, "m")

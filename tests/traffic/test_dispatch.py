@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from runner.errors import Halt, ProviderError
+from runner.core.errors import Halt, ProviderError
 from runner.traffic.health import patience
 from tests.traffic.simulation import Server, dispatcher, drive, now, quota, request, simulate
 

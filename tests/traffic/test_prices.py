@@ -6,10 +6,10 @@ import pytest
 from genai_prices.data_snapshot import get_snapshot
 
 from runner.config.settings import Settings
-from runner.errors import InputError
-from runner.records import Completion, Request, ToolCall, ToolResult, ToolResults, Usage, UserText
-from runner.traffic.prices import find_price
-from runner.traffic.tokens import input_bound
+from runner.core.errors import InputError
+from runner.core.records import Completion, Request, ToolCall, ToolResult, ToolResults, Usage, UserText
+from runner.providers.prices import find_price
+from runner.providers.tokens import input_bound
 
 
 def reply(*counts):
@@ -80,7 +80,7 @@ def test_the_price_list_is_not_imported_unless_it_is_needed():
 import sys
 import runner.traffic.dispatch
 from runner.config.settings import Settings
-from runner.traffic.prices import find_price
+from runner.providers.prices import find_price
 find_price(Settings(), None, "m")
 find_price(Settings(input_price=1, output_price=1), "openai", "gpt-4o")
 sys.exit("genai_prices" in sys.modules)

@@ -5,8 +5,8 @@ from functools import partial
 
 import pytest
 
-from runner.errors import ProviderError
-from runner.records import AnnouncedLimit, AnnouncedLimits
+from runner.core.errors import ProviderError
+from runner.core.records import AnnouncedLimit, AnnouncedLimits
 from tests.traffic.limits import Bucket, FixedWindow, SlidingWindow
 from tests.traffic.simulation import Server, dispatcher, drive, now, quota, request, simulate
 

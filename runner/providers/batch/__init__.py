@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import httpx
 
-from runner.errors import InputError
+from runner.core.errors import InputError
 from runner.providers.batch.anthropic import AnthropicBatches
 from runner.providers.batch.base import BatchApi, BatchFailed, ItemResult
 from runner.providers.batch.channel import Channel

@@ -9,12 +9,12 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from runner.errors import ProviderError
+from runner.core.errors import ProviderError
+from runner.core.records import Request
 from runner.providers.batch import items
 from runner.providers.batch.base import ItemResult
 from runner.providers.batch.channel import Channel
 from runner.providers.wire.decoding import dig
-from runner.records import Request
 
 _PATH = "/messages/batches"
 # Seconds around the intent in which a batch may be ours. Retries can make it much later, never earlier.

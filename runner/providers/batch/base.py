@@ -3,8 +3,8 @@
 from collections.abc import AsyncGenerator, Sequence
 from typing import Protocol
 
-from runner.errors import ProviderError
-from runner.records import Completion, Request
+from runner.core.errors import ProviderError
+from runner.core.records import Completion, Request
 
 ItemResult = tuple[str, Completion | ProviderError]
 

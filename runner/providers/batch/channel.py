@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import httpx
 import msgspec
 
-from runner.errors import ProviderError
+from runner.core.errors import ProviderError
 from runner.providers.endpoint import Endpoint
 from runner.providers.exchange import LOGPROBS_ALLOWANCE, MAX_BODY_BYTES, MIB
 from runner.providers.faults import error_response

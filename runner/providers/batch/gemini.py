@@ -8,13 +8,13 @@ from urllib.parse import quote, urlsplit
 
 from msgspec import Struct, field
 
-from runner.errors import InputError
+from runner.core.errors import InputError
+from runner.core.records import Request
 from runner.providers.batch import items
 from runner.providers.batch.base import ItemResult
 from runner.providers.batch.channel import Channel
 from runner.providers.endpoint import Endpoint
 from runner.providers.wire.decoding import count, dig
-from runner.records import Request
 
 _ENDED = ("SUCCEEDED", "FAILED", "CANCELLED", "EXPIRED")
 _UNSTREAMED_CAP = 32_768

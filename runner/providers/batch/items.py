@@ -5,14 +5,14 @@ from typing import Any
 
 import msgspec
 
-from runner.errors import ProviderError
+from runner.core.errors import ProviderError
+from runner.core.records import Completion, Request
 from runner.providers.batch.base import BatchFailed
 from runner.providers.endpoint import Endpoint
 from runner.providers.faults import error_response
 from runner.providers.fitting import CapFitter
 from runner.providers.overflow import CapTooLarge
 from runner.providers.wire.finishes import Unfinished
-from runner.records import Completion, Request
 
 _CUT_SHORT = "the provider paused the reply, and a batch cannot ask for the rest"
 

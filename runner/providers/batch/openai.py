@@ -7,10 +7,10 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
+from runner.core.records import Request
 from runner.providers.batch import items
 from runner.providers.batch.base import ItemResult
 from runner.providers.batch.channel import Channel
-from runner.records import Request
 
 _TOKEN_KEY = "aimo_runner_token"
 _ENDED = ("completed", "failed", "expired", "cancelled")

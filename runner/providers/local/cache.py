@@ -7,8 +7,8 @@ from pathlib import Path
 
 from huggingface_hub.constants import HF_ASSETS_CACHE
 
-from runner.errors import InputError, StorageError
-from runner.files import replacing
+from runner.core.errors import InputError, StorageError
+from runner.core.files import replacing
 from runner.providers.local.checkpoint import DESCRIPTION_FILES, read_checkpoint, unconvertible, weight_files
 from runner.providers.local.conversion import CONVERSION_VERSION, write_gguf
 from runner.providers.local.protocol import ModelFiles

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from runner.errors import InputError
+from runner.core.errors import InputError
 
 _WEIGHT_INDEX = "model.safetensors.index.json"
 DESCRIPTION_FILES = (

@@ -9,7 +9,7 @@ from typing import Literal
 
 import msgspec
 
-from runner.errors import InputError
+from runner.core.errors import InputError
 from runner.providers.local.protocol import KEY_VARIABLE, Command, Event, Prepare
 
 

@@ -10,7 +10,7 @@ from huggingface_hub.constants import HF_HUB_CACHE
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils.tqdm import tqdm
 
-from runner.errors import InputError
+from runner.core.errors import InputError
 
 _PROGRESS_SECONDS = 10.0
 _WORTH_MENTIONING_BYTES = 10e6

@@ -8,7 +8,7 @@ from typing import Any
 import httpx
 import xllamacpp
 
-from runner.errors import InputError
+from runner.core.errors import InputError
 from runner.providers.local.cores import measure_threads
 from runner.providers.local.protocol import Serve
 from runner.providers.local.tool_template import with_tool_calls

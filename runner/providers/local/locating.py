@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from runner.errors import InputError
+from runner.core.errors import InputError
 from runner.providers.local.protocol import ModelFiles
 from runner.providers.local.quantisations import choose_model, gguf_models, parts_of
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from runner.errors import InputError
+from runner.core.errors import InputError
 
 # First comes llama.cpp's own default, then those that lose less.
 _PREFERRED = ("Q4_K_M", "Q5_K_M", "Q6_K", "Q8_0", "MXFP4", "F16", "BF16", "Q4_0")

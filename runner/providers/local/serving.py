@@ -19,9 +19,9 @@ import msgspec
 from anyio.abc import Process
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from runner.errors import InputError
+from runner.core.errors import InputError
+from runner.core.textfiles import printable
 from runner.providers.local.protocol import KEY_VARIABLE, Command, Event, LocalServer, Prepare, Serve
-from runner.textfiles import printable
 
 # Allowlists, by prefix, because a key can be in a variable of any name.
 _SYSTEM = ("PATH", "HOME", "TMPDIR", "LANG", "LC_", "XDG_CACHE_HOME", "PYTHON", "LD_", "DYLD_")

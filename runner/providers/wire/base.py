@@ -7,12 +7,12 @@ from typing import Any, ClassVar, TypeVar
 from msgspec import structs
 
 from runner.config.settings import Settings
-from runner.errors import CutShort, InputError, ProviderError
+from runner.core.errors import CutShort, InputError, ProviderError
+from runner.core.records import Completion, Request, ToolCall, ToolSpec
 from runner.providers.presets import Preset
 from runner.providers.wire.decoding import dig
 from runner.providers.wire.finishes import held_to_cap
 from runner.providers.wire.sse import EventSplitter
-from runner.records import Completion, Request, ToolCall, ToolSpec
 
 Json = dict[str, Any]
 Named = TypeVar("Named", ToolCall, ToolSpec)

@@ -5,10 +5,10 @@ from typing import ClassVar
 
 import msgspec
 
-from runner.errors import ProviderError
+from runner.core.errors import ProviderError
+from runner.core.records import Completion, Message, Request, ToolResults, UserText
 from runner.providers.wire.base import TOP_LOGPROBS, Json, StreamParser, Wire, given
 from runner.providers.wire.chat_reply import ChatReply, assistant_turn
-from runner.records import Completion, Message, Request, ToolResults, UserText
 
 _REFUSES_MAX_TOKENS = re.compile(r"o\d(-|$)|gpt-[5-9]")
 _CANNOT_STREAM = re.compile(r"logprobs is not supported with tools \+ stream")  # llama.cpp

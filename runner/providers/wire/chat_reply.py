@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from runner.errors import CutShort
+from runner.core.errors import CutShort
+from runner.core.records import Completion, ToolCall, Usage
 from runner.providers.faults import error_in_reply
 from runner.providers.wire.base import Json, StreamParser, given
 from runner.providers.wire.decoding import (
@@ -24,7 +25,6 @@ from runner.providers.wire.decoding import (
 )
 from runner.providers.wire.finishes import settled
 from runner.providers.wire.reasoning_details import ReasoningDetails
-from runner.records import Completion, ToolCall, Usage
 
 _WORD = re.compile(r"[A-Za-z][A-Za-z_-]+")
 _CACHED_COUNTS = (

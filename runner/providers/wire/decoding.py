@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
-from runner.errors import ProviderError
+from runner.core.errors import ProviderError
 
 T = TypeVar("T")
 

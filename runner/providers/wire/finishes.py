@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping
 
 from msgspec import structs
 
-from runner.errors import CutShort, ProviderError
+from runner.core.errors import CutShort, ProviderError
+from runner.core.records import Completion, Finish
 from runner.providers.wire.decoding import json_object, require_shallow
-from runner.records import Completion, Finish
 
 _WORDS: Mapping[Finish, str] = {
     "stop": """stop stopped stop_sequence stop_word stop_token stop_criteria eos eos_token end end_turn

@@ -7,6 +7,7 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Struct
 
+from runner.core.records import Completion, Message, Request, ToolCall, ToolResults, Usage, UserText
 from runner.providers.faults import error_in_reply
 from runner.providers.wire.base import TOP_LOGPROBS, Json, StreamParser, Wire, given
 from runner.providers.wire.decoding import (
@@ -20,7 +21,6 @@ from runner.providers.wire.decoding import (
     total,
 )
 from runner.providers.wire.finishes import Unfinished, settled
-from runner.records import Completion, Message, Request, ToolCall, ToolResults, Usage, UserText
 
 _LEVELS = ("minimal", "low", "medium", "high", "xhigh")
 _BUDGETS = {"low": 4096, "medium": 12_288, "high": 24_576}

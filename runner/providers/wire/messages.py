@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec import Struct
 
-from runner.errors import CutShort
+from runner.core.errors import CutShort
+from runner.core.records import Completion, Message, Request, ToolCall, ToolResults, Usage, UserText
 from runner.providers.faults import error_in_reply
 from runner.providers.wire.base import Json, StreamParser, Wire, given
 from runner.providers.wire.decoding import (
@@ -22,7 +23,6 @@ from runner.providers.wire.decoding import (
     total,
 )
 from runner.providers.wire.finishes import settled
-from runner.records import Completion, Message, Request, ToolCall, ToolResults, Usage, UserText
 
 _CURRENT_VERSION = "2026-10-21"
 _VERSION_WITH_SAMPLING = "2023-06-01"  # the current one refuses temperature and top_p on every model

@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec import Struct
 
-from runner.errors import ProviderError
+from runner.core.errors import ProviderError
+from runner.core.records import Completion, Message, Request, ToolCall, ToolResults, Usage, UserText
 from runner.providers.faults import error_in_reply
 from runner.providers.wire.base import TOP_LOGPROBS, Json, StreamParser, Wire, given
 from runner.providers.wire.decoding import (
@@ -22,7 +23,6 @@ from runner.providers.wire.decoding import (
     without_logprobs,
 )
 from runner.providers.wire.finishes import settled
-from runner.records import Completion, Message, Request, ToolCall, ToolResults, Usage, UserText
 
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 # Other servers speak this format too, and have none of OpenAI's own restrictions.

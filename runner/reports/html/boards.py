@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
 
-from runner.runs import Run
+from runner.runs.folder import RUNS, is_sweep
+from runner.runs.identity import digest, problem_keys
+from runner.runs.run import Run
 from runner.scoring.metrics import wilson
-from runner.store.folder import RUNS, is_sweep
-from runner.store.identity import digest, problem_keys
 
 Range = tuple[float, float]
 RANGES = {

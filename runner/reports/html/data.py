@@ -6,7 +6,7 @@ from typing import Any
 
 from runner.config.roles import Role
 from runner.config.settings import named
-from runner.records import Problem
+from runner.core.records import Problem
 from runner.reports.html.boards import Dataset, Entrant, measure, planned_samples, score, started
 from runner.reports.html.leaderboard import Standings
 from runner.reports.html.maths import PIECES, Formulas, add_formulas
@@ -14,8 +14,8 @@ from runner.reports.html.nights import Night, trends
 from runner.reports.html.rows import Findings, Row
 from runner.reports.html.survey import MAX_HEAT_PROBLEMS, Survey, shortened
 from runner.reports.html.transcripts import golds
-from runner.runs import Run
-from runner.store.identity import digest
+from runner.runs.identity import digest
+from runner.runs.run import Run
 
 Data = dict[str, Any]
 

@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
-from runner.analysis.peers import signs_among
-from runner.analysis.recommending import Recommendation, listed
-from runner.analysis.scorecard import scorecard
-from runner.gate.record import Verdict
+from runner.comparison.peers import signs_among
+from runner.comparison.recommendation import Recommendation, listed
+from runner.comparison.scorecard import scorecard
 from runner.reports.html.boards import (
     RANGES,
     Dataset,
@@ -21,6 +20,7 @@ from runner.reports.html.boards import (
 from runner.reports.html.nights import Night
 from runner.reports.html.rows import Figure, Findings, Row, row_figures
 from runner.reports.text import counted
+from runner.runs.gate_file import Verdict
 
 
 @dataclass(frozen=True)

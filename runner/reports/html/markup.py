@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 from markupsafe import Markup
 
-from runner.analysis.recommending import Choice, listed
+from runner.comparison.recommendation import Choice, listed
+from runner.core.version import VERSION
 from runner.reports.html.boards import span
 from runner.reports.html.rows import points
 from runner.reports.text import dollars, percent
-from runner.version import VERSION
 
 if TYPE_CHECKING:
     from jinja2 import Environment

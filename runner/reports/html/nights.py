@@ -10,10 +10,10 @@ from pathlib import Path
 
 from runner.config.roles import Role
 from runner.config.settings import named
-from runner.gate.record import CellVerdict, Gate, Moved, Verdict, read_gate
 from runner.reports.html.boards import Entrant, numbered, started
 from runner.reports.html.survey import HeatTile, shortened
-from runner.store.folder import is_sweep
+from runner.runs.folder import is_sweep
+from runner.runs.gate_file import CellVerdict, Gate, Moved, Verdict, read_gate
 
 # With more runs than this on a dataset, only the newest of each series are set side by side.
 CROWDED = 8

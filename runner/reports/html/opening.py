@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from runner.errors import InputError
-from runner.runs import Run, open_run
-from runner.store.folder import has_problems, is_sweep, read_sweep, run_folder
-from runner.store.journal import has_lost_journal
+from runner.core.errors import InputError
+from runner.runs.folder import has_problems, is_sweep, read_sweep, run_folder
+from runner.runs.journal import has_lost_journal
+from runner.runs.run import Run, open_run
 
 
 def open_runs(paths: Iterable[Path]) -> tuple[list[Run], list[str]]:

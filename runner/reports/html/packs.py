@@ -22,9 +22,9 @@ from runner.reports.html.transcripts import (
     texts,
     typeset_texts,
 )
-from runner.runs import Run
-from runner.store.entries import Checked, Replied, SampleEntry, ToolsRan
-from runner.store.journal import JournalReader
+from runner.runs.entries import Checked, Replied, SampleEntry, ToolsRan
+from runner.runs.journal import JournalReader
+from runner.runs.run import Run
 
 # All in bytes before compression.
 PAGE_BYTES = 40_000_000

@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 from markupsafe import Markup
 
-from runner.errors import InputError
-from runner.files import write_file
+from runner.core.errors import InputError
+from runner.core.files import write_file
 from runner.reports.html.boards import Entrant, enter, planned_samples, started
 from runner.reports.html.data import dataset_data, night_data, run_data, trend_data
 from runner.reports.html.leaderboard import Standings, standings
@@ -20,7 +20,7 @@ from runner.reports.html.rows import Findings
 from runner.reports.html.shortlist import Pick
 from runner.reports.html.survey import Survey
 from runner.reports.text import counted, dollars
-from runner.runs import Run
+from runner.runs.run import Run
 
 _SCRIPTS = (
     *("dom.js", "address.js", "source.js", "plot.js", "charts.js", "trend.js", "heatmap.js"),

@@ -8,9 +8,8 @@ from urllib.parse import urlencode
 
 from msgspec import structs
 
-from runner.analysis.diagnosis import Sign
-from runner.analysis.scorecard import Placing
-from runner.gate.record import CellVerdict, Moved, verdict_words
+from runner.comparison.diagnosis import Sign
+from runner.comparison.scorecard import Placing
 from runner.reports.html.boards import (
     Entrant,
     Score,
@@ -21,7 +20,8 @@ from runner.reports.html.boards import (
 from runner.reports.html.nights import LEAST_MOVE, Change, Gates, Night
 from runner.reports.html.survey import shortened
 from runner.reports.text import counted, dollars
-from runner.runs import Run
+from runner.runs.gate_file import CellVerdict, Moved, verdict_words
+from runner.runs.run import Run
 
 _STOPS = {
     "interrupted": "It was interrupted",

@@ -10,7 +10,7 @@ from itertools import accumulate
 from msgspec import Struct
 
 from runner.reports.html.shortlist import Shortlist, is_doubtful
-from runner.runs import Run
+from runner.runs.run import Run
 from runner.scoring.curves import Votes, count_votes, majority_at
 from runner.scoring.metrics import reported_ks
 from runner.scoring.rules import Sample

@@ -5,13 +5,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from runner.archive.transcripts import Step, record_steps
 from runner.reports.html.boards import Entrant
 from runner.reports.html.shortlist import Pick, is_doubtful
 from runner.reports.html.survey import cause_of, shortened
+from runner.runs.entries import Checked, Replied, SampleEntry, ToolsRan
+from runner.runs.transcripts import Step, record_steps
 from runner.scoring.extraction import answer_span
 from runner.scoring.rules import Sample, claimed_answer
-from runner.store.entries import Checked, Replied, SampleEntry, ToolsRan
 
 STEP_CHARS = 60  # counted for every step, so that the number of empty steps is limited too
 _LEAST_STEP_CHARS = 200

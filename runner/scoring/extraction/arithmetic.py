@@ -4,7 +4,7 @@ import math
 import re
 from fractions import Fraction
 
-from runner.records import MAX_ANSWER_DIGITS
+from runner.core.records import MAX_ANSWER_DIGITS
 
 _MAX_TOKENS = 80  # also bounds the depth of recursion
 _MAX_BITS = MAX_ANSWER_DIGITS * 4

@@ -2,7 +2,7 @@
 
 import re
 
-from runner.records import MAX_ANSWER_DIGITS, Reading
+from runner.core.records import MAX_ANSWER_DIGITS, Reading
 from runner.scoring.extraction.fences import last_python
 from runner.scoring.extraction.places import Mark, Span, join_spans, original_span
 from runner.scoring.extraction.reasoning import split_reasoning

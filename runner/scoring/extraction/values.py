@@ -4,7 +4,7 @@ import re
 import unicodedata
 from itertools import islice
 
-from runner.records import MAX_ANSWER_DIGITS
+from runner.core.records import MAX_ANSWER_DIGITS
 from runner.scoring.extraction.arithmetic import evaluate
 
 # Room for the longest legal integer with its separators.

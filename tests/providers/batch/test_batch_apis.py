@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import httpx
 import pytest
 
-from runner.errors import InputError, ProviderError
+from runner.core.errors import InputError, ProviderError
 from runner.providers.batch import BatchFailed, batch_api, check_batch_support
 from runner.providers.transport import open_transport
 from tests.support.loopback import Batching, Fault, Loopback, Reply

@@ -8,7 +8,7 @@ import pytest
 from google.genai.types import GenerateContentResponse
 from openai.types.responses import Response
 
-from runner.errors import ProviderError
+from runner.core.errors import ProviderError
 from runner.providers.batch import batch_api
 from runner.providers.transport import open_transport
 from tests.support.loopback import Batching, Loopback, Reply, sdks

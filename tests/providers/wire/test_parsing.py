@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runner.config.settings import Settings
-from runner.errors import ProviderError
+from runner.core.errors import ProviderError
+from runner.core.records import Completion, Request, ToolCall, ToolResult, ToolResults, Usage, UserText
 from runner.providers.endpoint import resolve_endpoint
-from runner.records import Completion, Request, ToolCall, ToolResult, ToolResults, Usage, UserText
 
 CALL = {"id": "c", "function": {"name": "f", "arguments": "{}"}}
 USAGE = {"input_tokens": 1, "output_tokens": 2}

@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from runner.records import Reading
+from runner.core.records import Reading
 from runner.scoring.extraction import DOUBTFUL_RULES, answer_span, last_python_block, read_answer
 
 RULES = {

@@ -2,7 +2,7 @@
 
 import pytest
 
-from runner.records import MAX_ANSWER_DIGITS
+from runner.core.records import MAX_ANSWER_DIGITS
 from runner.scoring.extraction import read_answer, read_integer
 
 INTEGERS = {

@@ -3,10 +3,10 @@
 from contextlib import asynccontextmanager
 
 from runner.config.settings import Settings
+from runner.core.records import Request, ToolSpec, UserText
 from runner.providers.endpoint import resolve_endpoint
 from runner.providers.http import HttpProvider
 from runner.providers.transport import open_transport
-from runner.records import Request, ToolSpec, UserText
 
 KEY = "sk-loopback-7f3a9c1e5b2d4086"
 MODELS = {

@@ -1,0 +1,74 @@
+"""What a plan would send and what it could cost."""
+
+import json
+from collections import Counter
+
+from runner.actions.forecast import forecast
+from runner.actions.work import Work
+from runner.core.records import ToolResults
+from runner.core.textfiles import printable
+from runner.planning.plan import Plan
+from runner.reports.text import counted, dollars, fitted_table
+from runner.runs.journal import JournalReader
+
+
+def dry_run(work: Work) -> str:
+    plans = [plan.at_samples(plan.lock.most_samples) for plan in work.plans]
+    needs = [_needs(plan) for plan in plans]
+    rows = [("Model and dataset", "Rules", "Problems", "Samples", "Requests", "Cost ceiling")]
+    for plan, (requests, ceiling) in zip(plans, needs, strict=True):
+        lock = plan.lock
+        size = (f"{len(plan.problems):,}", f"{lock.settings.samples:,}", f"{requests:,}")
+        rows.append((f"{lock.name} on {lock.dataset.source}", lock.rules, *size, dollars(ceiling)))
+    ceilings = [ceiling for _, ceiling in needs if ceiling is not None]
+    total = (
+        dollars(sum(ceilings)) if len(ceilings) == len(plans) else "unknown (it needs prices and max_tokens)"
+    )
+    requests_in_all = counted(sum(n for n, _ in needs), "request")
+    notes = [f"{requests_in_all} before retries; cost ceiling {total}. Nothing was sent."]
+    if turns := max((plan.settings.max_turns for plan in plans if plan.settings.tools), default=0):
+        notes.append(
+            f"That is for first turns only: with tools a sample may take {turns} requests. "
+            "--max-cost bounds them all."
+        )
+    if cap := plans[0].settings.max_cost:
+        notes.append(f"Spending stops at {dollars(cap)}.")
+    firsts = {plan.lock.name: plan for plan in reversed(plans)}
+    previews = [
+        f"First request for {printable(name)}:\n{_preview(plan)}" for name, plan in reversed(firsts.items())
+    ]
+    return "\n\n".join([fitted_table(rows), "\n".join(notes), *forecast(work), *previews])
+
+
+def _needs(plan: Plan) -> tuple[int, float | None]:
+    counts = _open_samples(plan)
+    price, cap = plan.source.price, plan.settings.max_tokens
+    if price is None or cap is None:
+        return sum(counts), None
+    # A ceiling depends only on the size of the problem's text, so each size is priced once.
+    requests: Counter[int] = Counter()
+    examples = {}
+    for samples, problem in zip(counts, plan.problems, strict=True):
+        size = len(problem.text.encode())
+        requests[size] += samples
+        examples[size] = problem
+    ceilings = (n * price.ceiling(plan.first_request(examples[size]), cap) for size, n in requests.items())
+    return sum(counts), sum(ceilings)
+
+
+def _open_samples(plan: Plan) -> list[int]:
+    if not plan.earlier:
+        return [plan.settings.samples] * len(plan.problems)
+    ledger = plan.stored_run(JournalReader(plan.folder)).ledger
+    rows = range(len(plan.problems))
+    return [sum(ledger.standings[slot].is_open for slot in ledger.slots(row)) for row in rows]
+
+
+def _preview(plan: Plan) -> str:
+    request = plan.first_request(plan.problems[0])
+    if plan.source.endpoint:
+        return printable(
+            json.dumps(plan.source.endpoint.preview(request), indent=2, ensure_ascii=False), lines=True
+        )
+    texts = (message.text for message in request.messages if not isinstance(message, ToolResults))
+    return printable("\n\n".join(texts), lines=True)

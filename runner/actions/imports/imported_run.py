@@ -1,0 +1,142 @@
+"""Writing the logs' samples as a run folder, which appears whole or not at all."""
+
+import os
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from msgspec import structs
+
+from runner.actions.imports.collection import Collection
+from runner.actions.imports.differences import Differences, find_differences
+from runner.actions.imports.formats import log_files
+from runner.actions.imports.replies import Reply
+from runner.config.roles import Role
+from runner.config.settings import Settings, defaults
+from runner.config.validate import checked_values
+from runner.core.errors import InputError
+from runner.core.files import storage_errors, write_file
+from runner.core.records import PROBLEM, Problem, Prompt
+from runner.core.version import VERSION
+from runner.datasets.export import problem_line
+from runner.pipeline.attempt.attempt import Attempt, Job
+from runner.planning.plan import new_lock
+from runner.reports.html import write_report
+from runner.runs.entries import Entry, Failed, Started, Stopped, encode_line
+from runner.runs.folder import PROBLEMS, REPORT, RESULTS, new_folder
+from runner.runs.guard import place_key
+from runner.runs.identity import dataset_hash, problem_keys, scoring_hash
+from runner.runs.import_folder import draft_folder
+from runner.runs.journal import JOURNAL
+from runner.runs.ledger import check_size
+from runner.runs.lock import LOCK, DatasetLock, Lock, write_json
+from runner.runs.run import Run, open_run
+from runner.scoring.rules import resolve_rules, unreachable_golds
+
+
+@dataclass(frozen=True)
+class Imported:
+    run: Run
+    differences: Differences
+    warnings: list[str]
+
+
+def import_logs(paths: Sequence[Path], asked: Settings, response_column: str | None = None) -> Imported:
+    """`asked.samples` is the most that are kept of each problem."""
+    folder = Path(asked.run_dir) if asked.run_dir else new_folder()
+    _check_vacant(folder)
+    files, target = log_files(paths), folder.resolve()
+    near = next(parent for parent in target.parents if parent.exists())
+    if not near.is_dir() or not os.access(near, os.W_OK | os.X_OK):
+        raise InputError(f"run_dir: cannot write {folder}, since {near} is not a folder you may write to")
+    with (
+        storage_errors(folder),
+        draft_folder(target.parent) as draft,
+        tempfile.TemporaryFile(dir=draft.parent) as spool,
+    ):
+        collection = Collection(files, asked, response_column, spool)
+        lock = structs.replace(_lock(collection, asked, paths), inputs=tuple(sorted(map(place_key, files))))
+        imported = _write(draft, collection, lock)
+        _check_vacant(folder)
+        draft.rename(target)  # this too fails rather than replace a folder that holds anything
+    run = replace(imported.run, folder=folder)
+    write_report([run], folder / REPORT)
+    return replace(imported, run=run)
+
+
+def _check_vacant(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(
+            f"run_dir: {folder} is there already, and an import replaces nothing; name a new folder"
+        )
+
+
+def _lock(collection: Collection, asked: Settings, paths: Sequence[Path]) -> Lock:
+    problems, prompt = collection.numbering.problems, Prompt(PROBLEM)
+    samples = min(collection.numbering.samples, asked.samples)
+    check_size(len(problems), samples)
+    rules, reason = resolve_rules("exact" if asked.rules == "auto" else asked.rules, problems)
+    if asked.rules == "auto":
+        reason = "other tools take no remainder"
+    model = collection.model or paths[0].resolve().name.partition(".")[0]
+    given = structs.replace(
+        asked,
+        model=f"imported/{model}",
+        label=asked.label or model,
+        samples=samples,
+        verify=False,
+        **defaults(Role.INVOCATION | Role.READING),
+        **checked_values(collection.sampling, collection.logs[0].name),
+    )
+    settings = structs.replace(given, rules=rules)
+    source = str(paths[0]) + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
+    dataset = DatasetLock(source, dataset_hash(problems), len(problems), collection.left_out)
+    return new_lock(given, settings, prompt, dataset, reason)
+
+
+def _write(folder: Path, collection: Collection, lock: Lock) -> Imported:
+    problems = collection.numbering.problems
+
+    def kept() -> Iterator[tuple[int, int, Reply]]:
+        return (sample for sample in collection.samples() if sample[1] < lock.settings.samples)
+
+    write_json(folder / LOCK, lock)
+    write_file(folder / PROBLEMS, map(problem_line, problems))
+    write_file(folder / JOURNAL, map(encode_line, _entries(lock, problems, kept())))
+    run = open_run(folder)
+    write_file(folder / RESULTS, run.results_json())
+    differences = find_differences(run, kept(), collection.logs[0].tool)
+    if differences.judged:
+        differences.write(folder)
+    return Imported(
+        run, differences, [*collection.warnings, *unreachable_golds(problems, lock.rules), *_gaps(run)]
+    )
+
+
+def _entries(
+    lock: Lock, problems: Sequence[Problem], samples: Iterator[tuple[int, int, Reply]]
+) -> Iterator[Entry]:
+    keys = problem_keys(problems, lock.fingerprint)
+    yield Started(time=time.time(), version=VERSION, scoring=scoring_hash(lock.settings))
+    for row, number, reply in samples:
+        job = Job(0, keys[row], problems[row].id, problems[row].text, number)
+        if reply.completion is None:
+            yield Failed(**job.address, error=reply.error)
+        else:
+            entry = Attempt(job, lock.prompt, lock.settings).reply_entry(reply.completion, None, None)
+            yield structs.replace(entry, seconds=reply.seconds)
+    yield Stopped(time=time.time(), reason="finished")
+
+
+def _gaps(run: Run) -> list[str]:
+    ledger = run.ledger
+    gaps = [slot for slot, standing in enumerate(ledger.standings) if standing.state == "pending"]
+    if not gaps:
+        return []
+    fewest = min(slot % ledger.samples for slot in gaps)
+    remedy = f"; --samples {fewest} keeps as many as every problem has" if fewest else ""
+    first = run.problems[gaps[0] // ledger.samples].id
+    share = f"{len(gaps):,} of {len(ledger.standings):,} samples"
+    return [f"the logs lack {share}, the first of problem {first!r}{remedy}"]

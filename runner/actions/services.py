@@ -1,0 +1,141 @@
+"""What the runs of one process share: connections, the sandbox, quotas and the cost cap."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from runner.actions.quotas import fit_open_files, shared_quotas
+from runner.config.settings import Settings
+from runner.pipeline.cluster import require_cluster_extra
+from runner.pipeline.pipeline import Means
+from runner.planning.plan import Plan
+from runner.planning.sources import Source
+from runner.providers.base import Provider
+from runner.providers.endpoint import Endpoint
+from runner.sandbox.base import Sandbox
+from runner.traffic.budget import Budget
+from runner.traffic.dispatch import Terms
+from runner.traffic.quota import Quota
+
+if TYPE_CHECKING:
+    import httpx
+
+    from runner.pipeline.cluster.remote import WorkerPool
+    from runner.providers.local.protocol import LocalServer
+
+
+class Services:
+    def __init__(
+        self,
+        plans: Sequence[Plan],
+        stack: AsyncExitStack,
+        notify: Callable[[str], None],
+        budget: Budget | None = None,
+    ) -> None:
+        self._plans, self._stack, self._notify = plans, stack, notify
+        self.budget = budget or Budget(plans[0].settings.max_cost)
+        self._sandbox: Sandbox | None = None
+        self._transport: httpx.AsyncBaseTransport | None = None
+        self._workers: WorkerPool | None = None
+        self.quotas: dict[str, Quota] = {}
+        self._local_servers: dict[str, LocalServer] = {}
+        self._providers: dict[Path, Provider] = {}
+
+    async def start(self) -> None:
+        """Start what can still refuse the work, so that it does before any folder is made."""
+        if address := self._plans[0].settings.scheduler:
+            await self._join_cluster(address)
+        else:
+            await self._start_here()
+        for plan in self._plans:
+            self._providers[plan.folder] = await plan.source.connect(self)
+
+    async def _start_here(self) -> None:
+        self.quotas = shared_quotas(self._plans, Quota)
+        fit_open_files(self._plans, self.quotas, self._notify)
+        if any(plan.settings.runs_code for plan in self._plans):
+            from runner.sandbox.pool import open_sandbox
+
+            sandbox = open_sandbox(unconfined=self._plans[0].settings.unconfined)
+            self._sandbox = await self._stack.enter_async_context(sandbox)
+
+    async def _join_cluster(self, address: str) -> None:
+        require_cluster_extra()
+        from runner.pipeline.cluster.remote import ClusterQuota, Needs, RemoteSandbox, open_worker_pool
+
+        plans = self._plans
+        needs = Needs(
+            models=tuple(plan.settings for plan in plans if plan.source.endpoint),
+            runs_code=any(plan.settings.runs_code for plan in plans),
+            unconfined=plans[0].settings.unconfined,
+        )
+        workers = self._workers = await self._stack.enter_async_context(
+            open_worker_pool(address, needs, self._notify)
+        )
+        if any(plan.settings.time_limit for plan in plans):
+            workers.patience = 0  # or samples that lacked a worker would pass for skipped at the limit
+        self._sandbox = RemoteSandbox(workers)
+        self.quotas = shared_quotas(plans, partial(ClusterQuota, workers))
+
+    async def local_server(self, model: str) -> "LocalServer":
+        from runner.providers.local import serve_local
+
+        if model not in self._local_servers:
+            users = [plan for plan in self._plans if plan.settings.model == model]
+            caps = [plan.settings.max_tokens for plan in users]
+            server = serve_local(
+                model.removeprefix("local/"),
+                concurrency=self.quotas[model].ceiling,
+                max_tokens=max(filter(None, caps)) if all(caps) else None,
+                notify=self._notify,
+                needs_tools=any(plan.lock.prompt.tools for plan in users),
+                env=users[0].env,
+            )
+            self._local_servers[model] = await self._stack.enter_async_context(server)
+        return self._local_servers[model]
+
+    async def provider_at(self, endpoint: Endpoint, settings: Settings) -> Provider:
+        if self._workers:
+            from runner.pipeline.cluster.remote import RemoteProvider
+
+            return RemoteProvider(self._workers, settings)
+        from runner.providers.http import HttpProvider
+        from runner.providers.transport import open_transport
+
+        if not self._transport:
+            self._transport = await self._stack.enter_async_context(open_transport(self._plans[0].env))
+        return HttpProvider(endpoint, self._transport, settings)
+
+    def means(self, plan: Plan) -> Means:
+        settings, endpoint, provider = plan.settings, plan.source.endpoint, self._providers[plan.folder]
+        quota = self.quotas[plan.source.quota_name]
+        sandbox = self._sandbox if settings.runs_code else None
+        if not endpoint:
+            return Means(provider, quota, Terms(1, None, "total", None, Budget(None), remote=False), sandbox)
+        terms = endpoint_terms(plan.source, settings, self.budget)
+        if not settings.batch:
+            return Means(provider, quota, terms, sandbox)
+        from runner.providers.batch import batch_api
+
+        assert self._transport
+        return Means(provider, quota, terms, sandbox, batch_api(endpoint, self._transport))
+
+
+def endpoint_terms(source: Source, settings: Settings, budget: Budget) -> Terms:
+    assert source.endpoint
+    counts, smallest = source.endpoint.tpm_counts, source.endpoint.wire.smallest_cap
+    attempts, payee = settings.max_attempts, f"{settings.model} {settings.base_url} {settings.max_tokens}"
+    return Terms(attempts, settings.max_tokens, counts, source.price, budget, True, smallest, payee)
+
+
+@asynccontextmanager
+async def open_services(
+    plans: Sequence[Plan], notify: Callable[[str], None], budget: Budget | None = None
+) -> AsyncIterator[Services]:
+    """`budget` is for a cap that outlasts these runs."""
+    async with AsyncExitStack() as stack:
+        services = Services(plans, stack, notify, budget)
+        await services.start()
+        yield services

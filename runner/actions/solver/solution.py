@@ -1,0 +1,47 @@
+"""What a solver takes as one problem, and what it says of it."""
+
+import math
+from collections import Counter
+
+from msgspec import Struct
+
+from runner.core.errors import Halt, InputError
+from runner.runs.run import Run
+from runner.scoring.selection import select, voters
+
+_REASONS = {
+    "skipped": "the time limit came before any answer",
+    "truncated": "the replies were truncated before an answer",
+    "refused": "the model refused",
+    "no_answer": "the replies gave no answer",
+    "ungraded": "the answers were outside the range that the rules allow",
+}
+
+
+class Solution(Struct, frozen=True):
+    answer: int | None
+    votes: dict[int, int]  # how many samples gave each answer, most first
+    reason: str | None  # why `answer` is None
+    cost: float | None  # of its replies, in dollars; None if unknown
+    seconds: float  # that this call took
+
+
+def checked_problem(text: object) -> str:
+    """As plain text that can be stored, which numpy's strings and half a surrogate pair are not."""
+    if not isinstance(text, str) or not text.strip():
+        raise InputError(f"solve takes the problem as text, not {text!r:.60}")
+    return text.encode(errors="replace").decode()
+
+
+def solution(run: Run, row: int, halt: Halt | None, seconds: float) -> Solution:
+    samples = run.samples(row)
+    answer = select(samples, run.grading)
+    votes = Counter(sample.vote for sample in voters(samples, run.grading) if sample.vote is not None)
+    costs = [sample.spend.cost for sample in samples if sample.spend.seconds is not None]
+    reason = None
+    if answer is None:
+        errors = (f"requests failed: {s.standing.note}" for s in samples if s.outcome == "failed")
+        usual = Counter(sample.outcome for sample in samples).most_common(1)[0][0]
+        reason = str(halt) if halt else next(errors, None) or _REASONS.get(usual, _REASONS["skipped"])
+    cost = None if None in costs else round(math.fsum(filter(None, costs)), 12)
+    return Solution(answer, dict(votes.most_common()), reason, cost, round(seconds, 3))

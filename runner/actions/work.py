@@ -1,0 +1,223 @@
+"""A run or a sweep from end to end: its baselines, its samples, its verdict, and who is told of it."""
+
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import anyio.to_thread
+from msgspec import structs
+
+from runner.actions.engine import Ended, Engine
+from runner.config.settings import Settings
+from runner.core.errors import InputError, StorageError
+from runner.core.files import storage_errors, write_file
+from runner.gate.baselines import Baselines, find_baselines, gated
+from runner.gate.notices import junit, post, webhook_address
+from runner.gate.until import shortfalls, stopping_together
+from runner.gate.verdicts import concluded
+from runner.planning.continuation import is_old
+from runner.planning.outputs import write_outputs
+from runner.planning.plan import Plan
+from runner.planning.sweep_plan import SweepPlan, plan_sweep
+from runner.reports.text import counted
+from runner.runs.folder import GATE, LEADERBOARDS, REPORT, SWEEP, claim
+from runner.runs.gate_file import Gate
+from runner.runs.guard import own
+from runner.runs.lock import write_json
+
+if TYPE_CHECKING:
+    from runner.comparison.pair import Comparison
+    from runner.reports.leaderboard import Leaderboard
+
+Notify = Callable[[str], None]
+Drive = Callable[[Engine], Awaitable[list[Ended]]]
+
+MOST_CELL_REPORTS = 50
+
+
+@dataclass(frozen=True)
+class Work:
+    """A run or a sweep that is ready to begin. Nothing has been written or spent."""
+
+    folder: Path
+    settings: Settings  # for those that hold for a whole sweep
+    plans: Sequence[Plan]
+    baselines: Baselines
+    warnings: Sequence[str]
+    sweep: SweepPlan | None = None
+
+
+@dataclass
+class Outcome:
+    work: Work
+    ended: Sequence[Ended]  # empty if it was interrupted before any run began
+    interrupted: bool
+    gate: Gate | None = None  # None if it was not gated, or was interrupted
+    comparisons: Mapping[str, "Comparison"] = field(default_factory=dict)
+    board: "Leaderboard | None" = None  # of a sweep that could be stored
+    page: Path | None = None  # report.html, if it was written
+    unwritten: list[str] = field(default_factory=list)  # why files that follow from the runs are missing
+
+    @property
+    def stored(self) -> bool:
+        return bool(self.ended) and all(end.stored for end in self.ended)
+
+    @property
+    def complete(self) -> bool:
+        return bool(self.ended) and all(end.complete and not end.halt for end in self.ended)
+
+
+def prepare_run(plan: Plan) -> Work:
+    if plan.settings.until == "ranked":
+        raise InputError(
+            "until = ranked compares the models of a sweep; use `aimo sweep`, or until = precise"
+        )
+    return _prepared(plan.folder, plan.settings, [plan], None)
+
+
+def prepare_sweep(config: Path, flags: Mapping[str, Any]) -> Work:
+    sweep = plan_sweep(config, flags)
+    if sweep.settings.until == "ranked" and len(stopping_together(sweep.plans)) == len(sweep.plans):
+        raise InputError(f"until = ranked needs two cells on the same problems, and {config} has none")
+    return _prepared(sweep.folder, sweep.settings, sweep.plans, sweep)
+
+
+def _prepared(folder: Path, settings: Settings, plans: Sequence[Plan], sweep: SweepPlan | None) -> Work:
+    baselines = find_baselines(plans, folder)
+    warnings = [*(sweep.warnings if sweep else ()), *(warning for plan in plans for warning in plan.warnings)]
+    if new := sum(not (cell.run or cell.history) for cell in baselines.cells) * bool(baselines.name):
+        which = f"{new:,} of {counted(len(plans), 'cell')}" if sweep else "this config"
+        warnings.append(f"not gated yet, for want of an earlier complete run: {which}")
+    if baselines.name and (old := [plan.lock.created for plan in plans if is_old(plan.lock)]):
+        warnings.append(
+            f"{folder} began on {min(old)[:10]}, and its verdict rests on the samples taken then. "
+            "To gate the model as it is today, use a new folder"
+        )
+    if settings.notify:
+        try:
+            webhook_address(settings.notify, plans[0].env)
+        except ValueError as error:
+            warnings.append(f"notify: {error}, so nobody will be told")
+    return Work(folder, settings, gated(plans, baselines), baselines, list(dict.fromkeys(warnings)), sweep)
+
+
+async def carry_out(
+    work: Work, notify: Notify, *, drive: Drive = Engine.run, on_begin: Callable[[], None] = lambda: None
+) -> Outcome:
+    """`drive` runs the engine, and may watch or interrupt it."""
+    with ExitStack() as held:
+
+        def begin() -> None:
+            if work.sweep:
+                held.enter_context(claim(work.folder))
+                _begin_sweep(work, work.sweep)
+            on_begin()
+
+        engine = Engine(work.plans, notify, on_begin=begin)
+        outcome = Outcome(work, await drive(engine), engine.interrupted)
+        if outcome.ended:
+            # The verdict is told before the pages are written, which may fail or take long.
+            await anyio.to_thread.run_sync(_conclude, outcome, notify)
+            if outcome.gate and work.settings.notify:
+                await _post(outcome.gate, work, notify)
+        if outcome.stored:
+            await anyio.to_thread.run_sync(_write, outcome)
+    return outcome
+
+
+def _begin_sweep(work: Work, sweep: SweepPlan) -> None:
+    if any(plan.adds_samples for plan in work.plans):
+        with storage_errors(work.folder):
+            own(work.folder / GATE).unlink(missing_ok=True)
+    write_json(work.folder / SWEEP, sweep.index)
+
+
+def _conclude(outcome: Outcome, notify: Notify) -> None:
+    work, settings = outcome.work, outcome.work.settings
+    if (settings.baseline or settings.junit or settings.notify) and (
+        outcome.complete or not outcome.interrupted
+    ):
+        _judge(outcome)
+    for group in stopping_together(work.plans) if settings.until and outcome.complete else ():
+        for shortfall in shortfalls([outcome.ended[row].run for row in group]):
+            notify(f"warning: {shortfall}")
+
+
+def _judge(outcome: Outcome) -> None:
+    from runner.gate.judging import judge_all
+
+    work = outcome.work
+    judged = judge_all([end.run for end in outcome.ended], work.baselines)
+    cells = [
+        verdict
+        if end.stored or verdict.verdict == "regression"
+        else structs.replace(verdict, verdict="incomplete", reason=str(end.halt))
+        for verdict, end in zip(judged.cells, outcome.ended, strict=True)
+    ]
+    if work.sweep:
+        cells = [
+            structs.replace(verdict, label=cell.label, dataset=cell.dataset, folder=cell.folder)
+            for verdict, cell in zip(cells, work.sweep.index.cells, strict=True)
+        ]
+    outcome.gate = concluded(cells, work.settings, work.baselines.missing)
+    outcome.comparisons = judged.comparisons
+    outcome.unwritten += judged.unwritten
+    if outcome.stored:
+        with _noting(outcome):
+            write_json(own(work.folder / GATE), outcome.gate)
+    if work.settings.junit:
+        with _noting(outcome):
+            write_file(Path(work.settings.junit), [junit(outcome.gate, work.folder.name)])
+
+
+def _write(outcome: Outcome) -> None:
+    """Each file is tried, whatever became of the others."""
+    from runner.reports.html import write_report
+
+    work, settings, runs = outcome.work, outcome.work.settings, [end.run for end in outcome.ended]
+    if work.sweep:
+        _write_leaderboards(work.sweep, outcome)
+        for run in runs if len(runs) <= MOST_CELL_REPORTS else ():
+            with _noting(outcome):
+                write_report([run], own(run.folder / REPORT))
+    else:
+        with _noting(outcome):
+            write_outputs(runs[0], settings)
+    with _noting(outcome):
+        write_report(runs, own(work.folder / REPORT), keep_order=settings.keep_order)
+        outcome.page = work.folder / REPORT
+
+
+@contextmanager
+def _noting(outcome: Outcome) -> Iterator[None]:
+    try:
+        yield
+    except (StorageError, InputError) as error:
+        outcome.unwritten.append(str(error))
+
+
+def _write_leaderboards(sweep: SweepPlan, outcome: Outcome) -> None:
+    from runner.reports.leaderboard import Leaderboard
+
+    runs = [end.run for end in outcome.ended]
+    halts = [str(end.halt) if end.halt else None for end in outcome.ended]
+    board = outcome.board = Leaderboard(sweep.index.cells, runs, halts, keep_order=sweep.settings.keep_order)
+    forms = {".json": board.json(), ".csv": board.csv(), ".md": board.markdown()}
+    for path in (sweep.folder / name for name in LEADERBOARDS):
+        with _noting(outcome):
+            write_file(own(path), [forms[path.suffix].encode()])
+    if output := sweep.settings.output:
+        with _noting(outcome):
+            write_file(Path(output), [forms.get(Path(output).suffix.lower(), forms[".json"]).encode()])
+
+
+async def _post(gate: Gate, work: Work, notify: Notify) -> None:
+    env = work.plans[0].env
+    try:
+        address = webhook_address(str(work.settings.notify), env)
+    except ValueError:  # said before the run began
+        return
+    if failure := await post(gate, work.folder.name, address, env):
+        notify(f"warning: notify: the webhook was not told ({failure})")

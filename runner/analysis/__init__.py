@@ -1,1 +1,0 @@
-"""Questions put to stored runs. Nothing here makes a request."""

@@ -1,0 +1,88 @@
+"""The library's functions: opening and comparing stored runs, and running a sweep."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from runner.actions.blocking import run_in_thread
+from runner.comparison.board import Line
+from runner.comparison.pair import Comparison, SweepComparison, compare_folders
+from runner.config.settings import Settings
+from runner.config.validate import checked_values
+from runner.core.errors import InputError
+from runner.runs.folder import named_folder
+from runner.runs.gate_file import Gate
+from runner.runs.stored import StoredRun
+
+StrPath = str | os.PathLike[str]
+
+_log = logging.getLogger("runner")
+_log.addHandler(logging.NullHandler())
+
+
+def open_run(run: StrPath) -> StoredRun:
+    """A stored run, finished or under way. The folder is only read."""
+    return StoredRun(named_folder(run))
+
+
+def compare(
+    base: StrPath | StoredRun, new: StrPath | StoredRun, *, margin: float | None = None
+) -> Comparison | SweepComparison:
+    """Two runs or two sweeps, with the fields of `aimo compare --json` as attributes."""
+    settings = Settings(**checked_values({"margin": margin}, "compare"))
+    before, after = (run.folder if isinstance(run, StoredRun) else named_folder(run) for run in (base, new))
+    return compare_folders(before, after, settings.margin, _warn)
+
+
+@dataclass(frozen=True, repr=False)
+class SweepResults:
+    folder: Path
+    complete: bool
+    cells: list[Line]  # as in leaderboard.json
+    gate: Gate | None  # as in gate.json; None if it was not gated
+    _leaderboard: str
+
+    def __repr__(self) -> str:
+        return f"Sweep {self.folder}{'' if self.complete else ', incomplete'}\n\n{self._leaderboard}"
+
+
+def sweep(config: StrPath, *, progress: bool = False, **settings: Any) -> SweepResults:
+    """Run a sweep as `aimo sweep` does. Settings go by their config names, and win over the file's."""
+    return run_in_thread(lambda: asweep(config, progress=progress, **settings))
+
+
+async def asweep(config: StrPath, *, progress: bool = False, **settings: Any) -> SweepResults:
+    # Here, so that reading stored runs does not wait for the pipeline to be imported.
+    from runner.actions.engine import Engine
+    from runner.actions.progress import run_with_progress
+    from runner.actions.work import carry_out, prepare_sweep
+
+    work = prepare_sweep(Path(os.path.expanduser(config)), checked_values(settings, "sweep"))
+    if work.settings.dry_run:
+        raise InputError("sweep: dry_run is for the aimo command")
+    _warn(work.warnings)
+    drive = partial(run_with_progress, stream=sys.stderr) if progress else Engine.run
+    outcome = await carry_out(work, _log.warning, drive=drive)
+    halts = {end.plan.folder.name: end.halt for end in outcome.ended if end.halt}
+    said = [f"{cell}: {halt}" for cell, halt in halts.items()]
+    if outcome.board is None:
+        raise OSError("; ".join(said))
+    # As in Harness: with any reply in hand, `complete` is False instead.
+    refused = all(
+        end.halt and end.halt.bad_input and not end.run.ledger.totals.replies for end in outcome.ended
+    )
+    if refused:
+        raise InputError(said[0])
+    _warn([*said, *outcome.unwritten])
+    board = outcome.board
+    return SweepResults(work.folder, outcome.complete, board.board.cells, outcome.gate, board.text())
+
+
+def _warn(warnings: Iterable[str]) -> None:
+    for warning in dict.fromkeys(warnings):
+        _log.warning(warning)

@@ -1,1 +1,0 @@
-"""Stored runs: listing, following, reading and exporting them. Only `pruning` changes a folder."""

@@ -1,0 +1,37 @@
+"""Ways in which runs that are set side by side were not made alike, though nobody asked for it."""
+
+from collections.abc import Iterator, Sequence
+
+from runner.comparison.recommendation import listed
+from runner.runs.run import Run
+
+
+def unasked_differences(runs: Sequence[Run], labels: Sequence[str]) -> list[str]:
+    return [*default_caps(runs, labels), *_sizes(runs, labels), *_versions(runs, labels)]
+
+
+def default_caps(runs: Sequence[Run], labels: Sequence[str]) -> Iterator[str]:
+    caps = [f"{cap:,}" if (cap := run.settings.max_tokens) else "the server's own" for run in runs]
+    if any("max_tokens" not in run.lock.asked for run in runs) and (spread := _spread(caps, labels)):
+        yield f"The default token caps differ: {spread}. Set max_tokens to compare them under one cap."
+
+
+def _sizes(runs: Sequence[Run], labels: Sequence[str]) -> Iterator[str]:
+    if spread := _spread([f"{len(run.problems):,}" for run in runs], labels):
+        yield f"The numbers of problems differ: {spread}. Each test uses those in common."
+
+
+def _versions(runs: Sequence[Run], labels: Sequence[str]) -> Iterator[str]:
+    for name in sorted({name for run in runs for name in run.lock.versions}):
+        if spread := _spread([run.lock.versions.get(name, "none recorded") for run in runs], labels):
+            yield f"The versions of {name} differ: {spread}."
+
+
+def _spread(values: Sequence[str], labels: Sequence[str]) -> str | None:
+    """Who has which value, unless all have the same."""
+    holders: dict[str, list[str]] = {}
+    for value, label in zip(values, labels, strict=True):
+        holders.setdefault(value, []).append(label)
+    if len(holders) < 2:
+        return None
+    return "; ".join(f"{value} for {listed(names)}" for value, names in holders.items())

@@ -1,0 +1,1 @@
+"""The vocabulary, the errors, and reading and writing files safely."""

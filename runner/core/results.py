@@ -1,0 +1,99 @@
+"""The shape of results.json, and of the object that the library returns."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from runner.core.records import CheckStatus, Outcome
+from runner.runs.formats import RESULTS_FIELDS_1
+
+
+class SampleResult(Struct, frozen=True, gc=False, omit_defaults=True):
+    answer: int | None
+    outcome: Outcome
+    check: CheckStatus | None
+    rule: str | None  # the extraction rule that read the reply
+    input_tokens: int | None
+    output_tokens: int | None
+    cost: float | None
+    error: str | None = None  # why it failed
+
+
+class ProblemResult(Struct, frozen=True):
+    task_id: str
+    expected: int | list[int] | None
+    answer: int | None
+    passed: bool
+    samples: list[SampleResult]
+
+
+class Caveat(Struct, frozen=True):
+    """A reason to doubt a score. docs/caveats.md lists the kinds, and what each one counts."""
+
+    kind: str
+    count: int
+    message: str  # what was seen, the likely cause and the remedy; plain text that stands by itself
+
+
+class Results(Struct, frozen=True, kw_only=True):
+    format: int
+    benchmark: str
+    model: str
+    rules: str
+    rules_reason: str
+    extract: str
+    select: str
+    complete: bool
+    total: int
+    passed: int
+    pass_rate: float | None
+    bounds: list[float] | None
+    caveats: list[Caveat] = []  # empty for a sound run
+    metrics: dict[str, float | None]
+    withheld: str | None  # why the metrics are null
+    intervals: dict[str, list[float]]  # "similar_problems" and "rerun"
+    outcomes: dict[str, int]
+    right_after_reduction: int
+    checks: dict[str, dict[str, int]]  # for each status, its "samples" and how many were "correct"
+    total_cost: float | None
+    unpriced_requests: int
+    unsettled_cost: float | None  # the most that cut or cancelled requests may have added
+    results: list[ProblemResult]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What results.json holds."""
+        fields: dict[str, Any] = msgspec.to_builtins(_stored_fields(self))
+        return fields
+
+    def __repr__(self) -> str:
+        """One line, since a notebook prints it and the samples may be thousands."""
+        parts = [f"{self.passed}/{self.total} passed" if self.bounds else f"{self.total} ungraded"]
+        if (avg := self.metrics.get("avg")) is not None:
+            parts.append(f"avg {avg:.1%}")
+        if not self.complete:
+            parts.append("incomplete")
+        if self.total_cost is not None:
+            parts.append(f"${self.total_cost:,.4f}")
+        if self.caveats:
+            parts.append("caveats: " + " and ".join(caveat.kind for caveat in self.caveats))
+        return f"<Results of {self.model or 'an agent'}: {', '.join(parts)}>"
+
+
+def _stored_fields(results: Results) -> dict[str, object]:
+    names = RESULTS_FIELDS_1 if results.format == 1 else results.__struct_fields__
+    return {name: getattr(results, name) for name in names}
+
+
+def expected_answer(golds: tuple[int, ...]) -> int | list[int] | None:
+    return list(golds) if len(golds) > 1 else next(iter(golds), None)
+
+
+def results_json(totals: Results, problems: Iterable[ProblemResult]) -> Iterator[bytes]:
+    """results.json in pieces, a problem to a line, so that a large run is never all in memory."""
+    head = msgspec.json.format(msgspec.json.encode(_stored_fields(totals) | {"results": []}))
+    yield head[: head.rindex(b"]")]
+    for row, problem in enumerate(problems):
+        yield (b",\n    " if row else b"\n    ") + msgspec.json.encode(problem)
+    yield b"\n  ]\n}\n"

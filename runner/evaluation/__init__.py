@@ -1,1 +1,0 @@
-"""From settings to finished runs: planning, shared services and the engine."""

@@ -1,0 +1,107 @@
+"""A gate's verdicts for people and their tools: text, JUnit and a webhook."""
+
+import html
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from xml.etree import ElementTree
+
+import anyio
+import msgspec
+
+from runner.core.textfiles import printable
+from runner.providers.credentials import VARIABLE
+from runner.runs.gate_file import CellVerdict, Gate, Moved, verdict_words
+
+_WEBHOOK_SECONDS = 20
+_CELLS_POSTED = 20
+_MOVES_SHOWN = 5
+
+
+def gate_text(gate: Gate) -> str:
+    """A sweep's clean passes are left to its leaderboard."""
+    cells = _news(gate) if len(gate.cells) > 1 else gate.cells
+    lines = [line for cell in cells for line in _cell_lines(cell)]
+    return "\n".join(map(printable, [*lines, *_missing_lines(gate), f"Verdict: {gate.verdict}"]))
+
+
+def _news(gate: Gate) -> list[CellVerdict]:
+    return [cell for cell in gate.cells if cell.verdict != "pass" or cell.drift or cell.changed]
+
+
+def _cell_lines(cell: CellVerdict) -> Iterator[str]:
+    yield _sentence(cell)
+    if cell.verdict == "regression" and cell.moved:
+        yield f"  Moved: {_moves(cell.moved)}"
+    elif cell.drift:
+        yield f"  Drifted: {_moves(cell.drift.moved)}"
+
+
+def _sentence(cell: CellVerdict) -> str:
+    return f"{cell.label} on {cell.dataset}: {verdict_words(cell)}"
+
+
+def _missing_lines(gate: Gate) -> list[str]:
+    return [f"Only in the base sweep: {name}" for name in gate.missing]
+
+
+def _moves(moved: Sequence[Moved]) -> str:
+    return ", ".join(f"{m.task_id} {m.before:.0%} → {m.after:.0%}" for m in moved[:_MOVES_SHOWN])
+
+
+def junit(gate: Gate, name: str) -> bytes:
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(root, "testsuite", name=_xml(name))
+    for cell in gate.cells:
+        case = ElementTree.SubElement(suite, "testcase", classname=_xml(cell.dataset), name=_xml(cell.label))
+        if cell.verdict != "pass":
+            tag = "error" if cell.verdict == "incomplete" else "failure" if cell.fails else "skipped"
+            ElementTree.SubElement(case, tag, message=_xml(verdict_words(cell)))
+        ElementTree.SubElement(case, "system-out").text = "\n".join(map(_xml, _cell_lines(cell)))
+    for folder in gate.missing:
+        case = ElementTree.SubElement(suite, "testcase", classname="missing", name=_xml(folder))
+        ElementTree.SubElement(case, "failure" if gate.fails else "skipped", message="only in the base sweep")
+    tags = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+    suite.attrib |= {total: str(len(list(suite.iter(tag)))) for total, tag in tags.items()}
+    ElementTree.indent(root)
+    return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)) + b"\n"
+
+
+def _xml(text: str) -> str:
+    return re.sub("[\ufffe\uffff]", "\ufffd", printable(text))
+
+
+def webhook_address(template: str, env: Mapping[str, str]) -> str:
+    """Raises ValueError, whose message never holds the address: it is a secret."""
+    if unset := [name for name in VARIABLE.findall(template) if not env.get(name, "").strip()]:
+        raise ValueError(f"${{{unset[0]}}} is not set in the environment or in .env")
+    address = VARIABLE.sub(lambda variable: env[variable[1]].strip(), template)
+    if not re.match(r"(?i)https?://\S+$", address):
+        raise ValueError("it is not an http or https address")
+    return address
+
+
+async def post(gate: Gate, name: str, address: str, env: Mapping[str, str]) -> str | None:
+    """Tell a webhook of a night that is not a clean pass. Returns what went wrong, if anything."""
+    news = _news(gate)
+    if not (news or gate.missing):
+        return None
+    import httpx
+
+    from runner.providers.transport import open_transport
+
+    news.sort(key=lambda cell: (cell.verdict != gate.verdict, not cell.fails))
+    lines = [f"aimo {name}: {gate.verdict}", *map(_sentence, news), *_missing_lines(gate)]
+    if (hidden := len(lines) - 1 - _CELLS_POSTED) > 0:
+        lines[-hidden:] = [f"and {hidden:,} more"]
+    # Slack reads <...> as a link or a mention.
+    text = html.escape("\n".join(map(printable, lines)), quote=False)
+    try:
+        request = httpx.Request("POST", address, json=msgspec.to_builtins(gate) | {"text": text})
+        with anyio.fail_after(_WEBHOOK_SECONDS):
+            # Not through a client, which would log the address.
+            async with open_transport(env) as transport:
+                response = await transport.handle_async_request(request)
+                await response.aclose()
+    except Exception as error:  # whatever it is, the verdict stands; its message may hold the address
+        return type(error).__name__
+    return None if response.is_success else f"HTTP {response.status_code}"

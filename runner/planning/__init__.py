@@ -1,0 +1,1 @@
+"""From settings and problems to a lock."""

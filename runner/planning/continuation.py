@@ -1,0 +1,155 @@
+"""Whether stored runs may be continued under new settings, and finding the ones that match."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from msgspec import structs
+
+from runner.config.roles import Role
+from runner.config.settings import DEFAULTS, Settings, named
+from runner.config.validate import model_path
+from runner.core.errors import InputError
+from runner.pipeline.attempt.prompts import build_prompt
+from runner.planning.draft import Draft
+from runner.providers.credentials import with_keys_named, without_keys
+from runner.runs.entries import BatchPlanned, Released, Replied, Reserved
+from runner.runs.folder import RESULTS, night_folder
+from runner.runs.gate_file import gated_against, is_finished
+from runner.runs.journal import JOURNAL, JournalReader
+from runner.runs.lock import LOCK, Lock, read_lock
+from runner.scoring.extraction import GRADER_VERSION
+
+_LATE = timedelta(hours=12)
+
+
+def _moved(before: Settings, now: Settings) -> list[str]:
+    """The changed settings that may say no more than where the same model is."""
+    old, new = model_path(before.model), model_path(now.model)
+    same_kind = (before.model or "").partition("/")[0] == (now.model or "").partition("/")[0]
+    return ["model"] * bool(old and new and same_kind) + ["base_url"] * (before.base_url != now.base_url)
+
+
+def _as_stored_today(earlier: Lock, draft: Draft) -> Settings:
+    """An earlier release may have stored a key in the address."""
+    same = earlier.settings.base_url == draft.settings.base_url
+    return earlier.settings if same else with_keys_named(earlier.settings, draft.inputs.env)
+
+
+def conflicts(earlier: Lock, draft: Draft) -> list[str]:
+    """The settings that stand in the way of continuing `earlier`."""
+    before, now = _as_stored_today(earlier, draft), draft.settings
+    # What was left to us is taken from the earlier lock, whatever we would choose today.
+    settled = {"rules"} if now.rules == DEFAULTS.rules else set()
+    if now.max_tokens is None and "max_tokens" not in earlier.asked:
+        settled.add("max_tokens")
+    if now.server_moved:
+        settled.update(_moved(before, now))
+    if (path := model_path(now.model)) and path == model_path(before.model):
+        settled.add("model")
+    names = (name for name in (*named(Role.SAMPLES), "base_url") if name not in settled)
+    return [n for n in names if getattr(before, n) != getattr(now, n)] + ["samples"] * (
+        now.samples < before.samples
+    )
+
+
+def check_continuable(folder: Path, earlier: Lock, draft: Draft) -> None:
+    before, now = _as_stored_today(earlier, draft), draft.settings
+    if earlier.is_edited:
+        raise InputError(f"{folder / LOCK} was edited: its settings no longer match its fingerprint")
+    if draft.inputs.agent is not None and not now.label:
+        raise InputError(
+            f"{folder} holds a run already. To continue a run of your own agent, give Harness a label, "
+            "the same each time, as your word that it is the same agent"
+        )
+    names = conflicts(earlier, draft)
+    shown = structs.replace(before, base_url=before.base_url and without_keys(before.base_url))
+    found = [f"{n} was {_shown(getattr(shown, n))} and is now {_shown(getattr(now, n))}" for n in names]
+    if not found and _has_other_examples(earlier, draft):
+        found.append("examples now holds other examples")
+    if found:
+        moved = " If it is the same one and has only moved, add --server-moved."
+        raise InputError(
+            f"cannot continue {folder}, since its samples were taken under other settings: "
+            f"{'; '.join(found)}. Restore them, or use a new run folder."
+            + moved
+            * bool(set(names) & set(_moved(before, now)))
+        )
+
+
+def is_old(lock: Lock) -> bool:
+    return datetime.now(UTC) - datetime.fromisoformat(lock.created) >= _LATE
+
+
+def other_grader(folder: Path, earlier: Lock) -> tuple[str, ...]:
+    if earlier.versions.get("grader") == str(GRADER_VERSION):
+        return ()
+    return (
+        f"{folder} was begun by another release, whose readings of its replies stand. "
+        "`aimo rescore` reads them all as the new ones are read",
+    )
+
+
+def late_top_up(folder: Path, earlier: Lock, now: Settings) -> tuple[str, ...]:
+    if now.samples <= earlier.most_samples or not is_old(earlier):
+        return ()
+    if gated := gated_against(night_folder(folder)):
+        raise InputError(
+            f"{folder} began on {earlier.created[:10]} and is the baseline of {gated[0].name}. "
+            "Samples of the model as it is today would hide a change; take them in a new folder"
+        )
+    return (
+        f"{folder} began on {earlier.created[:10]}, and is now topped up from the model as it is today. "
+        "If that has changed, the run mixes the two, and as a baseline it would hide the change",
+    )
+
+
+def _has_other_examples(earlier: Lock, draft: Draft) -> bool:
+    files = {earlier.settings.examples, draft.settings.examples}
+    if files == {None} or (len(files) == 1 and draft.inputs.original):
+        return False
+    # In the stored wording, since the default one may have changed.
+    settings = structs.replace(draft.settings, prompt=earlier.prompt.template, rules=earlier.rules)
+    return build_prompt(settings, draft.problems).examples != earlier.prompt.examples
+
+
+def _shown(value: object) -> str:
+    return "unset" if value is None else f"{list(value) if isinstance(value, tuple) else value!r:.70}"
+
+
+def holds_paid_work(folder: Path) -> bool:
+    journal = JournalReader(folder)
+    if not journal.path.exists() and (folder / RESULTS).exists():
+        raise InputError(
+            f"{folder} has results but no {JOURNAL}, so continuing would pay for every sample again. "
+            "Put the journal back, plain or gzipped, or use a new run folder"
+        )
+    at_risk = 0  # reservations not released for nothing; only a cap has to remember them
+    for _, entry in journal:
+        if isinstance(entry, Replied | BatchPlanned):
+            return True
+        at_risk += isinstance(entry, Reserved) - (isinstance(entry, Released) and entry.lost == 0)
+    return bool(journal.damaged) or (at_risk > 0 and read_lock(folder / LOCK).settings.max_cost is not None)
+
+
+def can_continue(earlier: Lock, draft: Draft) -> bool:
+    return earlier.dataset.sha256 == draft.dataset_hash and not conflicts(earlier, draft)
+
+
+def is_same_work(earlier: Lock, draft: Draft) -> bool:
+    """Whether `earlier` is this run at another time: the same samples of the same problems."""
+    return earlier.most_samples == draft.settings.samples and can_continue(earlier, draft)
+
+
+def stored_locks(parent: Path) -> Iterator[tuple[Path, Lock]]:
+    """The readable runs directly under a folder."""
+    for path in parent.glob(f"*/{LOCK}"):
+        try:
+            yield path.parent, read_lock(path)
+        except InputError:
+            continue
+
+
+def newest_unfinished(parent: Path, draft: Draft) -> Path | None:
+    found = [(e.created, f) for f, e in stored_locks(parent) if is_same_work(e, draft) and not is_finished(f)]
+    return max(found)[1] if found else None

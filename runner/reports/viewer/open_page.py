@@ -1,0 +1,147 @@
+"""Answering what an open page asks: which samples match its filters, and one transcript in full."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from runner.core.errors import InputError
+from runner.reports.html.boards import Entrant
+from runner.reports.html.maths import Formulas, add_formulas
+from runner.reports.html.opening import open_runs
+from runner.reports.html.page import Page
+from runner.reports.html.shortlist import Pick, is_doubtful
+from runner.reports.html.survey import cause_of
+from runner.reports.html.transcripts import attempt_steps, check_step, heading, listing, typeset_texts
+from runner.runs.entries import Checked
+from runner.runs.stored import StoredRun, Transcript
+
+_WHOLE = sys.maxsize
+_TEX_CHARS = 1_000_000
+
+
+class Filters(Struct, frozen=True):
+    runs: list[str]
+    most: Annotated[int, Meta(ge=1, le=1_000_000)]
+    only_problem: str = ""
+    outcome: str = ""
+    check: str = ""
+    cause: str = ""
+    doubtful: str = ""
+    find: str = ""
+
+
+class Wanted(Struct, frozen=True):
+    run: str
+    problem: str
+    sample: int | None
+
+
+class OpenPage:
+    """The runs as they stood when their page was asked for. A transcript is read afresh."""
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self._folders, self._stamps = folders, _stamps(folders)
+        runs, warnings = open_runs(folders)
+        self.page = Page(runs, served=True, notices=warnings)
+        self._entrants = {entrant.id: entrant for entrant in self.page.entrants}
+        self._stored: dict[Entrant, StoredRun] = {}
+
+    @cached_property
+    def html(self) -> bytes:
+        return b"".join(self.page.pieces())
+
+    def is_stale(self) -> bool:
+        return _stamps(self._folders) != self._stamps
+
+    def samples(self, filters: Filters) -> dict[str, Any]:
+        """`count` is None where there are more than were asked for."""
+        entrants = [self._entrant(name) for name in filters.runs]
+        offered = self._found(entrants, filters.find) if filters.find else _in_order(entrants, filters)
+        matching = (pair for pair in offered if self._matches(*pair, filters))
+        found = [listing(e, pick, self.page.causes[e]) for e, pick in islice(matching, filters.most + 1)]
+        listed = sorted(found[: filters.most], key=lambda sample: sample["row"])
+        return {"samples": listed, "count": len(found) if len(found) <= filters.most else None}
+
+    def transcript(self, wanted: Wanted) -> dict[str, Any] | None:
+        entrant = self._entrant(wanted.run)
+        row, run = _row_of(entrant, wanted.problem), entrant.run
+        if row is None or wanted.sample not in range(run.settings.samples):
+            return None
+        read = self._stored_run(entrant).transcript(run.problems[row].id, wanted.sample or 0)
+        return whole_transcript(entrant, row, read, self.page.causes[entrant])
+
+    def _entrant(self, name: str) -> Entrant:
+        if name not in self._entrants:
+            raise InputError(f"this page has no run {name!r:.80}; reload it")
+        return self._entrants[name]
+
+    def _stored_run(self, entrant: Entrant) -> StoredRun:
+        if entrant not in self._stored:
+            self._stored[entrant] = StoredRun(entrant.run.folder)
+        return self._stored[entrant]
+
+    def _found(self, entrants: Sequence[Entrant], text: str) -> Iterator[tuple[Entrant, Pick]]:
+        for entrant in entrants:
+            run = entrant.run
+            rows = {problem.id: row for row, problem in enumerate(run.problems)}
+            for match in self._stored_run(entrant).search(text):
+                if (row := rows.get(match.task_id)) is not None and match.sample < run.settings.samples:
+                    yield entrant, Pick(row, run.samples(row)[match.sample])
+
+    def _matches(self, entrant: Entrant, pick: Pick, filters: Filters) -> bool:
+        sample = pick.sample
+        return (
+            filters.outcome in ("", sample.outcome)
+            and filters.check in ("", sample.check)
+            and (not filters.only_problem or filters.only_problem == entrant.problem_id(pick.row))
+            and (not filters.cause or filters.cause == cause_of(sample, self.page.causes[entrant]))
+            and (not filters.doubtful or is_doubtful(sample, entrant.run.grading))
+            and (sample.outcome not in ("pending", "skipped") or bool(filters.outcome))
+        )
+
+
+def whole_transcript(
+    entrant: Entrant, row: int, read: Transcript, causes: Mapping[str, int]
+) -> dict[str, Any]:
+    steps = attempt_steps(read.records, read.sample, entrant.run.settings.extract, _WHOLE)
+    checks = [record for record in read.records if isinstance(record, Checked)]
+    steps += [check_step(check, _WHOLE) for check in checks[-1:]]
+    formulas: Formulas = {}
+    add_formulas(formulas, [read.problem.text, *typeset_texts(steps)], _TEX_CHARS)
+    pick = Pick(row, read.sample)
+    whole = {"steps": steps, "question": [read.problem.text], "formulas": formulas}
+    return listing(entrant, pick, causes) | heading(entrant, pick) | whole
+
+
+def _stamps(folders: Sequence[Path]) -> dict[Path, tuple[int, int]]:
+    """The size and time of each file in these runs, or in these sweeps and their cells."""
+    stamps = {}
+    for path in (path for folder in folders for pattern in ("*", "*/*") for path in folder.glob(pattern)):
+        with suppress(OSError):  # a run under way replaces files
+            status = path.stat()
+            stamps[path] = status.st_size, status.st_mtime_ns
+    return stamps
+
+
+def _in_order(entrants: Sequence[Entrant], filters: Filters) -> Iterator[tuple[Entrant, Pick]]:
+    """Problem by problem, as the page lists them."""
+    own_rows = {e: e.rows if isinstance(e.rows, range) else _inverse(e.rows) for e in entrants}
+    for shared_row, problem in enumerate(entrants[0].dataset.reference.problems if entrants else ()):
+        for entrant in entrants if filters.only_problem in ("", problem.id) else ():
+            if entrant.dataset is entrants[0].dataset:
+                row = own_rows[entrant][shared_row]
+                yield from ((entrant, Pick(row, sample)) for sample in entrant.run.samples(row))
+
+
+def _inverse(rows: Sequence[int]) -> Sequence[int]:
+    return sorted(range(len(rows)), key=rows.__getitem__)
+
+
+def _row_of(entrant: Entrant, problem_id: str) -> int | None:
+    return next((row for row in range(len(entrant.rows)) if entrant.problem_id(row) == problem_id), None)

@@ -1,0 +1,1 @@
+"""One stored run or sweep: its files, its scores and its caveats."""

@@ -1,0 +1,261 @@
+"""The files of a run folder or a sweep folder, and the claim that keeps a second process out."""
+
+import fcntl
+import os
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+from msgspec import Struct
+
+from runner.core.errors import InputError
+from runner.core.files import new_file, storage_errors, write_file
+from runner.core.records import Problem
+from runner.runs.formats import FORMAT
+from runner.runs.identity import digest
+from runner.runs.index import INDEX
+from runner.runs.journal import JOURNAL, PACKED_JOURNAL
+from runner.runs.journal import RESULTS as RESULTS
+from runner.runs.lock import LOCK, Lock, check_name, read_lock, read_versioned, write_json
+
+PROBLEMS = "problems.jsonl"
+REPORT = "report.html"
+SWEEP = "sweep.json"
+GATE = "gate.json"
+DIFFERENCES = "differences.csv"
+LEADERBOARDS = ("leaderboard.json", "leaderboard.csv", "leaderboard.md")
+RUN_FILES = (LOCK, PROBLEMS, JOURNAL, PACKED_JOURNAL, INDEX, RESULTS, REPORT, GATE)
+SWEEP_FILES = (SWEEP, *LEADERBOARDS, REPORT, GATE)
+HISTORY = ".history"
+RUNS = Path("runs")
+LATEST = "latest"
+_CLAIM, _WORKING = ".claim", ".working"
+CLAIM_FILES = (_CLAIM, _WORKING, f"{_WORKING}.part")
+_STAGED = ".problems-"
+
+
+class Cell(Struct, frozen=True):
+    folder: str  # inside the sweep's; the same from night to night
+    label: str
+    dataset: str
+    matrix: dict[str, Any]
+
+
+class SweepIndex(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    created: str
+    cells: tuple[Cell, ...]
+
+    def __post_init__(self) -> None:
+        for cell in self.cells:
+            check_name(cell.folder, "a cell's folder")
+
+
+class _StoredProblem(Struct):
+    id: str
+    problem: str
+    answer: int | tuple[int, ...] | None
+
+    def as_problem(self) -> Problem:
+        return Problem(
+            self.id, self.problem, (self.answer,) if isinstance(self.answer, int) else self.answer or ()
+        )
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
+def new_folder() -> Path:
+    return RUNS / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
+def is_sweep(folder: Path) -> bool:
+    return (folder / SWEEP).is_file()
+
+
+def night_folder(folder: Path) -> Path:
+    """The run's own folder, or that of the sweep which it is a cell of."""
+    folder = Path(os.path.abspath(folder))
+    return folder.parent if is_sweep(folder.parent) else folder
+
+
+def read_sweep(folder: Path) -> SweepIndex:
+    return read_versioned(folder / SWEEP, SweepIndex)
+
+
+def stored_sweeps(parent: Path) -> list[tuple[Path, SweepIndex]]:
+    """The readable sweeps directly under a folder, newest first."""
+    found = []
+    for path in parent.glob(f"*/{SWEEP}"):
+        with suppress(InputError):
+            found.append((path.parent, read_sweep(path.parent)))
+    return sorted(found, key=lambda sweep: sweep[1].created, reverse=True)
+
+
+def is_stored(folder: Path) -> bool:
+    """Whether it looks like a run or a sweep. A folder that may not be entered does not."""
+    return os.path.isfile(folder / SWEEP) or os.path.isfile(folder / LOCK)
+
+
+def stored_folders(parent: Path) -> list[Path]:
+    """The runs and sweeps directly under a folder, readable or not."""
+    try:
+        return sorted(filter(is_stored, parent.iterdir()))
+    except OSError as error:
+        raise InputError(f"cannot list {parent}: {error.strerror}") from None
+
+
+def created(folder: Path) -> str:
+    return read_sweep(folder).created if is_sweep(folder) else read_lock(folder / LOCK).created
+
+
+def named_folder(name: str | os.PathLike[str]) -> Path:
+    """Where a user's name for a run or sweep points: a path, a name under runs/, or `latest`."""
+    path = Path(os.path.expanduser(name))
+    if os.path.exists(path):
+        return path
+    if os.path.exists(RUNS / path):
+        return RUNS / path
+    if path.parts[0] != LATEST:
+        return path
+    dated = []
+    for folder in stored_folders(RUNS) if RUNS.is_dir() else ():
+        with suppress(InputError):
+            dated.append((created(folder), folder))
+    if not dated:
+        raise InputError(f"{LATEST} names the newest run or sweep under {RUNS}/, and there is none")
+    return max(dated)[1].joinpath(*path.parts[1:])
+
+
+def run_folder(path: Path) -> Path:
+    """The run that a path names: its folder, or one of its files."""
+    folder = path.parent if path.is_file() and path.name in (LOCK, RESULTS) else path
+    if is_sweep(folder):
+        raise InputError(f"{path} is a sweep; name one of the run folders inside it")
+    if not (folder / LOCK).is_file():
+        why = f"it has no {LOCK}" if path.exists() else "it does not exist"
+        why = "it is a file; unpack it first if it is an archive" if folder.is_file() else why
+        raise InputError(f"{path} is not a run folder: {why}")
+    return folder
+
+
+def run_folders(path: Path) -> list[Path]:
+    """The run that a path names, or the cells of the sweep that it names."""
+    if not is_sweep(path):
+        return [run_folder(path)]
+    return [run_folder(path / cell.folder) for cell in read_sweep(path).cells]
+
+
+def write_lock_and_problems(folder: Path, lock: Lock, lines: Iterable[bytes]) -> None:
+    """The two must agree at every moment, for a reader and after a kill.
+
+    So the problems wait under a name that follows from their lock, where readers look first.
+    """
+    staged = _staged(folder, lock)
+    if staged.is_symlink():
+        staged.unlink()
+    write_file(staged, lines)
+    write_json(folder / LOCK, lock)
+    with storage_errors(folder / PROBLEMS):
+        staged.replace(folder / PROBLEMS)
+        for left_by_a_kill in folder.glob(_STAGED + "[0-9a-f]" * 16):
+            left_by_a_kill.unlink()
+
+
+def _staged(folder: Path, lock: Lock) -> Path:
+    return folder / f"{_STAGED}{digest(lock.dataset.sha256)[:16]}"
+
+
+def has_problems(folder: Path) -> bool:
+    """False for a cell that has not begun, and for a lock that was sent alone."""
+    is_staged = (folder / LOCK).is_file() and _staged(folder, read_lock(folder / LOCK)).exists()
+    return is_staged or (folder / PROBLEMS).exists()
+
+
+def read_lock_and_problems(folder: Path) -> tuple[Lock, Sequence[Problem]]:
+    """As they were at one moment, though a solver may be adding to them."""
+    path, decoder = folder / PROBLEMS, msgspec.json.Decoder(_StoredProblem)
+    while True:
+        lock = read_lock(folder / LOCK)
+        try:
+            with _open_problems(folder, lock) as file:
+                if read_lock(folder / LOCK).dataset != lock.dataset:
+                    continue
+                problems = [row.as_problem() for row in map(decoder.decode, filter(bytes.strip, file))]
+        except (OSError, ValueError, RecursionError) as error:
+            raise InputError(f"cannot read {path}: {error}") from None
+        if not problems:
+            raise InputError(f"{path} is empty")
+        return lock, problems
+
+
+def _open_problems(folder: Path, lock: Lock) -> BinaryIO:
+    try:
+        return _staged(folder, lock).open("rb")
+    except FileNotFoundError:
+        return (folder / PROBLEMS).open("rb")
+
+
+def read_problems(folder: Path) -> Sequence[Problem]:
+    return read_lock_and_problems(folder)[1]
+
+
+def is_complete(folder: Path) -> bool:
+    """By results.json, which is removed while a run is being continued and so is never stale."""
+    try:
+        with (folder / RESULTS).open("rb") as file:
+            return b'\n  "complete": true' in file.read(2**16)
+    except OSError:
+        return False
+
+
+@contextmanager
+def claim(folder: Path) -> Iterator[None]:
+    """The kernel ends the claim with the process, so a kill never leaves a folder locked."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(folder / _CLAIM, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    except OSError as error:
+        raise InputError(f"run_dir: cannot write to {folder}: {error.strerror}") from None
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"{folder} is in use by another aimo process; wait for it, or stop it") from None
+        with _shown_as_working(folder):
+            yield
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _shown_as_working(folder: Path) -> Iterator[None]:
+    """A lock can be tested only by taking it, so onlookers get one of their own to test.
+
+    It is locked before it has the name that they look for, so they are never in its way.
+    """
+    sign, draft = folder / _WORKING, folder / f"{_WORKING}.part"
+    with ExitStack() as held:
+        with storage_errors(sign):
+            fcntl.flock(held.enter_context(new_file(draft)), fcntl.LOCK_EX)
+            draft.replace(sign)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                sign.unlink()
+
+
+def is_claimed(folder: Path) -> bool:
+    """Whether a live process holds the folder's claim. The claim itself is not touched."""
+    try:
+        with (folder / _WORKING).open("rb") as sign:
+            fcntl.flock(sign, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

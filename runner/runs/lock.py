@@ -1,0 +1,164 @@
+"""lock.json: what was asked for, and everything that was resolved before a run's first request.
+
+A lock may come from anyone, so it is data and never orders. `read_lock` is the one way in.
+"""
+
+import os
+from datetime import datetime
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import msgspec
+from msgspec import Struct, structs
+
+from runner.config.roles import Role
+from runner.config.settings import DEFAULTS, FailOn, Settings, Until, named
+from runner.core.errors import InputError
+from runner.core.files import write_file
+from runner.core.records import Prompt, Rules
+from runner.core.textfiles import read_text
+from runner.runs.formats import FORMAT, written_by_newer
+from runner.runs.identity import fingerprint
+
+LOCK = "lock.json"
+
+# The settings that a lock may hold. None names an output, a webhook or a command. Those that could
+# send a secret or loosen the sandbox are records, which `evaluation/retaking` does not act on unasked.
+LOCKED_SETTINGS = frozenset((
+    *named(Role.SAMPLES | Role.SCORE | Role.READING),
+    "benchmark", "limit", "examples", "label", "base_url", "api_key_env", "headers",
+    "margin", "check_timeout", "unconfined", "scheduler",
+    "concurrency", "rpm", "tpm", "max_cost", "input_price", "output_price", "cached_price",
+    "max_attempts", "timeout", "idle_timeout", "stream", "batch",
+))  # fmt: skip
+
+T = TypeVar("T")
+
+
+def lockable(settings: Settings) -> Settings:
+    """The settings without those that no lock keeps."""
+    return Settings(**{name: getattr(settings, name) for name in LOCKED_SETTINGS})
+
+
+def check_name(name: str, what: str) -> None:
+    """For a stored file's name of something in its folder. Raises ValueError if it could lead elsewhere."""
+    if not 0 < len(os.fsencode(name)) <= 255 or name in (".", "..") or "/" in name or "\0" in name:
+        raise ValueError(f"{what} must be a plain name inside its own folder, not {name!r:.80}")
+
+
+class DatasetLock(Struct, frozen=True):
+    source: str
+    sha256: str  # of the problems as read, after `limit`
+    problems: int
+    skipped_rows: int = 0
+    revision: str | None = None
+
+
+class Reference(Struct, frozen=True):
+    """The counts that a run is held to."""
+
+    words: str  # what they are, such as "14 pooled nights"
+    counts: dict[str, tuple[int, int]]  # right answers and samples, by a key for each problem and its gold
+    changed: tuple[str, ...] = ()  # what shaped their samples otherwise
+
+
+class Gating(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """All that a run's stopping point and its verdict depend on besides its journal and its margin."""
+
+    baseline: str | None
+    until: Until | None
+    most_samples: int  # under `until`, the settings have the samples of the batches begun so far
+    cells: int = 1  # gated together
+    fail_on: FailOn = DEFAULTS.fail_on
+    confirm: int = DEFAULTS.confirm
+    reference: Reference | None = None
+    deep: bool = False  # whether it takes enough samples to serve as a reference itself
+    history: str | None = None  # its cell's file
+    earlier_history: str | None = None  # where the reference is from
+
+    def __post_init__(self) -> None:
+        for name in (self.history, self.earlier_history):
+            if name is not None:
+                check_name(name, "a history")
+
+
+class Lock(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    format: int = FORMAT
+    run_id: str
+    created: str  # ISO 8601 in UTC, so that text order is time order
+    fingerprint: str
+    asked: dict[str, Any] = {}  # the settings that the user gave; the rest were chosen for them
+    settings: Settings
+    first_model: str | None = None  # the name in the fingerprint, if the model's file has since moved
+    rules_reason: str
+    prompt: Prompt
+    dataset: DatasetLock
+    versions: dict[str, str]
+    gating: Gating | None = None
+    inputs: tuple[str, ...] = ()  # a `place_key` for each file that the run read
+
+    def __post_init__(self) -> None:
+        if datetime.fromisoformat(self.created).tzinfo is None:
+            raise ValueError("created has no time zone")
+
+    @property
+    def most_samples(self) -> int:
+        return self.gating.most_samples if self.gating else self.settings.samples
+
+    @property
+    def rules(self) -> Rules:
+        return cast(Rules, self.settings.rules)
+
+    @property
+    def is_replay(self) -> bool:
+        return (self.settings.model or "").startswith("replay/")
+
+    @property
+    def name(self) -> str:
+        model = self.settings.model or ""
+        return self.settings.label or (f"replay/{Path(model).name}" if self.is_replay else model)
+
+    @property
+    def is_edited(self) -> bool:
+        first = structs.replace(self.settings, model=self.first_model or self.settings.model)
+        return fingerprint(first, self.prompt) != self.fingerprint
+
+
+class _Lock1(Lock, frozen=True, kw_only=True):
+    defaulted: tuple[str, ...] = ()
+
+
+class _Versioned(Struct):
+    format: int
+
+
+def read_versioned(path: Path, shape: type[T], shape_1: type[T] | None = None) -> T:
+    """A JSON file of any released format. `shape_1` is its shape in format 1, where that differs."""
+    text = read_text(path, "lock")
+    try:
+        if (found := msgspec.json.decode(text, type=_Versioned).format) > FORMAT:
+            raise InputError(written_by_newer(path, f"format {found}, and this one reads up to {FORMAT}"))
+        return msgspec.json.decode(text, type=shape_1 if shape_1 and found == 1 else shape)
+    except (msgspec.DecodeError, RecursionError) as error:
+        if str(error).startswith(("Object contains unknown field", "Invalid enum value")):
+            raise InputError(written_by_newer(path, error)) from None
+        raise InputError(f"{path} is damaged, or was not written by aimo: {error}") from None
+
+
+def read_lock(path: Path) -> Lock:
+    lock = read_versioned(path, Lock, _Lock1)
+    if isinstance(lock, _Lock1):
+        asked = {name: value for name, value in lock.settings.given().items() if name not in lock.defaulted}
+        fields = {name: getattr(lock, name) for name in Lock.__struct_fields__}
+        lock = structs.replace(Lock(**fields), asked=asked)
+    if strays := (lock.settings.given().keys() | lock.asked.keys()) - LOCKED_SETTINGS:
+        raise InputError(f"{path} was edited: it holds {', '.join(sorted(strays)):.200}, which no lock may")
+    settings, baseline = lock.settings, lock.gating and lock.gating.baseline
+    paths = (settings.model, settings.dataset, settings.examples, lock.dataset.source, baseline)
+    if any("\0" in name for name in paths if name):
+        raise InputError(f"{path} is damaged, or was not written by aimo: a name holds a NUL character")
+    return lock
+
+
+def write_json(path: Path, value: object) -> None:
+    write_file(path, [msgspec.json.format(msgspec.json.encode(value)), b"\n"])

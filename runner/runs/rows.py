@@ -1,0 +1,118 @@
+"""A flat row for each sample: what `aimo export` writes, and what the library yields."""
+
+from array import array
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NotRequired, TypedDict
+
+from runner.core.records import CheckStatus, Outcome
+from runner.core.results import ProblemResult
+from runner.runs.entries import Replied, decode_line
+from runner.runs.journal import JournalReader
+from runner.runs.lock import Lock
+from runner.runs.run import Run
+from runner.scoring.rules import Sample
+from runner.scoring.scores import problem_result
+
+
+class SampleRow(TypedDict):
+    run: str  # the folder
+    created: str
+    label: str
+    model: str
+    dataset: str
+    task_id: str
+    sample: int
+    expected: int | str | list[int] | None
+    answer: int | str | None
+    outcome: Outcome
+    check: CheckStatus | None
+    rule: str | None
+    input_tokens: int | None
+    output_tokens: int | None
+    reasoning_tokens: int | None
+    cost: float | None
+    seconds: float | None
+    error: str | None
+    response: NotRequired[str | None]
+    reasoning: NotRequired[str | None]
+
+
+def problem_rows(folder: Path, lock: Lock, problem: ProblemResult) -> Iterator[SampleRow]:
+    """From results.json alone, which has no times and no reasoning tokens."""
+    expected = problem.expected
+    for index, sample in enumerate(problem.samples):
+        yield {
+            "run": str(folder),
+            "created": lock.created,
+            "label": lock.name,
+            "model": lock.settings.model or "",
+            "dataset": lock.dataset.source,
+            "task_id": problem.task_id,
+            "sample": index,
+            "expected": expected if isinstance(expected, list) else _within_64_bits(expected),
+            "answer": _within_64_bits(sample.answer),
+            "outcome": sample.outcome,
+            "check": sample.check,
+            "rule": sample.rule,
+            "input_tokens": sample.input_tokens,
+            "output_tokens": sample.output_tokens,
+            "reasoning_tokens": None,
+            "cost": sample.cost,
+            "seconds": None,
+            "error": sample.error,
+        }
+
+
+def graded_rows(
+    folder: Path, lock: Lock, result: ProblemResult, samples: Sequence[Sample]
+) -> Iterator[SampleRow]:
+    for row, sample in zip(problem_rows(folder, lock, result), samples, strict=True):
+        row["sample"] = sample.index
+        row["reasoning_tokens"], row["seconds"] = sample.spend.reasoning_tokens, sample.spend.seconds
+        yield row
+
+
+def _within_64_bits(number: int | None) -> int | str | None:
+    """A longer one is given as text, since pandas and Arrow refuse a whole table over it."""
+    return str(number) if number is not None and number.bit_length() > 63 else number
+
+
+def sample_rows(run: Run, *, text: bool = False) -> Iterator[SampleRow]:
+    """Every planned sample, in the dataset's order. With `text`, one reply is in memory at a time."""
+    rows = _rows(run)
+    if not text:
+        yield from rows
+        return
+    for row, reply in zip(rows, _last_replies(run), strict=True):
+        row["response"] = reply.text if reply else None
+        row["reasoning"] = reply.completion.reasoning if reply else None
+        yield row
+
+
+def _rows(run: Run) -> Iterator[SampleRow]:
+    for row, problem in enumerate(run.problems):
+        samples = run.samples(row)
+        yield from graded_rows(run.folder, run.lock, problem_result(problem, samples, run.grading), samples)
+
+
+def _last_replies(run: Run) -> Iterator[Replied | None]:
+    """For each slot, the reply that was graded."""
+    journal, ledger = JournalReader(run.folder), run.ledger
+    offsets = array("q", [-1]) * len(ledger.standings)
+    for offset, entry in journal:
+        if isinstance(entry, Replied) and entry.ending:
+            slot = ledger.slot(entry.key, entry.sample)
+            # A run under way may have gained the reply since its ledger was made.
+            if slot is not None and offsets[slot] < 0 and ledger.standings[slot].state == entry.ending:
+                offsets[slot] = offset
+    if max(offsets) < 0:
+        yield from [None] * len(offsets)
+        return
+    with journal.seekable() as file:
+        for offset in offsets:
+            found = None
+            if offset >= 0:
+                file.seek(offset)
+                found = decode_line(file.readline())
+            yield found if isinstance(found, Replied) else None
