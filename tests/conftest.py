@@ -1,3 +1,4 @@
+import json
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -34,7 +35,7 @@ def _kept_folders(tmp_path_factory):
 
 @pytest.fixture
 def server():
-    from tests.support.loopback import Loopback
+    from testkit.loopback import Loopback
 
     with Loopback() as running:
         yield running
@@ -42,7 +43,27 @@ def server():
 
 @pytest.fixture
 def keys(monkeypatch):
-    from tests.support.library import KEYS
+    from testkit.library import KEYS
 
     for name, key in KEYS.items():
         monkeypatch.setenv(name, key)
+
+
+@pytest.fixture
+def said(capsys):
+    """What a command prints, decoded if it was asked for JSON."""
+
+    from testkit.stored import run_command
+
+    def run(*arguments):
+        capsys.readouterr()
+        assert run_command(*arguments) == 0
+        out = capsys.readouterr().out
+        return json.loads(out) if "--json" in arguments else out
+
+    return run
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

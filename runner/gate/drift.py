@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from runner.core.lazy import np
 from runner.gate.looks import Counts, Look
 
-# Calibrated by scripts/gate_simulation.py, for a scan of at most this many nights.
+# Calibrated by tools/gate_simulation.py, for a scan of at most this many nights.
 _ALARM = 4.2
 _NIGHTS_SCANNED = 60
 _PLAINLY_LOWER = 3.0

@@ -1,6 +1,6 @@
 """One look at a night's samples: the verdict so far, and how many to take before the next look. All pure.
 
-The constants are calibrated together by scripts/gate_simulation.py. Run it again if one changes.
+The constants are calibrated together by tools/gate_simulation.py. Run it again if one changes.
 """
 
 from __future__ import annotations

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from tests.support.commands import (
+from testkit.commands import (
     aimo,
     journal,
     kill,
@@ -17,8 +17,8 @@ from tests.support.commands import (
     wait_until,
     write_problems,
 )
-from tests.support.library import boxed
-from tests.support.loopback import Fault, Reply, default_script
+from testkit.library import boxed
+from testkit.loopback import Fault, Reply, default_script
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ from collections import Counter
 
 from runner.actions.progress import _live
 from runner.pipeline.pipeline import Snapshot
-from tests.support.commands import aimo, read_json
-from tests.support.hosts import five_hosts
+from testkit.commands import aimo, read_json
+from testkit.hosts import five_hosts
 
 NAMED = {
     "sound": "highest score",

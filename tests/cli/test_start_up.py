@@ -1,9 +1,9 @@
-"""What a plain run leaves unloaded. scripts/benchmark measures the time."""
+"""What a plain run leaves unloaded. tools/benchmark measures the time."""
 
 import subprocess
 import sys
 
-from tests.support.commands import model_flags
+from testkit.commands import model_flags
 
 _RUN = """
 import sys

@@ -13,9 +13,9 @@ from runner.core.errors import InputError
 from runner.planning.outputs import check_outputs
 from runner.runs.entries import Replied, decode_line, encode_line
 from runner.runs.run import open_run
-from tests.support.commands import aimo, question, read_json
-from tests.support.library import boxed, harness
-from tests.support.loopback import Fault, Reply
+from testkit.commands import aimo, question, read_json
+from testkit.library import boxed, harness
+from testkit.loopback import Fault, Reply
 
 GOLDS = [1001, 2, 3, 4, 5]
 

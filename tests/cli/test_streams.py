@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.support.commands import aimo, model_flags, read_json, write_problems
+from testkit.commands import aimo, model_flags, read_json, write_problems
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.commands import aimo, question, read_json, write_problems
-from tests.support.library import boxed
-from tests.support.loopback import Fault, Loopback, Reply, default_script
+from testkit.commands import aimo, question, read_json, write_problems
+from testkit.library import boxed
+from testkit.loopback import Fault, Loopback, Reply, default_script
 
 
 def thinking(tokens):

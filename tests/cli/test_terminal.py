@@ -14,10 +14,10 @@ from runner.cli.parser import _COMMANDS
 from runner.core.errors import InputError
 from runner.core.records import Problem
 from runner.runs import overview
-from tests.support.commands import aimo, command_line, model_flags, write_problems
-from tests.support.journals import boxed
-from tests.support.loopback import default_script
-from tests.support.stored import plain_run, plain_sweep, run_command
+from testkit.commands import aimo, command_line, model_flags, write_problems
+from testkit.journals import boxed
+from testkit.loopback import default_script
+from testkit.stored import plain_run, plain_sweep, run_command
 
 LONG = "Is this question a long one? " * 9
 

@@ -15,7 +15,7 @@ import pytest
 from runner.config.catalogue import CATALOGUE
 from runner.config.settings import Settings
 from runner.datasets.load import at_revision, load_dataset
-from tests.support.commands import aimo, write_problems
+from testkit.commands import aimo, write_problems
 
 NEW, OLD = "a" * 40, "b" * 40
 PINS = [CATALOGUE[name].revision for name in ("aime25", "aime26")]

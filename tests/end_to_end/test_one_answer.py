@@ -13,11 +13,11 @@ import runner
 from runner.core.records import Problem, Reading
 from runner.runs.entries import Failed, Replied, encode_line
 from runner.runs.journal import JournalReader
-from tests.support.commands import model_flags, question, read_json, write_problems
-from tests.support.journals import NOBODY, boxed
-from tests.support.loopback import Fault, Reply
-from tests.support.loopback.script import default_script
-from tests.support.stored import plain_run, run_command
+from testkit.commands import model_flags, question, read_json, write_problems
+from testkit.journals import NOBODY, boxed
+from testkit.loopback import Fault, Reply
+from testkit.loopback.script import default_script
+from testkit.stored import plain_run, run_command
 
 pytestmark = pytest.mark.xfail(reason="two answers")
 

@@ -8,8 +8,8 @@ import pytest
 from runner.actions.engine import Engine
 from runner.actions.work import carry_out, prepare_sweep
 from runner.cli.running import exit_status
-from tests.support.commands import read_json
-from tests.support.nights import Host, write_config
+from testkit.commands import read_json
+from testkit.nights import Host, write_config
 
 
 @dataclass

@@ -12,9 +12,9 @@ from runner.cli.running import exit_status
 from runner.config.validate import checked_values
 from runner.planning.invocation import configured
 from runner.planning.plan import make_plan
-from tests.support.commands import read_json
-from tests.support.loopback import Reply
-from tests.support.nights import write_config
+from testkit.commands import read_json
+from testkit.loopback import Reply
+from testkit.nights import write_config
 
 
 def prepared(**flags):

@@ -14,8 +14,8 @@ from runner.gate.remembering import accept
 from runner.gate.verdicts import verdict_faults
 from runner.runs.folder import run_folders
 from runner.runs.gate_file import read_gate, verdict_words
-from tests.support.commands import write_problems
-from tests.support.loopback import Loopback
+from testkit.commands import write_problems
+from testkit.loopback import Loopback
 
 BOTH = pytest.mark.parametrize("baseline", ["history", "previous"])
 

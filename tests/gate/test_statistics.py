@@ -1,4 +1,4 @@
-"""The gate's arithmetic, on seeded counts. scripts/gate_simulation.py measures its rates more closely."""
+"""The gate's arithmetic, on seeded counts. tools/gate_simulation.py measures its rates more closely."""
 
 import numpy as np
 import pytest

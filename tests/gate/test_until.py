@@ -9,7 +9,7 @@ from runner.actions.dry_run import dry_run
 from runner.core.errors import InputError
 from runner.gate.remembering import accept
 from runner.runs.folder import is_complete, run_folders
-from tests.support.commands import (
+from testkit.commands import (
     aimo,
     journal,
     kill,
@@ -19,8 +19,8 @@ from tests.support.commands import (
     wait_until,
     write_problems,
 )
-from tests.support.loopback import Reply
-from tests.support.nights import Host
+from testkit.loopback import Reply
+from testkit.nights import Host
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import anyio
 import pytest
 
 from runner.actions.audit import audit
-from tests.support.commands import journal, question, read_json
-from tests.support.loopback import Fault, Reply
+from testkit.commands import journal, question, read_json
+from testkit.loopback import Fault, Reply
 
 RANKED = {"until": "ranked", "baseline": None, "margin": 0.01}
 

@@ -2,7 +2,7 @@
 
 from runner.gate.verdicts import verdict_faults
 from runner.planning.continuation import is_finished
-from tests.support.loopback import Reply
+from testkit.loopback import Reply
 
 
 def test_it_never_passes_and_is_left_to_be_resumed(night):

@@ -1,9 +1,9 @@
 import pytest
 
 from runner import InputError
-from tests.support.commands import aimo, journal, question, read_json, start_aimo, write_problems
-from tests.support.library import KEYS, MODELS, boxed, harness
-from tests.support.loopback import Batching, Fault, Reply
+from testkit.commands import aimo, journal, question, read_json, start_aimo, write_problems
+from testkit.library import KEYS, MODELS, boxed, harness
+from testkit.loopback import Batching, Fault, Reply
 
 pytestmark = pytest.mark.usefixtures("keys")
 each_api = pytest.mark.parametrize("prefix", ["openai", "anthropic", "gemini"])

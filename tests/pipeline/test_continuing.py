@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from runner.runs.entries import Checked, Started, Stopped, decode_line, encode_line
 from runner.runs.run import open_run
-from tests.support.commands import aimo, journal, kill, model_flags, start_aimo, wait_until, write_problems
-from tests.support.library import boxed, harness
-from tests.support.loopback import Fault, Reply
+from testkit.commands import aimo, journal, kill, model_flags, start_aimo, wait_until, write_problems
+from testkit.library import boxed, harness
+from testkit.loopback import Fault, Reply
 
 PRICES = {"input_price": 0, "output_price": 100}  # a reply of 1,000 tokens costs $0.10
 FLAGS = ["--input-price", 0, "--output-price", 100, "--max-tokens", 10_000, "--concurrency", 4]

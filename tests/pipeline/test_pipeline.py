@@ -5,9 +5,9 @@ import pytest
 from msgspec.structs import replace
 
 from runner import InputError
-from tests.support.commands import journal, question
-from tests.support.library import MODELS, boxed, harness, outcomes
-from tests.support.loopback import Fault, Reply, default_script
+from testkit.commands import journal, question
+from testkit.library import MODELS, boxed, harness, outcomes
+from testkit.loopback import Fault, Reply, default_script
 
 
 def test_samples_go_out_in_rounds_each_with_its_own_seed(server, tmp_path):

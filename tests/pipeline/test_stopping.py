@@ -11,10 +11,10 @@ from runner.reports.strategies import strategy_table
 from runner.scoring.confidence import chance_of_leading
 from runner.scoring.rules import Grading, grade
 from runner.scoring.selection import Tally
-from tests.support import journals
-from tests.support.commands import question
-from tests.support.library import boxed, harness, outcomes
-from tests.support.loopback import Fault, Reply
+from testkit import journals
+from testkit.commands import question
+from testkit.library import boxed, harness, outcomes
+from testkit.loopback import Fault, Reply
 
 
 @given(st.integers(0, 300), st.integers(0, 300))

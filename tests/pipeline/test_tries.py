@@ -6,9 +6,9 @@ import pytest
 
 from runner import InputError
 from runner.runs.run import open_run
-from tests.support.commands import journal
-from tests.support.library import MODELS, boxed, harness
-from tests.support.loopback import Fault, Reply
+from testkit.commands import journal
+from testkit.library import MODELS, boxed, harness
+from testkit.loopback import Fault, Reply
 
 
 def tries(folder, kind):

@@ -8,10 +8,10 @@ import anyio
 import pytest
 
 from runner.pipeline.workers import Share, Workers
-from tests.support.commands import aimo, write_problems
-from tests.support.library import boxed
-from tests.support.loopback import Reply
-from tests.traffic.simulation import simulate
+from testkit.commands import aimo, write_problems
+from testkit.library import boxed
+from testkit.loopback import Reply
+from testkit.simulation import simulate
 
 
 def work_for(seconds, size, latencies):

@@ -7,8 +7,8 @@ import pytest
 
 from runner.core.errors import InputError
 from runner.core.records import ToolResult, ToolResults, UserText
-from tests.support.loopback import Loopback, Reply
-from tests.support.loopback.ours import KEY, MODELS, PYTHON, ask, connect, question
+from testkit.loopback import Loopback, Reply
+from testkit.loopback.ours import KEY, MODELS, PYTHON, ask, connect, question
 
 pytestmark = pytest.mark.anyio
 each_format = pytest.mark.parametrize("wire", MODELS)

@@ -7,8 +7,8 @@ from email.utils import formatdate
 import pytest
 
 from runner.core.errors import ProviderError
-from tests.support.loopback import Fault, Loopback, Reply
-from tests.support.loopback.ours import KEY, MODELS, ask, connect, question
+from testkit.loopback import Fault, Loopback, Reply
+from testkit.loopback.ours import KEY, MODELS, ask, connect, question
 
 pytestmark = [pytest.mark.anyio, pytest.mark.parametrize("wire", MODELS)]
 streamed_or_not = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])

@@ -8,8 +8,8 @@ import httpx
 import pytest
 
 from runner.core.records import ToolResult, ToolResults
-from tests.support.loopback import Loopback, Reply
-from tests.support.loopback.ours import PYTHON, ask, connect, question
+from testkit.loopback import Loopback, Reply
+from testkit.loopback.ours import PYTHON, ask, connect, question
 
 pytestmark = pytest.mark.anyio
 

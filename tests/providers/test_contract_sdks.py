@@ -14,10 +14,10 @@ from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import ValidationError
 
 from runner.core.records import ToolResult, ToolResults, UserText
-from tests.support.loopback import Call, Fault, Loopback, Reply, sdks
-from tests.support.loopback.delivery import FORMATS
-from tests.support.loopback.ours import KEY, MODELS, PYTHON, ask, connect, question
-from tests.support.loopback.script import settle
+from testkit.loopback import Call, Fault, Loopback, Reply, sdks
+from testkit.loopback.delivery import FORMATS
+from testkit.loopback.ours import KEY, MODELS, PYTHON, ask, connect, question
+from testkit.loopback.script import settle
 
 pytestmark = [
     pytest.mark.anyio,

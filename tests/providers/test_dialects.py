@@ -9,8 +9,8 @@ from runner.config.settings import Settings
 from runner.core.errors import InputError, ProviderError
 from runner.core.records import ToolResult, ToolResults, Usage
 from runner.providers.endpoint import resolve_endpoint
-from tests.support.loopback import Fault, Loopback, Reply
-from tests.support.loopback.ours import PYTHON, ask, connect, question
+from testkit.loopback import Fault, Loopback, Reply
+from testkit.loopback.ours import PYTHON, ask, connect, question
 
 pytestmark = pytest.mark.anyio
 

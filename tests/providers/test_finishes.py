@@ -13,8 +13,8 @@ from runner.providers.prices import Price, Rates
 from runner.traffic.budget import Budget
 from runner.traffic.dispatch import Dispatcher, Terms
 from runner.traffic.quota import Quota
-from tests.support.loopback import Loopback, Reply
-from tests.support.loopback.ours import MODELS, ask, question
+from testkit.loopback import Loopback, Reply
+from testkit.loopback.ours import MODELS, ask, question
 
 pytestmark = pytest.mark.anyio
 

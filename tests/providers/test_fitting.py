@@ -5,8 +5,8 @@ import pytest
 from runner.core.records import Request, ToolResult, ToolResults, UserText
 from runner.providers.batch import batch_api
 from runner.providers.transport import open_transport
-from tests.support.loopback import Fault, Loopback, Reply
-from tests.support.loopback.ours import MODELS, PYTHON, ask, connect, endpoint_for, question, settings_for
+from testkit.loopback import Fault, Loopback, Reply
+from testkit.loopback.ours import MODELS, PYTHON, ask, connect, endpoint_for, question, settings_for
 
 pytestmark = pytest.mark.anyio
 

@@ -14,7 +14,7 @@ from runner.config.settings import Settings
 from runner.core.errors import InputError, ProviderError
 from runner.providers.endpoint import resolve_endpoint
 from runner.providers.http import HttpProvider
-from tests.support.loopback.ours import question
+from testkit.loopback.ours import question
 
 pytestmark = pytest.mark.anyio
 SETTINGS = Settings(model="vertex/gemini-3.6-flash", stream=False)

@@ -8,7 +8,7 @@ import pytest
 from runner.core.errors import InputError
 from runner.providers.local import serve_local
 from runner.providers.local.locating import locate_gguf
-from tests.support.tiny_model import next_token_logprobs, write_checkpoint, write_safetensors
+from testkit.tiny_model import next_token_logprobs, write_checkpoint, write_safetensors
 
 LLAMA3_ROPE = {
     "rope_type": "llama3",

@@ -13,7 +13,7 @@ from runner.providers.local.checkpoint import read_checkpoint
 from runner.providers.local.conversion import write_gguf
 from runner.providers.local.locating import locate_gguf
 from runner.providers.local.quantisations import choose_model, gguf_models
-from tests.support.tiny_model import write_checkpoint
+from testkit.tiny_model import write_checkpoint
 
 REPO = [
     "README.md",

@@ -17,7 +17,7 @@ from runner.providers.local.checkpoint import read_checkpoint
 from runner.providers.local.conversion import write_gguf
 from runner.providers.local.cores import choose_threads, lasting_idleness
 from runner.providers.local.llama import request_context
-from tests.support.tiny_model import write_checkpoint
+from testkit.tiny_model import write_checkpoint
 
 PARENT = """
 import signal, sys, anyio

@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from tests.support.commands import PATIENCE, journal, model_flags, start_aimo, wait_until, write_problems
-from tests.support.loopback import Loopback
+from testkit.commands import PATIENCE, journal, model_flags, start_aimo, wait_until, write_problems
+from testkit.loopback import Loopback
 
 
 @pytest.mark.parametrize("flags", [("--idle-timeout", "1"), ("--no-stream", "--timeout", "1")], ids=str)

@@ -15,8 +15,8 @@ from runner.runs.entries import Checked, Failed
 from runner.runs.folder import GATE
 from runner.runs.gate_file import CellVerdict, Drift, Gate, Moved
 from runner.runs.lock import write_json
-from tests.support.journals import NOBODY, boxed, make_run, reply
-from tests.support.pages import MARKUP, PROBLEMS, chromium, mixed, right, texts, tool_turn
+from testkit.journals import NOBODY, boxed, make_run, reply
+from testkit.pages import MARKUP, PROBLEMS, chromium, mixed, right, texts, tool_turn
 
 PHONE = {"viewport": {"width": 360, "height": 700}, "color_scheme": "dark", "has_touch": True}
 

@@ -17,11 +17,11 @@ from runner.reports.html.nights import Gates, arrange_nights
 from runner.reports.html.survey import Spread, Survey
 from runner.reports.html.transcripts import excerpt
 from runner.runs.entries import Failed
-from tests.support.commands import aimo, model_flags, write_problems
-from tests.support.hosts import five_hosts
-from tests.support.journals import NOBODY, boxed, make_run, reply
-from tests.support.loopback import Fault
-from tests.support.pages import stored_run
+from testkit.commands import aimo, model_flags, write_problems
+from testkit.hosts import five_hosts
+from testkit.journals import NOBODY, boxed, make_run, reply
+from testkit.loopback import Fault
+from testkit.pages import stored_run
 
 PROBLEMS = [Problem(f"p{n}", f"What is {n} + 0?", (n,)) for n in range(4)]
 

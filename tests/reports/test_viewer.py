@@ -14,10 +14,10 @@ from runner.core.records import Problem
 from runner.reports.html import write_report
 from runner.reports.viewer.cover import SLOW_SAMPLES
 from runner.runs.run import open_run
-from tests.support.commands import aimo, kill, start_aimo, wait_until, write_problems
-from tests.support.firefox import firefox
-from tests.support.journals import boxed, reply
-from tests.support.pages import MARKUP, PROBLEMS, chromium, mixed, right, stored_run, texts
+from testkit.commands import aimo, kill, start_aimo, wait_until, write_problems
+from testkit.firefox import firefox
+from testkit.journals import boxed, reply
+from testkit.pages import MARKUP, PROBLEMS, chromium, mixed, right, stored_run, texts
 
 LONG = "word " * 500_000
 

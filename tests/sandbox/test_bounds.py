@@ -11,9 +11,9 @@ from runner.core.errors import SandboxError
 from runner.core.records import CellResult
 from runner.sandbox import limits
 from runner.sandbox.pool import open_sandbox
-from tests.support.commands import wait_until, write_problems
-from tests.support.library import boxed
-from tests.support.loopback import Reply
+from testkit.commands import wait_until, write_problems
+from testkit.library import boxed
+from testkit.loopback import Reply
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")
 

@@ -7,8 +7,8 @@ from functools import partial
 import pytest
 
 from runner.core.errors import ProviderError
-from tests.traffic.limits import Bucket, Cap, FixedWindow, SlidingWindow
-from tests.traffic.simulation import Server, dispatcher, drive, now, quota, simulate
+from testkit.server_limits import Bucket, Cap, FixedWindow, SlidingWindow
+from testkit.simulation import Server, dispatcher, drive, now, quota, simulate
 
 # The limit, the requests per second that it allows, the run's seconds, and how the server behaves.
 LIMITS = {

@@ -8,8 +8,8 @@ import pytest
 
 from runner.core.errors import ProviderError
 from runner.core.records import AnnouncedLimit, AnnouncedLimits, Completion, Usage
-from tests.traffic.limits import Bucket
-from tests.traffic.simulation import dispatcher, drive, now, simulate
+from testkit.server_limits import Bucket
+from testkit.simulation import dispatcher, drive, now, simulate
 
 CAP = 100_000
 

@@ -9,7 +9,7 @@ from runner.core.errors import Halt, InputError, ProviderError
 from runner.core.records import Completion
 from runner.providers.prices import find_price
 from runner.traffic.budget import Budget, check_cap
-from tests.traffic.simulation import Ledger, Server, dispatcher, drive, quota, request, simulate
+from testkit.simulation import Ledger, Server, dispatcher, drive, quota, request, simulate
 
 PRICE = find_price(Settings(input_price=1, output_price=10), None, "m")
 CEILING = PRICE.ceiling(request(), 8000)

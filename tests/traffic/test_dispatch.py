@@ -6,7 +6,7 @@ import pytest
 
 from runner.core.errors import Halt, ProviderError
 from runner.traffic.health import patience
-from tests.traffic.simulation import Server, dispatcher, drive, now, quota, request, simulate
+from testkit.simulation import Server, dispatcher, drive, now, quota, request, simulate
 
 
 def failing(fault, when=lambda request: True, **details):

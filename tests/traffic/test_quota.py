@@ -7,8 +7,8 @@ import pytest
 
 from runner.core.errors import ProviderError
 from runner.core.records import AnnouncedLimit, AnnouncedLimits
-from tests.traffic.limits import Bucket, FixedWindow, SlidingWindow
-from tests.traffic.simulation import Server, dispatcher, drive, now, quota, request, simulate
+from testkit.server_limits import Bucket, FixedWindow, SlidingWindow
+from testkit.simulation import Server, dispatcher, drive, now, quota, request, simulate
 
 
 def sending_rate(server):

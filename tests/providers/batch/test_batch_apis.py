@@ -10,8 +10,8 @@ import pytest
 from runner.core.errors import InputError, ProviderError
 from runner.providers.batch import BatchFailed, batch_api, check_batch_support
 from runner.providers.transport import open_transport
-from tests.support.loopback import Batching, Fault, Loopback, Reply
-from tests.support.loopback.ours import KEY, ask, endpoint_for, question, settings_for
+from testkit.loopback import Batching, Fault, Loopback, Reply
+from testkit.loopback.ours import KEY, ask, endpoint_for, question, settings_for
 
 pytestmark = pytest.mark.anyio
 each_api = pytest.mark.parametrize("wire", ["responses", "messages", "gemini"])

@@ -11,8 +11,8 @@ from openai.types.responses import Response
 from runner.core.errors import ProviderError
 from runner.providers.batch import batch_api
 from runner.providers.transport import open_transport
-from tests.support.loopback import Batching, Loopback, Reply, sdks
-from tests.support.loopback.ours import KEY, endpoint_for, question, settings_for
+from testkit.loopback import Batching, Loopback, Reply, sdks
+from testkit.loopback.ours import KEY, endpoint_for, question, settings_for
 
 pytestmark = [pytest.mark.anyio, pytest.mark.filterwarnings("error:.*is not a valid")]
 IDS = [f"token-{index}" for index in range(5)]

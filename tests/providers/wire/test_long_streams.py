@@ -1,11 +1,11 @@
-"""Memory while a long reply streams. scripts/benchmark measures the time."""
+"""Memory while a long reply streams. tools/benchmark measures the time."""
 
 import tracemalloc
 
 import pytest
 
+from testkit.long_streams import DIALECTS, WORD, long_stream
 from tests.providers.wire.test_parsing import wire
-from tests.support.long_streams import DIALECTS, WORD, long_stream
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)

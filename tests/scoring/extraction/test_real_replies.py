@@ -5,11 +5,11 @@ import json
 import subprocess
 import sys
 from collections import Counter, defaultdict
-from pathlib import Path
 
 import pytest
 
 from runner.scoring.extraction import read_answer
+from testkit.commands import ROOT
 
 
 def rows(path):
@@ -75,7 +75,7 @@ def test_the_accuracy_script_counts_wrong_verdicts(tmp_path):
             for number, (text, stated) in enumerate(labelled)
         )
     )
-    script = Path(__file__).parents[3] / "scripts" / "grader_accuracy.py"
-    printed = subprocess.check_output([sys.executable, script, replies, "--misread"], text=True)
+    command = [sys.executable, "-m", "tools.grader_accuracy", replies, "--misread"]
+    printed = subprocess.check_output(command, cwd=ROOT, text=True)
     assert "1 wrong verdicts of 3; same integer on 1 of 2" in printed
     assert "1: labelled 1234, read 5 by boxed" in printed

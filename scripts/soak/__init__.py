@@ -1,1 +1,0 @@
-"""Bad nights for `aimo sweep`, each checked against a clean run. Run it with `python -m scripts.soak`."""

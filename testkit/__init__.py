@@ -1,0 +1,1 @@
+"""What tests and tools share, above all the scripted provider on loopback."""

@@ -1,0 +1,211 @@
+"""Service figures, recommendations, leaderboards and comparisons of runs made from journal records."""
+
+import csv
+import json
+from dataclasses import replace
+
+import pytest
+from msgspec import structs
+
+from runner.comparison.pair import compare_runs
+from runner.comparison.scorecard import scorecard
+from runner.core.records import Problem, Try, Usage
+from runner.reports.comparison import comparison_text
+from runner.reports.leaderboard import Leaderboard
+from runner.runs.entries import Failed, Released
+from runner.runs.folder import GATE, SWEEP, Cell, SweepIndex
+from runner.runs.gate_file import CellVerdict, Gate
+from runner.runs.lock import write_json
+from runner.runs.service import Service, Spread, service_figures
+from testkit.journals import NOBODY, boxed, make_run
+
+PROBLEMS = [Problem(f"p{n}", f"Question {n}", (1,)) for n in range(10)]
+STREAMED = Try(began=0, seconds=3, in_flight=4, first_token=1)
+
+
+def lost(error, cost=0.0, **fields):
+    return Released(**NOBODY, lost=cost, tried=Try(began=0, seconds=50, in_flight=4, error=error, **fields))
+
+
+@pytest.fixture
+def host(tmp_path):
+    """`right` of each problem's samples are correct, and `before` comes ahead of each reply."""
+
+    def make(label, right=8, tried=STREAMED, cost=0.01, before=(), problems=PROBLEMS, samples=8, **settings):
+        def records(_problem, sample):
+            return [*before, boxed(int(sample < right), tokens=200, cost=cost, tried=tried)]
+
+        return make_run(tmp_path / label, problems, records, label=label, samples=samples, **settings)
+
+    return make
+
+
+def dead_run(folder):
+    return make_run(folder, PROBLEMS, lambda *_: [Failed(**NOBODY, error="503")], label="dead", samples=8)
+
+
+def with_lock(run, **changes):
+    return replace(run, lock=structs.replace(run.lock, **changes))
+
+
+def board(runs, datasets=None, labels=None, **options):
+    cells = [
+        Cell(run.folder.name, labels[i] if labels else run.lock.name, datasets[i] if datasets else "set", {})
+        for i, run in enumerate(runs)
+    ]
+    return Leaderboard(cells, runs, [None] * len(runs), **options)
+
+
+def test_failed_tries_count_as_errors_but_not_as_times_and_our_own_doing_is_no_fault(host):
+    service = service_figures(
+        host("a", right=4, before=[lost("server"), lost("rate_limit"), lost("cancelled")])
+    )
+    assert service == Service(
+        tries=320,
+        errors={"rate_limit": 80, "server": 80},
+        fault_rate=0.5,
+        first_token_seconds=Spread(1, 1),
+        tokens_per_second=Spread(100, 100),
+        seconds=Spread(3, 3),
+        concurrency=Spread(4, 4),
+        cost_per_correct=pytest.approx(0.02),
+    )
+
+
+def test_what_cannot_be_known_is_null(host):
+    assert service_figures(host("old", tried=None, cost=None)) == Service()
+    whole = service_figures(host("whole", tried=structs.replace(STREAMED, first_token=None), right=0))
+    assert (whole.first_token_seconds, whole.tokens_per_second, whole.cost_per_correct) == (None, None, None)
+    assert whole.seconds.p50 == 3
+    buffered = service_figures(host("buffered", tried=structs.replace(STREAMED, first_token=2.999)))
+    assert buffered.tokens_per_second is None
+
+
+@pytest.mark.parametrize(("read_until", "bytes_before_lag"), [(3.7, 990), (3.0, 625)])
+def test_our_pause_in_reading_does_not_count_against_a_host(host, read_until, bytes_before_lag):
+    """The stream ends at 3 s, early or late in the pause."""
+    paused = structs.replace(
+        STREAMED, seconds=read_until, read_lag=0.75, output_bytes=1000, bytes_before_lag=bytes_before_lag
+    )
+    service = service_figures(host("a", tried=paused))
+    assert (service.seconds.p50, service.tokens_per_second.p50) == pytest.approx((3, 100), rel=0.02)
+
+
+def test_reasoning_that_was_never_sent_does_not_make_a_host_fast(tmp_path):
+    reply = boxed(1, tried=STREAMED)
+    hidden = structs.replace(reply, completion=structs.replace(reply.completion, usage=Usage(9, 5200, 5000)))
+    assert service_figures(make_run(tmp_path, PROBLEMS, lambda *_: [hidden])).tokens_per_second.p50 == 100
+
+
+def test_the_choices_are_among_those_not_shown_to_be_worse(host, tmp_path):
+    runs = [
+        host("worse", right=4, cost=0.0001),
+        host("sound"),
+        dead_run(tmp_path / "dead"),
+        host("quick", tried=structs.replace(STREAMED, seconds=2), cost=0.02),
+        host("flaky", cost=0.005, before=[lost("cut", output_bytes=9)]),
+    ]
+    card = scorecard(runs)
+    found = card.recommendation
+    assert (card.order, found.candidates) == ([1, 3, 4, 0, 2], ["sound", "quick", "flaky"])
+    assert [choice.label for choice in found.choices.values()] == ["flaky", "quick", None]
+    assert "cut replies" in found.cheapest.caveats["flaky"][0]
+    assert found.most_reliable.message.startswith("cannot separate sound and quick")
+    assert (card.placings[2].against_best, card.placings[2].score) == (None, None)
+
+
+def test_unsettled_cost_can_take_away_the_lowest_price(host):
+    found = scorecard([host("sound"), host("flaky", cost=0.009, before=[lost("cut", 0.005)])]).recommendation
+    assert (found.cheapest.label, found.cheapest.among) == (None, ["flaky", "sound"])
+    assert "up to $0.014" in found.cheapest.message
+
+
+def test_hosts_left_to_different_default_caps_are_said_to_differ(host):
+    runs = [host("a", max_tokens=32768), host("b", max_tokens=8192)]
+    assert "default token caps differ: 32,768 for a; 8,192 for b" in board(runs).markdown()
+    assert "default token caps differ" in comparison_text(compare_runs(*runs, 0.05))
+    asked = [with_lock(run, asked={"max_tokens": run.settings.max_tokens}) for run in runs]
+    assert scorecard(asked).differences == []
+
+
+def test_the_mean_weighs_datasets_alike_and_config_order_can_be_kept(host):
+    runs = [host("a1", 2), host("a2", 1, samples=2), host("b1", 8), host("b2", 1, samples=2), host("c1", 8)]
+    shape = {"datasets": ["x", "y", "x", "y", "x"], "labels": "aabbc"}
+    found = json.loads(board(runs, **shape).json())
+    assert [(mean["label"], mean["score"]) for mean in found["means"]] == [
+        ("b", 0.75),
+        ("a", 0.375),
+        ("c", None),
+    ]
+    assert found["total_cost"] == pytest.approx(2.8)
+    kept = json.loads(board(runs, **shape, keep_order=True).json())
+    assert [cell["label"] for cell in kept["cells"] + kept["means"]] == list("abcababc")
+    assert kept["cells"][0]["against_best"]["label"] == "b"
+
+
+def test_the_terminal_fits_80_columns_and_cuts_no_label(host, tmp_path):
+    labels = ["together/openai/gpt-oss-120b (thinking=high, temperature=0.6)", "模型", "dead"]
+    runs = [host("a", before=[lost("cut", 1.0, output_bytes=9)]), host("b", 3), dead_run(tmp_path / "dead")]
+    lines = board(runs, labels=labels).text().splitlines()
+    assert max(map(len, lines)) <= 80
+    assert lines.count(labels[0]) == 2
+
+
+def test_every_form_has_the_gates_verdict(host, tmp_path):
+    verdict = CellVerdict(
+        label="a",
+        dataset="set",
+        verdict="regression",
+        difference=-0.25,
+        samples=8,
+        folder="a",
+        baseline="May",
+    )
+    write_json(tmp_path / SWEEP, SweepIndex(created="", cells=()))
+    write_json(tmp_path / GATE, Gate(verdict="regression", margin=0.05, cells=(verdict,)))
+    shown = board([host("a")])
+    assert all("regression: -25.0 points" in text for text in (shown.text(), shown.markdown()))
+    (row,) = csv.DictReader(shown.csv().splitlines())
+    assert (row["gate_verdict"], row["gate_difference"]) == ("regression", "-0.25")
+    assert json.loads(shown.json())["cells"][0]["gate"]["verdict"] == "regression"
+
+
+def test_a_comparison_blames_the_cuts_only_for_a_real_gap(host):
+    cuts = [lost("cut", output_bytes=500)]
+    blamed = comparison_text(compare_runs(host("sound"), host("cutting", 3, before=cuts), 0.05))
+    assert "The gap may be due to cut replies in the new run" in blamed
+    level = compare_runs(host("sound"), host("level", before=cuts), 0.05)
+    assert (level.notes, [caveat.kind for caveat in level.new.caveats]) == ([], ["cut_replies"])
+
+
+def test_a_dead_host_shows_no_difference(host, tmp_path):
+    comparison = compare_runs(host("sound"), dead_run(tmp_path / "dead"), 0.05)
+    assert (comparison.difference, comparison.new.score, comparison.verdict) == (None, None, "inconclusive")
+    assert "-100" not in comparison_text(comparison)
+    assert repr(comparison) == "<Comparison of 'dead' with 'sound': inconclusive, a run is incomplete>"
+
+
+def test_copies_of_a_problem_are_not_more_problems(host):
+    copies = [Problem(f"p{n}", f"Question {n % 3}", (1,)) for n in range(30)]
+    comparison = compare_runs(host("a", problems=copies), host("b", 6, problems=copies), 0.05)
+    assert comparison.sign_flip_p_value == 2 / 2**3
+
+
+@pytest.mark.parametrize(("base_samples", "runs"), [(4, "fresh"), (400, "new")])
+def test_the_advice_to_settle_never_adds_to_the_base(host, base_samples, runs):
+    base = host("base", base_samples // 2, samples=base_samples)
+    comparison = compare_runs(base, host("new", 2, samples=4), 0.1)
+    need = comparison.to_settle
+    assert need.runs == runs
+    assert need.more_samples == 10 * (2 * need.samples if runs == "fresh" else need.samples - 4)
+    assert need.more_cost == pytest.approx(0.01 * need.more_samples)
+    assert "Leave the base run as it is" in comparison_text(comparison)
+
+
+def test_every_version_that_differs_is_named(host):
+    base = with_lock(host("a"), versions={"grader": "1", "python": "3.12.1", "sympy": "1.13"})
+    new = with_lock(host("b"), versions={"grader": "2", "python": "3.12.1", "sympy": "1.14", "gmpy2": "2.2"})
+    text = comparison_text(compare_runs(base, new, 0.05))
+    assert all(said in text for said in ("grader: 1 → 2", "sympy: 1.13 → 1.14", "gmpy2: not recorded → 2.2"))
+    assert "python" not in text
+    assert len(scorecard([base, new]).differences) == 3

@@ -1,0 +1,234 @@
+"""Which mishap comes when, and how each is brought about."""
+
+import random
+import signal
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import psutil
+
+from tools.soak.disk import SizeLimit, Tmpfs
+from tools.soak.launch import Launch, Sweep
+from tools.soak.workload import CHECK_TIMEOUT, IDLE_TIMEOUT
+
+_KILLED, _INCOMPLETE, _INTERRUPTED = -signal.SIGKILL, 3, 130
+# Where code is run and no cap stops it, one process lives through this share of the work, so that
+# a leak has time to show.
+_LONG_LIFE = (0.35, 0.6)
+_LAST_SHARE = 0.8  # early stop may leave a bad night less to do than the clean run had
+_FORK_SERVER_KILLS = 10
+_PAUSE_SECONDS = max(IDLE_TIMEOUT, CHECK_TIMEOUT) + 1
+_TRIES = 12
+
+Mishap = Callable[[float], bool]
+
+
+class Mishaps:
+    def __init__(self, sweep: Sweep, disk: Tmpfs | SizeLimit, clean: Sweep) -> None:
+        self._sweep, self._disk, self._night = sweep, disk, sweep.stage.night
+        self._rng = random.Random(f"{sweep.stage.seed} {self._night.cells[0].name} {sweep.evening}")
+        self._work, self._idle = clean.journals.work, clean.launches[-1]
+        # A cap, or a rejected request, leaves samples for the next launch.
+        self._finished = (sweep.complete_status, _INCOMPLETE)
+        self.struck: Counter[str] = Counter()
+
+    def run(self, kills: int) -> None:
+        for share, mishap in sorted(self._schedule(kills), key=lambda event: event[0]):
+            name = mishap.__name__.replace("_", " ")
+            if not any(mishap(share) for _ in range(_TRIES)):
+                self._sweep.stage.failures.append(f"missed:{name} at {share:.0%} never struck")
+            print(f"{share:4.0%}{name}, after {self._sweep.launches[-1].seconds:.1f} s", file=sys.stderr)
+        self._finish()
+
+    def _schedule(self, kills: int) -> list[tuple[float, Mishap]]:
+        night, few = self._night, -(-kills // 8)
+        anywhere: list[Mishap] = [self._kill_at_work] * max(1, kills - 2 * few)
+        anywhere += [self._kill_at_start_up] * few
+        fixed = [(1.0, self._kill_at_results)] * few
+        if self._sweep.evening == 0:
+            anywhere += [self._pause_sweep, self._fill_disk_at_work]
+        if night.batched and self._sweep.evening == 0:
+            fixed += [(0.0, self._kill_at_submission)] * few  # first, while batches are still to come
+        if night.clustered:
+            anywhere += [self._kill_worker, self._pause_workers] * few
+        if night.gated:
+            fixed = [(0.99, self._kill_at_verdict), *fixed]
+            fixed += [(0.0, self._kill_between_looks)] * (self._sweep.evening == 0)
+        if not night.capped:
+            anywhere += [self._pause_everything]
+            fixed = [(_LONG_LIFE[0], self._kill_fork_servers), (1.0, self._fill_disk_at_results), *fixed]
+        return [*((self._some_share(), mishap) for mishap in anywhere), *fixed]
+
+    def _some_share(self) -> float:
+        start, end = (0, 0) if self._night.capped else _LONG_LIFE
+        share = self._rng.uniform(0, _LAST_SHARE - (end - start))
+        return share if share < start else share + end - start
+
+    def _reach(self, launch: Launch, share: float) -> bool:
+        """And at least one record of its own, so that requests are in flight."""
+        journals = self._sweep.journals
+        wanted = max(share * self._work, min(journals.work + 1, _LAST_SHARE * self._work))
+        return launch.until(lambda: launch.working() and journals.work >= wanted)
+
+    def _go_on(self, launch: Launch) -> None:
+        """Long enough to show what it makes of a mishap that it has lived through."""
+        until, work = launch.seconds + 1, self._sweep.journals.work
+        launch.until(lambda: self._sweep.journals.work > work and launch.seconds > until)
+
+    def _kill(self, launch: Launch, when: str) -> bool:
+        with suppress(psutil.NoSuchProcess):
+            launch.process.kill()
+        struck = launch.end(_KILLED, *self._finished) == _KILLED
+        self.struck[f"kills {when}"] += struck
+        return struck
+
+    def _kill_at_work(self, share: float) -> bool:
+        launch = self._sweep.launch("faulty")
+        self._reach(launch, share)
+        return self._kill(launch, "at work")
+
+    def _kill_at_start_up(self, share: float) -> bool:
+        latest = [launch.start_up for launch in (self._idle, *self._sweep.launches) if launch.start_up][-1]
+        launch, delay = self._sweep.launch("faulty"), self._rng.uniform(0, latest)
+        launch.until(lambda: launch.working() or launch.seconds >= delay, 0.005)
+        return self._kill(launch, "at start-up")
+
+    def _kill_at_results(self, share: float) -> bool:
+        self._finish()
+        # Up to a point, so that a draft is still to come.
+        delay = self._rng.uniform(0, 0.8) * (self._idle.seconds - self._idle.start_up)
+        launch = self._sweep.launch("faulty")
+        launch.until(lambda: launch.working() and launch.seconds >= launch.start_up + delay, 0.005)
+        launch.until(launch.drafting, 0)
+        return self._kill(launch, "while writing results")
+
+    def _kill_at_submission(self, share: float) -> bool:
+        launch, journals = self._sweep.launch("faulty"), self._sweep.journals
+        planned, delay = journals.batches_planned, self._rng.uniform(0, 0.15)
+        if launch.until(lambda: journals.batches_planned > planned, 0.002):
+            time.sleep(delay)
+        return self._kill(launch, "while submitting a batch")
+
+    def _kill_between_looks(self, share: float) -> bool:
+        launch = self._sweep.launch("faulty")
+        launch.until(launch.working, 0.002)
+        self._until_written(launch, f"{self._sweep.folder.name}/*/lock.json")
+        return self._kill(launch, "between looks")
+
+    def _kill_at_verdict(self, share: float) -> bool:
+        launch = self._sweep.launch("faulty")
+        self._until_written(launch, ".history/*.json")
+        return self._kill(launch, "as a history was written")
+
+    def _until_written(self, launch: Launch, pattern: str) -> None:
+        def stamps() -> set[int]:
+            return {path.stat().st_mtime_ns for path in self._sweep.folder.parent.glob(pattern)}
+
+        earlier = stamps()
+        launch.until(lambda: stamps() != earlier, 0.001)
+
+    def _pause_sweep(self, share: float) -> bool:
+        return self._pause(share, "the sweep", lambda launch: [launch.process])
+
+    def _pause_everything(self, share: float) -> bool:
+        """As a laptop's lid does, but for the clock."""
+        return self._pause(share, "the sweep and its sandbox", lambda launch: _family(launch.process.pid))
+
+    def _pause_workers(self, share: float) -> bool:
+        alive = [worker.pid for worker in self._sweep.stage.cluster.workers if worker.poll() is None]
+        return self._pause(share, "the workers", lambda _: [one for pid in alive for one in _family(pid)])
+
+    def _pause(self, share: float, whom: str, chosen: Callable[[Launch], list[psutil.Process]]) -> bool:
+        """For longer than the timeouts. No reply that was waiting, and no check, may be given up for it."""
+        launch = self._sweep.launch("faulty")
+        if struck := self._reach(launch, share):
+            paused = chosen(launch)
+            _signal(paused, psutil.Process.suspend)
+            time.sleep(_PAUSE_SECONDS)
+            _signal(paused, psutil.Process.resume)
+            launch.until(lambda: True)
+            self._go_on(launch)
+        self.struck[f"pauses of {whom}"] += struck
+        self._kill(launch, "at work")
+        return struck
+
+    def _kill_worker(self, share: float) -> bool:
+        launch, stage = self._sweep.launch("faulty"), self._sweep.stage
+        if struck := self._reach(launch, share):
+            launch.lost_a_worker = True
+            stage.cluster.kill(next(worker for worker in stage.cluster.workers if worker.poll() is None))
+            stage.add_worker()
+            self._go_on(launch)
+        self.struck["workers killed"] += struck
+        self._kill(launch, "at work")
+        return struck
+
+    def _kill_fork_servers(self, share: float) -> bool:
+        launch, (start, end) = self._sweep.launch("outage"), _LONG_LIFE
+        killed: set[psutil.Process] = set()
+        for point in sorted(self._rng.uniform(start, end) for _ in range(_FORK_SERVER_KILLS)):
+            if self._reach(launch, point):
+                launch.until(partial(self._kill_busy_server, launch, killed))
+        if self._reach(launch, end):
+            launch.process.terminate()
+        launch.end(_INTERRUPTED, *self._finished)
+        self.struck["fork servers killed"] += len(killed)
+        return bool(killed)
+
+    def _kill_busy_server(self, launch: Launch, killed: set[psutil.Process]) -> bool:
+        with suppress(psutil.NoSuchProcess):
+            for server in set(launch.process.children()) - killed:
+                # Four deaths in a row rightly stop a run, so each server gets time to serve.
+                if time.time() - server.create_time() > 3 and server.children():
+                    server.kill()
+                    killed.add(server)
+                    return True
+        return False
+
+    def _fill_disk_at_work(self, share: float) -> bool:
+        launch = self._sweep.launch("faulty")
+        self._reach(launch, share)
+        if self._fill(launch):
+            self._fill(self._sweep.launch("faulty"))  # a restart before anyone has made room
+            return True
+        return False
+
+    def _fill_disk_at_results(self, share: float) -> bool:
+        self._finish()
+        launch = self._sweep.launch("faulty")
+        launch.until(launch.working, 0.001)
+        return self._fill(launch)
+
+    def _fill(self, launch: Launch) -> bool:
+        with suppress(ProcessLookupError):
+            self._disk.fill(launch.process.pid)
+        status = launch.end(*self._finished)
+        self._disk.free()
+        struck = status == _INCOMPLETE and self._disk.error in launch.errors
+        self.struck["stops for a full disk"] += struck
+        return struck
+
+    def _finish(self) -> None:
+        """Repeat the command, as a user would, until it says that the sweep is complete."""
+        began = len(self._sweep.launches)
+        while self._sweep.launches[-1].process.returncode != self._sweep.complete_status:
+            if len(self._sweep.launches) - began >= _TRIES:
+                self._sweep.stage.failures.append(f"unfinished: {_TRIES} more launches did not complete it")
+                return
+            self._sweep.launch("faulty").end(*self._finished)
+
+
+def _family(pid: int) -> list[psutil.Process]:
+    with suppress(psutil.NoSuchProcess):
+        return [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+    return []
+
+
+def _signal(processes: list[psutil.Process], send: Callable[[psutil.Process], None]) -> None:
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            send(process)
