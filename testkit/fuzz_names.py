@@ -1,4 +1,4 @@
-"""The fuzz targets' names, apart from the targets, which a fuzzer must import itself to see their coverage."""
+"""The fuzz targets' names. A fuzzer must import the targets itself, to see their coverage."""
 
 from testkit.loopback.delivery import FORMATS
 

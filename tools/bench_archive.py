@@ -13,8 +13,6 @@ import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-
 from msgspec import structs
 
 from runner.core.records import Problem
@@ -22,6 +20,7 @@ from runner.runs.folder import SWEEP, Cell, SweepIndex
 from runner.runs.gate_file import GATE, CellVerdict, Gate
 from runner.runs.index import index_journal
 from runner.runs.lock import LOCK, read_lock, write_json
+from testkit.commands import ROOT
 from testkit.journals import boxed
 from testkit.stored import store_run
 
