@@ -9,7 +9,7 @@ from typing import TextIO
 import anyio
 
 from runner.actions.engine import Ended, Engine, plain_errors
-from runner.core.textfiles import printable
+from runner.core.textfiles import printable, shortened
 from runner.pipeline.pipeline import Snapshot
 from runner.reports.text import dollars, percent
 
@@ -64,7 +64,7 @@ def _abridged(count: int) -> str:
     return str(count)
 
 
-def _shortened(name: str, width: int) -> str:
+def _without_middle(name: str, width: int) -> str:
     """Cells' names differ at either end, so the middle goes."""
     tail = (width - 1) // 3
     return name if len(name) <= width else f"{name[: width - 1 - tail]}…{name[-tail:]}"
@@ -83,7 +83,7 @@ def _time_left(run: Snapshot) -> str:
 
 
 def _trouble(run: Snapshot, name: str) -> str | None:
-    return f"{name}: retrying after: {printable(run.trouble)[:200]}" if run.trouble else None
+    return f"{name}: retrying after: {shortened(printable(run.trouble), 200)}" if run.trouble else None
 
 
 async def run_with_progress(engine: Engine, stream: TextIO) -> list[Ended]:
@@ -148,7 +148,7 @@ def _live(stream: TextIO) -> Iterator[Callable[[list[Snapshot]], None]]:
         troubles = []
         for run, name, figures in zip(shown, names, rows, strict=True):
             bar = [ProgressBar(run.planned, run.done, width=_BAR_WIDTH)] if has_bar else []
-            grid.add_row(Text(_shortened(name, max(_SHORTEST_NAME, room))), *bar, *figures)
+            grid.add_row(Text(_without_middle(name, max(_SHORTEST_NAME, room))), *bar, *figures)
             if trouble := _trouble(run, name):
                 troubles.append(Text(trouble, style="yellow"))
         live.update(Group(grid, *troubles), refresh=True)

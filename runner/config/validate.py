@@ -14,6 +14,7 @@ import msgspec.inspect
 from runner.config.roles import Role
 from runner.config.settings import NAMES, Settings, named
 from runner.core.errors import InputError
+from runner.core.textfiles import shortened
 
 # Where a path could stand too.
 WORDS = (("dataset", "builtin"), ("baseline", "previous"), ("baseline", "history"))
@@ -64,7 +65,7 @@ def checked_value(name: str, value: object, where: str) -> Any:
         msgspec.json.encode(result)
     except (ValueError, TypeError, RecursionError) as error:
         # A header's value or a webhook's address may be a key, so it is not repeated.
-        shown = name if name in ("headers", "notify") else f"{name} = {value!r:.80}"
+        shown = name if name in ("headers", "notify") else f"{name} = {shortened(repr(value), 80)}"
         raise InputError(f"{where}: {shown} is not valid: {_explained(name, error)}") from None
     if isinstance(result, str) and "\0" in result:
         raise InputError(f"{where}: {name} holds a NUL character")

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from runner.core.errors import InputError
-from runner.core.textfiles import printable
+from runner.core.textfiles import printable, shortened
 
 
 def call_in_child(function: str, *arguments: object, env: Mapping[str, str], crash: str) -> Any:
@@ -22,7 +22,7 @@ def call_in_child(function: str, *arguments: object, env: Mapping[str, str], cra
     )
     if child.returncode:
         last_line = child.stderr.decode(errors="replace").strip().rpartition("\n")[2].strip()
-        raise InputError(f"{crash}: {printable(last_line[:200])}")
+        raise InputError(f"{crash}: {printable(shortened(last_line, 200))}")
     outcome = pickle.loads(child.stdout)
     if isinstance(outcome, InputError):
         raise outcome

@@ -11,7 +11,8 @@ import pyarrow.compute
 import pyarrow.parquet
 
 from runner.core.errors import InputError
-from runner.core.textfiles import MAX_NESTING, MEGABYTE, printable, too_large
+from runner.core.lenient_json import MAX_NESTING
+from runner.core.textfiles import MEGABYTE, Place, printable, shortened, too_large
 from runner.datasets.columns import Wanted, key, roles_among
 from runner.datasets.rows import (
     MAX_CELLS,
@@ -50,7 +51,7 @@ def read_columnar(data: bytes, name: str, wanted: Wanted) -> Table:
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         kind = "Parquet" if is_parquet else "Arrow"
         raise InputError(
-            f"{name} is a damaged or cut-off {kind} file: {printable(str(error)[:200])}"
+            f"{name} is a damaged or cut-off {kind} file: {printable(shortened(str(error), 200))}"
         ) from None
 
 
@@ -129,7 +130,7 @@ def _rows(names: list[str], batches: Iterator[Any], name: str) -> Iterator[Row |
             count += 1
             cells = cells_from(zip(read, map(_as_text, values), strict=True))
             # The first row also names the columns that were not read, so that errors can list them.
-            yield Row(f"{name}, row {count}", dict.fromkeys(names) | cells if count == 1 else cells)
+            yield Row(Place(name, "row", count), dict.fromkeys(names) | cells if count == 1 else cells)
 
 
 def _expanded_size(array: Any) -> int:

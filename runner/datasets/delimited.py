@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from runner.core.errors import InputError
-from runner.core.textfiles import MAX_ROW_CHARS, too_large
+from runner.core.textfiles import MAX_ROW_CHARS, Place, too_large
 from runner.datasets.columns import Wanted, roles_among
 from runner.datasets.grid import HEADER_SEARCH_ROWS, Line, find_header, is_filled, rows_under
 from runner.datasets.layout import no_problem_column
@@ -88,7 +88,7 @@ def _split(
         try:
             for cells in reader:
                 if is_filled(cells):
-                    yield f"{name}, line {start + 1}", cells
+                    yield Place(name, "line", start + 1), cells
                 start = offset + reader.line_num
         except csv.Error as error:
             start += 1
@@ -97,7 +97,7 @@ def _split(
             reason = 'a quoted cell is not closed properly; inside quotes, write " as ""'
             tail = _tail_length(lines[start - 1 : start + _LONGEST_BROKEN_ROW], dialect, roles)
             extent = f" (the row seems to end on line {start + tail})" if tail else ""
-            yield BadRow(f"{name}, line {start}", reason + extent)
+            yield BadRow(Place(name, "line", start), reason + extent)
             start += tail
         else:
             return

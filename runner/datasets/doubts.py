@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from runner.core.records import Problem
+from runner.core.textfiles import Place
 from runner.datasets.rows import shown
 
 _ESCAPES = {"\a": "a", "\b": "b", "\f": "f", "\v": "v", "\r": "r", "\t": "t", "\n": "n"}
@@ -21,11 +22,11 @@ _OUTLYING = 100  # times the size that nearly all other answers stay within
 
 class Doubts:
     def __init__(self) -> None:
-        self._damaged: list[tuple[str, str]] = []
-        self._grouped: list[tuple[str, str, int]] = []
+        self._damaged: list[tuple[Place, str]] = []
+        self._grouped: list[tuple[Place, str, int]] = []
         self._other_sizes: list[int] = []
 
-    def look_at(self, place: str, problem: Problem, written_answer: object) -> None:
+    def look_at(self, place: Place, problem: Problem, written_answer: object) -> None:
         if not problem.text.isprintable() and (damage := _DAMAGED_LATEX.search(problem.text)):
             self._damaged.append((place, damage[0]))
         if not problem.answers:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from runner.core.textfiles import Place
 from runner.datasets.columns import roles_among
 from runner.datasets.rows import BadRow, Row, cells_from, is_blank
 
@@ -10,7 +11,7 @@ from runner.datasets.rows import BadRow, Row, cells_from, is_blank
 HEADER_SEARCH_ROWS = 50
 _TOTALS = ("total", "totals", "grand total")
 
-Line = tuple[str, Sequence[Any]]  # a place and its cells
+Line = tuple[Place, Sequence[Any]]
 
 
 def is_filled(cells: Sequence[Any]) -> bool:

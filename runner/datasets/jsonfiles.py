@@ -7,8 +7,16 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from runner.core.errors import InputError
+from runner.core.lenient_json import (
+    explain_json_error,
+    invalid_json,
+    json_values,
+    line_content,
+    line_values,
+    parse_json,
+)
 from runner.core.records import MAX_ANSWER_DIGITS
-from runner.core.textfiles import MAX_ROW_CHARS, explain_json_error, json_line_content, parse_json, too_large
+from runner.core.textfiles import Place
 from runner.datasets.columns import Wanted, flatten, key, roles_among
 from runner.datasets.rows import (
     MAX_ROWS,
@@ -26,10 +34,6 @@ _START = re.compile(
     _COMMENTS + r"(?:\{" + _COMMENTS + r"""["'}]|\[""" + _COMMENTS + r"""[\[\]{"])""", re.DOTALL
 )
 _OBJECT_LINE = re.compile(r'^\{ ?".*\}[ ,]*$', re.MULTILINE)
-_STRING = r'"(?:[^"\\]++|\\.)*+"?'
-_STRING_OR_COMMENT = re.compile(rf"({_STRING})|(?://|#)[^\n]*+|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_STRING_OR_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+(?:[\]}}]|\Z))", re.DOTALL)
-_STRING_OR_JOIN = re.compile(rf"({_STRING})|(?<=[\]}}])(?=\s*+[\[{{])", re.DOTALL)
 _HEAD_CHARS = 1 << 16
 
 
@@ -43,17 +47,16 @@ def read_json(text: str, name: str, wanted: Wanted) -> Iterable[Row | BadRow]:
     if is_json_lines(_numbered_lines(text)):
         return _text_rows(text, name)
     try:
-        documents = _documents(text)
+        documents = json_values(text, _DECODER)
     except ValueError as error:
         if not text.lstrip().startswith("[") and _OBJECT_LINE.search(text[:_HEAD_CHARS]):
             return _text_rows(text, name)
-        line = f", line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
-        raise InputError(f"{name}{line}: {explain_json_error(error)}") from None
+        raise invalid_json(name, error) from None
     roles = wanted.roles()
     check_count(len(documents), MAX_ROWS, "rows", name)
     items = [item for document in documents for item in _items(document, roles, name)]
     check_count(len(items), MAX_ROWS, "rows", name)
-    return (_row(f"{name}, row {number}", item) for number, item in enumerate(items, 1))
+    return (_row(Place(name, "row", number), item) for number, item in enumerate(items, 1))
 
 
 def _exact_number(text: str) -> Decimal | float:
@@ -83,7 +86,7 @@ def _numbered_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def is_json_lines(lines: Iterable[tuple[int, str]]) -> bool:
-    filled = filter(None, (json_line_content(line) for _, line in lines))
+    filled = filter(None, (line_content(line) for _, line in lines))
     first = next(filled, "")
     try:
         return next(filled, None) is not None and isinstance(parse_json(first, _DECODER), dict)
@@ -97,37 +100,12 @@ def _text_rows(text: str, name: str) -> Iterator[Row | BadRow]:
 
 
 def line_rows(lines: Iterable[tuple[int, str]], name: str) -> Iterator[Row | BadRow]:
-    for number, padded in lines:
-        if not (line := json_line_content(padded)):
-            continue
-        place = f"{name}, line {number}"
-        if len(line) > MAX_ROW_CHARS:
-            raise too_large(f"{place},", MAX_ROW_CHARS)
-        try:
-            # Joining files that lack a final line end leaves two objects on one line.
-            for item in _documents(line):
-                yield _row(place, item)
-        except ValueError as error:
-            yield BadRow(place, explain_json_error(error))
+    return (_row(place, value) for place, value in line_values(lines, name, _DECODER))
 
 
-def _documents(text: str) -> list[Any]:
-    """The values in the text. Comments, trailing commas and joined values are harmless, so they pass."""
-    try:
-        return [parse_json(text, _DECODER)]
-    except json.JSONDecodeError as error:
-        strict_error = error
-    text = _STRING_OR_COMMENT.sub(lambda match: match[1] or re.sub(r"[^\n]", " ", match[0]), text)
-    text = _STRING_OR_LAST_COMMA.sub(lambda match: match[1] or " ", text)
-    text = _STRING_OR_JOIN.sub(lambda match: match[1] or ",", text)
-    try:
-        documents: list[Any] = parse_json(f"[{text}]", _DECODER)
-    except json.JSONDecodeError as error:
-        raise (error if error.lineno > strict_error.lineno else strict_error) from None
-    return documents
-
-
-def _row(place: str, item: object) -> Row | BadRow:
+def _row(place: Place, item: object) -> Row | BadRow:
+    if isinstance(item, ValueError):
+        return BadRow(place, explain_json_error(item))
     if isinstance(item, dict):
         return Row(place, item)
     return BadRow(place, f"expected a JSON object {{...}}, but found {shown(item)}")

@@ -1,13 +1,13 @@
 """Rows to problems: text, ids and answers, with a reason for each row that cannot be used."""
 
 import hashlib
-import re
 from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
 from msgspec.structs import replace
 
+from runner.core.lenient_json import SURROGATE
 from runner.core.records import Problem
 from runner.datasets.columns import Column
 from runner.datasets.doubts import Doubts
@@ -18,7 +18,6 @@ from runner.datasets.rows import BadRow, Conflict, Row, RowError, is_blank, show
 MAX_ID_CHARS = 1000
 MAX_PROBLEM_CHARS = 10_000_000
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _SPREADSHEET_ERRORS = frozenset({"#NAME?", "#REF!", "#VALUE!", "#N/A", "#ERROR!", "#DIV/0!"})
 
 
@@ -37,13 +36,13 @@ def to_problems(
         try:
             problem = read_problem(row.cells, layout)
             if problem.id in first_used:
-                earlier = f"{row.place.split()[-2]} {first_used[problem.id]}"
+                earlier = f"{row.place.unit} {first_used[problem.id]}"
                 raise RowError(f"duplicate id {shown(problem.id)}, first used at {earlier}")
         except RowError as error:
             bad.append(BadRow(row.place, str(error)))
             continue
         if problem.id:
-            first_used[problem.id] = int(row.place.rpartition(" ")[2])
+            first_used[problem.id] = row.place.number
         problems.append(problem)
         doubts.look_at(row.place, problem, layout.answer and layout.answer.value(row.cells))
     first_used.clear()
@@ -60,7 +59,7 @@ def read_problem(cells: dict[str, Any], layout: Layout) -> Problem:
     if len(text) > MAX_PROBLEM_CHARS:
         raise RowError(f"the problem is longer than {MAX_PROBLEM_CHARS:,} characters, which is the limit")
     identifier = _id(_cell(layout.id, cells)) if layout.id else ""
-    if not (text.isascii() and identifier.isascii()) and _SURROGATE.search(text + identifier):
+    if not (text.isascii() and identifier.isascii()) and SURROGATE.search(text + identifier):
         raise RowError(r"the text holds half of a Unicode surrogate pair (\ud800 to \udfff)")
     if layout.answer is None:
         return Problem(identifier, text)

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from runner.core.errors import InputError
-from runner.core.textfiles import MEGABYTE, printable
+from runner.core.textfiles import MEGABYTE, Place, printable, shortened
 
 MAX_FILE_BYTES = 256 * MEGABYTE
 MAX_ROWS = 1_000_000
@@ -15,12 +15,12 @@ MAX_CELLS = 10_000_000
 
 
 class Row(Struct, frozen=True):
-    place: str  # the file, then "line N" or "row N"
+    place: Place
     cells: dict[str, Any]
 
 
 class BadRow(Struct, frozen=True):
-    place: str
+    place: Place
     reason: str
 
 
@@ -54,14 +54,6 @@ def is_blank(value: object) -> bool:
     return value is None or value != value or value == []  # NaN is how pandas writes a gap
 
 
-def collect(rows: Iterable[Row | BadRow], name: str) -> list[Row | BadRow]:
-    collected: list[Row | BadRow] = []
-    for row in rows:
-        collected.append(row)
-        check_count(len(collected), MAX_ROWS, "rows", name)
-    return collected
-
-
 def check_count(count: int, limit: int, unit: str, name: str) -> None:
     if count > limit:
         raise InputError(f"{name} is too large: the limit is {limit:,} {unit}")
@@ -71,8 +63,7 @@ def shown(value: object) -> str:
     """A value from a file, short and free of control codes, for a message."""
     if isinstance(value, list | dict):
         return reprlib.repr(value)
-    text = str(value)
-    return f"'{printable(text if len(text) <= 60 else text[:57] + '...')}'"
+    return f"'{printable(shortened(str(value), 60))}'"
 
 
 def listed(values: Iterable[object]) -> str:

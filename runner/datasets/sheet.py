@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from runner.core.textfiles import too_large
+from runner.core.textfiles import Place, too_large
 from runner.datasets.columns import flatten
 from runner.datasets.rows import MAX_FILE_BYTES, MAX_ROWS, BadRow, Row, check_count, is_blank
 
@@ -19,9 +19,8 @@ class Sheet:
             if isinstance(row, BadRow):
                 self._rows.append(row)
             elif not all(map(is_blank, (cells := flatten(row.cells)).values())):
-                source, _, number = row.place.rpartition(" ")
-                shape = (source, *cells)
-                self._rows.append((self._shapes.setdefault(shape, shape), int(number), *cells.values()))
+                shape = (row.place.source, row.place.unit, *cells)
+                self._rows.append((self._shapes.setdefault(shape, shape), row.place.number, *cells.values()))
                 self._count += 1
                 # A workbook stores a repeated text once, so a small one can stand for a great deal.
                 for cell in cells.values():
@@ -32,7 +31,7 @@ class Sheet:
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys(name for shape in self._shapes for name in shape[1:]))
+        return list(dict.fromkeys(name for shape in self._shapes for name in shape[2:]))
 
     def __len__(self) -> int:
         return self._count
@@ -45,8 +44,8 @@ class Sheet:
         self._rows.reverse()
         while self._rows:
             row = self._rows.pop()
-            yield row if isinstance(row, BadRow) else Row(f"{row[0][0]} {row[1]}", _cells(row))
+            yield row if isinstance(row, BadRow) else Row(Place(row[0][0], row[0][1], row[1]), _cells(row))
 
 
 def _cells(row: tuple[Any, ...]) -> dict[str, Any]:
-    return dict(zip(row[0][1:], row[2:], strict=True))
+    return dict(zip(row[0][2:], row[2:], strict=True))

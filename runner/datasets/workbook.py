@@ -11,12 +11,12 @@ import openpyxl
 from msgspec import Struct
 
 from runner.core.errors import InputError
-from runner.core.textfiles import MEGABYTE, printable, too_large
+from runner.core.textfiles import MEGABYTE, Place, printable, shortened, too_large
 from runner.datasets.columns import Wanted, roles_among
 from runner.datasets.gold import EXACT_IN_A_FLOAT
 from runner.datasets.grid import HEADER_SEARCH_ROWS, Line, find_header, is_filled, rows_under
 from runner.datasets.layout import no_problem_column
-from runner.datasets.rows import MAX_CELLS, BadRow, Row, Table, check_count, collect, listed, shown
+from runner.datasets.rows import MAX_CELLS, MAX_ROWS, BadRow, Row, Table, check_count, listed, shown
 
 # Lower than for other formats, because XML is slow to read.
 MAX_WORKBOOK_BYTES = 64 * MEGABYTE
@@ -41,7 +41,8 @@ def read_workbook(data: bytes, name: str, wanted: Wanted) -> Table:
     except InputError:
         raise
     except Exception as error:  # openpyxl lets out whatever its XML and zip readers raise
-        raise InputError(f"{name} is a damaged or cut-off xlsx file: {printable(str(error)[:200])}") from None
+        cause = printable(shortened(str(error), 200))
+        raise InputError(f"{name} is a damaged or cut-off xlsx file: {cause}") from None
 
 
 def _check_archive(data: bytes, name: str) -> None:
@@ -68,7 +69,8 @@ def _read(data: bytes, name: str, wanted: Wanted) -> Table:
     best = max(headed, key=lambda found: found.score)
     if not best.score:
         raise no_problem_column(name, [cell for cell in best.header if cell is not None])
-    rows = collect(_rows(best.sheet, best, name), name)
+    rows = list(islice(_rows(best.sheet, best, name), MAX_ROWS + 1))
+    check_count(len(rows), MAX_ROWS, "rows", name)
     if best.has("answer", wanted) and not any(_has_answer(row, wanted) for row in rows):
         formulas = _rows(_open(data, computed=False)[best.sheet.title], best, name)
         if row := next((row for row in formulas if _has_answer(row, wanted)), None):
@@ -104,7 +106,7 @@ def _lines(sheet: Any, name: str) -> Iterator[Line]:
         count += len(cells) or 1
         check_count(count, MAX_CELLS, "cells", name)
         if cells.count(None) < len(cells) and is_filled(cells):
-            yield f"{prefix}, row {number}", [_value(cell) for cell in cells]
+            yield Place(prefix, "row", number), [_value(cell) for cell in cells]
 
 
 def _value(cell: object) -> object:

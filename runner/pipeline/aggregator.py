@@ -3,6 +3,7 @@
 from collections import Counter
 
 from runner.core.records import Request, Spend, Try
+from runner.core.textfiles import shortened
 from runner.pipeline.attempt.attempt import Job
 from runner.pipeline.silence import Silence
 from runner.runs.entries import Entry, Failed, Released, Replied, Reserved, Skipped
@@ -41,7 +42,7 @@ class Aggregator:
         self._count(job.slot)
 
     def fail(self, job: Job, error: Exception) -> None:
-        self.conclude(job, Failed(**job.address, error=str(error)[:MAX_ERROR_CHARS]))
+        self.conclude(job, Failed(**job.address, error=shortened(str(error), MAX_ERROR_CHARS)))
 
     def skip(self, slot: int, reason: str) -> None:
         job = self.job(slot)

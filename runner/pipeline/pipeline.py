@@ -11,6 +11,7 @@ from anyio.abc import TaskGroup
 
 from runner.core.errors import Halt
 from runner.core.records import StopReason
+from runner.core.textfiles import shortened
 from runner.core.version import VERSION
 from runner.pipeline.aggregator import MAX_ERROR_CHARS, Aggregator
 from runner.pipeline.early_stop import EarlyStop
@@ -164,7 +165,7 @@ class Pipeline:
 
     def _record_stop(self, reason: StopReason) -> None:
         halt = self.halted
-        reason, detail = (halt.reason, str(halt)[:MAX_ERROR_CHARS]) if halt else (reason, "")
+        reason, detail = (halt.reason, shortened(str(halt), MAX_ERROR_CHARS)) if halt else (reason, "")
         self._aggregator.record(Stopped(time=time.time(), reason=reason, detail=detail))
         if not self._keeper:
             self._aggregator.writer.close()

@@ -12,7 +12,7 @@ from msgspec import structs
 from runner.config.settings import Settings
 from runner.core.errors import InputError, ProviderError
 from runner.core.records import Completion
-from runner.core.textfiles import printable
+from runner.core.textfiles import printable, shortened
 from runner.providers.presets import PRESETS, Preset
 
 HIDDEN = "[hidden]"
@@ -216,8 +216,7 @@ class Scrubber:
     def _brief(self, message: str) -> str:
         # Shortened only after scrubbing, or half a key could be left.
         words = self.text(message)[: _MAX_MESSAGE * 4].split()
-        line = printable(" ".join(words))
-        return line if len(line) <= _MAX_MESSAGE else line[: _MAX_MESSAGE - 1] + "…"
+        return shortened(printable(" ".join(words)), _MAX_MESSAGE)
 
     def _reply_text(self, text: str) -> str:
         for secret in self._distinctive:

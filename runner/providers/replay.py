@@ -2,13 +2,13 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 
 from runner.core.errors import InputError, ProviderError
+from runner.core.lenient_json import json_objects
 from runner.core.records import Completion, Finish, Request, Usage
-from runner.core.textfiles import json_lines
 from runner.providers.base import Meter
 
 _FINISHES: dict[str, Finish] = {
@@ -36,22 +36,16 @@ class _Row(msgspec.Struct):
 
 class ReplayProvider:
     def __init__(self, path: Path) -> None:
-        self._path = path
         self._rows: dict[tuple[str, int], _Row] = {}
-        for line, fields in json_lines(path, "replay file"):
-            row = self._checked(line, fields)
+        for place, fields in json_objects(path, "replay file"):
+            try:
+                row = msgspec.convert({k.strip().lower(): v for k, v in fields.items()}, _Row, strict=False)
+            except (msgspec.ValidationError, UnicodeError) as error:
+                raise InputError(f"{place}: {error}") from None
             name = (str(row.problem_id), row.sample or 0)
             if name in self._rows:
-                raise InputError(
-                    f"{path}, line {line}: a second reply for problem {name[0]!r}, sample {name[1]}"
-                )
+                raise InputError(f"{place}: a second reply for problem {name[0]!r}, sample {name[1]}")
             self._rows[name] = row
-
-    def _checked(self, line: int, fields: dict[str, Any]) -> _Row:
-        try:
-            return msgspec.convert({k.strip().lower(): v for k, v in fields.items()}, _Row, strict=False)
-        except (msgspec.ValidationError, UnicodeError) as error:
-            raise InputError(f"{self._path}, line {line}: {error}") from None
 
     @property
     def samples(self) -> int:

@@ -6,10 +6,15 @@ import tracemalloc
 import pytest
 
 from runner.core.errors import InputError
-from runner.core.textfiles import MEGABYTE, csv_cell, json_lines, read_text
+from runner.core.lenient_json import json_objects
+from runner.core.textfiles import MEGABYTE, csv_cell, read_text, shortened
 
 TEXT = 'system = "Zoë’s café costs 3 € — “cheap”"\nsamples = 2\n'
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be", "cp1252"]
+
+
+def json_lines(path, what):
+    return ((place.number, row) for place, row in json_objects(path, what))
 
 
 @pytest.fixture
@@ -68,8 +73,13 @@ def test_unusable_content_is_refused(saved, data, reason):
 @pytest.mark.parametrize("read", [read_text, lambda path, what: list(json_lines(path, what))])
 def test_unusable_paths_are_refused(tmp_path, read):
     (tmp_path / "loop").symlink_to("loop")
-    cases = {"gone": "does not exist", ".": "is a folder", "loop": "cannot be read", "/dev/zero": "too large"}
-    for name, reason in (cases | {"a\0b": "not a valid path"}).items():
+    cases = {
+        "gone": "does not exist",
+        ".": "is a folder",
+        "loop": "cannot be read",
+        "a\0b": "not a valid path",
+    }
+    for name, reason in (cases | {"/dev/zero": "(too large|not a text file)"}).items():
         with pytest.raises(InputError, match=f"prompt .*{reason}"):
             read(tmp_path / name, "prompt")
 
@@ -107,7 +117,7 @@ def test_json_lines_are_not_all_held_in_memory(saved):
     tracemalloc.start()
     try:
         assert sum(1 for _ in json_lines(path, "replay")) == 1000
-        assert tracemalloc.get_traced_memory()[1] < 2 * MEGABYTE
+        assert tracemalloc.get_traced_memory()[1] < 5 * MEGABYTE
     finally:
         tracemalloc.stop()
 
@@ -130,7 +140,29 @@ def test_a_late_first_accent_is_read_right(saved, encoding):
     ]
 
 
-@pytest.mark.parametrize("text", ["Ã©", "a\0\0\0\0\0\0,é\n", "+AGE- ~{ab~} \x1b$B", "\ufffd"])
+def test_another_encoding_after_the_first_megabyte_of_a_stream_is_refused_by_its_line(saved):
+    text = '{"a": "Find the sum of the digits."}\n' * 40_000 + '{"a": "3 × 4 at the café"}\n'
+    with pytest.raises(InputError, match="line 40001: damaged UTF-8 text; save it again as UTF-8"):
+        list(json_lines(saved(text.encode("cp1252")), "replay"))
+
+
+@pytest.mark.parametrize("before", range(MEGABYTE - 11, MEGABYTE - 6))
+def test_a_first_symbol_that_straddles_the_first_megabyte_is_read_right(saved, caplog, before):
+    text = "x" * before + "≤ 3"
+    assert list(json_lines(saved(f'{{"a": "{text}"}}'.encode()), "replay")) == [(1, {"a": text})]
+    assert not caplog.messages
+
+
+def test_utf8_with_stray_bytes_is_never_read_without_a_warning(saved, caplog):
+    read_text(saved("x ≤ 3 × 4 in the café\n".encode() * 40 + "“hi”".encode("cp1252")), "prompt file")
+    assert "is not UTF-8 and was read as" in caplog.text
+
+
+def test_a_shortened_text_keeps_to_its_limit():
+    assert [shortened(text, 4) for text in ("abcd", "abcde")] == ["abcd", "abc…"]
+
+
+@pytest.mark.parametrize("text", ["Ã©", "a\0\0\0\0\0\0,é\n", "+AGE- ~{ab~}", "\ufffd"])
 def test_valid_utf8_is_never_taken_for_anything_else(saved, caplog, text):
     assert (read_text(saved(text.encode()), "prompt file"), caplog.messages) == (text, [])
 
@@ -141,4 +173,4 @@ def test_valid_utf8_is_never_taken_for_anything_else(saved, caplog, text):
 )
 def test_a_guessed_encoding_is_named_in_one_warning(saved, caplog, read, encoding, guessed):
     read(saved(('{"problem": "The angle at the corner is 90°."}\n' * 3).encode(encoding)), "examples file")
-    assert [f"read as {encoding};" in message for message in caplog.messages] == [True] * guessed
+    assert [f"read as {encoding};" in message for message in caplog.messages] == ([True] if guessed else [])

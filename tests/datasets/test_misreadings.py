@@ -119,9 +119,18 @@ def test_an_example_with_no_real_answer_is_refused(example, answer):
         example(lines(WORKED | {"answer": answer}))
 
 
-@pytest.mark.parametrize("text", ['[\n{"problem": }\n]', "[\n7\n]", "[\n", "[\n" + "[" * 5000])
-def test_a_fault_in_a_json_list_is_named_by_its_line(example, text):
-    with pytest.raises(InputError, match="line 2: "):
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ('[\n{"problem": }\n]', "line 2: "),
+        ("[\n7\n]", "row 1: "),
+        ("[\n", "line 2: "),
+        ("[" * 5000, "100 levels"),
+    ],
+    ids=["broken", "no object", "cut off", "deep"],
+)
+def test_a_fault_in_a_json_list_is_named(example, text, named):
+    with pytest.raises(InputError, match=named):
         example(text)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from runner.actions.imports.replies import Reply
 from runner.core.files import write_file
-from runner.core.textfiles import csv_cell
+from runner.core.textfiles import csv_cell, shortened
 from runner.reports.text import counted, table
 from runner.runs.folder import DIFFERENCES
 from runner.runs.run import Run
@@ -40,7 +40,8 @@ class Differences:
         if not self.rows:
             return f"We agree with {self.tool} on all {counted(self.judged, 'verdict')}."
         short = [
-            tuple(" ".join(cell.split())[:_SHOWN_CHARS] for cell in row) for row in self.rows[:_SHOWN_ROWS]
+            tuple(shortened(" ".join(cell.split()), _SHOWN_CHARS) for cell in row)
+            for row in self.rows[:_SHOWN_ROWS]
         ]
         return (
             f"We differ from {self.tool} on {len(self.rows):,} of {counted(self.judged, 'verdict')}: "

@@ -68,7 +68,7 @@ def _is_streamed(path: Path, head: bytes) -> bool:
     """True of JSON Lines. One line alone is a JSON document, unless it begins as lm-eval's do."""
     start = head.lstrip(b"\xef\xbb\xbf \t\r\n")
     return start.startswith(b'{"doc_id"') or (
-        start.startswith(b"{") and is_json_lines(numbered_lines(path, "log"))
+        start.startswith(b"{") and is_json_lines(numbered_lines(path, "log", warn=False))
     )
 
 

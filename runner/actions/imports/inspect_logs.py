@@ -15,7 +15,7 @@ from msgspec import Struct
 from runner.actions.imports.json_stream import MAX_VALUE_CHARS, JsonStream
 from runner.actions.imports.log import Log
 from runner.core.errors import InputError
-from runner.core.textfiles import opened, too_large
+from runner.core.textfiles import Place, opened, shortened, too_large
 from runner.datasets.rows import BadRow, Row
 
 if sys.version_info >= (3, 14):
@@ -145,19 +145,21 @@ def _rows(members: Members, log: Log) -> Iterator[Row | BadRow]:
                 count += 1
                 sample = msgspec.convert(value, _Sample)
                 planned.discard(str(sample.id))
-                yield Row(f"{log.name}, sample {count}", _cells(sample, log.model))
+                yield Row(Place(log.name, "sample", count), _cells(sample, log.model))
             elif field == "eval":
                 spec = msgspec.convert(value, _Eval)
                 log.model, planned = spec.model, set(map(str, spec.dataset.sample_ids or ()))
                 log.sampling = {name: spec.model_generate_config.get(name) for name in _SAMPLING}
             elif field == "status" and value != "success":
-                log.warnings.append(f"{log.name}: Inspect did not finish it; its status is {value!r:.20}")
+                status = shortened(repr(value), 20)
+                log.warnings.append(f"{log.name}: Inspect did not finish it; its status is {status}")
     except InputError:
         raise
     except (*_DAMAGE, OSError) as error:
         where = f" after {count:,} samples" if count else ""
+        cause = shortened(str(error), 200)
         raise InputError(
-            f"{log.name} is a damaged or cut-off Inspect log{where} ({str(error)[:200]}); copy it again"
+            f"{log.name} is a damaged or cut-off Inspect log{where} ({cause}); copy it again"
         ) from None
     log.absent = len(planned)
 

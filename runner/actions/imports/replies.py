@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from runner.core.errors import InputError
 from runner.core.records import Completion, Usage
+from runner.core.textfiles import shortened
 from runner.datasets.columns import Column, column_named, columns_called, key
 from runner.datasets.rows import RowError, is_blank, listed, shown
 from runner.providers.replay import recorded_finish
@@ -158,12 +159,12 @@ def _reply(text: str | None, details: dict[str, Any]) -> Reply:
     )
     return Reply(
         None if error else completion,
-        error[:_MAX_NOTE_CHARS],
+        shortened(error, _MAX_NOTE_CHARS),
         count("sample"),
         written("model") or None,
         _number(written("seconds").replace(",", ".")) or 0.0,
         _VERDICTS.get(written("verdict").lower()),
-        written("extracted")[:_MAX_NOTE_CHARS],
+        shortened(written("extracted"), _MAX_NOTE_CHARS),
     )
 
 

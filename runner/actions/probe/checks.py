@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from runner.actions.probe.host import Host, Refused, together
 from runner.config.settings import Settings
 from runner.core.records import Completion, Message, ToolResult, ToolResults, Usage, UserText
+from runner.core.textfiles import shortened
 from runner.pipeline.attempt.tools import MalformedCall, parse_arguments
 from runner.runs.caveats import remedies
 from runner.runs.caveats.symptoms import (
@@ -83,7 +84,7 @@ async def _reply(host: Host) -> Verdict:
     if reply.finish == "refusal":
         return "fails", f"a plain sum was refused ({reply.detail}). Check the host's content filter"
     if not is_blank(reply.text):
-        return "ok", f"it answered as {reply.model!r:.80}" if reply.model else "it answered"
+        return "ok", f"it answered as {shortened(repr(reply.model), 80)}" if reply.model else "it answered"
     if reply.finish == "length":
         return "unknown", f"no text came within {_capped(settings, _CAP):,} tokens"
     seen = "all of it was in the reasoning field" if reply.reasoning else "it was empty"

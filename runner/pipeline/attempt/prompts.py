@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from runner.config.settings import Settings
 from runner.core.errors import InputError
+from runner.core.lenient_json import json_objects
 from runner.core.records import PROBLEM, Example, Problem, Prompt
-from runner.core.textfiles import json_lines
 from runner.datasets.gold import has_answer, read_answers
 from runner.datasets.rows import RowError
 from runner.pipeline.attempt.tools import TOOL_SPECS, fenced_instructions
@@ -63,19 +65,20 @@ def _examples(settings: Settings, template: str, problems: Sequence[Problem]) ->
     source = settings.examples or "the built-in examples"
     texts = {_skeleton(problem.text): problem.id for problem in problems}
     examples = []
-    for line, row in json_lines(path, "examples file"):
+    for place, row in json_objects(path, "examples file"):
+        where = replace(place, source=source)
         row = {key.strip().lower(): value for key, value in row.items()}
         if not all(isinstance(row.get(key), str) and row[key].strip() for key in ("problem", "solution")):
-            raise InputError(f"{source}, line {line}: an example needs a problem and a solution, as text")
+            raise InputError(f"{where}: an example needs a problem and a solution, as text")
         if (twin := _twin(_skeleton(row["problem"]), texts)) is not None:
             raise InputError(
-                f"{source}, line {line}: this example is also problem {twin!r} of the dataset, "
+                f"{where}: this example is also problem {twin!r} of the dataset, "
                 "and would give its answer away"
             )
         try:
             reply = _worked_reply(row, settings)
         except RowError as error:
-            raise InputError(f"{source}, line {line}: {error}; correct it, or leave it out") from None
+            raise InputError(f"{where}: {error}; correct it, or leave it out") from None
         examples.append(Example(template.replace(PROBLEM, row["problem"]), reply))
         if len(examples) == settings.few_shot:
             return tuple(examples)

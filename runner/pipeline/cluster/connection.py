@@ -13,6 +13,7 @@ import distributed
 from distributed.versions import VersionMismatchWarning
 
 from runner.core.errors import InputError
+from runner.core.textfiles import shortened
 from runner.pipeline.cluster.tasks import installed_version
 
 _CONNECT_SECONDS = 5
@@ -119,4 +120,4 @@ def _silence() -> Iterator[None]:
 def _one_line(error: BaseException) -> str:
     # Dask starts a connection's errors with the connector's repr.
     text = " ".join(str(error).rpartition(">: ")[2].split())
-    return text[:200] or type(error).__name__
+    return shortened(text, 200) or type(error).__name__

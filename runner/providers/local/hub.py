@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
-from huggingface_hub.constants import HF_HUB_CACHE
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError, IncompleteSnapshotError
 from huggingface_hub.utils.tqdm import tqdm
 
 from runner.core.errors import InputError
@@ -47,9 +46,10 @@ class HubRepo:
         return Path(path)
 
     def _cached_files(self) -> list[str]:
-        storage = Path(HF_HUB_CACHE, "--".join(["models", *self.name.split("/")]))
         try:
-            snapshot = storage / "snapshots" / (storage / "refs" / "main").read_text().strip()
+            snapshot = Path(huggingface_hub.snapshot_download(self.name, local_files_only=True))
+        except IncompleteSnapshotError as error:  # usually just one quantisation of many is wanted
+            snapshot = Path(error.snapshot_path)
         except OSError:
             return []
         return [str(file.relative_to(snapshot)) for file in snapshot.rglob("*") if file.is_file()]

@@ -3,23 +3,21 @@
 import contextlib
 import json
 import math
-import re
 from collections.abc import Iterable
 from typing import Any, TypeVar, cast
 
 import msgspec
 
 from runner.core.errors import ProviderError
+from runner.core.lenient_json import MAX_NESTING, is_shallow, without_surrogates
 
 T = TypeVar("T")
 
-MAX_NESTING = 100
 _UNDECODABLE = (msgspec.DecodeError, ValueError, RecursionError)
 _LOGPROB_FIELDS = ("logprobs", "top_logprobs", "logprobsResult")
 _LOGPROB_FLOOR = -9999  # OpenAI's stand-in for one that it did not compute
 _COST_FIELDS = frozenset({"cost", "estimated_cost", "cost_in_usd_ticks"})
 _TICKS_PER_DOLLAR = 1e10
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def decode(decoder: msgspec.json.Decoder[T], data: bytes) -> T:
@@ -68,7 +66,7 @@ def loose(data: bytes) -> Any:
 def _lenient(data: bytes) -> Any:
     text = data.decode("utf-8-sig", "replace")
     value = json.loads(text, strict=False, parse_float=_finite, parse_constant=_finite)
-    return json.loads(_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
+    return without_surrogates(value)
 
 
 def _finite(number: str) -> float | None:
@@ -83,7 +81,7 @@ def json_object(text: str) -> dict[str, Any] | None:
         value = msgspec.json.decode(text or "{}", type=dict[str, Any])
     except _UNDECODABLE:
         return None
-    return value if _is_shallow(value, MAX_NESTING // 2) else None
+    return value if is_shallow(value, MAX_NESTING // 2) else None
 
 
 def object_arguments(text: str) -> dict[str, Any]:
@@ -98,15 +96,8 @@ def json_text(value: Any) -> str:
 
 
 def require_shallow(value: Any) -> None:
-    if not _is_shallow(value, MAX_NESTING):
+    if not is_shallow(value):
         raise _too_deep()
-
-
-def _is_shallow(value: Any, levels: int) -> bool:
-    if not isinstance(value, dict | list):
-        return True
-    children = value.values() if isinstance(value, dict) else value
-    return levels > 0 and all(_is_shallow(child, levels - 1) for child in children)
 
 
 def _too_deep() -> ProviderError:
