@@ -54,6 +54,10 @@ class ProviderError(Exception):
         self.maybe_billed = maybe_billed
         self.limits = limits
 
+    def __reduce__(self) -> tuple[object, ...]:
+        # A cluster's workers send it back, and plain pickling would keep only the message.
+        return ProviderError, (self.fault, str(self)), vars(self)
+
 
 class CutShort(ProviderError):
     """The connection or the stream ended before the reply did."""

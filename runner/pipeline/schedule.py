@@ -67,31 +67,30 @@ class _Rations:
 class Schedule:
     """Hands out open slots in passes. A pass begins only once every attempt of the last has ended.
 
-    There is another pass if problems were put off for taking too long, or if `target` was raised.
+    There is another pass if problems were put off for taking too long.
     """
 
     def __init__(self, ledger: Ledger, early_stop: EarlyStop | None, clock: Callable[[], float]) -> None:
-        self.target = ledger.samples  # how many of each problem's samples may be taken
         self.deadline: float | None = None
         self.checks_run = True  # False once the sandbox has failed one, which then stays due
         self._ledger, self._early_stop, self._clock = ledger, early_stop, clock
-        self._passed_target = 0
+        self._has_begun = False
         self._time_share: TimeShare | None = None
         self._queue: _Rounds | _Rations = _Rounds(iter(()))
 
     def open_slots(self) -> Iterator[int]:
         """In rounds: every problem's first sample, then its second, so a partial run is usable."""
         ledger = self._ledger
-        for sample in range(self.target):
+        for sample in range(ledger.samples):
             for slot in range(sample, len(ledger.standings), ledger.samples):
                 if ledger.standings[slot].is_open:
                     yield slot
 
     def begin_pass(self) -> bool:
         """False if nothing is left to take."""
-        if self._passed_target == self.target and not (self._time_share and self._time_share.put_off):
+        if self._has_begun and not (self._time_share and self._time_share.put_off):
             return False
-        self._passed_target = self.target
+        self._has_begun = True
         if self._early_stop and self._early_stop.rations:
             self._queue = _Rations(self._ledger, self._early_stop)
         else:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
 from runner.core.records import AnnouncedLimit, AnnouncedLimits
+from runner.providers.wire.decoding import amount_in
 
 _NUMBER = r"\d{1,15}(?:\.\d{1,15})?"
 _DURATION_PART = re.compile(rf"({_NUMBER})(ms|[dhms])")
@@ -25,7 +26,7 @@ _OUTPUT_HEADERS = ("anthropic-ratelimit-output-tokens-{}",)
 def retry_after(headers: Mapping[str, str], body: str = "") -> float | None:
     """Seconds to wait, if the server says. Header names are lower case."""
     for name in ("retry-after-ms", "x-ms-retry-after-ms"):
-        if (milliseconds := _number(headers.get(name))) is not None:
+        if (milliseconds := amount_in(headers.get(name))) is not None:
             return milliseconds / 1000
     if (seconds := _seconds_until(headers.get("retry-after"), headers)) is not None:
         return seconds
@@ -46,26 +47,18 @@ def announced_limits(headers: Mapping[str, str], *, daily_requests: bool = False
 
 def _limit(headers: Mapping[str, str], patterns: tuple[str, ...]) -> AnnouncedLimit | None:
     for pattern in patterns:
-        limit = _number(headers.get(pattern.format("limit"))) or None
-        left = _number(headers.get(pattern.format("remaining")))
+        limit = amount_in(headers.get(pattern.format("limit"))) or None
+        left = amount_in(headers.get(pattern.format("remaining")))
         if limit is not None or left is not None:
             return AnnouncedLimit(limit, left, _seconds_until(headers.get(pattern.format("reset")), headers))
     return None
-
-
-def _number(text: str | None) -> float | None:
-    try:
-        number = float(text or "")
-    except ValueError:
-        return None
-    return number if 0 <= number < 1e15 else None  # Azure sends -1 for unknown
 
 
 def _seconds_until(text: str | None, headers: Mapping[str, str]) -> float | None:
     """Read seconds, a duration such as 6m0s, a Unix time, an HTTP date or an RFC 3339 time."""
     if not text:
         return None
-    moment = _number(text)
+    moment = amount_in(text)
     if moment is None:
         if not _DURATION_PART.sub("", text).strip():
             return sum(float(size) * _UNIT_SECONDS[unit] for size, unit in _DURATION_PART.findall(text))

@@ -13,6 +13,7 @@ from runner.providers.faults import WebPageError
 from runner.providers.fitting import CapFitter
 from runner.providers.overflow import CapTooLarge
 from runner.providers.transport import SetupError
+from runner.providers.wire.decoding import encoded
 from runner.providers.wire.finishes import NoFinish, Unfinished
 
 _MOST_CORRECTIONS = 40
@@ -124,10 +125,7 @@ class HttpProvider:
         headers = self._headers
         if token := self._endpoint.token:
             headers = httpx.Headers({**headers, **await token.headers()})
-        try:
-            body = msgspec.json.encode(self._wire.body(request, stream=self._wire.streams(request), cap=cap))
-        except UnicodeEncodeError:
-            raise ProviderError("rejected", "the prompt holds text that is not valid Unicode") from None
+        body = encoded(self._wire.body(request, stream=self._wire.streams(request), cap=cap))
         return httpx.Request("POST", self._url, headers=headers, stream=httpx.ByteStream(body))
 
     def _classified(self, error: httpx.RequestError) -> ProviderError:

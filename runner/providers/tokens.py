@@ -1,12 +1,9 @@
 """How many tokens a request may use, without a tokenizer."""
 
-from typing import Literal
-
 import msgspec
 
 from runner.core.records import Completion, Message, Request, Usage, UserText
-
-TpmCounts = Literal["total", "input", "cap"]
+from runner.providers.presets import TpmCounts
 
 # Chat templates add a preamble, role markers and instructions for calling tools.
 _REQUEST_OVERHEAD = 256

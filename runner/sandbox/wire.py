@@ -49,9 +49,7 @@ class Snippet(TypedDict):
 
     code: str
     claim: NotRequired[Claim]  # a check has one, a code cell does not
-    seed: NotRequired[
-        int
-    ]  # for a session's first code cell, so that a rebuilt session draws the same numbers
+    seed: NotRequired[int]  # with a session's first code cell, so that a rebuilt one draws the same numbers
 
 
 class Report(TypedDict):

@@ -1,8 +1,7 @@
 """Where one run's tries wait: for an outage to end, for room in the budget, and for the quota."""
 
-from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import TypeVar
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import anyio
 
@@ -11,7 +10,25 @@ from runner.traffic.budget import Budget
 from runner.traffic.health import Health
 from runner.traffic.quota import Forecast, Lane, Quota, Ticket
 
-T = TypeVar("T")
+
+class CancelGroup:
+    """Cancel scopes, in any number of tasks, that can all be cancelled at once."""
+
+    def __init__(self) -> None:
+        self._scopes: dict[anyio.CancelScope, None] = {}  # a set that keeps its order
+
+    @contextmanager
+    def scope(self) -> Iterator[anyio.CancelScope]:
+        with anyio.CancelScope() as scope:
+            self._scopes[scope] = None
+            try:
+                yield scope
+            finally:
+                del self._scopes[scope]
+
+    def cancel(self) -> None:
+        for scope in list(self._scopes):
+            scope.cancel()
 
 
 class Admission:
@@ -22,7 +39,7 @@ class Admission:
         self._budget = budget
         self._health = health
         self._probe_line = anyio.Lock()
-        self._waits: dict[anyio.CancelScope, None] = {}  # a set that keeps its order
+        self._waits = CancelGroup()
 
     def halt(self, reason: Halt) -> None:
         self.halted = self.halted or reason
@@ -35,11 +52,11 @@ class Admission:
 
     def wake_all(self) -> None:
         """Make every waiter look again, because the run has halted or an outage has begun or ended."""
-        for scope in list(self._waits):
-            scope.cancel()
+        self._waits.cancel()
 
     async def sleep(self, seconds: float) -> None:
-        await self._unless_woken(partial(anyio.sleep, seconds))
+        with self._waits.scope():
+            await anyio.sleep(seconds)
 
     def try_enter(self, forecast: Forecast, reservation: float) -> Ticket | None:
         self.raise_if_halted()
@@ -54,8 +71,8 @@ class Admission:
         """Returns holding both a ticket and the reservation, or raises holding neither."""
         while True:
             self.raise_if_halted()
-            if ticket := await self._unless_woken(partial(self._queue, forecast, reservation, sample)):
-                return ticket
+            with self._waits.scope():
+                return await self._queue(forecast, reservation, sample)
 
     async def _queue(self, forecast: Forecast, reservation: float, sample: int) -> Ticket:
         if self._health.down:
@@ -87,12 +104,3 @@ class Admission:
             while (delay := self._health.probe_at - self._quota.clock()) > 0:
                 await anyio.sleep(max(delay, 0.001))
             self._health.probing(self._quota.clock())
-
-    async def _unless_woken(self, wait: Callable[[], Awaitable[T]]) -> T | None:
-        with anyio.CancelScope() as scope:
-            self._waits[scope] = None
-            try:
-                return await wait()
-            finally:
-                del self._waits[scope]
-        return None

@@ -10,8 +10,9 @@ from msgspec import Struct
 from runner.core.errors import CutShort, Fault, Halt, ProviderError
 from runner.core.records import AnnouncedLimits, Completion, Request, Try, TryError
 from runner.providers.base import Meter, Provider
+from runner.providers.presets import TpmCounts
 from runner.providers.prices import Price, reply_cost
-from runner.providers.tokens import NO_CHARGE, TokenForecast, TpmCounts
+from runner.providers.tokens import NO_CHARGE, TokenForecast
 from runner.traffic.admission import Admission
 from runner.traffic.budget import Budget, check_cap
 from runner.traffic.finish_doubts import FinishDoubts, Testing

@@ -71,14 +71,6 @@ class Quota:
         self._timer_due = math.inf
 
     @property
-    def window(self) -> int:
-        return self._adaptive.window
-
-    @property
-    def in_flight(self) -> int:
-        return self._adaptive.in_flight
-
-    @property
     def counts_tokens(self) -> bool:
         return self._tpm is not None or self._announced.counts_tokens
 

@@ -79,7 +79,9 @@ def test_unusable_paths_are_refused(tmp_path, read):
         "loop": "cannot be read",
         "a\0b": "not a valid path",
     }
-    for name, reason in (cases | {"/dev/zero": "(too large|not a text file)"}).items():
+    for name, reason in (
+        cases | {"a\0b": "not a valid path", "/dev/zero": "(too large|not a text file)"}
+    ).items():
         with pytest.raises(InputError, match=f"prompt .*{reason}"):
             read(tmp_path / name, "prompt")
 

@@ -96,7 +96,9 @@ def test_a_batch_that_fails_whole_stops_the_run_and_can_be_sent_again(server, tm
     assert run.run().passed == 2
 
 
-@pytest.mark.parametrize("setting", [{"tools": ["python"]}, {"early_stop": True}, {"time_limit": 9}])
+@pytest.mark.parametrize(
+    "setting", [{"tools": ["python"]}, {"early_stop": True}, {"stop_at": 3}, {"time_limit": 9}]
+)
 def test_what_a_batch_cannot_honour_is_refused(setting, server, tmp_path):
     with pytest.raises(InputError, match=f"batch cannot honour {next(iter(setting))}"):
         harness(server, tmp_path, [1], "openai", batch=True, **setting).run()

@@ -15,6 +15,7 @@ from runner.core.textfiles import shortened
 from runner.datasets.columns import Column, column_named, columns_called, key
 from runner.datasets.rows import RowError, is_blank, listed, shown
 from runner.providers.replay import recorded_finish
+from runner.providers.wire.decoding import amount_in
 
 _SINGULAR = (
     "response",
@@ -144,7 +145,7 @@ def _reply(text: str | None, details: dict[str, Any]) -> Reply:
         return "" if is_blank(value := details.get(detail)) else str(value).strip()
 
     def count(detail: str) -> int | None:
-        number = _number(_THOUSANDS.sub("", written(detail)))
+        number = amount_in(_THOUSANDS.sub("", written(detail)))
         return None if number is None else int(number)
 
     finish = recorded_finish(written("finish"))
@@ -162,15 +163,7 @@ def _reply(text: str | None, details: dict[str, Any]) -> Reply:
         shortened(error, _MAX_NOTE_CHARS),
         count("sample"),
         written("model") or None,
-        _number(written("seconds").replace(",", ".")) or 0.0,
+        amount_in(written("seconds").replace(",", ".")) or 0.0,
         _VERDICTS.get(written("verdict").lower()),
         shortened(written("extracted"), _MAX_NOTE_CHARS),
     )
-
-
-def _number(text: str) -> float | None:
-    try:
-        number = float(text)
-    except ValueError:
-        return None
-    return number if 0 <= number < 10**15 else None

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from runner.core.errors import Fault
+from runner.core.errors import ProviderError
 from runner.core.records import AnnouncedLimits, Completion, Request
 from runner.providers.base import Meter
 
@@ -65,13 +65,7 @@ class TryAnswered(Struct, frozen=True):
 
 
 class TryFailed(Struct, frozen=True):
-    """The fields of a ProviderError. Pickling the exception itself would lose them."""
-
-    fault: Fault
-    message: str
-    retry_after: float | None
-    maybe_billed: bool
-    limits: AnnouncedLimits | None
+    error: ProviderError
     meter: Meter
 
 

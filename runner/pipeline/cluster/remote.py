@@ -63,13 +63,7 @@ class RemoteProvider:
             raise ProviderError("transient", f"worker {worker.address}: {outcome.message}", maybe_billed=True)
         if isinstance(outcome, messages.TryFailed):
             _fill(meter, outcome.meter)
-            raise ProviderError(
-                outcome.fault,
-                outcome.message,
-                retry_after=outcome.retry_after,
-                maybe_billed=outcome.maybe_billed,
-                limits=outcome.limits,
-            )
+            raise outcome.error
         answered = cast(messages.TryAnswered, outcome.value)
         _fill(meter, answered.meter)
         return answered.completion, answered.limits

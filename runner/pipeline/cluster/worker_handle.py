@@ -8,35 +8,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import anyio
-
 from runner.core.version import VERSION
 from runner.pipeline.cluster import messages, tasks
 from runner.pipeline.cluster.connection import DaskFailed, sheltered
+from runner.traffic.admission import CancelGroup
 
 
 class WorkerLost(Exception):
     """The order has no result, and may or may not have run."""
-
-
-class CancelGroup:
-    """Cancel scopes, in any number of tasks, that can all be cancelled at once."""
-
-    def __init__(self) -> None:
-        self._scopes: dict[anyio.CancelScope, None] = {}  # a set that keeps its order
-
-    @contextmanager
-    def scope(self) -> Iterator[anyio.CancelScope]:
-        with anyio.CancelScope() as scope:
-            self._scopes[scope] = None
-            try:
-                yield scope
-            finally:
-                del self._scopes[scope]
-
-    def cancel(self) -> None:
-        for scope in list(self._scopes):
-            scope.cancel()
 
 
 class WorkerHandle:

@@ -149,9 +149,7 @@ class CoordinatorPlugin(WorkerPlugin):
         try:
             completion, limits = await self._providers[order.model].complete(order.request, meter)
         except ProviderError as error:
-            return messages.TryFailed(
-                error.fault, str(error), error.retry_after, error.maybe_billed, error.limits, meter
-            )
+            return messages.TryFailed(error, meter)
         finally:
             # The coordinator's own clock would add the trip through the scheduler.
             meter.seconds = meter.seconds or anyio.current_time() - began

@@ -13,7 +13,8 @@ from runner.core.errors import Halt, InputError
 from runner.pipeline.cluster.connection import DaskFailed, connect, sheltered
 from runner.pipeline.cluster.messages import Refused
 from runner.pipeline.cluster.needs import Needs
-from runner.pipeline.cluster.worker_handle import CancelGroup, WorkerHandle
+from runner.pipeline.cluster.worker_handle import WorkerHandle
+from runner.traffic.admission import CancelGroup
 
 WAIT_VARIABLE = "AIMO_WORKER_WAIT"
 _DEFAULT_WAIT = 120.0

@@ -19,13 +19,6 @@ _APIS: Mapping[str, Callable[[Channel], BatchApi]] = {
     "anthropic": AnthropicBatches,
     "gemini": GeminiBatches,
 }
-_AT_ONCE = "a batch asks for every sample at once"
-_NOT_IN_A_BATCH = {
-    "tools": "each tool turn would need a batch of its own",
-    "early_stop": _AT_ONCE,
-    "stop_at": _AT_ONCE,
-    "time_limit": "the provider decides when a batch runs",
-}
 
 
 def batch_api(endpoint: Endpoint, transport: httpx.AsyncBaseTransport) -> BatchApi:
@@ -34,13 +27,9 @@ def batch_api(endpoint: Endpoint, transport: httpx.AsyncBaseTransport) -> BatchA
 
 
 def check_batch_support(endpoint: Endpoint) -> None:
-    """Raises InputError for a provider with no batch API, or a setting that a batch cannot honour."""
-    settings = endpoint.wire.settings
+    """Raises InputError for a provider with no batch API, or a cap that its batches cannot keep."""
     if endpoint.prefix not in _APIS:
         prefixes = ", ".join(f"{prefix}/" for prefix in _APIS)
-        raise InputError(f"batch works only with {prefixes}; run {settings.model} without it")
-    for name, reason in _NOT_IN_A_BATCH.items():
-        if getattr(settings, name):
-            raise InputError(f"batch cannot be combined with {name}: {reason}. Drop one of the two")
+        raise InputError(f"batch works only with {prefixes}; run {endpoint.wire.settings.model} without it")
     if endpoint.prefix == "gemini":
         check_cap(endpoint)

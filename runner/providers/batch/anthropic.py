@@ -14,7 +14,7 @@ from runner.core.records import Request
 from runner.providers.batch import items
 from runner.providers.batch.base import ItemResult
 from runner.providers.batch.channel import Channel
-from runner.providers.wire.decoding import dig
+from runner.providers.wire.decoding import dig, encoded
 
 _PATH = "/messages/batches"
 # Seconds around the intent in which a batch may be ours. Retries can make it much later, never earlier.
@@ -67,7 +67,7 @@ class AnthropicBatches:
         self._endpoint = channel.endpoint
 
     def entry(self, item_id: str, request: Request) -> bytes:
-        return items.encoded({"custom_id": item_id, "params": self._items.body(item_id, request)})
+        return encoded({"custom_id": item_id, "params": self._items.body(item_id, request)})
 
     async def submit(self, token: str, entries: Sequence[bytes]) -> str:
         return (await self._channel.create(_PATH, b'{"requests":[%b]}' % b",".join(entries), _Batch)).id

@@ -14,7 +14,7 @@ from runner.providers.batch import items
 from runner.providers.batch.base import ItemResult
 from runner.providers.batch.channel import Channel
 from runner.providers.endpoint import Endpoint
-from runner.providers.wire.decoding import count, dig
+from runner.providers.wire.decoding import count, dig, encoded
 
 _ENDED = ("SUCCEEDED", "FAILED", "CANCELLED", "EXPIRED")
 _UNSTREAMED_CAP = 32_768
@@ -82,13 +82,13 @@ class GeminiBatches:
         self._endpoint = channel.endpoint
 
     def entry(self, item_id: str, request: Request) -> bytes:
-        return items.encoded({"key": item_id, "request": self._items.body(item_id, request)}) + b"\n"
+        return encoded({"key": item_id, "request": self._items.body(item_id, request)}) + b"\n"
 
     async def submit(self, token: str, entries: Sequence[bytes]) -> str:
         file_name = await self._upload(token, b"".join(entries))
         body = {"batch": {"displayName": token, "inputConfig": {"fileName": file_name}}}
         path = self._endpoint.wire.path().replace(":generateContent", ":batchGenerateContent")
-        return (await self._channel.create(path, items.encoded(body), _Named)).name
+        return (await self._channel.create(path, encoded(body), _Named)).name
 
     async def find(self, token: str, since: float, item_ids: Sequence[str]) -> str | None:
         """The listing has no promised order, so `since` cannot end the search early."""

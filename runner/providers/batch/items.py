@@ -1,6 +1,5 @@
 """One item of a batch, going out and coming back, through the same wire as a live request."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -15,13 +14,6 @@ from runner.providers.overflow import CapTooLarge
 from runner.providers.wire.finishes import Unfinished
 
 _CUT_SHORT = "the provider paused the reply, and a batch cannot ask for the rest"
-
-
-def encoded(entry: Mapping[str, Any]) -> bytes:
-    try:
-        return msgspec.json.encode(entry)
-    except UnicodeEncodeError:
-        raise ProviderError("rejected", "the prompt holds text that is not valid Unicode") from None
 
 
 class Items:

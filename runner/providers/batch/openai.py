@@ -11,6 +11,7 @@ from runner.core.records import Request
 from runner.providers.batch import items
 from runner.providers.batch.base import ItemResult
 from runner.providers.batch.channel import Channel
+from runner.providers.wire.decoding import encoded
 
 _TOKEN_KEY = "aimo_runner_token"
 _ENDED = ("completed", "failed", "expired", "cancelled")
@@ -71,10 +72,7 @@ class OpenAiBatches:
 
     def entry(self, item_id: str, request: Request) -> bytes:
         body = self._items.body(item_id, request)
-        return (
-            items.encoded({"custom_id": item_id, "method": "POST", "url": self._item_url, "body": body})
-            + b"\n"
-        )
+        return encoded({"custom_id": item_id, "method": "POST", "url": self._item_url, "body": body}) + b"\n"
 
     async def submit(self, token: str, entries: Sequence[bytes]) -> str:
         file = (f"{token}.jsonl", b"".join(entries), "application/jsonl")
@@ -86,7 +84,7 @@ class OpenAiBatches:
             "completion_window": "24h",
             "metadata": {_TOKEN_KEY: token},
         }
-        return (await self._channel.create("/batches", items.encoded(body), _Created)).id
+        return (await self._channel.create("/batches", encoded(body), _Created)).id
 
     async def find(self, token: str, since: float, item_ids: Sequence[str]) -> str | None:
         after = ""

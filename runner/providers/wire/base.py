@@ -1,7 +1,7 @@
 """What every wire format provides, and the rules that they share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, TypeVar
 
 from msgspec import structs
@@ -149,6 +149,10 @@ class Wire(ABC):
 
     def _cannot_send(self, setting: str, reason: str) -> InputError:
         return InputError(f"{setting} cannot be sent to {self.settings.model}: {reason}")
+
+    def _require_level(self, level: str, levels: Collection[str]) -> None:
+        if level not in levels:
+            raise self._cannot_send(f"thinking = {level}", f"its levels are none, {', '.join(levels)}")
 
     def _no_logprobs(self) -> InputError:
         reason = "it returns no log-probabilities. Select by majority or verified"

@@ -90,8 +90,8 @@ class ChatWire(Wire):
         return self._amount(thinking)
 
     def _amount(self, thinking: int | str) -> Json:
-        if isinstance(thinking, str) and (levels := self.preset.efforts) and thinking not in levels:
-            raise self._cannot_send(f"thinking = {thinking}", f"its levels are none, {', '.join(levels)}")
+        if isinstance(thinking, str) and self.preset.efforts:
+            self._require_level(thinking, self.preset.efforts)
         field = self.preset.effort_field if isinstance(thinking, str) else self.preset.budget_field
         if field is None:
             remedy = "give a level such as high, or put the server's own field in extra_body"

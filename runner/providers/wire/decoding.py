@@ -90,6 +90,14 @@ def object_arguments(text: str) -> dict[str, Any]:
     return {"invalid_json": text} if value is None else value
 
 
+def encoded(body: Any) -> bytes:
+    """A request's body as JSON."""
+    try:
+        return msgspec.json.encode(body)
+    except UnicodeEncodeError:
+        raise ProviderError("rejected", "the prompt holds text that is not valid Unicode") from None
+
+
 def json_text(value: Any) -> str:
     require_shallow(value)
     return msgspec.json.encode(value).decode()
@@ -115,6 +123,14 @@ def dig(value: Any, *keys: str) -> Any:
 def amount(value: Any) -> float | None:
     """A plausible count or price. Anything else is unknown rather than a reason to lose the reply."""
     return value if type(value) in (int, float) and 0 <= value < 1e15 else None
+
+
+def amount_in(text: str | None) -> float | None:
+    """The plausible amount that the text spells, or None. Azure writes -1 for unknown."""
+    try:
+        return amount(float(text or ""))
+    except ValueError:
+        return None
 
 
 def count(value: Any, *keys: str) -> int | None:

@@ -74,9 +74,7 @@ class GeminiWire(Wire):
         if isinstance(thinking, int):
             return {"thinkingBudget": thinking, "includeThoughts": True}
         by_budget = generation is not None and generation < _FIRST_WITH_LEVELS
-        levels = _BUDGETS if by_budget else _LEVELS
-        if thinking not in levels:
-            raise self._cannot_send(f"thinking = {thinking}", f"its levels are none, {', '.join(levels)}")
+        self._require_level(thinking, _BUDGETS if by_budget else _LEVELS)
         amount: Json = (
             {"thinkingBudget": _BUDGETS[thinking]} if by_budget else {"thinkingLevel": thinking.upper()}
         )

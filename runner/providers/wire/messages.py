@@ -100,9 +100,7 @@ class MessagesWire(Wire):
                 raise self._cannot_send("a thinking budget", f"give one of {', '.join(_EFFORTS)}")
             return self._budget(thinking)
         by_budget = generation is not None and generation < _TRANSITION
-        levels = _BUDGETS if by_budget else _EFFORTS
-        if thinking not in levels:
-            raise self._cannot_send(f"thinking = {thinking}", f"its levels are none, {', '.join(levels)}")
+        self._require_level(thinking, _BUDGETS if by_budget else _EFFORTS)
         if by_budget:
             return self._budget(_BUDGETS[thinking])
         return {

@@ -269,10 +269,6 @@ async def test_a_download_redirected_to_another_host_goes_without_the_key():
     ("wire", "given", "named"),
     [
         ("chat", {}, "openai/, anthropic/, gemini/"),
-        ("responses", {"tools": ("python",)}, "tools"),
-        ("messages", {"early_stop": True}, "early_stop"),
-        ("messages", {"stop_at": 3}, "stop_at"),
-        ("gemini", {"time_limit": 60.0}, "time_limit"),
         ("gemini", {"model": "gemini/gemini-4-argon", "max_tokens": 32_769}, "max_tokens"),
     ],
 )
