@@ -24,7 +24,7 @@ def _program(name):
 
 
 def _gguf():
-    from runner.providers.local.locating import locate_gguf
+    from runner.providers.local.model_file import locate_gguf
 
     return locate_gguf(MODEL, [].append)
 

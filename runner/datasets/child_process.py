@@ -23,10 +23,10 @@ def call_in_child(function: str, *arguments: object, env: Mapping[str, str], cra
     if child.returncode:
         last_line = child.stderr.decode(errors="replace").strip().rpartition("\n")[2].strip()
         raise InputError(f"{crash}: {printable(shortened(last_line, 200))}")
-    outcome = pickle.loads(child.stdout)
-    if isinstance(outcome, InputError):
-        raise outcome
-    return outcome
+    result = pickle.loads(child.stdout)
+    if isinstance(result, InputError):
+        raise result
+    return result
 
 
 if __name__ == "__main__":

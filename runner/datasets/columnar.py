@@ -19,7 +19,7 @@ from runner.datasets.rows import (
     MAX_FILE_BYTES,
     MAX_ROWS,
     BadRow,
-    Row,
+    InputRow,
     Table,
     cells_from,
     check_count,
@@ -117,7 +117,7 @@ def _open_arrow(data: bytes, name: str, wanted: Wanted) -> tuple[Any, Iterator[A
     return reader.schema, (batch.select(used or [0]) for batch in batches)
 
 
-def _rows(names: list[str], batches: Iterator[Any], name: str) -> Iterator[Row | BadRow]:
+def _rows(names: list[str], batches: Iterator[Any], name: str) -> Iterator[InputRow | BadRow]:
     count = size = 0
     for batch in batches:
         check_count(count + batch.num_rows, MAX_ROWS, "rows", name)
@@ -130,7 +130,7 @@ def _rows(names: list[str], batches: Iterator[Any], name: str) -> Iterator[Row |
             count += 1
             cells = cells_from(zip(read, map(_as_text, values), strict=True))
             # The first row also names the columns that were not read, so that errors can list them.
-            yield Row(Place(name, "row", count), dict.fromkeys(names) | cells if count == 1 else cells)
+            yield InputRow(Place(name, "row", count), dict.fromkeys(names) | cells if count == 1 else cells)
 
 
 def _expanded_size(array: Any) -> int:

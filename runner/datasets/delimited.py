@@ -11,7 +11,7 @@ from runner.core.textfiles import MAX_ROW_CHARS, Place, too_large
 from runner.datasets.columns import Wanted, roles_among
 from runner.datasets.grid import HEADER_SEARCH_ROWS, Line, find_header, is_filled, rows_under
 from runner.datasets.layout import no_problem_column
-from runner.datasets.rows import MAX_ROWS, BadRow, Row, check_count
+from runner.datasets.rows import MAX_ROWS, BadRow, InputRow, check_count
 
 _SEPARATORS = ",\t;|"
 # Longer than any header, and shorter than the csv module's limit on a field.
@@ -24,7 +24,7 @@ _WHOLE_FLOAT = re.compile(r"[0-9]+\.0")
 _DECIMAL_COMMA = re.compile(r"\s*+([+-]?[\d.\s]++),00?\s*")
 
 
-def read_delimited(text: str, name: str, wanted: Wanted) -> Iterator[Row | BadRow]:
+def read_delimited(text: str, name: str, wanted: Wanted) -> Iterator[InputRow | BadRow]:
     # The module's own limit, 128 KB a cell, is global and cannot be set per reader.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
     check_count(max(text.count("\n"), text.count("\r")), MAX_ROWS, "lines", name)
@@ -35,7 +35,7 @@ def read_delimited(text: str, name: str, wanted: Wanted) -> Iterator[Row | BadRo
     dialect = {"delimiter": separator, "skipinitialspace": f"{separator} " in lines[start - 1]}
     roles = [roles_among([column], wanted.roles()) for column in header]
 
-    def read() -> Iterator[Row | BadRow]:
+    def read() -> Iterator[InputRow | BadRow]:
         body = _split(lines, start, name, dialect, roles)
         return rows_under(header, _tidied(body, separator, len(header)))
 
@@ -49,15 +49,15 @@ def read_delimited(text: str, name: str, wanted: Wanted) -> Iterator[Row | BadRo
     return (_with_whole_ids(row, floats) for row in read()) if floats else read()
 
 
-def _holds_whole_floats(rows: Iterator[Row | BadRow], column: str) -> bool:
+def _holds_whole_floats(rows: Iterator[InputRow | BadRow], column: str) -> bool:
     """True of ids such as 60.0, unless another id, such as 1.1, is not whole."""
-    filled = (row.cells[column] for row in rows if isinstance(row, Row) and row.cells.get(column))
+    filled = (row.cells[column] for row in rows if isinstance(row, InputRow) and row.cells.get(column))
     return all(_WHOLE_FLOAT.fullmatch(str(cell)) for cell in filled)
 
 
-def _with_whole_ids(row: Row | BadRow, columns: list[str]) -> Row | BadRow:
+def _with_whole_ids(row: InputRow | BadRow, columns: list[str]) -> InputRow | BadRow:
     for column in columns:
-        if isinstance(row, Row) and row.cells.get(column):
+        if isinstance(row, InputRow) and row.cells.get(column):
             row.cells[column] = row.cells[column].partition(".")[0]
     return row
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from runner.core.textfiles import Place
 from runner.datasets.columns import roles_among
-from runner.datasets.rows import BadRow, Row, cells_from, is_blank
+from runner.datasets.rows import BadRow, InputRow, cells_from, is_blank
 
 # How many filled rows are searched for the header.
 HEADER_SEARCH_ROWS = 50
@@ -33,7 +33,7 @@ def _header_score(cells: Sequence[Any], roles: dict[str, str]) -> int:
     return 2 * len(found) + 4 * ("problem" in found) + several
 
 
-def rows_under(header: Sequence[Any], lines: Iterable[Line | BadRow]) -> Iterator[Row | BadRow]:
+def rows_under(header: Sequence[Any], lines: Iterable[Line | BadRow]) -> Iterator[InputRow | BadRow]:
     names = _labels(header)
     unseen = dict.fromkeys(filter(None, names))
     plain = len(unseen) == len(names)  # every column has a name of its own
@@ -50,10 +50,12 @@ def rows_under(header: Sequence[Any], lines: Iterable[Line | BadRow]) -> Iterato
             reason = f"{len(cells)} cells under a header of {len(names)}; quote text that holds the separator"
             yield BadRow(place, reason)
         elif plain and len(cells) == len(names) and not unseen:
-            yield Row(place, dict(zip(names, cells, strict=True)))
+            yield InputRow(place, dict(zip(names, cells, strict=True)))
         else:
             # The first row names every column, even if it stops short.
-            yield Row(place, unseen | cells_from(pair for pair in zip(names, cells, strict=False) if pair[0]))
+            yield InputRow(
+                place, unseen | cells_from(pair for pair in zip(names, cells, strict=False) if pair[0])
+            )
             unseen = {}
 
 

@@ -21,7 +21,7 @@ from runner.datasets.columns import Wanted, flatten, key, roles_among
 from runner.datasets.rows import (
     MAX_ROWS,
     BadRow,
-    Row,
+    InputRow,
     cells_from,
     check_count,
     is_blank,
@@ -43,7 +43,7 @@ def looks_like_json(text: str) -> bool:
     return bool(_START.match(head) or _OBJECT_LINE.match(head.lstrip().partition("\n")[2].lstrip()))
 
 
-def read_json(text: str, name: str, wanted: Wanted) -> Iterable[Row | BadRow]:
+def read_json(text: str, name: str, wanted: Wanted) -> Iterable[InputRow | BadRow]:
     if is_json_lines(_numbered_lines(text)):
         return _text_rows(text, name)
     try:
@@ -94,20 +94,20 @@ def is_json_lines(lines: Iterable[tuple[int, str]]) -> bool:
         return False
 
 
-def _text_rows(text: str, name: str) -> Iterator[Row | BadRow]:
+def _text_rows(text: str, name: str) -> Iterator[InputRow | BadRow]:
     check_count(text.count("\n"), MAX_ROWS, "lines", name)
     return line_rows(_numbered_lines(text), name)
 
 
-def line_rows(lines: Iterable[tuple[int, str]], name: str) -> Iterator[Row | BadRow]:
+def line_rows(lines: Iterable[tuple[int, str]], name: str) -> Iterator[InputRow | BadRow]:
     return (_row(place, value) for place, value in line_values(lines, name, _DECODER))
 
 
-def _row(place: Place, item: object) -> Row | BadRow:
+def _row(place: Place, item: object) -> InputRow | BadRow:
     if isinstance(item, ValueError):
         return BadRow(place, explain_json_error(item))
     if isinstance(item, dict):
-        return Row(place, item)
+        return InputRow(place, item)
     return BadRow(place, f"expected a JSON object {{...}}, but found {shown(item)}")
 
 

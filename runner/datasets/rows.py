@@ -14,7 +14,7 @@ MAX_ROWS = 1_000_000
 MAX_CELLS = 10_000_000
 
 
-class Row(Struct, frozen=True):
+class InputRow(Struct, frozen=True):
     place: Place
     cells: dict[str, Any]
 
@@ -25,7 +25,7 @@ class BadRow(Struct, frozen=True):
 
 
 class Table(Struct, frozen=True):
-    rows: Iterable[Row | BadRow]  # for one pass, since text is parsed as it is taken
+    rows: Iterable[InputRow | BadRow]  # for one pass, since text is parsed as it is taken
     warnings: tuple[str, ...] = ()
 
 

@@ -5,13 +5,13 @@ from typing import Any
 
 from runner.core.textfiles import Place, too_large
 from runner.datasets.columns import flatten
-from runner.datasets.rows import MAX_FILE_BYTES, MAX_ROWS, BadRow, Row, check_count, is_blank
+from runner.datasets.rows import MAX_FILE_BYTES, MAX_ROWS, BadRow, InputRow, check_count, is_blank
 
 
 class Sheet:
     """Iterates over each row's cells. Rows share their names and the start of their place."""
 
-    def __init__(self, rows: Iterable[Row | BadRow], name: str) -> None:
+    def __init__(self, rows: Iterable[InputRow | BadRow], name: str) -> None:
         self._rows: list[tuple[Any, ...] | BadRow] = []
         self._shapes: dict[tuple[str, ...], tuple[str, ...]] = {}
         self._count = size = 0
@@ -39,12 +39,14 @@ class Sheet:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return (_cells(row) for row in self._rows if not isinstance(row, BadRow))
 
-    def drain(self) -> Iterator[Row | BadRow]:
+    def drain(self) -> Iterator[InputRow | BadRow]:
         """Each row in order, given up as it goes so that its memory serves the caller."""
         self._rows.reverse()
         while self._rows:
             row = self._rows.pop()
-            yield row if isinstance(row, BadRow) else Row(Place(row[0][0], row[0][1], row[1]), _cells(row))
+            yield (
+                row if isinstance(row, BadRow) else InputRow(Place(row[0][0], row[0][1], row[1]), _cells(row))
+            )
 
 
 def _cells(row: tuple[Any, ...]) -> dict[str, Any]:

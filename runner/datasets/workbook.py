@@ -16,7 +16,7 @@ from runner.datasets.columns import Wanted, roles_among
 from runner.datasets.gold import EXACT_IN_A_FLOAT
 from runner.datasets.grid import HEADER_SEARCH_ROWS, Line, find_header, is_filled, rows_under
 from runner.datasets.layout import no_problem_column
-from runner.datasets.rows import MAX_CELLS, MAX_ROWS, BadRow, Row, Table, check_count, listed, shown
+from runner.datasets.rows import MAX_CELLS, MAX_ROWS, BadRow, InputRow, Table, check_count, listed, shown
 
 # Lower than for other formats, because XML is slow to read.
 MAX_WORKBOOK_BYTES = 64 * MEGABYTE
@@ -88,14 +88,16 @@ def _headed(sheet: Any, name: str, wanted: Wanted) -> _Headed | None:
     return _Headed(sheet, head[position], position, score) if head else None
 
 
-def _rows(sheet: Any, headed: _Headed, name: str) -> Iterator[Row | BadRow]:
+def _rows(sheet: Any, headed: _Headed, name: str) -> Iterator[InputRow | BadRow]:
     body = islice(_lines(sheet, name), headed.position + 1, None)
     # Cells cannot slip sideways as in CSV, so those beyond the header are just notes.
     return rows_under(headed.header, ((place, cells[: len(headed.header)]) for place, cells in body))
 
 
-def _has_answer(row: Row | BadRow, wanted: Wanted) -> bool:
-    filled = [name for name, value in row.cells.items() if value is not None] if isinstance(row, Row) else []
+def _has_answer(row: InputRow | BadRow, wanted: Wanted) -> bool:
+    filled = (
+        [name for name, value in row.cells.items() if value is not None] if isinstance(row, InputRow) else []
+    )
     return "answer" in roles_among(filled, wanted.roles())
 
 

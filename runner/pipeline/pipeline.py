@@ -15,10 +15,9 @@ from runner.core.textfiles import shortened
 from runner.core.version import VERSION
 from runner.pipeline.aggregator import MAX_ERROR_CHARS, Aggregator
 from runner.pipeline.early_stop import EarlyStop
-from runner.pipeline.sampling import Sampler
+from runner.pipeline.sampler import Sampler, Stragglers
 from runner.pipeline.schedule import Schedule
 from runner.pipeline.silence import Silence
-from runner.pipeline.stragglers import Stragglers
 from runner.pipeline.verification import Verifier
 from runner.pipeline.workers import Share
 from runner.providers.base import Provider

@@ -11,9 +11,9 @@ import httpx
 from runner.config.settings import Settings
 from runner.core.errors import ProviderError
 from runner.core.records import AnnouncedLimits, Completion
-from runner.providers.announced import announced_limits
 from runner.providers.base import Meter
 from runner.providers.faults import error_response, is_web_page, web_page_error
+from runner.providers.rate_limits import announced_limits
 from runner.providers.transport import PAUSE
 from runner.providers.watchdog import Watchdog
 from runner.providers.wire.base import StreamParser, Wire

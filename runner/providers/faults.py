@@ -7,8 +7,8 @@ from typing import Any
 
 from runner.core.errors import Fault, ProviderError
 from runner.core.records import Completion, Finish, Usage
-from runner.providers.announced import retry_after
 from runner.providers.overflow import CapTooLarge, read_overflow
+from runner.providers.rate_limits import retry_after
 from runner.providers.wire.decoding import dig, loose
 
 _MAX_SEARCHED = 8000
@@ -76,8 +76,8 @@ def error_response(status: int, headers: Mapping[str, str], body: bytes) -> Comp
     if is_web_page(body) and status in (400, 403, 404, 405):
         raise web_page_error(status, body)
     report = _Report(_page_title(body) if is_web_page(body) else loose(body), status)
-    if outcome := report.outcome(Usage(input=0, output=0)):
-        return outcome
+    if completion := report.completion(Usage(input=0, output=0)):
+        return completion
     wait = retry_after(headers, report.text)
     fault = report.fault(told_to_wait=wait is not None)
     match headers.get("x-should-retry", "").lower():
@@ -92,8 +92,8 @@ def error_response(status: int, headers: Mapping[str, str], body: bytes) -> Comp
 def error_in_reply(error: Any) -> Completion:
     """The same for an error inside a 200, where tokens may already have been generated."""
     report = _Report(error, None)
-    if outcome := report.outcome(None):
-        return outcome
+    if completion := report.completion(None):
+        return completion
     wait = retry_after({}, report.text)
     fault = report.fault(told_to_wait=wait is not None)
     raise ProviderError(
@@ -132,7 +132,7 @@ class _Report:
         if dig(error, "code") in _BAD_GENERATION:
             self.text, self.status = "", 500
 
-    def outcome(self, usage: Usage | None) -> Completion | None:
+    def completion(self, usage: Usage | None) -> Completion | None:
         finish: Finish
         is_bad_request = self.status in (400, 413, 422)
         is_moderated = self.status == 403 and "flagged_input" in self.text  # OpenRouter's form

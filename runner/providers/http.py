@@ -7,10 +7,10 @@ from runner.config.settings import Settings
 from runner.core.errors import CutShort, InputError, ProviderError
 from runner.core.records import AnnouncedLimits, Completion, Request
 from runner.providers.base import Meter
+from runner.providers.cap_fitter import CapFitter
 from runner.providers.endpoint import Endpoint
 from runner.providers.exchange import Exchange
 from runner.providers.faults import WebPageError
-from runner.providers.fitting import CapFitter
 from runner.providers.overflow import CapTooLarge
 from runner.providers.transport import SetupError
 from runner.providers.wire.decoding import encoded

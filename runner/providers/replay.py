@@ -25,7 +25,7 @@ def recorded_finish(reason: str | None) -> Finish | None:
     return None if _FAILURE.search(word) else _FINISHES.get(word, "stop")
 
 
-class _Row(msgspec.Struct):
+class _RecordedReply(msgspec.Struct):
     problem_id: str | int
     response: str | None
     sample: int | None = None
@@ -36,10 +36,12 @@ class _Row(msgspec.Struct):
 
 class ReplayProvider:
     def __init__(self, path: Path) -> None:
-        self._rows: dict[tuple[str, int], _Row] = {}
+        self._rows: dict[tuple[str, int], _RecordedReply] = {}
         for place, fields in json_objects(path, "replay file"):
             try:
-                row = msgspec.convert({k.strip().lower(): v for k, v in fields.items()}, _Row, strict=False)
+                row = msgspec.convert(
+                    {k.strip().lower(): v for k, v in fields.items()}, _RecordedReply, strict=False
+                )
             except (msgspec.ValidationError, UnicodeError) as error:
                 raise InputError(f"{place}: {error}") from None
             name = (str(row.problem_id), row.sample or 0)

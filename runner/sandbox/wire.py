@@ -24,7 +24,7 @@ READY = b"ready\n"
 REPORT_BYTES = 2**18
 
 # An interrupted code cell is "undone", or a "timeout" if its process is not fit to go on.
-Ending = Literal["finished", "assertion", "exit", "exception", "undone", "timeout"]
+RunEnd = Literal["finished", "assertion", "exit", "exception", "undone", "timeout"]
 Lack = Literal["package", "process"]
 
 
@@ -53,7 +53,7 @@ class Snippet(TypedDict):
 
 
 class Report(TypedDict):
-    ending: Ending
+    ending: RunEnd
     notes: str  # a check's standard error, a traceback, arithmetic warnings
     kept_data: bool  # whether `keep_data` left any literal unchanged
     reusable: bool  # whether the check left its process fit to run a decoy

@@ -36,14 +36,14 @@ _LACKS: dict[wire.Lack, str] = {
     "process": "No other process can be started here, so use a plain loop.",
 }
 
-Stop = Literal["timeout", "limit", "crashed", "killed"]
+ForcedEnd = Literal["timeout", "limit", "crashed", "killed"]
 
 
 @dataclass(frozen=True)
 class Execution:
-    """How one snippet went. Apart from a Stop, the code itself reports all this and could forge it."""
+    """How one snippet went. Apart from a ForcedEnd, the code itself reports all this and could forge it."""
 
-    ending: wire.Ending | Stop
+    ending: wire.RunEnd | ForcedEnd
     printed: str
     notes: str
     seconds: float = 0.0
@@ -72,7 +72,7 @@ class Execution:
 
 
 class _Stopped(Exception):
-    def __init__(self, ending: Stop, reason: str) -> None:
+    def __init__(self, ending: ForcedEnd, reason: str) -> None:
         super().__init__(reason)
         self.ending = ending
 
@@ -231,7 +231,7 @@ class Worker:
                 code = await self._exit_code()
         if code >= 0:
             return _Stopped("crashed", f"The Python process ended abruptly, with status {code}.")
-        ending: Stop = "killed" if -code in (signal.SIGKILL, signal.SIGTERM) else "crashed"
+        ending: ForcedEnd = "killed" if -code in (signal.SIGKILL, signal.SIGTERM) else "crashed"
         return _Stopped(ending, f"The Python process died of signal {-code} ({signal.strsignal(-code)}).")
 
     async def _exit_code(self) -> int:

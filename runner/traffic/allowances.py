@@ -7,7 +7,7 @@ from msgspec import structs
 from runner.core.records import AnnouncedLimit, AnnouncedLimits
 from runner.providers.tokens import Charge
 from runner.traffic.flight import Flight
-from runner.traffic.pacing import MARGIN, TIMER_SLACK
+from runner.traffic.pacer import MARGIN, TIMER_SLACK
 
 _KEPT_BACK = 0.1  # the share of an announced quota that is paced, not spent at once
 _RESET_MARGIN = 0.02

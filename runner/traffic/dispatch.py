@@ -282,7 +282,7 @@ class Dispatcher:
             return
         was_down = self._health.down
         excused = self._health.failed(failure)
-        self._obey(self._health.verdict(failure, others_in_flight=self._admission.lane.in_flight > 0))
+        self._obey(self._health.halt_after(failure, others_in_flight=self._admission.lane.in_flight > 0))
         if self._health.down and not was_down:
             self._admission.wake_all()
         if excused:

@@ -124,7 +124,7 @@ class Health:
         self._probes += 1
         self.probe_at = now + max(_PROBE_GRACE, 2 * self._time_to_fail) / self._probes
 
-    def verdict(self, failure: Failure, *, others_in_flight: bool) -> Halt | None:
+    def halt_after(self, failure: Failure, *, others_in_flight: bool) -> Halt | None:
         """Whether the run must stop, after `failed` has noted this error."""
         streak, error = self._streak, failure.error
         if streak is None:

@@ -12,10 +12,10 @@ from msgspec import Struct
 from runner.core.errors import ProviderError
 from runner.core.records import AnnouncedLimits
 from runner.providers.tokens import NO_CHARGE, Charge
-from runner.traffic.adaptive import Adaptive
+from runner.traffic.adaptive_limit import AdaptiveLimit
 from runner.traffic.allowances import Allowances
 from runner.traffic.flight import Flight
-from runner.traffic.pacing import Pacer, TokenPacer
+from runner.traffic.pacer import Pacer, TokenPacer
 from runner.traffic.ramp import CEILING
 
 LONGEST_PAUSE = 900.0
@@ -59,7 +59,7 @@ class Quota:
     ) -> None:
         self.ceiling = concurrency or CEILING
         self.clock = clock
-        self._adaptive = Adaptive(concurrency)
+        self._adaptive = AdaptiveLimit(concurrency)
         self._rpm = Pacer(rpm) if rpm else None
         self._tpm = TokenPacer(tpm) if tpm else None
         self._announced = Allowances(LONGEST_PAUSE)
@@ -77,7 +77,7 @@ class Quota:
     def open_fully(self) -> None:
         """Allow the ceiling from the start, where there is no server to find the limit of."""
         if not self._adaptive.fixed:
-            self._adaptive = Adaptive(self.ceiling)
+            self._adaptive = AdaptiveLimit(self.ceiling)
 
     def try_admit(self, lane: Lane, forecast: Forecast) -> Ticket | None:
         if self._turns or self._is_full():

@@ -287,7 +287,7 @@ def test_nothing_is_overwritten_or_counted_twice(take, tmp_path):
 @pytest.mark.parametrize("inspect", [False, True])
 def test_a_big_log_is_not_held_in_memory(take, tmp_path, monkeypatch, inspect):
     monkeypatch.setattr("runner.actions.imports.imported_run.write_report", lambda *_: None)
-    monkeypatch.setattr("runner.actions.imports.samples._HEAD_ROWS", 10)
+    monkeypatch.setattr("runner.actions.imports.collection._HEAD_ROWS", 10)
     reply = "x" * 100_000 + RIGHT
     output = {"choices": [{"message": {"content": reply}}]}
     samples = [

@@ -1,4 +1,4 @@
-from runner.pipeline.time_share import TimeShare
+from runner.pipeline.schedule import TimeShare
 
 
 def test_unused_time_passes_to_later_problems():

@@ -7,7 +7,7 @@ import pytest
 
 from runner.core.errors import InputError
 from runner.providers.local import serve_local
-from runner.providers.local.locating import locate_gguf
+from runner.providers.local.model_file import locate_gguf
 from testkit.tiny_model import next_token_logprobs, write_checkpoint, write_safetensors
 
 LLAMA3_ROPE = {
@@ -23,7 +23,7 @@ LLAMA3_SLOWDOWN = np.array([1, 1, 1, 1.3161, 2.1664, 3.8553, *[8] * 10])
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
-    monkeypatch.setattr("runner.providers.local.cache.HF_ASSETS_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("runner.providers.local.conversion.HF_ASSETS_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
 
 

@@ -11,8 +11,7 @@ from runner.core.errors import InputError
 from runner.providers.local import serve_local
 from runner.providers.local.checkpoint import read_checkpoint
 from runner.providers.local.conversion import write_gguf
-from runner.providers.local.locating import locate_gguf
-from runner.providers.local.quantisations import choose_model, gguf_models
+from runner.providers.local.model_file import choose_model, gguf_models, locate_gguf
 from testkit.tiny_model import write_checkpoint
 
 REPO = [

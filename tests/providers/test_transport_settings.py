@@ -2,7 +2,7 @@ import httpx
 import pytest
 
 from runner.providers.local.protocol import Prepare, Serve
-from runner.providers.local.serving import _environment
+from runner.providers.local.server import _environment
 from runner.providers.transport import SetupError, open_transport
 
 

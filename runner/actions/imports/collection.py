@@ -1,21 +1,38 @@
 """The first pass over the logs. Replies wait in a file, so that only the problems are in memory."""
 
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
+
+from msgspec import structs
 
 from runner.actions.imports.formats import read_log
 from runner.actions.imports.log import Log
 from runner.actions.imports.numbering import Logged, number_samples
-from runner.actions.imports.replies import Reply
-from runner.actions.imports.samples import SampleReader
+from runner.actions.imports.replies import DETAIL_NAMES, RESPONSE_NAMES, Reply, ReplyColumns
 from runner.config.settings import Settings
 from runner.core.errors import InputError
 from runner.core.records import Problem
+from runner.datasets import columns
+from runner.datasets.columns import Wanted, columns_called, flatten, roles_among
+from runner.datasets.gold import has_answer
+from runner.datasets.layout import Layout, find_layout
 from runner.datasets.load import refusal, wanted_columns
-from runner.datasets.rows import check_count, listed
+from runner.datasets.problems import Doubts, read_problem
+from runner.datasets.rows import BadRow, InputRow, RowError, check_count, is_blank, listed
+from runner.datasets.sheet import Sheet
 from runner.runs.ledger import MAX_SLOTS
+
+# The columns are chosen from this many rows, so that the rest can be streamed.
+_HEAD_ROWS = 200
+# Beside a reply, a column called `answer` is often the model's own.
+_PLAINLY_GOLD = tuple(
+    name
+    for name in columns.ANSWER_NAMES
+    if name.startswith(("gold", "ground", "gt", "expected", "correct", "reference", "true", "target"))
+)
 
 
 class Collection:
@@ -80,3 +97,66 @@ class Collection:
         self._spool.seek(0)
         for row, number in self.numbering.places:
             yield row, number, pickle.load(self._spool)
+
+
+class SampleReader:
+    """Reads any number of logs, and keeps count of the rows that it cannot use."""
+
+    def __init__(self, wanted: Wanted, response: str | None) -> None:
+        others = (*([response] if response else RESPONSE_NAMES), *chain(*DETAIL_NAMES.values()))
+        self.wanted, self._response = structs.replace(wanted, others=others), response
+        self.bad: list[BadRow] = []
+        self.left_out: set[int] = set()  # a hash for each problem, or else line, that a bad row is about
+        self.doubts = Doubts()
+        self._seen: set[Problem] = set()
+
+    def read(self, log: Log) -> Iterator[tuple[Problem, Reply]]:
+        rows = self._filled(log.rows)
+        if not (head := list(islice(rows, _HEAD_ROWS))):
+            return
+        names = dict.fromkeys(name for row in head for name in row.cells)
+        reply_columns = ReplyColumns(list(names), self._response, log.name)
+        layout = self._layout(
+            head, [name for name in names if name not in reply_columns.response.spellings], log
+        )
+        for row in chain(head, rows):
+            if not row.cells.keys() <= names.keys():
+                names |= dict.fromkeys(row.cells)
+                reply_columns.learn(list(row.cells))
+            try:
+                problem, replies = read_problem(row.cells, layout), reply_columns.replies(row.cells)
+            except RowError as error:
+                self.bad.append(BadRow(row.place, str(error)))
+                self.left_out.add(hash(str(layout.problem.value(row.cells))))
+                continue
+            if problem not in self._seen:
+                self._seen.add(problem)
+                self.doubts.look_at(row.place, problem, layout.answer and layout.answer.value(row.cells))
+            yield from ((problem, reply) for reply in replies)
+
+    def _filled(self, rows: Iterable[InputRow | BadRow]) -> Iterator[InputRow]:
+        for row in rows:
+            if isinstance(row, BadRow):
+                self.bad.append(row)
+                self.left_out.add(hash(row.place))
+            elif not all(map(is_blank, row.cells.values())):
+                yield InputRow(row.place, flatten(row.cells))
+
+    def _layout(self, head: list[InputRow], names: list[str], log: Log) -> Layout:
+        wanted = self.wanted
+        if wanted.answer is None:
+            golds = (c for c in columns_called(_PLAINLY_GOLD, names) if not c.nested)
+            if gold := next((c for c in golds if any(has_answer(c.value(row.cells)) for row in head)), None):
+                wanted = structs.replace(wanted, answer=gold.name)
+        # One row for each problem, so that a counter of problems can serve as their id.
+        roles = wanted.roles()
+        identifying = [name for name in names if roles_among([name], roles) & {"id", "problem", "context"}]
+        distinct = {
+            repr([row.cells.get(name) for name in identifying]): InputRow(
+                row.place, {name: row.cells.get(name) for name in names}
+            )
+            for row in head
+        }
+        layout = find_layout(Sheet(distinct.values(), log.name), wanted, log.name)
+        log.warnings += layout.warnings
+        return layout

@@ -16,7 +16,7 @@ from runner.actions.imports.json_stream import MAX_VALUE_CHARS, JsonStream
 from runner.actions.imports.log import Log
 from runner.core.errors import InputError
 from runner.core.textfiles import Place, opened, shortened, too_large
-from runner.datasets.rows import BadRow, Row
+from runner.datasets.rows import BadRow, InputRow
 
 if sys.version_info >= (3, 14):
     import zipfile
@@ -136,7 +136,7 @@ def _archive_members(path: Path, name: str) -> Members:
             yield "samples", read(member[0])
 
 
-def _rows(members: Members, log: Log) -> Iterator[Row | BadRow]:
+def _rows(members: Members, log: Log) -> Iterator[InputRow | BadRow]:
     planned: set[str] = set()
     count = 0
     try:
@@ -145,7 +145,7 @@ def _rows(members: Members, log: Log) -> Iterator[Row | BadRow]:
                 count += 1
                 sample = msgspec.convert(value, _Sample)
                 planned.discard(str(sample.id))
-                yield Row(Place(log.name, "sample", count), _cells(sample, log.model))
+                yield InputRow(Place(log.name, "sample", count), _cells(sample, log.model))
             elif field == "eval":
                 spec = msgspec.convert(value, _Eval)
                 log.model, planned = spec.model, set(map(str, spec.dataset.sample_ids or ()))

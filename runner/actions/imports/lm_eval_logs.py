@@ -11,16 +11,16 @@ from runner.actions.imports.log import Log
 from runner.core.errors import InputError
 from runner.core.textfiles import read_text
 from runner.datasets.columns import Wanted, roles_among
-from runner.datasets.rows import BadRow, Row, shown
+from runner.datasets.rows import BadRow, InputRow, shown
 
 _SAMPLES_FILE = re.compile(r"samples_.*_(\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl(?:\.gz)?")
 
 
-def is_lm_eval(row: Row | BadRow) -> bool:
-    return isinstance(row, Row) and {"doc", "resps"} <= row.cells.keys()
+def is_lm_eval(row: InputRow | BadRow) -> bool:
+    return isinstance(row, InputRow) and {"doc", "resps"} <= row.cells.keys()
 
 
-def read_lm_eval(path: Path, rows: Iterable[Row | BadRow], wanted: Wanted, name: str) -> Log:
+def read_lm_eval(path: Path, rows: Iterable[InputRow | BadRow], wanted: Wanted, name: str) -> Log:
     log = Log(name, "lm-eval", model=_model(path))
     log.warnings.append(
         "lm-eval logs no finish reasons, so a reply that was cut off is read as a finished one"
@@ -37,7 +37,7 @@ def _model(path: Path) -> str | None:
     return None
 
 
-def _rows(rows: Iterable[Row | BadRow], wanted: Wanted, log: Log) -> Iterator[Row | BadRow]:
+def _rows(rows: Iterable[InputRow | BadRow], wanted: Wanted, log: Log) -> Iterator[InputRow | BadRow]:
     first_filter = None
     for row in rows:
         if isinstance(row, BadRow):
@@ -53,10 +53,10 @@ def _rows(rows: Iterable[Row | BadRow], wanted: Wanted, log: Log) -> Iterator[Ro
                     if first_filter not in (None, "none")
                     else log.tool
                 )
-                yield Row(row.place, _cells(row, wanted))
+                yield InputRow(row.place, _cells(row, wanted))
 
 
-def _cells(row: Row, wanted: Wanted) -> dict[str, Any]:
+def _cells(row: InputRow, wanted: Wanted) -> dict[str, Any]:
     logged, doc = row.cells, row.cells["doc"]
     prompt, options = _request(logged.get("arguments"))
     if isinstance(options, str):

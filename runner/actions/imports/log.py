@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from runner.datasets.rows import BadRow, Row
+from runner.datasets.rows import BadRow, InputRow
 
 
 @dataclass
@@ -13,7 +13,7 @@ class Log:
 
     name: str
     tool: str = "the log"  # whose verdicts it holds
-    rows: Iterable[Row | BadRow] = ()
+    rows: Iterable[InputRow | BadRow] = ()
     model: str | None = None
     number: int = 0  # of its samples, where each has a file of its own
     sampling: dict[str, Any] = field(default_factory=dict)

@@ -22,7 +22,7 @@ from runner.runs.caveats.symptoms import (
 )
 
 Status = Literal["ok", "fails", "unknown"]
-Verdict = tuple[Status, str]
+Conclusion = tuple[Status, str]
 
 _CAP = 1024
 _TINY_CAP = 32
@@ -47,7 +47,7 @@ class Check(NamedTuple):
     name: str
     is_needed: Callable[[Settings], bool]
     caps: Callable[[Settings], list[int]]  # of each request that it may send
-    run: Callable[[Host], Awaitable[Verdict]]
+    run: Callable[[Host], Awaitable[Conclusion]]
     remedy: str = ""  # for a refusal that `run` does not handle
 
 
@@ -78,7 +78,7 @@ def _count_to(last: int) -> list[Message]:
     return [UserText(f"Write out every integer from 1 to {last}, with commas between. Leave none out.")]
 
 
-async def _reply(host: Host) -> Verdict:
+async def _reply(host: Host) -> Conclusion:
     settings = host.plan.settings
     reply = await host.ask([_SUM], **_plain(settings))
     if reply.finish == "refusal":
@@ -91,7 +91,7 @@ async def _reply(host: Host) -> Verdict:
     return "fails", f"the reply finished, but {seen}. {remedies.reasoning_parser(settings.model)}"
 
 
-async def _usage(host: Host) -> Verdict:
+async def _usage(host: Host) -> Conclusion:
     usage = host.replies[0].usage or Usage()
     if usage.input and usage.output:
         return "ok", f"it counted {usage.input:,} tokens in and {usage.output:,} out"
@@ -101,7 +101,7 @@ async def _usage(host: Host) -> Verdict:
     )
 
 
-async def _max_tokens(host: Host) -> Verdict:
+async def _max_tokens(host: Host) -> Conclusion:
     settings = host.plan.settings
     tiny, long = _capped(settings, _TINY_CAP), _capped(settings, _LONG_CAP)
     replies = await together(
@@ -129,7 +129,7 @@ async def _max_tokens(host: Host) -> Verdict:
     )
 
 
-async def _sampling(host: Host) -> Verdict:
+async def _sampling(host: Host) -> Conclusion:
     plain = _plain(host.plan.settings)
     first = await host.ask([_STORY], **plain)  # alone, so that a cache has it for the rest
     others = await together(*(host.ask([_STORY], sample=n, **plain) for n in range(1, _SAMPLES)))
@@ -160,7 +160,7 @@ async def _think(host: Host, thinking: int | str | None) -> list[Completion]:
     return await together(*(host.ask([_PUZZLE], sample=n, **changes) for n in range(_THINKING_SAMPLES)))
 
 
-async def _thinking(host: Host) -> Verdict:
+async def _thinking(host: Host) -> Conclusion:
     settings = host.plan.settings
     if _is_off(settings):
         if thought := max(map(_thought, await _think(host, settings.thinking))):
@@ -180,7 +180,7 @@ async def _thinking(host: Host) -> Verdict:
     return _compared((other, contrast), (level, asked))
 
 
-async def _keeps_budget(host: Host, budget: int) -> Verdict:
+async def _keeps_budget(host: Host, budget: int) -> Conclusion:
     thought = max(map(_thought, await _think(host, budget)))
     seen = f"it reasoned for {thought:,} tokens under a budget of {budget:,}"
     if thought > _CLEARLY_MORE * budget:
@@ -188,7 +188,9 @@ async def _keeps_budget(host: Host, budget: int) -> Verdict:
     return ("ok", seen) if thought else ("unknown", "the budget is accepted, but no reasoning showed")
 
 
-def _compared(lower: tuple[str, Sequence[Completion]], higher: tuple[str, Sequence[Completion]]) -> Verdict:
+def _compared(
+    lower: tuple[str, Sequence[Completion]], higher: tuple[str, Sequence[Completion]]
+) -> Conclusion:
     shown = any(map(_thought, [*lower[1], *higher[1]]))
     is_counted = any(reply.usage and reply.usage.reasoning for reply in higher[1])
     # Reasoning that is shown may be only a summary, while the output count holds all of it.
@@ -207,7 +209,7 @@ def _compared(lower: tuple[str, Sequence[Completion]], higher: tuple[str, Sequen
     return "unknown", f"{seen}, which may be chance" + ("" if shown else "; no reasoning showed at either")
 
 
-async def _logprobs(host: Host) -> Verdict:
+async def _logprobs(host: Host) -> Conclusion:
     changes = _plain(host.plan.settings)
     changes["select"] = "confidence"
     reply = await host.ask([_SUM], **changes)
@@ -218,7 +220,7 @@ async def _logprobs(host: Host) -> Verdict:
     return "fails", "it gave none, and the confidence vote needs them. Use --select majority"
 
 
-async def _tools(host: Host) -> Verdict:
+async def _tools(host: Host) -> Conclusion:
     settings = host.plan.settings
     alone = _plain(settings, _THINKING_CAP) | {"tools": settings.tools}
     # Hosts refuse some features only beside tools, so those that work by themselves are sent too.
@@ -238,20 +240,20 @@ async def _tools(host: Host) -> Verdict:
         return "fails", f"{refusal}. {remedies.tool_parser(settings.model)}"
 
 
-async def _call_and_result(host: Host, changes: dict[str, Any], tries: int = _TOOL_TRIES) -> Verdict:
+async def _call_and_result(host: Host, changes: dict[str, Any], tries: int = _TOOL_TRIES) -> Conclusion:
     name = host.plan.lock.prompt.tools[0].name
     question = UserText(f"Call the {name} tool to find 7 * 123456789, then tell me what it returned.")
     for sample in range(tries):
         reply = await host.ask([question], sample=sample, **changes)
-        if not (verdict := _without_call(reply, host.plan.settings)):
+        if not (conclusion := _without_call(reply, host.plan.settings)):
             results = ToolResults(tuple(ToolResult(call, _TOOL_OUTPUT) for call in reply.tool_calls))
             await host.ask([question, reply, results], sample=sample, **changes)
             return "ok", f"it returned a call to {reply.tool_calls[0].name}, and accepted the result"
-    assert verdict
-    return verdict
+    assert conclusion
+    return conclusion
 
 
-def _without_call(reply: Completion, settings: Settings) -> Verdict | None:
+def _without_call(reply: Completion, settings: Settings) -> Conclusion | None:
     remedy = remedies.tool_parser(settings.model)
     if reply.finish == "length":
         return "unknown", "the probe's cap came before any call"

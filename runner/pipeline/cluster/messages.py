@@ -4,12 +4,22 @@ from typing import Any
 
 from msgspec import Struct
 
+from runner.config.roles import Role
+from runner.config.settings import Settings, named
 from runner.core.errors import ProviderError
 from runner.core.records import AnnouncedLimits, Completion, Request
 from runner.providers.base import Meter
 
 # A Dask task's key: a name for all of one coordinator's tasks on one worker, and a number within it.
 TaskKey = tuple[str, int]
+
+# What runner.providers reads to send one try. Prompts come with each request; paths never leave.
+WORKER_SETTINGS = (
+    *named(Role.PROVIDER),
+    *("api_key_env", "stream", "timeout", "idle_timeout"),
+    "few_shot",  # says where the cached part of a prompt ends
+    "select",  # says whether to ask for log-probabilities
+)
 
 
 class Setup(Struct, frozen=True):
@@ -25,7 +35,7 @@ class Opened(Struct, frozen=True):
     cores: int  # how many pieces of code it runs at once
 
 
-class Refused(Struct, frozen=True):
+class Unfit(Struct, frozen=True):
     reason: str
     bad_input: bool = False
 
@@ -79,4 +89,16 @@ class Gone(Struct, frozen=True):
     """The plugin is closed or unknown, or it has been given this order before."""
 
 
-Outcome = Done | TryFailed | Broken
+Response = Done | TryFailed | Broken
+
+
+class Needs(Struct, frozen=True):
+    """What a coordinator's runs need of a worker. `message` is the part that the worker is told."""
+
+    models: tuple[Settings, ...]
+    runs_code: bool
+    unconfined: bool
+
+    def message(self) -> Setup:
+        models = tuple({name: getattr(model, name) for name in WORKER_SETTINGS} for model in self.models)
+        return Setup(models, self.runs_code, self.unconfined)

@@ -9,7 +9,7 @@ from runner.config.settings import Settings
 from runner.core.errors import Halt, ProviderError, SandboxError
 from runner.core.records import AnnouncedLimits, CellResult, CheckResult, Completion, Request
 from runner.pipeline.cluster import messages
-from runner.pipeline.cluster.needs import Needs
+from runner.pipeline.cluster.messages import Needs
 from runner.pipeline.cluster.worker_handle import WorkerHandle, WorkerLost
 from runner.pipeline.cluster.worker_pool import WorkerPool, open_worker_pool
 from runner.providers.base import Meter
@@ -54,17 +54,19 @@ class RemoteProvider:
         worker = min(self._pool.usable, key=lambda worker: worker.load["requests"])
         try:
             with worker.busy_with("requests"):
-                outcome = await worker.call(messages.SendRequest(self._model, request))
+                response = await worker.call(messages.SendRequest(self._model, request))
         except WorkerLost as lost:
             # Wait for a worker first, or the retries would fail too and look like a provider's outage.
             await self._pool.ready()
             raise ProviderError("transient", str(lost), maybe_billed=True) from None
-        if isinstance(outcome, messages.Broken):
-            raise ProviderError("transient", f"worker {worker.address}: {outcome.message}", maybe_billed=True)
-        if isinstance(outcome, messages.TryFailed):
-            _fill(meter, outcome.meter)
-            raise outcome.error
-        answered = cast(messages.TryAnswered, outcome.value)
+        if isinstance(response, messages.Broken):
+            raise ProviderError(
+                "transient", f"worker {worker.address}: {response.message}", maybe_billed=True
+            )
+        if isinstance(response, messages.TryFailed):
+            _fill(meter, response.meter)
+            raise response.error
+        answered = cast(messages.TryAnswered, response.value)
         _fill(meter, answered.meter)
         return answered.completion, answered.limits
 
@@ -126,7 +128,7 @@ class _RemoteSession:
 
 async def _run_code(worker: WorkerHandle, order: messages.RunCheck | messages.RunCodeCell) -> Any:
     with worker.busy_with("code"):
-        outcome = await worker.call(order)
-    if not isinstance(outcome, messages.Done):
-        raise SandboxError(f"worker {worker.address}: {outcome.message}")
-    return outcome.value
+        response = await worker.call(order)
+    if isinstance(response, messages.Broken):
+        raise SandboxError(f"worker {worker.address}: {response.message}")
+    return cast(messages.Done, response).value

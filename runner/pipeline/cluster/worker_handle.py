@@ -31,35 +31,35 @@ class WorkerHandle:
         self._plugin = ""
         self._opening: Any = None  # the worker keeps the plugin for as long as this future is held
 
-    async def open(self, setup: messages.Setup) -> messages.Refused | None:
+    async def open(self, setup: messages.Setup) -> messages.Unfit | None:
         """Start the plugin on the worker, or say why it cannot be used. Raises DaskFailed."""
         # `run`, not `submit`: a worker that cannot unpickle a task is cut off from the scheduler.
         versions = await sheltered(self._client.run(tasks.installed_version, workers=[self.address]))
         if (version := versions[self.address]) != VERSION:
-            return messages.Refused(f"it has aimo-runner {version}, and this is {VERSION}")
+            return messages.Unfit(f"it has aimo-runner {version}, and this is {VERSION}")
         self._opening = self._submit(tasks.open_plugin, pickle.dumps(setup))
-        verdict: messages.Opened | messages.Refused = pickle.loads(await sheltered(self._opening))
-        if isinstance(verdict, messages.Refused):
-            return verdict
-        self._plugin, self.cores = verdict.plugin, verdict.cores
+        admission: messages.Opened | messages.Unfit = pickle.loads(await sheltered(self._opening))
+        if isinstance(admission, messages.Unfit):
+            return admission
+        self._plugin, self.cores = admission.plugin, admission.cores
         return None
 
-    async def call(self, order: messages.Order) -> messages.Outcome:
+    async def call(self, order: messages.Order) -> messages.Response:
         """Raises WorkerLost. Cancelling this cancels the order on the worker."""
-        outcome: messages.Outcome | messages.Gone = messages.Gone()
+        response: messages.Response | messages.Gone = messages.Gone()
         if not self.lost and self._client.status == "running":
             future = self._submit(tasks.perform, self._plugin, pickle.dumps(order))
             try:
                 with self.calls.scope():
-                    outcome = pickle.loads(await sheltered(future))
+                    response = pickle.loads(await sheltered(future))
             except DaskFailed:
                 pass
             finally:
                 future.release()
-        if isinstance(outcome, messages.Gone):
+        if isinstance(response, messages.Gone):
             self.drop()
             raise WorkerLost(f"worker {self.address} was lost")
-        return outcome
+        return response
 
     @contextmanager
     def busy_with(self, kind: str) -> Iterator[None]:

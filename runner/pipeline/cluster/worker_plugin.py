@@ -45,14 +45,14 @@ class CoordinatorPlugin(WorkerPlugin):
         self._closing = anyio.Event()
         self._life: asyncio.Task[None] | None = None
 
-    async def open(self, setup: messages.Setup) -> messages.Opened | messages.Refused:
+    async def open(self, setup: messages.Setup) -> messages.Opened | messages.Unfit:
         if not self._leave_thread(self._key):
-            return messages.Refused("the coordinator has gone")
+            return messages.Unfit("the coordinator has gone")
         await self._worker.plugin_add(self, name=self._name)
-        verdict: asyncio.Future[messages.Opened | messages.Refused] = asyncio.Future()
+        admission: asyncio.Future[messages.Opened | messages.Unfit] = asyncio.Future()
         # The plugin outlives this Dask task, so no task group here can own it. `teardown` awaits it.
-        self._life = asyncio.create_task(self._live(setup, verdict))
-        return await asyncio.shield(verdict)
+        self._life = asyncio.create_task(self._live(setup, admission))
+        return await asyncio.shield(admission)
 
     def transition(self, key: object, start: str, finish: str, **kwargs: Any) -> None:
         if finish not in _RELEASED:
@@ -67,15 +67,17 @@ class CoordinatorPlugin(WorkerPlugin):
         if self._life:
             await asyncio.wait([self._life])
 
-    async def perform(self, key: messages.TaskKey, order: messages.Order) -> messages.Outcome | messages.Gone:
+    async def perform(
+        self, key: messages.TaskKey, order: messages.Order
+    ) -> messages.Response | messages.Gone:
         if self._closing.is_set() or not self._first_use(key[1]) or not self._leave_thread(key):
             return messages.Gone()
         try:
             with anyio.CancelScope() as self._running[key]:
-                outcome = await self._outcome(order)
+                response = await self._response(order)
                 # Closing the sandbox kills running code, which must not be reported as the code's crash.
                 if isinstance(order, messages.SendRequest) or not self._closing.is_set():
-                    return outcome
+                    return response
             return messages.Gone()
         finally:
             del self._running[key]
@@ -98,23 +100,21 @@ class CoordinatorPlugin(WorkerPlugin):
         return first
 
     async def _live(
-        self, setup: messages.Setup, verdict: asyncio.Future[messages.Opened | messages.Refused]
+        self, setup: messages.Setup, admission: asyncio.Future[messages.Opened | messages.Unfit]
     ) -> None:
         try:
             async with AsyncExitStack() as stack:
-                verdict.set_result(await self._equip(setup, stack))
-                if isinstance(verdict.result(), messages.Opened):
+                admission.set_result(await self._equip(setup, stack))
+                if isinstance(admission.result(), messages.Opened):
                     await self._closing.wait()
         except Exception as error:
             _log.exception("aimo-runner failed on this worker")
-            if not verdict.done():
-                verdict.set_result(messages.Refused(_unexpected(error)))
+            if not admission.done():
+                admission.set_result(messages.Unfit(_unexpected(error)))
         finally:
             self._worker.plugins.pop(self._name, None)
 
-    async def _equip(
-        self, setup: messages.Setup, stack: AsyncExitStack
-    ) -> messages.Opened | messages.Refused:
+    async def _equip(self, setup: messages.Setup, stack: AsyncExitStack) -> messages.Opened | messages.Unfit:
         ensure_open_files(_OPEN_FILES)
         try:
             if setup.models:
@@ -123,17 +123,17 @@ class CoordinatorPlugin(WorkerPlugin):
                 models = [Settings(**values) for values in setup.models]
                 self._providers = [HttpProvider(resolve_endpoint(s, env), transport, s) for s in models]
         except InputError as error:
-            return messages.Refused(str(error), bad_input=True)
+            return messages.Unfit(str(error), bad_input=True)
         cores = min(self._worker.state.nthreads, usable_cores())
         try:
             if setup.runs_code:
                 sandbox = open_sandbox(unconfined=setup.unconfined, cores=cores)
                 self._sandbox = await stack.enter_async_context(sandbox)
         except InputError as error:
-            return messages.Refused(str(error))
+            return messages.Unfit(str(error))
         return messages.Opened(self._name, cores)
 
-    async def _outcome(self, order: messages.Order) -> messages.Outcome:
+    async def _response(self, order: messages.Order) -> messages.Response:
         try:
             if isinstance(order, messages.SendRequest):
                 return await self._send(order)
@@ -144,7 +144,7 @@ class CoordinatorPlugin(WorkerPlugin):
             _log.exception("aimo-runner failed on this worker")
             return messages.Broken(_unexpected(error))
 
-    async def _send(self, order: messages.SendRequest) -> messages.Outcome:
+    async def _send(self, order: messages.SendRequest) -> messages.Response:
         meter, began = Meter(), anyio.current_time()
         try:
             completion, limits = await self._providers[order.model].complete(order.request, meter)

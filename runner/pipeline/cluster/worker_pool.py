@@ -11,8 +11,7 @@ from anyio.abc import TaskGroup
 
 from runner.core.errors import Halt, InputError
 from runner.pipeline.cluster.connection import DaskFailed, connect, sheltered
-from runner.pipeline.cluster.messages import Refused
-from runner.pipeline.cluster.needs import Needs
+from runner.pipeline.cluster.messages import Needs, Unfit
 from runner.pipeline.cluster.worker_handle import WorkerHandle
 from runner.traffic.admission import CancelGroup
 
@@ -33,7 +32,7 @@ class WorkerPool:
         self._client, self._notify = client, notify
         self._address = client.scheduler.address
         self._workers: dict[str, WorkerHandle] = {}  # usable, or being admitted
-        self._refused: dict[str, Refused] = {}
+        self._refused: dict[str, Unfit] = {}
         self._halt: str | None = None
         self._empty_since: float | None = None
         self._started = False
@@ -51,16 +50,16 @@ class WorkerPool:
         """Admit the workers that are already there, so that a missing key is found before any request."""
         tasks.start_soon(self._watch, tasks)
         while not self.usable and not self._halt:
-            await self._next_verdict()
+            await self._next_admission()
         with anyio.move_on_after(_STRAGGLER_SECONDS):
             while self._admitting:
-                await self._next_verdict()
+                await self._next_admission()
         self._started = True
         if self.usable:
             cores = sum(worker.cores for worker in self.usable)
             self._notify(f"Cluster: {len(self.usable)} worker(s), {cores} core(s)")
 
-    async def _next_verdict(self) -> None:
+    async def _next_admission(self) -> None:
         await self._changed.wait()
         for address, refusal in self._refused.items():
             if refusal.bad_input:
@@ -105,14 +104,14 @@ class WorkerPool:
                 self._notify(f"worker {worker.address} has joined")
             self._wake_waiters()
 
-    async def _examine(self, worker: WorkerHandle) -> Refused | None:
+    async def _examine(self, worker: WorkerHandle) -> Unfit | None:
         with anyio.move_on_after(_ADMISSION_SECONDS):
             try:
                 return await worker.open(self.needs.message())
             except DaskFailed as error:
                 await anyio.sleep(5 * _POLL_SECONDS)  # time to drop a worker that is just shutting down
-                return Refused(f"it cannot run aimo-runner ({error})")
-        return Refused(f"it was not ready within {_ADMISSION_SECONDS:g} s")
+                return Unfit(f"it cannot run aimo-runner ({error})")
+        return Unfit(f"it was not ready within {_ADMISSION_SECONDS:g} s")
 
     def _remove(self, worker: WorkerHandle) -> None:
         del self._workers[worker.address]

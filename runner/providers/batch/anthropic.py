@@ -120,8 +120,8 @@ class AnthropicBatches:
     def _result(self, line: _Line) -> ItemResult:
         result = line.result
         if result.type == "succeeded":
-            return line.custom_id, self._items.outcome(line.custom_id, 200, result.message)
+            return line.custom_id, self._items.result(line.custom_id, 200, result.message)
         if result.type == "errored":
             status = _STATUS.get(str(dig(result.error, "error", "type")), 500)
-            return line.custom_id, self._items.outcome(line.custom_id, status, result.error)
+            return line.custom_id, self._items.result(line.custom_id, status, result.error)
         return line.custom_id, items.not_run(self._endpoint, result.type)

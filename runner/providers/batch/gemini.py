@@ -140,9 +140,9 @@ class GeminiBatches:
 
     def _result(self, line: _Line) -> ItemResult:
         if line.response is not None:
-            return line.key, self._items.outcome(line.key, 200, line.response)
+            return line.key, self._items.result(line.key, 200, line.response)
         error = line.error or line.status
-        return line.key, self._items.outcome(line.key, _http_status(error), {"error": error})
+        return line.key, self._items.result(line.key, _http_status(error), {"error": error})
 
 
 def _http_status(error: Any) -> int:

@@ -7,9 +7,9 @@ import msgspec
 from runner.core.errors import ProviderError
 from runner.core.records import Completion, Request
 from runner.providers.batch.base import BatchFailed
+from runner.providers.cap_fitter import CapFitter
 from runner.providers.endpoint import Endpoint
 from runner.providers.faults import error_response
-from runner.providers.fitting import CapFitter
 from runner.providers.overflow import CapTooLarge
 from runner.providers.wire.finishes import Unfinished
 
@@ -29,7 +29,7 @@ class Items:
         self._sent[item_id] = request, cap
         return self._wire.body(request, cap=cap)
 
-    def outcome(self, item_id: str, status: int, body: Any) -> Completion | ProviderError:
+    def result(self, item_id: str, status: int, body: Any) -> Completion | ProviderError:
         """What a live request would have made of this status and body."""
         # An item that an earlier process submitted is taken to have had the cap that was asked for.
         request, cap = self._sent.pop(item_id, (None, self._endpoint.max_tokens))

@@ -119,6 +119,6 @@ class OpenAiBatches:
     def _result(self, line: _Line) -> ItemResult:
         if line.response is None:
             return line.custom_id, items.not_run(self._endpoint, str(line.error))
-        return line.custom_id, self._items.outcome(
+        return line.custom_id, self._items.result(
             line.custom_id, line.response.status_code, line.response.body
         )

@@ -25,7 +25,7 @@ def _exit_with_parent() -> None:
 def _work(command: Command, progress: Callable[[str], None], finish: Callable[[str], None]) -> None:
     """Each command imports only its own heavy libraries."""
     if isinstance(command, Prepare):
-        from runner.providers.local.locating import locate_gguf
+        from runner.providers.local.model_file import locate_gguf
 
         finish(str(locate_gguf(command.name, progress)))
     else:

@@ -1,20 +1,64 @@
-"""Write a checkpoint as 16-bit GGUF, one tensor in memory at a time and without PyTorch."""
+"""Conversion of a checkpoint to a cached 16-bit GGUF file, one tensor at a time and without PyTorch."""
 
+import fcntl
+import hashlib
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import gguf
 import numpy as np
 from gguf.utility import LocalTensor, SafetensorsLocal
+from huggingface_hub.constants import HF_ASSETS_CACHE
 from numpy.typing import NDArray
 
-from runner.providers.local.checkpoint import Checkpoint, Config, unconvertible
+from runner.core.errors import InputError, StorageError
+from runner.core.files import replacing
+from runner.providers.local.checkpoint import (
+    DESCRIPTION_FILES,
+    Checkpoint,
+    Config,
+    read_checkpoint,
+    unconvertible,
+    weight_files,
+)
+from runner.providers.local.protocol import ModelFiles
 
 # Part of the cache key: raise it whenever the same checkpoint would be written differently.
 CONVERSION_VERSION = 1
 
 _STORED_AS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+
+
+def convert_once(source: ModelFiles, progress: Callable[[str], None]) -> Path:
+    if "config.json" not in source.files or not any(file.endswith(".safetensors") for file in source.files):
+        raise unconvertible(source.name, "it has no GGUF file, nor safetensors weights with a config.json")
+    inputs = [source.fetch(file) for file in DESCRIPTION_FILES if file in source.files]
+    # The small files settle whether the large ones are worth downloading.
+    checkpoint = read_checkpoint(inputs[0].parent, source.name)
+    weights = [source.fetch(file) for file in weight_files(checkpoint)]
+
+    folder = Path(HF_ASSETS_CACHE, "aimo-runner", _fingerprint(inputs + weights))
+    target = folder / f"{Path(source.name).expanduser().resolve().name}-F16.gguf"
+    if target.exists():
+        return target
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # another run may be converting the same model
+        if not target.exists():
+            progress(f"Converting {source.name} to GGUF, once")
+            try:
+                with replacing(target) as draft:
+                    write_gguf(checkpoint, weights, Path(draft.name))
+            except StorageError as error:
+                raise InputError(f"{error}. Free some space, or set HF_HOME.") from None
+    return target
+
+
+def _fingerprint(files: list[Path]) -> str:
+    identity = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    return hashlib.sha256(repr((CONVERSION_VERSION, identity)).encode()).hexdigest()[:16]
 
 
 def write_gguf(checkpoint: Checkpoint, weights: list[Path], target: Path) -> None:

@@ -18,7 +18,7 @@ from typing import Any, Self
 
 import numpy
 
-from runner.sandbox.inside.rewriting import WATCH, rewrite
+from runner.sandbox.inside.rewriter import WATCH, rewrite
 from runner.sandbox.wire import INEXACT_WARNING, OVERFLOW_WARNING
 
 _POWERS = frozenset({"pow", "ipow", "lshift", "ilshift"})

@@ -1,21 +1,28 @@
-"""Undoing a code cell that was interrupted.
+"""Interrupting a code cell that has run out of time, and undoing it, without ending its process.
 
 A confined process cannot fork, so what the cell can reach is copied before it runs, and put back in place.
 """
 
+import ast
 import decimal
 import fractions
 import numbers
 import random
+import select
+import signal
+import traceback
 import types
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
+from types import FrameType
 from typing import Any
 
 import mpmath
 import numpy
 import sympy
+
+from runner.sandbox import wire
 
 _UNCHANGING = (
     *(numbers.Number, str, bytes, range, types.NoneType, types.ModuleType, numpy.generic, numpy.ufunc),
@@ -28,6 +35,8 @@ _WRAPPED = ("__self__", "__func__", "__wrapped__", "func", "args", "fget", "fset
 _ITEMS_PER_VARIABLE = 200_000
 _ITEMS_PER_OBJECT = 40
 _ARRAY_BYTES_PER_ITEM = 40
+
+_NAME = "__interrupted__"
 
 
 class _NotCopied(Exception):
@@ -147,3 +156,33 @@ def _reset_class(kind: type, members: dict[str, object]) -> None:
     for name, member in members.items():
         if vars(kind).get(name) is not member:
             setattr(kind, name, member)
+
+
+class _Interrupted(BaseException):
+    pass
+
+
+class Interruption:
+    """Listens for the pool's request during one code cell."""
+
+    def __init__(self, filename: str) -> None:
+        self.happened = False
+        self._filename = filename
+        signal.signal(wire.INTERRUPT_SIGNAL, self._raise)
+
+    def _raise(self, _: int, frame: FrameType | None) -> None:
+        # A signal that was meant for an earlier code cell finds no blank line waiting.
+        is_meant = select.select([wire.CHANNEL], [], [], 0)[0]
+        callers = traceback.walk_stack(frame) if frame else ()
+        if is_meant and any(caller.f_code.co_filename == self._filename for caller, _ in callers):
+            self.happened = True
+            raise _Interrupted
+
+
+def let_interruption_through(tree: ast.Module, namespace: dict[str, Any]) -> None:
+    """Or a search that wraps each step in a bare `except:` would carry on."""
+    namespace[_NAME] = _Interrupted
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Try) and node.handlers:
+            handler = ast.ExceptHandler(ast.Name(_NAME, ast.Load()), None, [ast.Raise()])
+            node.handlers.insert(0, ast.fix_missing_locations(ast.copy_location(handler, node.handlers[0])))

@@ -24,12 +24,12 @@ _CONVERSIONS = frozenset(
     | {"N", "Float", "mpf", "Decimal", "int32", "int64", "float64", "array", "list", "tuple", "eval"}
 )
 
-Role = Literal["claim", "data", "unknown"]
+Use = Literal["claim", "data", "unknown"]
 
 
 def plant_decoy(tree: ast.Module, answer: int, decoy: int, *, keep_data: bool) -> bool:
     """Replace the literals that equal `answer`, in place. True if any was kept as data."""
-    roles = _Roles(tree, answer)
+    roles = _Uses(tree, answer)
     literals = roles.literals()
     replaced = [node for node in literals if not keep_data or roles.of(node) != "data"]
     for node in replaced:
@@ -44,7 +44,7 @@ def plant_decoy(tree: ast.Module, answer: int, decoy: int, *, keep_data: bool) -
 
 
 def mentions_answer(tree: ast.Module, answer: int) -> bool:
-    return any(map(_is_answer, ast.walk(tree))) or bool(_Roles(tree, answer).literals())
+    return any(map(_is_answer, ast.walk(tree))) or bool(_Uses(tree, answer).literals())
 
 
 def _in_text(answer: int) -> re.Pattern[str]:
@@ -53,7 +53,7 @@ def _in_text(answer: int) -> re.Pattern[str]:
     return re.compile(rf"(?<![{before}]){answer}(?!\w|\.0*[1-9])")
 
 
-class _Roles:
+class _Uses:
     """Follows a value outwards from its literal, to where it is either reported or computed with."""
 
     def __init__(self, tree: ast.Module, answer: int) -> None:
@@ -65,7 +65,7 @@ class _Roles:
         found = [node for node in self._nodes if isinstance(node, ast.Constant | ast.UnaryOp)]
         return [node for node in found if self._is_literal(node) and not self._is_notation(node)]
 
-    def of(self, node: ast.AST, followed: frozenset[str] = frozenset()) -> Role:
+    def of(self, node: ast.AST, followed: frozenset[str] = frozenset()) -> Use:
         for child, parent in self._steps(node):
             if isinstance(parent, ast.Assign | ast.AnnAssign | ast.AugAssign):
                 return self._of_variables(parent, followed)
@@ -75,7 +75,7 @@ class _Roles:
                 break
         return "unknown"
 
-    def _of_step(self, child: ast.AST, parent: ast.AST) -> Role | None:
+    def _of_step(self, child: ast.AST, parent: ast.AST) -> Use | None:
         match parent:
             case ast.Compare(left=left, comparators=others):
                 restated = any(self._is_claim(side) for side in (left, *others) if side is not child)
@@ -111,7 +111,7 @@ class _Roles:
                 return "data" if sum(isinstance(n, ast.Return) for n in ast.walk(function)) > 1 else None
         return None
 
-    def _of_variables(self, assignment: ast.AST, followed: frozenset[str]) -> Role:
+    def _of_variables(self, assignment: ast.AST, followed: frozenset[str]) -> Use:
         names = _assigned_names(assignment) - followed
         if names & self._accumulators:
             return "data"

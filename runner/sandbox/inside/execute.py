@@ -14,9 +14,8 @@ from typing import Any
 from runner.sandbox import limits, wire
 from runner.sandbox.inside import notebook
 from runner.sandbox.inside.arithmetic import Watch
-from runner.sandbox.inside.checkpoint import Checkpoint
+from runner.sandbox.inside.checkpoint import Checkpoint, Interruption, let_interruption_through
 from runner.sandbox.inside.decoys import mentions_answer, plant_decoy
-from runner.sandbox.inside.interruption import Interruption, let_interruption_through
 from runner.sandbox.inside.purity import leaves_no_trace
 from runner.sandbox.inside.syntax import names_in
 
@@ -144,7 +143,7 @@ def _lack_behind(error: BaseException) -> wire.Lack | None:
     return None
 
 
-def _describe(error: BaseException) -> tuple[wire.Ending, str]:
+def _describe(error: BaseException) -> tuple[wire.RunEnd, str]:
     if isinstance(error, SystemExit) and error.code in (None, 0):
         return "finished", ""
     # Code that ran out of memory still holds it, through the frames of the traceback.

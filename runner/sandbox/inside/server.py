@@ -1,10 +1,12 @@
 """The fork server: loads the libraries once, then forks, pauses, kills and cleans up after children."""
 
 import gc
+import importlib
 import os
 import resource
 import selectors
 import signal
+import site
 import socket
 import sys
 from contextlib import ExitStack, suppress
@@ -14,9 +16,31 @@ from typing import NoReturn
 from runner.sandbox import scratch, wire
 from runner.sandbox.inside.child import run_child
 from runner.sandbox.inside.confine import Confinement
-from runner.sandbox.inside.warmup import warm_up
+from runner.sandbox.inside.execute import rehearse
 
 _SECONDS_BETWEEN_PARENT_CHECKS = 1.0
+
+_MODULES = (
+    "bisect cmath collections dataclasses decimal fractions functools heapq itertools math mpmath numpy "
+    "numpy.linalg operator random re select socket statistics string sympy.abc threading"
+)
+
+# Sympy imports much of itself, and fills its dispatch tables, on first use.
+_TYPICAL_WORK = """
+from sympy import *
+x, y = symbols("x y")
+n = symbols("n", integer=True, positive=True)
+solve([x + 2 * y - 7, x - y - 1], [x, y])
+solve(Eq(x**2 - x, 1), x)
+solve(n**2 - 9, n)
+simplify((x**2 - 1) / (x - 1) + sqrt(8) * sin(pi / 5))
+factor(expand((x + y) ** 3))
+summation(n**2, (n, 1, 9)), integrate(x**2, (x, 0, 3)), diff(x**3, x)
+Matrix([[1, 2], [3, 5]]).det(), Poly(x**3 - 2, x).degree()
+factorint(5040), isprime(10**9 + 7), divisors(36), totient(36), binomial(9, 4), factorial(9), gcd(4, 6)
+str(nsimplify(N(Rational(3, 7) + sqrt(2), 30))), (x + 1).subs(x, 2) > 1, sympify("x + 1")
+assert int(7 / 2) == 3
+"""
 
 
 def serve(launch: wire.Launch) -> NoReturn:
@@ -150,3 +174,11 @@ def _allow_many_descriptors() -> None:
     wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def warm_up() -> None:
+    """Load the libraries once, so that no child pays for it."""
+    site.setquit()  # `exit` and `quit`, which starting without the site module left out
+    for name in _MODULES.split():
+        importlib.import_module(name)
+    rehearse(_TYPICAL_WORK)

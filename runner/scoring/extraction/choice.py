@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from runner.scoring.extraction.boxes import are_alternatives, box_at, json_at, sentence_lead, tag_at
-from runner.scoring.extraction.fences import Layout, layout
+from runner.scoring.extraction.fences import Regions, regions
 from runner.scoring.extraction.places import Mark, join_spans, original_span
 from runner.scoring.extraction.sentences import concludes, concluding_mark, looks_finished
 from runner.scoring.extraction.statements import CONFIRMS, hashes_at, statement_at
@@ -58,7 +58,7 @@ _NEXT_KEY = re.compile(r"""["']?,?\s{0,40}["']\w{1,40}["']\s?:""")
 
 def choose(text: str, truncated: bool) -> Mark | None:
     """The answer of a reply that is already free of reasoning."""
-    parts = layout(text)
+    parts = regions(text)
     prose = join_spans(text, parts.prose)
     mark = _marked(_before_new_question(prose), truncated)
     if mark is None and not truncated:
@@ -217,7 +217,7 @@ def _correction(text: str, firm: Mark, passing: Mark | None) -> Mark | None:
     return final if final and concludes(text, final) else None
 
 
-def _claimed_output(text: str, parts: Layout) -> Mark | None:
+def _claimed_output(text: str, parts: Regions) -> Mark | None:
     """A reply that ends with its program's output, and no word after it, means that output."""
     if parts.output is None or any(map(str.isdigit, text[parts.output[1] :])):
         return None

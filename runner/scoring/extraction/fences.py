@@ -82,16 +82,16 @@ def last_python(text: str) -> str | None:
     return textwrap.dedent(code) if code[:1] in (" ", "\t") else code
 
 
-class Layout(NamedTuple):
+class Regions(NamedTuple):
     prose: list[Span]
     output: Span | None  # the last block of program output, real or claimed
     cut_in_code: bool
 
 
-def layout(text: str) -> Layout:
+def regions(text: str) -> Regions:
     """Splits `text` into prose and the rest. Prose keeps what is inside frames such as ```json."""
     if "`" not in text and "~" not in text:
-        return Layout([(0, len(text))], None, False)
+        return Regions([(0, len(text))], None, False)
     prose: list[Span] = []
     output = None
     position, after_code, cut_in_code = 0, False, False
@@ -105,7 +105,7 @@ def layout(text: str) -> Layout:
         position, after_code = fence.end, kind == "code"
         cut_in_code = after_code and not fence.closed
     prose.append((position, len(text)))
-    return Layout(prose, output, cut_in_code)
+    return Regions(prose, output, cut_in_code)
 
 
 def _kind(text: str, fence: Fence, since_code: str | None) -> str:

@@ -13,7 +13,7 @@ from runner import Agent, AIMOBenchmark, Harness
 from runner.config.settings import Settings
 from runner.core.records import Request, UserText
 from runner.pipeline.cluster import messages
-from runner.pipeline.cluster.needs import Needs
+from runner.pipeline.cluster.messages import Needs
 from runner.pipeline.cluster.worker_handle import WorkerLost
 from runner.pipeline.cluster.worker_pool import open_worker_pool
 from testkit.cluster import KEY

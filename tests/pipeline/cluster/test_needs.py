@@ -5,7 +5,7 @@ import re
 
 from runner.config.settings import NAMES, Settings
 from runner.core.records import Request, UserText
-from runner.pipeline.cluster.needs import Needs
+from runner.pipeline.cluster.messages import Needs
 from runner.providers.endpoint import resolve_endpoint
 from testkit.commands import ROOT
 
@@ -30,7 +30,7 @@ def test_a_worker_builds_the_coordinators_request():
 
 def test_a_worker_is_told_every_setting_that_its_provider_reads():
     providers = ROOT / "runner" / "providers"
-    in_process = ("custom.py", "replay.py")
+    in_process = ("custom.py", "prices.py", "replay.py")
     paths = [
         *providers.glob("wire/*.py"),
         *(path for path in providers.glob("*.py") if path.name not in in_process),

@@ -12,10 +12,10 @@ from msgspec import Struct
 
 from runner.traffic.cap_finder import CapFinder, after_refusal
 from runner.traffic.flight import Flight
-from runner.traffic.pacing import TIMER_SLACK
+from runner.traffic.pacer import TIMER_SLACK
 from runner.traffic.ramp import Ramp
-from runner.traffic.random_refusals import RefusalFilter
 from runner.traffic.rate_finder import PERIODS, Cycle, Estimate, estimate
+from runner.traffic.refusal_filter import RefusalFilter
 
 _FIRST_WAIT = 0.15
 _WAIT_IN_TRIES = 3
@@ -23,7 +23,7 @@ _SHORTEST_WAIT = 0.04
 _WAIT_GROWTH = 2.5
 _LONGEST_WAIT = 15.0
 _PERIOD_MARGIN = 0.005
-_SHORTEST_VERDICT = 0.01
+_SHORTEST_REFUSAL_TIME = 0.01
 _TOLERATED_WHEN_FIXED = 0.2
 _LONGEST_WINDOW = 80.0
 _RAMP_SLACK = 0.003  # catching up on a later timer would send a burst while the limit is unknown
@@ -38,11 +38,11 @@ class _Shutout(Struct):
     may_be_cap: bool
     probes: int = 0
     retry_after: float | None = None
-    verdict_time: float = 0.0  # how long a refusal takes to come back
+    refusal_time: float = 0.0  # how long a refusal takes to come back
     if_accepted: tuple[float, Estimate] | None = None  # the probe's time, and the rate it implies
 
 
-class Adaptive:
+class AdaptiveLimit:
     """With `concurrency` the window is fixed, and only steady refusals slow the pace."""
 
     def __init__(self, concurrency: int | None) -> None:
@@ -146,7 +146,7 @@ class Adaptive:
 
     def _wait(self, shutout: _Shutout, flight: Flight, now: float, retry_after: float | None) -> None:
         self._judged_to = self._sent
-        shutout.verdict_time, shutout.retry_after, shutout.if_accepted = (
+        shutout.refusal_time, shutout.retry_after, shutout.if_accepted = (
             now - flight.sent_at,
             retry_after,
             None,
@@ -160,7 +160,7 @@ class Adaptive:
             self.ready_at = now + max(retry_after, own if shutout.probes > 1 else 0.0)
             return
         # Probe when the server's window may reset: a period after the first try, or after the refusal.
-        margin = _PERIOD_MARGIN + shutout.verdict_time
+        margin = _PERIOD_MARGIN + shutout.refusal_time
         ends = [self._opened_at + period for period in PERIODS] + [shutout.began + 1, shutout.began + 60]
         self.ready_at = min([now + own, *(end + margin for end in ends if end > now)])
 
@@ -174,7 +174,7 @@ class Adaptive:
         shutout.probes += 1
         rate = self._estimate(shutout, now)
         shutout.if_accepted = (now, rate)
-        self.ready_at = now + max(2 * shutout.verdict_time, _SHORTEST_VERDICT, rate.gap(0, 0.0))
+        self.ready_at = now + max(2 * shutout.refusal_time, _SHORTEST_REFUSAL_TIME, rate.gap(0, 0.0))
 
     def _reopen_capped(self, shutout: _Shutout, now: float) -> None:
         pause = shutout.retry_after or 0.0

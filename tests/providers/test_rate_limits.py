@@ -1,7 +1,7 @@
 import pytest
 
 from runner.core.records import AnnouncedLimit, AnnouncedLimits
-from runner.providers.announced import announced_limits, retry_after
+from runner.providers.rate_limits import announced_limits, retry_after
 
 SERVER_CLOCK = {"date": "Thu, 01 Jan 2015 00:00:00 GMT"}
 
