@@ -1,6 +1,7 @@
 """Running the real `aimo` command, and small inputs for it."""
 
 import base64
+import io
 import json
 import os
 import re
@@ -8,7 +9,9 @@ import subprocess
 import sys
 import time
 import zlib
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 ROOT = Path(__file__).resolve().parents[1]
 PATIENCE = 120
@@ -31,6 +34,25 @@ def aimo(*arguments, cwd, env=None, expect=0, **options):
     )
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == expect, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+    return done
+
+
+def aimo_here(*arguments, cwd, env=None, expect=0):
+    """As `aimo`, but in this process, for where no process or signal is what is tested."""
+    from testkit.stored import run_command
+
+    with (
+        mock.patch.dict(os.environ, _options(cwd, env)["env"], clear=True),
+        mock.patch("gc.freeze"),  # it would leak each test's garbage into the rest of the suite
+        chdir(cwd),
+        redirect_stdout(io.TextIOWrapper(io.BytesIO(), write_through=True)) as stdout,
+        redirect_stderr(io.StringIO()) as stderr,
+    ):
+        status = run_command(*arguments)
+    done = subprocess.CompletedProcess(
+        arguments, status, stdout.buffer.getvalue().decode(), stderr.getvalue()
+    )
+    assert status == expect, f"exit {status}\n{done.stdout}\n{done.stderr}"
     return done
 
 

@@ -19,16 +19,16 @@ from runner.actions.imports.imported_run import import_logs
 from runner.config.settings import Settings, settings_from
 from runner.config.sweep import read_sweep_config
 from runner.core.errors import InputError
+from runner.gate.night import remember
 from runner.gate.notices import gate_text, junit
-from runner.gate.remembering import remember
 from runner.gate.verdicts import judge
-from runner.reports.viewer.catalogue import Shelf
+from runner.reports.viewer.catalogue import Catalogue
 from runner.reports.viewer.server import serving
 from runner.runs.entries import SampleEntry, Started, encode_line
+from runner.runs.finder import open_run
 from runner.runs.gate_file import read_gate
 from runner.runs.index import INDEX, Block, find_entries, write_index
 from runner.runs.journal import JOURNAL, JournalReader
-from runner.runs.run import open_run
 from testkit.commands import PATIENCE, question, write_problems
 from testkit.loopback import Fault, Loopback, Reply
 from testkit.parser_promises import resealed
@@ -117,7 +117,7 @@ def check_history(command, path, data):
     path.write_bytes(data)
     planned = _command(*command, "--dry-run")
     with suppress(InputError):
-        remember(run := open_run(RUN), judge(run), None)
+        remember(run := open_run(RUN), judge([run])[0], None)
     _command("accept", RUN)
     return planned
 
@@ -184,7 +184,7 @@ def check_sweep_config(data):
 def own_viewer():
     """The address of a viewer of runs/, which a thread of this process serves."""
     loop, stack = asyncio.new_event_loop(), AsyncExitStack()
-    address = loop.run_until_complete(stack.enter_async_context(serving(Shelf([]), 0)))
+    address = loop.run_until_complete(stack.enter_async_context(serving(Catalogue([]), 0)))
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
     try:

@@ -6,10 +6,10 @@ from runner.config.settings import Settings
 from runner.core.records import Completion, Prompt, Usage
 from runner.runs.entries import Replied, encode_line
 from runner.runs.identity import dataset_hash, fingerprint, problem_keys
-from runner.runs.journal import JOURNAL, JournalReader
+from runner.runs.journal import JOURNAL
 from runner.runs.lock import DatasetLock, Lock
-from runner.runs.run import replay_journal
-from runner.scoring.extraction import read_answer
+from runner.runs.run import Run
+from runner.scoring.extraction import GRADER_VERSION, read_answer
 
 NOBODY = {"key": "", "problem": "", "sample": 0}  # `make_run` fills these in
 
@@ -18,7 +18,13 @@ def reply(text, finish="stop", reasoning="", tokens=None, **fields):
     """A sample's last reply."""
     completion = Completion(text, finish, reasoning, usage=Usage(10, tokens) if tokens else None)
     reading = read_answer(text, truncated=finish == "length")
-    return Replied(**NOBODY, completion=completion, ending=finish, reading=reading, **fields)
+    return Replied(
+        **NOBODY,
+        completion=completion,
+        ending=finish,
+        reading=reading,
+        **{"grader": GRADER_VERSION, **fields},
+    )
 
 
 def boxed(answer, **fields):
@@ -37,7 +43,7 @@ def make_run(folder, problems, records, created="2026-03-01T02:00:00+00:00", **s
         rules_reason="as asked",
         prompt=prompt,
         dataset=DatasetLock(settings.dataset, dataset_hash(problems), len(problems)),
-        versions={},
+        versions={"grader": str(GRADER_VERSION)},
     )
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / JOURNAL).open("wb") as journal:
@@ -45,4 +51,4 @@ def make_run(folder, problems, records, created="2026-03-01T02:00:00+00:00", **s
             for sample in range(settings.samples):
                 for record in records(problem, sample):
                     journal.write(encode_line(replace(record, key=key, problem=problem.id, sample=sample)))
-    return replay_journal(JournalReader(folder), lock, problems)
+    return Run(folder, (lock, problems)).read()

@@ -13,6 +13,7 @@ from testkit.loopback import Fault, Loopback, Reply
 _PROBLEMS = [
     json.loads(line) for line in (ROOT / "tests/fixtures/format-1/problems.jsonl").read_text().splitlines()
 ]
+FIXTURES = ROOT / "tests" / "fixtures" / "releases"
 _WORKINGS = ("14 + 9", "6 * 12")
 _COMMON = (
     "--dataset builtin --limit 2 --samples 2 --seed 0 --max-tokens 1000 --input-price 0 --output-price 10"

@@ -49,7 +49,7 @@ def build(folder: Path, runs: int, problems: int, samples: int, chars: int) -> N
 def measure(folder: Path) -> None:
     """As at the end of a run: the engine is loaded and the scores are known, but the report is not loaded."""
     import runner.actions.engine  # noqa: F401
-    from runner.runs.run import open_run
+    from runner.runs.finder import open_run
 
     runs = [open_run(path.parent) for path in folder.glob("*/lock.json")]
     assert all(run.totals.complete for run in runs)

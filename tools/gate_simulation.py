@@ -18,9 +18,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from runner.gate.cells import Identity
 from runner.gate.history import POOLED_NIGHTS, History, Night
 from runner.gate.looks import Looks, simulated_night
+from runner.runs.series import Identity
 
 Rates = NDArray[np.float64]
 MARGIN, CELLS, NIGHTS_A_MONTH, LONGEST_WAIT = 0.05, 12, 30, 40

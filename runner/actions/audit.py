@@ -3,18 +3,23 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from msgspec import structs
+
 from runner.core.errors import InputError
+from runner.core.words import counted
+from runner.gate.verdicts import verdict_faults
 from runner.providers.endpoint import resolve_endpoint
 from runner.providers.prices import Price, find_price
 from runner.runs.entries import Entry, Replied, Started, regraded
-from runner.runs.folder import PROBLEMS, RESULTS, read_problems
-from runner.runs.identity import dataset_hash
-from runner.runs.journal import JournalReader
-from runner.runs.lock import LOCK, Lock, read_lock
-from runner.runs.run import Run, replay_journal
+from runner.runs.folder import PROBLEMS, RESULTS
+from runner.runs.formats import outdated_results
+from runner.runs.identity import dataset_hash, problem_groups
+from runner.runs.lock import LOCK, Lock
+from runner.runs.run import Run
 from runner.scoring.extraction import GRADER_VERSION
 
 _SHOWN_DIFFERENCES = 10
@@ -23,14 +28,15 @@ _SHOWN_DIFFERENCES = 10
 @dataclass
 class Audit:
     faults: list[str] = field(default_factory=list)  # any one means that the run does not reproduce
-    notes: list[str] = field(default_factory=list)  # where today's grader or prices would differ
+    notes: list[str] = field(default_factory=list)  # where today's grader, rules or prices would differ
 
 
 @dataclass
 class _Review:
-    """Looks at each record on its way into the ledger."""
+    """Looks at each record on its way into the ledger, and leaves it as the run's own grader read it."""
 
     price: Price | None
+    grader: int
     repaired_lines: set[int] = field(default_factory=set)
     misread: int = 0  # by the grader that is recorded as having read them
     read_otherwise: int = 0  # by a later grader
@@ -40,15 +46,18 @@ class _Review:
     def __call__(self, entry: Entry) -> Entry:
         if isinstance(entry, Started):
             self.repaired_lines.update(entry.damaged_lines)
-        elif isinstance(entry, Replied):
-            today = regraded(entry)
-            if isinstance(today, Replied) and _answers(today) != _answers(entry):
-                self.misread += entry.grader == GRADER_VERSION
-                self.read_otherwise += entry.grader != GRADER_VERSION
-            listed = self.price and entry.completion.reported_cost is None
-            if listed and self.price and (cost := self.price.cost(entry.completion)) is not None:
-                self.cost_then += entry.cost or 0.0
-                self.cost_now += cost
+        if not isinstance(entry, Replied):
+            return entry
+        listed = self.price if entry.completion.reported_cost is None else None
+        if listed and (cost := listed.cost(entry.completion)) is not None:
+            self.cost_then += entry.cost or 0.0
+            self.cost_now += cost
+        today = regraded(structs.replace(entry, grader=None))
+        if (entry.grader or 0) < self.grader:  # the run was continued, and all of it read again
+            return today
+        if isinstance(today, Replied) and _answers(today) != _answers(entry):
+            self.misread += entry.grader == GRADER_VERSION
+            self.read_otherwise += entry.grader != GRADER_VERSION
         return entry
 
 
@@ -57,18 +66,19 @@ def _answers(reply: Replied) -> tuple[int | None, int | None] | None:
 
 
 def audit(folder: Path) -> Audit:
-    lock, found = read_lock(folder / LOCK), Audit()
+    """Whether a run's files hold what its journal gives, and where today's rules would give otherwise."""
+    stored = Run(folder)
+    lock, found = stored.lock, Audit()
     if lock.is_edited:
         found.faults.append(f"{LOCK}: the settings and prompt do not match their fingerprint")
-    review = _Review(_price_today(lock))
+    review = _Review(_price_today(lock), lock.grader)
     try:
-        problems = read_problems(folder)
-        run = replay_journal(JournalReader(folder), lock, problems, review)
+        run = Run(folder, (lock, stored.problems), revise=review).read()
     except InputError as error:
         return Audit([*found.faults, str(error)])
-    if dataset_hash(problems) != lock.dataset.sha256:
+    if dataset_hash(run.problems) != lock.dataset.sha256:
         found.faults.append(f"{PROBLEMS} does not match the dataset hash in {LOCK}")
-    damaged = [line for line in run.damaged_lines if line not in review.repaired_lines]
+    damaged = [line for line in run.journal.damaged if line not in review.repaired_lines]
     found.faults += [f"journal line {line} fails its checksum" for line in damaged[:_SHOWN_DIFFERENCES]]
     if run.ledger.strangers:
         found.faults.append(
@@ -76,11 +86,13 @@ def audit(folder: Path) -> Audit:
         )
     if review.misread:
         found.faults.append(f"{review.misread} journalled replies do not hold the answer recorded for them")
-    found.faults += _results_faults(run)
-    if review.read_otherwise:
+    _check_results(run, found)
+    found.faults = found.faults or verdict_faults(run)
+    if review.read_otherwise and not found.faults:
         found.notes.append(
-            f"today's grader reads {review.read_otherwise} replies differently; `aimo rescore` "
-            "gives its score"
+            f"today's grader reads {review.read_otherwise:,} of its replies differently, and passes "
+            f"{counted(stored.totals.passed, 'problem')} for the stored {run.totals.passed:,}; "
+            "every other command shows today's score"
         )
     if abs(review.cost_now - review.cost_then) > 1e-9:
         found.notes.append(
@@ -99,24 +111,32 @@ def _price_today(lock: Lock) -> Price | None:
         return None
 
 
-def _results_faults(run: Run) -> list[str]:
+def _check_results(run: Run, found: Audit) -> None:
     try:
-        stored = (run.folder / RESULTS).read_bytes()
+        stored = _values((run.folder / RESULTS).read_bytes())
     except OSError:
-        return [f"there is no {RESULTS} to match; continuing the run writes it"]
-    rebuilt = b"".join(run.results_json())
-    if stored == rebuilt:
-        return []
-    try:
-        differences = list(_differences(json.loads(stored), json.loads(rebuilt), ""))
-    except (ValueError, RecursionError):
-        return [f"{RESULTS} is not valid JSON"]
-    more = [f"and {len(differences) - _SHOWN_DIFFERENCES} more differences"] * (
-        len(differences) > _SHOWN_DIFFERENCES
-    )
-    return differences[:_SHOWN_DIFFERENCES] + more or [
-        f"{RESULTS} has the journal's values, but was reformatted"
-    ]
+        return found.faults.append(f"there is no {RESULTS} to match; continuing the run writes it")
+    except (ValueError, RecursionError, LookupError, TypeError, AttributeError):
+        return found.faults.append(f"{RESULTS} is not valid JSON, or does not hold results")
+    rebuilt = _values(b"".join(run.results_json())) | {"format": run.lock.format}
+    has_copies = len(problem_groups(run.problems)) < len(run.problems)
+    for name, why in outdated_results(
+        run.lock.format, complete=run.totals.complete, has_copies=has_copies
+    ).items():
+        if stored.pop(name, None) != rebuilt.pop(name):
+            found.notes.append(f"today's rules give other values for {name}, since {why}")
+    differences = _differences(stored, rebuilt, "")
+    found.faults += islice(differences, _SHOWN_DIFFERENCES)
+    if more := sum(1 for _ in differences):
+        found.faults.append(f"and {more} more differences")
+    return None
+
+
+def _values(text: bytes) -> dict[str, Any]:
+    """The fields of a results.json, with its sentences reduced to what they stand for."""
+    fields: dict[str, Any] = json.loads(text)
+    caveats = {caveat["kind"]: caveat["count"] for caveat in fields.get("caveats", ())}
+    return fields | {"caveats": caveats, "withheld": bool(fields.get("withheld"))}
 
 
 def _differences(stored: Any, rebuilt: Any, path: str) -> Iterator[str]:

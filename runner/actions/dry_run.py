@@ -7,9 +7,9 @@ from runner.actions.forecast import forecast
 from runner.actions.work import Work
 from runner.core.records import ToolResults
 from runner.core.textfiles import printable
+from runner.core.words import counted, dollars
 from runner.planning.plan import Plan
-from runner.reports.text import counted, dollars, fitted_table
-from runner.runs.journal import JournalReader
+from runner.reports.text import fitted_table
 
 
 def dry_run(work: Work) -> str:
@@ -59,7 +59,7 @@ def _needs(plan: Plan) -> tuple[int, float | None]:
 def _open_samples(plan: Plan) -> list[int]:
     if not plan.earlier:
         return [plan.settings.samples] * len(plan.problems)
-    ledger = plan.stored_run(JournalReader(plan.folder)).ledger
+    ledger = plan.stored_run().ledger
     rows = range(len(plan.problems))
     return [sum(ledger.standings[slot].is_open for slot in ledger.slots(row)) for row in rows]
 

@@ -26,8 +26,7 @@ from runner.pipeline.workers import Share
 from runner.planning.plan import Plan
 from runner.runs.entries import Replied
 from runner.runs.folder import claim
-from runner.runs.journal import JournalReader
-from runner.runs.lock import LOCK, read_lock, write_json
+from runner.runs.lock import LOCK, write_json
 from runner.runs.run import Run
 from runner.traffic.budget import Budget
 from runner.traffic.dispatch import Terms
@@ -84,7 +83,7 @@ class Engine:
             yield
 
     async def run(self) -> list[Ended]:
-        """Empty if it was interrupted before any run began."""
+        """Each run as it ended. Empty if it was interrupted before any run began."""
         ended: list[Ended] = []
         ensure_open_files(64 + 2 * len(self._plans))  # continued runs are claimed before services start
         with ExitStack() as claims, plain_errors(), self._interruptible():
@@ -93,8 +92,8 @@ class Engine:
                 self._on_begin()
                 shares = worker_shares(self._plans, services.quotas)
                 for plan in self._plans:
-                    run, journal = stored.get(plan.folder) or self._open(plan, claims)
-                    begin_folder(plan, journal)
+                    run = stored.get(plan.folder) or self._open(plan, claims)
+                    begin_folder(plan, run.journal)
                     means = services.means(plan)
                     charge_earlier_work(plan, run, means.terms)
                     self._stages[plan.folder] = means, shares[plan.folder]
@@ -118,16 +117,14 @@ class Engine:
         open_samples = sum(standing.is_open for standing in end.run.ledger.standings)
         return worst_case(end.plan, self._stages[end.plan.folder][0].terms, open_samples)
 
-    def _open(self, plan: Plan, claims: ExitStack) -> tuple[Run, JournalReader]:
+    def _open(self, plan: Plan, claims: ExitStack) -> Run:
         claims.enter_context(claim(plan.folder))
-        lock = plan.folder / LOCK
-        if (read_lock(lock) if lock.exists() else None) != plan.earlier:
+        if plan.is_stale:
             raise InputError(f"{plan.folder} was changed by another aimo process just now; try again")
-        journal = JournalReader(plan.folder)
-        run = plan.stored_run(journal)
+        run = plan.stored_run()
         for warning in run.warnings():
             self._notify(warning)
-        return run, journal
+        return run
 
     async def _work(self, group: list[Ended], writer: anyio.CapacityLimiter) -> None:
         await self._take_batches(group)
@@ -139,7 +136,7 @@ class Engine:
                     await anyio.to_thread.run_sync(end_folder, end.run, limiter=writer)
 
     async def _go_on(self, group: list[Ended], writer: anyio.CapacityLimiter) -> None:
-        """Batch after batch. Nothing is looked at until every sample of a batch is in."""
+        """Take batch after batch. Nothing is looked at until every sample of a batch is in."""
         is_last = False
         while True:
             cut = [end for end in group if end.halt and end.halt.reason == "cost_cap"]
@@ -163,7 +160,7 @@ class Engine:
             await self._take_batches([end for end in due if end.stored])
 
     async def _go_back(self, end: Ended, writer: anyio.CapacityLimiter) -> bool:
-        """To the samples that every problem has: its last whole batch, and any whole rounds after it."""
+        """Go back to the samples that every problem has: the last whole batch, and whole rounds after it."""
         samples = whole_rounds(end.run)
         if not samples or end.run.ledger.batches or self.interrupted:
             return False
@@ -173,14 +170,14 @@ class Engine:
         return end.stored
 
     def _new_pipeline(self, end: Ended) -> Pipeline:
-        """It must then be put to work, since other runs may wait for its batch to end."""
+        """A pipeline for the run's next batch. It must be put to work, since other runs may wait for it."""
         means, share = self._stages[end.plan.folder]
         pipeline = self._pipelines[end.plan.folder] = Pipeline(end.run, means, share)
         self._purse.watch(end.plan, end.run, means.terms, pipeline)
         return pipeline
 
     async def _stop_at_cap(self, short: list[Ended]) -> None:
-        """A pipeline that is halted from the start only writes down why."""
+        """Write down why these runs stop, by a pipeline that is halted from the start."""
         for end in short:
             self._new_pipeline(end).halt(stop_at_cap(end.run))
         await self._take_batches(short)
@@ -214,7 +211,7 @@ def _wanted(group: Sequence[Ended]) -> dict[Path, int]:
 def _replan(end: Ended, samples: int) -> None:
     plan = end.plan.at_samples(samples)
     write_json(plan.folder / LOCK, plan.lock)
-    end.plan, end.run = plan, plan.stored_run(JournalReader(plan.folder))
+    end.plan, end.run = plan, plan.stored_run()
 
 
 def charge_earlier_work(plan: Plan, run: Run, terms: Terms) -> None:
@@ -237,7 +234,7 @@ def charge_earlier_work(plan: Plan, run: Run, terms: Terms) -> None:
 
 
 def raise_if_refused(run: Run, halt: Halt | None, *, has_replies: bool) -> None:
-    """For the library. With usable replies in hand, raising would throw paid samples away."""
+    """Raise a provider's refusal in the library, unless that would throw usable, paid samples away."""
     if not (halt and halt.bad_input):
         return
     ledger = run.ledger

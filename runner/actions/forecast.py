@@ -7,22 +7,23 @@ import numpy as np
 
 from runner.actions.work import Work
 from runner.core.errors import InputError
+from runner.core.words import dollars
 from runner.gate.baselines import Baseline
-from runner.gate.cells import count
 from runner.gate.history import Night
-from runner.gate.looks import Counts, Looks, chance_to_pass, simulated_night
+from runner.gate.looks import Looks, chance_to_pass, simulated_night
 from runner.gate.verdicts import looks_of
 from runner.planning.plan import Plan
-from runner.reports.text import dollars, fitted_table
+from runner.reports.text import fitted_table
+from runner.scoring.paired import Counts
 from runner.scoring.rules import Grading
 
 _TRIALS = 200
 
 
 def forecast(work: Work) -> list[str]:
-    """Paragraphs."""
+    """The forecast, in paragraphs."""
     until = work.settings.until
-    notes = [f"With until = {until}, the figures above are the most that it may take."] * bool(until)
+    notes = [f"With until = {until}, the figures above are the most that it may take."] if until else []
     if not work.baselines.name:
         return notes
     cells = [_row(plan, base) for plan, base in zip(work.plans, work.baselines.cells, strict=True)]
@@ -33,7 +34,11 @@ def forecast(work: Work) -> list[str]:
             f"Likely, by the earlier nights, if nothing has changed:\n{fitted_table([headings, *rows])}"
         )
     if len(rows) < len(cells):
-        deep = " Its first night takes about three times the samples of a later one." * (until == "verdict")
+        deep = (
+            " Its first night takes about three times the samples of a later one."
+            if until == "verdict"
+            else ""
+        )
         notes.append(f"A cell with no earlier night has no forecast.{deep}")
     return notes
 
@@ -60,11 +65,9 @@ def _earlier(baseline: Baseline) -> tuple[Counts, Night] | None:
     """The reference, and the last night, whose tokens and cost are the best guide."""
     if baseline.history and (reference := baseline.history.reference):
         return reference, next(night for night in reversed(baseline.history.nights) if night.right)
-    if baseline.run and baseline.run.graded.keys:
-        with suppress(InputError):
-            run = baseline.run.open()
-            counts = count(run, baseline.run.graded)
-            return (counts, Night.of(run, counts)) if run.totals.complete else None
+    with suppress(InputError):
+        if baseline.run and (night := Night.of(baseline.run)).right:
+            return night.counts, night
     return None
 
 

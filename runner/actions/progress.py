@@ -1,17 +1,19 @@
 """Progress on standard error: a live display on a terminal, plain lines in a log."""
 
 import os
+import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TextIO
 
 import anyio
 
 from runner.actions.engine import Ended, Engine, plain_errors
 from runner.core.textfiles import printable, shortened
+from runner.core.words import dollars, percent
 from runner.pipeline.pipeline import Snapshot
-from runner.reports.text import dollars, percent
 
 LIVE_SECONDS = 0.25
 FIRST_LOG_SECONDS = 5.0
@@ -155,3 +157,8 @@ def _live(stream: TextIO) -> Iterator[Callable[[list[Snapshot]], None]]:
 
     with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
         yield show
+
+
+def driver(progress: bool) -> Callable[[Engine], Awaitable[list[Ended]]]:
+    """How the library runs an engine: with progress on standard error, or silently."""
+    return partial(run_with_progress, stream=sys.stderr) if progress else Engine.run

@@ -9,9 +9,9 @@ import anyio
 
 from runner.core.errors import Halt
 from runner.core.records import Request
+from runner.core.words import counted
 from runner.pipeline.pipeline import Pipeline
 from runner.planning.plan import Plan
-from runner.reports.text import counted
 from runner.runs.run import Run
 from runner.traffic.budget import Budget
 from runner.traffic.dispatch import Terms

@@ -2,8 +2,6 @@
 
 import difflib
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from msgspec import structs
@@ -13,22 +11,21 @@ from runner.config.settings import Settings, named
 from runner.core.errors import InputError
 from runner.core.records import Problem
 from runner.datasets.load import Dataset, load_dataset
-from runner.runs.entries import regraded
-from runner.runs.run import Run, open_run
+from runner.runs.run import Run
 from runner.scoring.rules import resolve_rules, unreachable_golds
 from runner.scoring.selection import check_strategy
 
 _SAME_PROBLEM_RATIO = 0.8
 
 
-def rescore(path: Path, changes: Mapping[str, Any], env: Mapping[str, str]) -> tuple[Run, list[str]]:
+def rescore(stored: Run, changes: Mapping[str, Any], env: Mapping[str, str]) -> tuple[Run, list[str]]:
     """The run under `changes`, and warnings."""
     grading = {name: changes[name] for name in named(Role.SCORE) if name in changes}
-    run = open_run(path, regraded).with_settings(**grading)
+    run = stored.with_settings(**grading)
     check_strategy(run.settings.select)
     if run.settings.needs_logprobs and run.lacks_entropy:
         raise InputError(
-            f"select = confidence needs token log-probabilities, and {path} was sampled without them"
+            f"select = confidence needs token log-probabilities, and {run.folder} was sampled without them"
         )
     warnings, whole_file = run.warnings(), run.problems
     if run.grading.stops_early and (grading or "rules" in changes):
@@ -36,8 +33,8 @@ def rescore(path: Path, changes: Mapping[str, Any], env: Mapping[str, str]) -> t
     if changes.keys() & named(Role.READING):
         dataset = _load_like(run.settings, changes, env)
         problems, reworded = _corrected(run.problems, dataset.problems, dataset.source)
-        lock = structs.replace(run.lock, dataset=structs.replace(run.lock.dataset, source=dataset.source))
-        run, whole_file = replace(run, lock=lock, problems=problems), dataset.problems
+        run, whole_file = run.with_settings(problems), dataset.problems
+        run.lock = structs.replace(run.lock, dataset=structs.replace(run.lock.dataset, source=dataset.source))
         warnings += dataset.warnings
         if reworded:
             warnings.append(
@@ -47,7 +44,8 @@ def rescore(path: Path, changes: Mapping[str, Any], env: Mapping[str, str]) -> t
     outgrown = "rules" not in run.lock.asked and unreachable_golds(run.problems, run.lock.rules)
     if "rules" in changes or (outgrown and changes.keys() & named(Role.READING)):
         rules, reason = resolve_rules(changes.get("rules", "auto"), whole_file)
-        run = replace(run, lock=structs.replace(run.lock, rules_reason=reason)).with_settings(rules=rules)
+        run = run.with_settings(rules=rules)
+        run.lock = structs.replace(run.lock, rules_reason=reason)
     return run, warnings + unreachable_golds(run.problems, run.lock.rules)
 
 

@@ -1,10 +1,7 @@
 """Writing a run's folder: what it begins with, and what it ends with."""
 
-from runner.config.settings import Settings
-from runner.core.errors import StorageError
 from runner.core.files import storage_errors, write_file
 from runner.datasets.export import problem_line
-from runner.planning.outputs import write_outputs
 from runner.planning.plan import Plan
 from runner.runs.folder import GATE, REPORT, RESULTS, write_lock_and_problems
 from runner.runs.guard import own
@@ -15,7 +12,7 @@ from runner.runs.run import Run
 
 def begin_folder(plan: Plan, journal: JournalReader) -> None:
     with storage_errors(plan.folder):
-        for derived in (RESULTS, REPORT, *[GATE] * plan.adds_samples):
+        for derived in (RESULTS, REPORT, GATE) if plan.outdates_verdict else (RESULTS, REPORT):
             own(plan.folder / derived).unlink(missing_ok=True)
         store_plan(plan)
         journal.prepare_for_appending()
@@ -28,15 +25,3 @@ def store_plan(plan: Plan) -> None:
 def end_folder(run: Run) -> None:
     index_journal(run.folder)
     write_file(run.folder / RESULTS, run.results_json())
-
-
-def write_copies(run: Run, settings: Settings, *, page: bool) -> None:
-    """The outputs that the user named and, with `page`, the report. Raises OSError, as the library does."""
-    try:
-        write_outputs(run, settings)
-        if page:
-            from runner.reports.html import write_report
-
-            write_report([run], own(run.folder / REPORT))
-    except StorageError as error:
-        raise OSError(str(error)) from None

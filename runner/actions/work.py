@@ -13,7 +13,9 @@ from runner.actions.engine import Ended, Engine
 from runner.config.settings import Settings
 from runner.core.errors import InputError, StorageError
 from runner.core.files import storage_errors, write_file
-from runner.gate.baselines import Baselines, find_baselines, gated
+from runner.core.words import counted
+from runner.gate.baselines import Baselines, gated
+from runner.gate.night import judge_night
 from runner.gate.notices import junit, post, webhook_address
 from runner.gate.until import shortfalls, stopping_together
 from runner.gate.verdicts import concluded
@@ -21,15 +23,15 @@ from runner.planning.continuation import is_old
 from runner.planning.outputs import write_outputs
 from runner.planning.plan import Plan
 from runner.planning.sweep_plan import SweepPlan, plan_sweep
-from runner.reports.text import counted
 from runner.runs.folder import GATE, LEADERBOARDS, REPORT, SWEEP, claim
 from runner.runs.gate_file import Gate
 from runner.runs.guard import own
 from runner.runs.lock import write_json
+from runner.runs.run import Run, Sweep
+from runner.traffic.budget import Budget
 
 if TYPE_CHECKING:
-    from runner.comparison.pair import Comparison
-    from runner.reports.leaderboard import Leaderboard
+    from runner.comparison.board import Board
 
 Notify = Callable[[str], None]
 Drive = Callable[[Engine], Awaitable[list[Ended]]]
@@ -50,13 +52,14 @@ class Work:
 
 
 @dataclass
-class Outcome:
+class Ending:
+    """How a run or a sweep ended, and what was made of it."""
+
     work: Work
     ended: Sequence[Ended]  # empty if it was interrupted before any run began
     interrupted: bool
     gate: Gate | None = None  # None if it was not gated, or was interrupted
-    comparisons: Mapping[str, "Comparison"] = field(default_factory=dict)
-    board: "Leaderboard | None" = None  # of a sweep that could be stored
+    board: "Board | None" = None  # of a sweep that could be stored
     page: Path | None = None  # report.html, if it was written
     unwritten: list[str] = field(default_factory=list)  # why files that follow from the runs are missing
 
@@ -85,9 +88,9 @@ def prepare_sweep(config: Path, flags: Mapping[str, Any]) -> Work:
 
 
 def _prepared(folder: Path, settings: Settings, plans: Sequence[Plan], sweep: SweepPlan | None) -> Work:
-    baselines = find_baselines(plans, folder)
+    plans, baselines = gated(plans, folder)
     warnings = [*(sweep.warnings if sweep else ()), *(warning for plan in plans for warning in plan.warnings)]
-    if new := sum(not (cell.run or cell.history) for cell in baselines.cells) * bool(baselines.name):
+    if baselines.name and (new := sum(not (cell.run or cell.history) for cell in baselines.cells)):
         which = f"{new:,} of {counted(len(plans), 'cell')}" if sweep else "this config"
         warnings.append(f"not gated yet, for want of an earlier complete run: {which}")
     if baselines.name and (old := [plan.lock.created for plan in plans if is_old(plan.lock)]):
@@ -100,13 +103,22 @@ def _prepared(folder: Path, settings: Settings, plans: Sequence[Plan], sweep: Sw
             webhook_address(settings.notify, plans[0].env)
         except ValueError as error:
             warnings.append(f"notify: {error}, so nobody will be told")
-    return Work(folder, settings, gated(plans, baselines), baselines, list(dict.fromkeys(warnings)), sweep)
+    return Work(folder, settings, plans, baselines, list(dict.fromkeys(warnings)), sweep)
 
 
 async def carry_out(
-    work: Work, notify: Notify, *, drive: Drive = Engine.run, on_begin: Callable[[], None] = lambda: None
-) -> Outcome:
-    """`drive` runs the engine, and may watch or interrupt it."""
+    work: Work,
+    notify: Notify,
+    *,
+    drive: Drive = Engine.run,
+    on_begin: Callable[[], None] = lambda: None,
+    budget: Budget | None = None,
+    page: bool = True,
+) -> Ending:
+    """Sample, judge and write a run or a sweep. Every command and the library come through here.
+
+    `drive` runs the engine, and may watch or interrupt it. `budget` is for a cap that outlasts this work.
+    """
     with ExitStack() as held:
 
         def begin() -> None:
@@ -115,102 +127,100 @@ async def carry_out(
                 _begin_sweep(work, work.sweep)
             on_begin()
 
-        engine = Engine(work.plans, notify, on_begin=begin)
-        outcome = Outcome(work, await drive(engine), engine.interrupted)
-        if outcome.ended:
+        engine = Engine(work.plans, notify, on_begin=begin, budget=budget)
+        ending = Ending(work, await drive(engine), engine.interrupted)
+        if ending.ended:
             # The verdict is told before the pages are written, which may fail or take long.
-            await anyio.to_thread.run_sync(_conclude, outcome, notify)
-            if outcome.gate and work.settings.notify:
-                await _post(outcome.gate, work, notify)
-        if outcome.stored:
-            await anyio.to_thread.run_sync(_write, outcome)
-    return outcome
+            await anyio.to_thread.run_sync(_conclude, ending, notify)
+            if ending.gate and work.settings.notify:
+                await _post(ending.gate, work, notify)
+        if ending.stored:
+            await anyio.to_thread.run_sync(_write, ending, page)
+    return ending
 
 
 def _begin_sweep(work: Work, sweep: SweepPlan) -> None:
-    if any(plan.adds_samples for plan in work.plans):
+    if any(plan.outdates_verdict for plan in work.plans):
         with storage_errors(work.folder):
             own(work.folder / GATE).unlink(missing_ok=True)
     write_json(work.folder / SWEEP, sweep.index)
 
 
-def _conclude(outcome: Outcome, notify: Notify) -> None:
-    work, settings = outcome.work, outcome.work.settings
+def _conclude(ending: Ending, notify: Notify) -> None:
+    work, settings = ending.work, ending.work.settings
     if (settings.baseline or settings.junit or settings.notify) and (
-        outcome.complete or not outcome.interrupted
+        ending.complete or not ending.interrupted
     ):
-        _judge(outcome)
-    for group in stopping_together(work.plans) if settings.until and outcome.complete else ():
-        for shortfall in shortfalls([outcome.ended[row].run for row in group]):
+        _judge(ending)
+    for group in stopping_together(work.plans) if settings.until and ending.complete else ():
+        for shortfall in shortfalls([ending.ended[row].run for row in group]):
             notify(f"warning: {shortfall}")
 
 
-def _judge(outcome: Outcome) -> None:
-    from runner.gate.judging import judge_all
-
-    work = outcome.work
-    judged = judge_all([end.run for end in outcome.ended], work.baselines)
+def _judge(ending: Ending) -> None:
+    work = ending.work
+    judged = judge_night([end.run for end in ending.ended], work.baselines.cells, ending.unwritten.append)
     cells = [
         verdict
         if end.stored or verdict.verdict == "regression"
         else structs.replace(verdict, verdict="incomplete", reason=str(end.halt))
-        for verdict, end in zip(judged.cells, outcome.ended, strict=True)
+        for verdict, end in zip(judged, ending.ended, strict=True)
     ]
     if work.sweep:
         cells = [
             structs.replace(verdict, label=cell.label, dataset=cell.dataset, folder=cell.folder)
             for verdict, cell in zip(cells, work.sweep.index.cells, strict=True)
         ]
-    outcome.gate = concluded(cells, work.settings, work.baselines.missing)
-    outcome.comparisons = judged.comparisons
-    outcome.unwritten += judged.unwritten
-    if outcome.stored:
-        with _noting(outcome):
-            write_json(own(work.folder / GATE), outcome.gate)
+    ending.gate = concluded(cells, work.settings, work.baselines.missing)
+    if ending.stored:
+        with _noting(ending):
+            write_json(own(work.folder / GATE), ending.gate)
     if work.settings.junit:
-        with _noting(outcome):
-            write_file(Path(work.settings.junit), [junit(outcome.gate, work.folder.name)])
+        with _noting(ending):
+            write_file(Path(work.settings.junit), [junit(ending.gate, work.folder.name)])
 
 
-def _write(outcome: Outcome) -> None:
-    """Each file is tried, whatever became of the others."""
+def _write(ending: Ending, page: bool) -> None:
+    """Write the files that follow from the runs. Each is tried, whatever became of the others."""
+    work, runs = ending.work, [end.run for end in ending.ended]
+    if work.sweep:
+        with _noting(ending):
+            _write_leaderboards(ending, list(map(Sweep(work.folder).adopt, runs)))
+    else:
+        with _noting(ending):
+            write_outputs(runs[0], work.settings)
+    if not page:
+        return
     from runner.reports.html import write_report
 
-    work, settings, runs = outcome.work, outcome.work.settings, [end.run for end in outcome.ended]
-    if work.sweep:
-        _write_leaderboards(work.sweep, outcome)
-        for run in runs if len(runs) <= MOST_CELL_REPORTS else ():
-            with _noting(outcome):
-                write_report([run], own(run.folder / REPORT))
-    else:
-        with _noting(outcome):
-            write_outputs(runs[0], settings)
-    with _noting(outcome):
-        write_report(runs, own(work.folder / REPORT), keep_order=settings.keep_order)
-        outcome.page = work.folder / REPORT
+    for run in runs if work.sweep and len(runs) <= MOST_CELL_REPORTS else ():
+        with _noting(ending):
+            write_report([run], own(run.folder / REPORT))
+    with _noting(ending):
+        write_report(runs, own(work.folder / REPORT), keep_order=work.settings.keep_order)
+        ending.page = work.folder / REPORT
 
 
 @contextmanager
-def _noting(outcome: Outcome) -> Iterator[None]:
+def _noting(ending: Ending) -> Iterator[None]:
     try:
         yield
     except (StorageError, InputError) as error:
-        outcome.unwritten.append(str(error))
+        ending.unwritten.append(str(error))
 
 
-def _write_leaderboards(sweep: SweepPlan, outcome: Outcome) -> None:
-    from runner.reports.leaderboard import Leaderboard
+def _write_leaderboards(ending: Ending, runs: Sequence[Run]) -> None:
+    from runner.comparison.board import make_board
+    from runner.reports.leaderboard import FORMS
 
-    runs = [end.run for end in outcome.ended]
-    halts = [str(end.halt) if end.halt else None for end in outcome.ended]
-    board = outcome.board = Leaderboard(sweep.index.cells, runs, halts, keep_order=sweep.settings.keep_order)
-    forms = {".json": board.json(), ".csv": board.csv(), ".md": board.markdown()}
-    for path in (sweep.folder / name for name in LEADERBOARDS):
-        with _noting(outcome):
-            write_file(own(path), [forms[path.suffix].encode()])
-    if output := sweep.settings.output:
-        with _noting(outcome):
-            write_file(Path(output), [forms.get(Path(output).suffix.lower(), forms[".json"]).encode()])
+    work = ending.work
+    board = ending.board = make_board(runs, keep_order=work.settings.keep_order)
+    forms = {suffix: form(board).encode() for suffix, form in FORMS.items()}
+    for path in (work.folder / name for name in LEADERBOARDS):
+        with _noting(ending):
+            write_file(own(path), [forms[path.suffix]])
+    if output := work.settings.output:
+        write_file(Path(output), [forms.get(Path(output).suffix.lower(), forms[".json"])])
 
 
 async def _post(gate: Gate, work: Work, notify: Notify) -> None:

@@ -3,21 +3,20 @@
 import dataclasses
 import logging
 import os
-import sys
 from collections import Counter
 from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import anyio.to_thread
 from msgspec.structs import replace
 
 from runner.actions.blocking import run_in_thread
-from runner.actions.engine import Ended, Engine, raise_if_refused
-from runner.actions.run_files import write_copies
+from runner.actions.engine import Ended, raise_if_refused
+from runner.actions.progress import driver
 from runner.actions.scratch import Scratch
 from runner.actions.solver.solution import checked_problem
+from runner.actions.work import carry_out, prepare_run
 from runner.config.files import read_config, read_environment
 from runner.config.roles import Role
 from runner.config.settings import Settings, named
@@ -25,13 +24,12 @@ from runner.config.shipped import shipped_configs
 from runner.config.validate import checked_values
 from runner.core.errors import InputError
 from runner.core.records import Problem
-from runner.core.results import Results, expected_answer
+from runner.core.results import BENCHMARK, Results, expected_answer
 from runner.datasets.load import Dataset, load_dataset
 from runner.planning.continuation import holds_paid_work
 from runner.planning.draft import Inputs
 from runner.planning.plan import make_plan
 from runner.runs.folder import has_problems, read_problems
-from runner.runs.run import BENCHMARK
 from runner.traffic.budget import Budget
 
 if TYPE_CHECKING:
@@ -151,7 +149,7 @@ class Harness:
         self._dataset, self._progress = benchmark._dataset, progress
 
     def run(self) -> Results:
-        """Works with or without an event loop running in this thread."""
+        """The results of the run. It works with or without an event loop running in this thread."""
         with Scratch(self._settings, _log.warning) as scratch:  # out here, where Ctrl-C arrives
             return run_in_thread(partial(self._run, scratch))
 
@@ -180,7 +178,7 @@ def _budget_of(values: dict[str, Any]) -> Budget | None:
 
 
 def _raise_if_capped(ended: Ended) -> None:
-    """For when there is nothing to return, which must not pass for the model's own silence."""
+    """Raise if the cap left nothing to return, which must not pass for the model's own silence."""
     if ended.halt and ended.halt.reason == "cost_cap":
         raise InputError(f"max_cost holds for all calls together, and {ended.halt}")
 
@@ -198,21 +196,15 @@ def _library_values(settings: dict[str, Any], where: str) -> dict[str, Any]:
 
 
 async def _evaluate(scratch: Scratch, inputs: Inputs, budget: Budget | None, *, progress: bool) -> Ended:
-    plan = make_plan(scratch.settings, inputs)
-    for warning in plan.warnings:
+    work = prepare_run(make_plan(scratch.settings, inputs))
+    for warning in work.warnings:
         _log.warning(warning)
-    engine = Engine([plan], _log.warning, budget=budget)
-    if progress:
-        from runner.actions.progress import run_with_progress
-
-        (ended,) = await run_with_progress(engine, sys.stderr)
-    else:
-        (ended,) = await engine.run()
-    if ended.stored:
-        await anyio.to_thread.run_sync(
-            partial(write_copies, ended.run, plan.settings, page=not scratch.folder)
-        )
-    return ended
+    ending = await carry_out(
+        work, _log.warning, drive=driver(progress), budget=budget, page=not scratch.folder
+    )
+    if ending.unwritten:
+        raise OSError(ending.unwritten[0])
+    return ending.ended[0]
 
 
 def _results(ended: Ended) -> Results:
@@ -225,4 +217,4 @@ def _results(ended: Ended) -> Results:
         s.note for s in ended.run.ledger.standings if s.state == "failed"
     ).most_common(3):
         _log.warning("%d sample(s) failed: %s", count, error)
-    return ended.run.results()
+    return ended.run.results

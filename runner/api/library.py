@@ -2,22 +2,21 @@
 
 import logging
 import os
-import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from runner.actions.blocking import run_in_thread
 from runner.comparison.board import Line
-from runner.comparison.pair import Comparison, SweepComparison, compare_folders
+from runner.comparison.pair import Comparison, SweepComparison
+from runner.comparison.pair import compare as compare_stored
 from runner.config.settings import Settings
 from runner.config.validate import checked_values
 from runner.core.errors import InputError
-from runner.runs.folder import named_folder
+from runner.runs import finder
 from runner.runs.gate_file import Gate
-from runner.runs.stored import StoredRun
+from runner.runs.run import Run
 
 StrPath = str | os.PathLike[str]
 
@@ -25,18 +24,21 @@ _log = logging.getLogger("runner")
 _log.addHandler(logging.NullHandler())
 
 
-def open_run(run: StrPath) -> StoredRun:
+def open_run(run: StrPath) -> Run:
     """A stored run, finished or under way. The folder is only read."""
-    return StoredRun(named_folder(run))
+    return finder.open_run(finder.named_folder(run))
 
 
 def compare(
-    base: StrPath | StoredRun, new: StrPath | StoredRun, *, margin: float | None = None
+    base: StrPath | Run, new: StrPath | Run, *, margin: float | None = None
 ) -> Comparison | SweepComparison:
     """Two runs or two sweeps, with the fields of `aimo compare --json` as attributes."""
     settings = Settings(**checked_values({"margin": margin}, "compare"))
-    before, after = (run.folder if isinstance(run, StoredRun) else named_folder(run) for run in (base, new))
-    return compare_folders(before, after, settings.margin, _warn)
+    before, after = (
+        finder.open_stored(run.folder if isinstance(run, Run) else finder.named_folder(run))
+        for run in (base, new)
+    )
+    return compare_stored(before, after, settings.margin, _warn)
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,29 +60,28 @@ def sweep(config: StrPath, *, progress: bool = False, **settings: Any) -> SweepR
 
 async def asweep(config: StrPath, *, progress: bool = False, **settings: Any) -> SweepResults:
     # Here, so that reading stored runs does not wait for the pipeline to be imported.
-    from runner.actions.engine import Engine
-    from runner.actions.progress import run_with_progress
+    from runner.actions.progress import driver
     from runner.actions.work import carry_out, prepare_sweep
+    from runner.reports.leaderboard import board_text
 
     work = prepare_sweep(Path(os.path.expanduser(config)), checked_values(settings, "sweep"))
     if work.settings.dry_run:
         raise InputError("sweep: dry_run is for the aimo command")
     _warn(work.warnings)
-    drive = partial(run_with_progress, stream=sys.stderr) if progress else Engine.run
-    outcome = await carry_out(work, _log.warning, drive=drive)
-    halts = {end.plan.folder.name: end.halt for end in outcome.ended if end.halt}
+    ending = await carry_out(work, _log.warning, drive=driver(progress))
+    halts = {end.plan.folder.name: end.halt for end in ending.ended if end.halt}
     said = [f"{cell}: {halt}" for cell, halt in halts.items()]
-    if outcome.board is None:
-        raise OSError("; ".join(said))
+    if ending.board is None:
+        raise OSError("; ".join([*said, *ending.unwritten]))
     # As in Harness: with any reply in hand, `complete` is False instead.
     refused = all(
-        end.halt and end.halt.bad_input and not end.run.ledger.totals.replies for end in outcome.ended
+        end.halt and end.halt.bad_input and not end.run.ledger.totals.replies for end in ending.ended
     )
     if refused:
         raise InputError(said[0])
-    _warn([*said, *outcome.unwritten])
-    board = outcome.board
-    return SweepResults(work.folder, outcome.complete, board.board.cells, outcome.gate, board.text())
+    _warn([*said, *ending.unwritten])
+    board = ending.board
+    return SweepResults(work.folder, ending.complete, board.cells, ending.gate, board_text(board))
 
 
 def _warn(warnings: Iterable[str]) -> None:

@@ -6,9 +6,9 @@ from typing import Any
 from runner.cli.console import Exit, show, warn
 from runner.cli.flags import run_path
 from runner.core.errors import InputError
-from runner.gate.remembering import accept
-from runner.reports.text import percent
-from runner.runs.folder import run_folders
+from runner.core.words import percent
+from runner.gate.night import accept
+from runner.runs.finder import open_stored
 
 SETTINGS = ()
 EXAMPLES = ("aimo accept runs/second",)
@@ -19,7 +19,8 @@ def add_operands(parser: ArgumentParser) -> None:
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
-    accepted = accept(run_folders(arguments.run))
+    runs = open_stored(arguments.run).runs
+    accepted = list(zip(runs, accept(runs), strict=True)) if runs else []
     why = "is incomplete, ungraded or cut short by a time limit, so it has no level to accept"
     if all(score is None for _, score in accepted):
         raise InputError(f"{arguments.run} {why}")

@@ -1,20 +1,20 @@
 """`aimo compare`."""
 
-import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from runner.cli.console import Exit, show, show_json, warn
 from runner.cli.flags import run_path
-from runner.comparison.pair import Comparison, SweepComparison, compare_folders
-from runner.comparison.stored_cells import stored_cells
+from runner.comparison.board import make_board
+from runner.comparison.pair import Comparison, SweepComparison, compare, refuse_copies
 from runner.config.settings import Settings
 from runner.core.errors import InputError
 from runner.reports.comparison import comparison_text, sweep_comparison_text
-from runner.reports.leaderboard import Leaderboard
+from runner.reports.leaderboard import board_text
+from runner.reports.listing import as_json
+from runner.runs.finder import open_stored, with_samples
+from runner.runs.run import Run
 
 SETTINGS = ("margin", "keep_order")
 EXAMPLES = (
@@ -41,9 +41,9 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     settings = Settings(**flags)
     if len(arguments.new) != 1:
         return _rank([arguments.base, *arguments.new], arguments, keep_order=settings.keep_order)
-    result = compare_folders(arguments.base, arguments.new[0], settings.margin, warn)
+    result = compare(open_stored(arguments.base), open_stored(arguments.new[0]), settings.margin, warn)
     if arguments.json:
-        show_json(json.dumps(msgspec.to_builtins(result), indent=2))
+        show_json(as_json(result))
     else:
         show(_text(result))
     return _GATE[result.verdict] if arguments.gate else Exit.COMPLETE
@@ -52,11 +52,17 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
 def _rank(paths: list[Path], arguments: Namespace, *, keep_order: bool) -> Exit:
     if arguments.gate:
         raise InputError("--gate needs exactly two folders, BASE and NEW")
-    shown = Leaderboard(*stored_cells(paths, warn), keep_order=keep_order)
+    stored = list(map(open_stored, paths))
+    if len(stored) == 1 and isinstance(stored[0], Run):
+        raise InputError(f"{paths[0]} is one run; name another to compare it with, or a sweep")
+    refuse_copies(*(run for one in stored for run in one.runs))
+    runs, warnings = with_samples(stored)
+    warn(warnings)
+    board = make_board(runs, keep_order=keep_order)
     if arguments.json:
-        show_json(json.dumps(json.loads(shown.json()), indent=2))
+        show_json(as_json(board))
     else:
-        show(shown.text())
+        show(board_text(board))
     return Exit.COMPLETE
 
 

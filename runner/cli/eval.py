@@ -5,14 +5,14 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from runner.actions.work import Outcome, Work, prepare_run
+from runner.actions.work import Work, prepare_run
 from runner.cli.console import Exit, note, show, warn
 from runner.cli.flags import user_path
 from runner.cli.running import (
     exit_status,
     note_how_to_continue,
-    refuse_namesake,
     run_work,
+    show_comparisons,
     show_gate,
     with_page,
 )
@@ -21,6 +21,7 @@ from runner.core.errors import InputError
 from runner.planning.invocation import configured
 from runner.planning.plan import make_plan
 from runner.reports.summary import summary
+from runner.runs.finder import refuse_namesake
 from runner.runs.lock import LOCK
 
 SETTINGS = NAMES
@@ -44,7 +45,8 @@ def add_operands(parser: ArgumentParser) -> None:
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     if arguments.config:
         _refuse_mistaken_config(arguments.config)
-    refuse_namesake(flags.get("run_dir"))
+    if run_dir := flags.get("run_dir"):
+        refuse_namesake(run_dir)
     return evaluate(prepare_run(make_plan(*configured(arguments.config, flags))))
 
 
@@ -65,23 +67,16 @@ def evaluate(work: Work) -> Exit:
         show(dry_run(work))
         return Exit.COMPLETE
     verb = "Continuing" if work.plans[0].earlier else "Run folder:"
-    outcome = run_work(work, f"{verb} {work.folder}")
-    (ended,), status = outcome.ended, exit_status(outcome)
+    ending = run_work(work, f"{verb} {work.folder}")
+    (ended,), status = ending.ended, exit_status(ending)
     refused = ended.halt is not None and ended.halt.bad_input
     if ended.stored and (ended.run.ledger.totals.replies or not refused):
-        show(with_page(summary(ended.run), outcome))
+        show(with_page(summary(ended.run), ending))
     if ended.halt:
         note(f"error: {ended.halt}")
-    if outcome.complete:
-        _show_verdict(work, outcome)
+    if ending.complete:
+        show_comparisons(work, ending)
+        show_gate(work, ending)
     elif ended.run.ledger.totals.replies or not refused:
         note_how_to_continue(work.folder)
     return Exit.BAD_INPUT if refused and status == Exit.INCOMPLETE else status
-
-
-def _show_verdict(work: Work, outcome: Outcome) -> None:
-    for comparison in outcome.comparisons.values():
-        from runner.reports.comparison import comparison_text
-
-        show(f"\nAgainst {comparison.base.folder}:\n\n{comparison_text(comparison)}")
-    show_gate(work, outcome)

@@ -8,16 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from runner.cli.console import Exit, show, warn
-from runner.cli.flags import run_path, runs_under
+from runner.cli.flags import run_path
 from runner.config.settings import Settings
 from runner.core.errors import InputError
+from runner.core.words import counted
 from runner.planning.outputs import check_outputs
 from runner.reports.export import TABLE_FORMS, check_table_path, write_table
-from runner.reports.text import counted
-from runner.runs.folder import run_folders
+from runner.runs.finder import open_all, runs_of
 from runner.runs.guard import stored_input_keys
-from runner.runs.journal import has_lost_journal
-from runner.runs.stored import StoredRun
+from runner.runs.run import Run
 
 SETTINGS = ()
 EXAMPLES = ("aimo export runs/* --output samples.parquet", "aimo export latest --output samples.csv --text")
@@ -35,9 +34,11 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     if not flags.get("output"):
         raise InputError("--output needs a file's name")
     check_table_path(output := Path(flags["output"]))
-    paths = runs_under(arguments.runs)
-    folders = list({f.resolve(): f for path in paths for f in run_folders(path)}.values())
-    inputs = {key for folder in folders for key in stored_input_keys(folder, StoredRun(folder).lock)}
+    runs = runs_of(open_all(arguments.runs))
+    folders, inputs = (
+        [run.folder for run in runs],
+        {key for run in runs for key in stored_input_keys(run.folder, run.lock)},
+    )
     check_outputs(Settings(**flags), inputs, forms=TABLE_FORMS)
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own keeps what it frees
     count = write_table(output, partial(_rows, folders, arguments.text), text=arguments.text)
@@ -47,6 +48,9 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
 
 def _rows(folders: Sequence[Path], text: bool) -> Iterator[dict[str, Any]]:
     for folder in folders:
-        if text and has_lost_journal(folder):
+        run = Run(folder)  # opened anew, so that one ledger is held at a time
+        if not run.has_lost_journal:
+            warn(run.warnings())
+        elif text:
             warn([f"{folder} has no journal, so its rows have no text"])
-        yield from map(dict, StoredRun(folder).samples(text=text))
+        yield from map(dict, run.samples(text=text))

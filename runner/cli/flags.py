@@ -9,18 +9,7 @@ from typing import Any
 from runner.config.settings import DEFAULTS, NAMES
 from runner.config.validate import checked_value, choices_of, field_types, unknown_setting_hint
 from runner.core.errors import InputError
-from runner.runs.folder import (
-    LATEST,
-    SWEEP,
-    is_stored,
-    is_sweep,
-    named_folder,
-    read_sweep,
-    run_folder,
-    stored_folders,
-)
-
-_NAMED_CELLS = 12
+from runner.runs.finder import LATEST, named_folder
 
 
 def user_path(text: str) -> Path:
@@ -30,36 +19,15 @@ def user_path(text: str) -> Path:
 def run_path(text: str) -> Path:
     """The type of an operand that names a run or a sweep, which may be `latest`."""
     try:
-        path = named_folder(text)
-        if not os.path.exists(path) and os.path.isfile(path.parent / SWEEP):
-            raise InputError(f"{path.parent} has no cell {path.name!r}; it has {_cells(path.parent)}")
+        return named_folder(text)
     except InputError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
-    return path
-
-
-def one_run(path: Path) -> Path:
-    """For a command that cannot take a whole sweep."""
-    if is_sweep(path):
-        raise InputError(f"{path} is a sweep; name one of the run folders inside it: {_cells(path)}")
-    return run_folder(path)
-
-
-def runs_under(paths: Sequence[Path]) -> list[Path]:
-    """A folder of runs, such as runs/, stands for those that it holds."""
-    held = (stored_folders(path) if path.is_dir() and not is_stored(path) else [] for path in paths)
-    return [folder for path, folders in zip(paths, held, strict=True) for folder in folders or [path]]
-
-
-def _cells(sweep: Path) -> str:
-    names = [cell.folder for cell in read_sweep(sweep).cells]
-    return ", ".join(names[:_NAMED_CELLS]) + (", ..." if names[_NAMED_CELLS:] else "")
 
 
 def add_flags(
     parser: argparse.ArgumentParser, names: Collection[str], unlisted: Collection[str] = ()
 ) -> None:
-    """The `unlisted` ones are taken, but left out of the help."""
+    """Add a flag for each named setting. The `unlisted` ones are left out of the help."""
     groups = {}
     for name, about in field_types().items():
         if name not in names:

@@ -12,8 +12,9 @@ from runner.cli.console import Exit, note, show, show_json
 from runner.cli.flags import user_path
 from runner.config.roles import Role
 from runner.config.settings import NAMES, named
+from runner.core.words import counted, dollars
 from runner.planning.plan import Plan
-from runner.reports.text import counted, dollars, labelled
+from runner.reports.text import labelled
 
 # All of eval's but those about its folder and outputs, so that a command can be probed as it stands.
 SETTINGS = set(NAMES) - set(named(Role.INVOCATION))

@@ -9,7 +9,6 @@ from typing import Any
 
 from runner.cli.console import Exit, show
 from runner.cli.flags import run_path
-from runner.runs.folder import is_sweep
 from runner.runs.pruner import Pruned, Pruner, baselines_in_use
 
 SETTINGS = ()
@@ -53,9 +52,8 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
 
 
 def _deed(pruned: Pruned) -> tuple[Path, tuple[str, ...], str | None]:
-    """Equal for the cells of one sweep that were treated alike, which share a line."""
-    is_cell = is_sweep(pruned.folder.parent) and not pruned.left_because
-    return pruned.folder.parent if is_cell else pruned.folder, pruned.actions, pruned.left_because
+    """A key that is equal for the cells of one sweep that were treated alike, which share a line."""
+    return pruned.folder.parent if pruned.is_cell else pruned.folder, pruned.actions, pruned.left_because
 
 
 def _past(action: str) -> str:

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from runner.cli.console import Exit, show, warn
-from runner.cli.flags import run_path, runs_under
+from runner.cli.flags import run_path
 from runner.config.settings import Settings
 from runner.planning.outputs import check_outputs
 from runner.reports.html import write_report
-from runner.reports.html.opening import open_runs
+from runner.runs.finder import open_all, with_samples
 from runner.runs.folder import REPORT
 from runner.runs.guard import check_own, stored_input_keys
 
@@ -25,7 +25,7 @@ def add_operands(parser: ArgumentParser) -> None:
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
-    runs, warnings = open_runs(runs_under(arguments.runs))
+    runs, warnings = with_samples(open_all(arguments.runs))
     if "output" not in flags:
         check_own([Path(REPORT)], "output")
     output = flags.setdefault("output", REPORT)

@@ -6,16 +6,16 @@ from typing import Any
 
 from runner.actions.audit import audit
 from runner.cli.console import Exit, show
-from runner.cli.flags import one_run, run_path
+from runner.cli.flags import run_path
 from runner.config.roles import Role
 from runner.config.settings import named
 from runner.core.errors import InputError
-from runner.gate.verdicts import verdict_faults
 from runner.planning.invocation import configured
 from runner.planning.plan import make_plan
-from runner.runs.folder import RESULTS, run_folders
+from runner.runs.finder import open_run, open_stored
+from runner.runs.folder import RESULTS
 from runner.runs.lock import LOCK
-from runner.runs.run import open_run
+from runner.runs.run import Run
 
 SETTINGS = {*named(Role.LIVE), "dry_run"}
 EXAMPLES = (
@@ -33,32 +33,31 @@ def add_operands(parser: ArgumentParser) -> None:
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     if arguments.live:
-        return _live(one_run(arguments.run), flags)
+        return _live(open_run(arguments.run), flags)
     if flags:
         raise InputError(f"--{next(iter(flags)).replace('_', '-')} applies only with --live")
-    return max(_offline(folder) for folder in run_folders(arguments.run))
+    return max(map(_offline, open_stored(arguments.run).run_folders))
 
 
 def _offline(folder: Path) -> Exit:
     found = audit(folder)
-    found.faults = found.faults or verdict_faults(folder)
     if found.faults:
         show("\n  ".join([f"{folder} does NOT reproduce:", *found.faults]))
     else:
-        show(f"{folder} reproduces: the hashes hold, and its journal gives {RESULTS} byte for byte.")
+        show(f"{folder} reproduces: the hashes hold, and its journal gives the values in {RESULTS}.")
     for line in found.notes:
         show(f"  Note: {line}")
     return Exit.REGRESSION if found.faults else Exit.COMPLETE
 
 
-def _live(folder: Path, flags: dict[str, Any]) -> Exit:
+def _live(original: Run, flags: dict[str, Any]) -> Exit:
     from runner.actions.work import prepare_run
     from runner.cli.eval import evaluate
     from runner.comparison.pair import compare_runs
     from runner.reports.comparison import comparison_text
     from runner.scoring.significance import SIGNIFICANCE
 
-    original = open_run(folder)
+    folder = original.folder
     if not original.totals.complete or original.totals.pass_rate is None:
         raise InputError(f"{folder} is incomplete or ungraded, so it has no score to reproduce")
     plan = make_plan(*configured(folder / LOCK, flags))
@@ -66,7 +65,7 @@ def _live(folder: Path, flags: dict[str, Any]) -> Exit:
         raise InputError("--run-dir: the fresh samples need a folder of their own")
     if (status := evaluate(prepare_run(plan))) != Exit.COMPLETE or plan.settings.dry_run:
         return status
-    comparison = compare_runs(original, open_run(plan.folder), plan.settings.margin)
+    comparison = compare_runs(original, Run(plan.folder), plan.settings.margin)
     within = comparison.p_value >= SIGNIFICANCE
     verdict = (
         "Reproduces: the score is within noise" if within else "Does NOT reproduce: the gap is beyond noise"

@@ -5,15 +5,15 @@ from typing import Any
 
 from runner.actions.rescore import rescore
 from runner.cli.console import Exit, show, warn
-from runner.cli.flags import one_run, run_path
+from runner.cli.flags import run_path
 from runner.config.files import read_environment
 from runner.config.roles import Role
 from runner.config.settings import Settings, named
 from runner.planning.outputs import check_outputs, write_outputs
 from runner.reports.strategies import strategy_table
 from runner.reports.summary import summary
+from runner.runs.finder import open_run
 from runner.runs.guard import stored_input_keys
-from runner.runs.lock import LOCK, read_lock
 
 SETTINGS = named(Role.RESCORE)
 EXAMPLES = ("aimo rescore runs/first --rules mod1000 --extract last-integer --output classic.json",)
@@ -24,9 +24,9 @@ def add_operands(parser: ArgumentParser) -> None:
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
-    settings, folder = Settings(**flags), one_run(arguments.run)
-    run, warnings = rescore(folder, flags, read_environment())
-    check_outputs(settings, stored_input_keys(folder, read_lock(folder / LOCK)))
+    settings, stored = Settings(**flags), open_run(arguments.run)
+    run, warnings = rescore(stored, flags, read_environment())
+    check_outputs(settings, stored_input_keys(stored.folder, stored.lock))
     warn(warnings)
     write_outputs(run, settings)
     show(summary(run))

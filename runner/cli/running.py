@@ -12,66 +12,72 @@ import anyio
 
 from runner.actions.engine import Ended, Engine, plain_errors
 from runner.actions.progress import run_with_progress
-from runner.actions.work import Outcome, Work, carry_out
+from runner.actions.work import Ending, Work, carry_out
 from runner.cli.console import Exit, note, show
-from runner.core.errors import InputError
 from runner.gate.notices import gate_text
-from runner.runs.folder import is_stored, named_folder
 
 _YOUNG_OBJECTS = 50_000  # fewer than at start-up, since requests do leave garbage
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def refuse_namesake(run_dir: str | None) -> None:
-    """Other commands take `latest` or a name under runs/. Here it would start a run, paid for again."""
-    if not run_dir or run_dir.startswith("./"):
-        return
-    try:
-        meant = named_folder(run_dir)
-    except InputError:
-        return
-    if meant != Path(run_dir) and is_stored(meant):
-        raise InputError(
-            f"--run-dir takes a path: give {meant} to continue that, or ./{run_dir} to start afresh"
-        )
-
-
-def run_work(work: Work, greeting: str) -> Outcome:
+def run_work(work: Work, greeting: str) -> Ending:
     if any(plan.source.endpoint for plan in work.plans):
         importlib.import_module("runner.providers.transport")  # now, so that it is frozen with the rest
     gc.freeze()  # one collection of all that was imported would stall every request
     gc.set_threshold(_YOUNG_OBJECTS)
     whole = partial(carry_out, work, note, drive=_run_until_signalled, on_begin=lambda: note(greeting))
-    outcome = anyio.run(whole, backend_options={"use_uvloop": True})
-    if not outcome.ended:
+    ending = anyio.run(whole, backend_options={"use_uvloop": True})
+    if not ending.ended:
         raise KeyboardInterrupt
-    for failure in dict.fromkeys(outcome.unwritten):
+    for failure in dict.fromkeys(ending.unwritten):
         note(f"error: {failure}")
-    return outcome
+    return ending
 
 
-def exit_status(outcome: Outcome) -> Exit:
-    """The finished cells are gated even beside a dead one, but unfinished work never passes."""
-    if not outcome.complete:
-        return Exit.INTERRUPTED if outcome.interrupted else Exit.INCOMPLETE
-    if not (outcome.gate and outcome.gate.fails):
-        return Exit.INCOMPLETE if outcome.unwritten else Exit.COMPLETE
-    regressed = any(cell.fails and cell.verdict == "regression" for cell in outcome.gate.cells)
+def exit_status(ending: Ending) -> Exit:
+    """The command's exit status. Unfinished work never passes, though its finished cells are gated."""
+    if not ending.complete:
+        return Exit.INTERRUPTED if ending.interrupted else Exit.INCOMPLETE
+    if not (ending.gate and ending.gate.fails):
+        return Exit.INCOMPLETE if ending.unwritten else Exit.COMPLETE
+    regressed = any(cell.fails and cell.verdict == "regression" for cell in ending.gate.cells)
     return Exit.REGRESSION if regressed else Exit.INCONCLUSIVE
 
 
-def with_page(text: str, outcome: Outcome) -> str:
-    return f"{text}\n\nReport: {outcome.page}" if outcome.page else text
+def with_page(text: str, ending: Ending) -> str:
+    return f"{text}\n\nReport: {ending.page}" if ending.page else text
 
 
-def show_gate(work: Work, outcome: Outcome) -> None:
-    if not outcome.gate:
+def show_comparisons(work: Work, ending: Ending) -> None:
+    """Explain each cell that was held to one run at one look. A sweep leaves out its clean passes."""
+    cells = {
+        end.run.folder.name: (baseline.run, end.run)
+        for end, baseline in zip(ending.ended, work.baselines.cells, strict=True)
+        if (gating := end.run.lock.gating)
+        and baseline.run
+        and gating.reference
+        and not gating.history
+        and gating.until != "verdict"
+    }
+    if not (cells and ending.gate):
         return
-    show(f"\n{gate_text(outcome.gate)}")
-    regressed = [work.folder / cell.folder for cell in outcome.gate.cells if cell.verdict == "regression"]
+    from runner.comparison.pair import compare_cells
+    from runner.reports.comparison import comparison_text
+
+    for name, found in compare_cells(cells, work.settings.margin).items():
+        if not work.sweep or found.verdict != "pass" or found.base.caveats or found.new.caveats:
+            against = f"{name}, against" if work.sweep else "Against"
+            show(f"\n{against} {found.base.folder}:\n\n{comparison_text(found)}")
+
+
+def show_gate(work: Work, ending: Ending) -> None:
+    if not ending.gate:
+        return
+    show(f"\n{gate_text(ending.gate)}")
+    regressed = [work.folder / cell.folder for cell in ending.gate.cells if cell.verdict == "regression"]
     if regressed and work.settings.baseline == "history":
         # Accepting a whole sweep would also discard the histories of the cells that passed.
-        for folder in [work.folder] if len(regressed) == len(outcome.gate.cells) else regressed:
+        for folder in [work.folder] if len(regressed) == len(ending.gate.cells) else regressed:
             note(f"If this level is the new normal: aimo accept {shlex.quote(str(folder))}", fold=False)
 
 

@@ -5,20 +5,23 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from runner.cli.console import Exit, note, show, show_json
-from runner.cli.flags import one_run, run_path
+from msgspec import structs
+
+from runner.cli.console import Exit, note, show, show_json, warn
+from runner.cli.flags import run_path
 from runner.core.errors import InputError
 from runner.reports.listing import as_json
 from runner.reports.stored_text import problem_text, progress_words, run_text, sweep_text, transcript_text
-from runner.runs.folder import is_sweep
-from runner.runs.overview import run_overview, sweep_overview
-from runner.runs.stored import StoredRun
-from runner.runs.watcher import Watcher
+from runner.runs.finder import open_run, open_stored
+from runner.runs.run import Run, Sweep
+from runner.runs.status import Follower, in_detail, status_of
+from runner.runs.transcripts import find_problem, problem_samples, read_transcript
 
 SETTINGS = ()
 EXAMPLES = ("aimo show latest --follow", "aimo show runs/first p7", "aimo show runs/first p7 --sample 0")
 
 _FOLLOW_SECONDS = 1.0
+QUICK_SAMPLES = 40_000  # a journal of this many is read in about two seconds
 
 
 def add_operands(parser: ArgumentParser) -> None:
@@ -36,38 +39,44 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     if arguments.follow:
         _follow(folder)
     if task_id is None:
-        text = _sweep(folder, in_json) if is_sweep(folder) else _run(StoredRun(folder), in_json)
+        stored = open_stored(folder)
+        text = _sweep(stored, in_json) if isinstance(stored, Sweep) else _run(stored, in_json)
     elif arguments.sample is None:
-        text = _problem(StoredRun(one_run(folder)), task_id, in_json)
+        text = _problem(open_run(folder), task_id, in_json)
     else:
-        found = StoredRun(one_run(folder)).transcript(task_id, arguments.sample)
+        found = read_transcript(open_run(folder), task_id, arguments.sample)
         text = as_json({**found.row, "steps": found.steps}) if in_json else transcript_text(found)
     (show_json if in_json else show)(text)
     return Exit.COMPLETE
 
 
 def _follow(folder: Path) -> None:
-    watcher, said = Watcher(folder), None
-    while (progress := watcher.progress()).state == "running":
-        if progress != said:
-            note(f"{time.strftime('%H:%M:%S')} {progress_words(said := progress)}")
+    follower, said = Follower(), None
+    while (status := status_of(open_stored(folder), follower)).state == "running":
+        if (words := progress_words(status)) != said:
+            note(f"{time.strftime('%H:%M:%S')} {(said := words)}")
         time.sleep(_FOLLOW_SECONDS)
 
 
-def _sweep(folder: Path, in_json: bool) -> str:
-    overview = sweep_overview(folder)
-    return as_json(overview.to_dict()) if in_json else sweep_text(overview)
+def _sweep(sweep: Sweep, in_json: bool) -> str:
+    status = in_detail(sweep)
+    return as_json(status) if in_json else sweep_text(status)
 
 
-def _run(stored: StoredRun, in_json: bool) -> str:
-    overview = run_overview(stored, quick=not in_json)
-    if not in_json:
-        return run_text(stored, overview)
-    return as_json(overview.to_dict() | {"results": stored.results.to_dict()})
+def _run(run: Run, in_json: bool) -> str:
+    is_large = run.lock.dataset.problems * run.settings.samples > QUICK_SAMPLES
+    is_slow = is_large and not in_json and run.is_complete and run.lock.has_todays_grader
+    reads_journal = not (run.has_lost_journal or is_slow)
+    status = in_detail(run, reads_journal=reads_journal)
+    warn(run.warnings() if reads_journal else ())
+    if in_json:
+        return as_json(structs.asdict(status) | {"results": run.results})
+    return run_text(run, status, from_journal=reads_journal)
 
 
-def _problem(stored: StoredRun, task_id: str, in_json: bool) -> str:
-    problem, (result, rows) = stored.problem(task_id), stored.problem_rows(task_id)
+def _problem(run: Run, task_id: str, in_json: bool) -> str:
+    problem = find_problem(run, task_id)
+    result, rows = problem_samples(run, problem)
     if not in_json:
         return problem_text(problem, result, rows)
     selected = {"expected": result.expected, "answer": result.answer, "passed": result.passed}

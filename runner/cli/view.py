@@ -7,7 +7,7 @@ from typing import Any
 
 from runner.cli.console import Exit, note, show
 from runner.cli.flags import run_path
-from runner.reports.viewer.catalogue import Shelf
+from runner.reports.viewer.catalogue import Catalogue
 from runner.reports.viewer.server import USUAL_PORT, serving
 
 SETTINGS = ()
@@ -29,12 +29,12 @@ def _port(text: str) -> int:
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     with suppress(KeyboardInterrupt):  # the usual way to end it
-        asyncio.run(_serve(Shelf(arguments.runs), arguments.port))
+        asyncio.run(_serve(Catalogue(arguments.runs), arguments.port))
     return Exit.COMPLETE
 
 
-async def _serve(shelf: Shelf, port: int | None) -> None:
-    async with serving(shelf, port) as address:
+async def _serve(catalogue: Catalogue, port: int | None) -> None:
+    async with serving(catalogue, port) as address:
         show(address)
         note("Open that address in a browser, and keep it to yourself. Ctrl-C stops the viewer.")
         await asyncio.Event().wait()

@@ -1,30 +1,68 @@
-"""A leaderboard's data: every cell, each dataset's recommendation, and the sums across datasets."""
+"""The one leaderboard: the cells in order, each dataset's recommendation, and the sums across datasets."""
 
-import math
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 from msgspec import Struct
 
-from runner.comparison.diagnosis import Sign
-from runner.comparison.peers import signs_among
-from runner.comparison.ranking import AgainstBest
-from runner.comparison.recommendation import Recommendation
-from runner.comparison.scorecard import Placing, scorecard
+from runner.comparison.differences import unasked_differences
+from runner.comparison.peers import caveats_among
+from runner.comparison.ranking import AgainstBest, against_best
+from runner.comparison.recommendation import Candidate, Recommendation, recommend, traits
+from runner.comparison.tables import cell_names, dataset_names, run_labels
 from runner.core.results import Caveat
-from runner.runs.folder import Cell
+from runner.runs.distinct import count
 from runner.runs.formats import FORMAT
+from runner.runs.gate_file import CellVerdict, GateVerdict, worst
 from runner.runs.run import Run
 from runner.runs.service import Service
+from runner.scoring.metrics import Range, known_sum, wilson
+from runner.scoring.paired import Counts, Gap
+
+
+class Score(Struct, frozen=True):
+    """A run's score: a value and intervals if it is complete, bounds if not, and neither if ungraded."""
+
+    value: float | None = None
+    similar: Range | None = None
+    rerun: Range | None = None
+    bounds: Range | None = None
+
+    @classmethod
+    def of(cls, run: Run, *, by_vote: bool) -> "Score":
+        totals = run.totals
+        if totals.pass_rate is None or totals.bounds is None:
+            return cls()
+        if len(run.distinct.keys) < len(run.problems):
+            return cls._of_counts(count(run, by_vote=by_vote), by_vote=by_vote)
+        if not totals.complete:
+            return cls(bounds=(totals.bounds[0], totals.bounds[1]) if by_vote else run.scores.avg_bounds)
+        if by_vote:
+            return cls(totals.pass_rate, wilson(totals.pass_rate, len(run.distinct.keys)))
+        similar, rerun = totals.intervals["similar_problems"], totals.intervals["rerun"]
+        return cls(totals.metrics["avg"], (similar[0], similar[1]), (rerun[0], rerun[1]))
+
+    @classmethod
+    def _of_counts(cls, counts: Counts, *, by_vote: bool) -> "Score":
+        """The score with each problem's copies counted once, as they are in its rank and its gaps."""
+        if counts.missing is not None:
+            return cls(bounds=(counts.score, counts.at_best.score))
+        rerun = None if by_vote else wilson(counts.score, int(counts.taken.sum()))
+        return cls(counts.score, wilson(counts.score, len(counts.taken)), rerun)
 
 
 class Line(Struct, frozen=True, kw_only=True):
+    """One run on the board."""
+
     dataset: str
     label: str
     model: str
-    cell: str
+    cell: str  # its folder
     matrix: dict[str, Any]
+    rank: int | None  # None unless it is complete and graded
+    estimate: Score  # on its table's basis
     complete: bool
     total: int
     samples: int
@@ -36,29 +74,26 @@ class Line(Struct, frozen=True, kw_only=True):
     outcomes: dict[str, int]
     total_cost: float | None
     unsettled_cost: float | None
-    signs: list[Sign]
+    unpriced_requests: int
     caveats: list[Caveat]
     service: Service
-    traits: list[str]
-    against_best: AgainstBest | None
+    traits: list[str]  # such as "flaky" or "slow to start"
+    against_best: AgainstBest | None  # None for the best, and for a run that was not tested
     comparison: str  # the same, in words
-
-    @property
-    def doubts(self) -> list[str]:
-        """The messages of its signs and caveats, each kind once."""
-        shown = {sign.kind for sign in self.signs}
-        return [sign.message for sign in self.signs] + [
-            c.message for c in self.caveats if c.kind not in shown
-        ]
+    gate: CellVerdict | None
 
 
-class DatasetAdvice(Struct, frozen=True):
-    basis: str
-    recommendation: Recommendation | None
-    differences: list[str]
+class Advice(Struct, frozen=True):
+    """What one dataset's table says as a whole."""
+
+    basis: str  # of the scores: "samples", or "selected" answers where a run skipped samples
+    recommendation: Recommendation | None  # None unless two runs can be compared
+    differences: list[str]  # in words: default caps, problems and versions that the runs do not share
 
 
-class Mean(Struct, frozen=True):
+class Overall(Struct, frozen=True):
+    """One label across the datasets."""
+
     label: str
     score: float | None  # None unless it has a score on every dataset
     total_cost: float | None
@@ -67,86 +102,194 @@ class Mean(Struct, frozen=True):
 class Board(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     cells: list[Line]
-    datasets: dict[str, DatasetAdvice]
-    means: list[Mean]  # empty for one dataset
+    datasets: dict[str, Advice]
+    means: list[Overall]  # empty for one dataset
     total_cost: float | None  # of the cells whose cost is known
     unsettled_cost: float | None
     unpriced_cells: int
+    verdict: GateVerdict | None
+
+    @property
+    def tables(self) -> dict[str, list[Line]]:
+        tables: dict[str, list[Line]] = {dataset: [] for dataset in self.datasets}
+        for line in self.cells:
+            tables[line.dataset].append(line)
+        return tables
 
 
-def make_board(
-    cells: Sequence[Cell], runs: Sequence[Run], halts: Sequence[str | None], *, keep_order: bool = False
-) -> Board:
-    """Each dataset's cells are in the order of its scorecard, or with `keep_order` as they are given."""
-    signs = [
-        [*_unfinished(run, halt), *found]
-        for run, halt, found in zip(runs, halts, signs_among(runs), strict=True)
+def make_board(runs: Sequence[Run], datasets: Sequence[str] = (), *, keep_order: bool = False) -> Board:
+    """The board of these runs. Each table has its best first, or with `keep_order` the order given.
+
+    `datasets` are the runs' tables, where those were named among more runs than these.
+    """
+    groups: dict[str, list[Run]] = {}
+    for run, dataset in zip(runs, datasets or dataset_names(runs), strict=True):
+        groups.setdefault(dataset, []).append(run)
+    cells = dict(zip(runs, cell_names(runs), strict=True))
+    tables = {dataset: _Table(dataset, members) for dataset, members in groups.items()}
+    lines = [
+        table.line(run, cells[run])
+        for table in tables.values()
+        for run in (table.runs if keep_order else table.order)
     ]
-    groups: dict[str, list[int]] = {}
-    for index, cell in enumerate(cells):
-        groups.setdefault(cell.dataset, []).append(index)
-    lines, datasets = [], {}
-    scores: dict[str, list[float | None]] = {cell.label: [] for cell in cells}
-    for dataset, members in groups.items():
-        card = scorecard(
-            [runs[i] for i in members], [cells[i].label for i in members], [signs[i] for i in members]
-        )
-        datasets[dataset] = DatasetAdvice(card.basis, card.recommendation, card.differences)
-        for place in range(len(members)) if keep_order else card.order:
-            index, placing = members[place], card.placings[place]
-            lines.append(_line(cells[index], runs[index], signs[index], placing))
-            scores[placing.label].append(placing.score)
-    means = _means(scores, lines, len(groups)) if len(groups) > 1 else []
+    means = _means(lines, len(tables)) if len(tables) > 1 else []
     return Board(
         cells=lines,
-        datasets=datasets,
-        means=means if keep_order else sorted(means, key=lambda m: (m.score is None, -(m.score or 0))),
-        total_cost=_sum([line.total_cost for line in lines]),
-        unsettled_cost=_sum([line.unsettled_cost for line in lines]),
-        unpriced_cells=sum(bool(run.totals.unpriced_requests) for run in runs),
+        datasets={dataset: table.advice() for dataset, table in tables.items()},
+        means=means
+        if keep_order
+        else sorted(means, key=lambda mean: (mean.score is None, -(mean.score or 0))),
+        total_cost=known_sum(line.total_cost for line in lines),
+        unsettled_cost=known_sum(line.unsettled_cost for line in lines),
+        unpriced_cells=sum(bool(line.unpriced_requests) for line in lines),
+        verdict=night_verdict(runs),
     )
 
 
-def _unfinished(run: Run, halt: str | None) -> list[Sign]:
-    if run.is_short_of_aim and run.ledger.stopped:
-        return [Sign("unfinished", run.ledger.stopped.detail)]
+def night_verdict(runs: Sequence[Run]) -> GateVerdict | None:
+    """The worst of these runs' verdicts, with any cell that their sweep's gate found missing."""
+    cells, sweep = [run.verdict for run in runs if run.verdict], runs[0].sweep
+    whole = sweep.gate if sweep and all(run.night == sweep.folder for run in runs) else None
+    return worst(cells, whole.missing if whole and len(whole.cells) == len(cells) else ()) if cells else None
+
+
+class _Table:
+    """The runs on one dataset. An incomplete one is placed by the least that it can score."""
+
+    def __init__(self, dataset: str, runs: Sequence[Run]) -> None:
+        self.runs, self._dataset = runs, dataset
+        self._labels = dict(zip(runs, run_labels(runs), strict=True))
+        self._caveats = dict(zip(runs, caveats_among(runs), strict=True))
+        self._traits = dict(zip(runs, traits([run.measures.service for run in runs]), strict=True))
+        graded = [run for run in runs if run.totals.pass_rate is not None]
+        self._by_vote = any(run.scored_by_vote for run in graded)
+        # One run alone needs no count, and so no numpy.
+        self._counts = {run: count(run, by_vote=self._by_vote) for run in graded} if runs[1:] else {}
+        self._least = {run: self._counts[run].score if self._counts else 0.0 for run in graded}
+        self._ascending = sorted(self._least.values())
+        self.order = sorted(
+            runs, key=lambda r: (-self._least.get(r, -1), not r.totals.complete, -r.totals.passed)
+        )
+        self._ranked = [run for run in self.order if run in self._least and run.totals.complete]
+        self._gaps = self._against_best({run: self._counts[run] for run in self._ranked[1:]})
+        unfinished = {run: own.at_best for run, own in self._counts.items() if not run.totals.complete}
+        self._hopes = self._against_best(unfinished, len(graded))
+        self._rivals = [run for run in self.order if run in self._hopes and not self._hopes[run].is_worse]
+
+    def _against_best(self, counts: Mapping[Run, Counts], cells: int | None = None) -> dict[Run, AgainstBest]:
+        if not (self._ranked and counts):
+            return {}
+        best, gaps = self._ranked[0], {}
+        for run, own in counts.items():
+            theirs, ours = best.distinct.shared(run.distinct)
+            if ours:
+                gaps[run] = Gap(self._counts[best][theirs], own[ours])
+        return against_best(gaps, self._labels[best], cells)
+
+    def line(self, run: Run, cell: str) -> Line:
+        totals = run.totals
+        above = len(self._ascending) - bisect_right(self._ascending, self._least.get(run, 0))
+        return Line(
+            dataset=self._dataset,
+            label=self._labels[run],
+            cell=cell,
+            matrix=run.cell.matrix if run.cell else {},
+            rank=above + 1 if totals.complete and run in self._least else None,
+            estimate=Score.of(run, by_vote=self._by_vote),
+            samples=run.settings.samples,
+            caveats=[*_unfinished(run), *self._caveats[run]],
+            service=run.measures.service,
+            traits=self._traits[run],
+            against_best=self._gaps.get(run),
+            comparison=self._comparison(run),
+            gate=run.verdict,
+            **{name: getattr(totals, name) for name in _FROM_RESULTS},
+        )
+
+    def _comparison(self, run: Run) -> str:
+        if run in self._gaps:
+            return self._gaps[run].words + (
+                "" if len(run.distinct.keys) == len(run.problems) else ", counting copies once"
+            )
+        if run not in self._least:
+            return "not compared: ungraded"
+        if not run.totals.complete:
+            return self._bounded(run)
+        if run is not self._ranked[0]:
+            return "not compared: no problem in common with the best"
+        if any(self._hopes[rival].difference > 0 for rival in self._rivals):
+            return "best of the complete runs"
+        return "highest score" if self._gaps or self._hopes else "nothing to compare it with"
+
+    def _bounded(self, run: Run) -> str:
+        """What an incomplete run's bounds say of it against the best complete one."""
+        low, high = Score.of(run, by_vote=self._by_vote).bounds or (0, 1)
+        words = f"incomplete, between {low:.1%} and {high:.1%}"
+        if not (hope := self._hopes.get(run)):
+            return words
+        if self._least[run] > self._least[self._ranked[0]]:
+            return f"{words}, and ahead of {hope.label} even at its worst"
+        return (
+            f"{words}, and worse than {hope.label} even at its best"
+            if hope.is_worse
+            else f"{words}, and not shown to be worse than {hope.label}"
+        )
+
+    def advice(self) -> Advice:
+        candidates = [
+            Candidate(
+                self._labels[run], run.measures, self._gaps.get(run), [c.message for c in self._caveats[run]]
+            )
+            for run in self._ranked
+            if run is self._ranked[0] or run in self._gaps
+        ]
+        rivals = [f"{self._labels[run]} is {self._bounded(run)}." for run in self._rivals]
+        return Advice(
+            "selected" if self._by_vote else "samples",
+            recommend(candidates, rivals) if self._gaps else None,
+            unasked_differences(self.runs, list(self._labels.values())),
+        )
+
+
+_FROM_RESULTS = (
+    *("model", "complete", "total", "passed", "pass_rate", "bounds", "metrics", "intervals", "outcomes"),
+    *("total_cost", "unsettled_cost", "unpriced_requests"),
+)
+
+
+def _unfinished(run: Run) -> list[Caveat]:
+    """Why a run has fewer samples than were asked for, if it has."""
+    stop, standings = run.stop, run.ledger.standings
+    if run.is_short_of_aim and stop:
+        return [
+            Caveat(
+                "unfinished", len(run.problems) * (run.lock.most_samples - run.settings.samples), stop.detail
+            )
+        ]
     if run.totals.complete:
         return []
-    why = halt or next((s.note for s in run.ledger.standings if s.state == "failed"), "it was interrupted")
+    errors = (standing.note for standing in standings if standing.state == "failed")
+    why = (stop.detail or next(errors, stop.words)) if stop else next(errors, "it is under way")
     dead = "unfinished" if run.ledger.totals.replies else "dead, no request was answered"
-    return [Sign("unfinished", f"{dead}: {why}")]
+    return [Caveat("unfinished", sum(s.is_open or s.check_due for s in standings), f"{dead}: {why}")]
 
 
-def _line(cell: Cell, run: Run, signs: list[Sign], placing: Placing) -> Line:
-    shared = {
-        name: getattr(source, name)
-        for source in (run.totals, placing)
-        for name in Line.__struct_fields__
-        if name in source.__struct_fields__
-    }
-    return Line(
-        dataset=cell.dataset,
-        cell=cell.folder,
-        matrix=cell.matrix,
-        samples=run.settings.samples,
-        signs=signs,
-        **shared,
-    )
-
-
-def _means(scores: dict[str, list[float | None]], lines: Sequence[Line], datasets: int) -> list[Mean]:
-    """Every dataset weighs the same, whatever its size or its samples."""
-    costs: dict[str, list[float | None]] = {label: [] for label in scores}
+def _means(lines: Sequence[Line], datasets: int) -> list[Overall]:
+    """Each label's mean score and total cost. Every dataset weighs the same, whatever its size."""
+    by_label: dict[str, list[Line]] = {}
     for line in lines:
-        costs[line.label].append(line.total_cost)
+        by_label.setdefault(line.label, []).append(line)
     means = []
-    for label, own in scores.items():
-        known = [score for score in own if score is not None]
-        cost = None if None in costs[label] else _sum(costs[label])
-        means.append(Mean(label, fmean(known) if len(known) == datasets else None, cost))
+    for label, own in by_label.items():
+        scores, costs = (
+            [line.estimate.value for line in own if line.estimate.value is not None],
+            [line.total_cost for line in own],
+        )
+        means.append(
+            Overall(
+                label,
+                fmean(scores) if len(scores) == datasets else None,
+                None if None in costs else known_sum(costs),
+            )
+        )
     return means
-
-
-def _sum(amounts: Sequence[float | None]) -> float | None:
-    known = [amount for amount in amounts if amount is not None]
-    return round(math.fsum(known), 12) if known else None

@@ -1,12 +1,38 @@
-"""Ways in which runs that are set side by side were not made alike, though nobody asked for it."""
+"""How runs that are set side by side were not made alike."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from runner.comparison.recommendation import listed
+from runner.config.settings import changes
+from runner.core.words import listed
+from runner.runs.lock import Lock
 from runner.runs.run import Run
+
+_UNTELLING_SETTINGS = ("label", "dataset", "margin")
+
+
+def differing_settings(base: Lock, new: Lock) -> dict[str, tuple[Any, Any]]:
+    """The settings that differ, with the dataset and the default prompt where those do."""
+    found = {
+        name: pair
+        for name, pair in changes(base.settings, new.settings).items()
+        if name not in _UNTELLING_SETTINGS
+    }
+    if base.dataset.sha256 != new.dataset.sha256:
+        one, other = (f"{lock.dataset.source} #{lock.dataset.sha256[:8]}" for lock in (base, new))
+        found["dataset"] = one, other
+    if base.prompt.template != new.prompt.template and not found.keys() & {
+        "prompt",
+        "rules",
+        "verify",
+        "tools",
+    }:
+        found["prompt"] = base.prompt.template, new.prompt.template
+    return found
 
 
 def unasked_differences(runs: Sequence[Run], labels: Sequence[str]) -> list[str]:
+    """In words, what differs though nobody asked for it."""
     return [*default_caps(runs, labels), *_sizes(runs, labels), *_versions(runs, labels)]
 
 
@@ -22,7 +48,7 @@ def _sizes(runs: Sequence[Run], labels: Sequence[str]) -> Iterator[str]:
 
 
 def _versions(runs: Sequence[Run], labels: Sequence[str]) -> Iterator[str]:
-    for name in sorted({name for run in runs for name in run.lock.versions}):
+    for name in sorted({name for run in runs for name in run.lock.versions} - {"grader"}):
         if spread := _spread([run.lock.versions.get(name, "none recorded") for run in runs], labels):
             yield f"The versions of {name} differ: {spread}."
 

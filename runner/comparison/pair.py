@@ -2,26 +2,23 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, Literal
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
-from runner.comparison.counting import distinct_problems
-from runner.comparison.diagnosis import Sign, read_habits, signs
-from runner.comparison.differences import default_caps
+from runner.comparison.differences import default_caps, differing_settings
+from runner.comparison.peers import caveats_of_pair
+from runner.config.settings import changes
 from runner.core.errors import InputError
 from runner.core.results import Caveat
-from runner.runs.folder import is_complete, is_sweep, read_sweep
-from runner.runs.identity import content_keys
-from runner.runs.run import Run, open_run
-from runner.scoring import significance
-from runner.scoring.selection import select
-from runner.scoring.significance import SIGNIFICANCE, Pair, Verdict
+from runner.runs.distinct import count, task_ids
+from runner.runs.run import Run, Sweep
+from runner.runs.series import identities, match_cells
+from runner.scoring.paired import Gap, Judgement, Rule, Verdict
+from runner.scoring.significance import SIGNIFICANCE, Pair, sign_flip_p
 
 # `failed` takes in pending samples too. With `correct`, these add up to every sample.
 _LOSSES = ("wrong", "truncated", "no_answer", "refused", "failed", "skipped")
-_UNTELLING_SETTINGS = ("label", "dataset", "margin")
 _HARMLESS_CAVEATS = ("skipped_rows", "repeated_problems")  # to a gap on paired problems
 
 
@@ -32,7 +29,6 @@ class Side(Struct, frozen=True):
     score: float | None  # on the paired problems, on the comparison's basis; None if it is incomplete
     outcomes: dict[str, int]  # on the paired problems
     unpaired: list[str]
-    signs: list[Sign]
     caveats: list[Caveat]
 
 
@@ -42,7 +38,10 @@ class Move(Struct, frozen=True):
 
 
 class Settling(Struct, frozen=True):
-    """Never by adding to the base: its host may now serve the very model that the new run is to test."""
+    """The further samples that would settle a comparison.
+
+    None is added to the base, whose host may now serve the very model that the new run is to test.
+    """
 
     samples: int  # for each problem
     more_samples: int
@@ -59,7 +58,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     lower_bound: float | None  # None while a run is incomplete
     margin: float
     basis: str  # "samples", or "selected" answers where a run stopped early
-    paired: int
+    paired: int  # distinct problems
     aimo3_score: float
     base: Side
     new: Side
@@ -70,8 +69,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     gap: dict[str, float]  # each kind of loss's part in the difference of sample accuracy
     moved: list[Move]
     to_settle: Settling | None
-    # The change and its p-value if every missing sample fell the new run's way.
-    at_best: tuple[float, float]
+    at_best: tuple[float, float]  # the change and its p-value if every missing sample fell the new run's way
 
     def __repr__(self) -> str:
         gap = "a run is incomplete"
@@ -93,116 +91,54 @@ class SweepComparison(Struct, frozen=True):
         return f"<SweepComparison: {self.verdict}; cells: {cells}>"
 
 
-class _Count(Struct, frozen=True):
-    right: int
-    missing: int
-    planned: int
-    passed: bool
-
-
-def compare_folders(
-    base: Path, new: Path, margin: float, warn: Callable[[Iterable[str]], None]
+def compare(
+    base: Run | Sweep, new: Run | Sweep, margin: float, warn: Callable[[Iterable[str]], None]
 ) -> Comparison | SweepComparison:
-    if is_sweep(base) and is_sweep(new):
-        return compare_sweeps(base, new, margin)
-    if base.exists() and new.exists() and is_sweep(base) != is_sweep(new):
-        raise InputError(f"only one of {base} and {new} is a sweep; name two sweeps, or a cell's folder")
-    runs = open_run(base), open_run(new)
-    warn(warning for run in runs for warning in run.warnings())
-    return compare_runs(*runs, margin)
+    if isinstance(base, Sweep) and isinstance(new, Sweep):
+        return _compare_sweeps(base, new, margin)
+    if isinstance(base, Sweep) or isinstance(new, Sweep):
+        raise InputError(
+            f"only one of {base.folder} and {new.folder} is a sweep; name two sweeps, or a cell's folder"
+        )
+    warn([*base.warnings(), *new.warnings()])
+    return compare_runs(base, new, margin)
 
 
 def compare_runs(base: Run, new: Run, margin: float) -> Comparison:
-    refuse_copies(base, new)
-    base_rows, new_rows = _paired_rows(base, new)
-    selected = base.scored_by_vote or new.scored_by_vote
-    (before, base_outcomes), (after, new_outcomes) = (
-        _count(base, base_rows, selected),
-        _count(new, new_rows, selected),
-    )
-    both = list(zip(before, after, strict=True))
-    planned = [Pair(b.right, b.planned, n.right, n.planned) for b, n in both]
-    # A missing sample is no wrong answer, so the tests see only the finished ones.
-    finished = {
-        row: Pair(b.right, b.planned - b.missing, n.right, n.planned - n.missing)
-        for row, (b, n) in zip(new_rows, both, strict=True)
-        if b.missing < b.planned and n.missing < n.planned
+    return compare_cells({"": (base, new)}, margin)[""]
+
+
+def compare_cells(cells: Mapping[str, tuple[Run, Run]], margin: float) -> dict[str, Comparison]:
+    """Each base with its new run, judged together."""
+    pairings, rule = [_Pairing(*runs) for runs in cells.values()], Rule(margin)
+    judgements = rule.judge([pairing.gap for pairing in pairings])
+    return {
+        name: one.comparison(rule, judged)
+        for name, one, judged in zip(cells, pairings, judgements, strict=True)
     }
-    pairs = _pooled(new, finished)
-    complete = base.totals.complete and new.totals.complete
-    hopeful = (Pair(b.right, b.planned, n.right + n.missing, n.planned) for b, n in both)
-    best = _pooled(new, dict(zip(new_rows, hopeful, strict=True)))
-    p_value = significance.permutation_p(pairs)
-    base_habits, new_habits = read_habits(base), read_habits(new)
-    # A changed name is news about the later run alone.
-    base_signs = [
-        s
-        for s in signs(base_habits, [new_habits])
-        if s.kind != "model_name_changed" or len(base.ledger.reported_models) > 1
-    ]
-    comparison = Comparison(
-        verdict="inconclusive",
-        difference=significance.mean_change(planned) if complete else None,
-        p_value=p_value,
-        adjusted_p_value=p_value,
-        sign_flip_p_value=significance.sign_flip_p(pairs),
-        lower_bound=significance.lower_bound(pairs) if complete else None,
-        margin=margin,
-        basis="selected" if selected else "samples",
-        paired=len(both),
-        aimo3_score=sum(b.passed + n.passed for b, n in both) / 2,
-        base=_side(base, base_rows, before, base_outcomes, base_signs),
-        new=_side(new, new_rows, after, new_outcomes, signs(new_habits, [base_habits])),
-        settings=_differing_settings(base, new),
-        versions=_differing_versions(base, new),
-        notes=[
-            *default_caps([base, new], ["base", "new"]),
-            *(_blame(base, new, pairs, p_value) if complete else ()),
-        ],
-        changed_golds=[
-            new.problems[n].id
-            for b, n in zip(base_rows, new_rows, strict=True)
-            if set(base.problems[b].answers) != set(new.problems[n].answers)
-        ],
-        gap={kind: _share(base_outcomes, kind) - _share(new_outcomes, kind) for kind in _LOSSES},
-        moved=sorted(
-            (Move(new.problems[row].id, pair) for row, pair in finished.items() if pair.change),
-            key=lambda move: (-abs(move.counts.change), move.counts.change),
-        ),
-        to_settle=_settling(planned, margin, base, new) if complete and not selected else None,
-        at_best=(significance.mean_change(best), p_value if complete else significance.permutation_p(best)),
+
+
+def _compare_sweeps(base: Sweep, new: Sweep, margin: float) -> SweepComparison:
+    tonight = {run.folder.name: run for run in new.runs}
+    matched = match_cells({run.folder.name: own for run, own in identities(new.runs).items()}, base.runs)
+    pairs = {name: (matched[name].read(), run.read()) for name, run in tonight.items() if name in matched}
+    not_compared = {name: why for name, runs in pairs.items() if (why := _why_incomparable(*runs))}
+    cells = compare_cells({name: runs for name, runs in pairs.items() if name not in not_compared}, margin)
+    if not cells:
+        raise InputError(f"{base.folder} and {new.folder} have no cell that can be compared")
+    used = {run.folder.name for run in matched.values()}
+    dropped, added = (
+        [name for name in base.cells if name not in used],
+        [name for name in new.cells if name not in pairs],
     )
-    return _judged(comparison, p_value, comparison.at_best[1])
-
-
-def _pooled(run: Run, pairs: dict[int, Pair]) -> list[Pair]:
-    """Copies of a problem are more samples of it, not more problems."""
-    groups = (
-        [structs.astuple(pairs[row]) for row in rows if row in pairs]
-        for rows in distinct_problems(run).values()
+    verdicts = {cell.verdict for cell in cells.values()}
+    is_whole = not (dropped or not_compared) and all(
+        name in tonight and tonight[name].is_complete for name in added
     )
-    return [Pair(*map(sum, zip(*copies, strict=True))) for copies in groups if copies]
-
-
-def _blame(base: Run, new: Run, pairs: Sequence[Pair], p_value: float) -> Iterator[str]:
-    """For a real gap, the caveats that the lower run has far more of."""
-    if p_value >= SIGNIFICANCE:
-        return
-    title, lower, higher = ("new", new, base) if significance.mean_change(pairs) < 0 else ("base", base, new)
-    shares = {caveat.kind: caveat.count / len(higher.ledger.standings) for caveat in higher.totals.caveats}
-    for caveat in lower.totals.caveats:
-        share = caveat.count / len(lower.ledger.standings)
-        if caveat.kind not in _HARMLESS_CAVEATS and share > 2 * shares.get(caveat.kind, 0):
-            cause = caveat.kind.replace("_", " ")
-            yield f"The gap may be due to {cause} in the {title} run ({caveat.count:,}), not to the model."
-
-
-def _judged(comparison: Comparison, adjusted_p: float, deciding_p: float) -> Comparison:
-    """An incomplete run never passes, and is a regression only if no missing sample could save it."""
-    bound = -float("inf") if comparison.lower_bound is None else comparison.lower_bound
-    change = comparison.at_best[0]
-    verdict = significance.verdict(change, bound, deciding_p, comparison.margin)
-    return structs.replace(comparison, verdict=verdict, adjusted_p_value=adjusted_p)
+    verdict: Verdict = "pass" if is_whole and verdicts == {"pass"} else "inconclusive"
+    return SweepComparison(
+        "regression" if "regression" in verdicts else verdict, cells, dropped, added, not_compared
+    )
 
 
 def refuse_copies(*runs: Run) -> None:
@@ -216,132 +152,124 @@ def refuse_copies(*runs: Run) -> None:
         seen[run.lock.run_id] = run
 
 
-def _paired_rows(base: Run, new: Run) -> tuple[list[int], list[int]]:
+def _why_incomparable(base: Run, new: Run) -> str | None:
     for run in (base, new):
-        if run.totals.pass_rate is None:
-            raise InputError(f"{run.folder} has no gold answers, so it has no score to compare")
-    base_rows = {key: row for row, key in enumerate(content_keys(base.problems))}
-    rows = [(base_rows[key], row) for row, key in enumerate(content_keys(new.problems)) if key in base_rows]
-    if not rows:
-        raise InputError(f"{base.folder} and {new.folder} have no problem in common")
-    return [pair[0] for pair in rows], [pair[1] for pair in rows]
+        if not run.distinct.keys:
+            return f"{run.folder} has no gold answers, so it has no score to compare"
+    shared, _ = base.distinct.shared(new.distinct)
+    return None if shared else f"{base.folder} and {new.folder} have no problem in common"
 
 
-def _count(run: Run, rows: Sequence[int], selected: bool) -> tuple[list[_Count], Counter[str]]:
-    counts = []
-    outcomes: Counter[str] = Counter()
-    for row in rows:
-        samples = run.samples(row)
-        own = Counter("failed" if sample.standing.is_open else sample.outcome for sample in samples)
-        outcomes.update(own)
-        passed = select(samples, run.grading) in run.problems[row].answers
-        if selected:
-            unsettled = bool(own["failed"]) or any(sample.standing.check_due for sample in samples)
-            counts.append(_Count(int(passed and not unsettled), int(unsettled), 1, passed))
-        else:
-            counts.append(_Count(own["correct"], own["failed"], len(samples), passed))
-    return counts, outcomes
+class _Pairing:
+    """Two runs on the problems that they share."""
+
+    def __init__(self, base: Run, new: Run) -> None:
+        refuse_copies(base, new)
+        if why := _why_incomparable(base, new):
+            raise InputError(why)
+        self._base, self._new = base, new
+        self._in_base, self._in_new = base.distinct.shared(new.distinct)
+        self._by_vote = base.scored_by_vote or new.scored_by_vote
+        self.gap = self._counted(by_vote=self._by_vote)
+
+    def _counted(self, *, by_vote: bool) -> Gap:
+        return Gap(
+            count(self._base, by_vote=by_vote)[self._in_base], count(self._new, by_vote=by_vote)[self._in_new]
+        )
+
+    def comparison(self, rule: Rule, judgement: Judgement) -> Comparison:
+        base, new, gap = self._base, self._new, self.gap
+        votes = gap if self._by_vote else self._counted(by_vote=True)
+        before, after = _outcomes(base, self._in_base), _outcomes(new, self._in_new)
+        base_caveats, new_caveats = caveats_of_pair(base, new)
+        all_ids = task_ids(new)
+        ids = [all_ids[place] for place in self._in_new]
+        return Comparison(
+            verdict=judgement.verdict,
+            difference=judgement.difference,
+            p_value=gap.p_value,
+            adjusted_p_value=judgement.p_value,
+            sign_flip_p_value=sign_flip_p(list(gap.pairs.values())),
+            lower_bound=judgement.lower_bound,
+            margin=rule.margin,
+            basis="selected" if self._by_vote else "samples",
+            paired=len(ids),
+            aimo3_score=float(votes.base.rates.sum() + votes.new.rates.sum()) / 2,
+            base=_side(base, self._in_base, gap.base.score, before, base_caveats),
+            new=_side(new, self._in_new, gap.new.score, after, new_caveats),
+            settings=differing_settings(base.lock, new.lock),
+            versions=dict(sorted(changes(base.lock.versions, new.lock.versions).items())),
+            notes=[*default_caps([base, new], ["base", "new"]), *self._blame()],
+            changed_golds=[
+                name
+                for name, old, now in zip(ids, self._in_base, self._in_new, strict=True)
+                if base.distinct.keys[old] != new.distinct.keys[now]
+            ],
+            gap={kind: _share(before, kind) - _share(after, kind) for kind in _LOSSES},
+            moved=[Move(ids[place], gap.pairs[place]) for place in gap.moved],
+            to_settle=self._settling(rule) if gap.is_complete and not self._by_vote else None,
+            at_best=(gap.at_best.difference, gap.at_best.p_value),
+        )
+
+    def _blame(self) -> Iterator[str]:
+        """For a real gap, the caveats that the lower run has far more of."""
+        if not self.gap.is_complete or self.gap.p_value >= SIGNIFICANCE:
+            return
+        base, new = self._base, self._new
+        title, lower, higher = ("new", new, base) if self.gap.difference < 0 else ("base", base, new)
+        shares = {
+            caveat.kind: caveat.count / len(higher.ledger.standings) for caveat in higher.totals.caveats
+        }
+        for caveat in lower.totals.caveats:
+            share = caveat.count / len(lower.ledger.standings)
+            if caveat.kind not in _HARMLESS_CAVEATS and share > 2 * shares.get(caveat.kind, 0):
+                cause = f"{caveat.kind.replace('_', ' ')} in the {title} run ({caveat.count:,})"
+                yield f"The gap may be due to {cause}, not to the model."
+
+    def _settling(self, rule: Rule) -> Settling | None:
+        """The way to settle it that takes fewer samples."""
+        ways = []
+        if samples := rule.samples_to_settle(self.gap, new_only=True):
+            ways.append(Settling(samples, *_price(samples - self._new.settings.samples, self._new), "new"))
+        if samples := rule.samples_to_settle(self.gap):
+            ways.append(Settling(samples, *_price(samples, self._base, self._new), "fresh"))
+        return min(ways, key=lambda way: way.more_samples, default=None)
 
 
-def _share(outcomes: Counter[str], kind: str) -> float:
-    return outcomes[kind] / outcomes.total()
+def _outcomes(run: Run, places: Sequence[int]) -> list[Counter[str]]:
+    """The samples of each of these distinct problems, by outcome."""
+    return [
+        Counter(
+            "failed" if s.standing.is_open else s.outcome
+            for row in run.distinct.rows[place]
+            for s in run.graded(row)
+        )
+        for place in places
+    ]
+
+
+def _share(outcomes: Sequence[Counter[str]], kind: str) -> float:
+    return sum(own[kind] / own.total() for own in outcomes) / len(outcomes)
 
 
 def _side(
-    run: Run, rows: Sequence[int], counts: Sequence[_Count], outcomes: Counter[str], found: list[Sign]
+    run: Run, places: Sequence[int], score: float, outcomes: Sequence[Counter[str]], caveats: list[Caveat]
 ) -> Side:
-    paired = set(rows)
+    paired = {row for place in places for row in run.distinct.rows[place]}
     return Side(
         name=run.lock.name,
         folder=str(run.folder),
         complete=run.totals.complete,
-        score=sum(count.right for count in counts) / sum(count.planned for count in counts)
-        if run.totals.complete
-        else None,
-        outcomes=dict(sorted(outcomes.items())),
+        score=score if run.totals.complete else None,
+        outcomes=dict(sorted(sum(outcomes, Counter[str]()).items())),
         unpaired=[problem.id for row, problem in enumerate(run.problems) if row not in paired],
-        signs=found,
-        caveats=run.totals.caveats,
+        caveats=caveats,
     )
 
 
-def _differing_settings(base: Run, new: Run) -> dict[str, tuple[Any, Any]]:
-    before, after = structs.asdict(base.settings), structs.asdict(new.settings)
-    found = {
-        n: (before[n], after[n]) for n in before if before[n] != after[n] and n not in _UNTELLING_SETTINGS
-    }
-    if base.lock.dataset.sha256 != new.lock.dataset.sha256:
-        one, other = (f"{run.lock.dataset.source} #{run.lock.dataset.sha256[:8]}" for run in (base, new))
-        found["dataset"] = (one, other)
-    if base.lock.prompt.template != new.lock.prompt.template and not found.keys() & {
-        "prompt",
-        "rules",
-        "verify",
-        "tools",
-    }:
-        found["prompt"] = (base.lock.prompt.template, new.lock.prompt.template)
-    if base.lock.versions.get("grader") != new.lock.versions.get("grader"):
-        found["grader"] = (base.lock.versions.get("grader"), new.lock.versions.get("grader"))
-    return found
-
-
-def _differing_versions(base: Run, new: Run) -> dict[str, tuple[str | None, str | None]]:
-    before, after = base.lock.versions, new.lock.versions
-    both = {name: (before.get(name), after.get(name)) for name in sorted(before | after)}
-    return {name: pair for name, pair in both.items() if pair[0] != pair[1]}
-
-
-def _settling(pairs: Sequence[Pair], margin: float, base: Run, new: Run) -> Settling | None:
-    """The way that takes fewer samples."""
-    ways = []
-    if samples := significance.settling_samples(pairs, margin, new_only=True):
-        ways.append(Settling(samples, *_price(samples - new.settings.samples, new), "new"))
-    if samples := significance.settling_samples(pairs, margin):
-        ways.append(Settling(samples, *_price(samples, base, new), "fresh"))
-    return min(ways, key=lambda way: way.more_samples, default=None)
-
-
 def _price(samples: int, *runs: Run) -> tuple[int, float | None]:
-    """Of this many more samples for each problem of these runs: their number, and their cost."""
+    """The number and the cost of this many more samples for each problem of these runs."""
     costs = [
         cost * samples / run.settings.samples for run in runs if (cost := run.totals.total_cost) is not None
     ]
     return samples * sum(len(run.problems) for run in runs), sum(costs) if len(costs) == len(runs) else None
-
-
-def judged_together(cells: Mapping[str, Comparison]) -> dict[str, Comparison]:
-    """With Holm's correction across them."""
-    adjusted = significance.holm([cell.p_value for cell in cells.values()])
-    deciding = significance.holm([cell.at_best[1] for cell in cells.values()])
-    return {name: _judged(cells[name], *ps) for name, *ps in zip(cells, adjusted, deciding, strict=True)}
-
-
-def compare_sweeps(base: Path, new: Path, margin: float) -> SweepComparison:
-    before, after = (dict.fromkeys(cell.folder for cell in read_sweep(one).cells) for one in (base, new))
-    cells, not_compared = {}, {}
-    for name in (name for name in after if name in before):
-        runs = open_run(base / name), open_run(new / name)
-        refuse_copies(*runs)
-        try:
-            cells[name] = compare_runs(*runs, margin)
-        except InputError as error:
-            not_compared[name] = str(error)
-    if not cells:
-        raise InputError(
-            f"{base} and {new} have no cell that can be compared; cells pair by label, dataset and matrix"
-        )
-    cells = judged_together(cells)
-    dropped, added = (
-        [name for name in before if name not in after],
-        [name for name in after if name not in before],
-    )
-    verdicts = {cell.verdict for cell in cells.values()}
-    whole = not dropped and not not_compared and all(is_complete(new / name) for name in added)
-    verdict: Verdict = (
-        "regression"
-        if "regression" in verdicts
-        else "pass"
-        if whole and verdicts == {"pass"}
-        else "inconclusive"
-    )
-    return SweepComparison(verdict, cells, dropped, added, not_compared)

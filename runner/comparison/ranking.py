@@ -1,23 +1,16 @@
 """Several cells on the same problems: which gaps are real, and which need more samples. All pure."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping
+from itertools import combinations
 from statistics import NormalDist
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from msgspec import Struct
 
-from runner.core.lazy import np
-from runner.scoring import significance
-from runner.scoring.significance import SIGNIFICANCE, Pair
+from runner.scoring.paired import Counts, Gap
+from runner.scoring.significance import SIGNIFICANCE, holm
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-# For each problem, its correct samples and how many were taken.
-Counts = Mapping[str, tuple[int, int]]
 Name = TypeVar("Name", bound=Hashable)
 
 FIRST_LOOK = 8
@@ -44,58 +37,29 @@ class AgainstBest(Struct, frozen=True):
         return f"not shown to be worse than {self.label} ({gap}, {p})"
 
 
-def against_best(cells: Mapping[str, Counts], best: str) -> dict[str, AgainstBest]:
-    """Each other cell that shares a problem with the best, by the exact paired test.
+def against_best(gaps: Mapping[Name, Gap], best: str, cells: int | None = None) -> dict[Name, AgainstBest]:
+    """Each cell's gap from the best, with its corrected p-value. `cells` counts them, if some are left out.
 
     The best was picked by these same samples, so any pair might have been the one tested. Holm's
     correction therefore counts every pair, though only those with the best are worked out.
     """
-    top = cells[best]
-    tested = {}
-    for label, counts in cells.items():
-        if label != best and (pairs := [Pair(*top[key], *own) for key, own in counts.items() if key in top]):
-            tested[label] = significance.mean_change(pairs), significance.permutation_p(pairs)
-    adjusted = significance.holm([p for _, p in tested.values()], family=math.comb(len(tested) + 1, 2))
-    return {label: AgainstBest(best, tested[label][0], p) for label, p in zip(tested, adjusted, strict=True)}
+    adjusted = holm([gap.p_value for gap in gaps.values()], family=math.comb(cells or len(gaps) + 1, 2))
+    return {name: AgainstBest(best, gaps[name].difference, p) for name, p in zip(gaps, adjusted, strict=True)}
 
 
-def next_samples(
-    cells: Mapping[Name, tuple[Sequence[int], int]], margin: float, most: int
-) -> dict[Name, int]:
-    """For `until = "ranked"`: the cells that go on, and the samples that each problem should then have.
-
-    A cell gives each problem's correct samples, in one order for all, and the samples that each has had.
-    It goes on until it is ordered against every other cell, or tied with it within the margin.
-    """
-    if any(not samples for _, samples in cells.values()):
-        return {name: min(FIRST_LOOK, most) for name, (_, samples) in cells.items() if not samples}
-    return {
-        name: min(most, max(FIRST_LOOK, math.ceil(_GROWTH * cells[name][1])))
-        for name in unsettled(cells, margin)
-        if cells[name][1] < most
-    }
+def next_look(samples: int, most: int) -> int:
+    """The samples that each problem of an unsettled cell should have after its next batch."""
+    return min(most, max(FIRST_LOOK, math.ceil(_GROWTH * samples)))
 
 
-def unsettled(cells: Mapping[Name, tuple[Sequence[int], int]], margin: float) -> list[Name]:
-    """The cells that are neither ordered nor tied against some other."""
+def unsettled(cells: Mapping[Name, Counts], margin: float) -> list[Name]:
+    """The cells that, against some other, are neither ordered nor tied within the margin."""
     if len(cells) < 2:
         return []
-    right = np.array([counts for counts, _ in cells.values()], dtype=np.float64)
-    samples = np.array([taken for _, taken in cells.values()], dtype=np.float64)
     z = -NormalDist().inv_cdf(SIGNIFICANCE / (2 * math.comb(len(cells), 2) * _SEPARATE_LOOKS))
-    return [name for row, name in enumerate(cells) if not all(_settled(right, samples, row, z, margin))]
-
-
-def _settled(
-    right: NDArray[np.float64], samples: NDArray[np.float64], row: int, z: float, margin: float
-) -> Iterator[bool]:
-    """Whether one cell is ordered or tied against each other, by the variance that the gate uses."""
-    problems = right.shape[1]
-    gaps = np.abs(right[row].mean() / samples[row] - right.mean(axis=1) / samples)
-    pooled, taken = right + right[row], (samples + samples[row])[:, None]
-    spreads = (pooled * (taken - pooled) / (taken * (taken - 1))).sum(axis=1)
-    variances = spreads * (1 / samples + 1 / samples[row]) / problems**2
-    sizes = problems * np.minimum(samples, samples[row])
-    for other, (gap, variance, size) in enumerate(zip(gaps, variances, sizes, strict=True)):
-        ordered = gap - 0.5 / size > z * math.sqrt(variance)
-        yield other == row or ordered or gap + significance.reach(variance, size, z) <= margin
+    found: set[Name] = set()
+    for higher, lower in combinations(sorted(cells, key=lambda name: -cells[name].score), 2):
+        gap = Gap(cells[higher], cells[lower])
+        if not {higher, lower} <= found and gap.drop <= z and gap.lower_bound(z) < -margin:
+            found |= {higher, lower}
+    return [name for name in cells if name in found]

@@ -1,28 +1,27 @@
 """From hosts' figures to advice: what stands out in each, and which to choose. All pure."""
 
 from collections.abc import Callable, Sequence
-from decimal import Decimal
 from statistics import median
 
 from msgspec import Struct
 
 from runner.comparison.ranking import AgainstBest
-from runner.runs.service import Range, Ranges, Service, Spread
+from runner.core.words import digits, listed
+from runner.runs.service import Measures, Service, Spread
+from runner.scoring.metrics import Range
 
 # Prices and speeds this close are no reason to choose, however many samples show it.
 _MUCH_THE_SAME = 1.05
 _STANDS_OUT = 1.5
 _NOTICEABLE_SECONDS = 0.1
 _FLAKY = 0.05
-_NAMED = 5
 
 
-class Host(Struct, frozen=True):
+class Candidate(Struct, frozen=True):
     """A complete, graded cell."""
 
     label: str
-    service: Service
-    ranges: Ranges
+    measures: Measures
     against_best: AgainstBest | None  # None for the best
     caveats: list[str]
 
@@ -31,6 +30,7 @@ class Choice(Struct, frozen=True):
     label: str | None  # None if the figure is unknown, or cannot separate the leaders
     among: list[str]  # the leader, then those that cannot be told from it
     message: str
+    reason: str  # the message without the name of a lone leader
     caveats: dict[str, list[str]]  # by label, for those in `among` that have any
 
 
@@ -48,74 +48,66 @@ class Recommendation(Struct, frozen=True):
 
 
 class _Figure(Struct, frozen=True):
-    """Lower is better."""
+    """A candidate's cost, time or fault rate. Lower is better."""
 
-    host: Host
+    host: Candidate
     value: float
     ends: Range
 
 
-def recommend(hosts: Sequence[Host]) -> Recommendation:
-    """`hosts` has the best first."""
+def recommend(hosts: Sequence[Candidate], rivals: Sequence[str] = ()) -> Recommendation:
+    """The advice on two or more hosts, the best first. `rivals` are incomplete runs that may be as good."""
     kept = [host for host in hosts if not (host.against_best and host.against_best.is_worse)]
     best, labels = hosts[0].label, [host.label for host in kept]
     if len(kept) > 1:
         message = f"These samples cannot separate {listed(labels)} on accuracy."
-    elif len(hosts) > 1:
-        message = f"{best} is the most accurate: every other is shown to be worse."
+    elif rivals:
+        message = f"{best} is the most accurate of the complete runs."
     else:
-        message = f"{best} has no other to be compared with."
+        message = f"{best} is the most accurate: every other is shown to be worse."
     costs, speeds, faults = [], [], []
     for host in kept:
-        service, ranges = host.service, host.ranges
-        if service.cost_per_correct is not None and ranges.cost_per_correct:
-            costs.append(_Figure(host, service.cost_per_correct, ranges.cost_per_correct))
-        if service.seconds and ranges.seconds:
-            speeds.append(_Figure(host, service.seconds.p50, ranges.seconds))
-        if service.fault_rate is not None and ranges.fault_rate:
-            faults.append(_Figure(host, service.fault_rate, ranges.fault_rate))
+        measures, service = host.measures, host.measures.service
+        if service.cost_per_correct is not None and measures.cost_range:
+            costs.append(_Figure(host, service.cost_per_correct, measures.cost_range))
+        if service.sample_seconds and (ends := measures.sample_seconds.median_range()):
+            speeds.append(_Figure(host, service.sample_seconds.p50, ends))
+        if service.fault_rate is not None and measures.fault_range:
+            faults.append(_Figure(host, service.fault_rate, measures.fault_range))
     return Recommendation(
         best,
         labels,
-        message,
+        " ".join([message, *rivals]),
         cheapest=_choice(costs, labels, _cost_words),
-        fastest=_choice(speeds, labels, lambda speed: f"{_digits(speed.value)} s a reply"),
+        fastest=_choice(speeds, labels, lambda speed: f"{digits(speed.value)} s a sample"),
         most_reliable=_choice(faults, labels, lambda fault: f"{fault.value:.1%} of tries failed"),
     )
 
 
 def _choice(figures: Sequence[_Figure], labels: Sequence[str], words: Callable[[_Figure], str]) -> Choice:
     if not figures:
-        return Choice(None, [], "unknown", {})
+        return Choice(None, [], "unknown", "unknown", {})
     ordered = sorted(figures, key=lambda figure: figure.value)
     leader = ordered[0]
     close = [f for f in ordered if f.ends[0] <= leader.ends[1] or f.value <= _MUCH_THE_SAME * leader.value]
     among = [figure.host.label for figure in close]
-    if len(close) == 1:
-        gap = leader.host.against_best
-        behind = f"; scored {-100 * gap.difference:.1f} points lower" if gap and gap.difference < 0 else ""
-        message = f"{among[0]} ({words(leader)}{behind})"
-    else:
-        message = f"cannot separate {listed(among)} ({among[0]}: {words(leader)})"
     known = {figure.host.label for figure in figures}
-    if unknown := [label for label in labels if label not in known]:
-        message += f"; unknown for {listed(unknown)}"
+    unknown = [label for label in labels if label not in known]
+    rest = f"; unknown for {listed(unknown)}" if unknown else ""
     caveats = {figure.host.label: figure.host.caveats for figure in close if figure.host.caveats}
-    return Choice(among[0] if len(close) == 1 else None, among, message, caveats)
+    if len(close) > 1:
+        message = f"cannot separate {listed(among)} ({among[0]}: {words(leader)}){rest}"
+        return Choice(None, among, message, message, caveats)
+    gap = leader.host.against_best
+    why = words(leader) + (
+        f"; scored {-100 * gap.difference:.1f} points lower" if gap and gap.difference < 0 else ""
+    )
+    return Choice(among[0], among, f"{among[0]} ({why}){rest}", why + rest, caveats)
 
 
 def _cost_words(cost: _Figure) -> str:
-    least, most = map(_digits, cost.ends)
+    least, most = map(digits, cost.ends)
     return f"${least} a correct sample" + (f", or up to ${most} with unsettled cost" if most != least else "")
-
-
-def _digits(value: float) -> str:
-    return f"{Decimal(f'{value:.3g}'):,f}"
-
-
-def listed(labels: Sequence[str]) -> str:
-    shown = [*labels[:_NAMED], f"{len(labels) - _NAMED:,} more"] if len(labels) > _NAMED + 1 else labels
-    return " and ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))
 
 
 def traits(services: Sequence[Service]) -> list[list[str]]:

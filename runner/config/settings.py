@@ -4,7 +4,7 @@ import functools
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from runner.config.roles import Role as R
 from runner.config.roles import about
@@ -194,3 +194,14 @@ def named(role: R) -> tuple[str, ...]:
 
 def defaults(role: R) -> dict[str, Any]:
     return {name: getattr(DEFAULTS, name) for name in named(role)}
+
+
+def changes(
+    old: Settings | Mapping[str, Any], new: Settings | Mapping[str, Any], role: R | None = None
+) -> dict[str, tuple[Any, Any]]:
+    """Each name whose value differs, with both values. `role` narrows it to the settings of those roles."""
+    before, after = (structs.asdict(one) if isinstance(one, Settings) else one for one in (old, new))
+    pairs = (
+        (name, (before.get(name), after.get(name))) for name in (named(role) if role else {**after, **before})
+    )
+    return {name: pair for name, pair in pairs if pair[0] != pair[1]}

@@ -7,7 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from runner.core.records import CheckStatus, Outcome
-from runner.runs.formats import RESULTS_FIELDS_1
+
+BENCHMARK = "aimo3"
 
 
 class SampleResult(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -64,7 +65,7 @@ class Results(Struct, frozen=True, kw_only=True):
 
     def to_dict(self) -> dict[str, Any]:
         """What results.json holds."""
-        fields: dict[str, Any] = msgspec.to_builtins(_stored_fields(self))
+        fields: dict[str, Any] = msgspec.to_builtins(self)
         return fields
 
     def __repr__(self) -> str:
@@ -81,18 +82,13 @@ class Results(Struct, frozen=True, kw_only=True):
         return f"<Results of {self.model or 'an agent'}: {', '.join(parts)}>"
 
 
-def _stored_fields(results: Results) -> dict[str, object]:
-    names = RESULTS_FIELDS_1 if results.format == 1 else results.__struct_fields__
-    return {name: getattr(results, name) for name in names}
-
-
 def expected_answer(golds: tuple[int, ...]) -> int | list[int] | None:
     return list(golds) if len(golds) > 1 else next(iter(golds), None)
 
 
 def results_json(totals: Results, problems: Iterable[ProblemResult]) -> Iterator[bytes]:
     """results.json in pieces, a problem to a line, so that a large run is never all in memory."""
-    head = msgspec.json.format(msgspec.json.encode(_stored_fields(totals) | {"results": []}))
+    head = msgspec.json.format(msgspec.json.encode(totals))
     yield head[: head.rindex(b"]")]
     for row, problem in enumerate(problems):
         yield (b",\n    " if row else b"\n    ") + msgspec.json.encode(problem)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from runner.core.lazy import np
-from runner.gate.looks import Counts, Look
+from runner.scoring.paired import Counts, Gap
 
 # Calibrated by tools/gate_simulation.py, for a scan of at most this many nights.
 _ALARM = 4.2
@@ -11,24 +11,24 @@ _NIGHTS_SCANNED = 60
 _PLAINLY_LOWER = 3.0
 
 
-def find_drift(nights: Sequence[Counts], regressed: Sequence[bool]) -> tuple[int, Look] | None:
-    """The night that best parts a higher past from a lower present, with the two pooled."""
+def find_drift(nights: Sequence[Counts], regressed: Sequence[bool]) -> tuple[int, Gap] | None:
+    """The most likely change point, with the gap between the nights before it and those from it on."""
     kept = _unmended(nights, regressed)
     right = np.cumsum([nights[i].right for i in kept], axis=0)
     taken = np.cumsum([nights[i].taken for i in kept], axis=0)
     splits = [
-        (kept[i + 1], Look(Counts(right[i], taken[i]), Counts(right[-1] - right[i], taken[-1] - taken[i])))
+        (kept[i + 1], Gap(Counts(right[i], taken[i]), Counts(right[-1] - right[i], taken[-1] - taken[i])))
         for i in range(len(kept) - 1)[-_NIGHTS_SCANNED:]
     ]
-    drop, best = max(((look.drop, i) for i, (_, look) in enumerate(splits)), default=(0.0, 0))
+    drop, best = max(((gap.drop, i) for i, (_, gap) in enumerate(splits)), default=(0.0, 0))
     return splits[best] if drop > _ALARM else None
 
 
 def _unmended(nights: Sequence[Counts], regressed: Sequence[bool]) -> list[int]:
-    """Without the regressions that later nights have recovered from, which would pass for a slide."""
+    """The nights' places, less regressions that later nights recovered from, which would pass for a slide."""
     every = range(len(nights))
     last = max((i for i in every if regressed[i]), default=None)
     if last is None or last == len(nights) - 1:
         return list(every)
     since = sum(nights[last + 2 :], nights[last + 1])
-    return [i for i in every if not (regressed[i] and Look(since, nights[i]).drop > _PLAINLY_LOWER)]
+    return [i for i in every if not (regressed[i] and Gap(since, nights[i]).drop > _PLAINLY_LOWER)]

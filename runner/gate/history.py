@@ -11,14 +11,15 @@ from msgspec import Struct, structs
 from runner.core.errors import InputError
 from runner.core.files import storage_errors, write_file
 from runner.core.lazy import np
-from runner.gate.cells import Identity
 from runner.gate.drift import find_drift
-from runner.gate.looks import Counts, Look, Rule, are_counts
-from runner.runs.folder import HISTORY, night_folder
-from runner.runs.formats import FORMAT
+from runner.gate.looks import are_counts
+from runner.runs.distinct import count
+from runner.runs.folder import HISTORY
+from runner.runs.formats import FORMAT, read_stored
 from runner.runs.guard import own
-from runner.runs.lock import read_versioned
 from runner.runs.run import Run
+from runner.runs.series import Identity
+from runner.scoring.paired import Counts, Gap, Rule
 
 POOLED_NIGHTS = 14
 
@@ -35,10 +36,15 @@ class Night(Struct, frozen=True, omit_defaults=True):
     cost: float | None = None
 
     @classmethod
-    def of(cls, run: Run, counts: Counts | None, *, regressed: bool = False) -> "Night":
-        night = cls(run.lock.run_id, night_folder(run.folder).name, run.lock.created, regressed=regressed)
-        if counts is None:
+    def of(
+        cls,
+        run: Run,
+    ) -> "Night":
+        """A run's night. It has counts only if the run's samples are a fair draw."""
+        night = cls(run.lock.run_id, run.night.name, run.lock.created)
+        if not (run.totals.complete and run.distinct.keys) or run.ran_out_of_time:
             return night
+        counts = count(run, by_vote=run.grading.stops_early)
         rounds, cost = run.settings.samples, run.ledger.known_cost
         return structs.replace(
             night,
@@ -79,7 +85,7 @@ class History(Struct, frozen=True, kw_only=True):
 
     @property
     def nights_running(self) -> int:
-        """Of regression, up to the last."""
+        """How many of the last nights were regressions."""
         return next(
             (i for i, night in enumerate(reversed(self.nights)) if not night.regressed), len(self.nights)
         )
@@ -89,18 +95,18 @@ class History(Struct, frozen=True, kw_only=True):
         return structs.replace(self, nights=self.nights[: ids.index(run_id)]) if run_id in ids else self
 
     def with_night(self, night: Night) -> "History":
-        """A run counts once. Once a later night has leant on it, samples added to it change nothing."""
+        """The history with this night, counted once. One that a later night has leant on stays as it was."""
         earlier = self.before(night.run_id).nights
         if night.created <= self.started or len(earlier) < len(self.nights) - 1:
             return self
         return structs.replace(self, nights=(*earlier, night))
 
     def with_judged(self, nights: Iterable[Night], rule: Rule) -> "History":
-        """With nights that were never held to this reference, so that no regression among them is pooled."""
+        """The history with these nights, each judged first, so that no regression among them is pooled."""
         history = self
         for night in nights:
             reference = history.reference
-            fell = reference is not None and rule.verdict(Look(reference, night.counts)) == "regression"
+            fell = reference is not None and rule.verdict(Gap(reference, night.counts)) == "regression"
             history = history.with_night(structs.replace(night, regressed=fell))
         return history
 
@@ -108,7 +114,7 @@ class History(Struct, frozen=True, kw_only=True):
         later = [n for n in self.nights if n.created > night.created and n.right]
         return structs.replace(self, started=night.created, nights=(night,)).with_judged(later, rule)
 
-    def drift(self) -> tuple[Night, Look] | None:
+    def drift(self) -> tuple[Night, Gap] | None:
         nights = [night for night in self.nights if night.right]
         found = find_drift([n.counts for n in nights], [n.regressed for n in nights]) if nights else None
         return (nights[found[0]], found[1]) if found else None
@@ -124,7 +130,7 @@ class Histories:
         if not (path := self.folder / name).exists():
             return None
         try:
-            history = read_versioned(path, History)
+            history = read_stored(path, History)
             if any(len(n.right) != len(n.taken) or not _fits(n, history.problems) for n in history.nights):
                 raise InputError(f"{path} is damaged: a night's counts do not fit its problems")
         except InputError as error:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runner.comparison import ranking
-from runner.gate.cells import Graded, count
 from runner.gate.looks import precision
-from runner.gate.verdicts import look_at, looks_of, reference_counts
+from runner.gate.verdicts import gap_of, looks_of, stored_counts
 from runner.planning.plan import Plan
+from runner.runs.distinct import count
 from runner.runs.lock import Lock
 from runner.runs.run import Run
 
@@ -18,7 +18,7 @@ def first_samples(lock: Lock) -> int:
     if gating.until == "ranked":
         return min(ranking.FIRST_LOOK, gating.most_samples)
     reference = gating.reference if gating.until == "verdict" else None
-    return looks_of(lock).first(reference_counts(reference) if reference else None, deep=gating.deep)
+    return looks_of(lock).first(stored_counts(reference.counts) if reference else None, deep=gating.deep)
 
 
 def stopping_together(plans: Sequence[Plan]) -> list[list[int]]:
@@ -36,57 +36,38 @@ def next_samples(runs: Sequence[Run]) -> dict[Path, int]:
     if not runs or not (gating := runs[0].lock.gating):
         return {}
     if gating.until == "ranked":
-        most = {run.folder: run.lock.most_samples for run in runs}
-        asked = ranking.next_samples(_standings(runs), runs[0].settings.margin, max(most.values()))
-        wanted = {folder: min(samples, most[folder]) for folder, samples in asked.items()}
+        wanted = {
+            run.folder: ranking.next_look(run.settings.samples, run.lock.most_samples)
+            for run in _unranked(runs)
+        }
     else:
         wanted = {run.folder: _next_alone(run) for run in runs}
     return {r.folder: wanted[r.folder] for r in runs if wanted.get(r.folder, 0) > r.settings.samples}
 
 
 def _next_alone(run: Run) -> int:
-    gating, graded, samples = run.lock.gating, Graded.of(run.problems), run.settings.samples
+    gating, looks, samples = run.lock.gating, looks_of(run.lock), run.settings.samples
     assert gating
-    tonight = count(run, graded)
+    tonight = count(run, by_vote=False)
     if gating.until == "precise":
-        return looks_of(run.lock).until_precise(samples, tonight)
-    look = look_at(gating.reference, graded, tonight)[0] if gating.reference else None
-    return looks_of(run.lock).after(samples, tonight, look, deep=gating.deep)
+        return looks.until_precise(samples, tonight)
+    gap, _ = gap_of(run) or (None, None)
+    return looks.after(samples, tonight, gap, deep=gating.deep)
 
 
-def _standings(runs: Sequence[Run]) -> dict[Path, tuple[Sequence[int], int]]:
-    rows = [row for row, problem in enumerate(runs[0].problems) if problem.answers]
-    return {
-        run.folder: (
-            [sum(s.outcome == "correct" for s in run.samples(row)) for row in rows],
-            run.settings.samples,
-        )
-        for run in runs
-    }
+def _unranked(runs: Sequence[Run]) -> list[Run]:
+    return ranking.unsettled({run: count(run, by_vote=False) for run in runs}, runs[0].settings.margin)
 
 
 def shortfalls(runs: Sequence[Run]) -> list[str]:
     """Words for each of one group's complete runs that reached its most samples short of its aim."""
-    if not runs or not (gating := runs[0].lock.gating):
-        return []
-    margin = runs[0].settings.margin
-    if gating.until == "ranked":
-        still_open = ranking.unsettled(_standings(runs), margin)
-        short = {
-            run.folder: "is not yet ranked or tied with every other"
-            for run in runs
-            if run.folder in still_open
-        }
-    elif (
-        gating.until == "precise"
-        and (width := precision(count(runs[0], Graded.of(runs[0].problems)))) > margin
-    ):
-        short = {runs[0].folder: f"has its avg only to ± {100 * width:.1f} points"}
-    else:
-        return []
+    until, short = runs[0].lock.gating.until if runs[0].lock.gating else None, {}
+    if until == "ranked":
+        short = dict.fromkeys(_unranked(runs), "is not yet ranked or tied with every other")
+    elif until == "precise" and (width := precision(count(runs[0], by_vote=False))) > runs[0].settings.margin:
+        short = {runs[0]: f"has its avg only to ± {100 * width:.1f} points"}
     return [
         f"after {run.settings.samples} samples, {run.lock.name} on {Path(run.lock.dataset.source).name} "
-        f"{short[run.folder]}; raise --samples to go on"
-        for run in runs
-        if run.folder in short
+        f"{words}; raise --samples to go on"
+        for run, words in short.items()
     ]

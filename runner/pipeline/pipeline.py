@@ -156,7 +156,7 @@ class Pipeline:
                 version=VERSION,
                 concurrency=settings.concurrency,
                 scoring=scoring,
-                damaged_lines=tuple(self._run.damaged_lines),
+                damaged_lines=tuple(self._run.journal.damaged),
                 reopens_checks=bool(ledger.dropped_checks) and not same_limit,
             )
         )

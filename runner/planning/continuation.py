@@ -1,24 +1,23 @@
 """Whether stored runs may be continued under new settings, and finding the ones that match."""
 
-from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from msgspec import structs
 
 from runner.config.roles import Role
-from runner.config.settings import DEFAULTS, Settings, named
+from runner.config.settings import DEFAULTS, Settings, changes
 from runner.config.validate import model_path
 from runner.core.errors import InputError
 from runner.pipeline.attempt.prompts import build_prompt
 from runner.planning.draft import Draft
 from runner.providers.credentials import with_keys_named, without_keys
 from runner.runs.entries import BatchPlanned, Released, Replied, Reserved
+from runner.runs.finder import stored_under, verdicts_under
 from runner.runs.folder import RESULTS, night_folder
-from runner.runs.gate_file import gated_against, is_finished
 from runner.runs.journal import JOURNAL, JournalReader
 from runner.runs.lock import LOCK, Lock, read_lock
-from runner.scoring.extraction import GRADER_VERSION
+from runner.runs.run import Run
 
 _LATE = timedelta(hours=12)
 
@@ -27,11 +26,12 @@ def _moved(before: Settings, now: Settings) -> list[str]:
     """The changed settings that may say no more than where the same model is."""
     old, new = model_path(before.model), model_path(now.model)
     same_kind = (before.model or "").partition("/")[0] == (now.model or "").partition("/")[0]
-    return ["model"] * bool(old and new and same_kind) + ["base_url"] * (before.base_url != now.base_url)
+    moved = {"model": old and new and same_kind, "base_url": before.base_url != now.base_url}
+    return [name for name, has_moved in moved.items() if has_moved]
 
 
 def _as_stored_today(earlier: Lock, draft: Draft) -> Settings:
-    """An earlier release may have stored a key in the address."""
+    """A lock's settings with any key in its address, as an earlier release stored it, given by name."""
     same = earlier.settings.base_url == draft.settings.base_url
     return earlier.settings if same else with_keys_named(earlier.settings, draft.inputs.env)
 
@@ -47,10 +47,10 @@ def conflicts(earlier: Lock, draft: Draft) -> list[str]:
         settled.update(_moved(before, now))
     if (path := model_path(now.model)) and path == model_path(before.model):
         settled.add("model")
-    names = (name for name in (*named(Role.SAMPLES), "base_url") if name not in settled)
-    return [n for n in names if getattr(before, n) != getattr(now, n)] + ["samples"] * (
-        now.samples < before.samples
-    )
+    names = [name for name in changes(before, now, Role.SAMPLES) if name not in settled]
+    if before.base_url != now.base_url and "base_url" not in settled:
+        names.append("base_url")
+    return [*names, "samples"] if now.samples < before.samples else names
 
 
 def check_continuable(folder: Path, earlier: Lock, draft: Draft) -> None:
@@ -69,11 +69,10 @@ def check_continuable(folder: Path, earlier: Lock, draft: Draft) -> None:
         found.append("examples now holds other examples")
     if found:
         moved = " If it is the same one and has only moved, add --server-moved."
+        hint = moved if set(names) & set(_moved(before, now)) else ""
         raise InputError(
             f"cannot continue {folder}, since its samples were taken under other settings: "
-            f"{'; '.join(found)}. Restore them, or use a new run folder."
-            + moved
-            * bool(set(names) & set(_moved(before, now)))
+            f"{'; '.join(found)}. Restore them, or use a new run folder.{hint}"
         )
 
 
@@ -81,19 +80,11 @@ def is_old(lock: Lock) -> bool:
     return datetime.now(UTC) - datetime.fromisoformat(lock.created) >= _LATE
 
 
-def other_grader(folder: Path, earlier: Lock) -> tuple[str, ...]:
-    if earlier.versions.get("grader") == str(GRADER_VERSION):
-        return ()
-    return (
-        f"{folder} was begun by another release, whose readings of its replies stand. "
-        "`aimo rescore` reads them all as the new ones are read",
-    )
-
-
 def late_top_up(folder: Path, earlier: Lock, now: Settings) -> tuple[str, ...]:
     if now.samples <= earlier.most_samples or not is_old(earlier):
         return ()
-    if gated := gated_against(night_folder(folder)):
+    night = night_folder(folder)
+    if gated := [later for later, cell in verdicts_under(night.parent) if cell.baseline_folder == night.name]:
         raise InputError(
             f"{folder} began on {earlier.created[:10]} and is the baseline of {gated[0].name}. "
             "Samples of the model as it is today would hide a change; take them in a new folder"
@@ -141,15 +132,11 @@ def is_same_work(earlier: Lock, draft: Draft) -> bool:
     return earlier.most_samples == draft.settings.samples and can_continue(earlier, draft)
 
 
-def stored_locks(parent: Path) -> Iterator[tuple[Path, Lock]]:
-    """The readable runs directly under a folder."""
-    for path in parent.glob(f"*/{LOCK}"):
-        try:
-            yield path.parent, read_lock(path)
-        except InputError:
-            continue
+def stored_locks(parent: Path) -> dict[str, Lock]:
+    """The locks of the readable runs directly under a folder, by their folders' names."""
+    return {run.folder.name: run.lock for run in stored_under(parent) if isinstance(run, Run)}
 
 
 def newest_unfinished(parent: Path, draft: Draft) -> Path | None:
-    found = [(e.created, f) for f, e in stored_locks(parent) if is_same_work(e, draft) and not is_finished(f)]
-    return max(found)[1] if found else None
+    runs = (stored for stored in stored_under(parent) if isinstance(stored, Run))
+    return next((run.folder for run in runs if is_same_work(run.lock, draft) and not run.is_finished), None)

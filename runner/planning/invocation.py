@@ -8,7 +8,7 @@ from runner.config.files import read_config, read_environment
 from runner.config.settings import Settings, settings_from
 from runner.planning.draft import Inputs
 from runner.planning.retake import retaken
-from runner.runs.folder import named_folder
+from runner.runs.finder import named_folder
 from runner.runs.lock import LOCK
 
 

@@ -23,17 +23,16 @@ from runner.planning.continuation import (
     holds_paid_work,
     late_top_up,
     newest_unfinished,
-    other_grader,
 )
 from runner.planning.draft import Draft, Inputs, make_draft
 from runner.planning.sources import Source, resolve_source
-from runner.runs.folder import PROBLEMS, RUNS, is_complete, new_folder, timestamp
+from runner.runs.folder import PROBLEMS, RUNS, new_folder, timestamp
 from runner.runs.formats import FORMAT
 from runner.runs.guard import check_run_folder, place_key
 from runner.runs.identity import fingerprint
-from runner.runs.journal import JournalReader, ended_at_cap
+from runner.runs.journal import ended_at_cap
 from runner.runs.lock import LOCK, DatasetLock, Lock, lockable, read_lock
-from runner.runs.run import Run, replay_journal
+from runner.runs.run import Run
 from runner.sandbox.packages import package_versions
 from runner.scoring.extraction import GRADER_VERSION
 from runner.scoring.rules import resolve_rules, unreachable_golds
@@ -52,10 +51,17 @@ class Plan:
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @property
-    def adds_samples(self) -> bool:
+    def is_stale(self) -> bool:
+        """Whether another process has changed the folder since this plan was made."""
+        return _stored_lock(self.folder) != self.earlier
+
+    @property
+    def outdates_verdict(self) -> bool:
         """Whether a verdict that the folder holds will be out of date. Ask before the run begins."""
         earlier = self.earlier
-        if not (earlier and is_complete(self.folder)) or ended_at_cap(self.folder):
+        if not (earlier and earlier.has_todays_grader and Run(self.folder).is_complete) or ended_at_cap(
+            self.folder
+        ):
             return True
         return (
             earlier.most_samples != self.lock.most_samples
@@ -63,16 +69,16 @@ class Plan:
         )
 
     def at_samples(self, samples: int) -> "Plan":
-        """Under `until`, the run is planned a batch at a time, so that it is complete wherever it stops."""
+        """The plan for one batch. Under `until`, a run is thus complete wherever it stops."""
         settings = structs.replace(self.lock.settings, samples=samples)
         return replace(self, lock=structs.replace(self.lock, settings=settings))
 
     def first_request(self, problem: Problem) -> Request:
         return Attempt(Job(0, "", problem.id, problem.text, 0), self.lock.prompt, self.settings).request()
 
-    def stored_run(self, journal: JournalReader) -> Run:
+    def stored_run(self) -> Run:
         """What the folder already holds, under this plan. Refuses a plan that would drop paid samples."""
-        run = replay_journal(journal, self.lock, self.problems)
+        run = Run(self.folder, (self.lock, self.problems))
         if strangers := sorted(run.ledger.strangers):
             raise InputError(
                 f"cannot continue {self.folder}: dataset or limit has changed, and "
@@ -102,7 +108,7 @@ def make_plan(settings: Settings, inputs: Inputs) -> Plan:
 def plan_in(folder: Path, draft: Draft) -> Plan:
     """A new run, or the rest of the one that is there."""
     check_run_folder(folder)
-    earlier = read_lock(folder / LOCK) if (folder / LOCK).exists() else None
+    earlier = _stored_lock(folder)
     if (
         earlier
         and place_key(folder / PROBLEMS) in draft.input_keys
@@ -122,14 +128,16 @@ def plan_in(folder: Path, draft: Draft) -> Plan:
         settings = structs.replace(settings, max_tokens=source.endpoint.max_tokens)
     lock = _lock(draft, settings, reason, continued)
     warnings = (*draft.warnings, *source.warnings, *unreachable_golds(draft.problems, rules))
+    warnings += late_top_up(folder, continued, settings) if continued else ()
     plan = Plan(settings, lock, draft.problems, source, folder, earlier, warnings, draft.inputs.env)
-    if continued and plan.adds_samples:
-        mixed = (*late_top_up(folder, continued, settings), *other_grader(folder, continued))
-        plan = replace(plan, warnings=warnings + mixed)
     if source.endpoint:
         longest = max(plan.problems, key=lambda problem: len(problem.text))
         check_cap(settings.max_cost, source.price, plan.first_request(longest), settings.max_tokens)
     return plan
+
+
+def _stored_lock(folder: Path) -> Lock | None:
+    return read_lock(folder / LOCK) if (folder / LOCK).exists() else None
 
 
 def _rules(draft: Draft, continued: Lock | None) -> tuple[Rules, str]:
@@ -144,7 +152,7 @@ def _rules(draft: Draft, continued: Lock | None) -> tuple[Rules, str]:
 
 
 def _cap(draft: Draft, continued: Lock | None, folder: Path) -> int | None:
-    """None leaves it to the model's default."""
+    """The token cap, or None for the model's default."""
     asked, original = draft.settings, draft.inputs.original
     if not continued:
         same_model = original and original.settings.model == asked.model
@@ -182,6 +190,7 @@ def _lock(draft: Draft, settings: Settings, rules_reason: str, continued: Lock |
             settings=settings,
             first_model=None if first_model == settings.model else first_model,
             dataset=locked,
+            versions=continued.versions | {"grader": str(GRADER_VERSION)},
             gating=None,
             inputs=inputs,
         )
@@ -190,7 +199,7 @@ def _lock(draft: Draft, settings: Settings, rules_reason: str, continued: Lock |
 
 
 def new_lock(asked: Settings, settings: Settings, prompt: Prompt, dataset: DatasetLock, why: str) -> Lock:
-    """`why` is the reason for the rules."""
+    """The lock of a new run. `why` is the reason for its rules."""
     return Lock(
         run_id=uuid.uuid4().hex,
         created=timestamp(),

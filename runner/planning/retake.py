@@ -12,7 +12,7 @@ from msgspec import structs
 
 from runner.config.files import read_environment
 from runner.config.roles import Role
-from runner.config.settings import DEFAULTS, MOST_SAMPLES, Settings, defaults
+from runner.config.settings import DEFAULTS, MOST_SAMPLES, Settings, changes, defaults
 from runner.core.errors import InputError
 from runner.core.records import Request, UserText
 from runner.datasets.load import Dataset, at_revision, load_dataset
@@ -29,7 +29,7 @@ _PRICES = ("input_price", "output_price", "cached_price")
 
 
 def retaken(path: Path, flags: Mapping[str, Any]) -> tuple[Settings, Inputs]:
-    """Flags win."""
+    """The settings of the lock at `path`, with the flags over them."""
     lock, env = read_lock(path), read_environment()
     is_continued = bool(flags.get("run_dir")) and Path(flags["run_dir"]).resolve() == path.parent.resolve()
     settings = _overlaid(lock, _stopping(lock, flags, is_continued=is_continued) | dict(flags))
@@ -45,7 +45,7 @@ def retaken(path: Path, flags: Mapping[str, Any]) -> tuple[Settings, Inputs]:
             warnings.append(
                 f"--max-cost goes by the list price, not the lower one in {path}; give yours as flags"
             )
-    reworded = settings.given(Role.PROMPT) != lock.settings.given(Role.PROMPT)
+    reworded = changes(lock.settings, settings, Role.PROMPT)
     if reworded and settings.examples and "examples" not in flags:
         raise InputError(
             f"another prompt needs the examples again, and {path} cannot name a file to send. "
@@ -68,7 +68,7 @@ def _overlaid(lock: Lock, flags: Mapping[str, Any]) -> Settings:
 
 
 def _stopping(lock: Lock, flags: Mapping[str, Any], *, is_continued: bool) -> dict[str, Any]:
-    """A run is continued under its own gate. Taken afresh, it has the samples at which it stopped."""
+    """The settings that decide where it stops: its own gate if it is continued, or else its samples."""
     gating = lock.gating
     if gating and is_continued:
         # A cell that is continued alone cannot be held to a whole sweep.
@@ -85,7 +85,7 @@ def _at_list_price(settings: Settings) -> Settings:
 
 
 def _is_under_list_price(settings: Settings, endpoint: Endpoint) -> bool:
-    """Another's discount must not stretch this user's cap."""
+    """Whether the lock has a discount, which must not stretch this user's cap."""
     request = Request("", 0, (UserText("?" * 1000),))
 
     def ceiling(priced: Settings) -> float:
@@ -96,10 +96,10 @@ def _is_under_list_price(settings: Settings, endpoint: Endpoint) -> bool:
 
 
 def _dataset(path: Path, lock: Lock, settings: Settings, env: Mapping[str, str]) -> Dataset | None:
-    """None if the flags need the lock's own file read again."""
+    """The lock's problems, or None if the flags need its file read again."""
     locked, limit = lock.dataset, lock.settings.limit
     more_problems = limit is not None and (settings.limit or 0) > limit
-    if more_problems or settings.given(Role.READING) != lock.settings.given(Role.READING):
+    if more_problems or changes(lock.settings, settings, Role.READING):
         if dataset_hash(load_dataset(lock.settings, env).problems[:limit]) != locked.sha256:
             raise InputError(
                 f"{lock.settings.dataset} does not hold the problems that {path} locked; "

@@ -28,6 +28,7 @@ from runner.planning.draft import Draft, Inputs, make_draft
 from runner.planning.outputs import check_outputs
 from runner.planning.plan import Plan, plan_in
 from runner.providers.credentials import with_keys_named
+from runner.runs.finder import stored_under
 from runner.runs.folder import (
     LEADERBOARDS,
     RUNS,
@@ -36,13 +37,12 @@ from runner.runs.folder import (
     is_sweep,
     new_folder,
     read_sweep,
-    stored_sweeps,
     timestamp,
 )
-from runner.runs.gate_file import is_finished
 from runner.runs.guard import check_sweep_folder, input_keys
 from runner.runs.identity import digest
 from runner.runs.lock import Lock
+from runner.runs.run import Sweep
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def plan_sweep(path: Path, flags: Mapping[str, Any]) -> SweepPlan:
 
 
 def _with_keys_named(config: CellConfig, env: Mapping[str, str]) -> CellConfig:
-    """Before labels are made, since those and the matrix are stored too."""
+    """The cell with its keys given by name. Labels are made from it, and are stored, as the matrix is."""
     settings = with_keys_named(settings_from(config.values), env)
     values, matrix = (
         {name: getattr(settings, name) for name in one} for one in (config.values, config.matrix)
@@ -127,14 +127,14 @@ def _matched(stored: Mapping[str, Lock], drafts: Mapping[str, Draft]) -> dict[st
 
 
 def _likeness(dataset_hash: str, settings: Settings, *, moved: bool) -> str:
-    """Equal wherever `can_continue` may hold, so that each cell is tried against few folders."""
+    """A key that is equal wherever `can_continue` may hold, so that a cell is tried against few folders."""
     shaping = [getattr(settings, n) for n in named(Role.SAMPLES) if n not in ("model", "rules", "max_tokens")]
     place = None if moved else (model_path(settings.model) or settings.model, settings.base_url)
     return digest([dataset_hash, shaping, place])
 
 
 def _stored_homes(folder: Path, drafts: Mapping[str, Draft], shared: Settings) -> dict[str, str]:
-    stored = {home.name: lock for home, lock in stored_locks(folder) if holds_paid_work(home)}
+    stored = {name: lock for name, lock in stored_locks(folder).items() if holds_paid_work(folder / name)}
     homes = _matched(stored, drafts)
     taken = set(homes.values())
     for name in drafts.keys() - homes.keys():
@@ -151,17 +151,17 @@ def _stored_homes(folder: Path, drafts: Mapping[str, Draft], shared: Settings) -
 
 
 def _newest_unfinished(drafts: Mapping[str, Draft], *, capped: bool) -> Path | None:
-    """Since then, cells may have been relabelled, added or removed, and a model swapped for another."""
-    for folder, index in stored_sweeps(RUNS):
-        if all(is_finished(folder / cell.folder) for cell in index.cells):
+    """The sweep to resume. Its cells may since have been relabelled, added or removed, or a model swapped."""
+    for sweep in stored_under(RUNS):
+        if not (isinstance(sweep, Sweep) and sweep.unfinished):
             continue
-        stored = {home.name: lock for home, lock in stored_locks(folder)}
+        stored = stored_locks(sweep.folder)
         homes = _matched(stored, drafts).items()
         same = {name: home for name, home in homes if is_same_work(stored[home], drafts[name])}
         gone = {home: stored[home].settings for home in stored.keys() - same.values()}
         new = {name: drafts[name].settings for name in drafts.keys() - same.keys()}
         if same and not (gone and new and (capped or _known_as(gone) & _known_as(new))):
-            return folder
+            return sweep.folder
     return None
 
 
@@ -198,7 +198,7 @@ def _cells(configs: Sequence[CellConfig], env: Mapping[str, str]) -> list[Cell]:
 
 
 def _label(config: CellConfig, hosts: Mapping[str | None, Sized], env: Mapping[str, str]) -> str:
-    """`hosts` has each model's addresses."""
+    """A cell's label. `hosts` has each model's addresses."""
     values = config.values
     label: str = values.get("label") or values.get("model") or env.get("AIMO_MODEL", "the sweep")
     if "label" not in values and len(hosts[values.get("model")]) > 1 and values.get("base_url"):

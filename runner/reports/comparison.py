@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from runner.comparison.pair import Comparison, Side, SweepComparison
 from runner.core.textfiles import printable
-from runner.reports.text import Row, counted, dollars, fitted_table, labelled, percent
+from runner.core.words import counted, dollars, percent
+from runner.reports.text import Labelled, fitted_table, labelled
 
 _SHOWN_PROBLEMS = 10
 
@@ -26,7 +27,7 @@ def sweep_comparison_text(sweep: SweepComparison) -> str:
             "-" if cell.difference is None else f"{cell.adjusted_p_value:.3g}",
         )
         rows.append((name, *figures, cell.verdict))
-        if cell.verdict != "pass" or cell.notes or cell.versions or _doubts(cell.base) or _doubts(cell.new):
+        if cell.verdict != "pass" or cell.notes or cell.versions or cell.base.caveats or cell.new.caveats:
             moves = _moves(cell) if cell.verdict == "regression" else ()
             body = labelled(
                 [(f"  {label}", text) for label, text in (*_causes(cell), *moves, *_verdict(cell))]
@@ -47,7 +48,7 @@ def _score(side: Side) -> str:
     return percent(side.score) if side.complete else "incomplete"
 
 
-def _scores(comparison: Comparison) -> Iterator[Row]:
+def _scores(comparison: Comparison) -> Iterator[Labelled]:
     for title, side in (("Base", comparison.base), ("New", comparison.new)):
         yield title, f"{_score(side)}  {side.name}  ({side.folder})"
     if comparison.difference is None:
@@ -70,7 +71,7 @@ def _scores(comparison: Comparison) -> Iterator[Row]:
     )
 
 
-def _causes(comparison: Comparison) -> Iterator[Row]:
+def _causes(comparison: Comparison) -> Iterator[Labelled]:
     base, new = comparison.base, comparison.new
     for name, values in comparison.settings.items():
         yield "Setting differs", f"{name}: {' → '.join(map(_value, values))}"
@@ -94,14 +95,8 @@ def _causes(comparison: Comparison) -> Iterator[Row]:
     if parts and comparison.difference is not None:
         yield "Gap, by samples", ", ".join(parts)
     for title, side in (("base", base), ("new", new)):
-        yield from ((f"{noun} in {title}", message) for noun, message in _doubts(side))
+        yield from ((f"Caveat in {title}", caveat.message) for caveat in side.caveats)
     yield from (("Note", note) for note in comparison.notes)
-
-
-def _doubts(side: Side) -> list[Row]:
-    shown = {sign.kind for sign in side.signs}
-    caveats = [("Caveat", caveat.message) for caveat in side.caveats if caveat.kind not in shown]
-    return [*(("Sign", sign.message) for sign in side.signs), *caveats]
 
 
 def _value(value: object) -> str:
@@ -113,7 +108,7 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:_SHOWN_PROBLEMS]) + (", ..." if len(names) > _SHOWN_PROBLEMS else "")
 
 
-def _moves(comparison: Comparison) -> Iterator[Row]:
+def _moves(comparison: Comparison) -> Iterator[Labelled]:
     for place, move in enumerate(comparison.moved[:_SHOWN_PROBLEMS]):
         pair = move.counts
         change = f"{pair.base_right}/{pair.base_samples} → {pair.new_right}/{pair.new_samples}"
@@ -122,7 +117,7 @@ def _moves(comparison: Comparison) -> Iterator[Row]:
         yield "", f"and {hidden:,} more; --json lists them all"
 
 
-def _verdict(comparison: Comparison) -> Iterator[Row]:
+def _verdict(comparison: Comparison) -> Iterator[Labelled]:
     margin, bound = f"{100 * comparison.margin:g} points", comparison.lower_bound
     if comparison.verdict == "pass":
         yield "Verdict", f"pass: a drop of more than {margin} is ruled out"

@@ -1,99 +1,121 @@
-"""A sweep's leaderboard, as terminal text, JSON, CSV and Markdown."""
+"""A leaderboard as terminal text, Markdown, JSON and CSV."""
 
-import csv
-import io
 import re
-from collections.abc import Sequence
-from itertools import groupby
-from pathlib import Path
+from collections.abc import Callable, Sequence
 
 import msgspec
 
-from runner.comparison.board import make_board
-from runner.core.textfiles import csv_cell, printable
-from runner.reports import leaderboard_parts as parts
-from runner.reports.leaderboard_rows import csv_rows
+from runner.comparison.board import Advice, Board, Line
+from runner.core.textfiles import printable
+from runner.core.words import counted, dollars, listed, percent
+from runner.reports.columns import LEGEND, SCORES, SERVICE, grid
+from runner.reports.leaderboard_csv import board_csv
 from runner.reports.text import fitted_table, wrapped
-from runner.runs.folder import Cell, is_sweep
-from runner.runs.gate_file import Gate, read_gate
-from runner.runs.run import Run
+from runner.runs.gate_file import verdict_words
+
+_MEAN = "Mean across datasets"
+_LEGEND = (
+    f"Intervals are 95%, around avg where it is shown. {LEGEND} "
+    "Each p is from a paired test, corrected for all pairs."
+)
 
 
-class Leaderboard:
-    def __init__(
-        self,
-        cells: Sequence[Cell],
-        runs: Sequence[Run],
-        halts: Sequence[str | None],
-        *,
-        keep_order: bool = False,
-    ) -> None:
-        self.board = board = make_board(cells, runs, halts, keep_order=keep_order)
-        self.gate = _gate_of(cells, runs[0].folder.parent)
-        self._verdicts = {cell.folder: cell for cell in self.gate.cells} if self.gate else {}
-        self._datasets = {name: list(lines) for name, lines in groupby(board.cells, lambda x: x.dataset)}
-
-    def text(self) -> str:
-        blocks = []
-        for dataset, lines in self._datasets.items():
-            advice = self.board.datasets[dataset]
-            blocks += [
-                f"{wrapped(dataset)}\n{fitted_table(parts.narrow_scores(lines))}",
-                fitted_table(parts.services(lines)),
-                "\n".join(map(wrapped, parts.findings(lines, self._verdicts))),
-                "\n".join(wrapped(f"! {doubt}") for doubt in parts.doubts(lines, advice)),
-                "\n".join(map(wrapped, parts.recommendation(advice))),
-            ]
-        if self.board.means:
-            blocks.append(f"{parts.MEAN}\n{fitted_table(parts.means(self.board))}")
+def board_text(board: Board) -> str:
+    blocks = []
+    for dataset, lines in board.tables.items():
+        advice = board.datasets[dataset]
         blocks += [
-            wrapped(parts.LEGEND, indent=""),
-            "\n".join(map(wrapped, parts.totals(self.board, self.gate))),
+            f"{wrapped(dataset)}\n{fitted_table(grid(lines, SCORES, brief=True))}",
+            fitted_table(grid(lines, SERVICE, brief=True)),
+            "\n".join(map(wrapped, _findings(lines))),
+            "\n".join(wrapped(f"! {caveat}") for caveat in _caveats(lines, advice)),
+            "\n".join(map(wrapped, _recommendation(advice))),
         ]
-        return "\n\n".join(filter(None, blocks))
-
-    def markdown(self) -> str:
-        blocks = []
-        for dataset, lines in self._datasets.items():
-            advice = self.board.datasets[dataset]
-            blocks += [
-                f"## {_escaped(dataset)}",
-                _grid(parts.wide_scores(lines)),
-                _grid(parts.services(lines)),
-                _section("Findings", parts.findings(lines, self._verdicts)),
-                _section("Caveats", parts.doubts(lines, advice)),
-                _section("Recommendation", parts.recommendation(advice)),
-            ]
-        if self.board.means:
-            blocks += [f"## {parts.MEAN}", _grid(parts.means(self.board))]
-        blocks += map(_escaped, [parts.LEGEND, *parts.totals(self.board, self.gate)])
-        return "\n\n".join(filter(None, blocks)) + "\n"
-
-    def json(self) -> str:
-        fields = msgspec.to_builtins(self.board)
-        for cell in fields["cells"]:
-            cell["gate"] = self._verdicts.get(cell["cell"])
-        fields["verdict"] = self.gate.verdict if self.gate else None
-        return msgspec.json.format(msgspec.json.encode(fields)).decode() + "\n"
-
-    def csv(self) -> str:
-        rows = csv_rows(self.board, self._verdicts)
-        file = io.StringIO()
-        writer = csv.DictWriter(file, list(rows[0]))
-        writer.writeheader()
-        writer.writerows(
-            {k: csv_cell(printable(v)) if isinstance(v, str) else v for k, v in row.items()} for row in rows
-        )
-        return file.getvalue()
+    if board.means:
+        blocks.append(f"{_MEAN}\n{fitted_table(_means(board))}")
+    blocks += [wrapped(_LEGEND, indent=""), "\n".join(map(wrapped, _totals(board)))]
+    return "\n\n".join(filter(None, blocks))
 
 
-def _gate_of(cells: Sequence[Cell], parent: Path) -> Gate | None:
-    """The sweep's, if these are its cells."""
-    gate = read_gate(parent) if is_sweep(parent) else None
-    return gate if gate and {cell.folder for cell in cells} <= {cell.folder for cell in gate.cells} else None
+def board_markdown(board: Board) -> str:
+    blocks = []
+    for dataset, lines in board.tables.items():
+        advice = board.datasets[dataset]
+        blocks += [
+            f"## {_escaped(dataset)}",
+            _markdown_table(grid(lines, SCORES, brief=False)),
+            _markdown_table(grid(lines, SERVICE, brief=False)),
+            _section("Findings", _findings(lines)),
+            _section("Caveats", _caveats(lines, advice)),
+            _section("Recommendation", _recommendation(advice)),
+        ]
+    if board.means:
+        blocks += [f"## {_MEAN}", _markdown_table(_means(board))]
+    blocks += map(_escaped, [_LEGEND, *_totals(board)])
+    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _grid(rows: Sequence[Sequence[str]]) -> str:
+def board_json(board: Board) -> str:
+    return msgspec.json.format(msgspec.json.encode(board)).decode() + "\n"
+
+
+FORMS: dict[str, Callable[[Board], str]] = {".json": board_json, ".csv": board_csv, ".md": board_markdown}
+
+
+def _findings(lines: Sequence[Line]) -> list[str]:
+    found = []
+    for line in lines:
+        said = [line.comparison] if len(lines) > 1 or line.estimate.bounds else []
+        if pending := line.outcomes.get("pending"):
+            said.append(f"{counted(pending, 'sample')} still to take")
+        said += filter(None, [", ".join(line.traits), _errors(line)])
+        if line.unsettled_cost:
+            said.append(f"up to {dollars(line.unsettled_cost)} more is unsettled")
+        if line.gate:
+            said.append(f"gate: {verdict_words(line.gate)}")
+        if said:
+            found.append(f"{line.label}: {'; '.join(said)}")
+    return found
+
+
+def _errors(line: Line) -> str | None:
+    kinds = [f"{count:,} {kind.replace('_', ' ')}" for kind, count in (line.service.errors or {}).items()]
+    return f"errors in {line.service.tries:,} tries: {', '.join(kinds)}" if kinds else None
+
+
+def _caveats(lines: Sequence[Line], advice: Advice) -> list[str]:
+    return [
+        *(f"{line.label}: {caveat.message}" for line in lines for caveat in line.caveats),
+        *advice.differences,
+    ]
+
+
+def _recommendation(advice: Advice) -> list[str]:
+    if not (found := advice.recommendation):
+        return []
+    said = [found.message]
+    if len(found.candidates) > 1:
+        said += (f"{title} of these: {choice.message}" for title, choice in found.choices.items())
+    if doubted := dict.fromkeys(label for choice in found.choices.values() for label in choice.caveats):
+        said.append(f"Before choosing, read the caveats above on {listed(list(doubted))}.")
+    return said
+
+
+def _means(board: Board) -> list[tuple[str, ...]]:
+    body = ((mean.label, percent(mean.score), dollars(mean.total_cost)) for mean in board.means)
+    return [("Model", "Mean", "Cost"), *body]
+
+
+def _totals(board: Board) -> list[str]:
+    cost = f"Total cost: {dollars(board.total_cost)}"
+    if board.unsettled_cost:
+        cost += f", and up to {dollars(board.unsettled_cost)} more that is unsettled"
+    if board.unpriced_cells and board.total_cost is not None:
+        cost += f", leaving out unpriced requests in {counted(board.unpriced_cells, 'cell')}"
+    return [cost, f"Gate: {board.verdict}"] if board.verdict else [cost]
+
+
+def _markdown_table(rows: Sequence[Sequence[str]]) -> str:
     headings, *body = ([*map(_escaped, row)] for row in rows)
     rule = ["---", *["---:"] * (len(headings) - 1)]
     return "\n".join(f"| {' | '.join(row)} |" for row in (headings, rule, *body))

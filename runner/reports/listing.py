@@ -9,18 +9,30 @@ from pathlib import Path
 import msgspec
 
 from runner.core.textfiles import printable
-from runner.reports.text import counted, dollars, percent, table
-from runner.runs.status import Listed
+from runner.core.words import counted, dollars, percent
+from runner.reports.text import table
+from runner.runs.status import Status
 
 _HEADINGS = ("Name", "Date", "Score", "avg", "Verdict", "Cost", "State", "Holds")
+_LISTED = ("name", "path", "kind", "created", "label", "dataset", "state", "score", "avg", "verdict", "cost")
 
 
 def as_json(value: object) -> str:
-    """In ASCII, so that nothing in it is altered on its way to a terminal."""
+    """The value as JSON in ASCII, so that nothing in it is altered on its way to a terminal."""
     return json.dumps(msgspec.to_builtins(value), indent=2)
 
 
-def listing_text(found: Sequence[Listed], width: int | None = None) -> str:
+def listed_fields(status: Status) -> dict[str, object]:
+    """What `aimo ls --json` gives of a status: the fields that need no journal."""
+    fields = {name: getattr(status, name) for name in _LISTED}
+    return fields | {
+        "caveats": status.caveat_kinds,
+        "error": status.error,
+        "cells": list(map(listed_fields, status.cells)),
+    }
+
+
+def listing_text(found: Sequence[Status], width: int | None = None) -> str:
     """A line for each or, where that is wider than `width`, its figures under its name."""
     rows = [_HEADINGS, *map(_row, found)]
     text = table(rows, right=(2, 3, 5))
@@ -37,17 +49,17 @@ def local_time(stamp: str) -> str:
     return "-"
 
 
-def _row(listed: Listed) -> tuple[str, ...]:
-    runs = listed.cells or [listed]
+def _row(status: Status) -> tuple[str, ...]:
+    runs = status.cells or [status]
     return (
-        listed.name,
-        local_time(listed.created),
+        status.name,
+        local_time(status.created),
         _span(run.score for run in runs),
         _span(run.avg for run in runs),
-        listed.verdict or "-",
-        "-" if listed.cost is None else dollars(listed.cost),
-        listed.state,
-        _holds(listed) + (f"; {counted(len(listed.caveats), 'caveat')}" if listed.caveats else ""),
+        status.verdict or "-",
+        "-" if status.cost is None else dollars(status.cost),
+        status.state,
+        _holds(status) + (f"; {counted(len(status.caveat_kinds), 'caveat')}" if status.caveats else ""),
     )
 
 
@@ -56,7 +68,7 @@ def _span(shares: Iterable[float | None]) -> str:
     return "-".join(dict.fromkeys(map(percent, known[:1] + known[-1:]))) or "-"
 
 
-def _holds(listed: Listed) -> str:
-    if listed.kind == "sweep":
-        return f"a sweep of {counted(len(listed.cells), 'cell')}" if listed.cells else "a sweep"
-    return f"{listed.label} on {Path(listed.dataset or '').name}" if listed.label else "-"
+def _holds(status: Status) -> str:
+    if status.kind == "sweep":
+        return f"a sweep of {counted(len(status.cells), 'cell')}" if status.cells else "a sweep"
+    return f"{status.label} on {Path(status.dataset or '').name}" if status.label else "-"

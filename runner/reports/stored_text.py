@@ -3,68 +3,49 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from runner.core.records import Problem
-from runner.core.results import ProblemResult
-from runner.core.textfiles import printable
+from runner.core.results import ProblemResult, Results
+from runner.core.textfiles import printable, shortened
+from runner.core.words import counted, dollars, percent
 from runner.reports.listing import local_time
 from runner.reports.summary import caveat_rows, metric_rows, outcome_row, summary
-from runner.reports.text import Row, counted, dollars, fitted_table, labelled, percent, table, wrapped
+from runner.reports.text import Labelled, fitted_table, labelled, table, wrapped
 from runner.runs.gate_file import verdict_words
-from runner.runs.overview import Overview
 from runner.runs.rows import SampleRow
+from runner.runs.run import Run
 from runner.runs.service import Service
-from runner.runs.stored import StoredRun, Transcript
-from runner.runs.watcher import Progress
+from runner.runs.status import Status
+from runner.runs.totals import read_results
+from runner.runs.transcripts import Transcript
 
 _SHOWN_PROBLEMS = 60
-_STOPS = {
-    "finished": "every sample was tried",
-    "time_limit": "its time limit was reached",
-    "interrupted": "it was interrupted",
-    "cost_cap": "its cost cap was reached",
-    "provider": "the provider stopped serving it",
-    "sandbox": "the sandbox failed",
-    "bad_input": "its settings or its key were refused",
-    "crashed": "aimo-runner crashed",
-    "killed": "its process was killed, or could not write to the folder",
-}
-_UNREAD = {
-    "lost": "deleted, so the replies are gone; these figures are from results.json",
-    "large": "not read, as it is large; these figures are from results.json; --json reads it, for the "
-    "service figures",
-}
+_LOST = "deleted, so the replies are gone; these figures are from results.json"
+_LARGE = (
+    "not read, as it is large; these figures are from results.json; --json reads it, for the service figures"
+)
 
 
-def run_text(stored: StoredRun, overview: Overview) -> str:
-    rows = [*_standing(overview), *(("Stopped", why) for why in _why_stopped(overview))]
-    rows += [("Verdict", verdict_words(cell)) for cell in overview.gate.cells] if overview.gate else []
-    rows += _headed("Service", _service(overview.service))
-    if overview.unread:
-        results = stored.written_results
-        rows += [*_written_scores(stored), ("Journal", _UNREAD[overview.unread])]
+def run_text(run: Run, status: Status, *, from_journal: bool) -> str:
+    rows = [*_standing(status), *([("Verdict", verdict_words(run.verdict))] if run.verdict else [])]
+    rows += _headed("Service", _service(status.service))
+    if not from_journal and (results := read_results(run.folder, whole=True)):
+        rows += [*_written_scores(run, results), ("Journal", _LOST if run.has_lost_journal else _LARGE)]
         return f"{labelled(rows)}\n\n{_problems(results.results, results.total)}"
-    problems = _problems(stored.run.problem_results(), len(stored.problems))
-    return f"{summary(stored.run)}\n\n{labelled(rows)}\n\n{problems}"
+    return f"{summary(run)}\n\n{labelled(rows)}\n\n{_problems(run.problem_results(), len(run.problems))}"
 
 
-def _headed(heading: str, lines: Iterable[str]) -> list[Row]:
+def _headed(heading: str, lines: Iterable[str]) -> list[Labelled]:
     return [("" if number else heading, line) for number, line in enumerate(lines)]
 
 
-def _standing(overview: Overview) -> Iterator[Row]:
-    yield "Folder", f"{overview.listed.path}, begun {local_time(overview.listed.created)}"
-    yield "State", progress_words(overview.progress)
+def _standing(status: Status) -> Iterator[Labelled]:
+    yield "Folder", f"{status.path}, begun {local_time(status.created)}"
+    yield "State", progress_words(status)
 
 
-def progress_words(progress: Progress) -> str:
-    said = [progress.state, f"{progress.done:,}/{progress.planned:,} samples"]
-    said += [f"{count:,} {name}" for name in ("correct", "failed") if (count := progress.outcomes.get(name))]
-    return ", ".join(said + ([] if progress.cost is None else [dollars(progress.cost)]))
-
-
-def _why_stopped(overview: Overview) -> Iterator[str]:
-    stop = overview.stopped
-    if stop and not (stop.reason == "finished" and overview.listed.state == "complete"):
-        yield _STOPS.get(stop.reason, stop.reason) + (f": {stop.detail}" if stop.detail else "")
+def progress_words(status: Status) -> str:
+    said = [status.state, f"{status.done:,}/{status.planned:,} samples"]
+    said += [f"{count:,} {name}" for name in ("correct", "failed") if (count := status.outcomes.get(name))]
+    return ", ".join(said + ([] if status.cost is None else [dollars(status.cost)]))
 
 
 def _service(service: Service | None) -> Iterator[str]:
@@ -76,6 +57,12 @@ def _service(service: Service | None) -> Iterator[str]:
     spreads = (
         ("first token", service.first_token_seconds, ",.2f", " s"),
         ("reply", service.seconds, ",.2f", " s"),
+        (
+            "sample",
+            service.sample_seconds if service.sample_seconds != service.seconds else None,
+            ",.2f",
+            " s",
+        ),
         ("tokens/s", service.tokens_per_second, ",.0f", ""),
     )
     known = [f"{name} {s.p50:{form}}{unit} (p95 {s.p95:{form}})" for name, s, form, unit in spreads if s]
@@ -85,15 +72,14 @@ def _service(service: Service | None) -> Iterator[str]:
         yield f"{dollars(service.cost_per_correct)} for each correct sample"
 
 
-def _written_scores(stored: StoredRun) -> Iterator[Row]:
-    results = stored.written_results
-    yield "Model", f"{stored.lock.name} on {stored.lock.dataset.source}"
+def _written_scores(run: Run, results: Results) -> Iterator[Labelled]:
+    yield "Model", f"{run.lock.name} on {run.lock.dataset.source}"
     if results.pass_rate is not None:
         score = f"{results.passed}/{results.total} = {percent(results.pass_rate)}"
         yield "Score", f"{score}; avg {percent(results.metrics.get('avg'))}"
     yield from caveat_rows(results)
     if results.pass_rate is not None:
-        yield from metric_rows(results, stored.settings.samples)
+        yield from metric_rows(results, run.settings.samples)
     yield outcome_row(results)
 
 
@@ -107,35 +93,30 @@ def _problems(results: Iterable[ProblemResult], total: int) -> str:
         note = "unfinished" if unfinished else "missed" if graded and not result.passed else ""
         rows.append((result.task_id, _short(result.expected), _short(result.answer), correct, note))
     more = f"\n... and {total - _SHOWN_PROBLEMS:,} more, which `aimo export` lists"
-    return table(rows, right=(1, 2, 3)) + more * (total > _SHOWN_PROBLEMS)
+    return table(rows, right=(1, 2, 3)) + (more if total > _SHOWN_PROBLEMS else "")
 
 
 def _short(value: object) -> str:
-    text = "-" if value is None else str(value)
-    return text if len(text) <= 24 else f"{text[:21]}..."
+    return "-" if value is None else shortened(str(value), 24)
 
 
-def sweep_text(overview: Overview) -> str:
-    gate = overview.gate
-    head = [*_standing(overview), *([("Verdict", gate.verdict)] if gate else [])]
+def sweep_text(status: Status) -> str:
+    verdicts = {cell.folder: cell for cell in status.gate.cells} if status.gate else {}
+    head = [*_standing(status), *([("Verdict", status.verdict)] if status.verdict else [])]
     rows = [("Cell", "Done", "Score", "avg", "Verdict", "Cost", "State")]
     notes = []
-    for cell in overview.cells:
-        listed, progress = cell.listed, cell.progress
-        done = f"{progress.done:,}/{progress.planned:,}" if progress.planned else "-"
-        scores = percent(listed.score), percent(listed.avg)
-        cost = "-" if progress.cost is None else dollars(progress.cost)
-        rows.append((listed.name, done, *scores, listed.verdict or "-", cost, listed.state))
-        verdict = gate.cell(listed.name) if gate else None
-        said = [verdict_words(verdict)] if verdict else []
-        said += filter(None, [listed.error])
-        said += (f"stopped: {why}" for why in _why_stopped(cell))
+    for cell in status.cells:
+        done = f"{cell.done:,}/{cell.planned:,}" if cell.planned else "-"
+        cost = "-" if cell.cost is None else dollars(cell.cost)
+        rows.append(
+            (cell.name, done, percent(cell.score), percent(cell.avg), cell.verdict or "-", cost, cell.state)
+        )
+        said = [verdict_words(verdicts[cell.name])] if cell.name in verdicts else []
+        said += filter(None, [cell.error, f"stopped: {cell.stopped.words}" if cell.stopped else None])
         said += (f"caveat: {caveat.message}" for caveat in cell.caveats)
         said += _service(cell.service)
         if said:
-            notes.append(
-                "\n".join([printable(listed.name), *(wrapped(f"  {line}", "    ") for line in said)])
-            )
+            notes.append("\n".join([printable(cell.name), *(wrapped(f"  {line}", "    ") for line in said)]))
     return "\n\n".join([labelled(head), fitted_table(rows), *notes])
 
 
@@ -173,5 +154,5 @@ def transcript_text(transcript: Transcript) -> str:
 
 
 def _quoted(text: str) -> str:
-    """Indented, so that a line of a reply cannot pass for one of our headings."""
+    """The text indented, so that a line of a reply cannot pass for one of our headings."""
     return "\n".join(f"  {line}".rstrip() for line in text.replace("\r\n", "\n").expandtabs(4).split("\n"))

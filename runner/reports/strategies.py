@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from runner.reports.text import percent, table
+from runner.core.words import percent
+from runner.reports.text import table
 from runner.runs.run import Run
 from runner.scoring.rules import Grading, Sample
 from runner.scoring.selection import STRATEGIES, select, until_stopped
@@ -34,7 +35,7 @@ def strategy_table(run: Run) -> str:
         for stop, grading in _stops(run.grading).items()
     }
     for row, problem in enumerate(run.problems):
-        samples = run.samples(row)
+        samples = run.graded(row)
         for trial in trials.values():
             taken = until_stopped(samples, trial.grading)
             trial.passed.append(select(taken, trial.grading) in problem.answers)
@@ -65,7 +66,7 @@ def _stops(grading: Grading) -> dict[str, Grading]:
 
 
 def _against_plain_vote(trials: dict[tuple[str, str], _Trial]) -> list[str]:
-    """By the exact McNemar test, with Holm's correction across the different results in the table."""
+    """Each other result against the plain vote, by the exact McNemar test, with Holm's correction."""
     plain = trials[_PLAIN, "never"].passed
     others: dict[tuple[bool, ...], str] = {}
     for (name, stop), trial in trials.items():

@@ -6,22 +6,14 @@ from collections.abc import Iterator
 
 from runner.core.results import Results
 from runner.core.textfiles import printable
-from runner.reports.text import WIDTH, Row, counted, dollars, labelled, percent, percent_range
+from runner.core.words import counted, dollars, percent, percent_range
+from runner.reports.text import WIDTH, Labelled, labelled
 from runner.runs.caveats.symptoms import SHORT_OF_CAP
 from runner.runs.run import Run
 from runner.scoring.extraction import DOUBTFUL_RULES
 
 _INTERVALS = {"similar_problems": "on similar problems", "rerun": "on a rerun of these"}
 _FIGURES_A_LINE = 4
-_STOPS = {
-    "time_limit": "at the time limit",
-    "interrupted": "by an interruption",
-    "cost_cap": "at the cost cap",
-    "provider": "by the provider",
-    "sandbox": "by the sandbox",
-    "bad_input": "by a refusal",
-    "crashed": "by a crash",
-}
 
 
 def summary(run: Run) -> str:
@@ -32,7 +24,7 @@ def summary(run: Run) -> str:
     return f"{textwrap.fill(title, WIDTH, break_on_hyphens=False)}\n\n{labelled(rows)}"
 
 
-def _score(run: Run) -> Iterator[Row]:
+def _score(run: Run) -> Iterator[Labelled]:
     totals = run.totals
     chosen = f", by {totals.select} vote" if run.settings.samples > 1 else ""
     if totals.bounds is None:
@@ -53,34 +45,31 @@ def _truncation_note(run: Run) -> str:
     return f"; {truncated}/{len(run.ledger.standings)} samples truncated" if truncated else ""
 
 
-def _stop(run: Run) -> Iterator[Row]:
-    stopped = run.ledger.stopped
-    if stopped and stopped.reason in _STOPS:
-        yield "Stopped", ": ".join(filter(None, [_STOPS[stopped.reason], stopped.detail]))
-    elif not stopped and not run.totals.complete and run.lock.format > 1:
-        yield "Stopped", "no end is recorded: the run is under way, or was killed"
+def _stop(run: Run) -> Iterator[Labelled]:
+    if (stop := run.stop) and not (stop.reason == "finished" and run.totals.complete):
+        yield "Stopped", stop.words
 
 
-def _caveats(run: Run) -> Iterator[Row]:
+def _caveats(run: Run) -> Iterator[Labelled]:
     return caveat_rows(run.totals)
 
 
-def caveat_rows(totals: Results) -> Iterator[Row]:
+def caveat_rows(totals: Results) -> Iterator[Labelled]:
     return (("CAVEAT", caveat.message) for caveat in totals.caveats)
 
 
-def _metrics(run: Run) -> Iterator[Row]:
+def _metrics(run: Run) -> Iterator[Labelled]:
     totals = run.totals
     if totals.pass_rate is None:
         return
     if totals.complete:
         yield from metric_rows(totals, run.settings.samples)
     elif run.settings.samples > 1 and not run.scored_by_vote:
-        yield "Metrics", f"withheld until the run is complete; avg is {percent_range(run.avg_bounds)}"
+        yield "Metrics", f"withheld until the run is complete; avg is {percent_range(run.scores.avg_bounds)}"
 
 
-def metric_rows(totals: Results, samples: int) -> Iterator[Row]:
-    """Of a complete, graded run."""
+def metric_rows(totals: Results, samples: int) -> Iterator[Labelled]:
+    """The metrics and intervals of a complete, graded run."""
     if totals.withheld:
         yield "Metrics", f"avg and pass@k are withheld: {totals.withheld}"
     elif samples > 1:
@@ -92,11 +81,11 @@ def metric_rows(totals: Results, samples: int) -> Iterator[Row]:
         yield "" if line else "95% intervals", f"{of}{percent_range(bounds)} {_INTERVALS[name]}"
 
 
-def outcome_row(totals: Results) -> Row:
+def outcome_row(totals: Results) -> Labelled:
     return "Samples", ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in totals.outcomes.items())
 
 
-def _outcomes(run: Run) -> Iterator[Row]:
+def _outcomes(run: Run) -> Iterator[Labelled]:
     outcomes, standings = run.totals.outcomes, run.ledger.standings
     yield outcome_row(run.totals)
     if (truncated := outcomes.get("truncated")) and run.totals.metrics["avg"] is not None:
@@ -120,7 +109,7 @@ def _outcomes(run: Run) -> Iterator[Row]:
 
 
 def _truncation_advice(run: Run) -> str:
-    """By what ended most of them. A higher cap helps only replies that reached the one asked for."""
+    """Advice on what ended most truncated replies. A higher cap helps only those that reached ours."""
     evidence, cap = run.evidence, run.settings.max_tokens
     truncated = sum(standing.state == "length" for standing in run.ledger.standings)
     short = sum(n for (_, written), n in evidence.truncated_at.items() if written < SHORT_OF_CAP * (cap or 0))
@@ -133,7 +122,7 @@ def _truncation_advice(run: Run) -> str:
     return "the server's context or its own output limit ended them"
 
 
-def _grading(run: Run) -> Iterator[Row]:
+def _grading(run: Run) -> Iterator[Labelled]:
     totals, standings = run.totals, Counter(run.ledger.standings)
     reduced = f"; {counted(totals.right_after_reduction, 'sample')} right only after reduction"
     yield "Rules", f"{totals.rules} ({totals.rules_reason}){reduced if totals.rules == 'mod1000' else ''}"
@@ -152,7 +141,7 @@ def _grading(run: Run) -> Iterator[Row]:
     yield "Extraction", "; ".join(notes)
 
 
-def _checks(run: Run) -> Iterator[Row]:
+def _checks(run: Run) -> Iterator[Labelled]:
     graded = run.totals.pass_rate is not None
     parts = [
         f"{counts['samples']:,} {status}"
@@ -165,7 +154,7 @@ def _checks(run: Run) -> Iterator[Row]:
         yield "Checks", ", ".join(parts) or ("none ran" if run.settings.time_limit else "no reply held one")
 
 
-def _spending(run: Run) -> Iterator[Row]:
+def _spending(run: Run) -> Iterator[Labelled]:
     totals, sums = run.totals, run.ledger.totals
     if sums.input_tokens or sums.output_tokens:
         read = f"{sums.input_tokens:,} in, " if sums.input_tokens else ""

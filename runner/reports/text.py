@@ -5,29 +5,9 @@ from collections.abc import Sequence
 
 from runner.core.textfiles import printable
 
-Row = tuple[str, str]
+Labelled = tuple[str, str]  # a label and its text
 WIDTH = 80
 _GLUE = "\0"  # stands for a space while lines are broken; printable text holds none
-
-
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{100 * share:.1f}%"
-
-
-def percent_range(bounds: Sequence[float]) -> str:
-    return f"{percent(bounds[0])} to {percent(bounds[1])}"
-
-
-def dollars(amount: float | None) -> str:
-    if amount is None:
-        return "unknown"
-    return (
-        f"${amount:,.2f}" if amount >= 1 or not amount else f"${amount:.4f}" if amount >= 1e-4 else "<$0.0001"
-    )
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def table(rows: Sequence[Sequence[str]], *, right: Sequence[int] = ()) -> str:
@@ -55,11 +35,11 @@ def fitted_table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def wrapped(text: str, indent: str = "  ") -> str:
-    """Within WIDTH, but for a word that is longer, such as an address."""
+    """The text within WIDTH, but for a word that is longer, such as an address."""
     return _filled(printable(text), "", indent)
 
 
-def labelled(rows: Sequence[Row]) -> str:
+def labelled(rows: Sequence[Labelled]) -> str:
     """Two columns within WIDTH, the second wrapped under itself, between clauses where it can be."""
     indent = " " * (max(len(label) for label, _ in rows) + 2)
     lines = []

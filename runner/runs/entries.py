@@ -166,8 +166,8 @@ def _is_plausible(entry: Entry) -> bool:
 
 
 def regraded(entry: Entry) -> Entry:
-    """A record as today's grader reads it."""
-    if not isinstance(entry, Replied) or entry.ending is None:
+    """The record as today's grader reads it."""
+    if not isinstance(entry, Replied) or entry.ending is None or entry.grader == GRADER_VERSION:
         return entry
     reading = read_answer(entry.text, truncated=entry.ending == "length")
     return replace(entry, reading=reading, grader=GRADER_VERSION)

@@ -15,12 +15,12 @@ from msgspec import Struct
 from runner.core.errors import InputError
 from runner.core.files import new_file, storage_errors, write_file
 from runner.core.records import Problem
-from runner.runs.formats import FORMAT
+from runner.runs.formats import FORMAT, read_stored
 from runner.runs.identity import digest
 from runner.runs.index import INDEX
 from runner.runs.journal import JOURNAL, PACKED_JOURNAL
 from runner.runs.journal import RESULTS as RESULTS
-from runner.runs.lock import LOCK, Lock, check_name, read_lock, read_versioned, write_json
+from runner.runs.lock import LOCK, Lock, check_name, read_lock, write_json
 
 PROBLEMS = "problems.jsonl"
 REPORT = "report.html"
@@ -32,7 +32,6 @@ RUN_FILES = (LOCK, PROBLEMS, JOURNAL, PACKED_JOURNAL, INDEX, RESULTS, REPORT, GA
 SWEEP_FILES = (SWEEP, *LEADERBOARDS, REPORT, GATE)
 HISTORY = ".history"
 RUNS = Path("runs")
-LATEST = "latest"
 _CLAIM, _WORKING = ".claim", ".working"
 CLAIM_FILES = (_CLAIM, _WORKING, f"{_WORKING}.part")
 _STAGED = ".problems-"
@@ -85,70 +84,12 @@ def night_folder(folder: Path) -> Path:
 
 
 def read_sweep(folder: Path) -> SweepIndex:
-    return read_versioned(folder / SWEEP, SweepIndex)
-
-
-def stored_sweeps(parent: Path) -> list[tuple[Path, SweepIndex]]:
-    """The readable sweeps directly under a folder, newest first."""
-    found = []
-    for path in parent.glob(f"*/{SWEEP}"):
-        with suppress(InputError):
-            found.append((path.parent, read_sweep(path.parent)))
-    return sorted(found, key=lambda sweep: sweep[1].created, reverse=True)
+    return read_stored(folder / SWEEP, SweepIndex)
 
 
 def is_stored(folder: Path) -> bool:
     """Whether it looks like a run or a sweep. A folder that may not be entered does not."""
     return os.path.isfile(folder / SWEEP) or os.path.isfile(folder / LOCK)
-
-
-def stored_folders(parent: Path) -> list[Path]:
-    """The runs and sweeps directly under a folder, readable or not."""
-    try:
-        return sorted(filter(is_stored, parent.iterdir()))
-    except OSError as error:
-        raise InputError(f"cannot list {parent}: {error.strerror}") from None
-
-
-def created(folder: Path) -> str:
-    return read_sweep(folder).created if is_sweep(folder) else read_lock(folder / LOCK).created
-
-
-def named_folder(name: str | os.PathLike[str]) -> Path:
-    """Where a user's name for a run or sweep points: a path, a name under runs/, or `latest`."""
-    path = Path(os.path.expanduser(name))
-    if os.path.exists(path):
-        return path
-    if os.path.exists(RUNS / path):
-        return RUNS / path
-    if path.parts[0] != LATEST:
-        return path
-    dated = []
-    for folder in stored_folders(RUNS) if RUNS.is_dir() else ():
-        with suppress(InputError):
-            dated.append((created(folder), folder))
-    if not dated:
-        raise InputError(f"{LATEST} names the newest run or sweep under {RUNS}/, and there is none")
-    return max(dated)[1].joinpath(*path.parts[1:])
-
-
-def run_folder(path: Path) -> Path:
-    """The run that a path names: its folder, or one of its files."""
-    folder = path.parent if path.is_file() and path.name in (LOCK, RESULTS) else path
-    if is_sweep(folder):
-        raise InputError(f"{path} is a sweep; name one of the run folders inside it")
-    if not (folder / LOCK).is_file():
-        why = f"it has no {LOCK}" if path.exists() else "it does not exist"
-        why = "it is a file; unpack it first if it is an archive" if folder.is_file() else why
-        raise InputError(f"{path} is not a run folder: {why}")
-    return folder
-
-
-def run_folders(path: Path) -> list[Path]:
-    """The run that a path names, or the cells of the sweep that it names."""
-    if not is_sweep(path):
-        return [run_folder(path)]
-    return [run_folder(path / cell.folder) for cell in read_sweep(path).cells]
 
 
 def write_lock_and_problems(folder: Path, lock: Lock, lines: Iterable[bytes]) -> None:
@@ -203,15 +144,6 @@ def _open_problems(folder: Path, lock: Lock) -> BinaryIO:
 
 def read_problems(folder: Path) -> Sequence[Problem]:
     return read_lock_and_problems(folder)[1]
-
-
-def is_complete(folder: Path) -> bool:
-    """By results.json, which is removed while a run is being continued and so is never stale."""
-    try:
-        with (folder / RESULTS).open("rb") as file:
-            return b'\n  "complete": true' in file.read(2**16)
-    except OSError:
-        return False
 
 
 @contextmanager

@@ -1,27 +1,71 @@
-"""The versions of what a run folder holds: lock, journal, sweep index and results.
+"""The stored formats, and the one door through which a file of any of them becomes today's."""
 
-The lists here describe released formats, and never change. docs/runs.md says how a format grows.
-"""
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from runner.config.settings import DEFAULTS
+from runner.core.errors import InputError
+from runner.core.textfiles import read_text
 
 FORMAT = 3
 
-# Always hashed, in every format. Any other setting is hashed only when it is set.
-SAMPLE_SETTINGS_1 = (
-    *("model", "temperature", "top_p", "max_tokens", "seed", "thinking", "extra_body", "system", "prompt"),
-    *("few_shot", "rules", "verify", "tools", "tool_mode", "max_turns"),
-)
-SCORE_SETTINGS_1 = (
-    *("samples", "extract", "select", "passed_weight", "failed_weight", "early_stop", "stop_at"),
-    "time_limit",
-)
-# A format-1 run's results.json is rebuilt with these fields alone, so that it still matches byte for byte.
-# For the same reason it counts every copy of a problem, and gives an unfinished run its metrics.
-RESULTS_FIELDS_1 = (
-    *("format", "benchmark", "model", "rules", "rules_reason", "extract", "select", "complete", "total"),
-    *("passed", "pass_rate", "bounds", "metrics", "withheld", "intervals", "outcomes"),
-    *("right_after_reduction", "checks", "total_cost", "unpriced_requests", "unsettled_cost", "results"),
-)
+T = TypeVar("T")
+Fields = dict[str, Any]
 
 
-def written_by_newer(place: object, sign: object) -> str:
-    return f"{place} was written by a newer release ({sign}); upgrade aimo-runner"
+class _Numbered(msgspec.Struct):
+    format: int
+
+
+def read_stored(path: Path, shape: type[T], upgrade: Callable[[Fields], None] | None = None) -> T:
+    """A JSON file of any released format, in today's shape. `upgrade` changes an older one's fields."""
+    text = read_text(path, "lock")
+    try:
+        if (found := msgspec.json.decode(text, type=_Numbered).format) > FORMAT:
+            raise InputError(_written_by_newer(path, f"format {found}, and this one reads up to {FORMAT}"))
+        if upgrade and found < FORMAT:
+            upgrade(fields := msgspec.json.decode(text))
+            return msgspec.convert(fields, shape)
+        return msgspec.json.decode(text, type=shape)
+    except (msgspec.DecodeError, RecursionError, LookupError, TypeError, AttributeError) as error:
+        if str(error).startswith(("Object contains unknown field", "Invalid enum value")):
+            raise InputError(_written_by_newer(path, error)) from None
+        raise InputError(f"{path} is damaged, or was not written by aimo: {error}") from None
+
+
+def _written_by_newer(path: Path, sign: object) -> str:
+    return f"{path} was written by a newer release ({sign}); upgrade aimo-runner"
+
+
+def upgrade_lock(lock: Fields) -> None:
+    """Format 1 listed the settings that were chosen for the user, and not those that were asked for."""
+    if lock["format"] == 1:
+        defaults, chosen = json.loads(msgspec.json.encode(DEFAULTS)), lock.pop("defaulted", ())
+        given = lock["settings"].items()
+        lock["asked"] = {
+            name: value for name, value in given if value != defaults.get(name) and name not in chosen
+        }
+
+
+def upgrade_gate(gate: Fields) -> None:
+    """Format 2 named a baseline's folder only in the words that are shown."""
+    for cell in gate["cells"]:
+        if cell.get("baseline") and not re.fullmatch(r"[\d,]+ pooled nights?", cell["baseline"]):
+            cell["baseline_folder"] = cell["baseline"]
+
+
+def outdated_results(written_in: int, *, complete: bool, has_copies: bool) -> dict[str, str]:
+    """The fields of an older results.json that today's rules work out otherwise, each with the reason."""
+    outdated = {}
+    if written_in < FORMAT:
+        outdated["caveats"] = "hosts' faults are found by other rules"
+    if written_in == 1 and not complete:
+        outdated |= dict.fromkeys(("metrics", "withheld"), "an incomplete run has no metrics")
+    if written_in == 1 and has_copies:
+        outdated["intervals"] = "copies of a problem count once"
+    return outdated

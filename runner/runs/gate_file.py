@@ -1,19 +1,19 @@
 """gate.json: what the gate decided about a run or a sweep."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
-from runner.core.errors import InputError
-from runner.runs.folder import GATE, is_complete, is_sweep, night_folder, stored_folders
-from runner.runs.formats import FORMAT
-from runner.runs.journal import ended_at_cap
-from runner.runs.lock import LOCK, check_name, read_lock, read_versioned
+from runner.core.words import points
+from runner.runs.folder import GATE
+from runner.runs.formats import FORMAT, read_stored, upgrade_gate
+from runner.runs.lock import check_name
+from runner.scoring.paired import Gap
 
-Verdict = Literal["pass", "regression", "inconclusive", "incomplete", "ungated"]
+GateVerdict = Literal["pass", "regression", "inconclusive", "incomplete", "ungated"]
+_WORST_FIRST: tuple[GateVerdict, ...] = ("regression", "incomplete", "inconclusive", "pass", "ungated")
 _Share = Annotated[float, Meta(ge=0, le=1)]
 _Change = Annotated[float, Meta(ge=-1, le=1)]
 
@@ -36,13 +36,14 @@ class Drift(Struct, frozen=True):
 class CellVerdict(Struct, frozen=True, kw_only=True):
     label: str
     dataset: str
-    verdict: Verdict
+    verdict: GateVerdict
     difference: _Change | None = None  # None if ungated or incomplete
     samples: int  # for each problem
     drift: Drift | None = None
     reason: str | None = None  # why it is ungated, or what else the verdict needs said
     folder: str = "."  # inside the sweep's
     baseline: str | None = None  # in words
+    baseline_folder: str | None = None  # its name, where the baseline is one run or sweep
     baseline_score: _Share | None = None
     lower_bound: float | None = None
     p_value: float | None = None
@@ -51,10 +52,13 @@ class CellVerdict(Struct, frozen=True, kw_only=True):
     changed: tuple[str, ...] = ()  # settings that differ from the baseline's, in words
     moved: tuple[Moved, ...] = ()  # the largest moves first
 
+    def with_reason(self, more: str) -> "CellVerdict":
+        return structs.replace(self, reason="; ".join(filter(None, (self.reason, more))))
+
 
 class Gate(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
-    verdict: Verdict
+    verdict: GateVerdict
     fails: bool = False  # whether the command exits non-zero for it, by `fail_on` and `confirm`
     margin: float
     cells: tuple[CellVerdict, ...]
@@ -64,53 +68,35 @@ class Gate(Struct, frozen=True, kw_only=True):
         for cell in self.cells:
             if cell.folder != ".":
                 check_name(cell.folder, "a cell's folder")
-
-    def cell(self, folder: str) -> CellVerdict | None:
-        return next((cell for cell in self.cells if cell.folder == folder), None)
+            if cell.baseline_folder:
+                check_name(cell.baseline_folder, "a baseline's folder")
 
 
 def read_gate(folder: Path) -> Gate | None:
-    """Of a run, a sweep, or one cell of a sweep, which then is its only cell. None if it was not gated."""
-    if (folder / GATE).is_file():
-        return read_versioned(folder / GATE, Gate)
-    folder = folder.resolve()
-    whole = read_gate(folder.parent) if is_sweep(folder.parent) else None
-    cell = whole.cell(folder.name) if whole else None
-    return (
-        Gate(verdict=cell.verdict, fails=cell.fails, margin=whole.margin, cells=(cell,))
-        if whole and cell
-        else None
-    )
+    """The record in a run's or a sweep's folder. None if it was not gated."""
+    return read_stored(folder / GATE, Gate, upgrade_gate) if (folder / GATE).is_file() else None
 
 
-def is_finished(folder: Path) -> bool:
-    """A gated run still lacks its verdict if it was killed just after its results were written."""
-    if not is_complete(folder):
-        return False
-    gating = read_lock(folder / LOCK).gating
-    if gating and gating.until and ended_at_cap(folder):
-        return False
-    return not (gating and gating.baseline) or (night_folder(folder) / GATE).exists()
+def worst(cells: Iterable[CellVerdict], missing: Sequence[str] = ()) -> GateVerdict:
+    """A night's verdict: its worst cell's, where one that has gone missing is inconclusive."""
+    verdicts = {cell.verdict for cell in cells} | ({"inconclusive"} if missing else set())
+    return next((verdict for verdict in _WORST_FIRST if verdict in verdicts), "ungated")
 
 
-def verdicts_under(parent: Path) -> Iterator[tuple[Path, CellVerdict]]:
-    """Of the readable runs and sweeps directly under a folder, each cell that was held to something."""
-    for night in stored_folders(parent):
-        with suppress(InputError):
-            if gate := read_gate(night):
-                yield from ((night, cell) for cell in gate.cells if cell.baseline)
-
-
-def gated_against(base: Path) -> list[Path]:
-    """The runs and sweeps beside `base` that were held to it."""
-    return [night for night, cell in verdicts_under(base.parent) if cell.baseline == base.name]
+def moves(gap: Gap, ids: Sequence[str], places: Sequence[int]) -> tuple[Moved, ...]:
+    before, after = gap.base.rates.tolist(), gap.new.rates.tolist()
+    return tuple(Moved(ids[place], before[place], after[place]) for place in places)
 
 
 def verdict_words(cell: CellVerdict) -> str:
     """Such as "regression: -8.1 points against 14 pooled nights". It may hold users' text, unescaped."""
+    return ": ".join(filter(None, (cell.verdict, verdict_details(cell))))
+
+
+def verdict_details(cell: CellVerdict) -> str:
     said = []
     if cell.difference is not None:
-        said.append(f"{cell.difference * 100:+.1f} points against {cell.baseline}")
+        said.append(f"{points(cell.difference)} against {cell.baseline}")
     if cell.nights_running > 1:
         said.append(f"{cell.nights_running} nights running")
     if cell.reason:
@@ -119,5 +105,5 @@ def verdict_words(cell: CellVerdict) -> str:
         said.append(f"since then {', '.join(cell.changed)}")
     # On a regression's first night, drift would only repeat the verdict.
     if cell.drift and cell.nights_running != 1:
-        said.append(f"drift of {cell.drift.difference * 100:+.1f} points since {cell.drift.since}")
-    return f"{cell.verdict}: {'; '.join(said)}" if said else cell.verdict
+        said.append(f"drift of {points(cell.drift.difference)} since {cell.drift.since}")
+    return "; ".join(said)

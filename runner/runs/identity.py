@@ -9,9 +9,17 @@ import msgspec
 from runner.config.roles import Role
 from runner.config.settings import Settings
 from runner.core.records import Problem, Prompt
-from runner.runs.formats import SAMPLE_SETTINGS_1, SCORE_SETTINGS_1
 
 RECIPE = 1
+# Stored samples are found by these hashes. The settings below go in always, and any other only if it is set.
+_ALWAYS_IN_FINGERPRINT = (
+    *("model", "temperature", "top_p", "max_tokens", "seed", "thinking", "extra_body", "system", "prompt"),
+    *("few_shot", "rules", "verify", "tools", "tool_mode", "max_turns"),
+)
+_ALWAYS_IN_SCORING_HASH = (
+    *("samples", "extract", "select", "passed_weight", "failed_weight"),
+    *("early_stop", "stop_at", "time_limit"),
+)
 _HASHED_AT_ONCE = 1000
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
@@ -23,12 +31,14 @@ def digest(value: object) -> str:
 def fingerprint(settings: Settings, prompt: Prompt) -> str:
     examples = [(example.question, example.reply) for example in prompt.examples]
     tools = [(tool.name, tool.description, tool.parameters) for tool in prompt.tools]
-    shaping = {name: getattr(settings, name) for name in SAMPLE_SETTINGS_1} | settings.given(Role.SAMPLES)
+    shaping = {name: getattr(settings, name) for name in _ALWAYS_IN_FINGERPRINT} | settings.given(
+        Role.SAMPLES
+    )
     return digest([RECIPE, shaping, prompt.template, prompt.system, examples, tools])
 
 
 def scoring_hash(settings: Settings) -> str:
-    always = {name: getattr(settings, name) for name in SCORE_SETTINGS_1}
+    always = {name: getattr(settings, name) for name in _ALWAYS_IN_SCORING_HASH}
     return digest(always | settings.given(Role.SCORE))[:16]
 
 

@@ -56,7 +56,8 @@ def index_journal(folder: Path) -> None:
     """Index a large journal. The caller holds the folder's claim."""
     journal = JournalReader(folder)
     with reading(journal.path):
-        if journal.path.stat().st_size < INDEXED_FROM_BYTES or journal.is_gzipped():
+        size = journal.path.stat().st_size if journal.path.exists() else 0
+        if size < INDEXED_FROM_BYTES or journal.is_gzipped():
             return
         with journal.path.open("rb") as file:
             whole = (lines for lines in blocks_of(file) if lines.endswith(b"\n"))

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from runner.core.errors import InputError
-from runner.core.records import Reading, Spend, Standing, Try, Usage
+from runner.core.records import Reading, Spend, Standing, Usage
 from runner.runs.entries import (
     BatchClosed,
     BatchEntry,
@@ -89,7 +89,6 @@ class Ledger:
         self.turn_offsets: dict[int, list[int]] = {}  # the records of unfinished attempts
         self.due_checks: dict[int, int] = {}  # where each reply that awaits its check is
         self.dropped_checks: dict[int, int] = {}  # the same for checks that a time limit dropped
-        self.tries: Counter[str] = Counter()  # by error, or "ok"; format 1 and batches record none
         self.stopped: Stopped | None = None  # None while a process works on the run, or after a kill
         self.batches: dict[str, OpenBatch] = {}
         self.reported_models: Counter[str] = Counter()
@@ -139,7 +138,6 @@ class Ledger:
         is_wanted = standing.is_open or standing.state == "skipped"  # a solver may take a skipped one again
         match entry:
             case Replied():
-                self._count_try(entry.tried)
                 self._pay(slot, entry)
                 if is_wanted:
                     self._advance(slot, entry, offset)
@@ -163,7 +161,6 @@ class Ledger:
             case Released():
                 self.reserved.pop(slot, None)
                 self._lose(entry.lost)
-                self._count_try(entry.tried)
                 if self.witness:
                     self.witness.released(slot, entry)
 
@@ -179,10 +176,6 @@ class Ledger:
             case Released():
                 self._reserved_ahead.pop(name, None)
                 self._lost_ahead += entry.lost or 0.0
-
-    def _count_try(self, tried: Try | None) -> None:
-        if tried:
-            self.tries[tried.error or "ok"] += 1
 
     def _advance(self, slot: int, reply: Replied, offset: int) -> None:
         if self.witness:

@@ -6,7 +6,7 @@ A lock may come from anyone, so it is data and never orders. `read_lock` is the 
 import os
 from datetime import datetime
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import msgspec
 from msgspec import Struct, structs
@@ -16,14 +16,14 @@ from runner.config.settings import DEFAULTS, FailOn, Settings, Until, named
 from runner.core.errors import InputError
 from runner.core.files import write_file
 from runner.core.records import Prompt, Rules
-from runner.core.textfiles import read_text
-from runner.runs.formats import FORMAT, written_by_newer
+from runner.runs.formats import FORMAT, read_stored, upgrade_lock
 from runner.runs.identity import fingerprint
+from runner.scoring.extraction import GRADER_VERSION
 
 LOCK = "lock.json"
 
 # The settings that a lock may hold. None names an output, a webhook or a command. Those that could
-# send a secret or loosen the sandbox are records, which `evaluation/retaking` does not act on unasked.
+# send a secret or loosen the sandbox are records, which `planning/retake` does not act on unasked.
 LOCKED_SETTINGS = frozenset((
     *named(Role.SAMPLES | Role.SCORE | Role.READING),
     "benchmark", "limit", "examples", "label", "base_url", "api_key_env", "headers",
@@ -32,8 +32,6 @@ LOCKED_SETTINGS = frozenset((
     "max_attempts", "timeout", "idle_timeout", "stream", "batch",
 ))  # fmt: skip
 
-T = TypeVar("T")
-
 
 def lockable(settings: Settings) -> Settings:
     """The settings without those that no lock keeps."""
@@ -41,7 +39,7 @@ def lockable(settings: Settings) -> Settings:
 
 
 def check_name(name: str, what: str) -> None:
-    """For a stored file's name of something in its folder. Raises ValueError if it could lead elsewhere."""
+    """Raise ValueError if a name in a stored file could lead out of its folder."""
     if not 0 < len(os.fsencode(name)) <= 255 or name in (".", "..") or "/" in name or "\0" in name:
         raise ValueError(f"{what} must be a plain name inside its own folder, not {name!r:.80}")
 
@@ -60,6 +58,15 @@ class Reference(Struct, frozen=True):
     words: str  # what they are, such as "14 pooled nights"
     counts: dict[str, tuple[int, int]]  # right answers and samples, by a key for each problem and its gold
     changed: tuple[str, ...] = ()  # what shaped their samples otherwise
+    # The rest is for a reference that is one run, and not pooled nights.
+    folder: str | None = None  # the name of its night's folder
+    votes: dict[str, tuple[int, int]] | None = None  # its counts by selected answer
+    by_vote: bool = False  # whether it skipped samples, so that only those are fair
+    complete: bool = True  # if not, its missing samples count as wrong
+
+    def __post_init__(self) -> None:
+        if self.folder is not None:
+            check_name(self.folder, "a baseline's folder")
 
 
 class Gating(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -110,6 +117,16 @@ class Lock(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return cast(Rules, self.settings.rules)
 
     @property
+    def grader(self) -> int:
+        """The version of the grader that worked out its results.json."""
+        version = self.versions.get("grader", "")[:9]
+        return int(version) if version.isdecimal() else 0
+
+    @property
+    def has_todays_grader(self) -> bool:
+        return self.grader == GRADER_VERSION
+
+    @property
     def is_replay(self) -> bool:
         return (self.settings.model or "").startswith("replay/")
 
@@ -124,33 +141,8 @@ class Lock(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return fingerprint(first, self.prompt) != self.fingerprint
 
 
-class _Lock1(Lock, frozen=True, kw_only=True):
-    defaulted: tuple[str, ...] = ()
-
-
-class _Versioned(Struct):
-    format: int
-
-
-def read_versioned(path: Path, shape: type[T], shape_1: type[T] | None = None) -> T:
-    """A JSON file of any released format. `shape_1` is its shape in format 1, where that differs."""
-    text = read_text(path, "lock")
-    try:
-        if (found := msgspec.json.decode(text, type=_Versioned).format) > FORMAT:
-            raise InputError(written_by_newer(path, f"format {found}, and this one reads up to {FORMAT}"))
-        return msgspec.json.decode(text, type=shape_1 if shape_1 and found == 1 else shape)
-    except (msgspec.DecodeError, RecursionError) as error:
-        if str(error).startswith(("Object contains unknown field", "Invalid enum value")):
-            raise InputError(written_by_newer(path, error)) from None
-        raise InputError(f"{path} is damaged, or was not written by aimo: {error}") from None
-
-
 def read_lock(path: Path) -> Lock:
-    lock = read_versioned(path, Lock, _Lock1)
-    if isinstance(lock, _Lock1):
-        asked = {name: value for name, value in lock.settings.given().items() if name not in lock.defaulted}
-        fields = {name: getattr(lock, name) for name in Lock.__struct_fields__}
-        lock = structs.replace(Lock(**fields), asked=asked)
+    lock = read_stored(path, Lock, upgrade_lock)
     if strays := (lock.settings.given().keys() | lock.asked.keys()) - LOCKED_SETTINGS:
         raise InputError(f"{path} was edited: it holds {', '.join(sorted(strays)):.200}, which no lock may")
     settings, baseline = lock.settings, lock.gating and lock.gating.baseline

@@ -4,33 +4,24 @@ import gzip
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from runner.core.errors import InputError, StorageError
 from runner.core.files import draft_of, replacing, storage_errors
 from runner.runs.entries import Started
-from runner.runs.folder import (
-    REPORT,
-    claim,
-    created,
-    is_claimed,
-    is_stored,
-    is_sweep,
-    night_folder,
-    read_sweep,
-    stored_folders,
-)
-from runner.runs.gate_file import is_finished, verdicts_under
+from runner.runs.finder import folders_under, open_stored, verdicts_under
+from runner.runs.folder import REPORT, claim, is_claimed, is_stored, night_folder
 from runner.runs.guard import is_foreign
 from runner.runs.import_folder import abandoned, remove_abandoned
 from runner.runs.index import INDEX, INDEXED_FROM_BYTES, Block, blocks_of, write_index
-from runner.runs.journal import JOURNAL, PACKED_JOURNAL, JournalReader, has_lost_journal, reading
-from runner.runs.status import read_headline
+from runner.runs.journal import JOURNAL, PACKED_JOURNAL, reading
+from runner.runs.run import Run, Sweep
+from runner.runs.totals import read_results
 
 _LEVEL = 6  # the highest takes twice as long, for one part in a hundred
 
@@ -43,6 +34,7 @@ class Pruned(Struct, frozen=True):
     before: int = 0  # bytes
     after: int = 0
     left_because: str | None = None
+    is_cell: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,7 +57,7 @@ class Pruner:
             remove_abandoned(folder)
 
     def _inside(self, parent: Path) -> Iterator[Pruned]:
-        for folder in stored_folders(parent):
+        for folder in folders_under(parent):
             if folder.is_symlink():
                 yield Pruned(folder, left_because="it is a link")
             else:
@@ -74,29 +66,26 @@ class Pruner:
     def _stored(self, folder: Path) -> Iterator[Pruned]:
         try:
             # First, so that nothing is written into another program's folder that has such a file.
-            created(folder)
+            stored = open_stored(folder)
             if is_claimed(folder):
                 raise InputError("it is in use")
-            self._spare_unfinished(folder)
+            if sweep := stored if isinstance(stored, Sweep) else stored.sweep:
+                self._spare_unfinished(sweep)
             with self._claim(folder):
-                if is_sweep(folder):
+                if isinstance(stored, Sweep):
                     yield from self._sweep(folder)
                 else:
-                    yield self._run(folder)
+                    yield structs.replace(self._run(stored), is_cell=bool(sweep))
         except InputError as error:
             yield Pruned(folder, left_because=str(error))
 
-    def _spare_unfinished(self, folder: Path) -> None:
-        """To be continued or given its verdict, a sweep needs the journal of every cell."""
-        night = night_folder(folder)
-        if not is_sweep(night) or night in self._finished or not self._began_before_the_limit(night):
+    def _spare_unfinished(self, sweep: Sweep) -> None:
+        """Refuse a sweep that is still to be continued or given its verdict, which needs every journal."""
+        if (folder := sweep.folder.absolute()) in self._finished or not self._began_before_the_limit(sweep):
             return
-        for cell in read_sweep(night).cells:
-            if not is_finished(night / cell.folder):
-                raise InputError(
-                    f"its sweep has not finished {cell.folder}, and needs every journal to go on"
-                )
-        self._finished.add(night)
+        if unfinished := sweep.unfinished:
+            raise InputError(f"its sweep has not finished {unfinished[0]}, and needs every journal to go on")
+        self._finished.add(folder)
 
     def _claim(self, folder: Path) -> AbstractContextManager[None]:
         return nullcontext() if self.dry_run else claim(folder)
@@ -105,22 +94,19 @@ class Pruner:
         yield from self._inside(folder)
         before = _size(folder)
         freed = self._remove(folder / REPORT)
-        yield Pruned(folder, (f"remove {REPORT}",) * bool(freed), before, before - freed)
+        yield Pruned(folder, (f"remove {REPORT}",) if freed else (), before, before - freed)
 
-    def _run(self, folder: Path) -> Pruned:
-        if read_headline(folder) is None:
+    def _run(self, run: Run) -> Pruned:
+        folder, journal = run.folder, run.journal
+        if read_results(folder, whole=False) is None:
             raise InputError("it has not finished")
-        before, journal = _size(folder), JournalReader(folder)
-        if has_lost_journal(folder):
+        before = _size(folder)
+        if run.has_lost_journal:
             return Pruned(folder, (), before, before)  # its report can no longer be made again
         if any((folder / name).is_symlink() for name in (JOURNAL, PACKED_JOURNAL, INDEX)):
             raise InputError("its journal is a link")
         actions, freed = [], 0
-        if (
-            is_finished(folder)
-            and night_folder(folder.resolve()) not in self.baselines
-            and self._is_old(journal)
-        ):
+        if run.is_finished and night_folder(folder.resolve()) not in self.baselines and self._is_old(run):
             # The report goes first, and a packed journal before a plain one, which may be newer.
             doomed = [folder / name for name in (REPORT, INDEX, PACKED_JOURNAL, JOURNAL)]
             freed = sum(self._remove(path) for one in doomed for path in (draft_of(one), one))
@@ -136,17 +122,17 @@ class Pruner:
             folder, tuple(actions), before, before - freed - report if self.dry_run else _size(folder)
         )
 
-    def _began_before_the_limit(self, folder: Path) -> bool:
+    def _began_before_the_limit(self, stored: Run | Sweep) -> bool:
         try:
-            began = datetime.fromisoformat(created(folder)).timestamp()
+            began = datetime.fromisoformat(stored.created).timestamp()
         except ValueError:
             return False
         return self.delete_before is not None and began < self.delete_before
 
-    def _is_old(self, journal: JournalReader) -> bool:
-        if self.delete_before is None or not self._began_before_the_limit(journal.path.parent):
+    def _is_old(self, run: Run) -> bool:
+        if self.delete_before is None or not self._began_before_the_limit(run):
             return False
-        continued = [entry.time for _, entry in journal if isinstance(entry, Started)][1:]
+        continued = [entry.time for _, entry in run.journal if isinstance(entry, Started)][1:]
         return all(time < self.delete_before for time in continued)
 
     def _remove(self, path: Path) -> int:
@@ -182,16 +168,11 @@ def baselines_in_use(folder: Path) -> frozenset[Path]:
     """
     folder = folder.resolve()
     parent = night_folder(folder).parent if is_stored(folder) else folder
-    nights = {night.name: night for night in stored_folders(parent)}
-    gated = []
+    last: dict[tuple[str, str], tuple[Path, str | None]] = {}
     for night, cell in verdicts_under(parent):
-        with suppress(InputError):
-            gated.append((created(night), night, cell))
-    last = {
-        (cell.label, cell.dataset): (night, nights.get(cell.baseline or ""))
-        for _, night, cell in sorted(gated, key=lambda found: found[0])
-    }
-    return frozenset(one.resolve() for night, base in last.values() if base for one in (night, base))
+        last.setdefault((cell.label, cell.dataset), (night, cell.baseline_folder))
+    pairs = ((night, parent / base) for night, base in last.values() if base and is_stored(parent / base))
+    return frozenset(one.resolve() for pair in pairs for one in pair)
 
 
 def _packed(lines: bytes) -> bytes:

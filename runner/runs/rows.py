@@ -2,17 +2,18 @@
 
 from array import array
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import NotRequired, TypedDict
+from itertools import repeat
+from typing import TYPE_CHECKING, NotRequired, TypedDict
 
 from runner.core.records import CheckStatus, Outcome
 from runner.core.results import ProblemResult
 from runner.runs.entries import Replied, decode_line
 from runner.runs.journal import JournalReader
-from runner.runs.lock import Lock
-from runner.runs.run import Run
 from runner.scoring.rules import Sample
 from runner.scoring.scores import problem_result
+
+if TYPE_CHECKING:
+    from runner.runs.run import Run
 
 
 class SampleRow(TypedDict):
@@ -38,18 +39,19 @@ class SampleRow(TypedDict):
     reasoning: NotRequired[str | None]
 
 
-def problem_rows(folder: Path, lock: Lock, problem: ProblemResult) -> Iterator[SampleRow]:
-    """From results.json alone, which has no times and no reasoning tokens."""
-    expected = problem.expected
+def problem_rows(run: "Run", problem: ProblemResult, graded: Sequence[Sample] = ()) -> Iterator[SampleRow]:
+    """One problem's rows. Without `graded` samples, they have no times and no reasoning tokens."""
+    expected, lock = problem.expected, run.lock
     for index, sample in enumerate(problem.samples):
+        own = graded[index] if graded else None
         yield {
-            "run": str(folder),
+            "run": str(run.folder),
             "created": lock.created,
             "label": lock.name,
             "model": lock.settings.model or "",
             "dataset": lock.dataset.source,
             "task_id": problem.task_id,
-            "sample": index,
+            "sample": own.index if own else index,
             "expected": expected if isinstance(expected, list) else _within_64_bits(expected),
             "answer": _within_64_bits(sample.answer),
             "outcome": sample.outcome,
@@ -57,20 +59,11 @@ def problem_rows(folder: Path, lock: Lock, problem: ProblemResult) -> Iterator[S
             "rule": sample.rule,
             "input_tokens": sample.input_tokens,
             "output_tokens": sample.output_tokens,
-            "reasoning_tokens": None,
+            "reasoning_tokens": own.spend.reasoning_tokens if own else None,
             "cost": sample.cost,
-            "seconds": None,
+            "seconds": own.spend.seconds if own else None,
             "error": sample.error,
         }
-
-
-def graded_rows(
-    folder: Path, lock: Lock, result: ProblemResult, samples: Sequence[Sample]
-) -> Iterator[SampleRow]:
-    for row, sample in zip(problem_rows(folder, lock, result), samples, strict=True):
-        row["sample"] = sample.index
-        row["reasoning_tokens"], row["seconds"] = sample.spend.reasoning_tokens, sample.spend.seconds
-        yield row
 
 
 def _within_64_bits(number: int | None) -> int | str | None:
@@ -78,25 +71,27 @@ def _within_64_bits(number: int | None) -> int | str | None:
     return str(number) if number is not None and number.bit_length() > 63 else number
 
 
-def sample_rows(run: Run, *, text: bool = False) -> Iterator[SampleRow]:
+def sample_rows(run: "Run", *, text: bool = False) -> Iterator[SampleRow]:
     """Every planned sample, in the dataset's order. With `text`, one reply is in memory at a time."""
-    rows = _rows(run)
+    if run.has_lost_journal:
+        rows = (row for problem in run.results.results for row in problem_rows(run, problem))
+    else:
+        each = ((problem, run.graded(row)) for row, problem in enumerate(run.problems))
+        rows = (
+            row
+            for p, samples in each
+            for row in problem_rows(run, problem_result(p, samples, run.grading), samples)
+        )
     if not text:
         yield from rows
         return
-    for row, reply in zip(rows, _last_replies(run), strict=True):
+    for row, reply in zip(rows, repeat(None) if run.has_lost_journal else _last_replies(run), strict=False):
         row["response"] = reply.text if reply else None
         row["reasoning"] = reply.completion.reasoning if reply else None
         yield row
 
 
-def _rows(run: Run) -> Iterator[SampleRow]:
-    for row, problem in enumerate(run.problems):
-        samples = run.samples(row)
-        yield from graded_rows(run.folder, run.lock, problem_result(problem, samples, run.grading), samples)
-
-
-def _last_replies(run: Run) -> Iterator[Replied | None]:
+def _last_replies(run: "Run") -> Iterator[Replied | None]:
     """For each slot, the reply that was graded."""
     journal, ledger = JournalReader(run.folder), run.ledger
     offsets = array("q", [-1]) * len(ledger.standings)

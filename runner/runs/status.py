@@ -1,7 +1,7 @@
-"""Runs and sweeps at a glance, from their small files. No journal is read."""
+"""How a run or a sweep stands: what `aimo ls`, `aimo show` and the viewer's progress say of it."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -9,151 +9,200 @@ import msgspec
 from msgspec import Struct, structs
 
 from runner.core.errors import InputError
+from runner.core.records import Spend
 from runner.core.results import Caveat
-from runner.runs.folder import RESULTS, Cell, is_claimed, is_sweep, read_sweep, run_folder, stored_folders
-from runner.runs.gate_file import Verdict, read_gate
-from runner.runs.lock import LOCK, read_lock
+from runner.runs.finder import open_stored
+from runner.runs.folder import LEADERBOARDS, has_problems, is_claimed, is_sweep
+from runner.runs.gate_file import Gate, GateVerdict
+from runner.runs.run import Run, Stop, Sweep
+from runner.runs.service import Service
+from runner.scoring.metrics import known_sum
+from runner.scoring.rules import grade
 
 State = Literal["running", "complete", "incomplete", "unreadable"]
-
-_HEAD_BYTES = 2**14
-_PROBLEMS_START = b',\n  "results": ['
+Follow = Callable[[Run], Run]  # gives the run with its ledger up to date
 
 
-class Headline(Struct, frozen=True):
-    """The part of results.json that comes before its problems."""
-
-    complete: bool
-    total: int
-    passed: int
-    pass_rate: float | None
-    metrics: dict[str, float | None]
-    intervals: dict[str, list[float]]
-    outcomes: dict[str, int]
-    total_cost: float | None
-    caveats: list[Caveat] = []
-
-
-class Listed(Struct, frozen=True, kw_only=True):
+class Status(Struct, frozen=True, kw_only=True):
     name: str  # the folder's
     path: str
     kind: Literal["run", "sweep", "cell"]
     created: str = ""
     label: str | None = None
     dataset: str | None = None
-    state: State
+    state: State = "unreadable"
     score: float | None = None  # the pass rate, once complete; a sweep has its best cell's
     avg: float | None = None
-    verdict: Verdict | None = None
+    verdict: GateVerdict | None = None
     cost: float | None = None
-    caveats: tuple[str, ...] = ()  # their kinds
+    caveats: list[Caveat] = []
     error: str | None = None  # why it is unreadable
-    cells: tuple["Listed", ...] = ()
+    cells: tuple["Status", ...] = ()
+    # An unfinished run has these only if its journal is read.
+    planned: int = 0
+    done: int = 0  # samples that are no longer pending
+    outcomes: dict[str, int] = {}
+    # Only `in_detail` gives these.
+    stopped: Stop | None = None
+    service: Service | None = None
+    gate: Gate | None = None
+
+    @property
+    def caveat_kinds(self) -> list[str]:
+        return list(dict.fromkeys(caveat.kind for caveat in self.caveats))
 
 
-def list_stored(parent: Path) -> list[Listed]:
-    """The runs and sweeps directly under a folder, newest first."""
-    return sorted(map(describe, stored_folders(parent)), key=lambda found: found.created, reverse=True)
-
-
-def describe(folder: Path) -> Listed:
-    """One run or sweep. Damage is reported in its `state`, so that it cannot hide the others."""
-    sweep = is_sweep(folder)
-    blank = Listed(name=folder.name, path=str(folder), kind="sweep" if sweep else "run", state="unreadable")
+def status_at(folder: Path, follow: Follow | None = None) -> Status:
+    """The status of a folder. Damage is reported in its `state`, so that it cannot hide the others."""
     try:
-        return _sweep(folder, blank) if sweep else _run(run_folder(folder), blank)
+        return status_of(open_stored(folder), follow)
     except InputError as error:
-        return structs.replace(blank, error=str(error))
+        return Status(
+            name=folder.name, path=str(folder), kind="sweep" if is_sweep(folder) else "run", error=str(error)
+        )
 
 
-def read_headline(folder: Path) -> Headline | None:
-    """None while the run is under way, or after a kill."""
-    path = folder / RESULTS
+def status_of(stored: Run | Sweep, follow: Follow | None = None) -> Status:
+    """How a run or a sweep stands. Without `follow`, an unfinished run's journal is left unread."""
+    return _sweep(stored, follow) if isinstance(stored, Sweep) else _run(stored, follow)
+
+
+def _run(run: Run, follow: Follow | None) -> Status:
+    # In this order, since a run writes its results before it gives up its claim.
+    claimed, totals = is_claimed(run.folder), run.summary
+    status = Status(
+        name=run.folder.name,
+        path=str(run.folder),
+        kind="run",
+        created=run.created,
+        label=run.lock.name,
+        dataset=run.lock.dataset.source,
+        state=_state(running=claimed and not totals, complete=bool(totals and totals.complete)),
+        verdict=run.verdict.verdict if run.verdict else None,
+    )
+    if totals:
+        score, avg = (totals.pass_rate, totals.metrics.get("avg")) if totals.complete else (None, None)
+        status = structs.replace(status, score=score, avg=avg, caveats=totals.caveats)
+        return _counted(status, totals.outcomes, totals.total_cost)
+    if follow and has_problems(run.folder):
+        run = follow(run)
+        return _counted(status, _outcomes(run), run.ledger.known_cost)
+    return status
+
+
+def _state(*, running: bool, complete: bool) -> State:
+    if running:
+        return "running"
+    return "complete" if complete else "incomplete"
+
+
+def _counted(status: Status, outcomes: dict[str, int], cost: float | None) -> Status:
+    planned = sum(outcomes.values())
+    done = planned - outcomes.get("pending", 0)
+    return structs.replace(status, planned=planned, done=done, outcomes=outcomes, cost=cost)
+
+
+def _outcomes(run: Run) -> dict[str, int]:
+    """The samples by outcome. Equal standings are graded once, which is far quicker than scoring the run."""
+    ledger, spend = run.ledger, Spend()
+    outcomes: Counter[str] = Counter()
+    for row, problem in enumerate(run.problems):
+        slots = ledger.slots(row)
+        for standing, count in Counter(ledger.standings[slots.start : slots.stop]).items():
+            outcomes[grade(0, standing, spend, problem.answers, run.grading).outcome] += count
+    return dict(outcomes)
+
+
+def _sweep(sweep: Sweep, follow: Follow | None) -> Status:
+    claimed = is_claimed(sweep.folder)
+    cells = [_cell(sweep, name, follow) for name in sweep.cells]
+    states = {cell.state for cell in cells}
+    status = Status(
+        name=sweep.folder.name,
+        path=str(sweep.folder),
+        kind="sweep",
+        created=sweep.created,
+        state=_state(running=claimed or "running" in states, complete=states == {"complete"}),
+        verdict=sweep.gate.verdict if sweep.gate else None,
+    )
+    return _with_cells(status, cells)
+
+
+def _with_cells(sweep: Status, cells: Sequence[Status]) -> Status:
+    best = max(cells, key=lambda cell: (cell.score is not None, cell.score, cell.avg or 0), default=sweep)
+    caveats = [caveat for cell in cells for caveat in cell.caveats]
+    sweep = structs.replace(sweep, score=best.score, avg=best.avg, caveats=caveats, cells=tuple(cells))
+    outcomes = sum((Counter(cell.outcomes) for cell in cells), Counter())
+    return _counted(sweep, dict(outcomes), known_sum(cell.cost for cell in cells))
+
+
+def _cell(sweep: Sweep, name: str, follow: Follow | None) -> Status:
+    status = Status(name=name, path=str(sweep.folder / name), kind="cell", state="incomplete")
     try:
-        with path.open("rb") as file:
-            head, found, _ = file.read(_HEAD_BYTES).partition(_PROBLEMS_START)
-            return msgspec.json.decode(head + (b"}" if found else file.read()), type=Headline)
+        status = _run(run, follow) if (run := sweep.run(name)) else status
+    except InputError as error:
+        status = structs.replace(status, state="unreadable", error=str(error))
+    cell = sweep.cells[name]
+    return structs.replace(status, kind="cell", created=sweep.created, label=cell.label, dataset=cell.dataset)
+
+
+class Follower:
+    """Unfinished runs, kept up to date by what their journals gain. It is for one thread at a time."""
+
+    def __init__(self) -> None:
+        self.runs: dict[Path, Run] = {}
+
+    def __call__(self, run: Run) -> Run:
+        known = self.runs.get(run.folder)
+        if known and (known.lock, known.journal.path) == (run.lock, run.journal.path):
+            known.catch_up()
+            return known
+        self.runs[run.folder] = run.read()
+        return run
+
+    def forget_stopped(self) -> None:
+        self.runs = {folder: run for folder, run in self.runs.items() if is_claimed(folder)}
+
+
+def in_detail(stored: Run | Sweep, *, reads_journal: bool = True) -> Status:
+    """The status with the gate's record, the service figures and the reason for stopping.
+
+    Of a sweep, only the journals of unfinished cells are read.
+    """
+    follower = Follower()
+    status = structs.replace(status_of(stored, follower), gate=stored.gate)
+    if isinstance(stored, Run):
+        return _with_journal(status, stored) if reads_journal else structs.replace(status, service=Service())
+    services, cells = _published_services(stored.folder), []
+    for cell in status.cells:
+        if cell.state == "complete" or not cell.planned:
+            cells.append(structs.replace(cell, service=services.get(cell.name)))
+        else:
+            cells.append(_with_journal(cell, follower.runs.get(Path(cell.path)) or Run(Path(cell.path))))
+    return _with_cells(status, cells)
+
+
+def _with_journal(status: Status, run: Run) -> Status:
+    stop = None if status.state == "running" else run.stop
+    return structs.replace(status, caveats=run.totals.caveats, stopped=stop, service=run.measures.service)
+
+
+class _PublishedCell(Struct):
+    cell: str
+    service: Service | None = None
+
+
+class _Published(Struct):
+    cells: list[_PublishedCell]
+
+
+def _published_services(folder: Path) -> dict[str, Service | None]:
+    path = folder / LEADERBOARDS[0]
+    try:
+        return {
+            one.cell: one.service for one in msgspec.json.decode(path.read_bytes(), type=_Published).cells
+        }
     except FileNotFoundError:
-        return None
+        return {}
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"cannot read {path}: {error}") from None
-
-
-def state_and_headline(folder: Path) -> tuple[State, Headline | None]:
-    # In this order, since a run writes its results before it gives up its claim.
-    claimed, headline = is_claimed(folder), read_headline(folder)
-    if headline is None:
-        return "running" if claimed else "incomplete", None
-    return "complete" if headline.complete else "incomplete", headline
-
-
-def sweep_state(claimed: bool, cells: Sequence[State]) -> State:
-    if claimed or "running" in cells:
-        return "running"
-    return "complete" if set(cells) == {"complete"} else "incomplete"
-
-
-def known_sum(costs: Iterable[float | None]) -> float | None:
-    known = [cost for cost in costs if cost is not None]
-    return round(math.fsum(known), 12) if known else None
-
-
-def _run(folder: Path, blank: Listed) -> Listed:
-    lock, gate = read_lock(folder / LOCK), read_gate(folder)
-    return structs.replace(
-        _scored(folder, blank),
-        created=lock.created,
-        label=lock.name,
-        dataset=lock.dataset.source,
-        verdict=gate.verdict if gate else None,
-    )
-
-
-def _scored(folder: Path, blank: Listed) -> Listed:
-    state, headline = state_and_headline(folder)
-    if headline is None:
-        return structs.replace(blank, state=state)
-    return structs.replace(
-        blank,
-        state=state,
-        score=headline.pass_rate if headline.complete else None,
-        avg=headline.metrics.get("avg") if headline.complete else None,
-        cost=headline.total_cost,
-        caveats=tuple(caveat.kind for caveat in headline.caveats),
-    )
-
-
-def _sweep(folder: Path, blank: Listed) -> Listed:
-    claimed, index, gate = is_claimed(folder), read_sweep(folder), read_gate(folder)
-    verdicts = {cell.folder: cell.verdict for cell in gate.cells} if gate else {}
-    cells = [_cell(folder, cell, index.created, verdicts.get(cell.folder)) for cell in index.cells]
-    best = max(cells, key=lambda cell: (cell.score is not None, cell.score, cell.avg or 0), default=blank)
-    return structs.replace(
-        blank,
-        created=index.created,
-        state=sweep_state(claimed, [cell.state for cell in cells]),
-        score=best.score,
-        avg=best.avg,
-        verdict=gate.verdict if gate else None,
-        cost=known_sum(cell.cost for cell in cells),
-        caveats=tuple(dict.fromkeys(kind for cell in cells for kind in cell.caveats)),
-        cells=tuple(cells),
-    )
-
-
-def _cell(sweep: Path, cell: Cell, created: str, verdict: Verdict | None) -> Listed:
-    folder = sweep / cell.folder
-    blank = Listed(
-        name=cell.folder,
-        path=str(folder),
-        kind="cell",
-        created=created,
-        label=cell.label,
-        dataset=cell.dataset,
-        state="unreadable",
-        verdict=verdict,
-    )
-    try:
-        return _scored(folder, blank)
-    except InputError as error:
-        return structs.replace(blank, error=str(error))

@@ -1,12 +1,23 @@
-"""One sample's conversation, step by step."""
+"""One problem's samples, or one sample's conversation step by step, read without the rest of the run."""
 
-from collections.abc import Iterable, Iterator
+import difflib
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct
 
-from runner.core.records import Completion, Prompt, UserText, opening_messages
+from runner.core.errors import InputError
+from runner.core.records import Completion, Problem, Prompt, UserText, opening_messages
+from runner.core.results import ProblemResult
 from runner.runs.entries import Checked, Failed, Replied, SampleEntry, Skipped, ToolsRan
+from runner.runs.identity import problem_keys
+from runner.runs.index import find_entries
+from runner.runs.ledger import Ledger
+from runner.runs.rows import SampleRow, problem_rows
+from runner.runs.run import Run
+from runner.scoring.rules import Sample, grade
+from runner.scoring.scores import problem_result
 
 StepKind = Literal[
     "system",
@@ -62,3 +73,69 @@ def _reply_steps(reply: Replied) -> Iterator[Step]:
         yield Step("reply", reply.text, reply.ending or "")
     for call in completion.tool_calls:
         yield Step("call", call.arguments, call.name)
+
+
+class Transcript(Struct, frozen=True):
+    problem: Problem
+    sample: Sample
+    row: SampleRow
+    records: Sequence[SampleEntry]  # as the journal has them
+    steps: list[Step]  # the same for reading, after the prompt
+
+
+def find_problem(run: Run, task_id: str) -> Problem:
+    for problem in run.problems:
+        if problem.id == task_id:
+            return problem
+    ids = [problem.id for problem in run.problems[:2000]]
+    near = difflib.get_close_matches(task_id[:100], ids) or ids[:5]
+    raise InputError(f"{run.folder} has no problem {task_id!r:.80}; its ids include {', '.join(near)}")
+
+
+def problem_samples(run: Run, problem: Problem) -> tuple[ProblemResult, list[SampleRow]]:
+    """One problem's result and rows, read without the rest of the journal."""
+    if run.has_lost_journal:
+        result = run.results.results[run.problems.index(problem)]
+        return result, list(problem_rows(run, result))
+    _, samples = _look_up(run, problem)
+    result = problem_result(problem, samples, run.grading)
+    return result, list(problem_rows(run, result, samples))
+
+
+def read_transcript(run: Run, task_id: str, index: int) -> Transcript:
+    problem, last = find_problem(run, task_id), run.settings.samples - 1
+    if not 0 <= index <= last:
+        raise InputError(f"{run.folder} has no sample {index}; they are numbered from 0 to {last}")
+    records, (sample,) = _look_up(run, problem, index)
+    (row,) = problem_rows(run, problem_result(problem, [sample], run.grading), [sample])
+    return Transcript(
+        problem, sample, row, records, [*prompt_steps(run.lock.prompt, problem.text), *record_steps(records)]
+    )
+
+
+def _look_up(run: Run, problem: Problem, index: int | None = None) -> tuple[list[SampleEntry], list[Sample]]:
+    """The records and the graded samples of one problem, or of one of its samples."""
+    # A key depends on no problem but those with the same text, and hashing them all takes seconds.
+    copies = [other for other in run.problems if other.text == problem.text]
+    key = problem_keys(copies, run.lock.fingerprint)[copies.index(problem)]
+    ledger = Ledger([key], run.settings.samples)
+    records: list[SampleEntry] = []
+    for entry in map(run.revise, find_entries(run.folder, key, index)):
+        ledger.apply(entry, 0)
+        if index is not None and isinstance(entry, SampleEntry):
+            records.append(entry)
+    indices = range(ledger.samples) if index is None else [index]
+    return records, [
+        grade(i, ledger.standings[i], ledger.spend(i), problem.answers, run.grading) for i in indices
+    ]
+
+
+def search(run: Run, text: str) -> Iterator[tuple[int, int]]:
+    """The row and the index of each sample that holds this text, in any case, as the journal is read."""
+    pattern, matched = re.compile(re.escape(text), re.IGNORECASE), set()
+    for row, entry in run.sample_entries():
+        if (row, entry.sample) not in matched and any(
+            pattern.search(step.text) for step in record_steps([entry])
+        ):
+            matched.add((row, entry.sample))
+            yield row, entry.sample

@@ -7,6 +7,8 @@ from math import comb, lcm
 
 from msgspec import Struct
 
+MAX_MAJORITY_K = 32  # the exact sum is slow above it
+
 
 class Votes(Struct, frozen=True):
     """A problem's vote counts, without the answers or their order. Many problems share one."""
@@ -23,6 +25,16 @@ def count_votes(votes: Iterable[int | None], golds: tuple[int, ...]) -> Votes:
     right = sorted(count for answer, count in counts.items() if answer in golds)
     wrong = sorted(count for answer, count in counts.items() if answer not in golds)
     return Votes(tuple(right), tuple(wrong), samples)
+
+
+def majority_curve(problems: Counter[Votes], ks: Sequence[int]) -> list[tuple[int, float]]:
+    """maj@k over all the problems, for each k that is small enough to work out."""
+    ks = [k for k in ks if k <= MAX_MAJORITY_K]
+    sums = dict.fromkeys(ks, 0.0)
+    for votes, count in problems.items():
+        for k, chance in zip(ks, majority_at(votes, ks), strict=True):
+            sums[k] += count * float(chance)
+    return [(k, total / problems.total()) for k, total in sums.items()]
 
 
 def majority_at(votes: Votes, ks: Sequence[int]) -> list[Fraction]:

@@ -7,6 +7,8 @@ from fractions import Fraction
 
 Z_95 = 1.959963984540054
 
+Range = tuple[float, float]
+
 
 def reported_ks(samples: int) -> list[int]:
     """1, 2, 4 and so on, then the sample count itself."""
@@ -26,9 +28,15 @@ def majority_credit(votes: Iterable[int | None], golds: tuple[int, ...]) -> Frac
     return Fraction(sum(answer in golds for answer in tied), len(tied) or 1)
 
 
-def wilson(share: float, trials: int) -> tuple[float, float]:
-    """A 95% interval. At 10 to 30 problems, normal and bootstrap intervals cover far less."""
+def wilson(share: float, trials: int) -> Range:
+    """The 95% Wilson interval. At 10 to 30 problems, normal and bootstrap intervals cover far less."""
     spread = Z_95 * Z_95 / trials
     centre = (share + spread / 2) / (1 + spread)
     half = math.sqrt(spread * share * (1 - share) + spread * spread / 4) / (1 + spread)
     return max(0.0, round(centre - half, 6)), min(1.0, round(centre + half, 6))
+
+
+def known_sum(amounts: Iterable[float | None]) -> float | None:
+    """The sum of those that are known, or None if none is."""
+    known = [amount for amount in amounts if amount is not None]
+    return round(math.fsum(known), 12) if known else None

@@ -42,12 +42,9 @@ def _sample_result(sample: Sample) -> SampleResult:
 class Scores:
     """Sums over problems, added one at a time. Every planned sample stays in every denominator."""
 
-    def __init__(
-        self, grading: Grading, distinct: int | None = None, *, withholds_unfinished: bool = True
-    ) -> None:
+    def __init__(self, grading: Grading, distinct: int | None = None) -> None:
         """`distinct` is the number of problems, where some rows are copies of others."""
         self._grading, self._distinct = grading, distinct
-        self._withholds_unfinished = withholds_unfinished
         self.total = self.passed = self.right_after_reduction = 0
         self.complete = True
         self._graded = False
@@ -101,22 +98,23 @@ class Scores:
         }
 
     @property
-    def _missing(self) -> int:
+    def missing(self) -> int:
+        """The samples that failed or are pending."""
         return self._outcomes["pending"] + self._outcomes["failed"]
 
     @property
     def avg_bounds(self) -> tuple[float, float]:
-        """With every missing sample wrong, and with every one right."""
+        """The bounds of `avg`: with every missing sample wrong, and with every one right."""
         correct, planned = self._outcomes["correct"], self.total * self._grading.samples
-        return correct / planned, (correct + self._missing) / planned
+        return correct / planned, (correct + self.missing) / planned
 
     @property
     def withheld(self) -> str | None:
-        if self.bias or not (self._missing and self._withholds_unfinished):
+        if self.bias or not self.missing:
             return self.bias
         (low, high), planned = self.avg_bounds, self.total * self._grading.samples
         return (
-            f"the run lacks {self._missing:,} of {planned:,} samples; avg is between {low:.1%} and {high:.1%}"
+            f"the run lacks {self.missing:,} of {planned:,} samples; avg is between {low:.1%} and {high:.1%}"
         )
 
     @property
@@ -142,7 +140,7 @@ class Scores:
 
     @property
     def intervals(self) -> dict[str, list[float]]:
-        """Around `avg`, or around `pass_rate` where that is withheld. An incomplete run has only bounds."""
+        """The intervals around `avg`, or `pass_rate` where that is withheld. An incomplete run has none."""
         if self.pass_rate is None or not self.complete:
             return {}
         problems = self._distinct or self.total

@@ -1,26 +1,21 @@
-"""Whether a gap between two runs on the same problems is more than noise."""
+"""Exact p-values for a gap between two runs on the same problems, and their correction."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from runner.core.lazy import np
-from runner.scoring.metrics import Z_95
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-Verdict = Literal["pass", "regression", "inconclusive"]
 
 SIGNIFICANCE = 0.05
-MAX_SETTLING_SAMPLES = 10_000
-Z_ONE_SIDED = 1.6448536269514722
-_Z_POWER = 0.8416212335729143  # four times in five
 _NEGLIGIBLE = 1e-150
 _MAX_EXACT_STEPS = 2 * 10**8
 
@@ -37,20 +32,12 @@ class Pair(Struct, frozen=True):
     def change(self) -> Fraction:
         return Fraction(self.new_right, self.new_samples) - Fraction(self.base_right, self.base_samples)
 
-    @property
-    def sample_variance(self) -> float:
-        """Of one sample, from both runs pooled, which one sample each is enough for."""
-        right, samples = self.base_right + self.new_right, self.base_samples + self.new_samples
-        return right * (samples - right) / (samples * (samples - 1))
-
-
-def mean_change(pairs: Sequence[Pair]) -> float:
-    return float(sum(pair.change for pair in pairs) / len(pairs))
-
 
 def permutation_p(pairs: Sequence[Pair]) -> float:
-    """Two-sided and exact: were each problem's samples dealt to the two runs at random,
-    how often would the new run's total be this far from its expectation?
+    """The exact two-sided p-value of the permutation test within problems.
+
+    Were each problem's samples dealt to the two runs at random, how often would the new run's total be this
+    far from its expectation?
     """
     chances, lowest, expected = np.ones(1), 0, Fraction(0)
     for pair in pairs:
@@ -86,7 +73,7 @@ def _tails(chances: NDArray[np.float64], up_to: int, onward: int) -> float:
 
 
 def sign_flip_p(pairs: Sequence[Pair]) -> float:
-    """Two-sided, for "better in general": each problem's change is as likely to have gone the other way."""
+    """The two-sided p-value of the sign-flip test over problems, which asks if a run is better in general."""
     changes = [pair.change for pair in pairs if pair.change]
     scale = math.lcm(*(change.denominator for change in changes))
     steps = [int(abs(change) * scale) for change in changes]
@@ -102,54 +89,9 @@ def sign_flip_p(pairs: Sequence[Pair]) -> float:
 
 
 def holm(p_values: Sequence[float], family: int | None = None) -> list[float]:
-    """`family` is the number of tests in all, where these are only some of them."""
+    """The p-values by Holm's correction. `family` is the number of tests in all, if these are only some."""
     adjusted, highest = [0.0] * len(p_values), 0.0
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         highest = max(highest, ((family or len(p_values)) - rank) * p_values[index])
         adjusted[index] = min(1.0, highest)
     return adjusted
-
-
-def lower_bound(pairs: Sequence[Pair]) -> float:
-    """One-sided at 95%, on the change in accuracy on these problems."""
-    variance = (
-        sum(p.sample_variance * (1 / p.base_samples + 1 / p.new_samples) for p in pairs) / len(pairs) ** 2
-    )
-    samples = sum(min(pair.base_samples, pair.new_samples) for pair in pairs)
-    return max(-1.0, mean_change(pairs) - reach(variance, samples))
-
-
-def reach(variance: float, samples: int, z: float = Z_ONE_SIDED) -> float:
-    """How far below the observed change the true one may lie.
-
-    As in Wilson's interval, a true drop would bring variance of its own, so two small runs that
-    agree on everything still leave room for one. Half a sample is added for discreteness.
-    """
-    own = z**2 / (2 * samples)
-    return own + math.sqrt(own * own + z**2 * variance) + 0.5 / samples
-
-
-def verdict(change: float, bound: float, p_value: float, margin: float) -> Verdict:
-    if bound >= -margin:
-        return "pass"
-    return "regression" if change < 0 and p_value < SIGNIFICANCE else "inconclusive"
-
-
-def settling_samples(pairs: Sequence[Pair], margin: float, *, new_only: bool = False) -> int | None:
-    """Samples a problem that give a verdict four times in five, if the change is as seen.
-
-    They are for each of two runs, or with `new_only` for the new run against the base as it is.
-    """
-    change, problems = mean_change(pairs), len(pairs)
-    spread = sum(pair.sample_variance for pair in pairs) / problems**2
-    base_samples = min(pair.base_samples for pair in pairs)
-    new_samples = min(pair.new_samples for pair in pairs)
-    least = new_samples if new_only else min(base_samples, new_samples)
-    for samples in range(least + 1, MAX_SETTLING_SAMPLES + 1):
-        base = base_samples if new_only else samples
-        variance, total = spread * (1 / base + 1 / samples), min(base, samples) * problems
-        luck = _Z_POWER * math.sqrt(variance)
-        passes = change - luck - reach(variance, total) >= -margin
-        if passes or change + luck + Z_95 * math.sqrt(variance) + 0.5 / total < 0:
-            return samples
-    return None

@@ -48,7 +48,7 @@ def take(tmp_path):
 
 def outcomes(imported):
     run = imported.run
-    return [[sample.outcome for sample in run.samples(row)] for row in range(len(run.problems))]
+    return [[sample.outcome for sample in run.graded(row)] for row in range(len(run.problems))]
 
 
 def completions(imported):
@@ -312,7 +312,7 @@ def test_an_imported_run_serves_like_any_other_but_is_never_continued(take, tmp_
     take(table(RIGHT), run_dir=str(tmp_path / "good"))
     (tmp_path / "bad.jsonl").write_text(table(WRONG))
     assert "0/20" in aimo("import", "bad.jsonl", "--run-dir", "bad", cwd=tmp_path).stdout
-    assert "byte for byte" in aimo("reproduce", "bad", cwd=tmp_path).stdout
+    assert "reproduces" in aimo("reproduce", "bad", cwd=tmp_path).stdout
     assert "20/20" in aimo("rescore", "good", "--rules", "mod1000", cwd=tmp_path).stdout
     assert "regression" in aimo("compare", "good", "bad", "--gate", cwd=tmp_path, expect=1).stdout.lower()
     aimo("export", "good", "--output", "rows.jsonl", cwd=tmp_path)

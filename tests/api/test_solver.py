@@ -5,7 +5,7 @@ import pytest
 
 from runner import Agent, AIMOBenchmark, Harness, InputError
 from runner.actions.audit import audit
-from runner.runs.run import open_run
+from runner.runs.finder import open_run
 from testkit.commands import ROOT, journal, question, read_json, write_problems
 from testkit.library import boxed
 from testkit.loopback import Fault, Reply

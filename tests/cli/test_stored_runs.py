@@ -12,7 +12,7 @@ from runner.config.settings import Settings
 from runner.core.errors import InputError
 from runner.planning.outputs import check_outputs
 from runner.runs.entries import Replied, decode_line, encode_line
-from runner.runs.run import open_run
+from runner.runs.finder import open_run
 from testkit.commands import aimo, question, read_json
 from testkit.library import boxed, harness
 from testkit.loopback import Fault, Reply
@@ -95,9 +95,14 @@ def test_a_forged_checksum_is_caught_but_an_older_grader_is_only_noted(make):
     folder = make("run")
     rewrite_replies(folder, lambda reply: replace(reply, completion=replace(reply.completion, text=boxed(0))))
     assert "do not hold the answer recorded" in audit(folder).faults[0]
-    rewrite_replies(folder, lambda reply: replace(reply, grader=0))
+    rewrite_replies(folder, lambda reply: replace(reply, grader=1))
+    lock = read_json(folder / "lock.json")
+    (folder / "lock.json").write_text(json.dumps(lock | {"versions": {"grader": "1"}}))
     found = audit(folder)
-    assert (found.faults, "today's grader reads 20 replies differently" in found.notes[0]) == ([], True)
+    assert (found.faults, "today's grader reads 20 of its replies differently" in found.notes[0]) == (
+        [],
+        True,
+    )
 
 
 def test_live_reproduction_says_whether_the_score_is_within_noise(make, server, tmp_path):
@@ -141,7 +146,7 @@ def test_problems_pair_by_content_and_early_stop_compares_selected_answers(make)
     )
 
 
-def test_signs_of_a_faulty_host(make):
+def test_a_comparison_has_the_caveats_of_a_faulty_host(make):
     def faulty(call):
         if question(call) == 0 and not call.turn:
             return Reply(tool_calls=[("think", "{broken")], model="other")
@@ -149,12 +154,11 @@ def test_signs_of_a_faulty_host(make):
 
     base, new = make("base", tools=["think"]), make("new", faulty, tools=["think"])
     comparison = compare_runs(open_run(base), open_run(new), 0.05)
-    assert comparison.base.signs == []
-    assert {sign.kind for sign in comparison.new.signs} == {
-        "identical_replies",
+    assert comparison.base.caveats == []
+    assert [caveat.kind for caveat in comparison.new.caveats] == [
         "malformed_tool_calls",
         "model_name_changed",
-    }
+    ]
 
 
 @pytest.mark.parametrize("name", ["lock.json", "journal.jsonl.gz", "results.json", "report.html"])

@@ -13,7 +13,6 @@ import pytest
 from runner.cli.parser import _COMMANDS
 from runner.core.errors import InputError
 from runner.core.records import Problem
-from runner.runs import overview
 from testkit.commands import aimo, command_line, model_flags, write_problems
 from testkit.journals import boxed
 from testkit.loopback import default_script
@@ -76,13 +75,12 @@ def test_a_comparison_wraps_its_caveats(capsys):
     assert "identical replies" in text and widest(text) <= 80
 
 
-def test_a_sweep_or_a_wrong_cell_is_answered_with_the_cells(capsys):
+def test_a_sweep_or_a_wrong_cell_is_answered_with_the_cells():
     plain_sweep("runs/night", left={}, right={})
     with pytest.raises(InputError, match="left, right"):
         run_command("show", "latest", "p0")
-    with pytest.raises(SystemExit):
+    with pytest.raises(InputError, match="no cell 'lef'; it has left, right"):
         run_command("show", "latest/lef")
-    assert "no cell 'lef'; it has left, right" in capsys.readouterr().err
 
 
 def test_a_folder_of_runs_stands_for_them(capsys):
@@ -100,7 +98,7 @@ def test_prune_gives_a_sweeps_cells_one_line(capsys):
 
 
 def test_a_large_run_is_shown_without_reading_its_journal(monkeypatch, capsys):
-    monkeypatch.setattr(overview, "QUICK_SAMPLES", 11)
+    monkeypatch.setattr("runner.cli.show.QUICK_SAMPLES", 11)
     folder = plain_run("runs/first")
     run_command("show", "first", "--json")
     assert json.loads(capsys.readouterr().out)["service"]["cost_per_correct"] == pytest.approx(1 / 3)

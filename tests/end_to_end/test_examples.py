@@ -6,12 +6,14 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 
 from runner.config.settings import NAMES
 from runner.providers.presets import PRESETS
-from testkit.commands import ROOT, aimo, kill, start_aimo, write_problems
+from testkit.commands import ROOT, aimo_here, kill, start_aimo, write_problems
 from testkit.library import boxed
 from testkit.loopback import Loopback, Reply
 
@@ -66,6 +68,12 @@ def folder(template, tmp_path):
     return shutil.copytree(template, tmp_path / "work")
 
 
+@pytest.fixture(autouse=True)
+def without_a_fork_server(monkeypatch):
+    """No reply here holds code, and each start costs a second. The Python examples start real ones."""
+    monkeypatch.setattr("runner.sandbox.pool.open_sandbox", lambda **_: nullcontext(SimpleNamespace(cores=1)))
+
+
 def run_on_loopback(arguments, provider, folder):
     text = " ".join(arguments)
     if "local/" in text or "quickstart" in text or "--scheduler" in text:
@@ -93,7 +101,7 @@ def run_on_loopback(arguments, provider, folder):
         finally:
             kill(viewer)
     else:
-        assert aimo(*arguments, cwd=folder, env=KEYS, expect=expected).stdout
+        assert aimo_here(*arguments, cwd=folder, env=KEYS, expect=expected).stdout
 
 
 @pytest.mark.parametrize("command", commands())

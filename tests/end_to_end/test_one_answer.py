@@ -4,12 +4,15 @@ import html
 import json
 import random
 import re
+from collections import Counter
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 from msgspec.structs import replace
 
 import runner
+from runner.comparison.board import make_board
 from runner.core.records import Problem, Reading
 from runner.runs.entries import Failed, Replied, encode_line
 from runner.runs.journal import JournalReader
@@ -18,8 +21,6 @@ from testkit.journals import NOBODY, boxed
 from testkit.loopback import Fault, Reply
 from testkit.loopback.script import default_script
 from testkit.stored import plain_run, run_command
-
-pytestmark = pytest.mark.xfail(reason="two answers")
 
 
 @pytest.fixture(autouse=True)
@@ -105,6 +106,8 @@ def test_copies_count_once_in_the_score_the_difference_and_the_verdict(evaluate,
     assert compared["new"]["score"] - compared["base"]["score"] == pytest.approx(-1 / 61)
     assert sum(compared["gap"].values()) == pytest.approx(-1 / 61)
     assert (compared["verdict"], compared["lower_bound"]) == (gated["verdict"], gated["lower_bound"])
+    evaluate("runs/c", "--samples", 4)
+    assert " 60/80 98.4% " in said("compare", "runs/a", "runs/b", "runs/c")
 
 
 def test_the_page_has_the_terminals_tables(sweep):
@@ -215,3 +218,82 @@ def test_fastest_goes_by_a_samples_time(sweep, server):
     sweep("s", f'dataset = "set.jsonl"\nconcurrency = 40\n{models}')
     advice = read_json(Path("s/leaderboard.json"))["datasets"]["set"]["recommendation"]
     assert advice["fastest"]["label"] == "compatible/a"
+
+
+class DrawnModel:
+    """Answers each problem rightly at its own rate, fails some tries, and remembers what it gave."""
+
+    def __init__(self, draw, rates, failing):
+        self.draw, self.rates, self.failing = draw, rates, failing
+        self.right, self.asked = Counter(), Counter()
+
+    def __call__(self, call):
+        if self.draw.random() < self.failing:
+            return Fault(500)
+        problem = question(call)
+        is_right = self.draw.random() < self.rates[problem]
+        self.asked[problem] += 1
+        self.right[problem] += is_right
+        return f"\\boxed{{{1 if is_right else 2}}}"
+
+    @property
+    def score(self):
+        return fmean(self.right[problem] / asked for problem, asked in self.asked.items())
+
+
+def points(difference):
+    return f"{100 * abs(difference):.1f} points"
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_every_view_gives_a_drawn_pair_of_runs_the_same_answer(seed, evaluate, server, said):
+    draw, size = random.Random(seed), 10
+    # Each of the 16 mixes of these comes up, and those without missing samples twice.
+    has_copies, has_old_grader, stops_early, lacks_samples = (bool(seed % 16 >> bit & 1) for bit in range(4))
+    texts = [*range(size), *draw.choices(range(3), k=4 if has_copies else 0)]
+    rows = [{"id": row, "problem": f"Question {text}: [[1]]", "answer": 1} for row, text in enumerate(texts)]
+    Path("set.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    rates, fall = [draw.uniform(0.6, 1) for _ in range(size)], draw.choice([0, 0.2, 0.9])
+    stopping, lacking = (draw.choice(["base", "new"]) if on else None for on in (stops_early, lacks_samples))
+    margin, models = draw.choice([0.05, 0.4]), {}
+    for name, gate in (("base", ()), ("new", ("--baseline", "runs/base", "--margin", margin))):
+        own = [rate - fall for rate in rates] if name == "new" else rates
+        server.script = models[name] = DrawnModel(draw, own, 0.15 if name == lacking else 0)
+        early = ("--stop-at", 2) if name == stopping else ()
+        plain = ("--label", name, "--concurrency", 1, "--max-attempts", 1)
+        evaluate(f"runs/{name}", "--samples", draw.choice([3, 4]), *plain, *early, *gate)
+        if name == "base" and has_old_grader:
+            misread_by_an_old_grader("runs/base")
+
+    (gated,) = read_json(Path("runs/new/gate.json"))["cells"]
+    compared = said("compare", "runs/base", "runs/new", "--margin", margin, "--json")
+    in_library = runner.compare("runs/base", "runs/new", margin=margin)
+    difference, verdict = compared["difference"], compared["verdict"]
+    assert (in_library.difference, in_library.verdict) == (difference, verdict)
+    # The gate has a word of its own for a run that has yet to finish.
+    waits = not compared["new"]["complete"] and verdict != "regression"
+    assert (gated["difference"], gated["verdict"]) == (difference, "incomplete" if waits else verdict)
+    assert run_command("reproduce", "runs/new") == 0
+
+    stored = [runner.open_run(f"runs/{name}") for name in ("base", "new")]
+    base, new = make_board(stored, keep_order=True).cells
+    run_command("report", "runs/base", "runs/new")
+    page = page_text("report.html")
+    assert all(line.comparison in page for line in (base, new))
+    if difference is None:
+        assert lacking and verdict != "pass" and not (base.against_best or new.against_best)
+        return
+    if not stopping:
+        assert difference == pytest.approx(models["new"].score - models["base"].score)
+    assert new.estimate.value - base.estimate.value == pytest.approx(difference)
+    behind = new.against_best or base.against_best
+    assert behind.difference == -abs(difference)
+    assert behind.adjusted_p_value == pytest.approx(compared["p_value"])
+    if verdict != "pass":  # a drop may be real and still within the margin
+        assert (new.against_best is behind and behind.is_worse) == (verdict == "regression")
+    assert f"{points(difference)} against base" in page
+
+    again = said("reproduce", "runs/base", "--live", "--run-dir", "runs/again")
+    fresh = runner.compare("runs/base", "runs/again")
+    assert f"{points(fresh.difference)} on {size} problems" in again
+    assert ("Does NOT reproduce" in again) == (fresh.p_value < 0.05)

@@ -5,7 +5,7 @@ import pytest
 from runner import Agent, AIMOBenchmark, Harness
 from runner.actions.rescore import rescore
 from runner.comparison.pair import compare_runs
-from runner.runs.run import open_run
+from runner.runs.finder import open_run
 
 AIMO3_RUNS = {
     "gpt-oss-120b_run1": (40, 0.8, 0.7, 0.65, 26),
@@ -24,7 +24,7 @@ def replay(data, name, problems="problems/aimo3_reference.csv", **settings):
 @pytest.mark.parametrize("name", AIMO3_RUNS)
 def test_aimo3_runs(name, shared_data, tmp_path):
     full = replay(shared_data, f"aimo3_{name}", samples=8, run_dir=tmp_path)
-    reduced = rescore(tmp_path, {"rules": "mod1000"}, {})[0].totals
+    reduced = rescore(open_run(tmp_path), {"rules": "mod1000"}, {})[0].totals
     figures = (full.outcomes["correct"], full.metrics["pass@8"], full.pass_rate, full.metrics["maj@8"])
     assert (*figures, reduced.outcomes["correct"]) == AIMO3_RUNS[name]
     stopped = replay(shared_data, f"aimo3_{name}", samples=8, early_stop=True, concurrency=1)
@@ -45,4 +45,4 @@ def test_two_runs_of_one_model_are_not_called_different(shared_data, tmp_path):
         replay(shared_data, f"aimo3_gpt-oss-120b_{run}", samples=8, run_dir=tmp_path / run)
     comparison = compare_runs(open_run(tmp_path / "run1"), open_run(tmp_path / "run2"), 0.05)
     assert comparison.p_value > 0.05
-    assert (comparison.verdict, comparison.base.signs, comparison.new.signs) == ("inconclusive", [], [])
+    assert (comparison.verdict, comparison.base.caveats, comparison.new.caveats) == ("inconclusive", [], [])

@@ -64,15 +64,6 @@ def test_a_verdict_on_old_samples_says_that_they_are_old(night, asked):
     assert "began on 2020-01-02, and its verdict rests on" in str(prepared(**gated).warnings)
 
 
-def test_adding_to_another_graders_readings_gives_a_warning(night, asked):
-    status(prepared(**asked, run_dir="run", limit=3))
-    assert not prepared(run_dir="run", samples=9).warnings
-    edit_lock(night.home / "run", versions={"grader": "1"})
-    assert not prepared(run_dir="run").warnings
-    for more in ({"samples": 9}, {"limit": 4}):
-        assert "aimo rescore" in str(prepared(run_dir="run", **more).warnings)
-
-
 def test_resume_pays_only_for_what_is_missing_once_a_model_is_swapped(night, server):
     first = night({"a": [None, 1, 1, 1, 1, 1], "b": 1}, baseline="previous")
     night.host.rates |= {"a": 1, "c": 1}

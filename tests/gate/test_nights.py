@@ -10,9 +10,9 @@ import pytest
 
 from runner.actions.work import carry_out, prepare_sweep
 from runner.core.errors import InputError
-from runner.gate.remembering import accept
+from runner.gate.night import accept
 from runner.gate.verdicts import verdict_faults
-from runner.runs.folder import run_folders
+from runner.runs.finder import open_run, open_stored
 from runner.runs.gate_file import read_gate, verdict_words
 from testkit.commands import write_problems
 from testkit.loopback import Loopback
@@ -60,7 +60,7 @@ def test_a_regression_stays_red_until_it_is_mended_or_accepted(night):
     assert nights[2].cells["a"]["drift"]["since"] == "2"
     assert nights[3].cells["a"]["drift"] is None
     assert ["drift" in verdict_words(read_gate(n.folder).cells[0]) for n in nights[1:3]] == [False, True]
-    accept(run_folders(nights[4].folder))
+    accept(open_stored(nights[4].folder).runs)
     assert (
         night({}, ["a"], again=nights[4]).status == 1
     )  # its own verdict stands, and leaves the history alone
@@ -69,7 +69,7 @@ def test_a_regression_stays_red_until_it_is_mended_or_accepted(night):
 
 def test_accepting_one_cell_leaves_the_others_red(night):
     night({"a": 1, "b": 1})
-    accept([night({"a": 0.3, "b": 0.3}).folder / "a--set"])
+    accept([open_run(night({"a": 0.3, "b": 0.3}).folder / "a--set")])
     assert night({"a": 0.3, "b": 0.3}).verdicts == {"a": "pass", "b": "regression"}
 
 
@@ -86,7 +86,7 @@ def test_changing_a_setting_does_not_cure_a_standing_regression(night):
     night({"a": 0.3})
     nights = [night({"a": 0.3}, max_tokens=999) for _ in range(2)]
     assert [n.cells["a"]["nights_running"] for n in nights] == [2, 3]
-    accept(run_folders(nights[-1].folder))
+    accept(open_stored(nights[-1].folder).runs)
     assert night({"a": 0.3}, max_tokens=999).verdicts == {"a": "pass"}
 
 
@@ -101,7 +101,7 @@ def test_a_changed_gold_is_named_and_its_problem_is_left_out(night):
 def test_a_new_grader_is_named_and_starts_a_new_history(night, monkeypatch):
     night({"a": 1})
     shutil.rmtree(night.home / "runs" / "1")
-    monkeypatch.setattr("runner.gate.cells.GRADER_VERSION", 1000)
+    monkeypatch.setattr("runner.runs.series.GRADER_VERSION", 1000)
     assert [night({"a": 1}).cells["a"]["changed"] for _ in range(2)] == [["the grader changed"], []]
 
 
@@ -154,10 +154,13 @@ def test_a_history_outlives_its_runs_and_a_verdict_outlives_its_history(night):
     shutil.rmtree(night({"a": 1}).folder)
     second = night({"a": 0.3})
     shutil.rmtree(night.home / "runs" / ".history")
-    assert (second.status, verdict_faults(second.folder / "a--set")) == (1, [])
+    assert (second.status, verdict_faults(open_run(second.folder / "a--set"))) == (1, [])
     gate = second.folder / "gate.json"
     gate.write_text(gate.read_text().replace('"regression"', '"pass"'))
-    assert "but the lock and the journal give 'regression" in verdict_faults(second.folder / "a--set")[0]
+    assert (
+        "but the lock and the journal give 'regression"
+        in verdict_faults(open_run(second.folder / "a--set"))[0]
+    )
 
 
 def test_runs_that_were_never_gated_seed_a_history_without_their_regressions(night):

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from msgspec import structs
 
-from runner.gate.cells import Identity
 from runner.gate.history import History, Night
-from runner.gate.looks import Counts, Look, Looks, Rule, precision, simulated_night
-from runner.scoring import significance
+from runner.gate.looks import Looks, precision, simulated_night
+from runner.runs.series import Identity
+from runner.scoring.paired import Counts, Rule
 
 RATES = np.array([1.0] * 10 + [0.9] * 6 + [0.6] * 6 + [0.3] * 4 + [0.0] * 4)
 LOOKS = Looks(0.05, 128, 12)
@@ -20,14 +20,7 @@ def drawn(random, rates, samples):
 def history_of(random, scales):
     counts = (drawn(random, RATES * scale, 20) for scale in scales)
     nights = (Night(f"{i}", f"{i}", f"{i:03}", tuple(c.right), tuple(c.taken)) for i, c in enumerate(counts))
-    return History(identity=Identity({}, ()), problems=()).with_judged(nights, Rule(0.05, 12))
-
-
-def test_one_look_has_the_bound_of_a_comparison():
-    random = np.random.default_rng(0)
-    before, after = drawn(random, RATES, 40), drawn(random, RATES, 9)
-    pairs = [significance.Pair(int(b), 40, int(a), 9) for b, a in zip(before.right, after.right, strict=True)]
-    assert Look(before, after).lower_bound(repeated=False) == pytest.approx(significance.lower_bound(pairs))
+    return History(identity=Identity({}, ()), problems=()).with_judged(nights, Rule(0.05, 12, nightly=True))
 
 
 @pytest.mark.parametrize(("drop", "verdict", "least"), [(0, "pass", 150), (0.05, "regression", 135)])

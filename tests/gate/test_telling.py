@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+import runner
 from runner.runs.gate_file import read_gate
 
 
@@ -35,7 +36,7 @@ def test_a_regression_is_in_gate_json_every_leaderboard_and_junit(night, with_re
     for name in ("gate.json", "leaderboard.json", "leaderboard.csv", "leaderboard.md"):
         assert "regression" in (second.folder / name).read_text(), name
     assert "against 1 pooled night" in (second.folder / "report.html").read_text()
-    (cell,) = read_gate(second.folder / "a--set").cells
+    cell = runner.open_run(second.folder / "a--set").verdict
     assert {move.task_id for move in cell.moved} == {"p0", "p1", "p2"}
     suite = ElementTree.fromstring((night.home / "out/gate.xml").read_bytes())[0]
     tags = {case.get("name"): case[0].tag for case in suite}

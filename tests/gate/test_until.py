@@ -7,8 +7,8 @@ import pytest
 
 from runner.actions.dry_run import dry_run
 from runner.core.errors import InputError
-from runner.gate.remembering import accept
-from runner.runs.folder import is_complete, run_folders
+from runner.gate.night import accept
+from runner.runs.finder import open_run, open_stored
 from testkit.commands import (
     aimo,
     journal,
@@ -71,7 +71,7 @@ def test_an_interrupt_between_batches_leaves_a_run_that_resumes_to_its_verdict(n
             return await engine.run()
 
     cut = night({"a": 0.8}, drive=interrupting)
-    assert (cut.status, is_complete(cut.folder / "a--set"), night.histories()) == (130, False, [])
+    assert (cut.status, open_run(cut.folder / "a--set").is_complete, night.histories()) == (130, False, [])
     assert night({"a": 0.8}, again=cut).status == 0
     assert night.server.call_count == 6 * samples(cut, "a") > 6 * 4
 
@@ -98,7 +98,7 @@ def test_a_dry_run_says_how_often_fixed_samples_would_be_inconclusive(night):
 def test_after_accept_the_history_is_built_deep_again(night):
     night({"a": 1})
     fallen = night({"a": 0.5})
-    accept(run_folders(fallen.folder))
+    accept(open_stored(fallen.folder).runs)
     deep, usual = night({"a": 0.5}), night({"a": 0.5})
     assert (deep.status, usual.verdicts) == (0, {"a": "pass"})
     assert samples(deep, "a") > 2 * max(samples(fallen, "a"), samples(usual, "a"))

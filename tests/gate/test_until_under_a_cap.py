@@ -27,7 +27,7 @@ def test_no_batch_is_begun_that_the_cap_would_cut_short(night):
     cells = board(capped).values()
     assert [(cell["complete"], cell["samples"]) for cell in cells] == [(True, 15)] * 3  # 8, 12, and not 18
     assert (capped.status, night.server.call_count) == (3, 3 * 6 * 15)
-    assert all("short of a rank" in cell["signs"][0]["message"] for cell in cells)
+    assert all("short of a rank" in cell["caveats"][0]["message"] for cell in cells)
     assert "--samples" not in capped.said
 
 

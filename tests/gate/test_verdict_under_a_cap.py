@@ -1,7 +1,7 @@
 """A night that the cost cap ends before its verdict."""
 
 from runner.gate.verdicts import verdict_faults
-from runner.planning.continuation import is_finished
+from runner.runs.run import Run
 from testkit.loopback import Reply
 
 
@@ -14,6 +14,6 @@ def test_it_never_passes_and_is_left_to_be_resumed(night):
     cell = capped.folder / "a--set"
     assert (capped.status, capped.verdicts, capped.gate["fails"]) == (3, {"a": "incomplete"}, True)
     assert "--max-cost" in capped.cells["a"]["reason"] and capped.file("a", "results.json")["complete"]
-    assert (verdict_faults(cell), is_finished(cell)) == ([], False)
+    assert (verdict_faults(Run(cell)), Run(cell).is_finished) == ([], False)
     assert night({"a": 0.32}, again=capped, max_cost=9).verdicts != {"a": "incomplete"}
-    assert (is_finished(cell), len(night.histories()[0]["nights"])) == (True, 2)
+    assert (Run(cell).is_finished, len(night.histories()[0]["nights"])) == (True, 2)

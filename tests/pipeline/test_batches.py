@@ -1,13 +1,20 @@
 import pytest
 
 from runner import InputError
-from testkit.commands import aimo, journal, question, read_json, start_aimo, write_problems
+from testkit.commands import aimo_here, journal, question, read_json, start_aimo, write_problems
 from testkit.library import KEYS, MODELS, boxed, harness
 from testkit.loopback import Batching, Fault, Reply
 
 pytestmark = pytest.mark.usefixtures("keys")
 each_api = pytest.mark.parametrize("prefix", ["openai", "anthropic", "gemini"])
 PRICES = {"input_price": 0, "output_price": 100, "max_tokens": 2000}  # at most $0.10 an item, in a batch
+
+
+@pytest.fixture(autouse=True)
+def prompt_listing(monkeypatch):
+    """The loopback provider lists a batch as soon as it has accepted it."""
+    monkeypatch.setattr("runner.pipeline.batches.LISTING_LAG_SECONDS", 0)
+    monkeypatch.setattr("runner.pipeline.batches.FIRST_POLL_SECONDS", 0.02)
 
 
 @each_api
@@ -56,7 +63,7 @@ def test_a_kill_around_submission_never_submits_twice(prefix, moment, server, tm
     assert len(journal(tmp_path / "run", "batch_planned")) == 1
     assert not journal(tmp_path / "run", "batch_submitted")
     server.batching = Batching()
-    aimo(*flags, cwd=tmp_path, env=KEYS)
+    aimo_here(*flags, cwd=tmp_path, env=KEYS)
     results = read_json(tmp_path / "run" / "results.json")
     assert (results["passed"], results["unsettled_cost"]) == (3, None)
     assert (len(server.batches), server.call_count) == (1, 3)

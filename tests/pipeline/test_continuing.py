@@ -6,8 +6,16 @@ import pytest
 from msgspec.structs import replace
 
 from runner.runs.entries import Checked, Started, Stopped, decode_line, encode_line
-from runner.runs.run import open_run
-from testkit.commands import aimo, journal, kill, model_flags, start_aimo, wait_until, write_problems
+from runner.runs.finder import open_run
+from testkit.commands import (
+    aimo_here,
+    journal,
+    kill,
+    model_flags,
+    start_aimo,
+    wait_until,
+    write_problems,
+)
 from testkit.library import boxed, harness
 from testkit.loopback import Fault, Reply
 
@@ -41,19 +49,19 @@ def test_after_ctrl_c_spent_and_reserved_are_told_apart_with_the_way_on(server, 
     process.send_signal(signal.SIGINT)
     process.communicate(timeout=60)
     assert open_run(tmp_path / "run").ledger.stopped.reason == "interrupted"
-    done = aimo("eval", "--run-dir", "run", cwd=tmp_path, expect=3)
+    done = aimo_here("eval", "--run-dir", "run", cwd=tmp_path, expect=3)
     said = " ".join((done.stdout + done.stderr).split())
     assert "$0.2000 is spent" in said
     assert "$4.0000 stays reserved" in said
     assert "--max-cost: 9.0000" in said
-    aimo("eval", "--run-dir", "run", "--max-cost", 9, cwd=tmp_path)
+    aimo_here("eval", "--run-dir", "run", "--max-cost", 9, cwd=tmp_path)
 
 
 def test_without_a_cap_requests_lost_in_a_kill_are_unsettled(server, tmp_path):
     kill(four_in_flight(server, tmp_path))
     ledger = open_run(tmp_path / "run").ledger
     assert (ledger.unsettled_cost, ledger.stopped) == (4, None)
-    aimo("eval", "--run-dir", "run", cwd=tmp_path)
+    aimo_here("eval", "--run-dir", "run", cwd=tmp_path)
     totals = open_run(tmp_path / "run").totals
     assert (totals.total_cost, totals.unsettled_cost) == (0.8, 4)
 
@@ -75,7 +83,7 @@ def test_checks_that_a_time_limit_dropped_run_once_it_is_lifted(server, tmp_path
     (run / "journal.jsonl").write_bytes(
         b"".join(map(encode_line, [*entries, replace(entries[0], scoring="x")]))
     )
-    assert open_run(run).results() == cut_short
+    assert open_run(run).results == cut_short
 
     assert harness(server, tmp_path, [10], **settings).run().passed == 1
     assert (open_run(run).totals.passed, server.call_count) == (1, 2)

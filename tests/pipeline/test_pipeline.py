@@ -179,7 +179,7 @@ async def test_cancelling_a_run_keeps_what_it_received(server, tmp_path):
 
 def test_a_time_limit_spent_waiting_for_the_quota_is_incomplete(server, tmp_path):
     server.script = lambda call: Fault(429, retry_after=30)
-    assert harness(server, tmp_path, [1, 2], time_limit=1.5).run().outcomes == {"pending": 2}
+    assert harness(server, tmp_path, [1, 2], time_limit=0.5).run().outcomes == {"pending": 2}
 
 
 def test_a_sample_that_errors_until_the_time_limit_is_failed(server, tmp_path):

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from runner import InputError
-from runner.runs.run import open_run
+from runner.runs.finder import open_run
 from testkit.commands import journal
 from testkit.library import MODELS, boxed, harness
 from testkit.loopback import Fault, Reply
@@ -29,9 +29,9 @@ def test_each_failed_try_is_journalled_by_kind_with_its_status(prefix, server, t
     assert "first_token" in failed[2]
     assert "first_token" not in failed[1]
     assert {t["output_bytes"] for t in tries(run, "reply")} == {len(boxed(1))}
-    ledger = open_run(run).ledger
-    assert ledger.tries == {"ok": 5, "rate_limit": 1, "server": 2, "cut": 2}
-    assert (ledger.tries.total(), ledger.stopped.reason) == (server.call_count, "finished")
+    service = open_run(run).measures.service
+    assert service.errors == {"rate_limit": 1, "server": 2, "cut": 2}
+    assert (service.tries, open_run(run).stop.reason) == (server.call_count, "finished")
 
 
 def test_times_start_when_the_request_is_sent_and_reasoning_is_the_first_token(server, tmp_path):

@@ -10,6 +10,8 @@ from runner.providers.local import serve_local
 from runner.providers.local.model_file import locate_gguf
 from testkit.tiny_model import next_token_logprobs, write_checkpoint, write_safetensors
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 LLAMA3_ROPE = {
     "rope_type": "llama3",
     "factor": 8.0,

@@ -14,6 +14,8 @@ from runner.providers.local.conversion import write_gguf
 from runner.providers.local.model_file import choose_model, gguf_models, locate_gguf
 from testkit.tiny_model import write_checkpoint
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 REPO = [
     "README.md",
     "mmproj-F16.gguf",

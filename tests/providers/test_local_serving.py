@@ -15,9 +15,11 @@ from runner.core.errors import InputError
 from runner.providers.local import require_local_extra, serve_local
 from runner.providers.local.checkpoint import read_checkpoint
 from runner.providers.local.conversion import write_gguf
-from runner.providers.local.cores import choose_threads, lasting_idleness
+from runner.providers.local.cores import choose_threads, lasting_idleness, measure_threads
 from runner.providers.local.llama import request_context
 from testkit.tiny_model import write_checkpoint
+
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 PARENT = """
 import signal, sys, anyio
@@ -185,6 +187,14 @@ def test_a_busy_moment_costs_no_thread_and_a_busy_machine_does():
     assert choose_threads(2, 2, lasting_idleness(looks, 2)) is None
     assert list(looks) == [0.0]  # no time is spent on looking further
     assert choose_threads(2, 2, lasting_idleness([0.9, 1.0, 0.2], 2)) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="idleness is read from /proc")
+def test_this_machine_is_measured(monkeypatch):
+    monkeypatch.setattr("runner.providers.local.cores._MOST_LOOKS", 1)
+    monkeypatch.setattr("os.getloadavg", lambda: (0, 0, 0))
+    monkeypatch.setattr("os.cpu_count", lambda: 10_000)  # so that the choice is never left to llama.cpp
+    assert 1 <= measure_threads() <= len(os.sched_getaffinity(0))
 
 
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):

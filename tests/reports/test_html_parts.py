@@ -11,12 +11,13 @@ from hypothesis import strategies as st
 from runner.core.errors import InputError, StorageError
 from runner.core.records import Problem
 from runner.reports.html import packs, write_report
-from runner.reports.html.boards import enter
+from runner.reports.html.entrants import enter
 from runner.reports.html.maths import add_formulas, typeset
-from runner.reports.html.nights import Gates, arrange_nights
-from runner.reports.html.survey import Spread, Survey
+from runner.reports.html.showings import arrange, find_series
+from runner.reports.html.survey import Survey
 from runner.reports.html.transcripts import excerpt
 from runner.runs.entries import Failed
+from runner.scoring.quantiles import Quantiles
 from testkit.commands import aimo, model_flags, write_problems
 from testkit.hosts import five_hosts
 from testkit.journals import NOBODY, boxed, make_run, reply
@@ -55,20 +56,22 @@ def names(page):
     ]
 
 
-def test_datasets_are_told_apart_by_content(tmp_path):
+def test_runs_with_a_problem_in_common_share_a_dataset(tmp_path):
     shuffled = [Problem(f"x{at}", p.text, p.answers) for at, p in enumerate(PROBLEMS[::-1])]
     regraded = [Problem("p0", PROBLEMS[0].text, (5,)), *PROBLEMS[1:]]
-    sets = {"a": PROBLEMS, "b": shuffled, "c": PROBLEMS[:3], "d": regraded}
+    longer, other = [*PROBLEMS[2:], Problem("p0", "Another", (1,))], [Problem("p0", "Unrelated", (1,))]
+    sets = {"a": PROBLEMS, "b": shuffled, "c": longer, "d": regraded, "e": other}
     entrants = enter([make_run(tmp_path / name, problems, right) for name, problems in sets.items()])
-    assert [e.dataset.name for e in entrants] == ["set.jsonl", "set.jsonl", "set.jsonl (2)", "set.jsonl (3)"]
-    assert list(entrants[1].rows) == [3, 2, 1, 0]
+    assert [e.dataset.name for e in entrants] == [*["set.jsonl"] * 4, "set.jsonl (2)"]
+    assert [list(entrant.rows) for entrant in entrants[1:3]] == [[3, 2, 1, 0], [2, 3, 4]]
+    assert [p.id for p in entrants[0].dataset.problems] == ["p0", "p1", "p2", "p3", "p0 (2)"]
 
 
 @pytest.mark.parametrize(
     ("keep_order", "order", "ranks"),
     [
-        (False, ["a", "b", "bad", "open"], ["1", "1", "3", "–"]),
-        (True, ["open", "bad", "a", "b"], ["–", "3", "1", "1"]),
+        (False, ["a", "b", "open", "bad"], ["1", "1", "–", "4"]),
+        (True, ["open", "bad", "a", "b"], ["–", "4", "1", "1"]),
     ],
 )
 def test_ties_share_a_rank_and_an_incomplete_run_has_none(tmp_path, keep_order, order, ranks):
@@ -103,7 +106,7 @@ def test_many_nights_open_on_the_newest_of_each_setup(tmp_path):
     entrants = enter(
         [*runs[::-1], make_run(tmp_path / "warmer", PROBLEMS, right, label="m", temperature=2.0)]
     )
-    overview, *nights = arrange_nights(entrants, Gates(entrants))
+    overview, *nights = arrange(entrants, list(find_series(entrants)))
     assert {entrant.id for entrant in overview.entrants} == {"19", "warmer"}
     assert [night.id for night in nights] == [*map(str, range(19, 9, -1)), "warmer"]
 
@@ -128,8 +131,8 @@ def test_a_gap_is_given_the_paired_verdict_and_datasets_their_mean(tmp_path):
         return (right if sample % 2 else wrong)(problem, sample)
 
     runs = [
-        make_run(tmp_path / f"{how.__name__}{size}", PROBLEMS[:size], how, samples=16, label=how.__name__)
-        for size in (4, 1)
+        make_run(tmp_path / f"{how.__name__}{len(own)}", own, how, samples=16, label=how.__name__)
+        for own in (PROBLEMS[:3], PROBLEMS[3:])
         for how in (half, right)
     ]
     said = words(page_of(tmp_path, *runs))
@@ -144,7 +147,7 @@ def test_a_sweeps_page_names_each_hosts_character(tmp_path):
     said = words(page)
     assert names(page) == [["sound", "slow-start", "flaky", "cheap", "capped"]]
     assert re.search(r"cheap 6.0 points worse than .* capped [\d.]+ points worse .* hidden token cap", said)
-    assert re.search(r"Cheapest sound .* flaky flaky [\d.]+% \d+ cut, \d+ server, in \d+ tries", said)
+    assert re.search(r"Cheapest sound .* flaky flaky \d+ [\d.]+% \d+ cut, \d+ server 0.0%", said)
     assert all(entrant["firstToken"] for entrant in data_of(page)["nights"][0]["boards"][0]["entrants"])
 
 
@@ -153,9 +156,7 @@ def test_the_page_says_why_a_run_stopped(tmp_path, server):
     write_problems(tmp_path / "set.jsonl", [1] * 8)
     flags = ("--dataset", "set.jsonl", "--run-dir", "run", "--concurrency", 1)
     aimo("eval", *model_flags(server), *flags, cwd=tmp_path, expect=2)
-    assert re.search(
-        r"It was stopped: .*401.*key revoked", words((tmp_path / "run" / "report.html").read_text())
-    )
+    assert re.search(r"unfinished: .*401.*key revoked", words((tmp_path / "run" / "report.html").read_text()))
 
 
 def test_a_pruned_night_does_not_hide_the_others(tmp_path):
@@ -172,7 +173,8 @@ def test_the_shortlist_keeps_rare_outcomes_and_spreads_over_problems(tmp_path):
         return [rare.get((problem.id, sample)) or boxed(1 if sample % 2 else 2)]
 
     problems = [Problem(f"p{n}", f"Problem {n}", (1,)) for n in range(100)]
-    picks = Survey(make_run(tmp_path, problems, records, samples=10), range(100), 42).shortlist.picks()
+    (entrant,) = enter([make_run(tmp_path, problems, records, samples=10)])
+    picks = Survey(entrant, 42).shortlist.picks()
     assert Counter(pick.sample.outcome for pick in picks) == {"wrong": 31, "correct": 10, "failed": 1}
     assert {(7, 9), (8, 9)} <= {(pick.row, pick.sample.index) for pick in picks}
     rows = {pick.row for pick in picks if pick.sample.answer == 2}
@@ -208,9 +210,10 @@ def test_an_excerpt_accounts_for_every_character_and_keeps_the_mark(before, most
 
 
 def test_quantiles():
-    spread = Spread()
-    spread.add((None, *range(1000, 0, -1)))
-    assert spread.summary() == {"quantiles": [50, 250, 500, 750, 950], "mean": 500.5, "known": 1000}
+    values = Quantiles()
+    for value in range(1001):
+        values.add(value)
+    assert ([values.at(share) for share in (0.05, 0.5, 0.95)], values.mean) == ([50, 500, 950], 500)
 
 
 @pytest.mark.parametrize("tex", [r"\def\a{\a\a}\a", r"\newcommand{\a}{\a\a}\a", "x^", "{" * 1400, "x+" * 800])

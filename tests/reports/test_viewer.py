@@ -13,7 +13,7 @@ import pytest
 from runner.core.records import Problem
 from runner.reports.html import write_report
 from runner.reports.viewer.cover import SLOW_SAMPLES
-from runner.runs.run import open_run
+from runner.runs.finder import open_run
 from testkit.commands import aimo, kill, start_aimo, wait_until, write_problems
 from testkit.firefox import firefox
 from testkit.journals import boxed, reply

@@ -5,10 +5,11 @@ from pathlib import Path
 import pytest
 
 from runner.core.errors import InputError
-from runner.runs.folder import GATE, claim, is_claimed, named_folder
+from runner.runs.finder import named_folder
+from runner.runs.folder import GATE, claim, is_claimed
 from runner.runs.gate_file import CellVerdict, Gate
 from runner.runs.lock import write_json
-from runner.runs.watcher import Watcher
+from runner.runs.status import Follower, status_at
 from testkit.commands import ROOT, journal, kill, model_flags, start_aimo, wait_until, write_problems
 from testkit.journals import boxed
 from testkit.loopback import Reply
@@ -90,15 +91,18 @@ def test_an_onlooker_never_stands_in_the_way_of_a_claim():
     assert not is_claimed(folder)
 
 
-def test_a_watcher_takes_up_a_line_that_was_half_written():
+def test_a_follower_takes_up_a_line_that_was_half_written():
     folder = plain_run("run", finished=False)
-    path, watcher = folder / "journal.jsonl", Watcher(folder)
+    path, follower = folder / "journal.jsonl", Follower()
     whole, done = path.read_bytes(), []
     for end in (0, whole.index(b"\n"), whole.index(b"\n") + 20, len(whole)):
         path.write_bytes(whole[:end])
-        done.append(watcher.progress().done)
+        done.append(status_at(folder, follower).done)
     assert done == [0, 1, 1, 12]
-    assert (watcher.progress().outcomes, watcher.progress().cost) == ({"correct": 9, "wrong": 3}, 3.0)
+    assert (status_at(folder, follower).outcomes, status_at(folder, follower).cost) == (
+        {"correct": 9, "wrong": 3},
+        3.0,
+    )
 
 
 def test_a_real_run_is_seen_running_and_then_killed(server, tmp_path, said):

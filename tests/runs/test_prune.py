@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 from datetime import UTC, datetime
-from itertools import count
 from pathlib import Path
 
 import pytest
@@ -15,6 +14,7 @@ import runner
 from runner.core.errors import InputError
 from runner.runs.entries import Started, encode_line
 from runner.runs.folder import claim
+from runner.runs.transcripts import read_transcript
 from testkit.commands import aimo, model_flags
 from testkit.library import harness
 from testkit.stored import contents, plain_run, plain_sweep
@@ -22,12 +22,11 @@ from testkit.stored import contents, plain_run, plain_sweep
 # Forks a `prune` for each line that it is sent, which is killed just before its nth use of a file.
 KILLER = """
 import os, signal, sys
-from runner.archive import pruning
 from runner.cli import prune
 from runner.cli.parser import parse
-from runner.store import index
+from runner.runs import index, pruner
 
-index.BLOCK_BYTES, pruning.INDEXED_FROM_BYTES = 500, 0
+index.BLOCK_BYTES, pruner.INDEXED_FROM_BYTES = 500, 0
 for line in sys.stdin:
     left, *arguments = line.split()
     left = int(left)
@@ -62,7 +61,7 @@ def test_a_pruned_run_reproduces_gates_and_continues(server, tmp_path, said):
     assert gzip.decompress(Path("runs/r/journal.jsonl.gz").read_bytes()) == journal
     assert said("prune", "runs") == "Nothing to prune.\n"
     assert (said("show", "r"), said("ls", "--json")[0]["score"]) == (shown, 1.0)
-    assert "byte for byte" in said("reproduce", "runs/r")
+    assert "reproduces" in said("reproduce", "runs/r")
     flags = [
         "--dataset",
         "set.jsonl",
@@ -88,14 +87,14 @@ def test_a_kill_at_any_step_loses_nothing(flags, small_blocks, said):
     (original / "report.html").write_text("<!doctype html><title>a · AIMO report</title>")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([sys.executable, "-c", KILLER], text=True, **pipes) as killer:
-        for step in count():
-            folder = shutil.copytree(original, Path(f"run{step}"))
+        for step in range(200):
+            folder = shutil.copytree(original, Path(f"step{step}", "run"))
             print(step, "prune", folder, flags, file=killer.stdin, flush=True)
             status = int(killer.stdout.readline())
             assert said("ls", folder, "--json")[0]["state"] == "complete"
             assert runner.open_run(folder).results == runner.open_run(original).results
             if not flags:
-                assert runner.open_run(folder).transcript("p2", 3).steps[1].text == "thoughts p2/3"
+                assert read_transcript(runner.open_run(folder), "p2", 3).steps[1].text == "thoughts p2/3"
             said("prune", folder, *flags.split())
             assert not names(folder) & {"journal.jsonl", "report.html", ".working"}
             assert not [name for name in names(folder) if name.endswith(".part")]

@@ -8,7 +8,8 @@ from runner.core.errors import InputError
 from runner.core.records import Completion, Problem, ToolCall, ToolResult
 from runner.runs import index
 from runner.runs.entries import Failed, Replied, Skipped, Started, Stopped, ToolsRan, encode_line
-from runner.runs.stored import StoredRun
+from runner.runs.run import Run
+from runner.runs.transcripts import problem_samples, read_transcript, search
 from testkit.commands import read_json
 from testkit.journals import NOBODY, boxed, reply
 from testkit.stored import plain_run, three_in_four
@@ -28,13 +29,13 @@ def mixed(problem, sample):
 
 
 def assert_lookups_match_the_whole(folder):
-    stored = StoredRun(folder)
-    rows = iter(stored.samples())
+    stored = Run(folder)
+    rows, results = stored.samples(), stored.results.results
     for row, problem in enumerate(stored.problems):
-        assert stored.problem_samples(problem.id) == stored.run.samples(row)
+        assert problem_samples(stored, problem)[0] == results[row]
         for sample in range(stored.settings.samples):
-            found = stored.transcript(problem.id, sample)
-            due = [e for at, e in stored.run.sample_entries() if (at, e.sample) == (row, sample)]
+            found = read_transcript(stored, problem.id, sample)
+            due = [e for at, e in stored.sample_entries() if (at, e.sample) == (row, sample)]
             assert (found.records, found.row) == (due, next(rows))
 
 
@@ -67,7 +68,7 @@ def test_a_sample_read_alone_is_the_one_that_the_whole_journal_gives(form, small
 def test_the_index_spares_the_rest_of_the_journal(pruned, small_blocks, said):
     folder = plain_run("run", samples=40)
     said("prune", folder) if pruned else index.index_journal(folder)
-    name = f" {StoredRun(folder).transcript('p1', 1).records[0].key}:1 ".encode()
+    name = f" {read_transcript(Run(folder), 'p1', 1).records[0].key}:1 ".encode()
     assert len(list(index._blocks_naming(folder, (name,)))) == 1
 
 
@@ -113,8 +114,7 @@ def test_search_finds_each_sample_once_whatever_the_case():
     folder = plain_run(
         "run", lambda p, s: [reply("ÉTÉ (a+b)" * s, reasoning="été (A+B)" * (s == 1))], samples=3
     )
-    found = [(m.sample, m.kind, m.text) for m in StoredRun(folder).search("Été (a+b)") if m.task_id == "p2"]
-    assert found == [(1, "reasoning", "été (A+B)"), (2, "reply", "ÉTÉ (a+b)")]
+    assert list(search(Run(folder), "Été (a+b)")) == [(row, sample) for row in range(3) for sample in (1, 2)]
 
 
 def test_the_library_opens_and_compares_runs(said):

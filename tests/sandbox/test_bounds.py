@@ -1,12 +1,12 @@
 """How many sessions a sweep holds, and how much memory."""
 
-import subprocess
 import sys
 from contextlib import AsyncExitStack, aclosing
 
 import psutil
 import pytest
 
+import runner
 from runner.core.errors import SandboxError
 from runner.core.records import CellResult
 from runner.sandbox import limits
@@ -47,7 +47,7 @@ async def test_a_session_killed_while_it_waits_is_rebuilt_unnoticed(session, lon
     assert (await session.run("os.kill(os.getpid(), 9)", 20)).state_lost
 
 
-def test_the_bound_on_sessions_holds_for_a_whole_sweep(server, tmp_path):
+def test_the_bound_on_sessions_holds_for_a_whole_sweep(server, tmp_path, monkeypatch):
     alive = []
 
     def model(call):
@@ -62,13 +62,8 @@ def test_the_bound_on_sessions_holds_for_a_whole_sweep(server, tmp_path):
         f"model = 'compatible/m'\nbase_url = '{server.base_url()}'\ndatasets = ['set.jsonl']\n"
         f"tools = ['python']\nverify = false\n[matrix]\nseed = {list(range(8))}\n"
     )
-    program = (
-        "import runpy, runner.actions.quotas as quotas\nquotas.MAX_TOOL_ATTEMPTS = 4\n"
-        "runpy.run_module('runner', run_name='__main__')"
-    )
-    subprocess.run(
-        [sys.executable, "-c", program, "sweep", "sweep.toml"], cwd=tmp_path, check=True, timeout=120
-    )
+    monkeypatch.setattr("runner.actions.quotas.MAX_TOOL_ATTEMPTS", 4)
+    runner.sweep(tmp_path / "sweep.toml", run_dir=tmp_path / "night")
     assert len(alive) == 32 and 1 < max(alive) <= 4
 
 

@@ -114,7 +114,7 @@ def test_a_host_keeps_its_secrets_survives_ctrl_c_and_leaves_nothing_when_killed
     checks = [
         "import os; print(dict(os.environ))",
         f"open({str(tmp_path / '.env')!r})",
-        f"open({str(tmp_path / 'runner' / 'records.py')!r})",
+        f"open({str(tmp_path / 'runner' / 'core' / 'records.py')!r})",
         SLOW_CHECK,
         SLOW_CHECK,
     ]

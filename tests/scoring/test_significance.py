@@ -3,16 +3,14 @@ import random
 
 import numpy as np
 import pytest
+from msgspec import structs
 from scipy import stats
 
-from runner.scoring import significance
+from runner.scoring.paired import Counts, Gap, Rule
 from runner.scoring.significance import (
     Pair,
     holm,
-    lower_bound,
-    mean_change,
     permutation_p,
-    settling_samples,
     sign_flip_p,
 )
 
@@ -26,8 +24,13 @@ def random_pairs(seed, problems):
     ]
 
 
-def judge(pairs, margin=0.05):
-    return significance.verdict(mean_change(pairs), lower_bound(pairs), permutation_p(pairs), margin)
+def gap_of(pairs):
+    columns = np.array([structs.astuple(pair) for pair in pairs]).T
+    return Gap(Counts(*columns[:2]), Counts(*columns[2:]))
+
+
+def judge(pairs):
+    return Rule(0.05).verdict(gap_of(pairs))
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -73,7 +76,7 @@ def test_holm():
 def test_28_against_26_of_30_is_inconclusive_and_says_what_would_settle_it():
     pairs = [Pair(1, 1, 1, 1)] * 26 + [Pair(1, 1, 0, 1)] * 2 + [Pair(0, 1, 0, 1)] * 2
     assert judge(pairs) == "inconclusive"
-    assert 2 <= settling_samples(pairs, 0.05) <= 16
+    assert 2 <= Rule(0.05).samples_to_settle(gap_of(pairs)) <= 16
 
 
 def test_perfect_agreement_passes_only_with_enough_samples():

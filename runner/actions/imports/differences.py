@@ -10,7 +10,8 @@ from pathlib import Path
 from runner.actions.imports.replies import Reply
 from runner.core.files import write_file
 from runner.core.textfiles import csv_cell, shortened
-from runner.reports.text import counted, table
+from runner.core.words import counted
+from runner.reports.text import table
 from runner.runs.folder import DIFFERENCES
 from runner.runs.run import Run
 
@@ -51,7 +52,7 @@ class Differences:
 
 
 def find_differences(run: Run, samples: Iterable[tuple[int, int, Reply]], tool: str) -> Differences:
-    found, graded = Differences(tool), lru_cache(maxsize=4096)(run.samples)
+    found, graded = Differences(tool), lru_cache(maxsize=4096)(run.graded)
     differing = []
     for row, number, reply in samples:
         problem = run.problems[row]

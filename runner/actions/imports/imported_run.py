@@ -13,6 +13,7 @@ from runner.actions.imports.collection import Collection
 from runner.actions.imports.differences import Differences, find_differences
 from runner.actions.imports.formats import log_files
 from runner.actions.imports.replies import Reply
+from runner.actions.run_files import end_folder
 from runner.config.roles import Role
 from runner.config.settings import Settings, defaults
 from runner.config.validate import checked_values
@@ -25,14 +26,14 @@ from runner.pipeline.attempt.attempt import Attempt, Job
 from runner.planning.plan import new_lock
 from runner.reports.html import write_report
 from runner.runs.entries import Entry, Failed, Started, Stopped, encode_line
-from runner.runs.folder import PROBLEMS, REPORT, RESULTS, new_folder
+from runner.runs.folder import PROBLEMS, REPORT, new_folder
 from runner.runs.guard import place_key
 from runner.runs.identity import dataset_hash, problem_keys, scoring_hash
 from runner.runs.import_folder import draft_folder
 from runner.runs.journal import JOURNAL
 from runner.runs.ledger import check_size
 from runner.runs.lock import LOCK, DatasetLock, Lock, write_json
-from runner.runs.run import Run, open_run
+from runner.runs.run import Run
 from runner.scoring.rules import resolve_rules, unreachable_golds
 
 
@@ -44,7 +45,7 @@ class Imported:
 
 
 def import_logs(paths: Sequence[Path], asked: Settings, response_column: str | None = None) -> Imported:
-    """`asked.samples` is the most that are kept of each problem."""
+    """The run that the logs become. `asked.samples` is the most that are kept of each problem."""
     folder = Path(asked.run_dir) if asked.run_dir else new_folder()
     _check_vacant(folder)
     files, target = log_files(paths), folder.resolve()
@@ -61,7 +62,8 @@ def import_logs(paths: Sequence[Path], asked: Settings, response_column: str | N
         imported = _write(draft, collection, lock)
         _check_vacant(folder)
         draft.rename(target)  # this too fails rather than replace a folder that holds anything
-    run = replace(imported.run, folder=folder)
+    run = Run(folder)
+    run.ledger = imported.run.ledger  # which saves reading the journal again
     write_report([run], folder / REPORT)
     return replace(imported, run=run)
 
@@ -105,8 +107,7 @@ def _write(folder: Path, collection: Collection, lock: Lock) -> Imported:
     write_json(folder / LOCK, lock)
     write_file(folder / PROBLEMS, map(problem_line, problems))
     write_file(folder / JOURNAL, map(encode_line, _entries(lock, problems, kept())))
-    run = open_run(folder)
-    write_file(folder / RESULTS, run.results_json())
+    end_folder(run := Run(folder))
     differences = find_differences(run, kept(), collection.logs[0].tool)
     if differences.judged:
         differences.write(folder)

@@ -12,25 +12,23 @@ from msgspec import structs
 from runner.actions.engine import charge_earlier_work, plain_errors, raise_if_refused
 from runner.actions.purse import is_frugal, worst_case
 from runner.actions.quotas import worker_shares
-from runner.actions.run_files import begin_folder, store_plan
+from runner.actions.run_files import begin_folder, end_folder, store_plan
 from runner.actions.services import Services, open_services
 from runner.actions.solver.background import Background, open_background
 from runner.actions.solver.solution import Solution, solution
 from runner.config.settings import Settings
 from runner.core.errors import InputError
-from runner.core.files import write_file
 from runner.core.records import Problem
 from runner.datasets.load import Dataset
 from runner.pipeline.pipeline import Pipeline
 from runner.planning.draft import Inputs
 from runner.planning.outputs import write_outputs
 from runner.planning.plan import Plan, make_plan
-from runner.runs.folder import RESULTS, claim, has_problems, is_claimed, read_problems
+from runner.runs.folder import claim, has_problems, is_claimed, read_problems
 from runner.runs.identity import dataset_hash, problem_keys
-from runner.runs.journal import JournalReader
 from runner.runs.ledger import PENDING, Ledger
-from runner.runs.lock import LOCK, read_lock
-from runner.runs.run import Run, open_run, replay_journal
+from runner.runs.lock import LOCK
+from runner.runs.run import Run
 from runner.traffic.budget import Budget
 
 _SOURCE = "solver"
@@ -46,8 +44,8 @@ class GrowingRun:
         self._pipelines: dict[str, Pipeline] = {}  # by problem, where requests may have been left to finish
         self._means = services.means(plan)
         self._share = worker_shares([plan], services.quotas)[plan.folder]
-        self._journal = JournalReader(plan.folder)
-        stored = plan.stored_run(self._journal)
+        stored = plan.stored_run()
+        self._journal = stored.journal
         charge_earlier_work(plan, stored, self._means.terms)
         self._known = {problem.text: (stored, row) for row, problem in enumerate(problems)}
         self.turn = anyio.Lock()  # an interrupted problem may still be writing its replies
@@ -55,7 +53,7 @@ class GrowingRun:
         self._has_replies = bool(stored.ledger.totals.replies)
 
     async def solve(self, text: str, seconds: float | None, to_come: int) -> Solution:
-        """`to_come` is the number of problems that the cap has still to pay for, this one included."""
+        """One problem's solution. The cap has still to pay for `to_come` problems, this one included."""
         began = time.monotonic()
         async with self.turn:
             with self._background.writing():
@@ -95,12 +93,15 @@ class GrowingRun:
         self._problems.append(problem)
         self._store()
         lock = self._plan.lock
-        ledger = Ledger(problem_keys([problem], lock.fingerprint), lock.settings.samples)
-        return Run(self._plan.folder, lock, [problem], ledger)
+        run = Run(self._plan.folder, (lock, [problem]))
+        run.ledger = Ledger(
+            problem_keys([problem], lock.fingerprint), lock.settings.samples
+        )  # it has no record
+        return run
 
     def _reopened(self, problem: Problem) -> Run:
         self._store()
-        run = replay_journal(JournalReader(self._plan.folder), self._plan.lock, [problem])
+        run = Run(self._plan.folder, (self._plan.lock, [problem]))
         run.ledger.standings = [PENDING if s.state == "skipped" else s for s in run.ledger.standings]
         return run
 
@@ -116,8 +117,8 @@ class GrowingRun:
 
 
 def _is_settled(run: Run, row: int) -> bool:
-    """A problem that ran out of time before any answer is worth asking again."""
-    samples = run.samples(row)
+    """Whether a problem is done with. One that ran out of time before any answer is asked again."""
+    samples = run.graded(row)
     if any(sample.standing.is_open or sample.standing.check_due for sample in samples):
         return False
     return any(s.vote is not None for s in samples) or all(s.outcome != "skipped" for s in samples)
@@ -128,7 +129,7 @@ async def open_growing_run(
     settings: Settings, inputs: Inputs, notify: Callable[[str], None], budget: Budget | None, *, keep: bool
 ) -> AsyncIterator[GrowingRun]:
     folder = Path(settings.run_dir or "")
-    if (folder / LOCK).exists() and read_lock(folder / LOCK).dataset.source != _SOURCE:
+    if (folder / LOCK).exists() and Run(folder).lock.dataset.source != _SOURCE:
         raise InputError(f"run_dir: {folder} holds a run that no solver made; name a new folder")
     if is_claimed(folder):
         raise InputError(f"run_dir: {folder} is in use; close() the solver that has it, or end its process")
@@ -147,6 +148,5 @@ async def open_growing_run(
                 yield run
                 await run.turn.acquire()
         if keep and run.has_begun:
-            whole = open_run(folder)
-            write_file(folder / RESULTS, whole.results_json())
+            end_folder(whole := Run(folder))
             write_outputs(whole, settings)

@@ -27,14 +27,14 @@ class Solution(Struct, frozen=True):
 
 
 def checked_problem(text: object) -> str:
-    """As plain text that can be stored, which numpy's strings and half a surrogate pair are not."""
+    """The problem as text that can be stored, unlike numpy's strings or half a surrogate pair."""
     if not isinstance(text, str) or not text.strip():
         raise InputError(f"solve takes the problem as text, not {text!r:.60}")
     return text.encode(errors="replace").decode()
 
 
 def solution(run: Run, row: int, halt: Halt | None, seconds: float) -> Solution:
-    samples = run.samples(row)
+    samples = run.graded(row)
     answer = select(samples, run.grading)
     votes = Counter(sample.vote for sample in voters(samples, run.grading) if sample.vote is not None)
     costs = [sample.spend.cost for sample in samples if sample.spend.seconds is not None]

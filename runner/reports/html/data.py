@@ -4,24 +4,29 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from runner.comparison.board import Score
 from runner.config.roles import Role
 from runner.config.settings import named
 from runner.core.records import Problem
-from runner.reports.html.boards import Dataset, Entrant, measure, planned_samples, score, started
-from runner.reports.html.leaderboard import Standings
+from runner.core.textfiles import shortened
+from runner.reports.html.entrants import Dataset, Entrant, planned_samples, started
 from runner.reports.html.maths import PIECES, Formulas, add_formulas
-from runner.reports.html.nights import Night, trends
-from runner.reports.html.rows import Findings, Row
-from runner.reports.html.survey import MAX_HEAT_PROBLEMS, Survey, shortened
+from runner.reports.html.placings import Findings, Placing
+from runner.reports.html.scoreboard import Scoreboard
+from runner.reports.html.showings import Series, Showing
+from runner.reports.html.survey import MAX_HEAT_PROBLEMS, Survey
 from runner.reports.html.transcripts import golds
 from runner.runs.identity import digest
 from runner.runs.run import Run
+from runner.runs.totals import curves_of
+from runner.scoring.quantiles import Quantiles
 
 Data = dict[str, Any]
 
 OPENING_CHARS = 110
 _OPENING_TEX_CHARS = 8000
 _FACT_CHARS = 600
+_BOX = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 # A report gets passed around, so addresses, headers, request bodies and folders stay out of it.
 _SHOWN_SETTINGS = (
@@ -31,7 +36,7 @@ _SHOWN_SETTINGS = (
 
 
 def dataset_data(dataset: Dataset, trends: Sequence[Data]) -> Data:
-    problems = dataset.reference.problems
+    problems = dataset.problems
     listed = [(p.id, golds(p.answers), opening(p)) for p in problems[:MAX_HEAT_PROBLEMS]]
     formulas: Formulas = {}
     add_formulas(formulas, (text for *_, text in listed), _OPENING_TEX_CHARS)
@@ -46,67 +51,82 @@ def dataset_data(dataset: Dataset, trends: Sequence[Data]) -> Data:
 
 
 def trend_data(
-    entrants: Sequence[Entrant], nights: Sequence[Night], findings: Findings
+    series: Sequence[Series], showings: Sequence[Showing], findings: Findings
 ) -> Iterator[tuple[Dataset, Data]]:
-    homes = {entrant: night.id for night in nights if night.is_night for entrant in night.entrants}
-    regressed = {entrant for entrant, cell in findings.gates.cells.items() if cell.verdict == "regression"}
-    for name, runs in trends(entrants) if homes else ():
-        points = [{"run": run.id, "night": homes[run], "regressed": run in regressed} for run in runs]
-        yield runs[0].dataset, {"name": name, "series": findings.colour(name), "nights": points}
+    homes = {entrant: night.id for night in showings if night.is_night for entrant in night.entrants}
+    for one in series if homes else ():
+        if one.entrants[0].run.totals.bounds:
+            points = [
+                {
+                    "run": e.id,
+                    "night": homes[e],
+                    "regressed": bool(e.run.verdict and e.run.verdict.verdict == "regression"),
+                }
+                for e in one.entrants
+            ]
+            yield (
+                one.entrants[0].dataset,
+                {"name": one.name, "series": findings.colour(one.name), "nights": points},
+            )
 
 
-def night_data(standings: Standings) -> Data:
-    night = standings.night
+def night_data(scoreboard: Scoreboard) -> Data:
+    showing = scoreboard.showing
     boards = [
-        {"dataset": board.dataset.number, "measure": board.measure, "entrants": list(map(_row, board.rows))}
-        for board in standings.boards
+        {"dataset": table.dataset.number, "measure": table.measure, "entrants": list(map(_row, table.rows))}
+        for table in scoreboard.tables
     ]
     return {
-        "id": night.id,
-        "title": night.title,
-        "isNight": night.is_night,
-        "verdict": standings.verdict if night.is_night else None,
+        "id": showing.id,
+        "title": showing.title,
+        "isNight": showing.is_night,
+        "verdict": scoreboard.board.verdict if showing.is_night else None,
         "boards": boards,
     }
 
 
-def _row(row: Row) -> Data:
-    service = row.placing.service if row.placing and not row.run.lock.is_replay else None
+def _row(row: Placing) -> Data:
+    service = None if row.entrant.run.lock.is_replay else row.line.service
     rate, wait = (service.tokens_per_second, service.first_token_seconds) if service else (None, None)
     return {
         "run": row.entrant.id,
-        "name": row.name,
+        "name": row.line.label,
         "series": row.series,
-        "score": row.score,
-        "measure": measure(row.by_selection),
+        "score": row.line.estimate,
         "tokensPerSecond": rate.p50 if rate else None,
         "firstToken": wait.p50 if wait else None,
     }
 
 
+def _box(values: Quantiles) -> Data | None:
+    """What a box plot needs."""
+    if not (values and values.mean):
+        return None
+    return {"quantiles": [values.at(share) for share in _BOX], "mean": values.mean, "known": len(values)}
+
+
 def run_data(entrant: Entrant, survey: Survey, kept: int) -> Data:
-    run, totals = entrant.run, entrant.run.totals
-    cost = None if totals.unpriced_requests else totals.total_cost
+    run, totals, measures = entrant.run, entrant.run.totals, entrant.run.measures
     return {
         "id": entrant.id,
         "dataset": entrant.dataset.number,
         "folder": entrant.place,
         "created": run.lock.created,
-        "score": score(run, entrant.by_selection),
+        "score": Score.of(run, by_vote=run.scored_by_vote),
         "complete": totals.complete,
         "withheld": totals.withheld,
         "samples": run.settings.samples,
         "planned": planned_samples(run),
-        "replied": survey.replied,
+        "replied": measures.replied,
         "kept": kept,
         "outcomes": totals.outcomes,
         "checks": {status: counts["samples"] for status, counts in totals.checks.items()},
         "causes": survey.causes,
         "doubtful": survey.doubtful,
-        "costPerSample": cost / survey.replied if cost is not None and survey.replied else None,
-        "seconds": survey.seconds.summary(),
-        "tokens": survey.tokens.summary(),
-        "curves": survey.curves(),
+        "costPerSample": measures.cost_per_sample,
+        "seconds": _box(measures.sample_seconds),
+        "tokens": _box(measures.sample_tokens),
+        "curves": curves_of(run),
         "cells": survey.tiles,
         "facts": dict(_facts(run)),
     }

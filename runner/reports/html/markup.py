@@ -3,18 +3,16 @@
 import base64
 import hashlib
 from collections.abc import Iterator, Sequence
-from decimal import Decimal
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from markupsafe import Markup
 
-from runner.comparison.recommendation import Choice, listed
 from runner.core.version import VERSION
-from runner.reports.html.boards import span
-from runner.reports.html.rows import points
-from runner.reports.text import dollars, percent
+from runner.core.words import dollars, listed, percent, points
+from runner.reports.columns import LEGEND, SERVICE
+from runner.reports.html.scoreboard import ranges, span
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -56,20 +54,10 @@ def _environment() -> "Environment":
         dollars=dollars,
         points=points,
         listed=listed,
-        digits=_digits,
-        reason=_reason,
+        ranges=ranges,
     )
+    environment.globals.update(service_columns=SERVICE, service_legend=LEGEND)
     return environment
-
-
-def _digits(value: float) -> str:
-    return f"{Decimal(f'{value:.3g}'):,f}"
-
-
-def _reason(choice: Choice) -> str:
-    """Its message, without the name that stands above it."""
-    named = f"{choice.label} ("
-    return choice.message.removeprefix(named).replace(")", "", 1) if choice.label else choice.message
 
 
 def _asset(name: str) -> str:

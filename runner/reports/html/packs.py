@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from runner.reports.html.boards import Entrant, open_samples, planned_samples
+from runner.reports.html.entrants import Entrant, planned_samples
 from runner.reports.html.maths import Formulas, add_formulas
 from runner.reports.html.shortlist import Pick
 from runner.reports.html.transcripts import (
@@ -23,7 +23,6 @@ from runner.reports.html.transcripts import (
     typeset_texts,
 )
 from runner.runs.entries import Checked, Replied, SampleEntry, ToolsRan
-from runner.runs.journal import JournalReader
 from runner.runs.run import Run
 
 # All in bytes before compression.
@@ -51,7 +50,7 @@ class Allowance:
 
 
 def allowance(runs: Sequence[Run]) -> Allowance:
-    """Every sample whole; or every sample, with long ones cut; or a selection."""
+    """What the page has room for: every sample whole; or every sample, with long ones cut; or a selection."""
     taken = [_taken(run) for run in runs]
     count = max(1, sum(taken))
     size = sum(map(_journal_bytes, runs)) + _LISTING_BYTES * count
@@ -69,11 +68,11 @@ def allowance(runs: Sequence[Run]) -> Allowance:
 
 def _taken(run: Run) -> int:
     outcomes = run.totals.outcomes
-    return planned_samples(run) - open_samples(run) + outcomes.get("failed", 0) - outcomes.get("skipped", 0)
+    return planned_samples(run) - outcomes.get("pending", 0) - outcomes.get("skipped", 0)
 
 
 def _journal_bytes(run: Run) -> int:
-    path = JournalReader(run.folder).path
+    path = run.journal.path
     return path.stat().st_size * (_GZIP_RATIO if path.suffix == ".gz" else 1) if path.exists() else 0
 
 
@@ -173,7 +172,7 @@ def _transcripts(run: Run, picks: Sequence[Pick]) -> Iterator[tuple[Pick, Sequen
 
 
 def encoded(value: object) -> msgspec.Raw:
-    """Far smaller than the objects that it stands for."""
+    """The value as JSON, which is far smaller than the objects that it stands for."""
     return msgspec.Raw(msgspec.json.encode(value))
 
 

@@ -7,20 +7,22 @@ from pathlib import Path
 import msgspec
 from markupsafe import Markup
 
+from runner.comparison.trend import changes_in
 from runner.core.errors import InputError
 from runner.core.files import write_file
-from runner.reports.html.boards import Entrant, enter, planned_samples, started
+from runner.core.words import counted, dollars
 from runner.reports.html.data import dataset_data, night_data, run_data, trend_data
-from runner.reports.html.leaderboard import Standings, standings
+from runner.reports.html.entrants import Entrant, enter, planned_samples, started
 from runner.reports.html.markup import render
 from runner.reports.html.maths import PIECES
-from runner.reports.html.nights import Gates, arrange_nights, changes
 from runner.reports.html.packs import Allowance, Packer, allowance, encoded
-from runner.reports.html.rows import Findings
+from runner.reports.html.placings import Findings
+from runner.reports.html.scoreboard import Scoreboard
 from runner.reports.html.shortlist import Pick
+from runner.reports.html.showings import arrange, find_series
 from runner.reports.html.survey import Survey
-from runner.reports.text import counted, dollars
 from runner.runs.run import Run
+from runner.scoring.metrics import known_sum
 
 _SCRIPTS = (
     *("dom.js", "address.js", "source.js", "plot.js", "charts.js", "trend.js", "heatmap.js"),
@@ -36,7 +38,7 @@ def write_report(runs: Sequence[Run], path: Path, *, keep_order: bool = False) -
 
 
 class Page:
-    """A page that is `served` holds no transcripts, and asks its server for each."""
+    """A page about some runs. One that is `served` holds no transcripts, and asks its server for each."""
 
     def __init__(self, runs: Sequence[Run], *, served: bool = False, notices: Sequence[str] = ()) -> None:
         self._runs, self._served, self._notices = runs, served, notices
@@ -44,18 +46,19 @@ class Page:
         self.entrants = enter(runs)
         self.causes: dict[Entrant, dict[str, int]] = {}
         self._picks: dict[Entrant, list[Pick]] = {}
-        self._run_data, tiles = [], {}
+        self._run_data = []
         for entrant, transcripts in zip(self.entrants, self._allowed.transcripts, strict=True):
-            survey = Survey(entrant.run, entrant.rows, transcripts)
-            self._picks[entrant], tiles[entrant] = survey.shortlist.picks(), survey.tiles
+            survey = Survey(entrant, transcripts)
+            self._picks[entrant] = survey.shortlist.picks()
             self.causes[entrant] = dict(survey.causes.most_common())
             self._run_data.append(encoded(run_data(entrant, survey, len(self._picks[entrant]))))
-        self._findings = Findings(Gates(self.entrants), dict(changes(self.entrants, tiles)), self.causes, {})
-        self._nights = arrange_nights(self.entrants, self._findings.gates)
+        self._series = list(find_series(self.entrants))
+        changes = (found for one in self._series for found in changes_in([e.run for e in one.entrants]))
+        self._findings = Findings(dict(changes), self.causes, {})
+        self._showings = arrange(self.entrants, self._series)
 
     def pieces(self, *, keep_order: bool = False) -> Iterator[bytes]:
-        repeats = len(self._nights) > 1
-        nights = [standings(n, self._findings, repeats=repeats, keep_order=keep_order) for n in self._nights]
+        nights = [Scoreboard.of(showing, self._findings, keep_order=keep_order) for showing in self._showings]
         return render(
             "page.html",
             (*_SCRIPTS, "live.js") if self._served else _SCRIPTS,
@@ -70,19 +73,17 @@ class Page:
 
     def _title(self) -> str:
         names, datasets = {run.lock.name for run in self._runs}, {e.dataset.name for e in self.entrants}
-        nights = sum(night.is_night for night in self._nights)
+        nights = any(showing.is_night for showing in self._showings)
         who = names.pop() if len(names) == 1 else counted(len(names), "model" if nights else "run")
         where = datasets.pop() if len(datasets) == 1 else counted(len(datasets), "dataset")
         return f"{who} on {where}"
 
     def _facts(self) -> Iterator[str]:
         runs, days = self._runs, sorted({started(run)[:10] for run in self._runs})
-        yield counted(sum(len(d.reference.problems) for d in {e.dataset for e in self.entrants}), "problem")
+        yield counted(sum(len(d.problems) for d in {e.dataset for e in self.entrants}), "problem")
         yield counted(sum(map(planned_samples, runs)), "sample")
-        if costs := [run.totals.total_cost for run in runs if run.totals.total_cost is not None]:
-            yield ("at least " if any(run.totals.unpriced_requests for run in runs) else "") + dollars(
-                sum(costs)
-            )
+        if (cost := known_sum(run.totals.total_cost for run in runs)) is not None:
+            yield ("at least " if any(run.totals.unpriced_requests for run in runs) else "") + dollars(cost)
         yield days[0] if len(days) == 1 else f"{days[0]} to {days[-1]}"
 
     def _packs(self) -> Iterator[tuple[str, Markup]]:
@@ -92,9 +93,9 @@ class Page:
                 yield name, Markup(pack)  # base64, which needs no escaping
         yield from ((name, Markup(pack)) for name, pack in packer.last_packs())
 
-    def _data(self, nights: Sequence[Standings]) -> Markup:
+    def _data(self, nights: Sequence[Scoreboard]) -> Markup:
         trends = defaultdict(list)
-        for dataset, trend in trend_data(self.entrants, self._nights, self._findings):
+        for dataset, trend in trend_data(self._series, self._showings, self._findings):
             trends[dataset].append(trend)
         datasets = dict.fromkeys(entrant.dataset for entrant in self.entrants)
         data = {

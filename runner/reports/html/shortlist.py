@@ -36,7 +36,7 @@ def is_doubtful(sample: Sample, grading: Grading) -> bool:
 
 
 class Shortlist:
-    """Within a kind, every problem gets one sample before any gets two."""
+    """The samples to keep. Within a kind, every problem gets one sample before any gets two."""
 
     def __init__(self, size: int, grading: Grading) -> None:
         self._size, self._grading = size, grading

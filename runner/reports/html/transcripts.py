@@ -5,9 +5,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from runner.reports.html.boards import Entrant
+from runner.core.textfiles import shortened
+from runner.reports.html.entrants import Entrant
 from runner.reports.html.shortlist import Pick, is_doubtful
-from runner.reports.html.survey import cause_of, shortened
+from runner.reports.html.survey import ANSWER_CHARS, cause_of
 from runner.runs.entries import Checked, Replied, SampleEntry, ToolsRan
 from runner.runs.transcripts import Step, record_steps
 from runner.scoring.extraction import answer_span
@@ -77,7 +78,7 @@ def listing(entrant: Entrant, pick: Pick, causes: Mapping[str, int]) -> dict[str
         "problem": entrant.problem_id(pick.row),
         "sample": sample.index,
         "outcome": sample.outcome,
-        "answer": None if sample.answer is None else shortened(str(sample.answer)),
+        "answer": None if sample.answer is None else shortened(str(sample.answer), ANSWER_CHARS),
         "doubtful": is_doubtful(sample, entrant.run.grading),
         "check": sample.check,
         "cause": cause_of(sample, causes),
@@ -91,7 +92,7 @@ def heading(entrant: Entrant, pick: Pick) -> dict[str, Any]:
     return {
         "task": problem.id,
         "gold": golds(problem.answers),
-        "unreduced": None if sample.answer in (None, read) else shortened(str(read)),
+        "unreduced": None if sample.answer in (None, read) else shortened(str(read), ANSWER_CHARS),
         "rule": sample.standing.reading.rule if extract == "stated" else "last-integer",
         "note": shortened(sample.standing.note or "", 2000),
         "tokens": sample.spend.output_tokens,
@@ -101,7 +102,7 @@ def heading(entrant: Entrant, pick: Pick) -> dict[str, Any]:
 
 
 def golds(answers: Sequence[int]) -> str:
-    return shortened(" or ".join(map(str, answers)))
+    return shortened(" or ".join(map(str, answers)), ANSWER_CHARS)
 
 
 def check_step(check: Checked, most: int) -> ShownStep:

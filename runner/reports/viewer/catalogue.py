@@ -7,26 +7,24 @@ from pathlib import Path
 from msgspec import structs
 
 from runner.core.errors import InputError
-from runner.reports.html.boards import numbered
-from runner.runs.folder import RUNS, is_claimed, is_sweep, read_sweep, run_folder, stored_folders
-from runner.runs.lock import LOCK
-from runner.runs.status import Listed, describe
-from runner.runs.watcher import Progress, Watcher
+from runner.core.words import numbered
+from runner.runs.finder import folders_at, open_stored
+from runner.runs.folder import RUNS, is_claimed
+from runner.runs.status import Follower, Status, status_at
 
 
-class Shelf:
+class Catalogue:
     def __init__(self, paths: Sequence[Path]) -> None:
         """Each path is a run, a sweep or a folder of them. With none, it is whatever runs/ holds."""
-        self._paths = [run_folder(path) if path.is_file() else path for path in paths]
-        self._watchers: dict[Path, Watcher] = {}
-        self._watching = threading.Lock()
-        for path in self._paths:
-            if not _stored(path):
-                run_folder(path)  # raises, with the reason
+        self._paths = [
+            path if path.is_dir() and folders_at(path) else open_stored(path).folder for path in paths
+        ]
+        self._follower, self._following = Follower(), threading.Lock()
 
     def folders(self) -> dict[str, Path]:
-        """Looked up each time, so that a run shows as soon as it begins."""
-        found = list(dict.fromkeys(folder for path in self._paths or [RUNS] for folder in _stored(path)))
+        """The folders by name. They are looked up each time, so that a run shows as soon as it begins."""
+        paths = (path for path in self._paths or [RUNS] if path.is_dir())
+        found = list(dict.fromkeys(folder for path in paths for folder in folders_at(path)))
         return dict(zip(numbered(folder.absolute().name for folder in found), found, strict=True))
 
     def named(self, names: Sequence[str]) -> dict[str, Path]:
@@ -35,33 +33,21 @@ class Shelf:
             raise InputError(f"this viewer has no run named {unknown[0]!r:.80}")
         return {name: folders[name] for name in names}
 
-    def listed(self) -> list[Listed]:
-        """Newest first."""
-        found = [structs.replace(describe(folder), name=name) for name, folder in self.folders().items()]
-        return sorted(found, key=lambda listed: listed.created, reverse=True)
+    def listed(self) -> list[Status]:
+        """Each one's status, newest first."""
+        found = [structs.replace(status_at(folder), name=name) for name, folder in self.folders().items()]
+        return sorted(found, key=lambda status: status.created, reverse=True)
 
-    def progress(self, names: Sequence[str]) -> list[Progress]:
-        """Of those that are under way, among the named ones or else among all."""
+    def progress(self, names: Sequence[str]) -> list[dict[str, object]]:
+        """The progress of those that are under way, among the named ones or else among all."""
         folders = self.named(names) if names else self.folders()
-        running = {name: folder for name, folder in folders.items() if is_claimed(folder)}
-        with self._watching:
-            self._watchers = {folder: w for folder, w in self._watchers.items() if is_claimed(folder)}
-            return [self._progress(name, folder) for name, folder in running.items()]
-
-    def _progress(self, name: str, folder: Path) -> Progress:
-        if folder not in self._watchers:
-            self._watchers[folder] = Watcher(folder)
-        progress = self._watchers[folder].progress()
-        labels = (
-            {c.folder: f"{c.label} · {Path(c.dataset).name}" for c in read_sweep(folder).cells}
-            if progress.cells
-            else {}
-        )
-        cells = tuple(structs.replace(cell, name=labels.get(cell.name, cell.name)) for cell in progress.cells)
-        return structs.replace(progress, name=name, cells=cells)
+        with self._following:
+            self._follower.forget_stopped()
+            running = ((name, folder) for name, folder in folders.items() if is_claimed(folder))
+            return [_progress(name, status_at(folder, self._follower)) for name, folder in running]
 
 
-def _stored(path: Path) -> list[Path]:
-    if is_sweep(path) or (path / LOCK).is_file():
-        return [path]
-    return stored_folders(path) if path.is_dir() else []
+def _progress(name: str, status: Status) -> dict[str, object]:
+    cells = [_progress(f"{cell.label} · {Path(cell.dataset or '').name}", cell) for cell in status.cells]
+    counts = {field: getattr(status, field) for field in ("state", "planned", "done", "outcomes", "cost")}
+    return {"name": name, **counts, "cells": cells}

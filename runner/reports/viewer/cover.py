@@ -7,15 +7,13 @@ from typing import Any
 from markupsafe import Markup
 from msgspec import json
 
-from runner.reports.html.boards import enter
+from runner.reports.html.entrants import Dataset, Entrant
 from runner.reports.html.markup import render
 from runner.reports.html.maths import PIECES
-from runner.reports.html.opening import cell_folders
 from runner.reports.viewer.open_page import Wanted, whole_transcript
-from runner.runs.journal import journal_path
-from runner.runs.ledger import Ledger
+from runner.runs.finder import open_all, runs_of
 from runner.runs.run import Run
-from runner.runs.stored import StoredRun
+from runner.runs.transcripts import read_transcript
 
 # Either takes about a second.
 SLOW_SAMPLES = 20_000
@@ -24,15 +22,14 @@ _SCRIPTS = ("dom.js", "address.js", "plot.js", "maths.js", "prose.js", "reader.j
 
 
 class Cover:
-    """It reads locks, and of a journal only the one sample."""
+    """The stand-in for a slow page. It reads locks, and of a journal only the one sample."""
 
     def __init__(self, folders: Sequence[Path]) -> None:
-        cells = (cell for folder in folders for cell in cell_folders(folder))
-        self._runs = [StoredRun(cell) for cell in cells if journal_path(cell).exists()]
+        self._runs = [run for run in runs_of(open_all(folders)) if run.journal.path.exists()]
         self._samples = sum(run.lock.dataset.problems * run.settings.samples for run in self._runs)
 
     def is_needed(self) -> bool:
-        size = sum(journal_path(run.folder).stat().st_size for run in self._runs)
+        size = sum(run.journal.path.stat().st_size for run in self._runs)
         return self._samples > SLOW_SAMPLES or size > _SLOW_BYTES
 
     def html(self, whole_address: str) -> bytes:
@@ -41,14 +38,20 @@ class Cover:
         return b"".join(render("cover.html", _SCRIPTS, served=True, **values))
 
     def transcript(self, wanted: Wanted) -> dict[str, Any] | None:
-        stored = next((run for run in self._runs if run.lock.run_id == wanted.run), None)
-        if stored is None or wanted.sample not in range(stored.settings.samples) or self._is_renamed(stored):
+        run = next((run for run in self._runs if run.lock.run_id == wanted.run), None)
+        if run is None or wanted.sample not in range(run.settings.samples):
             return None
-        read = stored.transcript(wanted.problem, wanted.sample or 0)
-        (entrant,) = enter([Run(stored.folder, stored.lock, [read.problem], Ledger([], 1))])
-        return whole_transcript(entrant, 0, read, {}) | {"name": stored.lock.name}
+        if any(
+            other.lock.dataset.sha256 != run.lock.dataset.sha256
+            for other in self._runs
+            if _may_share(run, other)
+        ):
+            return None  # the page may call its problems by the ids that another run has for them
+        read = read_transcript(run, wanted.problem, wanted.sample or 0)
+        entrant = Entrant(wanted.run, run, Dataset(0, "", run.problems), range(len(run.problems)))
+        return whole_transcript(entrant, run.problems.index(read.problem), read, {}) | {"name": run.lock.name}
 
-    def _is_renamed(self, stored: StoredRun) -> bool:
-        """Whether the page may call its problems by the ids that another run has for them."""
-        own, others = stored.lock.dataset, (run.lock.dataset for run in self._runs)
-        return any(other.problems == own.problems and other.sha256 != own.sha256 for other in others)
+
+def _may_share(run: Run, other: Run) -> bool:
+    """Whether two runs may be on one table. A sweep keeps its datasets apart."""
+    return not (run.cell and other.cell and run.cell.dataset != other.cell.dataset)

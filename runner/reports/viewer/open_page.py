@@ -11,15 +11,15 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from runner.core.errors import InputError
-from runner.reports.html.boards import Entrant
+from runner.reports.html.entrants import Entrant
 from runner.reports.html.maths import Formulas, add_formulas
-from runner.reports.html.opening import open_runs
 from runner.reports.html.page import Page
 from runner.reports.html.shortlist import Pick, is_doubtful
 from runner.reports.html.survey import cause_of
 from runner.reports.html.transcripts import attempt_steps, check_step, heading, listing, typeset_texts
 from runner.runs.entries import Checked
-from runner.runs.stored import StoredRun, Transcript
+from runner.runs.finder import open_all, with_samples
+from runner.runs.transcripts import Transcript, read_transcript, search
 
 _WHOLE = sys.maxsize
 _TEX_CHARS = 1_000_000
@@ -47,10 +47,9 @@ class OpenPage:
 
     def __init__(self, folders: Sequence[Path]) -> None:
         self._folders, self._stamps = folders, _stamps(folders)
-        runs, warnings = open_runs(folders)
+        runs, warnings = with_samples(open_all(folders))
         self.page = Page(runs, served=True, notices=warnings)
         self._entrants = {entrant.id: entrant for entrant in self.page.entrants}
-        self._stored: dict[Entrant, StoredRun] = {}
 
     @cached_property
     def html(self) -> bytes:
@@ -60,9 +59,9 @@ class OpenPage:
         return _stamps(self._folders) != self._stamps
 
     def samples(self, filters: Filters) -> dict[str, Any]:
-        """`count` is None where there are more than were asked for."""
+        """The samples that match, and their `count`, which is None if there are more than were asked for."""
         entrants = [self._entrant(name) for name in filters.runs]
-        offered = self._found(entrants, filters.find) if filters.find else _in_order(entrants, filters)
+        offered = _found(entrants, filters.find) if filters.find else _in_order(entrants, filters)
         matching = (pair for pair in offered if self._matches(*pair, filters))
         found = [listing(e, pick, self.page.causes[e]) for e, pick in islice(matching, filters.most + 1)]
         listed = sorted(found[: filters.most], key=lambda sample: sample["row"])
@@ -73,26 +72,13 @@ class OpenPage:
         row, run = _row_of(entrant, wanted.problem), entrant.run
         if row is None or wanted.sample not in range(run.settings.samples):
             return None
-        read = self._stored_run(entrant).transcript(run.problems[row].id, wanted.sample or 0)
+        read = read_transcript(run, run.problems[row].id, wanted.sample or 0)
         return whole_transcript(entrant, row, read, self.page.causes[entrant])
 
     def _entrant(self, name: str) -> Entrant:
         if name not in self._entrants:
             raise InputError(f"this page has no run {name!r:.80}; reload it")
         return self._entrants[name]
-
-    def _stored_run(self, entrant: Entrant) -> StoredRun:
-        if entrant not in self._stored:
-            self._stored[entrant] = StoredRun(entrant.run.folder)
-        return self._stored[entrant]
-
-    def _found(self, entrants: Sequence[Entrant], text: str) -> Iterator[tuple[Entrant, Pick]]:
-        for entrant in entrants:
-            run = entrant.run
-            rows = {problem.id: row for row, problem in enumerate(run.problems)}
-            for match in self._stored_run(entrant).search(text):
-                if (row := rows.get(match.task_id)) is not None and match.sample < run.settings.samples:
-                    yield entrant, Pick(row, run.samples(row)[match.sample])
 
     def _matches(self, entrant: Entrant, pick: Pick, filters: Filters) -> bool:
         sample = pick.sample
@@ -129,18 +115,24 @@ def _stamps(folders: Sequence[Path]) -> dict[Path, tuple[int, int]]:
     return stamps
 
 
+def _found(entrants: Sequence[Entrant], text: str) -> Iterator[tuple[Entrant, Pick]]:
+    for entrant in entrants:
+        yield from (
+            (entrant, Pick(row, entrant.run.graded(row)[index])) for row, index in search(entrant.run, text)
+        )
+
+
 def _in_order(entrants: Sequence[Entrant], filters: Filters) -> Iterator[tuple[Entrant, Pick]]:
-    """Problem by problem, as the page lists them."""
-    own_rows = {e: e.rows if isinstance(e.rows, range) else _inverse(e.rows) for e in entrants}
-    for shared_row, problem in enumerate(entrants[0].dataset.reference.problems if entrants else ()):
-        for entrant in entrants if filters.only_problem in ("", problem.id) else ():
-            if entrant.dataset is entrants[0].dataset:
-                row = own_rows[entrant][shared_row]
-                yield from ((entrant, Pick(row, sample)) for sample in entrant.run.samples(row))
-
-
-def _inverse(rows: Sequence[int]) -> Sequence[int]:
-    return sorted(range(len(rows)), key=rows.__getitem__)
+    """The samples of the first run's dataset, problem by problem, as the page lists them."""
+    own_rows = {
+        e: {shared: row for row, shared in enumerate(e.rows)}
+        for e in entrants
+        if e.dataset is entrants[0].dataset
+    }
+    for shared_row, problem in enumerate(entrants[0].dataset.problems if entrants else ()):
+        for entrant, rows in own_rows.items() if filters.only_problem in ("", problem.id) else ():
+            if (row := rows.get(shared_row)) is not None:
+                yield from ((entrant, Pick(row, sample)) for sample in entrant.run.graded(row))
 
 
 def _row_of(entrant: Entrant, problem_id: str) -> int | None:

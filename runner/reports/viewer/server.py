@@ -14,7 +14,7 @@ from aiohttp.typedefs import Handler
 
 from runner.core.errors import InputError
 from runner.reports.html.markup import render
-from runner.reports.viewer.catalogue import Shelf
+from runner.reports.viewer.catalogue import Catalogue
 from runner.reports.viewer.cover import Cover
 from runner.reports.viewer.open_page import Filters, OpenPage, Wanted
 
@@ -33,9 +33,9 @@ _HEADERS = {
 
 
 @asynccontextmanager
-async def serving(shelf: Shelf, port: int | None) -> AsyncIterator[str]:
-    """Gives the address to open. With no `port`, it takes the usual one, or else any that is free."""
-    viewer = _Viewer(shelf)
+async def serving(catalogue: Catalogue, port: int | None) -> AsyncIterator[str]:
+    """Serve, and give the address to open. With no `port`, it takes the usual one or else a free one."""
+    viewer = _Viewer(catalogue)
     runner = web.AppRunner(
         viewer.application(), access_log=None, shutdown_timeout=0.5, max_line_size=_MAX_ADDRESS_BYTES
     )
@@ -62,9 +62,9 @@ async def _listen(runner: web.AppRunner, port: int | None) -> None:
 
 
 class _Viewer:
-    def __init__(self, shelf: Shelf) -> None:
+    def __init__(self, catalogue: Catalogue) -> None:
         self.token = secrets.token_urlsafe(18)
-        self._shelf = shelf
+        self._catalogue = catalogue
         self._opening = asyncio.Lock()
         self._pages: dict[tuple[str, ...], OpenPage] = {}
 
@@ -104,7 +104,11 @@ class _Viewer:
 
     async def _index(self, request: web.Request) -> web.Response:
         def page() -> bytes:
-            values = {"title": "Stored runs", "stored": self._shelf.listed(), "trend_nights": TREND_NIGHTS}
+            values = {
+                "title": "Stored runs",
+                "stored": self._catalogue.listed(),
+                "trend_nights": TREND_NIGHTS,
+            }
             return b"".join(render("index.html", ("dom.js", "live.js", "index.js"), served=True, **values))
 
         return await _answer(page, "text/html")
@@ -122,7 +126,7 @@ class _Viewer:
         return await _answer(lambda: opened.html, "text/html")
 
     async def _progress(self, request: web.Request) -> web.Response:
-        return await _json(lambda: self._shelf.progress(_names(request)))
+        return await _json(lambda: self._catalogue.progress(_names(request)))
 
     async def _samples(self, request: web.Request) -> web.Response:
         filters, opened = msgspec.json.decode(await request.read(), type=Filters), await self._opened(request)
@@ -148,14 +152,14 @@ class _Viewer:
         return opened
 
     async def _open(self, names: tuple[str, ...], stale: OpenPage | None) -> OpenPage:
-        """One at a time, so that asking again for a slow page does not read its journals twice."""
+        """Open a page. They go one at a time, so that asking again does not read the journals twice."""
         async with self._opening:
             if self._pages.get(names) in (None, stale):
                 self._pages[names] = await asyncio.to_thread(lambda: OpenPage(self._folders(names)))
             return self._pages[names]
 
     def _folders(self, names: tuple[str, ...]) -> list[Path]:
-        return list(self._shelf.named(names).values())
+        return list(self._catalogue.named(names).values())
 
 
 def _names(request: web.Request) -> tuple[str, ...]:

@@ -1,19 +1,16 @@
-"""From a run's evidence to its caveats. Each says what was seen, the likely cause and the remedy.
+"""From a run's evidence to its caveats. Each says what was seen, the likely cause and the remedy."""
 
-results.json holds these words, so a released format keeps its wording.
-"""
+from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
 from statistics import median
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from runner.core.records import Problem
 from runner.core.results import Caveat
 from runner.runs.caveats import remedies
-from runner.runs.caveats.evidence import Evidence
 from runner.runs.caveats.symptoms import (
     SHORT_OF_CAP,
     SHORTEST_TELLING_REPLY,
@@ -21,35 +18,20 @@ from runner.runs.caveats.symptoms import (
     asked_temperature,
     is_greedy,
 )
-from runner.runs.ledger import PENDING, Ledger
-from runner.runs.lock import Lock
-from runner.scoring.rules import Grading, Sample
+from runner.runs.identity import problem_groups
+from runner.runs.ledger import PENDING
+from runner.scoring.rules import Sample
 from runner.scoring.scores import Scores
+
+if TYPE_CHECKING:
+    from runner.runs.run import Run
 
 IDENTICAL_SHARE = 0.5
 MALFORMED_SHARE = 0.02
 _ENDED = ("stop", "length")
 
 
-class Examined(Protocol):
-    """What is needed of a `Run`, which is built on this package."""
-
-    @property
-    def lock(self) -> Lock: ...
-    @property
-    def problems(self) -> Sequence[Problem]: ...
-    @property
-    def distinct_problems(self) -> int: ...
-    @property
-    def ledger(self) -> Ledger: ...
-    @property
-    def evidence(self) -> Evidence: ...
-    @property
-    def grading(self) -> Grading: ...
-    def samples(self, row: int) -> list[Sample]: ...
-
-
-def find_caveats(run: Examined) -> list[Caveat]:
+def find_caveats(run: Run) -> list[Caveat]:
     finders = (
         *(cut_replies, answer_in_reasoning, leaked_tool_calls, cap_lowered, context_dropped),
         *(skipped_rows, repeated_problems, checks_dropped),
@@ -62,7 +44,7 @@ def _replies(count: int) -> str:
     return "1 reply" if count == 1 else f"{count:,} replies"
 
 
-def cut_replies(run: Examined) -> Caveat | None:
+def cut_replies(run: Run) -> Caveat | None:
     if not (cuts := run.evidence.cuts):
         return None
     return Caveat(
@@ -74,11 +56,11 @@ def cut_replies(run: Examined) -> Caveat | None:
     )
 
 
-def _had_they_finished(run: Examined) -> str:
-    """The run's bounds, with each sample that was cut counted as still to come."""
+def _had_they_finished(run: Run) -> str:
+    """The run's bounds in words, with each sample that was cut counted as still to come."""
     cuts, scores = run.evidence.cuts, Scores(run.grading)
     for row, problem in enumerate(run.problems):
-        samples = zip(run.ledger.slots(row), run.samples(row), strict=True)
+        samples = zip(run.ledger.slots(row), run.graded(row), strict=True)
         scores.add(
             problem.answers, [_unknown(sample) if slot in cuts else sample for slot, sample in samples]
         )
@@ -96,7 +78,7 @@ def _unknown(sample: Sample) -> Sample:
     return replace(sample, outcome="pending", answer=None, vote=None, check=None, standing=PENDING)
 
 
-def answer_in_reasoning(run: Examined) -> Caveat | None:
+def answer_in_reasoning(run: Run) -> Caveat | None:
     if not (count := run.evidence.in_reasoning):
         return None
     return Caveat(
@@ -108,7 +90,7 @@ def answer_in_reasoning(run: Examined) -> Caveat | None:
     )
 
 
-def leaked_tool_calls(run: Examined) -> Caveat | None:
+def leaked_tool_calls(run: Run) -> Caveat | None:
     as_text, empty = run.evidence.calls_as_text, run.evidence.empty_turns
     seen = [f"{_replies(as_text)} held a call as text"] if as_text else []
     seen += [f"{_replies(empty)} held neither text nor a call"] if empty else []
@@ -122,7 +104,7 @@ def leaked_tool_calls(run: Examined) -> Caveat | None:
     )
 
 
-def cap_lowered(run: Examined) -> Caveat | None:
+def cap_lowered(run: Run) -> Caveat | None:
     if not (caps := run.evidence.lowered_caps):
         return None
     settings, truncated = run.lock.settings, run.evidence.truncated_at_lowered_cap
@@ -136,7 +118,7 @@ def cap_lowered(run: Examined) -> Caveat | None:
     )
 
 
-def context_dropped(run: Examined) -> Caveat | None:
+def context_dropped(run: Run) -> Caveat | None:
     watch = run.evidence.context
     if not watch.short_counts:
         return None
@@ -150,7 +132,7 @@ def context_dropped(run: Examined) -> Caveat | None:
     )
 
 
-def skipped_rows(run: Examined) -> Caveat | None:
+def skipped_rows(run: Run) -> Caveat | None:
     if not (count := run.lock.dataset.skipped_rows):
         return None
     return Caveat(
@@ -162,21 +144,20 @@ def skipped_rows(run: Examined) -> Caveat | None:
     )
 
 
-def repeated_problems(run: Examined) -> Caveat | None:
-    rows, distinct = len(run.problems), run.distinct_problems
+def repeated_problems(run: Run) -> Caveat | None:
+    rows, distinct = len(run.problems), len(problem_groups(run.problems))
     if rows == distinct:
         return None
-    counted = "are too narrow" if run.lock.format == 1 else f"count {distinct:,}"
     return Caveat(
         "repeated_problems",
         rows - distinct,
-        f"repeated problems: the dataset's {rows:,} rows hold only {distinct:,} distinct. Copies say nothing "
-        f"more about other problems, and the intervals for those {counted}. Keep one row for each problem, "
+        f"repeated problems: the dataset's {rows:,} rows hold only {distinct:,} distinct. This score "
+        "counts every row, and comparisons count each problem once. Keep one row for each problem, "
         "and use --samples",
     )
 
 
-def checks_dropped(run: Examined) -> Caveat | None:
+def checks_dropped(run: Run) -> Caveat | None:
     count = len(run.ledger.dropped_checks)
     if not count or not run.lock.settings.time_limit:
         return None
@@ -188,8 +169,11 @@ def checks_dropped(run: Examined) -> Caveat | None:
     )
 
 
-def hidden_token_cap(run: Examined, longest_elsewhere: int = 0) -> Caveat | None:
-    """With no cap to go by, replies that finished show how long one may be, here or on another host."""
+def hidden_token_cap(run: Run, longest_elsewhere: int = 0) -> Caveat | None:
+    """The caveat for replies that were truncated short of the cap.
+
+    With no cap to go by, replies that finished show how long one may be, here or on another host.
+    """
     evidence, cap = run.evidence, run.lock.settings.max_tokens
     reach = cap or max(evidence.longest_output, longest_elsewhere)
     early: Counter[int] = Counter()
@@ -212,16 +196,15 @@ def hidden_token_cap(run: Examined, longest_elsewhere: int = 0) -> Caveat | None
     )
 
 
-def identical_replies(run: Examined, shortest: int = SHORTEST_WORKED_REPLY) -> Caveat | None:
-    """`shortest` is the length from which a repeat is telling."""
+def identical_replies(run: Run) -> Caveat | None:
     settings = run.lock.settings
     if is_greedy(settings):
         return None
-    repeated, further = _repeats(run, shortest)
+    repeated, further = _repeats(run, SHORTEST_WORKED_REPLY)
     if not further and asked_temperature(settings):
         # A sure model repeats a one-line reply too, so those tell only if not one of them differs.
         repeated, further = _repeats(run, SHORTEST_TELLING_REPLY)
-        repeated *= repeated == further
+        repeated = repeated if repeated == further else 0
     if repeated <= IDENTICAL_SHARE * further:
         return None
     return Caveat(
@@ -233,7 +216,7 @@ def identical_replies(run: Examined, shortest: int = SHORTEST_WORKED_REPLY) -> C
     )
 
 
-def _repeats(run: Examined, shortest: int) -> tuple[int, int]:
+def _repeats(run: Run, shortest: int) -> tuple[int, int]:
     """Of the samples after each problem's first, how many repeat another, and how many there are."""
     checksums, lengths, standings = run.evidence.checksums, run.evidence.lengths, run.ledger.standings
     repeated = further = 0
@@ -245,7 +228,7 @@ def _repeats(run: Examined, shortest: int) -> tuple[int, int]:
     return repeated, further
 
 
-def malformed_tool_calls(run: Examined) -> Caveat | None:
+def malformed_tool_calls(run: Run) -> Caveat | None:
     malformed, calls = run.evidence.malformed_calls, run.evidence.calls
     if malformed <= MALFORMED_SHARE * calls:
         return None
@@ -257,7 +240,7 @@ def malformed_tool_calls(run: Examined) -> Caveat | None:
     )
 
 
-def model_name_changed(run: Examined) -> Caveat | None:
+def model_name_changed(run: Run) -> Caveat | None:
     names = run.ledger.reported_models
     if len(names) < 2:
         return None

@@ -4,6 +4,7 @@ import re
 
 from runner.config.settings import Settings
 from runner.core.records import Completion, Try
+from runner.scoring.extraction import DOUBTFUL_RULES, read_answer
 
 SHORT_OF_CAP = 0.9
 SHORTEST_TELLING_REPLY = 20  # a bare boxed answer repeats for honest reasons
@@ -12,8 +13,6 @@ SHORTEST_WORKED_REPLY = 80  # and so may one sentence around it
 _LONG_SILENCE = 30.0
 _GATEWAY_TIMEOUTS = (504, 524)
 _TAIL = 300
-# Not the grader's patterns: a stored run's caveats must stay the same when the grader changes.
-_ANSWER = re.compile(r"\\boxed\s*\{|\banswer\b[^\n\d]{0,40}\n*\W{0,8}\d.{0,60}\W*\Z|#### *-?\d", re.I)
 _CALL_MARKUP = re.compile(
     r"<(?:\w+:)?(?:tool_call|function_calls?)>\s*[\w{<\[]|<function=|<invoke name="
     r"|<[|｜]\s*(?:tool[_▁]call|python_tag|DSML)|\[TOOL_CALLS\]|\bto=(?:functions\.|python\b)"
@@ -38,7 +37,8 @@ def is_blank(text: str) -> bool:
 
 
 def ends_in_answer(reasoning: str) -> bool:
-    return _ANSWER.search(reasoning[-_TAIL:]) is not None
+    reading = read_answer(reasoning[-_TAIL:], truncated=False)
+    return reading.stated is not None and reading.rule not in DOUBTFUL_RULES
 
 
 def holds_call(text: str) -> bool:

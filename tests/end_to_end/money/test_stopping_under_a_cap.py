@@ -13,7 +13,7 @@ from runner.config.settings import Settings
 from runner.core.errors import SandboxError
 from runner.core.records import Reading, Spend, Standing
 from runner.pipeline.verification import Verifier
-from runner.runs.run import open_run
+from runner.runs.finder import open_run
 from runner.scoring.rules import Grading, grade
 from runner.scoring.selection import Tally
 from testkit.commands import journal, question, wait_until

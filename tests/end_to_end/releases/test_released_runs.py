@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from testkit.commands import ROOT, aimo, packed_text, read_json
+from testkit.commands import ROOT, aimo, aimo_here, packed_text, read_json
 from testkit.released_runs import SCENARIOS, model, original_arguments, passed_checks, request_of
 
 INCOMPLETE, INCONCLUSIVE = 3, 4
@@ -47,11 +47,11 @@ def test_it_reproduces_rescores_and_reports_unchanged(name, copy, release, tmp_p
     folder = copy(name)
     for run in runs_in(folder):
         if (run / "results.json").exists():
-            assert "reproduces" in aimo("reproduce", run, cwd=tmp_path).stdout
+            assert "reproduces" in aimo_here("reproduce", run, cwd=tmp_path).stdout
     status = 0 if FINISHED_SAMPLES[name] == 4 else INCOMPLETE
-    aimo("rescore", run, "--select", "majority", "--output", "out.json", cwd=tmp_path, expect=status)
+    aimo_here("rescore", run, "--select", "majority", "--output", "out.json", cwd=tmp_path, expect=status)
     assert read_json(tmp_path / "out.json")["outcomes"]["correct"] == FINISHED_SAMPLES[name]
-    aimo("report", folder, "--output", "page.html", cwd=tmp_path)
+    aimo_here("report", folder, "--output", "page.html", cwd=tmp_path)
     assert "So the answer is" in packed_text(tmp_path / "page.html")
     assert contents(folder) == contents(release / name)
 
@@ -61,9 +61,9 @@ def test_it_continues_on_a_moved_server(name, copy, release, server, tmp_path):
     folder, server.script = copy(name), model
     command = original_arguments(name, server, tmp_path) if name == "sweep" else ["eval", "--run-dir", name]
     moved = ["--base-url", server.base_url(), "--server-moved"]
-    aimo(*command, *moved, *SCENARIOS[name].onward.split(), cwd=tmp_path)
+    aimo_here(*command, *moved, *SCENARIOS[name].onward.split(), cwd=tmp_path)
     assert_completed(name, folder, release, server)
-    assert "reproduces" in aimo("reproduce", runs_in(folder)[-1], cwd=tmp_path).stdout
+    assert "reproduces" in aimo_here("reproduce", runs_in(folder)[-1], cwd=tmp_path).stdout
     if name == "timed":
         assert passed_checks(folder) == 4
 
@@ -98,6 +98,6 @@ def test_it_serves_as_a_baseline(name, copy, release, server, tmp_path):
     baseline, server.script = copy(name, "baseline"), model
     command = original_arguments("sweep" if name == "sweep" else "capped", server, tmp_path)
     # So few samples can settle nothing.
-    done = aimo(*command, "--max-cost", 1, "--baseline", baseline, cwd=tmp_path, expect=INCONCLUSIVE)
+    done = aimo_here(*command, "--max-cost", 1, "--baseline", baseline, cwd=tmp_path, expect=INCONCLUSIVE)
     assert "inconclusive" in done.stdout.lower()
     assert contents(baseline) == contents(release / name)

@@ -47,6 +47,14 @@ def edited(stored, path, value):
     return json.dumps(whole)
 
 
+def is_misshapen(lock):
+    try:
+        msgspec.json.decode(lock, type=Lock)
+    except msgspec.ValidationError:
+        return True
+    return False
+
+
 def hostile_values(old, home, server):
     if isinstance(old, bool):
         return [not old]
@@ -100,8 +108,10 @@ def test_an_edited_field_sends_no_secret_and_touches_nothing_outside(
         for key in field:
             old = old[key]
         for value in hostile_values(old, home, server):
-            for command in draw.sample(commands, 2):
-                path.write_text(edited(stored, field, value))
+            text = edited(stored, field, value)
+            # Every command refuses a lock of the wrong shape in the same reader, so one stands for all.
+            for command in draw.sample(commands, 1 if target == "lock.json" and is_misshapen(text) else 2):
+                path.write_text(text)
                 server.calls.clear()
                 as_edited = contents("runs")
                 with suppress(InputError):

@@ -5,7 +5,7 @@ from runner.core.records import Completion, Prompt, ToolCall, ToolResult
 from runner.pipeline.attempt.attempt import Attempt, Job
 from runner.pipeline.attempt.toolbox import TurnLog
 from testkit.commands import (
-    aimo,
+    aimo_here,
     journal,
     kill,
     model_flags,
@@ -109,7 +109,7 @@ def test_a_killed_attempt_repeats_no_turn_and_gets_its_state_back(server, tmp_pa
     wait_until(lambda: server.call_count == 21)
     kill(process)
     server.script = model
-    aimo(*flags, cwd=tmp_path)
+    aimo_here(*flags, cwd=tmp_path)
     assert [call.turn for call in server.calls] == [*range(21), *range(20, 31)]
     assert read_json(tmp_path / "run" / "results.json")["passed"] == 1
     assert len(journal(tmp_path / "run", "reply")) == 31

@@ -19,7 +19,7 @@ from runner.pipeline.cluster.worker_pool import open_worker_pool
 from testkit.cluster import KEY
 from testkit.commands import (
     PATIENCE,
-    aimo,
+    aimo_here,
     journal,
     model_flags,
     question,
@@ -30,6 +30,7 @@ from testkit.commands import (
 )
 from testkit.library import boxed, harness, outcomes
 from testkit.loopback import Fault, Loopback, Reply, default_script
+from testkit.nights import Host
 
 CHECKS = {
     "passed": "import math\nprint(math.factorial(6) == answer)",
@@ -197,7 +198,9 @@ def test_a_sweep_shares_one_cap_and_uses_only_the_workers_keys(shared_cluster, s
         "dataset = 'set.jsonl'\nverify = false\nconcurrency = 16\nmax_cost = 0.105\nmax_tokens = 1000\n"
         "input_price = 0\noutput_price = 10\n[matrix]\ntemperature = [0.5, 1]"
     )
-    done = aimo("sweep", "sweep.toml", *shared_cluster.flags, cwd=tmp_path, env=shared_cluster.env, expect=3)
+    done = aimo_here(
+        "sweep", "sweep.toml", *shared_cluster.flags, cwd=tmp_path, env=shared_cluster.env, expect=3
+    )
     assert "cost cap" in done.stderr
     assert server.call_count == 10  # at $0.01 each
     assert not any(KEY.encode() in path.read_bytes() for path in tmp_path.rglob("*.*") if path.is_file())
@@ -248,8 +251,22 @@ def test_a_stopped_coordinator_leaves_nothing_and_can_continue(stop, shared_clus
         return
     continued = True
     server.calls.clear()
-    aimo(*flags, cwd=tmp_path, env=shared_cluster.env)
+    aimo_here(*flags, cwd=tmp_path, env=shared_cluster.env)
     assert sorted((question(call), call.turn) for call in server.calls) == [
         (problem, turn) for problem in (4, 5, 6) for turn in (1, 2)
     ]
     assert read_json(tmp_path / "run/results.json")["passed"] == 7
+
+
+def test_batches_and_verdicts_work_on_a_cluster(shared_cluster, server, tmp_path):
+    host = server.script = Host(m=0.9)
+    write_problems(tmp_path / "set.jsonl", range(1, 7))
+    command = ["eval", *model_flags(server), "--dataset", "set.jsonl", "--no-verify", "--margin", 0.2]
+    command += ["--baseline", "history", "--until", "verdict", "--scheduler", shared_cluster.address]
+    aimo_here(*command, "--run-dir", "first", cwd=tmp_path)
+    host.rates["m"] = 0.2
+    aimo_here(*command, "--run-dir", "second", cwd=tmp_path, expect=1)
+    first, second = (
+        read_json(tmp_path / n / "gate.json")["cells"][0]["samples"] for n in ("first", "second")
+    )
+    assert (first > 4, server.call_count) == (True, 6 * (first + second))

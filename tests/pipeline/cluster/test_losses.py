@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from testkit.cluster import Cluster
 from testkit.commands import (
     PATIENCE,
-    aimo,
+    aimo_here,
     journal,
     model_flags,
     question,
@@ -73,8 +73,10 @@ def test_a_killed_workers_requests_and_sessions_move_to_the_other(server, tmp_pa
         "--output-price",
         1,
     ]
-    with Cluster(tmp_path / "cluster", workers=1) as cluster:
-        doomed = cluster.add_worker(key="doomed-key")
+    with Cluster(tmp_path / "cluster") as cluster:
+        other, doomed = cluster.start_worker(), cluster.start_worker(key="doomed-key")
+        cluster.wait_for(other)
+        cluster.wait_for(doomed)
         with running(flags, cluster, tmp_path) as process:
             wait_until(lambda: len(held) == 8 and len(journal(tmp_path / "run", "reply")) == 12)
             lost = held.count("Bearer doomed-key")
@@ -147,7 +149,7 @@ def test_losing_the_last_worker_then_the_scheduler_leaves_a_run_that_continues(c
     cluster.add_worker()
     assert f"scheduler at {cluster.address} was lost" in stop_by_killing(cluster.scheduler)
     answered = 40
-    aimo(*flags, cwd=tmp_path)
+    aimo_here(*flags, cwd=tmp_path)
     assert asked(server) == Counter(range(10, 40))
     assert read_json(tmp_path / "run/results.json")["passed"] == 40
 

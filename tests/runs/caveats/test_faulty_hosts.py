@@ -11,8 +11,9 @@ from runner import Agent, AIMOBenchmark, Harness
 from runner.core.records import Problem, Try
 from runner.reports.summary import summary
 from runner.runs.entries import Checked, Failed, Released, Stopped, encode_line
-from runner.runs.journal import JOURNAL, JournalReader
-from runner.runs.run import open_run, replay_journal
+from runner.runs.finder import open_run
+from runner.runs.journal import JOURNAL
+from runner.runs.run import Run
 from runner.scoring.metrics import wilson
 from testkit.commands import question, read_json
 from testkit.journals import NOBODY, make_run, reply
@@ -66,7 +67,7 @@ def test_cutting_most_long_replies_gives_bounds_that_hold_the_true_score(tmp_pat
     run = make_run(tmp_path, [Problem(str(n), f"Q{n}", (7,)) for n in range(30)], records, samples=16)
     caveat, truth = only(run, "cut_replies"), sum(first_tries) / 480
     low, high = (float(word.strip("%,")) / 100 for word in caveat.message.split("from ")[1].split()[0:3:2])
-    assert caveat.count == run.ledger.tries["cut"]
+    assert caveat.count == run.measures.service.errors["cut"]
     assert low < run.totals.metrics["avg"] < truth - 0.2
     assert truth < high < 1
 
@@ -190,20 +191,15 @@ def test_checks_that_a_time_limit_dropped(tmp_path):
     assert only(make_run(tmp_path, ONE, lambda *_: records, time_limit=5), "checks_dropped").count == 1
 
 
-def as_format_1(run):
-    return replay_journal(JournalReader(run.folder), replace(run.lock, format=1), run.problems)
-
-
 def test_half_a_run_has_bounds_and_no_metrics(tmp_path):
     def records(problem, sample):
         return [boxed_reply(7 + sample % 2)] if sample < 8 else [Failed(**NOBODY, error="503")] * (sample % 2)
 
     run = make_run(tmp_path, ONE, records, samples=16)
     assert set(run.totals.metrics.values()) == {None}
-    assert (run.avg_bounds, run.totals.bounds, run.scored_by_vote) == ((0.25, 0.75), [0.0, 1.0], False)
+    assert (run.scores.avg_bounds, run.totals.bounds, run.scored_by_vote) == ((0.25, 0.75), [0.0, 1.0], False)
     assert "between 25.0% and 75.0%" in run.totals.withheld
     assert "25.0% to 75.0%" in summary(run)
-    assert as_format_1(run).totals.metrics["avg"] == 0.25
 
 
 def test_copies_of_a_problem_count_once(tmp_path):
@@ -211,9 +207,6 @@ def test_copies_of_a_problem_count_once(tmp_path):
     run = make_run(tmp_path, problems, lambda problem, _: [boxed_reply(7 + int(problem.text[1:]) % 2)])
     assert only(run, "repeated_problems").count == 930
     assert run.totals.intervals == {"similar_problems": [*wilson(0.5, 30)], "rerun": [*wilson(0.5, 960)]}
-    old = as_format_1(run)
-    assert old.totals.intervals["similar_problems"] == [*wilson(0.5, 960)]
-    assert "caveats" not in old.results().to_dict()
 
 
 def test_skipped_rows_and_the_librarys_results(server, tmp_path):
@@ -237,7 +230,7 @@ def test_harmless_faults_leave_results_json_as_it_was(take):
         return Fault((429, 503)[question(call)], retry_after=0) if tries[question(call)] == 1 else boxed(7)
 
     runs = take(flaky, (7, 8), "flaky"), take(lambda call: boxed(7), (7, 8), "clean")
-    assert runs[0].ledger.tries == {"ok": 2, "rate_limit": 1, "server": 1}
+    assert runs[0].measures.service.errors == {"rate_limit": 1, "server": 1}
     assert len({(run.folder / "results.json").read_bytes() for run in runs}) == 1
 
 
@@ -249,6 +242,6 @@ def test_the_summary_gives_avg_beside_the_vote_fits_a_terminal_and_says_why_it_s
     assert "1/1 = 100.0%, by verified vote; avg 75.0%\n" in summary(run)
     with (tmp_path / JOURNAL).open("ab") as journal:
         journal.write(encode_line(Stopped(time=0, reason="cost_cap", detail="$5 is spent")))
-    text = summary(replay_journal(JournalReader(tmp_path), run.lock, ONE))
-    assert "at the cost cap: $5 is spent" in text
+    text = summary(Run(tmp_path, (run.lock, ONE)))
+    assert "its cost cap was reached: $5 is spent" in text
     assert max(map(len, text.splitlines())) <= 80

@@ -23,7 +23,7 @@ const AGAINST = {
 };
 
 function tradeChart(board, id, keys, subject) {
-  const known = keys.filter((key) => board.runs.some((run) => !unplotted(board, run, AGAINST[key])));
+  const known = keys.filter((key) => board.runs.some((run) => !unplotted(run, AGAINST[key])));
   if (!known.length || board.runs.length < 2) return null;
   const body = el("div");
   const show = (key) => fill(body, scatter(board, AGAINST[key], key === "rate" ? "right" : "left"));
@@ -37,14 +37,13 @@ function tradeChart(board, id, keys, subject) {
 const intervalName = (board) => (board.measure === "Accuracy" ? "a rerun" : "similar problems");
 const interval = (score) => score.bounds ?? score.rerun ?? score.similar;
 
-function unplotted(board, run, against) {
+function unplotted(run, against) {
   if (run.score.value === null) return run.complete ? "no score" : "incomplete";
-  if (run.measure !== board.measure) return "scored by problems solved";
   return against.of(run) === null && against.unknown;
 }
 
 function scatter(board, against, better) {
-  const why = (run) => unplotted(board, run, against);
+  const why = (run) => unplotted(run, against);
   const runs = board.runs.filter((run) => !why(run));
   const x = amountAxis(runs.map(against.of), against.format);
   const y = shareAxis(runs.flatMap((run) => interval(run.score)));

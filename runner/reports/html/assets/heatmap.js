@@ -63,7 +63,7 @@ function heatMap(board) {
 
 function heatRow(board, problem) {
   const cells = board.runs.map((run) => {
-    const [correct, open, taken, answer, passed] = run.cells[problem.row];
+    const [correct, open, taken, answer, passed] = run.cells[problem.row] ?? [];
     return { run, correct, open, taken, answer, passed };
   });
   // A cell with open samples has no share yet, and must not make its problem look hard.
@@ -79,6 +79,7 @@ function heatRow(board, problem) {
 
 function heatLine(board, problem) {
   const cell = ({ run, correct, open, taken, answer, passed }) => {
+    if (taken === undefined) return el("td", {}, el("button", { class: "h0", tabindex: -1, "aria-label": `${run.name} lacks this problem` }));
     const isScored = problem.gold && taken;
     const count = open ? `${correct}–${correct + open}` : correct;
     const facts = [

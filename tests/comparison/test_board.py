@@ -2,21 +2,21 @@
 
 import csv
 import json
-from dataclasses import replace
 
 import pytest
 from msgspec import structs
 
+from runner.comparison.board import make_board
 from runner.comparison.pair import compare_runs
-from runner.comparison.scorecard import scorecard
 from runner.core.records import Problem, Try, Usage
 from runner.reports.comparison import comparison_text
-from runner.reports.leaderboard import Leaderboard
+from runner.reports.leaderboard import FORMS, board_markdown, board_text
 from runner.runs.entries import Failed, Released
-from runner.runs.folder import GATE, SWEEP, Cell, SweepIndex
+from runner.runs.folder import GATE, SWEEP, SweepIndex
 from runner.runs.gate_file import CellVerdict, Gate
 from runner.runs.lock import write_json
-from runner.runs.service import Service, Spread, service_figures
+from runner.runs.run import Run
+from runner.runs.service import Service, Spread
 from testkit.journals import NOBODY, boxed, make_run
 
 PROBLEMS = [Problem(f"p{n}", f"Question {n}", (1,)) for n in range(10)]
@@ -45,15 +45,19 @@ def dead_run(folder):
 
 
 def with_lock(run, **changes):
-    return replace(run, lock=structs.replace(run.lock, **changes))
+    return Run(run.folder, (structs.replace(run.lock, **changes), run.problems))
 
 
-def board(runs, datasets=None, labels=None, **options):
-    cells = [
-        Cell(run.folder.name, labels[i] if labels else run.lock.name, datasets[i] if datasets else "set", {})
-        for i, run in enumerate(runs)
-    ]
-    return Leaderboard(cells, runs, [None] * len(runs), **options)
+def labelled(runs, labels):
+    return [run.with_settings(label=label) for run, label in zip(runs, labels, strict=True)]
+
+
+def advice(runs):
+    return make_board(runs).datasets["set.jsonl"]
+
+
+def service_figures(run):
+    return run.measures.service
 
 
 def test_failed_tries_count_as_errors_but_not_as_times_and_our_own_doing_is_no_fault(host):
@@ -64,9 +68,11 @@ def test_failed_tries_count_as_errors_but_not_as_times_and_our_own_doing_is_no_f
         tries=320,
         errors={"rate_limit": 80, "server": 80},
         fault_rate=0.5,
+        limited_rate=0.25,
         first_token_seconds=Spread(1, 1),
         tokens_per_second=Spread(100, 100),
         seconds=Spread(3, 3),
+        sample_seconds=Spread(3, 3),
         concurrency=Spread(4, 4),
         cost_per_correct=pytest.approx(0.02),
     )
@@ -105,40 +111,42 @@ def test_the_choices_are_among_those_not_shown_to_be_worse(host, tmp_path):
         host("quick", tried=structs.replace(STREAMED, seconds=2), cost=0.02),
         host("flaky", cost=0.005, before=[lost("cut", output_bytes=9)]),
     ]
-    card = scorecard(runs)
-    found = card.recommendation
-    assert (card.order, found.candidates) == ([1, 3, 4, 0, 2], ["sound", "quick", "flaky"])
+    lines, found = make_board(runs).cells, advice(runs).recommendation
+    assert ([line.label for line in lines], found.candidates) == (
+        ["sound", "quick", "flaky", "worse", "dead"],
+        ["sound", "quick", "flaky"],
+    )
     assert [choice.label for choice in found.choices.values()] == ["flaky", "quick", None]
     assert "cut replies" in found.cheapest.caveats["flaky"][0]
     assert found.most_reliable.message.startswith("cannot separate sound and quick")
-    assert (card.placings[2].against_best, card.placings[2].score) == (None, None)
+    assert (lines[-1].against_best, lines[-1].estimate.value) == (None, None)
 
 
 def test_unsettled_cost_can_take_away_the_lowest_price(host):
-    found = scorecard([host("sound"), host("flaky", cost=0.009, before=[lost("cut", 0.005)])]).recommendation
+    found = advice([host("sound"), host("flaky", cost=0.009, before=[lost("cut", 0.005)])]).recommendation
     assert (found.cheapest.label, found.cheapest.among) == (None, ["flaky", "sound"])
     assert "up to $0.014" in found.cheapest.message
 
 
 def test_hosts_left_to_different_default_caps_are_said_to_differ(host):
     runs = [host("a", max_tokens=32768), host("b", max_tokens=8192)]
-    assert "default token caps differ: 32,768 for a; 8,192 for b" in board(runs).markdown()
+    assert "default token caps differ: 32,768 for a; 8,192 for b" in board_markdown(make_board(runs))
     assert "default token caps differ" in comparison_text(compare_runs(*runs, 0.05))
     asked = [with_lock(run, asked={"max_tokens": run.settings.max_tokens}) for run in runs]
-    assert scorecard(asked).differences == []
+    assert advice(asked).differences == []
 
 
 def test_the_mean_weighs_datasets_alike_and_config_order_can_be_kept(host):
     runs = [host("a1", 2), host("a2", 1, samples=2), host("b1", 8), host("b2", 1, samples=2), host("c1", 8)]
-    shape = {"datasets": ["x", "y", "x", "y", "x"], "labels": "aabbc"}
-    found = json.loads(board(runs, **shape).json())
+    runs = labelled(runs, "aabbc")
+    found = json.loads(FORMS[".json"](make_board(runs, "xyxyx")))
     assert [(mean["label"], mean["score"]) for mean in found["means"]] == [
         ("b", 0.75),
         ("a", 0.375),
         ("c", None),
     ]
     assert found["total_cost"] == pytest.approx(2.8)
-    kept = json.loads(board(runs, **shape, keep_order=True).json())
+    kept = json.loads(FORMS[".json"](make_board(runs, "xyxyx", keep_order=True)))
     assert [cell["label"] for cell in kept["cells"] + kept["means"]] == list("abcababc")
     assert kept["cells"][0]["against_best"]["label"] == "b"
 
@@ -146,7 +154,7 @@ def test_the_mean_weighs_datasets_alike_and_config_order_can_be_kept(host):
 def test_the_terminal_fits_80_columns_and_cuts_no_label(host, tmp_path):
     labels = ["together/openai/gpt-oss-120b (thinking=high, temperature=0.6)", "模型", "dead"]
     runs = [host("a", before=[lost("cut", 1.0, output_bytes=9)]), host("b", 3), dead_run(tmp_path / "dead")]
-    lines = board(runs, labels=labels).text().splitlines()
+    lines = board_text(make_board(labelled(runs, labels))).splitlines()
     assert max(map(len, lines)) <= 80
     assert lines.count(labels[0]) == 2
 
@@ -163,11 +171,11 @@ def test_every_form_has_the_gates_verdict(host, tmp_path):
     )
     write_json(tmp_path / SWEEP, SweepIndex(created="", cells=()))
     write_json(tmp_path / GATE, Gate(verdict="regression", margin=0.05, cells=(verdict,)))
-    shown = board([host("a")])
-    assert all("regression: -25.0 points" in text for text in (shown.text(), shown.markdown()))
-    (row,) = csv.DictReader(shown.csv().splitlines())
+    shown = make_board([host("a")])
+    assert all("regression: -25.0 points" in text for text in (board_text(shown), board_markdown(shown)))
+    (row,) = csv.DictReader(FORMS[".csv"](shown).splitlines())
     assert (row["gate_verdict"], row["gate_difference"]) == ("regression", "-0.25")
-    assert json.loads(shown.json())["cells"][0]["gate"]["verdict"] == "regression"
+    assert json.loads(FORMS[".json"](shown))["cells"][0]["gate"]["verdict"] == "regression"
 
 
 def test_a_comparison_blames_the_cuts_only_for_a_real_gap(host):
@@ -208,4 +216,4 @@ def test_every_version_that_differs_is_named(host):
     text = comparison_text(compare_runs(base, new, 0.05))
     assert all(said in text for said in ("grader: 1 → 2", "sympy: 1.13 → 1.14", "gmpy2: not recorded → 2.2"))
     assert "python" not in text
-    assert len(scorecard([base, new]).differences) == 3
+    assert len(advice([base, new]).differences) == 2

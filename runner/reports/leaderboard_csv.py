@@ -1,18 +1,29 @@
-"""A leaderboard as flat rows, one for each cell. New columns go after the released ones."""
+"""A leaderboard as CSV, with a row for each cell."""
 
-from collections.abc import Iterator, Mapping
+import csv
+import io
+from collections.abc import Iterator
 from typing import get_args
 
 from runner.comparison.board import Board, Line
 from runner.comparison.recommendation import Recommendation
 from runner.core.records import TryError
-from runner.reports.leaderboard_parts import INTERVALS
-from runner.runs.gate_file import CellVerdict
+from runner.core.textfiles import csv_cell, printable
 
-Row = dict[str, object]
+Fields = dict[str, object]
 
 
-def csv_rows(board: Board, verdicts: Mapping[str, CellVerdict]) -> list[Row]:
+def board_csv(board: Board) -> str:
+    rows, file = _rows(board), io.StringIO()
+    writer = csv.DictWriter(file, list(rows[0]))
+    writer.writeheader()
+    writer.writerows(
+        {k: csv_cell(printable(v)) if isinstance(v, str) else v for k, v in row.items()} for row in rows
+    )
+    return file.getvalue()
+
+
+def _rows(board: Board) -> list[Fields]:
     means = {mean.label: mean.score for mean in board.means}
     roles: dict[tuple[str, str], list[str]] = {}
     for dataset, advice in board.datasets.items():
@@ -20,7 +31,7 @@ def csv_rows(board: Board, verdicts: Mapping[str, CellVerdict]) -> list[Row]:
             roles.setdefault((dataset, label), []).append(role)
     rows = []
     for line in board.cells:
-        gap, verdict = line.against_best, verdicts.get(line.cell)
+        gap, verdict = line.against_best, line.gate
         advice_columns = {
             "caveats": " / ".join(caveat.message for caveat in line.caveats),
             "against_best": gap and gap.label,
@@ -43,8 +54,8 @@ def _roles(found: Recommendation) -> Iterator[tuple[str, str]]:
         yield from ((label, role) for label in choice.among)
 
 
-def _scores(line: Line) -> Row:
-    row: Row = {
+def _scores(line: Line) -> Fields:
+    row: Fields = {
         name: getattr(line, name)
         for name in ("dataset", "label", "model", "cell", "complete", "total", "samples")
     }
@@ -53,22 +64,23 @@ def _scores(line: Line) -> Row:
     row |= scores if line.complete else dict.fromkeys(scores)
     for name, ends in {
         "pass_rate": line.bounds,
-        **{name: line.intervals.get(name) for name in INTERVALS},
+        **{name: line.intervals.get(name) for name in ("similar_problems", "rerun")},
     }.items():
         row[f"{name}_low"], row[f"{name}_high"] = ends or (None, None)
     for name in ("correct", "wrong", "no_answer", "truncated", "refused", "skipped", "failed", "pending"):
         row[name] = line.outcomes.get(name, 0)
-    return row | {"total_cost": line.total_cost, "signs": " / ".join(sign.message for sign in line.signs)}
+    return row | {"total_cost": line.total_cost, "unsettled_cost": line.unsettled_cost}
 
 
-def _service(line: Line) -> Row:
+def _service(line: Line) -> Fields:
     service = line.service
-    row: Row = {"unsettled_cost": line.unsettled_cost}
-    row |= {name: getattr(service, name) for name in ("cost_per_correct", "tries", "fault_rate")}
+    row: Fields = {
+        name: getattr(service, name) for name in ("cost_per_correct", "tries", "fault_rate", "limited_rate")
+    }
     for kind in get_args(TryError):
         if kind != "cancelled":
             row[f"errors_{kind}"] = None if service.errors is None else service.errors.get(kind, 0)
-    for name in ("first_token_seconds", "tokens_per_second", "seconds", "concurrency"):
+    for name in ("first_token_seconds", "tokens_per_second", "seconds", "sample_seconds", "concurrency"):
         spread = getattr(service, name)
         row[f"{name}_p50"], row[f"{name}_p95"] = (spread.p50, spread.p95) if spread else (None, None)
     return row

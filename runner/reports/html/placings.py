@@ -1,0 +1,102 @@
+"""What the page says about one run in one showing."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from urllib.parse import urlencode
+
+from msgspec import structs
+
+from runner.comparison.board import Line
+from runner.comparison.trend import Change
+from runner.core.textfiles import shortened
+from runner.core.words import counted, points
+from runner.reports.html.entrants import Entrant, planned_samples
+from runner.reports.html.showings import Showing
+from runner.runs.gate_file import Moved, verdict_details
+from runner.runs.run import Run
+
+_LEAST_MOVE = 0.2  # of those that the gate lists, smaller moves are not worth a link
+_CAVEAT_CHARS = 1000
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What is known about each run, whichever showing has it."""
+
+    changes: Mapping[Run, Change]
+    causes: Mapping[Entrant, Mapping[str, int]]
+    colours: dict[str, int]
+
+    def colour(self, name: str) -> int:
+        """A name's colour and shape, which it keeps from one night or dataset to the next."""
+        return self.colours.setdefault(name, len(self.colours))
+
+
+@dataclass(frozen=True)
+class Placing:
+    """A line of the leaderboard, with what the page adds to it."""
+
+    line: Line
+    entrant: Entrant
+    showing: Showing
+    findings: Findings
+
+    @property
+    def series(self) -> int:
+        return self.findings.colour(self.line.label)
+
+    @property
+    def change(self) -> Change | None:
+        return self.findings.changes.get(self.entrant.run) if self.showing.is_night else None
+
+    @property
+    def causes(self) -> Mapping[str, int]:
+        return self.findings.causes[self.entrant]
+
+    @cached_property
+    def moved(self) -> Sequence[Moved]:
+        gate = self.line.gate
+        if gate and gate.verdict == "regression" and gate.moved:
+            return self.linkable(gate.moved)
+        return self.linkable(self.change.moved) if self.change else ()
+
+    def linkable(self, moved: Sequence[Moved]) -> list[Moved]:
+        """The larger moves, with this run's problem ids changed for the page's."""
+        rows = {problem.id: row for row, problem in enumerate(self.entrant.run.problems)}
+        known = (m for m in moved if m.task_id in rows and abs(m.after - m.before) >= _LEAST_MOVE)
+        return [Moved(self.entrant.problem_id(rows[m.task_id]), m.before, m.after) for m in known]
+
+    def link(self, **filters: str) -> str:
+        return "#" + urlencode({"night": self.showing.id, "only_run": self.entrant.id, **filters})
+
+    @property
+    def setup(self) -> str:
+        return f"{counted(self.line.samples, 'sample')} each · {self.entrant.run.totals.rules} rules"
+
+    @property
+    def change_words(self) -> str:
+        if gate := self.line.gate:
+            return verdict_details(structs.replace(gate, drift=None))
+        if change := self.change:
+            earlier = counted(change.earlier, "earlier night")
+            return f"{points(change.difference)} against {earlier} (p = {change.p_value:.2g})"
+        return ""
+
+    @cached_property
+    def cautions(self) -> list[str]:
+        return list(_cautions(self.line, self.entrant.run))
+
+
+def _cautions(line: Line, run: Run) -> Iterator[str]:
+    totals = run.totals
+    if not totals.complete:
+        what = f"{run.scores.missing:,} of {planned_samples(run):,} samples failed or are pending"
+        yield f"Incomplete: {what if run.scores.missing else 'some checks have yet to run'}."
+    yield from (shortened(caveat.message, _CAVEAT_CHARS) for caveat in line.caveats)
+    if totals.withheld and totals.pass_rate is not None and totals.complete:
+        yield f"Per-sample metrics withheld: {totals.withheld}."
+    if totals.right_after_reduction:
+        yield f"{counted(totals.right_after_reduction, 'sample')} right only modulo 1000."
+    if run.journal.damaged:
+        yield f"{counted(len(run.journal.damaged), 'damaged journal line')} left out."

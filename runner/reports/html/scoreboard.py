@@ -1,0 +1,129 @@
+"""One showing's leaderboard, arranged for the templates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from runner.comparison.board import Advice, Board, Score, make_board
+from runner.comparison.tables import cell_names
+from runner.core.words import counted, listed
+from runner.reports.columns import COST, PASSED, Column, metric
+from runner.reports.html.entrants import Dataset
+from runner.reports.html.placings import Findings, Placing
+from runner.reports.html.showings import Showing
+from runner.scoring.metrics import Range
+
+_RANGES = {
+    "similar": "95% interval on similar problems",
+    "rerun": "95% interval on a rerun of these problems",
+    "bounds": "Bounds of an incomplete run",
+}
+
+
+def span(ends: Range) -> str:
+    return f"{100 * ends[0]:.1f}–{ends[1]:.1%}"
+
+
+def ranges(score: Score) -> list[tuple[str, str, Range]]:
+    """Each range that a score has: its kind, its meaning and its ends."""
+    return [(kind, meaning, ends) for kind, meaning in _RANGES.items() if (ends := getattr(score, kind))]
+
+
+@dataclass(frozen=True)
+class Table:
+    """One showing's runs on one dataset."""
+
+    dataset: Dataset
+    rows: Sequence[Placing]
+    advice: Advice
+
+    @property
+    def measure(self) -> str:
+        return "Problems solved" if self.advice.basis == "selected" else "Accuracy"
+
+    @cached_property
+    def is_graded(self) -> bool:
+        return any(row.line.bounds for row in self.rows)
+
+    @cached_property
+    def is_uniform(self) -> bool:
+        return len({row.setup for row in self.rows}) == 1
+
+    @property
+    def about(self) -> str:
+        problems = counted(max(row.line.total for row in self.rows), "problem")
+        problems += f" · {self.rows[0].setup}" if self.is_uniform else ""
+        if not self.is_graded:
+            return f"{problems}. There are no gold answers, so nothing is scored."
+        if self.advice.basis == "selected":
+            return (
+                f"{problems}. Scored by each one’s selected answer, since not every run took all its samples."
+            )
+        paired = " Gaps are by a paired test." if self.advice.recommendation else ""
+        basis = "Accuracy is the share of samples that are correct; Passed counts selected answers."
+        return f"{problems}. {basis}{paired}"
+
+    @property
+    def key(self) -> dict[str, str]:
+        return {kind: meaning for row in self.rows for kind, meaning, _ in ranges(row.line.estimate)}
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        counts = {row.line.samples for row in self.rows}
+        samples = min(counts) if len(counts) == 1 else None
+        metrics = [metric("pass", samples), metric("maj", samples)] if self.is_graded and samples != 1 else []
+        return [PASSED, *metrics, COST]
+
+    @property
+    def served(self) -> list[Placing]:
+        """The rows with service figures."""
+        return [row for row in self.rows if row.line.service.tries and not row.entrant.run.lock.is_replay]
+
+
+@dataclass(frozen=True)
+class Scoreboard:
+    showing: Showing
+    board: Board
+    tables: Sequence[Table]
+
+    @classmethod
+    def of(cls, showing: Showing, findings: Findings, *, keep_order: bool) -> "Scoreboard":
+        runs = [entrant.run for entrant in showing.entrants]
+        board = make_board(
+            runs, [entrant.dataset.name for entrant in showing.entrants], keep_order=keep_order
+        )
+        entrants, tables = dict(zip(cell_names(runs), showing.entrants, strict=True)), []
+        for name, lines in board.tables.items():
+            rows = [Placing(line, entrants[line.cell], showing, findings) for line in lines]
+            tables.append(Table(rows[0].entrant.dataset, rows, board.datasets[name]))
+        return cls(showing, board, tables)
+
+    @cached_property
+    def watched(self) -> list[Placing]:
+        """The rows that were gated or have an earlier night, those that call for attention first."""
+        return sorted(
+            (row for table in self.tables for row in table.rows if row.line.gate or row.change), key=_calm
+        )
+
+    @property
+    def headline(self) -> str:
+        if (verdict := self.board.verdict) is None:
+            if moved := sum(len(row.moved) for row in self.watched):
+                return f"{counted(moved, 'problem')} moved"
+            changed = [row.line.label for row in self.watched if row.change and row.change.is_real]
+            return (
+                f"Changed: {listed(list(dict.fromkeys(changed)))}"
+                if changed
+                else "Nothing moved by more than chance"
+            )
+        gated = [line for line in self.board.cells if line.gate]
+        names = [line.label for line in gated if line.gate and line.gate.verdict == verdict]
+        which = f": {listed(list(dict.fromkeys(names)))}" if 0 < len(names) < len(gated) else ""
+        return "Pass" if verdict == "pass" else verdict.capitalize() + which
+
+
+def _calm(row: Placing) -> tuple[bool, bool]:
+    """A key that puts regressions first, and then whatever else calls for attention."""
+    gate = row.line.gate
+    is_news = row.moved or (gate and (gate.verdict != "pass" or gate.drift))
+    return not (gate and gate.verdict == "regression"), not is_news

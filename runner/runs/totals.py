@@ -1,0 +1,90 @@
+"""A run's totals: worked out from its journal, or read from its results.json."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from runner.core.errors import InputError
+from runner.core.results import BENCHMARK, Results
+from runner.runs.caveats.finders import find_caveats
+from runner.runs.folder import RESULTS
+from runner.runs.formats import FORMAT
+from runner.runs.identity import problem_groups
+from runner.scoring.curves import count_votes, majority_curve
+from runner.scoring.metrics import reported_ks
+from runner.scoring.scores import Scores
+
+if TYPE_CHECKING:
+    from runner.runs.run import Run
+
+_HEAD_BYTES = 2**14
+_PROBLEMS_START = b',\n  "results": ['
+
+
+def scores_of(run: "Run") -> Scores:
+    scores = Scores(run.grading, len(problem_groups(run.problems)))
+    for row, problem in enumerate(run.problems):
+        scores.add(problem.answers, run.graded(row))
+    return scores
+
+
+def totals_of(run: "Run") -> Results:
+    scores, ledger, settings = run.scores, run.ledger, run.settings
+    return Results(
+        format=FORMAT,
+        benchmark=BENCHMARK,
+        model=settings.model or "",
+        rules=settings.rules,
+        rules_reason=run.lock.rules_reason,
+        extract=settings.extract,
+        select=settings.select,
+        complete=scores.complete,
+        total=scores.total,
+        passed=scores.passed,
+        pass_rate=scores.pass_rate,
+        bounds=scores.bounds,
+        caveats=find_caveats(run),
+        metrics=scores.metrics,
+        withheld=scores.withheld,
+        intervals=scores.intervals,
+        outcomes=scores.outcomes,
+        right_after_reduction=scores.right_after_reduction,
+        checks=scores.checks,
+        total_cost=ledger.known_cost,
+        unpriced_requests=ledger.totals.unpriced,
+        unsettled_cost=ledger.unsettled_cost or None,
+        results=[],
+    )
+
+
+def curves_of(run: "Run") -> dict[str, list[tuple[int, float | None]]] | None:
+    """pass@k and maj@k at each k that is reported. None where the run has no such metrics."""
+    metrics, samples = run.totals.metrics, run.settings.samples
+    if not run.totals.complete or run.scored_by_vote or samples == 1:
+        return None
+    votes = Counter(
+        count_votes((sample.vote for sample in run.graded(row)), problem.answers)
+        for row, problem in enumerate(run.problems)
+    )
+    return {
+        "pass": [(k, metrics[f"pass@{k}"]) for k in reported_ks(samples)],
+        "maj": [*majority_curve(votes, reported_ks(samples)[:-1]), (samples, metrics[f"maj@{samples}"])],
+    }
+
+
+def read_results(folder: Path, *, whole: bool) -> Results | None:
+    """Unless `whole`, its problems are left unread where the layout allows. None if there is no such file."""
+    path = folder / RESULTS
+    try:
+        with path.open("rb") as file:
+            start = file.read(_HEAD_BYTES)
+            head, found, _ = start.partition(_PROBLEMS_START)
+            is_all_there = found and b'"unsettled_cost"' in head  # the last field before the problems
+            text = head + found + b"]}" if is_all_there and not whole else start + file.read()
+        return msgspec.json.decode(text, type=Results)
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"cannot read {path}: {error}") from None
