@@ -17,12 +17,12 @@ from runner.actions.purse import (
     worst_case,
 )
 from runner.actions.quotas import worker_shares
+from runner.actions.resources import open_resources
 from runner.actions.run_files import begin_folder, end_folder
-from runner.actions.services import open_services
 from runner.core.errors import Halt, InputError, StorageError
 from runner.gate.until import next_samples, stopping_together
-from runner.pipeline.pipeline import Means, Pipeline, Snapshot
-from runner.pipeline.workers import Share
+from runner.pipeline.pipeline import Pipeline, RunResources, Snapshot
+from runner.pipeline.workers import WorkerShare
 from runner.planning.plan import Plan
 from runner.runs.entries import Replied
 from runner.runs.folder import claim
@@ -60,7 +60,7 @@ class Engine:
         self._plans, self._notify = plans, notify
         self._scopes: list[anyio.CancelScope] = []
         self._pipelines: dict[Path, Pipeline] = {}
-        self._stages: dict[Path, tuple[Means, Share]] = {}
+        self._stages: dict[Path, tuple[RunResources, WorkerShare]] = {}
         self._purse = Purse(lambda: self.interrupted)
         self.interrupted = False
 
@@ -85,26 +85,26 @@ class Engine:
     async def run(self) -> list[Ended]:
         """Each run as it ended. Empty if it was interrupted before any run began."""
         ended: list[Ended] = []
-        ensure_open_files(64 + 2 * len(self._plans))  # continued runs are claimed before services start
+        ensure_open_files(64 + 2 * len(self._plans))  # continued runs are claimed before any server starts
         with ExitStack() as claims, plain_errors(), self._interruptible():
             stored = {p.folder: self._open(p, claims) for p in self._plans if p.earlier}
-            async with open_services(self._plans, self._notify, self._budget) as services:
+            async with open_resources(self._plans, self._notify, self._budget) as shared:
                 self._on_begin()
-                shares = worker_shares(self._plans, services.quotas)
+                shares = worker_shares(self._plans, shared.quotas)
                 for plan in self._plans:
                     run = stored.get(plan.folder) or self._open(plan, claims)
                     begin_folder(plan, run.journal)
-                    means = services.means(plan)
-                    charge_earlier_work(plan, run, means.terms)
-                    self._stages[plan.folder] = means, shares[plan.folder]
+                    resources = shared.for_run(plan)
+                    charge_earlier_work(plan, run, resources.terms)
+                    self._stages[plan.folder] = resources, shares[plan.folder]
                     ended.append(Ended(plan, run))
-                at_worst = sum(map(self._worst_case, ended)) if services.budget.cap else 0.0
+                at_worst = sum(map(self._worst_case, ended)) if shared.budget.cap else 0.0
                 for end in ended:
-                    means, share = self._stages[end.plan.folder]
+                    resources, share = self._stages[end.plan.folder]
                     frugal = is_frugal(
-                        means.terms.budget, at_worst, has_deadline=bool(end.plan.settings.time_limit)
+                        resources.terms.budget, at_worst, has_deadline=bool(end.plan.settings.time_limit)
                     )
-                    self._stages[end.plan.folder] = replace(means, is_frugal=frugal), share
+                    self._stages[end.plan.folder] = replace(resources, is_frugal=frugal), share
                     self._new_pipeline(end)
                 self._scopes.clear()  # from here on, an interrupt stops pipelines and not their results
                 writer = anyio.CapacityLimiter(1)  # many at once would run out of open files
@@ -171,9 +171,9 @@ class Engine:
 
     def _new_pipeline(self, end: Ended) -> Pipeline:
         """A pipeline for the run's next batch. It must be put to work, since other runs may wait for it."""
-        means, share = self._stages[end.plan.folder]
-        pipeline = self._pipelines[end.plan.folder] = Pipeline(end.run, means, share)
-        self._purse.watch(end.plan, end.run, means.terms, pipeline)
+        resources, share = self._stages[end.plan.folder]
+        pipeline = self._pipelines[end.plan.folder] = Pipeline(end.run, resources, share)
+        self._purse.watch(end.plan, end.run, resources.terms, pipeline)
         return pipeline
 
     async def _stop_at_cap(self, short: list[Ended]) -> None:

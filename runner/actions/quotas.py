@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from runner.core.errors import InputError
-from runner.pipeline.workers import Share, Workers
+from runner.pipeline.workers import Workers, WorkerShare
 from runner.planning.plan import Plan
 from runner.traffic.open_files import ensure_open_files
 from runner.traffic.quota import Quota
@@ -41,7 +41,7 @@ def _strictest(limits: Iterable[Limit | None]) -> Limit | None:
     return min((limit for limit in limits if limit is not None), default=None)
 
 
-def worker_shares(plans: Sequence[Plan], quotas: Mapping[str, Quota]) -> dict[Path, Share]:
+def worker_shares(plans: Sequence[Plan], quotas: Mapping[str, Quota]) -> dict[Path, WorkerShare]:
     """Each run's share of its quota's workers, or of the one set that runs with tools have, by folder."""
     # Twice what one run needs, so that runs which wait out an outage leave enough for the others.
     pools = {
@@ -54,9 +54,9 @@ def worker_shares(plans: Sequence[Plan], quotas: Mapping[str, Quota]) -> dict[Pa
         if plan.settings.tools:
             # While some attempts run code, others keep the provider busy.
             most = max(plan.settings.concurrency or 0, min(2 * quotas[name].ceiling, MAX_TOOL_ATTEMPTS))
-            shares[plan.folder] = Share(with_tools, most)
+            shares[plan.folder] = WorkerShare(with_tools, most)
         else:
-            shares[plan.folder] = Share(pools[name], _workers_for(quotas[name].ceiling))
+            shares[plan.folder] = WorkerShare(pools[name], _workers_for(quotas[name].ceiling))
     return shares
 
 

@@ -52,7 +52,7 @@ class Work:
 
 
 @dataclass
-class Ending:
+class WorkResult:
     """How a run or a sweep ended, and what was made of it."""
 
     work: Work
@@ -114,7 +114,7 @@ async def carry_out(
     on_begin: Callable[[], None] = lambda: None,
     budget: Budget | None = None,
     page: bool = True,
-) -> Ending:
+) -> WorkResult:
     """Sample, judge and write a run or a sweep. Every command and the library come through here.
 
     `drive` runs the engine, and may watch or interrupt it. `budget` is for a cap that outlasts this work.
@@ -128,7 +128,7 @@ async def carry_out(
             on_begin()
 
         engine = Engine(work.plans, notify, on_begin=begin, budget=budget)
-        ending = Ending(work, await drive(engine), engine.interrupted)
+        ending = WorkResult(work, await drive(engine), engine.interrupted)
         if ending.ended:
             # The verdict is told before the pages are written, which may fail or take long.
             await anyio.to_thread.run_sync(_conclude, ending, notify)
@@ -146,7 +146,7 @@ def _begin_sweep(work: Work, sweep: SweepPlan) -> None:
     write_json(work.folder / SWEEP, sweep.index)
 
 
-def _conclude(ending: Ending, notify: Notify) -> None:
+def _conclude(ending: WorkResult, notify: Notify) -> None:
     work, settings = ending.work, ending.work.settings
     if (settings.baseline or settings.junit or settings.notify) and (
         ending.complete or not ending.interrupted
@@ -157,7 +157,7 @@ def _conclude(ending: Ending, notify: Notify) -> None:
             notify(f"warning: {shortfall}")
 
 
-def _judge(ending: Ending) -> None:
+def _judge(ending: WorkResult) -> None:
     work = ending.work
     judged = judge_night([end.run for end in ending.ended], work.baselines.cells, ending.unwritten.append)
     cells = [
@@ -180,7 +180,7 @@ def _judge(ending: Ending) -> None:
             write_file(Path(work.settings.junit), [junit(ending.gate, work.folder.name)])
 
 
-def _write(ending: Ending, page: bool) -> None:
+def _write(ending: WorkResult, page: bool) -> None:
     """Write the files that follow from the runs. Each is tried, whatever became of the others."""
     work, runs = ending.work, [end.run for end in ending.ended]
     if work.sweep:
@@ -202,14 +202,14 @@ def _write(ending: Ending, page: bool) -> None:
 
 
 @contextmanager
-def _noting(ending: Ending) -> Iterator[None]:
+def _noting(ending: WorkResult) -> Iterator[None]:
     try:
         yield
     except (StorageError, InputError) as error:
         ending.unwritten.append(str(error))
 
 
-def _write_leaderboards(ending: Ending, runs: Sequence[Run]) -> None:
+def _write_leaderboards(ending: WorkResult, runs: Sequence[Run]) -> None:
     from runner.comparison.board import make_board
     from runner.reports.leaderboard import FORMS
 

@@ -14,11 +14,10 @@ from runner.comparison.pair import compare as compare_stored
 from runner.config.settings import Settings
 from runner.config.validate import checked_values
 from runner.core.errors import InputError
+from runner.core.textfiles import StrPath
 from runner.runs import finder
 from runner.runs.gate_file import Gate
 from runner.runs.run import Run
-
-StrPath = str | os.PathLike[str]
 
 _log = logging.getLogger("runner")
 _log.addHandler(logging.NullHandler())

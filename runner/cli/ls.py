@@ -7,9 +7,8 @@ from typing import Any
 from runner.cli.console import Exit, show, show_json, terminal_width, warn
 from runner.cli.flags import run_path
 from runner.reports.listing import as_json, listed_fields, listing_text
-from runner.runs.finder import folders_under
-from runner.runs.folder import RUNS, is_stored
-from runner.runs.status import status_at
+from runner.runs.folder import RUNS
+from runner.runs.status import statuses_at
 
 SETTINGS = ()
 EXAMPLES = ("aimo ls", "aimo ls latest --json")
@@ -23,12 +22,7 @@ def add_operands(parser: ArgumentParser) -> None:
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     folder = arguments.folder
-    if is_stored(folder):
-        named = status_at(folder)
-        found = list(named.cells) or [named]
-    else:
-        folders = [] if folder == RUNS and not folder.exists() else folders_under(folder)
-        found = sorted(map(status_at, folders), key=lambda status: status.created, reverse=True)
+    found = [] if folder == RUNS and not folder.exists() else statuses_at(folder)
     warn(one.error for listed in found for one in (listed, *listed.cells) if one.error)
     if arguments.json:
         show_json(as_json(list(map(listed_fields, found))))

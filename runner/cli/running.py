@@ -12,7 +12,7 @@ import anyio
 
 from runner.actions.engine import Ended, Engine, plain_errors
 from runner.actions.progress import run_with_progress
-from runner.actions.work import Ending, Work, carry_out
+from runner.actions.work import Work, WorkResult, carry_out
 from runner.cli.console import Exit, note, show
 from runner.gate.notices import gate_text
 
@@ -20,7 +20,7 @@ _YOUNG_OBJECTS = 50_000  # fewer than at start-up, since requests do leave garba
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def run_work(work: Work, greeting: str) -> Ending:
+def run_work(work: Work, greeting: str) -> WorkResult:
     if any(plan.source.endpoint for plan in work.plans):
         importlib.import_module("runner.providers.transport")  # now, so that it is frozen with the rest
     gc.freeze()  # one collection of all that was imported would stall every request
@@ -34,7 +34,7 @@ def run_work(work: Work, greeting: str) -> Ending:
     return ending
 
 
-def exit_status(ending: Ending) -> Exit:
+def exit_status(ending: WorkResult) -> Exit:
     """The command's exit status. Unfinished work never passes, though its finished cells are gated."""
     if not ending.complete:
         return Exit.INTERRUPTED if ending.interrupted else Exit.INCOMPLETE
@@ -44,11 +44,11 @@ def exit_status(ending: Ending) -> Exit:
     return Exit.REGRESSION if regressed else Exit.INCONCLUSIVE
 
 
-def with_page(text: str, ending: Ending) -> str:
+def with_page(text: str, ending: WorkResult) -> str:
     return f"{text}\n\nReport: {ending.page}" if ending.page else text
 
 
-def show_comparisons(work: Work, ending: Ending) -> None:
+def show_comparisons(work: Work, ending: WorkResult) -> None:
     """Explain each cell that was held to one run at one look. A sweep leaves out its clean passes."""
     cells = {
         end.run.folder.name: (baseline.run, end.run)
@@ -70,7 +70,7 @@ def show_comparisons(work: Work, ending: Ending) -> None:
             show(f"\n{against} {found.base.folder}:\n\n{comparison_text(found)}")
 
 
-def show_gate(work: Work, ending: Ending) -> None:
+def show_gate(work: Work, ending: WorkResult) -> None:
     if not ending.gate:
         return
     show(f"\n{gate_text(ending.gate)}")

@@ -13,7 +13,7 @@ import pyarrow.parquet
 from runner.core.errors import InputError
 from runner.core.lenient_json import MAX_NESTING
 from runner.core.textfiles import MEGABYTE, Place, printable, shortened, too_large
-from runner.datasets.columns import Wanted, key, roles_among
+from runner.datasets.columns import NamedColumns, key, roles_among
 from runner.datasets.rows import (
     MAX_CELLS,
     MAX_FILE_BYTES,
@@ -31,7 +31,7 @@ _FRAME = re.compile(rb"\x00\x00(?:\x28\xb5\x2f\xfd|\x04\x22\x4d\x18)")
 _VALUE_BYTES = MAX_FILE_BYTES // MAX_CELLS
 
 
-def read_within_memory_limit(data: bytes, name: str, wanted: Wanted) -> Table:
+def read_within_memory_limit(data: bytes, name: str, wanted: NamedColumns) -> Table:
     """For a child process only, since the limit cannot be lifted again."""
     for kind, limit in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_DATA, 3072 * MEGABYTE)):
         with suppress(ValueError, OSError):  # a lower limit already holds, or the system has none
@@ -39,7 +39,7 @@ def read_within_memory_limit(data: bytes, name: str, wanted: Wanted) -> Table:
     return read_columnar(data, name, wanted)
 
 
-def read_columnar(data: bytes, name: str, wanted: Wanted) -> Table:
+def read_columnar(data: bytes, name: str, wanted: NamedColumns) -> Table:
     is_parquet = data.startswith(b"PAR1")
     try:
         schema, batches = (_open_parquet if is_parquet else _open_arrow)(data, name, wanted)
@@ -55,7 +55,7 @@ def read_columnar(data: bytes, name: str, wanted: Wanted) -> Table:
         ) from None
 
 
-def _used_fields(schema: Any, wanted: Wanted, name: str) -> list[int]:
+def _used_fields(schema: Any, wanted: NamedColumns, name: str) -> list[int]:
     """The columns that could matter. Others may be huge, such as images or sampled solutions."""
     roles = wanted.roles()
     return [
@@ -75,7 +75,7 @@ def _names(field: Any, name: str, depth: int) -> Iterator[str]:
             yield from inner
 
 
-def _open_parquet(data: bytes, name: str, wanted: Wanted) -> tuple[Any, Iterator[Any]]:
+def _open_parquet(data: bytes, name: str, wanted: NamedColumns) -> tuple[Any, Iterator[Any]]:
     file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data))
     schema, metadata = file.schema_arrow, file.metadata
     check_count(metadata.num_rows, MAX_ROWS, "rows", name)
@@ -104,7 +104,7 @@ def _open_parquet(data: bytes, name: str, wanted: Wanted) -> tuple[Any, Iterator
     )
 
 
-def _open_arrow(data: bytes, name: str, wanted: Wanted) -> tuple[Any, Iterator[Any]]:
+def _open_arrow(data: bytes, name: str, wanted: NamedColumns) -> tuple[Any, Iterator[Any]]:
     ends = (frame.start() + 2 for frame in _FRAME.finditer(data))
     if sum(int.from_bytes(data[end - 8 : end], "little") for end in ends if end % 8 == 0) > MAX_FILE_BYTES:
         raise too_large(name, MAX_FILE_BYTES)

@@ -34,7 +34,7 @@ _LONGEST_NAME = 200
 _MOST_CANDIDATES = 16
 
 
-class Wanted(Struct, frozen=True):
+class NamedColumns(Struct, frozen=True):
     """The columns that the user named; None leaves one to be found."""
 
     id: str | None = None
@@ -91,7 +91,7 @@ def _leaves(cells: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
             yield f"{prefix}{name}", value
 
 
-class Column(Struct, frozen=True):
+class InputColumn(Struct, frozen=True):
     """One column, under every spelling that the rows use for it."""
 
     spellings: tuple[str, ...]
@@ -110,7 +110,7 @@ class Column(Struct, frozen=True):
         return cells_from(("", cells.get(spelling)) for spelling in self.spellings)[""]
 
 
-def columns_called(usual: tuple[str, ...], names: Iterable[str]) -> list[Column]:
+def columns_called(usual: tuple[str, ...], names: Iterable[str]) -> list[InputColumn]:
     """The columns with one of the usual names, best first."""
     spellings: dict[str, list[str]] = {}
     for name in names:
@@ -121,9 +121,9 @@ def columns_called(usual: tuple[str, ...], names: Iterable[str]) -> list[Column]
         return path.count("."), usual.index(usual_name(spellings[path][0])), len(path)
 
     best = sorted(spellings, key=rank)[:_MOST_CANDIDATES]
-    return [Column(tuple(spellings[path][:_MOST_CANDIDATES])) for path in best]
+    return [InputColumn(tuple(spellings[path][:_MOST_CANDIDATES])) for path in best]
 
 
-def column_named(wanted: str, names: list[str]) -> Column | None:
+def column_named(wanted: str, names: list[str]) -> InputColumn | None:
     spellings = [wanted] if wanted in names else [name for name in names if key(name) == key(wanted)]
-    return Column(tuple(spellings)) if spellings else None
+    return InputColumn(tuple(spellings)) if spellings else None

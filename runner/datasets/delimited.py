@@ -8,8 +8,8 @@ from typing import Any
 
 from runner.core.errors import InputError
 from runner.core.textfiles import MAX_ROW_CHARS, Place, too_large
-from runner.datasets.columns import Wanted, roles_among
-from runner.datasets.grid import HEADER_SEARCH_ROWS, Line, find_header, is_filled, rows_under
+from runner.datasets.columns import NamedColumns, roles_among
+from runner.datasets.grid import HEADER_SEARCH_ROWS, GridLine, find_header, is_filled, rows_under
 from runner.datasets.layout import no_problem_column
 from runner.datasets.rows import MAX_ROWS, BadRow, InputRow, check_count
 
@@ -24,7 +24,7 @@ _WHOLE_FLOAT = re.compile(r"[0-9]+\.0")
 _DECIMAL_COMMA = re.compile(r"\s*+([+-]?[\d.\s]++),00?\s*")
 
 
-def read_delimited(text: str, name: str, wanted: Wanted) -> Iterator[InputRow | BadRow]:
+def read_delimited(text: str, name: str, wanted: NamedColumns) -> Iterator[InputRow | BadRow]:
     # The module's own limit, 128 KB a cell, is global and cannot be set per reader.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
     check_count(max(text.count("\n"), text.count("\r")), MAX_ROWS, "lines", name)
@@ -62,7 +62,7 @@ def _with_whole_ids(row: InputRow | BadRow, columns: list[str]) -> InputRow | Ba
     return row
 
 
-def _find_header(lines: list[str], name: str, wanted: Wanted) -> tuple[int, str, list[str]]:
+def _find_header(lines: list[str], name: str, wanted: NamedColumns) -> tuple[int, str, list[str]]:
     """The number of the header's last line, the separator, and the header's cells."""
     roles = wanted.roles()
     top = [line[:_HEAD_LINE_CHARS] for line in lines[:_HEAD_LINES]]
@@ -81,7 +81,7 @@ def _find_header(lines: list[str], name: str, wanted: Wanted) -> tuple[int, str,
 
 def _split(
     lines: list[str], start: int, name: str, dialect: dict[str, Any], roles: list[set[str]]
-) -> Iterator[Line | BadRow]:
+) -> Iterator[GridLine | BadRow]:
     for _ in range(_MOST_BROKEN_QUOTES):
         offset = start
         reader = csv.reader(map(lines.__getitem__, range(offset, len(lines))), strict=True, **dialect)
@@ -126,7 +126,7 @@ def _tail_length(lines: list[str], dialect: dict[str, Any], roles: list[set[str]
     return 0 if len(lines) > _LONGEST_BROKEN_ROW else len(lines) - 1
 
 
-def _tidied(lines: Iterator[Line | BadRow], separator: str, width: int) -> Iterator[Line | BadRow]:
+def _tidied(lines: Iterator[GridLine | BadRow], separator: str, width: int) -> Iterator[GridLine | BadRow]:
     for line in lines:
         if isinstance(line, BadRow):
             yield line

@@ -5,7 +5,7 @@ import re
 from runner.core.errors import InputError
 from runner.core.textfiles import StrPath, decode, read_bytes
 from runner.datasets.child_process import call_in_child
-from runner.datasets.columns import Wanted
+from runner.datasets.columns import NamedColumns
 from runner.datasets.delimited import read_delimited
 from runner.datasets.jsonfiles import looks_like_json, read_json
 from runner.datasets.rows import MAX_CELLS, MAX_FILE_BYTES, Table, check_count
@@ -26,7 +26,7 @@ _UNSUPPORTED = {
 }
 
 
-def read_table(path: StrPath, name: str, wanted: Wanted, what: str = "dataset") -> Table:
+def read_table(path: StrPath, name: str, wanted: NamedColumns, what: str = "dataset") -> Table:
     data = read_bytes(path, what, MAX_FILE_BYTES)
     if data.startswith(_COLUMNAR):
         # In a child, because pyarrow aborts on some damaged files, and a file may understate its sizes.
@@ -51,7 +51,7 @@ def _unfenced(text: str) -> str:
     return text[fence.end() :].rstrip().removesuffix("```") if fence else text
 
 
-def _read_text_table(data: bytes, name: str, wanted: Wanted) -> Table:
+def _read_text_table(data: bytes, name: str, wanted: NamedColumns) -> Table:
     text, warning = decode(data, name)
     text = _unfenced(text)
     if not text or text.isspace():

@@ -11,7 +11,7 @@ from runner.datasets.rows import BadRow, InputRow, cells_from, is_blank
 HEADER_SEARCH_ROWS = 50
 _TOTALS = ("total", "totals", "grand total")
 
-Line = tuple[Place, Sequence[Any]]
+GridLine = tuple[Place, Sequence[Any]]
 
 
 def is_filled(cells: Sequence[Any]) -> bool:
@@ -33,7 +33,7 @@ def _header_score(cells: Sequence[Any], roles: dict[str, str]) -> int:
     return 2 * len(found) + 4 * ("problem" in found) + several
 
 
-def rows_under(header: Sequence[Any], lines: Iterable[Line | BadRow]) -> Iterator[InputRow | BadRow]:
+def rows_under(header: Sequence[Any], lines: Iterable[GridLine | BadRow]) -> Iterator[InputRow | BadRow]:
     names = _labels(header)
     unseen = dict.fromkeys(filter(None, names))
     plain = len(unseen) == len(names)  # every column has a name of its own

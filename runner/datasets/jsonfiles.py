@@ -17,7 +17,7 @@ from runner.core.lenient_json import (
 )
 from runner.core.records import MAX_ANSWER_DIGITS
 from runner.core.textfiles import Place
-from runner.datasets.columns import Wanted, flatten, key, roles_among
+from runner.datasets.columns import NamedColumns, flatten, key, roles_among
 from runner.datasets.rows import (
     MAX_ROWS,
     BadRow,
@@ -43,7 +43,7 @@ def looks_like_json(text: str) -> bool:
     return bool(_START.match(head) or _OBJECT_LINE.match(head.lstrip().partition("\n")[2].lstrip()))
 
 
-def read_json(text: str, name: str, wanted: Wanted) -> Iterable[InputRow | BadRow]:
+def read_json(text: str, name: str, wanted: NamedColumns) -> Iterable[InputRow | BadRow]:
     if is_json_lines(_numbered_lines(text)):
         return _text_rows(text, name)
     try:

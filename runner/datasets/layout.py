@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from runner.core.errors import InputError
 from runner.datasets import columns
-from runner.datasets.columns import Column, Wanted, column_named, columns_called
+from runner.datasets.columns import InputColumn, NamedColumns, column_named, columns_called
 from runner.datasets.gold import has_answer, read_answers
 from runner.datasets.rows import RowError, is_blank, listed, shown
 from runner.datasets.sheet import Sheet
@@ -17,17 +17,17 @@ _TRIAL_ROWS = 2000
 
 
 class Layout(Struct, frozen=True):
-    id: Column | None
-    problem: Column
-    answer: Column | None
-    context: Column | None
+    id: InputColumn | None
+    problem: InputColumn
+    answer: InputColumn | None
+    context: InputColumn | None
     warnings: tuple[str, ...]
 
 
-def find_layout(records: Sheet, wanted: Wanted, name: str) -> Layout:
+def find_layout(records: Sheet, wanted: NamedColumns, name: str) -> Layout:
     names = records.names
 
-    def named(role: str) -> Column | None:
+    def named(role: str) -> InputColumn | None:
         if (option := getattr(wanted, role)) is None:
             return None
         if column := column_named(option, names):
@@ -60,14 +60,16 @@ def no_problem_column(name: str, names: list[Any]) -> InputError:
     )
 
 
-def _find_problem(records: Sheet, names: list[str]) -> Column | None:
+def _find_problem(records: Sheet, names: list[str]) -> InputColumn | None:
     candidates = columns_called(columns.PROBLEM_NAMES, names)
     # A column called "Problem" may only number the problems, beside a "Question".
     worded = (column for column in candidates if any(_is_worded(column.value(cells)) for cells in records))
     return next(worded, candidates[0] if candidates else None)
 
 
-def _find_context(records: Sheet, problem: Column, names: list[str]) -> tuple[Column | None, str | None]:
+def _find_context(
+    records: Sheet, problem: InputColumn, names: list[str]
+) -> tuple[InputColumn | None, str | None]:
     """The column to ask before the problem, and a warning. One that the problem repeats is not needed."""
     candidates = [column for column in columns_called(columns.CONTEXT_NAMES, names) if not column.nested]
     if columns.usual_name(problem.name) == "input":
@@ -92,7 +94,7 @@ def _is_worded(value: object) -> bool:
     return isinstance(value, list) or (isinstance(value, str) and " " in value.strip())
 
 
-def _find_id(records: Sheet, names: list[str]) -> Column | None:
+def _find_id(records: Sheet, names: list[str]) -> InputColumn | None:
     proper = columns_called(columns.ID_NAMES, names)
     for column in proper + columns_called(columns.COUNTER_NAMES, names):
         values = (str(value) for cells in records if not is_blank(value := column.value(cells)))
@@ -101,7 +103,7 @@ def _find_id(records: Sheet, names: list[str]) -> Column | None:
     return None
 
 
-def _find_answer(records: Sheet, names: list[str]) -> Column | None:
+def _find_answer(records: Sheet, names: list[str]) -> InputColumn | None:
     filled = [
         column
         for column in columns_called(columns.ANSWER_NAMES, names)
@@ -115,7 +117,7 @@ def _find_answer(records: Sheet, names: list[str]) -> Column | None:
     return None
 
 
-def _most_readable(candidates: list[Column], records: list[dict[str, Any]]) -> Column:
+def _most_readable(candidates: list[InputColumn], records: list[dict[str, Any]]) -> InputColumn:
     """The first, unless another gives the same answers and more."""
     best, *rivals = candidates
     for rival in rivals:
@@ -125,7 +127,7 @@ def _most_readable(candidates: list[Column], records: list[dict[str, Any]]) -> C
     return best
 
 
-def _answers(column: Column, cells: dict[str, Any]) -> set[int]:
+def _answers(column: InputColumn, cells: dict[str, Any]) -> set[int]:
     try:
         return set(read_answers(column.value(cells)))
     except RowError:
@@ -140,7 +142,7 @@ def _doubt_about_no_answers(names: list[str]) -> str | None:
     return f"no answers were found, so nothing is graded; --answer-column can name one of {listed(others)}"
 
 
-def _doubt_about_rival(records: Sheet, chosen: Column, names: list[str]) -> str | None:
+def _doubt_about_rival(records: Sheet, chosen: InputColumn, names: list[str]) -> str | None:
     if columns.usual_name(chosen.name) in columns.LOOSE_ANSWER_NAMES:
         return f"the answers were taken from {shown(chosen.name)}; --answer-column names another column"
     ahead = True  # a column that would have been preferred counts even where it cannot be read

@@ -14,7 +14,7 @@ from runner.core.errors import InputError
 from runner.core.records import Problem, Rules
 from runner.core.textfiles import StrPath
 from runner.datasets.child_process import call_in_child
-from runner.datasets.columns import Wanted
+from runner.datasets.columns import NamedColumns
 from runner.datasets.formats import read_table
 from runner.datasets.layout import find_layout
 from runner.datasets.problems import to_problems
@@ -60,12 +60,12 @@ def load_dataset(settings: Settings, env: Mapping[str, str] = os.environ) -> Dat
     return Dataset(tuple(problems), source, revision, len(bad), (*remarks, *warnings), rules)
 
 
-def wanted_columns(settings: Settings, named: NamedDataset | None = None) -> Wanted:
+def wanted_columns(settings: Settings, named: NamedDataset | None = None) -> NamedColumns:
     problem = settings.problem_column or (named.problem_column if named else None)
     answer = settings.answer_column or (named.answer_column if named else None)
     if problem and (joined := re.fullmatch(r"(.+) \+ (.+)", problem)):
-        return Wanted(settings.id_column, joined[2], answer, context=joined[1])
-    return Wanted(settings.id_column, problem, answer)
+        return NamedColumns(settings.id_column, joined[2], answer, context=joined[1])
+    return NamedColumns(settings.id_column, problem, answer)
 
 
 def at_revision(source: str, revision: str | None) -> str:
@@ -106,7 +106,7 @@ def _locate(source: str, env: Mapping[str, str]) -> tuple[str | None, Mapping[st
 
 
 def _interpret(
-    tables: list[Table], wanted: Wanted, name: str
+    tables: list[Table], wanted: NamedColumns, name: str
 ) -> tuple[list[Problem], list[BadRow], list[str]]:
     sheet = Sheet((row for table in tables for row in table.rows), name)
     if not sheet:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from runner.core.lenient_json import SURROGATE
 from runner.core.records import Problem
 from runner.core.textfiles import Place
-from runner.datasets.columns import Column
+from runner.datasets.columns import InputColumn
 from runner.datasets.gold import EXACT_IN_A_FLOAT, has_answer, read_answers
 from runner.datasets.layout import Layout
 from runner.datasets.rows import BadRow, Conflict, InputRow, RowError, is_blank, shown
@@ -84,7 +84,7 @@ def read_problem(cells: dict[str, Any], layout: Layout) -> Problem:
     return Problem(identifier, text, read_answers(answer))
 
 
-def _cell(column: Column, cells: dict[str, Any]) -> Any:
+def _cell(column: InputColumn, cells: dict[str, Any]) -> Any:
     value = column.value(cells)
     if isinstance(value, Conflict):
         raise RowError(f"{shown(column.name)} occurs twice with different values; rename or remove one")

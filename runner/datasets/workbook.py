@@ -12,9 +12,9 @@ from msgspec import Struct
 
 from runner.core.errors import InputError
 from runner.core.textfiles import MEGABYTE, Place, printable, shortened, too_large
-from runner.datasets.columns import Wanted, roles_among
+from runner.datasets.columns import NamedColumns, roles_among
 from runner.datasets.gold import EXACT_IN_A_FLOAT
-from runner.datasets.grid import HEADER_SEARCH_ROWS, Line, find_header, is_filled, rows_under
+from runner.datasets.grid import HEADER_SEARCH_ROWS, GridLine, find_header, is_filled, rows_under
 from runner.datasets.layout import no_problem_column
 from runner.datasets.rows import MAX_CELLS, MAX_ROWS, BadRow, InputRow, Table, check_count, listed, shown
 
@@ -28,11 +28,11 @@ class _Headed(Struct, frozen=True):
     position: int  # among the filled rows
     score: int
 
-    def has(self, role: str, wanted: Wanted) -> bool:
+    def has(self, role: str, wanted: NamedColumns) -> bool:
         return role in roles_among(self.header, wanted.roles())
 
 
-def read_workbook(data: bytes, name: str, wanted: Wanted) -> Table:
+def read_workbook(data: bytes, name: str, wanted: NamedColumns) -> Table:
     try:
         _check_archive(data, name)
         with warnings.catch_warnings():
@@ -60,7 +60,7 @@ def _open(data: bytes, *, computed: bool) -> Any:
     return openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=computed, keep_links=False)
 
 
-def _read(data: bytes, name: str, wanted: Wanted) -> Table:
+def _read(data: bytes, name: str, wanted: NamedColumns) -> Table:
     sheets = _open(data, computed=True).worksheets
     visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"] or sheets
     headed = [found for sheet in visible if (found := _headed(sheet, name, wanted))]
@@ -82,7 +82,7 @@ def _read(data: bytes, name: str, wanted: Wanted) -> Table:
     return Table(rows, (remark,) if others else ())
 
 
-def _headed(sheet: Any, name: str, wanted: Wanted) -> _Headed | None:
+def _headed(sheet: Any, name: str, wanted: NamedColumns) -> _Headed | None:
     head = [cells for _, cells in islice(_lines(sheet, name), HEADER_SEARCH_ROWS)]
     score, position = find_header(head, wanted.roles())
     return _Headed(sheet, head[position], position, score) if head else None
@@ -94,14 +94,14 @@ def _rows(sheet: Any, headed: _Headed, name: str) -> Iterator[InputRow | BadRow]
     return rows_under(headed.header, ((place, cells[: len(headed.header)]) for place, cells in body))
 
 
-def _has_answer(row: InputRow | BadRow, wanted: Wanted) -> bool:
+def _has_answer(row: InputRow | BadRow, wanted: NamedColumns) -> bool:
     filled = (
         [name for name, value in row.cells.items() if value is not None] if isinstance(row, InputRow) else []
     )
     return "answer" in roles_among(filled, wanted.roles())
 
 
-def _lines(sheet: Any, name: str) -> Iterator[Line]:
+def _lines(sheet: Any, name: str) -> Iterator[GridLine]:
     sheet.reset_dimensions()  # the stated size is often wrong, and would cut rows off
     prefix, count = f"{name}, sheet {shown(sheet.title)}", 0
     for number, cells in enumerate(sheet.iter_rows(values_only=True), 1):

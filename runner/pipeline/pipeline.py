@@ -19,7 +19,7 @@ from runner.pipeline.sampler import Sampler, Stragglers
 from runner.pipeline.schedule import Schedule
 from runner.pipeline.silence import Silence
 from runner.pipeline.verification import Verifier
-from runner.pipeline.workers import Share
+from runner.pipeline.workers import WorkerShare
 from runner.providers.base import Provider
 from runner.runs.entries import Checked, Replied, Started, Stopped
 from runner.runs.identity import scoring_hash
@@ -40,7 +40,7 @@ _NO_LOG_PROBABILITIES = (
 
 
 @dataclass(frozen=True)
-class Means:
+class RunResources:
     """What a run works with. A sweep's runs share some of these."""
 
     provider: Provider
@@ -83,15 +83,19 @@ class Snapshot:
 
 
 class Pipeline:
-    def __init__(self, run: Run, means: Means, share: Share, keeper: Keeper | None = None) -> None:
-        self._run, self._means, self._share, self._keeper = run, means, share, keeper
+    def __init__(
+        self, run: Run, resources: RunResources, share: WorkerShare, keeper: Keeper | None = None
+    ) -> None:
+        self._run, self._resources, self._share, self._keeper = run, resources, share, keeper
         self._aggregator = aggregator = Aggregator(run, keeper.writer if keeper else None)
-        self._dispatcher = Dispatcher(means.provider, means.quota, means.terms, aggregator)
-        early_stop = EarlyStop(run.ledger, run.grading, self._vote, frugal=means.is_frugal)
+        self._dispatcher = Dispatcher(resources.provider, resources.quota, resources.terms, aggregator)
+        early_stop = EarlyStop(run.ledger, run.grading, self._vote, frugal=resources.is_frugal)
         self._schedule = Schedule(
             run.ledger, early_stop if run.grading.stops_early else None, anyio.current_time
         )
-        self._sampler = Sampler(aggregator, self._schedule, self._dispatcher, means.sandbox, self._on_reply)
+        self._sampler = Sampler(
+            aggregator, self._schedule, self._dispatcher, resources.sandbox, self._on_reply
+        )
         # The queue holds slot numbers and has room for them all, so a slow check never holds up a worker.
         self._checks_in, self._checks_out = anyio.create_memory_object_stream[int](len(run.ledger.standings))
         self._since, self._ended = time.monotonic(), False
@@ -172,7 +176,7 @@ class Pipeline:
 
     async def _stages(self, limit: float | None) -> StopReason:
         if limit is not None:
-            self._aggregator.silence = Silence() if self._means.terms.remote else None
+            self._aggregator.silence = Silence() if self._resources.terms.remote else None
             self._schedule.deadline = anyio.current_time() + limit
         for slot in self._run.ledger.due_checks:
             self._checks_in.send_nowait(slot)
@@ -180,10 +184,10 @@ class Pipeline:
             self._on_settled(slot)
         with anyio.CancelScope(deadline=self._schedule.deadline or math.inf) as clock:
             async with anyio.create_task_group() as tasks:
-                if sandbox := self._means.sandbox:
+                if sandbox := self._resources.sandbox:
                     verifier = Verifier(self._aggregator, sandbox, self._on_settled, self._on_broken_check)
                     tasks.start_soon(verifier.run, self._checks_out, self._dispatcher.halt)
-                if self._means.is_frugal and limit is not None:
+                if self._resources.is_frugal and limit is not None:
                     home = self._keeper.tasks if self._keeper else tasks
                     self._sampler.stragglers = Stragglers(home, self._dispatcher, self._on_late_reply)
                 try:
@@ -196,7 +200,7 @@ class Pipeline:
         return "time_limit" if clock.cancelled_caught else "finished"
 
     async def _sample(self) -> None:
-        if api := self._means.batch_api:
+        if api := self._resources.batch_api:
             from runner.pipeline.batches import BatchSampler
 
             await BatchSampler(self._aggregator, self._schedule, api, self._dispatcher, self._on_reply).run()

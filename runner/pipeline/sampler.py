@@ -13,7 +13,7 @@ from runner.pipeline.aggregator import Aggregator
 from runner.pipeline.attempt.attempt import Attempt, Job
 from runner.pipeline.attempt.toolbox import Toolbox
 from runner.pipeline.schedule import Schedule
-from runner.pipeline.workers import Share
+from runner.pipeline.workers import WorkerShare
 from runner.runs.entries import Replied
 from runner.sandbox.base import Sandbox
 from runner.traffic.dispatch import Dispatcher
@@ -111,7 +111,7 @@ class Sampler:
         if scope := self._attempts.get(slot):
             scope.cancel()
 
-    async def run(self, share: Share) -> None:
+    async def run(self, share: WorkerShare) -> None:
         async with anyio.create_task_group() as tasks:
             if self._schedule.deadline is not None:
                 tasks.start_soon(self._cancel_overstayers, self._schedule.deadline - anyio.current_time())
@@ -127,7 +127,7 @@ class Sampler:
             for slot in self._schedule.take_overstayers():
                 self.cancel(slot)
 
-    async def _one_pass(self, share: Share) -> None:
+    async def _one_pass(self, share: WorkerShare) -> None:
         async with anyio.create_task_group() as tasks:
             while await self._more_to_take():
                 with anyio.CancelScope() as hiring:
@@ -141,7 +141,7 @@ class Sampler:
             await self._changed.wait()
         return not self._schedule.all_taken and not self._dispatcher.halted
 
-    async def _work(self, share: Share, hiring: anyio.CancelScope) -> None:
+    async def _work(self, share: WorkerShare, hiring: anyio.CancelScope) -> None:
         try:
             while not self._dispatcher.halted and (slot := self._schedule.take()) is not None:
                 if self._schedule.all_taken:

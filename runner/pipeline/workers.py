@@ -13,7 +13,7 @@ class Workers:
 
     def __init__(self, size: int) -> None:
         self._size = self._free = size
-        self._waiting: dict[int, dict[Share, anyio.Event]] = {}  # by how many workers each run has
+        self._waiting: dict[int, dict[WorkerShare, anyio.Event]] = {}  # by how many workers each run has
         self._most_busy = 0
         self._next_start = 0.0
 
@@ -21,16 +21,16 @@ class Workers:
         """By any run that waits."""
         return min(self._waiting, default=self._size)
 
-    def ask(self, share: "Share", granted: anyio.Event) -> None:
+    def ask(self, share: "WorkerShare", granted: anyio.Event) -> None:
         if share.held < share.most:
             self._waiting.setdefault(share.held, {})[share] = granted
         self._serve()
 
-    def withdraw(self, share: "Share") -> None:
+    def withdraw(self, share: "WorkerShare") -> None:
         if (peers := self._waiting.get(share.held)) and peers.pop(share, None) and not peers:
             del self._waiting[share.held]
 
-    def give_back(self, share: "Share", asking: anyio.Event | None) -> None:
+    def give_back(self, share: "WorkerShare", asking: anyio.Event | None) -> None:
         self.withdraw(share)
         share.held, self._free = share.held - 1, self._free + 1
         if asking and not asking.is_set():
@@ -55,7 +55,7 @@ class Workers:
             granted.set()
 
 
-class Share:
+class WorkerShare:
     """One run's part of the workers, never more than `most`. One task at a time may wait in `hire`."""
 
     def __init__(self, workers: Workers, most: int) -> None:

@@ -15,14 +15,13 @@ from runner.core.textfiles import read_text
 FORMAT = 3
 
 T = TypeVar("T")
-Fields = dict[str, Any]
 
 
 class _Numbered(msgspec.Struct):
     format: int
 
 
-def read_stored(path: Path, shape: type[T], upgrade: Callable[[Fields], None] | None = None) -> T:
+def read_stored(path: Path, shape: type[T], upgrade: Callable[[dict[str, Any]], None] | None = None) -> T:
     """A JSON file of any released format, in today's shape. `upgrade` changes an older one's fields."""
     text = read_text(path, "lock")
     try:
@@ -42,7 +41,7 @@ def _written_by_newer(path: Path, sign: object) -> str:
     return f"{path} was written by a newer release ({sign}); upgrade aimo-runner"
 
 
-def upgrade_lock(lock: Fields) -> None:
+def upgrade_lock(lock: dict[str, Any]) -> None:
     """Format 1 listed the settings that were chosen for the user, and not those that were asked for."""
     if lock["format"] == 1:
         defaults, chosen = json.loads(msgspec.json.encode(DEFAULTS)), lock.pop("defaulted", ())
@@ -52,7 +51,7 @@ def upgrade_lock(lock: Fields) -> None:
         }
 
 
-def upgrade_gate(gate: Fields) -> None:
+def upgrade_gate(gate: dict[str, Any]) -> None:
     """Format 2 named a baseline's folder only in the words that are shown."""
     for cell in gate["cells"]:
         if cell.get("baseline") and not re.fullmatch(r"[\d,]+ pooled nights?", cell["baseline"]):

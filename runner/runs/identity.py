@@ -76,6 +76,6 @@ def dataset_hash(problems: Sequence[Problem]) -> str:
     sha = hashlib.sha256(b"[")
     for start in range(0, len(problems), _HASHED_AT_ONCE):
         rows = [(p.id, p.text, p.answers) for p in problems[start : start + _HASHED_AT_ONCE]]
-        sha.update(("," * bool(start) + json.dumps(rows, separators=(",", ":"))[1:-1]).encode())
+        sha.update((("," if start else "") + json.dumps(rows, separators=(",", ":"))[1:-1]).encode())
     sha.update(b"]")
     return sha.hexdigest()

@@ -44,7 +44,7 @@ class Block(NamedTuple):
     @classmethod
     def of(cls, lines: bytes, start: int, end: int) -> "Block":
         names = dict.fromkeys(b" %b:%b" % address for address in _ADDRESS.findall(lines))
-        return cls(start, end, b"".join(names) + b" started" * (_STARTED in lines) + b" ")
+        return cls(start, end, b"".join(names) + (b" started " if _STARTED in lines else b" "))
 
 
 def blocks_of(file: IO[bytes] | gzip.GzipFile) -> Iterator[bytes]:

@@ -18,7 +18,7 @@ from runner.runs.run import Run
 from runner.scoring.extraction import GRADER_VERSION
 from runner.scoring.rules import Grading
 
-Place = TypeVar("Place")
+Home = TypeVar("Home")
 
 # The parts of a shape that are no setting.
 _WORDING = "the prompt's wording"
@@ -92,22 +92,22 @@ def identities(runs: Iterable[Run]) -> dict[Run, Identity]:
     return found
 
 
-def pair_up(cells: Sequence[Identity], earlier: Mapping[Place, Identity]) -> list[Place | None]:
+def pair_up(cells: Sequence[Identity], earlier: Mapping[Home, Identity]) -> list[Home | None]:
     """For each cell, the first of `earlier` with its shape, or failing that its name.
 
     Cells that have one shape, such as two copies of a model, are told apart by name.
     """
-    by_shape: dict[str, list[Place]] = {}
-    by_name: dict[tuple[str, ...], list[Place]] = {}
+    by_shape: dict[str, list[Home]] = {}
+    by_name: dict[tuple[str, ...], list[Home]] = {}
     for place, identity in earlier.items():
         by_shape.setdefault(digest(identity.shape), []).append(place)
         by_name.setdefault(identity.name, []).append(place)
     shapes = [digest(cell.shape) for cell in cells]
     tonight = {(shape, cell.name) for shape, cell in zip(shapes, cells, strict=True)}
     unclaimed = {place for shape in by_shape.keys() - set(shapes) for place in by_shape[shape]}
-    used: set[Place] = set()
+    used: set[Home] = set()
 
-    def find(cell: Identity, shape: str) -> Place | None:
+    def find(cell: Identity, shape: str) -> Home | None:
         names = ((place, earlier[place].name) for place in by_shape.get(shape, ()))
         alike = [place for place, name in names if name == cell.name or (shape, name) not in tonight]
         old_selves = [p for p in by_name.get(cell.name, ()) if p in unclaimed]

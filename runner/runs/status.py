@@ -11,8 +11,8 @@ from msgspec import Struct, structs
 from runner.core.errors import InputError
 from runner.core.records import Spend
 from runner.core.results import Caveat
-from runner.runs.finder import open_stored
-from runner.runs.folder import LEADERBOARDS, has_problems, is_claimed, is_sweep
+from runner.runs.finder import folders_under, open_stored
+from runner.runs.folder import LEADERBOARDS, has_problems, is_claimed, is_stored, is_sweep
 from runner.runs.gate_file import Gate, GateVerdict
 from runner.runs.run import Run, Stop, Sweep
 from runner.runs.service import Service
@@ -60,6 +60,14 @@ def status_at(folder: Path, follow: Follow | None = None) -> Status:
         return Status(
             name=folder.name, path=str(folder), kind="sweep" if is_sweep(folder) else "run", error=str(error)
         )
+
+
+def statuses_at(folder: Path) -> list[Status]:
+    """Those of a run, of a sweep's cells, or of what another folder holds, newest first."""
+    if is_stored(folder):
+        named = status_at(folder)
+        return list(named.cells) or [named]
+    return sorted(map(status_at, folders_under(folder)), key=lambda status: status.created, reverse=True)
 
 
 def status_of(stored: Run | Sweep, follow: Follow | None = None) -> Status:

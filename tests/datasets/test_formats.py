@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 from runner.core.errors import InputError
 from runner.core.records import MAX_ANSWER_DIGITS, Problem
 from runner.datasets.columnar import read_columnar
-from runner.datasets.columns import Wanted
+from runner.datasets.columns import NamedColumns
 from runner.datasets.export import problem_line
 
 PROBLEMS = (
@@ -268,7 +268,7 @@ def test_any_text_survives_every_writer(load, problems, separator):
     for content in (as_csv(rows, delimiter=separator), as_json(rows)):
         assert load(content).problems == problems
     for content in (as_parquet(rows), as_arrow(rows)):  # directly, to spare a process for each
-        assert [row.cells for row in read_columnar(content, "set", Wanted()).rows] == rows
+        assert [row.cells for row in read_columnar(content, "set", NamedColumns()).rows] == rows
 
 
 @settings(reusing_files, max_examples=200)

@@ -7,7 +7,7 @@ from collections import Counter
 import anyio
 import pytest
 
-from runner.pipeline.workers import Share, Workers
+from runner.pipeline.workers import Workers, WorkerShare
 from testkit.commands import aimo, write_problems
 from testkit.library import boxed
 from testkit.loopback import Reply
@@ -17,7 +17,7 @@ from testkit.simulation import simulate
 def work_for(seconds, size, latencies):
     """Each run works without end, as the sampler would. Returns the samples of each, and the peak."""
     workers, done, busy = Workers(size), Counter(), []
-    shares = [Share(workers, size) for _ in latencies]
+    shares = [WorkerShare(workers, size) for _ in latencies]
 
     async def work(number):
         try:

@@ -16,7 +16,7 @@ from runner.config.settings import Settings
 from runner.core.errors import InputError
 from runner.core.records import Problem
 from runner.datasets import columns
-from runner.datasets.columns import Wanted, columns_called, flatten, roles_among
+from runner.datasets.columns import NamedColumns, columns_called, flatten, roles_among
 from runner.datasets.gold import has_answer
 from runner.datasets.layout import Layout, find_layout
 from runner.datasets.load import refusal, wanted_columns
@@ -102,7 +102,7 @@ class Collection:
 class SampleReader:
     """Reads any number of logs, and keeps count of the rows that it cannot use."""
 
-    def __init__(self, wanted: Wanted, response: str | None) -> None:
+    def __init__(self, wanted: NamedColumns, response: str | None) -> None:
         others = (*([response] if response else RESPONSE_NAMES), *chain(*DETAIL_NAMES.values()))
         self.wanted, self._response = structs.replace(wanted, others=others), response
         self.bad: list[BadRow] = []

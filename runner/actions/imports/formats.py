@@ -11,7 +11,7 @@ from runner.actions.imports.lm_eval_logs import is_lm_eval, read_lm_eval
 from runner.actions.imports.log import Log
 from runner.core.errors import InputError
 from runner.core.textfiles import numbered_lines, opened
-from runner.datasets.columns import Wanted
+from runner.datasets.columns import NamedColumns
 from runner.datasets.formats import read_table
 from runner.datasets.jsonfiles import is_json_lines, line_rows
 from runner.datasets.rows import Table
@@ -41,7 +41,7 @@ def _files_at(path: Path) -> list[Path]:
     )
 
 
-def read_log(path: Path, wanted: Wanted) -> Log:
+def read_log(path: Path, wanted: NamedColumns) -> Log:
     name, head = f"log {path}", _head(path)
     if log := read_inspect(path, head, name):
         return log

@@ -10,7 +10,7 @@ from typing import Any
 from runner.actions.imports.log import Log
 from runner.core.errors import InputError
 from runner.core.textfiles import read_text
-from runner.datasets.columns import Wanted, roles_among
+from runner.datasets.columns import NamedColumns, roles_among
 from runner.datasets.rows import BadRow, InputRow, shown
 
 _SAMPLES_FILE = re.compile(r"samples_.*_(\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl(?:\.gz)?")
@@ -20,7 +20,7 @@ def is_lm_eval(row: InputRow | BadRow) -> bool:
     return isinstance(row, InputRow) and {"doc", "resps"} <= row.cells.keys()
 
 
-def read_lm_eval(path: Path, rows: Iterable[InputRow | BadRow], wanted: Wanted, name: str) -> Log:
+def read_lm_eval(path: Path, rows: Iterable[InputRow | BadRow], wanted: NamedColumns, name: str) -> Log:
     log = Log(name, "lm-eval", model=_model(path))
     log.warnings.append(
         "lm-eval logs no finish reasons, so a reply that was cut off is read as a finished one"
@@ -37,7 +37,7 @@ def _model(path: Path) -> str | None:
     return None
 
 
-def _rows(rows: Iterable[InputRow | BadRow], wanted: Wanted, log: Log) -> Iterator[InputRow | BadRow]:
+def _rows(rows: Iterable[InputRow | BadRow], wanted: NamedColumns, log: Log) -> Iterator[InputRow | BadRow]:
     first_filter = None
     for row in rows:
         if isinstance(row, BadRow):
@@ -56,7 +56,7 @@ def _rows(rows: Iterable[InputRow | BadRow], wanted: Wanted, log: Log) -> Iterat
                 yield InputRow(row.place, _cells(row, wanted))
 
 
-def _cells(row: InputRow, wanted: Wanted) -> dict[str, Any]:
+def _cells(row: InputRow, wanted: NamedColumns) -> dict[str, Any]:
     logged, doc = row.cells, row.cells["doc"]
     prompt, options = _request(logged.get("arguments"))
     if isinstance(options, str):

@@ -12,7 +12,7 @@ from msgspec import Struct
 from runner.core.errors import InputError
 from runner.core.records import Completion, Usage
 from runner.core.textfiles import shortened
-from runner.datasets.columns import Column, column_named, columns_called, key
+from runner.datasets.columns import InputColumn, column_named, columns_called, key
 from runner.datasets.rows import RowError, is_blank, listed, shown
 from runner.providers.replay import recorded_finish
 from runner.providers.wire.decoding import amount_in
@@ -72,7 +72,7 @@ class ReplyColumns:
         if found is None:
             lacking = f"column {shown(response)}" if response else "column of replies"
             raise InputError(f"{log} has no {lacking} among {listed(names)}; name it with --response-column")
-        self.response: Column = found
+        self.response: InputColumn = found
         self._names: dict[str, str] = {}
         self.learn(names)
 

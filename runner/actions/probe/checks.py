@@ -21,8 +21,8 @@ from runner.runs.caveats.symptoms import (
     is_greedy,
 )
 
-Status = Literal["ok", "fails", "unknown"]
-Conclusion = tuple[Status, str]
+ProbeStatus = Literal["ok", "fails", "unknown"]
+Conclusion = tuple[ProbeStatus, str]
 
 _CAP = 1024
 _TINY_CAP = 32

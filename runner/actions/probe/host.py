@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import anyio
 from msgspec import structs
 
-from runner.actions.services import Services, endpoint_terms
+from runner.actions.resources import SharedResources, endpoint_terms
 from runner.core.errors import Halt, InputError, ProviderError
 from runner.core.records import Completion, Message, Request, Try
 from runner.planning.plan import Plan
@@ -42,14 +42,14 @@ class _NoAccounts:
 @dataclass
 class Host:
     plan: Plan
-    services: Services
+    shared: SharedResources
     budget: Budget
     failed: set[str] = field(default_factory=set)  # the names of checks, so far
     replies: list[Completion] = field(default_factory=list)
 
     async def ask(self, messages: Sequence[Message], *, sample: int = 0, **changes: Any) -> Completion:
         """One reply under the plan's settings with `changes`. Raises Refused or Unanswered."""
-        plan, services = self.plan, self.services
+        plan, shared = self.plan, self.shared
         settings = structs.replace(plan.settings, **changes)
         try:
             source = resolve_source(settings, plan.env, None)
@@ -57,9 +57,9 @@ class Host:
             raise Unanswered(str(error)) from None
         tries = min(_TRIES, settings.max_attempts)
         terms = endpoint_terms(source, structs.replace(settings, max_attempts=tries), self.budget)
-        quota = services.quotas[plan.source.quota_name]
+        quota = shared.quotas[plan.source.quota_name]
         # Its own dispatcher, so that the refusal of one feature does not halt the checks of the others.
-        dispatcher = Dispatcher(await source.connect(services), quota, terms, _NoAccounts())
+        dispatcher = Dispatcher(await source.connect(shared), quota, terms, _NoAccounts())
         seed = None if settings.seed is None else (settings.seed + sample) % 2**31
         tools = plan.lock.prompt.tools if settings.tools else ()
         request = Request("probe", sample, tuple(messages), plan.lock.prompt.system, tools, seed)

@@ -7,10 +7,10 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from runner.actions.probe.checks import STAGES, Check, Status
+from runner.actions.probe.checks import STAGES, Check, ProbeStatus
 from runner.actions.probe.host import Host, Refused, Unanswered, together
 from runner.actions.quotas import shared_quotas
-from runner.actions.services import Services
+from runner.actions.resources import SharedResources
 from runner.config.files import SWEEP_KEYS, ConfigFile
 from runner.config.roles import Role
 from runner.config.settings import defaults
@@ -27,7 +27,7 @@ _LONGEST_QUESTION = 200
 
 class Finding(Struct, frozen=True, omit_defaults=True):
     name: str
-    status: Status
+    status: ProbeStatus
     detail: str
     label: str | None = None  # the model's, in a sweep
 
@@ -83,14 +83,14 @@ def cost_ceiling(plan: Plan) -> float | None:
 async def probe(plans: Sequence[Plan], notify: Callable[[str], None]) -> list[list[Finding]]:
     """Each plan's findings."""
     async with AsyncExitStack() as stack:
-        services = Services(plans, stack, notify)
-        services.quotas = shared_quotas(plans, Quota)
+        shared = SharedResources(plans, stack, notify)
+        shared.quotas = shared_quotas(plans, Quota)
         for plan in plans:
-            await plan.source.connect(services)  # one at a time, since the first starts what they share
+            await plan.source.connect(shared)  # one at a time, since the first starts what they share
         # Retries are paid from the ceiling too. A model with no price can be held only to its token caps.
         ceiling = sum(filter(None, map(cost_ceiling, plans)))
         priced, unpriced = Budget(min(ceiling, plans[0].settings.max_cost or ceiling)), Budget(None)
-        hosts = [Host(plan, services, priced if plan.source.price else unpriced) for plan in plans]
+        hosts = [Host(plan, shared, priced if plan.source.price else unpriced) for plan in plans]
         return await together(*map(_findings, hosts))
 
 

@@ -12,8 +12,8 @@ from msgspec import structs
 from runner.actions.engine import charge_earlier_work, plain_errors, raise_if_refused
 from runner.actions.purse import is_frugal, worst_case
 from runner.actions.quotas import worker_shares
+from runner.actions.resources import SharedResources, open_resources
 from runner.actions.run_files import begin_folder, end_folder, store_plan
-from runner.actions.services import Services, open_services
 from runner.actions.solver.background import Background, open_background
 from runner.actions.solver.solution import Solution, solution
 from runner.config.settings import Settings
@@ -38,15 +38,15 @@ _STAND_IN = Problem("1", "The first problem is still to come.")
 
 class GrowingRun:
     def __init__(
-        self, plan: Plan, problems: list[Problem], services: Services, background: Background
+        self, plan: Plan, problems: list[Problem], shared: SharedResources, background: Background
     ) -> None:
         self._plan, self._problems, self._background = plan, problems, background
         self._pipelines: dict[str, Pipeline] = {}  # by problem, where requests may have been left to finish
-        self._means = services.means(plan)
-        self._share = worker_shares([plan], services.quotas)[plan.folder]
+        self._resources = shared.for_run(plan)
+        self._share = worker_shares([plan], shared.quotas)[plan.folder]
         stored = plan.stored_run()
         self._journal = stored.journal
-        charge_earlier_work(plan, stored, self._means.terms)
+        charge_earlier_work(plan, stored, self._resources.terms)
         self._known = {problem.text: (stored, row) for row, problem in enumerate(problems)}
         self.turn = anyio.Lock()  # an interrupted problem may still be writing its replies
         self.has_begun = False
@@ -72,13 +72,13 @@ class GrowingRun:
             return solution(*known, None, time.monotonic() - began)
         run = self._reopened(known[0].problems[known[1]]) if known else self._added(text)
         self._known[text] = run, 0
-        terms = self._means.terms
+        terms = self._resources.terms
         at_worst = worst_case(self._plan, terms, to_come * run.settings.samples) if terms.budget.cap else 0.0
-        means = replace(
-            self._means, is_frugal=is_frugal(terms.budget, at_worst, has_deadline=seconds is not None)
+        resources = replace(
+            self._resources, is_frugal=is_frugal(terms.budget, at_worst, has_deadline=seconds is not None)
         )
-        pipeline = Pipeline(run, means, self._share, self._background.keeper())
-        if means.is_frugal and seconds is not None:
+        pipeline = Pipeline(run, resources, self._share, self._background.keeper())
+        if resources.is_frugal and seconds is not None:
             self._pipelines[text] = pipeline
         with plain_errors():
             await pipeline.work(None if seconds is None else max(0.0, began + seconds - time.monotonic()))
@@ -141,10 +141,10 @@ async def open_growing_run(
             notify(warning)
         with plain_errors():
             async with (
-                open_services([plan], notify, budget) as services,
+                open_resources([plan], notify, budget) as shared,
                 open_background(folder) as background,
             ):
-                run = GrowingRun(plan, problems, services, background)
+                run = GrowingRun(plan, problems, shared, background)
                 yield run
                 await run.turn.acquire()
         if keep and run.has_begun:

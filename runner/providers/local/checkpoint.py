@@ -64,7 +64,7 @@ class Config(Struct, frozen=True):
         return {"rope_theta": self.rope_theta, "rope_type": given.get("type", "default")} | given
 
 
-class Checkpoint(Struct, frozen=True):
+class ModelFolder(Struct, frozen=True):
     name: str
     folder: Path
     architecture: str  # llama.cpp's name for it
@@ -80,7 +80,7 @@ def unconvertible(name: str, reason: str) -> InputError:
     )
 
 
-def read_checkpoint(folder: Path, name: str) -> Checkpoint:
+def read_checkpoint(folder: Path, name: str) -> ModelFolder:
     fields = _read_json(folder / "config.json", name)
     declared = str((fields.get("architectures") or ["not stated"])[0])
     if declared not in _ARCHITECTURES:
@@ -95,10 +95,10 @@ def read_checkpoint(folder: Path, name: str) -> Checkpoint:
     splitter = _splitter(tokenizer)
     if splitter is None:
         raise unconvertible(name, "its tokenizer is not that of GPT-2, SmolLM, Llama 3 or Qwen")
-    return Checkpoint(name, folder, _ARCHITECTURES[declared], config, tokenizer, splitter)
+    return ModelFolder(name, folder, _ARCHITECTURES[declared], config, tokenizer, splitter)
 
 
-def weight_files(checkpoint: Checkpoint) -> list[str]:
+def weight_files(checkpoint: ModelFolder) -> list[str]:
     index = checkpoint.folder / _WEIGHT_INDEX
     if not index.exists():
         return ["model.safetensors"]

@@ -17,8 +17,8 @@ from runner.core.errors import InputError, StorageError
 from runner.core.files import replacing
 from runner.providers.local.checkpoint import (
     DESCRIPTION_FILES,
-    Checkpoint,
     Config,
+    ModelFolder,
     read_checkpoint,
     unconvertible,
     weight_files,
@@ -61,7 +61,7 @@ def _fingerprint(files: list[Path]) -> str:
     return hashlib.sha256(repr((CONVERSION_VERSION, identity)).encode()).hexdigest()[:16]
 
 
-def write_gguf(checkpoint: Checkpoint, weights: list[Path], target: Path) -> None:
+def write_gguf(checkpoint: ModelFolder, weights: list[Path], target: Path) -> None:
     tensors = _list_tensors(checkpoint, weights)
     writer = gguf.GGUFWriter(target, checkpoint.architecture)
     _add_network(writer, checkpoint.config)
@@ -84,7 +84,7 @@ def write_gguf(checkpoint: Checkpoint, weights: list[Path], target: Path) -> Non
         writer.close()
 
 
-def _list_tensors(checkpoint: Checkpoint, weights: list[Path]) -> dict[str, LocalTensor]:
+def _list_tensors(checkpoint: ModelFolder, weights: list[Path]) -> dict[str, LocalTensor]:
     """The stored tensors, under llama.cpp's names for them."""
     architecture = gguf.MODEL_ARCH[checkpoint.architecture.upper()]
     names = gguf.get_tensor_name_map(architecture, checkpoint.config.num_hidden_layers)
@@ -117,7 +117,7 @@ def _written_type(tensor: LocalTensor) -> np.dtype[Any]:
     return np.dtype(np.float32 if len(tensor.shape) == 1 else np.float16)
 
 
-def _convert_tensor(checkpoint: Checkpoint, name: str, tensor: LocalTensor) -> NDArray[Any]:
+def _convert_tensor(checkpoint: ModelFolder, name: str, tensor: LocalTensor) -> NDArray[Any]:
     values: NDArray[Any] = tensor.mmap_bytes().view(_STORED_AS[tensor.dtype]).reshape(tensor.shape)
     if tensor.dtype == "BF16":  # the upper half of a float32, and unknown to numpy
         values = np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
@@ -159,7 +159,7 @@ def _rope_stretch(config: Config) -> NDArray[np.float32] | None:
     return np.asarray(1 / (kept + (1 - kept) / rope["factor"]), dtype=np.float32)
 
 
-def _add_vocabulary(writer: gguf.GGUFWriter, checkpoint: Checkpoint) -> None:
+def _add_vocabulary(writer: gguf.GGUFWriter, checkpoint: ModelFolder) -> None:
     size = checkpoint.config.vocab_size
     # Models often have more rows than the tokenizer has tokens.
     entries = {index: (f"[PAD{index}]", gguf.TokenType.UNUSED) for index in range(size)}

@@ -9,7 +9,7 @@ from runner.config.roles import Role
 from runner.config.settings import named
 from runner.core.records import Problem
 from runner.core.textfiles import shortened
-from runner.reports.html.entrants import Dataset, Entrant, planned_samples, started
+from runner.reports.html.entrants import Entrant, PageDataset, planned_samples, started
 from runner.reports.html.maths import PIECES, Formulas, add_formulas
 from runner.reports.html.placings import Findings, Placing
 from runner.reports.html.scoreboard import Scoreboard
@@ -35,7 +35,7 @@ _SHOWN_SETTINGS = (
 )
 
 
-def dataset_data(dataset: Dataset, trends: Sequence[Data]) -> Data:
+def dataset_data(dataset: PageDataset, trends: Sequence[Data]) -> Data:
     problems = dataset.problems
     listed = [(p.id, golds(p.answers), opening(p)) for p in problems[:MAX_HEAT_PROBLEMS]]
     formulas: Formulas = {}
@@ -52,7 +52,7 @@ def dataset_data(dataset: Dataset, trends: Sequence[Data]) -> Data:
 
 def trend_data(
     series: Sequence[Series], showings: Sequence[Showing], findings: Findings
-) -> Iterator[tuple[Dataset, Data]]:
+) -> Iterator[tuple[PageDataset, Data]]:
     homes = {entrant: night.id for night in showings if night.is_night for entrant in night.entrants}
     for one in series if homes else ():
         if one.entrants[0].run.totals.bounds:

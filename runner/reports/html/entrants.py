@@ -13,7 +13,7 @@ from runner.runs.run import Run
 
 
 @dataclass(frozen=True, eq=False)
-class Dataset:
+class PageDataset:
     """The problems of one table's runs, with the ids and the order of the oldest run that has each."""
 
     number: int
@@ -31,7 +31,7 @@ class Entrant:
 
     id: str
     run: Run
-    dataset: Dataset
+    dataset: PageDataset
     rows: Sequence[int]  # for each of the run's problems, the dataset's row with the same text
 
     def problem_id(self, row: int) -> str:
@@ -51,10 +51,10 @@ def enter(runs: Sequence[Run]) -> list[Entrant]:
     groups = defaultdict(list)
     for run, name in zip(runs, dataset_names(runs), strict=True):
         groups[name].append(run)
-    homes: dict[Run, tuple[Dataset, Sequence[int]]] = {}
+    homes: dict[Run, tuple[PageDataset, Sequence[int]]] = {}
     for number, (name, members) in enumerate(groups.items()):
         problems, rows = _merged(members)
-        dataset = Dataset(number, name, problems)
+        dataset = PageDataset(number, name, problems)
         homes |= {run: (dataset, rows[run.lock.dataset.sha256]) for run in members}
     ids = numbered(run.lock.run_id for run in runs)
     return [Entrant(name, run, *homes[run]) for name, run in zip(ids, runs, strict=True)]

@@ -43,19 +43,19 @@ Pack = tuple[str, str]  # its name, and its JSON after deflate and base64
 
 
 @dataclass(frozen=True)
-class Allowance:
+class Portions:
     transcripts: Sequence[int]  # for each run
     room: int
     fits: bool  # whether the journals suggest that nothing has to be cut
 
 
-def allowance(runs: Sequence[Run]) -> Allowance:
+def allowance(runs: Sequence[Run]) -> Portions:
     """What the page has room for: every sample whole; or every sample, with long ones cut; or a selection."""
     taken = [_taken(run) for run in runs]
     count = max(1, sum(taken))
     size = sum(map(_journal_bytes, runs)) + _LISTING_BYTES * count
     if min(size, LEAST_TRANSCRIPT_BYTES * count) <= PAGE_BYTES:
-        return Allowance(taken, PAGE_BYTES, fits=size <= PAGE_BYTES)
+        return Portions(taken, PAGE_BYTES, fits=size <= PAGE_BYTES)
     room = min(SELECTION_BYTES, SELECTION_BYTES_PER_RUN * len(runs))
     left = room // min(max(size // count, LEAST_TRANSCRIPT_BYTES), SELECTED_TRANSCRIPT_BYTES)
     shares = [0] * len(runs)
@@ -63,7 +63,7 @@ def allowance(runs: Sequence[Run]) -> Allowance:
     for served, at in enumerate(sorted(range(len(runs)), key=taken.__getitem__)):
         shares[at] = min(taken[at], left // (len(runs) - served))
         left -= shares[at]
-    return Allowance(shares, room, fits=False)
+    return Portions(shares, room, fits=False)
 
 
 def _taken(run: Run) -> int:
@@ -79,7 +79,7 @@ def _journal_bytes(run: Run) -> int:
 class Packer:
     """Fills one pack at a time as the journals are read, so transcripts never pile up in memory."""
 
-    def __init__(self, allowed: Allowance) -> None:
+    def __init__(self, allowed: Portions) -> None:
         self._fits, self._room, self._waiting = allowed.fits, allowed.room, sum(allowed.transcripts)
         self._tex_each = allowed.room // _TEXT_PER_TEX // max(1, self._waiting)
         self._tex = self._room // _TEXT_PER_TEX // 4  # what problems may spend; the rest is carried over

@@ -15,7 +15,7 @@ from runner.reports.html.data import dataset_data, night_data, run_data, trend_d
 from runner.reports.html.entrants import Entrant, enter, planned_samples, started
 from runner.reports.html.markup import render
 from runner.reports.html.maths import PIECES
-from runner.reports.html.packs import Allowance, Packer, allowance, encoded
+from runner.reports.html.packs import Packer, Portions, allowance, encoded
 from runner.reports.html.placings import Findings
 from runner.reports.html.scoreboard import Scoreboard
 from runner.reports.html.shortlist import Pick
@@ -42,7 +42,7 @@ class Page:
 
     def __init__(self, runs: Sequence[Run], *, served: bool = False, notices: Sequence[str] = ()) -> None:
         self._runs, self._served, self._notices = runs, served, notices
-        self._allowed = Allowance([0] * len(runs), 0, fits=False) if served else allowance(runs)
+        self._allowed = Portions([0] * len(runs), 0, fits=False) if served else allowance(runs)
         self.entrants = enter(runs)
         self.causes: dict[Entrant, dict[str, int]] = {}
         self._picks: dict[Entrant, list[Pick]] = {}

@@ -8,7 +8,7 @@ from runner.comparison.board import Advice, Board, Score, make_board
 from runner.comparison.tables import cell_names
 from runner.core.words import counted, listed
 from runner.reports.columns import COST, PASSED, Column, metric
-from runner.reports.html.entrants import Dataset
+from runner.reports.html.entrants import PageDataset
 from runner.reports.html.placings import Findings, Placing
 from runner.reports.html.showings import Showing
 from runner.scoring.metrics import Range
@@ -30,10 +30,10 @@ def ranges(score: Score) -> list[tuple[str, str, Range]]:
 
 
 @dataclass(frozen=True)
-class Table:
+class BoardCard:
     """One showing's runs on one dataset."""
 
-    dataset: Dataset
+    dataset: PageDataset
     rows: Sequence[Placing]
     advice: Advice
 
@@ -84,7 +84,7 @@ class Table:
 class Scoreboard:
     showing: Showing
     board: Board
-    tables: Sequence[Table]
+    tables: Sequence[BoardCard]
 
     @classmethod
     def of(cls, showing: Showing, findings: Findings, *, keep_order: bool) -> "Scoreboard":
@@ -95,7 +95,7 @@ class Scoreboard:
         entrants, tables = dict(zip(cell_names(runs), showing.entrants, strict=True)), []
         for name, lines in board.tables.items():
             rows = [Placing(line, entrants[line.cell], showing, findings) for line in lines]
-            tables.append(Table(rows[0].entrant.dataset, rows, board.datasets[name]))
+            tables.append(BoardCard(rows[0].entrant.dataset, rows, board.datasets[name]))
         return cls(showing, board, tables)
 
     @cached_property

@@ -7,7 +7,7 @@ from typing import Any
 from markupsafe import Markup
 from msgspec import json
 
-from runner.reports.html.entrants import Dataset, Entrant
+from runner.reports.html.entrants import Entrant, PageDataset
 from runner.reports.html.markup import render
 from runner.reports.html.maths import PIECES
 from runner.reports.viewer.open_page import Wanted, whole_transcript
@@ -48,7 +48,7 @@ class Cover:
         ):
             return None  # the page may call its problems by the ids that another run has for them
         read = read_transcript(run, wanted.problem, wanted.sample or 0)
-        entrant = Entrant(wanted.run, run, Dataset(0, "", run.problems), range(len(run.problems)))
+        entrant = Entrant(wanted.run, run, PageDataset(0, "", run.problems), range(len(run.problems)))
         return whole_transcript(entrant, run.problems.index(read.problem), read, {}) | {"name": run.lock.name}
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from runner.actions.quotas import fit_open_files, shared_quotas
 from runner.config.settings import Settings
 from runner.pipeline.cluster import require_cluster_extra
-from runner.pipeline.pipeline import Means
+from runner.pipeline.pipeline import RunResources
 from runner.planning.plan import Plan
 from runner.planning.sources import Source
 from runner.providers.base import Provider
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from runner.providers.local.protocol import LocalServer
 
 
-class Services:
+class SharedResources:
     def __init__(
         self,
         plans: Sequence[Plan],
@@ -108,19 +108,21 @@ class Services:
             self._transport = await self._stack.enter_async_context(open_transport(self._plans[0].env))
         return HttpProvider(endpoint, self._transport, settings)
 
-    def means(self, plan: Plan) -> Means:
+    def for_run(self, plan: Plan) -> RunResources:
         settings, endpoint, provider = plan.settings, plan.source.endpoint, self._providers[plan.folder]
         quota = self.quotas[plan.source.quota_name]
         sandbox = self._sandbox if settings.runs_code else None
         if not endpoint:
-            return Means(provider, quota, Terms(1, None, "total", None, Budget(None), remote=False), sandbox)
+            return RunResources(
+                provider, quota, Terms(1, None, "total", None, Budget(None), remote=False), sandbox
+            )
         terms = endpoint_terms(plan.source, settings, self.budget)
         if not settings.batch:
-            return Means(provider, quota, terms, sandbox)
+            return RunResources(provider, quota, terms, sandbox)
         from runner.providers.batch import batch_api
 
         assert self._transport
-        return Means(provider, quota, terms, sandbox, batch_api(endpoint, self._transport))
+        return RunResources(provider, quota, terms, sandbox, batch_api(endpoint, self._transport))
 
 
 def endpoint_terms(source: Source, settings: Settings, budget: Budget) -> Terms:
@@ -131,11 +133,11 @@ def endpoint_terms(source: Source, settings: Settings, budget: Budget) -> Terms:
 
 
 @asynccontextmanager
-async def open_services(
+async def open_resources(
     plans: Sequence[Plan], notify: Callable[[str], None], budget: Budget | None = None
-) -> AsyncIterator[Services]:
+) -> AsyncIterator[SharedResources]:
     """`budget` is for a cap that outlasts these runs."""
     async with AsyncExitStack() as stack:
-        services = Services(plans, stack, notify, budget)
-        await services.start()
-        yield services
+        shared = SharedResources(plans, stack, notify, budget)
+        await shared.start()
+        yield shared
