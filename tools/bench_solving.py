@@ -6,8 +6,8 @@ Each line of ANSWERS.jsonl is a run: {"problems": [{"gold", "answers", "tokens"}
 on loopback, each after a delay in proportion to its tokens.
 """
 
+import argparse
 import json
-import sys
 import tempfile
 import time
 from collections import Counter
@@ -69,9 +69,10 @@ def solving(server, folder):
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    recorded = [json.loads(line)["problems"] for line in Path(sys.argv[1]).read_text().splitlines()]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("answers", type=Path)
+    answers = parser.parse_args().answers
+    recorded = [json.loads(line)["problems"] for line in answers.read_text().splitlines()]
     with Loopback() as loopback, tempfile.TemporaryDirectory() as scratch:
         solving(loopback, Path(scratch))
         stopping(loopback, Path(scratch), recorded)

@@ -6,6 +6,7 @@ One model takes a step down, one slides, and there are a dead night, kills and e
 Exits 1 if a night's verdict is wrong. The runs are kept if a folder is given.
 """
 
+import argparse
 import random
 import sys
 import tempfile
@@ -107,7 +108,9 @@ def described(cell: dict[str, Any]) -> str:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", help="where to keep the runs")
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(sys.argv[1] if sys.argv[1:] else scratch).resolve()
+        folder = Path(parser.parse_args().folder or scratch).resolve()
         folder.mkdir(parents=True, exist_ok=True)
         sys.exit(run(folder))

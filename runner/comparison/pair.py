@@ -59,7 +59,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     margin: float
     basis: str  # "samples", or "selected" answers where a run stopped early
     paired: int  # distinct problems
-    aimo3_score: float
+    aimo3_score: float | None  # None while a run is incomplete
     base: Side
     new: Side
     settings: dict[str, tuple[Any, Any]]
@@ -194,7 +194,9 @@ class _Pairing:
             margin=rule.margin,
             basis="selected" if self._by_vote else "samples",
             paired=len(ids),
-            aimo3_score=float(votes.base.rates.sum() + votes.new.rates.sum()) / 2,
+            aimo3_score=float(votes.base.rates.sum() + votes.new.rates.sum()) / 2
+            if gap.is_complete
+            else None,
             base=_side(base, self._in_base, gap.base.score, before, base_caveats),
             new=_side(new, self._in_new, gap.new.score, after, new_caveats),
             settings=differing_settings(base.lock, new.lock),

@@ -58,6 +58,8 @@ class Stop(Struct, frozen=True):
 
     @property
     def words(self) -> str:
+        if self.reason == "cost_cap" and self.detail:  # which names the cap itself
+            return self.detail
         return _STOPS.get(self.reason, self.reason) + (f": {self.detail}" if self.detail else "")
 
 
