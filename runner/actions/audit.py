@@ -19,7 +19,7 @@ from runner.runs.folder import PROBLEMS, RESULTS
 from runner.runs.formats import outdated_results
 from runner.runs.identity import dataset_hash, problem_groups
 from runner.runs.lock import LOCK, Lock
-from runner.runs.run import Run
+from runner.runs.run import Run, Sweep
 from runner.scoring.extraction import GRADER_VERSION
 
 _SHOWN_DIFFERENCES = 10
@@ -65,8 +65,11 @@ def _answers(reply: Replied) -> tuple[int | None, int | None] | None:
     return (reply.reading.stated, reply.reading.last_integer) if reply.reading else None
 
 
-def audit(folder: Path) -> Audit:
-    """Whether a run's files hold what its journal gives, and where today's rules would give otherwise."""
+def audit(folder: Path, sweep: Sweep | None = None) -> Audit:
+    """Whether a run's files hold what its journal gives, and where today's rules would give otherwise.
+
+    `sweep` is its own, where that is already open.
+    """
     stored = Run(folder)
     lock, found = stored.lock, Audit()
     if lock.is_edited:
@@ -76,6 +79,8 @@ def audit(folder: Path) -> Audit:
         run = Run(folder, (lock, stored.problems), revise=review).read()
     except InputError as error:
         return Audit([*found.faults, str(error)])
+    if sweep:
+        sweep.adopt(run)
     if dataset_hash(run.problems) != lock.dataset.sha256:
         found.faults.append(f"{PROBLEMS} does not match the dataset hash in {LOCK}")
     damaged = [line for line in run.journal.damaged if line not in review.repaired_lines]

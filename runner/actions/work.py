@@ -90,7 +90,7 @@ def prepare_sweep(config: Path, flags: Mapping[str, Any]) -> Work:
 def _prepared(folder: Path, settings: Settings, plans: Sequence[Plan], sweep: SweepPlan | None) -> Work:
     plans, baselines = gated(plans, folder)
     warnings = [*(sweep.warnings if sweep else ()), *(warning for plan in plans for warning in plan.warnings)]
-    if baselines.name and (new := sum(not (cell.run or cell.history) for cell in baselines.cells)):
+    if baselines.name and (new := sum(not (p.lock.gating and p.lock.gating.reference) for p in plans)):
         which = f"{new:,} of {counted(len(plans), 'cell')}" if sweep else "this config"
         warnings.append(f"not gated yet, for want of an earlier complete run: {which}")
     if baselines.name and (old := [plan.lock.created for plan in plans if is_old(plan.lock)]):

@@ -15,7 +15,7 @@ from runner.planning.plan import make_plan
 from runner.runs.finder import open_run, open_stored
 from runner.runs.folder import RESULTS
 from runner.runs.lock import LOCK
-from runner.runs.run import Run
+from runner.runs.run import Run, Sweep
 
 SETTINGS = {*named(Role.LIVE), "dry_run"}
 EXAMPLES = (
@@ -36,11 +36,13 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
         return _live(open_run(arguments.run), flags)
     if flags:
         raise InputError(f"--{next(iter(flags)).replace('_', '-')} applies only with --live")
-    return max(map(_offline, open_stored(arguments.run).run_folders))
+    stored = open_stored(arguments.run)
+    sweep = stored if isinstance(stored, Sweep) else None
+    return max(_offline(folder, sweep) for folder in stored.run_folders)
 
 
-def _offline(folder: Path) -> Exit:
-    found = audit(folder)
+def _offline(folder: Path, sweep: Sweep | None) -> Exit:
+    found = audit(folder, sweep)
     if found.faults:
         show("\n  ".join([f"{folder} does NOT reproduce:", *found.faults]))
     else:

@@ -1,7 +1,8 @@
 """The one leaderboard: the cells in order, each dataset's recommendation, and the sums across datasets."""
 
-from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import cache
+from itertools import groupby
 from statistics import fmean
 from typing import Any
 
@@ -19,7 +20,7 @@ from runner.runs.gate_file import CellVerdict, GateVerdict, worst
 from runner.runs.run import Run
 from runner.runs.service import Service
 from runner.scoring.metrics import Range, known_sum, wilson
-from runner.scoring.paired import Counts, Gap
+from runner.scoring.paired import Gap
 
 
 class Score(Struct, frozen=True):
@@ -35,22 +36,16 @@ class Score(Struct, frozen=True):
         totals = run.totals
         if totals.pass_rate is None or totals.bounds is None:
             return cls()
-        if len(run.distinct.keys) < len(run.problems):
-            return cls._of_counts(count(run, by_vote=by_vote), by_vote=by_vote)
-        if not totals.complete:
-            return cls(bounds=(totals.bounds[0], totals.bounds[1]) if by_vote else run.scores.avg_bounds)
-        if by_vote:
-            return cls(totals.pass_rate, wilson(totals.pass_rate, len(run.distinct.keys)))
-        similar, rerun = totals.intervals["similar_problems"], totals.intervals["rerun"]
-        return cls(totals.metrics["avg"], (similar[0], similar[1]), (rerun[0], rerun[1]))
-
-    @classmethod
-    def _of_counts(cls, counts: Counts, *, by_vote: bool) -> "Score":
-        """The score with each problem's copies counted once, as they are in its rank and its gaps."""
-        if counts.missing is not None:
-            return cls(bounds=(counts.score, counts.at_best.score))
-        rerun = None if by_vote else wilson(counts.score, int(counts.taken.sum()))
-        return cls(counts.score, wilson(counts.score, len(counts.taken)), rerun)
+        if not by_vote:
+            if not totals.complete:
+                return cls(bounds=run.scores.avg_bounds)
+            similar, rerun = totals.intervals["similar_problems"], totals.intervals["rerun"]
+            return cls(totals.metrics["avg"], (similar[0], similar[1]), (rerun[0], rerun[1]))
+        low, high = totals.bounds
+        if len(run.distinct.keys) < len(run.problems):  # those bounds count rows
+            votes = count(run, by_vote=True)
+            low, high = votes.score, votes.at_best.score
+        return cls(low, wilson(low, len(run.distinct.keys))) if totals.complete else cls(bounds=(low, high))
 
 
 class Line(Struct, frozen=True, kw_only=True):
@@ -163,38 +158,52 @@ class _Table:
         self._traits = dict(zip(runs, traits([run.measures.service for run in runs]), strict=True))
         graded = [run for run in runs if run.totals.pass_rate is not None]
         self._by_vote = any(run.scored_by_vote for run in graded)
+        self._count = cache(count)
         # One run alone needs no count, and so no numpy.
-        self._counts = {run: count(run, by_vote=self._by_vote) for run in graded} if runs[1:] else {}
-        self._least = {run: self._counts[run].score if self._counts else 0.0 for run in graded}
-        self._ascending = sorted(self._least.values())
-        self.order = sorted(
-            runs, key=lambda r: (-self._least.get(r, -1), not r.totals.complete, -r.totals.passed)
-        )
+        self._least = {
+            run: self._count(run, by_vote=self._by_vote).score if runs[1:] else 0 for run in graded
+        }
+        self.order = sorted(runs, key=self._standing)
         self._ranked = [run for run in self.order if run in self._least and run.totals.complete]
-        self._gaps = self._against_best({run: self._counts[run] for run in self._ranked[1:]})
-        unfinished = {run: own.at_best for run, own in self._counts.items() if not run.totals.complete}
-        self._hopes = self._against_best(unfinished, len(graded))
+        self._gaps = self._against_best(self._ranked[1:])
+        for _ in self._ranked:
+            # A run that leads only by having other problems, or on the table's coarser basis, gives way.
+            if not (ahead := [run for run, gap in self._gaps.items() if gap.is_better]):
+                break
+            for order in (self.order, self._ranked):
+                order.insert(0, order.pop(order.index(ahead[0])))
+            self._gaps = self._against_best(self._ranked[1:])
+        self._hopes = self._against_best([run for run in graded if not run.totals.complete], len(graded))
         self._rivals = [run for run in self.order if run in self._hopes and not self._hopes[run].is_worse]
+        self._ranks: dict[Run, int] = {}
+        for _, level in groupby(self.order, self._least.get):
+            self._ranks |= dict.fromkeys(level, len(self._ranks) + 1)
 
-    def _against_best(self, counts: Mapping[Run, Counts], cells: int | None = None) -> dict[Run, AgainstBest]:
-        if not (self._ranked and counts):
+    def _standing(self, run: Run) -> tuple[float, ...]:
+        totals = run.totals
+        return -self._least.get(run, -1), not totals.complete, -(totals.metrics["avg"] or 0), -totals.passed
+
+    def _against_best(self, runs: Sequence[Run], cells: int | None = None) -> dict[Run, AgainstBest]:
+        """Each run's gap from the best, as `compare` gives it. An incomplete run is taken at its best."""
+        if not (self._ranked and runs):
             return {}
         best, gaps = self._ranked[0], {}
-        for run, own in counts.items():
+        for run in runs:
             theirs, ours = best.distinct.shared(run.distinct)
+            by_vote = best.scored_by_vote or run.scored_by_vote
             if ours:
-                gaps[run] = Gap(self._counts[best][theirs], own[ours])
+                own = self._count(run, by_vote=by_vote).at_best
+                gaps[run] = Gap(self._count(best, by_vote=by_vote)[theirs], own[ours])
         return against_best(gaps, self._labels[best], cells)
 
     def line(self, run: Run, cell: str) -> Line:
         totals = run.totals
-        above = len(self._ascending) - bisect_right(self._ascending, self._least.get(run, 0))
         return Line(
             dataset=self._dataset,
             label=self._labels[run],
             cell=cell,
             matrix=run.cell.matrix if run.cell else {},
-            rank=above + 1 if totals.complete and run in self._least else None,
+            rank=self._ranks[run] if totals.complete and run in self._least else None,
             estimate=Score.of(run, by_vote=self._by_vote),
             samples=run.settings.samples,
             caveats=[*_unfinished(run), *self._caveats[run]],
@@ -208,9 +217,8 @@ class _Table:
 
     def _comparison(self, run: Run) -> str:
         if run in self._gaps:
-            return self._gaps[run].words + (
-                "" if len(run.distinct.keys) == len(run.problems) else ", counting copies once"
-            )
+            by_vote = run.scored_by_vote or self._ranked[0].scored_by_vote
+            return self._gaps[run].words + (", by selected answers" if by_vote else "")
         if run not in self._least:
             return "not compared: ungraded"
         if not run.totals.complete:
@@ -219,6 +227,8 @@ class _Table:
             return "not compared: no problem in common with the best"
         if any(self._hopes[rival].difference > 0 for rival in self._rivals):
             return "best of the complete runs"
+        if self._least[run] < max(self._least[other] for other in self._ranked):
+            return "best by the paired test"
         return "highest score" if self._gaps or self._hopes else "nothing to compare it with"
 
     def _bounded(self, run: Run) -> str:

@@ -157,7 +157,9 @@ def _why_incomparable(base: Run, new: Run) -> str | None:
         if not run.distinct.keys:
             return f"{run.folder} has no gold answers, so it has no score to compare"
     shared, _ = base.distinct.shared(new.distinct)
-    return None if shared else f"{base.folder} and {new.folder} have no problem in common"
+    return (
+        None if shared else f"{base.folder} and {new.folder} have no problem in common, with its gold answer"
+    )
 
 
 class _Pairing:
@@ -202,11 +204,7 @@ class _Pairing:
             settings=differing_settings(base.lock, new.lock),
             versions=dict(sorted(changes(base.lock.versions, new.lock.versions).items())),
             notes=[*default_caps([base, new], ["base", "new"]), *self._blame()],
-            changed_golds=[
-                name
-                for name, old, now in zip(ids, self._in_base, self._in_new, strict=True)
-                if base.distinct.keys[old] != new.distinct.keys[now]
-            ],
+            changed_golds=[all_ids[place] for place in new.distinct.regolded(base.distinct)],
             gap={kind: _share(before, kind) - _share(after, kind) for kind in _LOSSES},
             moved=[Move(ids[place], gap.pairs[place]) for place in gap.moved],
             to_settle=self._settling(rule) if gap.is_complete and not self._by_vote else None,

@@ -29,6 +29,10 @@ class AgainstBest(Struct, frozen=True):
         return self.difference < 0 and self.adjusted_p_value < SIGNIFICANCE
 
     @property
+    def is_better(self) -> bool:
+        return self.difference > 0 and self.adjusted_p_value < SIGNIFICANCE
+
+    @property
     def words(self) -> str:
         points, p = f"{100 * abs(self.difference):.1f} points", f"p = {self.adjusted_p_value:.2g}"
         if self.is_worse:

@@ -9,6 +9,8 @@ from runner.core.words import numbered
 from runner.runs.identity import content_keys
 from runner.runs.run import Run
 
+_SAME_SET = 0.8
+
 
 @dataclass
 class _Table:
@@ -16,9 +18,14 @@ class _Table:
     problems: set[str] = field(default_factory=set)
     nights: set[Path] = field(default_factory=set)  # the sweeps that have a cell here
 
+    def holds(self, name: str, problems: set[str]) -> bool:
+        """Whether they are a part of this set under its name, or nearly all of it under any."""
+        shared = len(self.problems & problems)
+        return shared > (0 if name == self.name else _SAME_SET * max(len(problems), len(self.problems)))
+
 
 def dataset_names(runs: Sequence[Run]) -> list[str]:
-    """Each run's table. Runs with a problem in common share one, unless their sweep names two datasets."""
+    """Each run's table. Runs on one set share one, unless their sweep names two datasets."""
     problems: dict[str, set[str]] = {}
     tables: list[_Table] = []
     of_sweeps: dict[tuple[Path, str], _Table] = {}
@@ -32,7 +39,7 @@ def dataset_names(runs: Sequence[Run]) -> list[str]:
             fitting = [
                 t
                 for t in tables
-                if not (run.cell and run.night in t.nights) and not t.problems.isdisjoint(problems[sha256])
+                if not (run.cell and run.night in t.nights) and t.holds(name, problems[sha256])
             ]
             if not (table := min(fitting, key=lambda t: t.name != name, default=None)):
                 tables.append(table := _Table(numbered([*(t.name for t in tables), name])[-1]))

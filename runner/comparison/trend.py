@@ -29,11 +29,10 @@ def changes_in(series: Sequence[Run]) -> Iterator[tuple[Run, Change]]:
     runs = [run for run in series if run.totals.complete and run.distinct.keys]
     if len(runs) < 2:
         return
-    pooled = count(runs[0], by_vote=runs[0].scored_by_vote)
+    order = runs[0].distinct.in_row_order
+    pooled = count(runs[0], by_vote=runs[0].scored_by_vote)[order]
     for earlier, run in enumerate(runs[1:], 1):
-        gap = Gap(pooled, count(run, by_vote=run.scored_by_vote))
-        yield (
-            run,
-            Change(earlier, gap.difference, gap.p_value, moves(gap, task_ids(run), gap.moved_beyond_chance)),
-        )
+        gap, ids = Gap(pooled, count(run, by_vote=run.scored_by_vote)[order]), task_ids(run)
+        moved = moves(gap, [ids[place] for place in order], gap.moved_beyond_chance)
+        yield run, Change(earlier, gap.difference, gap.p_value, moved)
         pooled += gap.new

@@ -153,11 +153,12 @@ def _detect_encoding(data: bytes, name: str, most: int) -> tuple[str, str | None
     import chardet  # `aimo --help` reads no file, and should not wait for it
 
     found = chardet.detect(data, max_bytes=most, include_encodings=_CANDIDATES, compat_names=False)
-    if found["encoding"] is None:
-        raise InputError(f"{name} is not a text file, or holds control characters; save it as UTF-8 text")
-    encoding = "utf-8" if found["encoding"] == "ascii" else found["encoding"]
+    # chardet names none for text that begins as a binary format does, such as "BMO 2019".
+    encoding = found["encoding"] if found["encoding"] and found["encoding"] != "ascii" else "utf-8"
+    if not found["encoding"] and b"\0" in data.rstrip(b"\0"):
+        raise InputError(f"{name} is not a text file; save it as UTF-8 text")
     warning = f"{name} is not UTF-8 and was read as {encoding}; check its symbols, or save it as UTF-8"
-    return encoding, None if encoding in _CERTAIN else warning
+    return encoding, None if encoding in _CERTAIN or (data.isascii() and encoding in _WINDOWS) else warning
 
 
 def _undecodable(name: str, encoding: str, error: UnicodeDecodeError, first_line: int) -> InputError:

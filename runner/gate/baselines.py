@@ -44,6 +44,10 @@ class Baselines:
     missing: Sequence[str] = ()  # cells that only a named sweep has
 
 
+class _NoSuchBaseline(Exception):
+    """The folder that the user named cannot serve."""
+
+
 def gated(plans: Sequence[Plan], folder: Path) -> tuple[list[Plan], Baselines]:
     """The plans with their gates in their locks, and their baselines. `folder` is the sweep's, or the run's.
 
@@ -54,7 +58,13 @@ def gated(plans: Sequence[Plan], folder: Path) -> tuple[list[Plan], Baselines]:
     sets = {plan.lock.dataset.sha256: plan.problems for plan in plans}
     distinct = {sha256: Distinct.of(problems) for sha256, problems in sets.items()}
     own = [distinct[plan.lock.dataset.sha256] for plan in plans]
-    baselines = _find(plans, own, folder)
+    try:
+        baselines = _find(plans, own, folder)
+    except _NoSuchBaseline as error:
+        name = os.path.abspath(named_folder(str(plans[0].settings.baseline)))
+        if not all((kept := _kept_gating(plan, name)) and kept.reference for plan in plans):
+            raise InputError(f"baseline: {error}") from None
+        baselines = Baselines(name, [Baseline()] * len(plans))
     return [_gated(*cell, baselines) for cell in zip(plans, own, baselines.cells, strict=True)], baselines
 
 
@@ -84,7 +94,7 @@ def _find(plans: Sequence[Plan], distinct: Sequence[Distinct], folder: Path) -> 
         try:
             runs, missing = _named(base, plans, cells, distinct, folder)
         except InputError as error:
-            raise InputError(f"baseline: {error}") from None
+            raise _NoSuchBaseline(error) from None
         name = os.path.abspath(base)
     found = [
         Baseline(
@@ -151,26 +161,31 @@ def _named(
 
 
 def _gated(plan: Plan, distinct: Distinct, baseline: Baseline, baselines: Baselines) -> Plan:
-    settings, earlier = plan.settings, plan.earlier
-    continued = earlier if earlier and earlier.run_id == plan.lock.run_id else None
+    settings, kept = plan.settings, _kept_gating(plan, baselines.name)
     failing = {"most_samples": settings.samples, "fail_on": settings.fail_on, "confirm": settings.confirm}
-    # A continued run keeps the reference that it is sampled against or that has moved on since.
-    kept = continued.gating if continued and _counted_by(continued) == _counted_by(plan.lock) else None
-    if (
-        kept
-        and (kept.baseline, kept.until) == (baselines.name, settings.until)
-        and (kept.history or kept.until)
-    ):
+    # A continued run keeps a reference that it is sampled against, that has moved on since, or that is gone.
+    if kept and (kept.until or (kept.reference and (kept.history or not baseline.run))):
         gating = structs.replace(kept, **failing)
     else:
-        asked = Gating(
-            baseline=baselines.name, until=settings.until, most_samples=0, cells=len(baselines.cells)
-        )
+        cells = len(baselines.cells)
+        asked = Gating(baseline=baselines.name, until=settings.until, most_samples=0, cells=cells)
         gating = _with_reference(structs.replace(asked, **failing), plan, distinct, baseline)
     plan = replace(plan, lock=structs.replace(plan.lock, gating=gating))
     if not settings.until:
         return plan
+    continued = _continued(plan)
     return plan.at_samples(continued.settings.samples if continued else first_samples(plan.lock))
+
+
+def _continued(plan: Plan) -> Lock | None:
+    return plan.earlier if plan.earlier and plan.earlier.run_id == plan.lock.run_id else None
+
+
+def _kept_gating(plan: Plan, baseline: str | None) -> Gating | None:
+    """The gate in a continued run's lock, if that is still the one asked for."""
+    earlier = _continued(plan)
+    gating = earlier.gating if earlier and _counted_by(earlier) == _counted_by(plan.lock) else None
+    return gating if gating and (gating.baseline, gating.until) == (baseline, plan.settings.until) else None
 
 
 def _counted_by(lock: Lock) -> tuple[object, ...]:
@@ -201,10 +216,9 @@ def _with_reference(gating: Gating, plan: Plan, distinct: Distinct, baseline: Ba
 
 def _of_history(history: History, distinct: Distinct) -> Reference | None:
     """Its pooled nights, on the problems that tonight has too, with the same golds."""
-    ours, pooled = set(distinct.keys), history.reference
-    shared = (
-        {key: pair for key, pair in keyed(history.problems, pooled).items() if key in ours} if pooled else {}
-    )
+    pooled = keyed(history.problems, counts) if (counts := history.reference) else {}
+    keys = (distinct.keys[place] for place in distinct.in_row_order)
+    shared = {key: pooled[key] for key in keys if key in pooled}
     return Reference(counted(len(history.pooled), "pooled night"), shared) if shared else None
 
 

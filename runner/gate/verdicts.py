@@ -188,18 +188,26 @@ def _failing(cell: CellVerdict, settings: Settings) -> CellVerdict:
 def verdict_faults(run: Run) -> list[str]:
     """How a run's stored verdict differs from the one that its lock and its journal give."""
     gating, stored = run.lock.gating, run.verdict
-    gate = run.sweep.gate if run.sweep and run.sweep.gate else run.gate
-    if gate and gate.verdict != worst(gate.cells, gate.missing):
+    gate = run.sweep.written_gate if run.sweep and run.sweep.written_gate else run.gate
+    if not (gate and stored):
+        is_due = gating and gating.reference and run.totals.complete and not run.sweep
+        return [f"there is no {GATE} to match; continuing the run writes it"] if is_due else []
+    if gate.verdict != worst(gate.cells, gate.missing):
         return [f"{GATE} says {gate.verdict!r}, but its cells give {worst(gate.cells, gate.missing)!r}"]
-    if not (stored and gating and gating.reference):
-        return []
+    said = f"{GATE} says {verdict_words(stored)!r}"
+    must_fail = stored.verdict == "regression" and gating and stored.nights_running >= gating.confirm
+    if (must_fail and not stored.fails) or (any(cell.fails for cell in gate.cells) and not gate.fails):
+        return [f"{said}, and yet that it does not fail"]
+    if not (gating and gating.reference):  # an earlier release kept none for a folder
+        is_ruled_out = stored.lower_bound is not None and stored.lower_bound >= -gate.margin
+        return (
+            [f"{said}, but its own bound does not"] if stored.verdict == "pass" and not is_ruled_out else []
+        )
     # The correction for the other cells, which may be gone, lies between none and the most.
     due = [judge([run], family)[0] for family in {1, gating.cells}]
     if stored.verdict in [cell.verdict for cell in due] and _is_close(stored.difference, due[0].difference):
         return []
-    return [
-        f"{GATE} says {verdict_words(stored)!r}, but the lock and the journal give {verdict_words(due[0])!r}"
-    ]
+    return [f"{said}, but the lock and the journal give {verdict_words(due[0])!r}"]
 
 
 def _is_close(one: float | None, other: float | None) -> bool:

@@ -71,8 +71,9 @@ def _stopping(lock: Lock, flags: Mapping[str, Any], *, is_continued: bool) -> di
     """The settings that decide where it stops: its own gate if it is continued, or else its samples."""
     gating = lock.gating
     if gating and is_continued:
-        # A cell that is continued alone cannot be held to a whole sweep.
-        baseline = None if gating.baseline and is_sweep(Path(gating.baseline)) else gating.baseline
+        # A cell that is continued alone cannot be matched with a sweep's, so it needs its reference.
+        is_lost = gating.baseline and is_sweep(Path(gating.baseline)) and not gating.reference
+        baseline = None if is_lost else gating.baseline
         failing = {"fail_on": gating.fail_on, "confirm": gating.confirm}
         return {"baseline": baseline, "until": gating.until, "samples": gating.most_samples, **failing}
     if "until" not in flags:

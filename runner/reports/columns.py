@@ -63,16 +63,12 @@ def metric(name: str, samples: int | None = None) -> Column:
     return Column(f"{name}@{samples or 'k'}", figure)
 
 
-def _avg(line: Line) -> Figure:
-    return _known(line.estimate.value if line.estimate.rerun else line.metrics["avg"], percent)
+def _interval(name: str) -> Callable[[Line], Figure]:
+    def figure(line: Line) -> Figure:
+        ends = line.intervals.get(name)
+        return Figure(percent_range(ends), brief=f"{100 * ends[0]:.0f}-{ends[1]:.0%}") if ends else _UNKNOWN
 
-
-def _interval(ends: Sequence[float] | None) -> Figure:
-    return Figure(percent_range(ends), brief=f"{100 * ends[0]:.0f}-{ends[1]:.0%}") if ends else _UNKNOWN
-
-
-def _similar(line: Line) -> Figure:
-    return _interval(line.estimate.similar if line.estimate.rerun else line.intervals.get("similar_problems"))
+    return figure
 
 
 def _cost(line: Line) -> Figure:
@@ -106,9 +102,9 @@ _whole = "{:,.0f}".format
 PASSED, COST = Column("Passed", _passed), Column("Cost", _cost)
 SCORES = (
     PASSED,
-    Column("avg", _avg),
-    Column("Similar problems", _similar, "Similar"),
-    Column("Rerun", lambda line: _interval(line.estimate.rerun or line.intervals.get("rerun"))),
+    Column("avg", lambda line: _known(line.metrics["avg"], percent)),
+    Column("Similar problems", _interval("similar_problems"), "Similar"),
+    Column("Rerun", _interval("rerun")),
     Column("Truncated", lambda line: _known(line.outcomes.get("truncated", 0), _whole), "Trunc."),
     Column("Failed", lambda line: _known(line.outcomes.get("failed", 0), _whole)),
     COST,

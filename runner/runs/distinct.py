@@ -32,10 +32,22 @@ class Distinct(Struct, frozen=True):
         return cls(*zip(*ordered, strict=True)) if ordered else cls((), (), ())
 
     def shared(self, other: "Distinct") -> tuple[list[int], list[int]]:
-        """The places here and in `other` of the problems whose text both have, in the other's row order."""
-        own = {text: place for place, text in enumerate(self.texts)}
-        theirs = sorted((p for p, text in enumerate(other.texts) if text in own), key=other.rows.__getitem__)
-        return [own[other.texts[place]] for place in theirs], theirs
+        """The places here and in `other` of the problems that both have, in the other's row order.
+
+        A problem whose gold answer differs is left out, since the same replies would score otherwise.
+        """
+        own = {key: place for place, key in enumerate(self.keys)}
+        theirs = [place for place in other.in_row_order if other.keys[place] in own]
+        return [own[other.keys[place]] for place in theirs], theirs
+
+    @property
+    def in_row_order(self) -> list[int]:
+        return sorted(range(len(self.rows)), key=self.rows.__getitem__)
+
+    def regolded(self, other: "Distinct") -> list[int]:
+        """The places here of the problems that `other` has with another gold answer."""
+        theirs = dict(zip(other.texts, other.keys, strict=True))
+        return [p for p, text in enumerate(self.texts) if theirs.get(text, self.keys[p]) != self.keys[p]]
 
 
 def count(run: "Run", *, by_vote: bool) -> Counts:

@@ -10,9 +10,10 @@ import msgspec
 
 from runner.config.settings import DEFAULTS
 from runner.core.errors import InputError
-from runner.core.textfiles import read_text
+from runner.core.textfiles import MEGABYTE, read_bytes
 
 FORMAT = 3
+MAX_STORED_BYTES = 256 * MEGABYTE  # a lock's reference takes about 125 bytes for each problem
 
 T = TypeVar("T")
 
@@ -23,15 +24,23 @@ class _Numbered(msgspec.Struct):
 
 def read_stored(path: Path, shape: type[T], upgrade: Callable[[dict[str, Any]], None] | None = None) -> T:
     """A JSON file of any released format, in today's shape. `upgrade` changes an older one's fields."""
-    text = read_text(path, "lock")
+    data = read_bytes(path, "lock", MAX_STORED_BYTES)
     try:
+        text = data.decode(json.detect_encoding(data))
         if (found := msgspec.json.decode(text, type=_Numbered).format) > FORMAT:
             raise InputError(_written_by_newer(path, f"format {found}, and this one reads up to {FORMAT}"))
         if upgrade and found < FORMAT:
             upgrade(fields := msgspec.json.decode(text))
             return msgspec.convert(fields, shape)
         return msgspec.json.decode(text, type=shape)
-    except (msgspec.DecodeError, RecursionError, LookupError, TypeError, AttributeError) as error:
+    except (
+        msgspec.DecodeError,
+        UnicodeError,
+        RecursionError,
+        LookupError,
+        TypeError,
+        AttributeError,
+    ) as error:
         if str(error).startswith(("Object contains unknown field", "Invalid enum value")):
             raise InputError(_written_by_newer(path, error)) from None
         raise InputError(f"{path} is damaged, or was not written by aimo: {error}") from None
@@ -65,6 +74,6 @@ def outdated_results(written_in: int, *, complete: bool, has_copies: bool) -> di
         outdated["caveats"] = "hosts' faults are found by other rules"
     if written_in == 1 and not complete:
         outdated |= dict.fromkeys(("metrics", "withheld"), "an incomplete run has no metrics")
-    if written_in == 1 and has_copies:
-        outdated["intervals"] = "copies of a problem count once"
+    if written_in < FORMAT and has_copies:
+        outdated |= dict.fromkeys(("metrics", "intervals"), "copies of a problem count once")
     return outdated

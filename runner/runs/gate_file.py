@@ -52,6 +52,10 @@ class CellVerdict(Struct, frozen=True, kw_only=True):
     changed: tuple[str, ...] = ()  # settings that differ from the baseline's, in words
     moved: tuple[Moved, ...] = ()  # the largest moves first
 
+    def in_place_of(self, cell: "CellVerdict") -> "CellVerdict":
+        """This verdict under the names that a sweep gives that cell."""
+        return structs.replace(self, label=cell.label, dataset=cell.dataset, folder=cell.folder)
+
     def with_reason(self, more: str) -> "CellVerdict":
         return structs.replace(self, reason="; ".join(filter(None, (self.reason, more))))
 

@@ -25,7 +25,7 @@ from runner.runs.folder import (
     read_lock_and_problems,
     read_sweep,
 )
-from runner.runs.gate_file import CellVerdict, Gate, read_gate
+from runner.runs.gate_file import CellVerdict, Gate, read_gate, worst
 from runner.runs.identity import dataset_hash, problem_keys
 from runner.runs.journal import JournalReader, ended_at_cap, has_lost_journal
 from runner.runs.ledger import Ledger, check_size
@@ -331,8 +331,20 @@ class Sweep:
         return [run for name in self.cells if (run := self.run(name))]
 
     @cached_property
-    def gate(self) -> Gate | None:
+    def written_gate(self) -> Gate | None:
         return read_gate(self.folder)
+
+    @cached_property
+    def gate(self) -> Gate | None:
+        """The gate's record, with the later verdict of each cell that has since been continued alone."""
+        if not (gate := self.written_gate):
+            return None
+        later = {name: own.cells[0] for name in self.cells if (own := read_gate(self.folder / name))}
+        cells = tuple(later[c.folder].in_place_of(c) if c.folder in later else c for c in gate.cells)
+        if not later:
+            return gate
+        fails = any(cell.fails for cell in cells) or (gate.fails and bool(gate.missing))
+        return structs.replace(gate, cells=cells, verdict=worst(cells, gate.missing), fails=fails)
 
     @cached_property
     def verdicts(self) -> dict[str, CellVerdict]:

@@ -63,21 +63,21 @@ class Identity(Struct, frozen=True):
     def has_only_moved(self, old: "Identity") -> bool:
         return self.anywhere.shape == old.anywhere.shape
 
-    def changes_since(self, old: "Identity") -> tuple[str, ...]:
-        """What has changed, in words, without the changes that others imply."""
+    def changes_since(self, old: "Identity", *, brief: bool = False) -> tuple[str, ...]:
+        """What has changed, in words, without the changes that others imply. `brief` omits old values."""
         found = changes(old.shape, self.shape)
         implied = {_SELECTED, _GOLDS} if _PROBLEMS in found else {_SELECTED}
         if found.keys() & named(Role.PROMPT):
             implied.add(_WORDING)
-        return tuple(_in_words(name, values) for name, values in found.items() if name not in implied)
+        return tuple(_in_words(name, values, brief) for name, values in found.items() if name not in implied)
 
 
-def _in_words(name: str, values: tuple[Any, Any]) -> str:
+def _in_words(name: str, values: tuple[Any, Any], brief: bool) -> str:
     if name in _UNSHOWN:
         return f"{name} changed"
     given = (getattr(DEFAULTS, name, None) if value is None else value for value in values)
     old, new = ("unset" if value is None else value for value in given)
-    return f"{name} changed from {old} to {new}"
+    return f"{name} {new}" if brief else f"{name} changed from {old} to {new}"
 
 
 def identities(runs: Iterable[Run]) -> dict[Run, Identity]:

@@ -24,9 +24,10 @@ _PROBLEMS_START = b',\n  "results": ['
 
 
 def scores_of(run: "Run") -> Scores:
-    scores = Scores(run.grading, len(problem_groups(run.problems)))
-    for row, problem in enumerate(run.problems):
-        scores.add(problem.answers, run.graded(row))
+    scores = Scores(run.grading)
+    for rows in problem_groups(run.problems):
+        for row in rows:
+            scores.add(run.problems[row].answers, run.graded(row), len(rows))
     return scores
 
 

@@ -1,7 +1,7 @@
 """From graded samples to a run's scores."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import get_args
 
@@ -40,24 +40,27 @@ def _sample_result(sample: Sample) -> SampleResult:
 
 
 class Scores:
-    """Sums over problems, added one at a time. Every planned sample stays in every denominator."""
+    """Sums over problems, added one at a time. Every planned sample stays in every denominator.
 
-    def __init__(self, grading: Grading, distinct: int | None = None) -> None:
-        """`distinct` is the number of problems, where some rows are copies of others."""
-        self._grading, self._distinct = grading, distinct
+    The copies of a problem share one problem's weight in the metrics. `passed` and `total` count rows.
+    """
+
+    def __init__(self, grading: Grading) -> None:
+        self._grading = grading
         self.total = self.passed = self.right_after_reduction = 0
         self.complete = True
         self._graded = False
         self._at_worst = self._at_best = 0
         self._outcomes: Counter[str] = Counter()
         self._checks: Counter[tuple[CheckStatus, bool]] = Counter()
-        self._problems_by_correct: Counter[int] = Counter()
+        self._rows: Counter[tuple[int, int, int]] = Counter()  # by correct samples, missing ones and copies
         self._majority = Fraction(0)
 
-    def add(self, golds: tuple[int, ...], samples: Sequence[Sample]) -> None:
+    def add(self, golds: tuple[int, ...], samples: Sequence[Sample], copies: int = 1) -> None:
         grading = self._grading
         passed = at_worst = at_best = select(samples, grading) in golds
-        if any(sample.standing.is_open or sample.standing.check_due for sample in samples):
+        missing = sum(sample.standing.is_open for sample in samples)
+        if missing or any(sample.standing.check_due for sample in samples):
             self.complete = False
             at_worst, at_best = pass_bounds(samples, golds, grading)
         correct = [sample for sample in samples if sample.outcome == "correct"]
@@ -68,8 +71,8 @@ class Scores:
         self._graded |= bool(golds)
         self._outcomes.update(sample.outcome for sample in samples)
         self._checks.update((s.check, s.outcome == "correct") for s in samples if s.check)
-        self._problems_by_correct[len(correct)] += 1
-        self._majority += majority_credit((sample.vote for sample in samples), golds)
+        self._rows[len(correct), missing, copies] += 1
+        self._majority += majority_credit((sample.vote for sample in samples), golds) / copies
         self.right_after_reduction += sum(
             s.answer != claimed_answer(s.standing.reading, grading.extract) for s in correct
         )
@@ -105,8 +108,18 @@ class Scores:
     @property
     def avg_bounds(self) -> tuple[float, float]:
         """The bounds of `avg`: with every missing sample wrong, and with every one right."""
-        correct, planned = self._outcomes["correct"], self.total * self._grading.samples
-        return correct / planned, (correct + self.missing) / planned
+        samples = self._grading.samples
+        low = self._mean(lambda correct, _: Fraction(correct, samples))
+        return low, self._mean(lambda correct, missing: Fraction(correct + missing, samples))
+
+    @property
+    def _problems(self) -> Fraction:
+        return sum((Fraction(rows, copies) for (_, _, copies), rows in self._rows.items()), Fraction(0))
+
+    def _mean(self, score: Callable[[int, int], Fraction]) -> float:
+        """The mean over problems of a score that goes by correct and missing samples."""
+        parts = (n * score(correct, missing) / copies for (correct, missing, copies), n in self._rows.items())
+        return float(sum(parts) / self._problems)
 
     @property
     def withheld(self) -> str | None:
@@ -131,21 +144,22 @@ class Scores:
     @property
     def metrics(self) -> dict[str, float | None]:
         samples = self._grading.samples
-        sums = {"avg": Fraction(self._outcomes["correct"], samples)}
+        means = {"avg": self.avg_bounds[0]}
         for k in reported_ks(samples):
-            shares = (n * pass_at_k(samples, correct, k) for correct, n in self._problems_by_correct.items())
-            sums[f"pass@{k}"] = sum(shares, Fraction(0))
-        sums[f"maj@{samples}"] = self._majority
-        return {name: None if self.withheld else float(value / self.total) for name, value in sums.items()}
+            means[f"pass@{k}"] = self._pass_at(k)
+        means[f"maj@{samples}"] = float(self._majority / self._problems)
+        return dict.fromkeys(means) if self.withheld else {**means}
+
+    def _pass_at(self, k: int) -> float:
+        return self._mean(lambda correct, _: pass_at_k(self._grading.samples, correct, k))
 
     @property
     def intervals(self) -> dict[str, list[float]]:
         """The intervals around `avg`, or `pass_rate` where that is withheld. An incomplete run has none."""
         if self.pass_rate is None or not self.complete:
             return {}
-        problems = self._distinct or self.total
+        problems = int(self._problems)
         if self.withheld:
             return {"similar_problems": list(wilson(self.pass_rate, problems))}
-        planned = self.total * self._grading.samples
-        avg = self._outcomes["correct"] / planned
+        planned, avg = self.total * self._grading.samples, self.avg_bounds[0]
         return {"similar_problems": list(wilson(avg, problems)), "rerun": list(wilson(avg, planned))}

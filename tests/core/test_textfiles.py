@@ -7,7 +7,7 @@ import pytest
 
 from runner.core.errors import InputError
 from runner.core.lenient_json import json_objects
-from runner.core.textfiles import MEGABYTE, csv_cell, read_text, shortened
+from runner.core.textfiles import MEGABYTE, csv_cell, decode, read_text, shortened
 
 TEXT = 'system = "Zoë’s café costs 3 € — “cheap”"\nsamples = 2\n'
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be", "cp1252"]
@@ -176,3 +176,11 @@ def test_valid_utf8_is_never_taken_for_anything_else(saved, caplog, text):
 def test_a_guessed_encoding_is_named_in_one_warning(saved, caplog, read, encoding, guessed):
     read(saved(('{"problem": "The angle at the corner is 90°."}\n' * 3).encode(encoding)), "examples file")
     assert [f"read as {encoding};" in message for message in caplog.messages] == ([True] if guessed else [])
+
+
+@pytest.mark.parametrize(
+    "text", ["BMO 2019: 3 × 4", "ID3,problem", "MZ", "Put it in \x08oxed{}.", "a\x0crac"]
+)
+@pytest.mark.parametrize("ending", [b"", b"\x1a", b"\0" * 30])
+def test_text_that_resembles_a_binary_format_is_read(text, ending):
+    assert decode(text.encode() + ending, "file") == (text, None)

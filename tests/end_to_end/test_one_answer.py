@@ -4,6 +4,7 @@ import html
 import json
 import random
 import re
+import shutil
 from collections import Counter
 from pathlib import Path
 from statistics import fmean
@@ -108,6 +109,7 @@ def test_copies_count_once_in_the_score_the_difference_and_the_verdict(evaluate,
     assert (compared["verdict"], compared["lower_bound"]) == (gated["verdict"], gated["lower_bound"])
     evaluate("runs/c", "--samples", 4)
     assert " 60/80 98.4% " in said("compare", "runs/a", "runs/b", "runs/c")
+    assert said("show", "runs/b", "--json")["avg"] == compared["new"]["score"]
 
 
 def test_the_page_has_the_terminals_tables(sweep):
@@ -218,6 +220,69 @@ def test_fastest_goes_by_a_samples_time(sweep, server):
     sweep("s", f'dataset = "set.jsonl"\nconcurrency = 40\n{models}')
     advice = read_json(Path("s/leaderboard.json"))["datasets"]["set"]["recommendation"]
     assert advice["fastest"]["label"] == "compatible/a"
+
+
+def all_wrong(call):
+    return "\\boxed{0}"
+
+
+@pytest.mark.parametrize("baseline", ["history", "runs/1"])
+def test_a_cell_that_is_continued_alone_gives_its_sweep_one_verdict(baseline, sweep, server, said):
+    config = 'dataset = "set.jsonl"\nsamples = 4\nmodels = [{model = "compatible/a", label = "a"}]'
+    sweep("runs/1", config, "--baseline", "history")
+    assert sweep("runs/2", config, "--baseline", baseline) == 0
+    server.script = all_wrong
+    assert run_command("eval", "--run-dir", "runs/2/a--set", "--samples", 8, *model_flags(server)[2:]) == 1
+    shown = said("show", "runs/2", "--json")
+    assert {shown["verdict"], shown["gate"]["cells"][0]["verdict"]} == {"regression"}
+    assert said("compare", "runs/2", "--json")["verdict"] == "regression"
+
+
+@pytest.mark.parametrize("baseline", ["previous", "runs/1"])
+def test_a_regression_outlives_its_baseline(baseline, evaluate, server):
+    evaluate("runs/1")
+    server.script = all_wrong
+    assert evaluate("runs/2", "--baseline", baseline) == 1
+    shutil.rmtree("runs/1")
+    assert evaluate("runs/2", "--baseline", baseline) == 1
+
+
+def test_a_verdict_that_is_made_harmless_or_removed_does_not_reproduce(evaluate, server):
+    evaluate("runs/1")
+    server.script = all_wrong
+    evaluate("runs/2", "--baseline", "runs/1")
+    gate = Path("runs/2/gate.json")
+    gate.write_text(gate.read_text().replace('"fails": true', '"fails": false'))
+    assert run_command("reproduce", "runs/2") == 1
+    gate.unlink()
+    assert run_command("reproduce", "runs/2") == 1
+
+
+@pytest.mark.parametrize("baseline", ["history", "runs/1"])
+def test_a_changed_gold_answer_is_no_change_in_the_model(baseline, evaluate, said):
+    evaluate("runs/1", "--baseline", "history")
+    Path("set.jsonl").write_text(Path("set.jsonl").read_text().replace('"answer": 1', '"answer": 91'))
+    evaluate("runs/2", "--baseline", baseline)
+    compared = said("compare", "runs/1", "runs/2", "--json")
+    assert compared["difference"] == runner.open_run("runs/2").verdict.difference == 0
+    assert (compared["paired"], len(compared["changed_golds"])) == (9, 11)
+
+
+def test_the_board_tests_each_pair_as_compare_does(said):
+    problems = [Problem(f"p{i}", f"Q{i}", (1,)) for i in range(40)]
+
+    def right_in(easy, hard):
+        return lambda problem, sample: [boxed(int(sample < (easy if int(problem.id[1:]) < 10 else hard)))]
+
+    plain_run("full", right_in(16, 9), problems, samples=16, label="full")
+    plain_run("few", right_in(12, 0), problems[:10], samples=16, label="few")
+    plain_run("early", right_in(16, 0), problems, samples=16, label="early", stop_at=16)
+    cells = {c["label"]: c for c in said("compare", "few", "full", "early", "--json")["cells"]}
+    assert cells["few"]["against_best"]["difference"] == -0.25
+    assert (cells["full"]["rank"], cells["early"]["comparison"][-19:]) == (1, "by selected answers")
+    few, full = make_board([runner.open_run("few"), runner.open_run("full")], keep_order=True).cells
+    assert few.estimate.value > full.estimate.value
+    assert (full.rank, few.rank, few.against_best.is_worse) == (1, 2, True)
 
 
 class DrawnModel:

@@ -3,7 +3,6 @@
 import csv
 import json
 import random
-from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -342,7 +341,8 @@ def test_setup_shows_a_difference_in_the_prompt_however_late_it_comes(show, tmp_
     def run(name):
         made = make_run(tmp_path / name, PROBLEMS, right, label=name)
         prompt = Prompt("Think. " * 200 + name + "{problem}", system=f"You are {name}.")
-        return replace(made, lock=structs.replace(made.lock, prompt=prompt))
+        made.lock = structs.replace(made.lock, prompt=prompt)
+        return made
 
     page = show(run("terse"), run("wordy"))
     assert texts(page, "#setup tr:has(b) > th") == ["system", "prompt", "run id"]

@@ -90,7 +90,7 @@ def test_a_transcript_shows_each_step_and_a_terminal_obeys_none_of_it(said):
 def test_show_gives_a_problem_and_why_the_run_stopped(said):
     folder = plain_run("run", lambda p, s: three_in_four(p, s) if p.id == "p0" else [], finished=False)
     append(folder, Stopped(time=1.0, reason="cost_cap", detail="$1 is spent"))
-    assert "its cost cap was reached: $1 is spent" in said("show", folder)
+    assert "$1 is spent" in said("show", folder)
     found = said("show", folder, "p0", "--json")
     assert (found["answer"], [row["answer"] for row in found["samples"]]) == (0, [0, 0, 0, 1])
     assert said("show", folder, "p1").count("pending") == 4

@@ -95,5 +95,5 @@ def find_series(entrants: Sequence[Entrant]) -> Iterator[Series]:
 
 
 def _named(name: str, identity: Identity, first: Identity, *, by_vote: bool) -> str:
-    changes = ", ".join([*(["problems solved"] if by_vote else []), *identity.changes_since(first)])
+    changes = "problems solved" if by_vote else ", ".join(identity.changes_since(first, brief=True))
     return f"{name} ({shortened(changes, 80)})" if changes else name

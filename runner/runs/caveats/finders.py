@@ -151,8 +151,8 @@ def repeated_problems(run: Run) -> Caveat | None:
     return Caveat(
         "repeated_problems",
         rows - distinct,
-        f"repeated problems: the dataset's {rows:,} rows hold only {distinct:,} distinct. This score "
-        "counts every row, and comparisons count each problem once. Keep one row for each problem, "
+        f"repeated problems: the dataset's {rows:,} rows hold only {distinct:,} distinct. Passed counts "
+        "every row, while avg and comparisons count each problem once. Keep one row for each problem, "
         "and use --samples",
     )
 
