@@ -13,6 +13,8 @@ from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
 from unittest import mock
 
+from testkit import warm_start
+
 ROOT = Path(__file__).resolve().parents[1]
 PATIENCE = 120
 
@@ -29,9 +31,13 @@ def command_line(arguments):
 
 
 def aimo(*arguments, cwd, env=None, expect=0, **options):
-    done = subprocess.run(
-        command_line(arguments), capture_output=True, timeout=PATIENCE, **_options(cwd, env), **options
-    )
+    """The command in a process of its own, which starts cold if `env` or `options` are given."""
+    if env or options:
+        done = subprocess.run(
+            command_line(arguments), capture_output=True, timeout=PATIENCE, **_options(cwd, env), **options
+        )
+    else:
+        done = warm_start.run(arguments, cwd, _options(cwd, env)["env"], PATIENCE)
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == expect, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
     return done

@@ -274,7 +274,7 @@ def test_a_changed_setup_or_an_early_stop_is_a_series_of_its_own(show, tmp_path)
     series = ["a", "a (model compatible/other, temperature 0.2)", "b", "b (problems solved)"]
     assert texts(page, "#trend .legend li") == series
     assert texts(page, "#trend td:last-child")[:5] == ["25.0%"] * 5
-    assert texts(page, "th.score") == ["Accuracy"]
+    assert texts(page, "th.score") == ["Problems solved"]
     assert texts(page, "td.score small")[-1] == "problems solved"
 
 
