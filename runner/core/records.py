@@ -58,7 +58,10 @@ class Completion(Struct, frozen=True, omit_defaults=True):
     usage: Usage | None = None
     reported_cost: float | None = None  # dollars, where the provider says
     model: str | None = None  # the name that the server reported
+    upstream: str | None = None  # the host behind a router, where it says
+    fingerprint: str | None = None  # of the server's build, where it says
     detail: str | None = None  # the provider's own words for an unusual finish
+    context: int | None = None  # its size in tokens, where the server named it in refusing the prompt
     entropy: float | None = None  # mean per token in nats, from log-probabilities
     lowered_cap: int | None = None  # the output cap that was sent, where the one asked for did not fit
     native: Any = None  # JSON for echoing this turn; None where text alone will do
