@@ -4,12 +4,12 @@ from msgspec.structs import replace
 
 from runner.config.settings import Settings
 from runner.core.records import Completion, Prompt, Usage
-from runner.runs.entries import Replied, encode_line
+from runner.runs.entries import Replied, encode_line, regraded
 from runner.runs.identity import dataset_hash, fingerprint, problem_keys
 from runner.runs.journal import JOURNAL
 from runner.runs.lock import DatasetLock, Lock
 from runner.runs.run import Run
-from runner.scoring.extraction import GRADER_VERSION, read_answer
+from runner.scoring.extraction import GRADER_VERSION
 
 NOBODY = {"key": "", "problem": "", "sample": 0}  # `make_run` fills these in
 
@@ -17,14 +17,7 @@ NOBODY = {"key": "", "problem": "", "sample": 0}  # `make_run` fills these in
 def reply(text, finish="stop", reasoning="", tokens=None, **fields):
     """A sample's last reply."""
     completion = Completion(text, finish, reasoning, usage=Usage(10, tokens) if tokens else None)
-    reading = read_answer(text, truncated=finish == "length")
-    return Replied(
-        **NOBODY,
-        completion=completion,
-        ending=finish,
-        reading=reading,
-        **{"grader": GRADER_VERSION, **fields},
-    )
+    return replace(regraded(Replied(**NOBODY, completion=completion, ending=finish)), **fields)
 
 
 def boxed(answer, **fields):
@@ -39,6 +32,7 @@ def make_run(folder, problems, records, created="2026-03-01T02:00:00+00:00", **s
         run_id=folder.name,
         created=created,
         fingerprint=fingerprint(settings, prompt),
+        asked=settings.given(),
         settings=settings,
         rules_reason="as asked",
         prompt=prompt,

@@ -16,7 +16,7 @@ from runner.providers.endpoint import resolve_endpoint
 from runner.providers.prices import Price, find_price
 from runner.runs.entries import Entry, Replied, Started, regraded
 from runner.runs.folder import PROBLEMS, RESULTS
-from runner.runs.formats import outdated_results
+from runner.runs.formats import judged_hosts, missing_results, outdated_results
 from runner.runs.identity import dataset_hash, problem_groups
 from runner.runs.lock import LOCK, Lock
 from runner.runs.run import Run, Sweep
@@ -76,7 +76,9 @@ def audit(folder: Path, sweep: Sweep | None = None) -> Audit:
         found.faults.append(f"{LOCK}: the settings and prompt do not match their fingerprint")
     review = _Review(_price_today(lock), lock.grader)
     try:
-        run = Run(folder, (lock, stored.problems), revise=review).read()
+        run = Run(
+            folder, (lock, stored.problems), revise=review, judges_host=judged_hosts(lock.format)
+        ).read()
     except InputError as error:
         return Audit([*found.faults, str(error)])
     if sweep:
@@ -98,6 +100,11 @@ def audit(folder: Path, sweep: Sweep | None = None) -> Audit:
             f"today's grader reads {review.read_otherwise:,} of its replies differently, and passes "
             f"{counted(stored.totals.passed, 'problem')} for the stored {run.totals.passed:,}; "
             "every other command shows today's score"
+        )
+    if not (found.faults or judged_hosts(lock.format)) and stored.fates.standings:
+        found.notes.append(
+            f"today's rules fail {counted(len(stored.fates.doubts), 'sample')} for faults of the host's, so "
+            "every other command shows it as incomplete; `aimo show` names them"
         )
     if abs(review.cost_now - review.cost_then) > 1e-9:
         found.notes.append(
@@ -124,6 +131,8 @@ def _check_results(run: Run, found: Audit) -> None:
     except (ValueError, RecursionError, LookupError, TypeError, AttributeError):
         return found.faults.append(f"{RESULTS} is not valid JSON, or does not hold results")
     rebuilt = _values(b"".join(run.results_json())) | {"format": run.lock.format}
+    for name in missing_results(run.lock.format):
+        del rebuilt[name]
     has_copies = len(problem_groups(run.problems)) < len(run.problems)
     for name, why in outdated_results(
         run.lock.format, complete=run.totals.complete, has_copies=has_copies

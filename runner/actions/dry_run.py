@@ -59,9 +59,9 @@ def _needs(plan: Plan) -> tuple[int, float | None]:
 def _open_samples(plan: Plan) -> list[int]:
     if not plan.earlier:
         return [plan.settings.samples] * len(plan.problems)
-    ledger = plan.stored_run().ledger
+    run = plan.stored_run()
     rows = range(len(plan.problems))
-    return [sum(ledger.standings[slot].is_open for slot in ledger.slots(row)) for row in rows]
+    return [sum(run.standings[slot].is_open for slot in run.ledger.slots(row)) for row in rows]
 
 
 def _preview(plan: Plan) -> str:

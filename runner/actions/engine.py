@@ -224,7 +224,7 @@ def charge_earlier_work(plan: Plan, run: Run, terms: Terms) -> None:
     if budget.cap is None or not (price and terms.max_tokens):
         return
     terms.expect(ledger.totals.worst_overrun)
-    entries = run.sample_entries() if ledger.totals.unpriced else ()
+    entries = run.sample_entries(discarded=True) if ledger.totals.unpriced else ()
     unpriced = (e for _, e in entries if isinstance(e, Replied) and e.cost is None)
     budget.charge(
         sum(price.cost(reply.completion.believed()) or 0.0 for reply in unpriced),

@@ -213,8 +213,6 @@ def _results(ended: Ended) -> Results:
             raise OSError(str(halt))
         raise_if_refused(ended.run, halt, has_replies=bool(ended.run.ledger.totals.replies))
         _log.warning("the run is incomplete: %s", halt)
-    for error, count in Counter(
-        s.note for s in ended.run.ledger.standings if s.state == "failed"
-    ).most_common(3):
+    for error, count in Counter(s.note for s in ended.run.standings if s.state == "failed").most_common(3):
         _log.warning("%d sample(s) failed: %s", count, error)
     return ended.run.results

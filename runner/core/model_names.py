@@ -22,3 +22,9 @@ def model_family(name: str) -> str:
         name = plain
     name = re.sub(r"(?<=\d)p(?=\d)|(?<=-)v(?=\d+p\d)|^meta-", "", name)  # Fireworks' "llama-v3p3"
     return re.sub(r"[\W_]", "", name)
+
+
+def snapshot(name: str) -> str:
+    """The date in a model's name, or nothing."""
+    found = re.search(r"20\d\d-?\d\d-?\d\d|(?<=-)\d{4}\b", name)
+    return found[0].replace("-", "") if found else ""

@@ -38,6 +38,14 @@ class Caveat(Struct, frozen=True):
     message: str  # what was seen, the likely cause and the remedy; plain text that stands by itself
 
 
+class Served(Struct, frozen=True):
+    """Replies, by what the host said of itself."""
+
+    models: dict[str, int] = {}
+    upstreams: dict[str, int] = {}
+    fingerprints: dict[str, int] = {}
+
+
 class Results(Struct, frozen=True, kw_only=True):
     format: int
     benchmark: str
@@ -51,11 +59,15 @@ class Results(Struct, frozen=True, kw_only=True):
     passed: int
     pass_rate: float | None
     bounds: list[float] | None
+    avg_bounds: list[float] | None = None  # None where the run will have no `avg`
     caveats: list[Caveat] = []  # empty for a sound run
     metrics: dict[str, float | None]
     withheld: str | None  # why the metrics are null
     intervals: dict[str, list[float]]  # "similar_problems" and "rerun"
     outcomes: dict[str, int]
+    mean_output_tokens: float | None = None  # these two are over the samples that ended
+    truncated_share: float | None = None
+    served: Served = msgspec.field(default_factory=Served)
     right_after_reduction: int
     checks: dict[str, dict[str, int]]  # for each status, its "samples" and how many were "correct"
     total_cost: float | None

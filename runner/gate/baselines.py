@@ -15,6 +15,7 @@ from runner.gate.lineage import Lineage, complete_runs, find_lineages
 from runner.gate.until import first_samples
 from runner.gate.verdicts import keyed, looks_of, stored_counts
 from runner.planning.plan import Plan
+from runner.runs.caveats.echoes import marks_of
 from runner.runs.distinct import Distinct, count
 from runner.runs.finder import named_folder, open_run, open_stored
 from runner.runs.folder import night_folder
@@ -219,7 +220,8 @@ def _of_history(history: History, distinct: Distinct) -> Reference | None:
     pooled = keyed(history.problems, counts) if (counts := history.reference) else {}
     keys = (distinct.keys[place] for place in distinct.in_row_order)
     shared = {key: pooled[key] for key in keys if key in pooled}
-    return Reference(counted(len(history.pooled), "pooled night"), shared) if shared else None
+    words = counted(len(history.pooled), "pooled night")
+    return Reference(words, shared, marks=history.nights[-1].marks) if shared else None
 
 
 def _of_run(run: Run, distinct: Distinct, gating: Gating) -> Reference | None:
@@ -241,4 +243,8 @@ def _of_run(run: Run, distinct: Distinct, gating: Gating) -> Reference | None:
         keyed(keys, count(run, by_vote=by_vote)[theirs]) for by_vote in (run.scored_by_vote, True)
     )
     name = run.night.name
-    return Reference(name, counts, (), name, votes, run.scored_by_vote, run.totals.complete) if keys else None
+    return (
+        Reference(name, counts, (), name, votes, run.scored_by_vote, run.totals.complete, marks_of(run))
+        if keys
+        else None
+    )

@@ -13,6 +13,7 @@ from runner.core.files import storage_errors, write_file
 from runner.core.lazy import np
 from runner.gate.drift import find_drift
 from runner.gate.looks import are_counts
+from runner.runs.caveats.echoes import marks_of
 from runner.runs.distinct import count
 from runner.runs.folder import HISTORY
 from runner.runs.formats import FORMAT, read_stored
@@ -34,12 +35,10 @@ class Night(Struct, frozen=True, omit_defaults=True):
     deep: bool = False  # whether it took more samples, to build the reference
     output_tokens: float | None = None  # for one sample of every problem, as is the cost
     cost: float | None = None
+    marks: dict[str, int] = {}  # of its replies, as in a reference; only the last two nights keep them
 
     @classmethod
-    def of(
-        cls,
-        run: Run,
-    ) -> "Night":
+    def of(cls, run: Run) -> "Night":
         """A run's night. It has counts only if the run's samples are a fair draw."""
         night = cls(run.lock.run_id, run.night.name, run.lock.created)
         if not (run.totals.complete and run.distinct.keys) or run.ran_out_of_time:
@@ -53,6 +52,7 @@ class Night(Struct, frozen=True, omit_defaults=True):
             taken=tuple(counts.taken.tolist()),
             output_tokens=run.ledger.totals.output_tokens / rounds or None,
             cost=None if cost is None else (cost - run.ledger.cost_ahead) / rounds,
+            marks=marks_of(run),
         )
 
     @property
@@ -99,7 +99,9 @@ class History(Struct, frozen=True, kw_only=True):
         earlier = self.before(night.run_id).nights
         if night.created <= self.started or len(earlier) < len(self.nights) - 1:
             return self
-        return structs.replace(self, nights=(*earlier, night))
+        return structs.replace(
+            self, nights=(*(structs.replace(n, marks={}) for n in earlier[:-1]), *earlier[-1:], night)
+        )
 
     def with_judged(self, nights: Iterable[Night], rule: Rule) -> "History":
         """The history with these nights, each judged first, so that no regression among them is pooled."""

@@ -107,7 +107,7 @@ def _unjudged(run: Run) -> CellVerdict:
 
 def _what_is_missing(run: Run) -> str:
     ledger = run.ledger
-    rows = [slot // ledger.samples for slot, s in enumerate(ledger.standings) if s.is_open or s.check_due]
+    rows = [slot // ledger.samples for slot, s in enumerate(run.standings) if s.is_open or s.check_due]
     where = f", all of problem {run.problems[rows[0]].id}" if len(set(rows)) == 1 else ""
     return f"{len(rows):,} of {len(ledger.standings):,} samples are missing{where}"
 

@@ -6,7 +6,7 @@ from runner.core.records import Request, Spend, Try
 from runner.core.textfiles import shortened
 from runner.pipeline.attempt.attempt import Job
 from runner.pipeline.silence import Silence
-from runner.runs.entries import Entry, Failed, Released, Replied, Reserved, Skipped
+from runner.runs.entries import Entry, Failed, Released, Reopened, Replied, Reserved, Skipped
 from runner.runs.run import Run
 from runner.runs.writer import JournalWriter
 from runner.scoring.rules import grade
@@ -48,9 +48,15 @@ class Aggregator:
         job = self.job(slot)
         self.conclude(job, Skipped(**job.address, reason=reason))
 
-    def _count(self, slot: int) -> None:
+    def reopen(self, slot: int, fault: str) -> None:
+        self._count(slot, -1)
+        self.record(Reopened(**self.job(slot).address, fault=fault))
+
+    def _count(self, slot: int, step: int = 1) -> None:
         golds = self.run.problems[slot // self.ledger.samples].answers
-        self.outcomes[grade(0, self.ledger.standings[slot], _NO_SPEND, golds, self.run.grading).outcome] += 1
+        self.outcomes[grade(0, self.ledger.standings[slot], _NO_SPEND, golds, self.run.grading).outcome] += (
+            step
+        )
 
     def job(self, slot: int) -> Job:
         row, sample = divmod(slot, self.ledger.samples)

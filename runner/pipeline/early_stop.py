@@ -1,25 +1,31 @@
 """Deciding, as votes come in, how many more samples a problem needs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from runner.runs.ledger import Ledger
+from runner.core.records import Standing
+from runner.runs.caveats.fates import wanted_for_vote, without_vote
+from runner.runs.entries import EARLY_STOP
+from runner.runs.run import Run
 from runner.scoring.confidence import count_until_sure
-from runner.scoring.rules import Grading, Sample
+from runner.scoring.rules import Sample, grade
 from runner.scoring.selection import Tally
+
+_SKIPPED = Standing("skipped", note=EARLY_STOP)
 
 
 class EarlyStop:
-    def __init__(
-        self, ledger: Ledger, grading: Grading, vote: Callable[[int], Sample], *, frugal: bool = False
-    ) -> None:
+    def __init__(self, run: Run, *, frugal: bool = False) -> None:
         """A cancelled request counts against a cost cap in full, so if `frugal`, none is sent on a guess."""
-        self._ledger, self._grading, self._vote = ledger, grading, vote
+        self._ledger, self._grading, self._evidence = run.ledger, run.grading, run.evidence
         self._votes: dict[int, tuple[Tally, set[int]]] = {}  # by row, with the slots yet to vote
         self._frugal = frugal
-        self.rations = frugal or grading.stop_confidence is not None
+        self.rations = frugal or run.grading.stop_confidence is not None
+
+    def forget_votes(self) -> None:
+        self._votes.clear()
 
     def unneeded(self, slot: int) -> list[int]:
-        """The open slots of this one's problem if it is decided, else none."""
+        """The open slots of this one's problem if it is decided, but for those that the host holds up."""
         ledger, row = self._ledger, slot // self._ledger.samples
         changed = [slot]
         if row not in self._votes:
@@ -32,12 +38,41 @@ class EarlyStop:
                 tally.add(self._vote(voter))
         if not undecided:
             return []
-        decided = tally.is_decided(len(undecided), min(undecided) % ledger.samples)
+        to_come = (
+            undecided | self._spoiled(row) if self._evidence.bars or self._evidence.spoiled else undecided
+        )
+        decided = tally.is_decided(len(to_come), min(to_come) % ledger.samples)
         if not decided and not (self._grading.stop_confidence and not self._until_sure(row)[1]):
             return []
         unneeded = [other for other in sorted(undecided) if ledger.standings[other].is_open]
-        undecided.clear()
-        return unneeded
+        awaited = self._awaited(row, unneeded)
+        undecided.intersection_update(awaited)
+        return [other for other in unneeded if other not in awaited]
+
+    def _awaited(self, row: int, unneeded: Sequence[int]) -> set[int]:
+        """The open slots that the host has held up, if they could change the vote."""
+        ledger, evidence = self._ledger, self._evidence
+        troubled = {s for s in unneeded if s in evidence.held_up or s in evidence.bars}
+        troubled |= {s for s in unneeded if ledger.standings[s].state == "failed"}
+        if not troubled:
+            return troubled
+        skipped = set(unneeded) - troubled
+        samples = [self._vote(slot, _SKIPPED if slot in skipped else None) for slot in ledger.slots(row)]
+        lost = {slot % ledger.samples for slot in troubled | self._spoiled(row)}
+        return troubled if wanted_for_vote(samples, lost, self._grading) else set()
+
+    def _spoiled(self, row: int) -> set[int]:
+        return set(filter(self._is_in_doubt, self._ledger.slots(row)))
+
+    def _is_in_doubt(self, slot: int) -> bool:
+        return slot in self._evidence.bars or slot in self._evidence.spoiled
+
+    def _vote(self, slot: int, standing: Standing | None = None) -> Sample:
+        """The sample, graded with no gold answer. One that is in doubt has no vote."""
+        ledger = self._ledger
+        standing = standing or ledger.standings[slot]
+        sample = grade(slot % ledger.samples, standing, ledger.spend(slot), (), self._grading)
+        return without_vote(sample) if self._is_in_doubt(slot) and not standing.is_open else sample
 
     def wanted(self, row: int, to_come: Sequence[int]) -> tuple[int, int]:
         """How many of its samples are sure to be needed, and how many are worth taking while workers idle.

@@ -15,18 +15,18 @@ from runner.core.textfiles import shortened
 from runner.core.version import VERSION
 from runner.pipeline.aggregator import MAX_ERROR_CHARS, Aggregator
 from runner.pipeline.early_stop import EarlyStop
+from runner.pipeline.redraws import Redraws
 from runner.pipeline.sampler import Sampler, Stragglers
 from runner.pipeline.schedule import Schedule
 from runner.pipeline.silence import Silence
 from runner.pipeline.verification import Verifier
 from runner.pipeline.workers import WorkerShare
 from runner.providers.base import Provider
-from runner.runs.entries import Checked, Replied, Started, Stopped
+from runner.runs.entries import EARLY_STOP, Checked, Replied, Started, Stopped
 from runner.runs.identity import scoring_hash
 from runner.runs.run import Run
 from runner.runs.writer import JournalWriter
 from runner.sandbox.base import Sandbox
-from runner.scoring.rules import Sample, grade
 from runner.traffic.dispatch import Dispatcher, Terms
 from runner.traffic.quota import Quota
 
@@ -89,15 +89,14 @@ class Pipeline:
         self._run, self._resources, self._share, self._keeper = run, resources, share, keeper
         self._aggregator = aggregator = Aggregator(run, keeper.writer if keeper else None)
         self._dispatcher = Dispatcher(resources.provider, resources.quota, resources.terms, aggregator)
-        early_stop = EarlyStop(run.ledger, run.grading, self._vote, frugal=resources.is_frugal)
+        early_stop = EarlyStop(run, frugal=resources.is_frugal)
+        self._redraws = Redraws(run)
         self._schedule = Schedule(
             run.ledger, early_stop if run.grading.stops_early else None, anyio.current_time
         )
         self._sampler = Sampler(
             aggregator, self._schedule, self._dispatcher, resources.sandbox, self._on_reply
         )
-        # The queue holds slot numbers and has room for them all, so a slow check never holds up a worker.
-        self._checks_in, self._checks_out = anyio.create_memory_object_stream[int](len(run.ledger.standings))
         self._since, self._ended = time.monotonic(), False
         self._is_sampling, self._is_past_deadline = True, False
 
@@ -133,17 +132,16 @@ class Pipeline:
         """
         self._record_start()
         reason: StopReason = "crashed"
-        with self._checks_in, self._checks_out:
-            async with anyio.create_task_group() as tasks:
-                if not self._keeper:
-                    tasks.start_soon(self._aggregator.writer.run)
-                try:
-                    reason = await self._stages(self._run.settings.time_limit if seconds is None else seconds)
-                except anyio.get_cancelled_exc_class():
-                    reason = "interrupted"
-                    raise
-                finally:
-                    self._record_stop(reason)
+        async with anyio.create_task_group() as tasks:
+            if not self._keeper:
+                tasks.start_soon(self._aggregator.writer.run)
+            try:
+                reason = await self._stages(self._run.settings.time_limit if seconds is None else seconds)
+            except anyio.get_cancelled_exc_class():
+                reason = "interrupted"
+                raise
+            finally:
+                self._record_stop(reason)
 
     async def late_replies(self) -> None:
         """Wait for the requests that were left to finish."""
@@ -178,16 +176,31 @@ class Pipeline:
         if limit is not None:
             self._aggregator.silence = Silence() if self._resources.terms.remote else None
             self._schedule.deadline = anyio.current_time() + limit
-        for slot in self._run.ledger.due_checks:
-            self._checks_in.send_nowait(slot)
-        for slot in range(0, len(self._run.ledger.standings), self._run.ledger.samples):
-            self._on_settled(slot)
         with anyio.CancelScope(deadline=self._schedule.deadline or math.inf) as clock:
+            await self._take_open_samples()
+            while not self.halted and (doubts := self._redraws.next_round()):
+                for slot, fault in doubts.items():
+                    self._aggregator.reopen(slot, fault)
+                self._schedule.start_over()
+                await self._take_open_samples()
+        if clock.cancelled_caught and not self.halted:
+            self._close_at_deadline()
+        return "time_limit" if clock.cancelled_caught else "finished"
+
+    async def _take_open_samples(self) -> None:
+        ledger, self._is_sampling = self._run.ledger, True
+        # The queue holds slot numbers and has room for them all, so a slow check never holds up a worker.
+        self._checks_in, checks_out = anyio.create_memory_object_stream[int](len(ledger.standings))
+        with self._checks_in, checks_out:
+            for slot in ledger.due_checks:
+                self._checks_in.send_nowait(slot)
+            for slot in range(0, len(ledger.standings), ledger.samples):
+                self._on_settled(slot)
             async with anyio.create_task_group() as tasks:
                 if sandbox := self._resources.sandbox:
                     verifier = Verifier(self._aggregator, sandbox, self._on_settled, self._on_broken_check)
-                    tasks.start_soon(verifier.run, self._checks_out, self._dispatcher.halt)
-                if self._resources.is_frugal and limit is not None:
+                    tasks.start_soon(verifier.run, checks_out, self._dispatcher.halt)
+                if self._resources.is_frugal and self._schedule.deadline is not None:
                     home = self._keeper.tasks if self._keeper else tasks
                     self._sampler.stragglers = Stragglers(home, self._dispatcher, self._on_late_reply)
                 try:
@@ -195,9 +208,6 @@ class Pipeline:
                 finally:
                     self._is_sampling = False
                     self._checks_in.close()
-        if clock.cancelled_caught and not self.halted:
-            self._close_at_deadline()
-        return "time_limit" if clock.cancelled_caught else "finished"
 
     async def _sample(self) -> None:
         if api := self._resources.batch_api:
@@ -207,14 +217,12 @@ class Pipeline:
         else:
             await self._sampler.run(self._share)
 
-    def _vote(self, slot: int) -> Sample:
-        ledger = self._run.ledger
-        return grade(slot % ledger.samples, ledger.standings[slot], ledger.spend(slot), (), self._run.grading)
-
     def _on_reply(self, slot: int, reply: Replied) -> None:
         completion = reply.completion
         if self._run.settings.needs_logprobs and completion.text and completion.entropy is None:
             self._dispatcher.halt(Halt(_NO_LOG_PROBABILITIES, bad_input=True))
+        if halt := None if self.halted else self._redraws.saw(slot):
+            self._dispatcher.halt(halt)
         if slot in self._run.ledger.due_checks:
             self._checks_in.send_nowait(slot)
         self._on_settled(slot)
@@ -231,7 +239,7 @@ class Pipeline:
 
     def _on_settled(self, slot: int) -> None:
         for unneeded in self._schedule.unneeded_after(slot):
-            self._aggregator.skip(unneeded, "early stop")
+            self._aggregator.skip(unneeded, EARLY_STOP)
             self._sampler.cancel(unneeded)
         self._sampler.look_again()
 

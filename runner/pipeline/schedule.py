@@ -132,6 +132,12 @@ class Schedule:
                 if ledger.standings[slot].is_open:
                     yield slot
 
+    def start_over(self) -> None:
+        """Samples have been opened again."""
+        self._has_begun = False
+        if self._early_stop:
+            self._early_stop.forget_votes()
+
     def begin_pass(self) -> bool:
         """False if nothing is left to take."""
         if self._has_begun and not (self._time_share and self._time_share.put_off):

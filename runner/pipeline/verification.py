@@ -54,7 +54,7 @@ class Verifier:
         entries = await aggregator.writer.read_back([run.ledger.due_checks[slot]])
         if not entries or not isinstance(reply := entries[0], Replied) or reply.claimed is None:
             raise SandboxError("its reply could not be read back from the journal")
-        code = last_python_block(reply.text) or ""
+        code = last_python_block(reply.graded_text) or ""
         result = await self._sandbox.check(code, reply.claimed, run.settings.check_timeout)
         address = aggregator.job(slot).address
         aggregator.record(

@@ -9,8 +9,10 @@ from msgspec.structs import replace
 
 from runner.core.errors import InputError
 from runner.core.records import CheckStatus, Completion, Ending, Reading, StopReason, ToolResult, Try
+from runner.runs.caveats.symptoms import NOTICE, is_blank, is_notice
 from runner.scoring.extraction import GRADER_VERSION, read_answer
 
+EARLY_STOP = "early stop"  # as a reason for skipping
 # Far above any real figure, yet small enough to add up. A record with a larger one is damaged.
 _LARGEST = 1e200
 
@@ -64,6 +66,16 @@ class Replied(SampleEntry, frozen=True, kw_only=True, tag="reply"):
     def text(self) -> str:
         return self.lead + self.completion.text
 
+    @property
+    def graded_text(self) -> str:
+        """What the model gave as its reply, in whichever field the server put it."""
+        text, reasoning = self.text, self.completion.reasoning
+        if not reasoning:
+            return text
+        if self.ending == "length":  # some servers copy unfinished reasoning into the text
+            return "" if 2 * len(text) > len(reasoning) and text.strip() in reasoning else text
+        return reasoning if is_blank(text) and not self.completion.tool_calls else text
+
 
 class ToolsRan(SampleEntry, frozen=True, kw_only=True, tag="tools"):
     """The answers to one turn's tool calls."""
@@ -87,6 +99,12 @@ class Failed(SampleEntry, frozen=True, kw_only=True, tag="failed"):
 
 class Skipped(SampleEntry, frozen=True, kw_only=True, tag="skipped"):
     reason: str
+
+
+class Reopened(SampleEntry, frozen=True, kw_only=True, tag="reopened"):
+    """A host's fault left the sample in doubt, so it is drawn again from its first turn."""
+
+    fault: str  # the caveat's kind
 
 
 class Reserved(SampleEntry, frozen=True, kw_only=True, tag="reserved"):
@@ -120,7 +138,8 @@ class BatchClosed(_Entry, frozen=True, kw_only=True, tag="batch_closed"):
 
 
 BatchEntry = BatchPlanned | BatchSubmitted | BatchClosed
-Entry = Started | Stopped | Replied | ToolsRan | Checked | Failed | Skipped | Reserved | Released | BatchEntry
+_AboutSample = Replied | ToolsRan | Checked | Failed | Skipped | Reopened | Reserved | Released
+Entry = Started | Stopped | _AboutSample | BatchEntry
 
 _DECODER: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
 _PREFIX = b'{"crc":"%08x",'
@@ -169,5 +188,8 @@ def regraded(entry: Entry) -> Entry:
     """The record as today's grader reads it."""
     if not isinstance(entry, Replied) or entry.ending is None or entry.grader == GRADER_VERSION:
         return entry
-    reading = read_answer(entry.text, truncated=entry.ending == "length")
+    text = entry.graded_text
+    reading = read_answer(text, truncated=entry.ending == "length")
+    if entry.ending == "stop" and is_notice(text, reading):
+        reading = Reading(rule=NOTICE)
     return replace(entry, reading=reading, grader=GRADER_VERSION)

@@ -67,6 +67,16 @@ def upgrade_gate(gate: dict[str, Any]) -> None:
             cell["baseline_folder"] = cell["baseline"]
 
 
+def judged_hosts(written_in: int) -> bool:
+    """Whether a results.json of this format has samples failed for a host's faults."""
+    return written_in > 2
+
+
+def missing_results(written_in: int) -> tuple[str, ...]:
+    """The fields that a results.json of this format lacks."""
+    return () if written_in > 2 else ("avg_bounds", "mean_output_tokens", "truncated_share", "served")
+
+
 def outdated_results(written_in: int, *, complete: bool, has_copies: bool) -> dict[str, str]:
     """The fields of an older results.json that today's rules work out otherwise, each with the reason."""
     outdated = {}

@@ -19,6 +19,7 @@ from runner.runs.entries import (
     Entry,
     Failed,
     Released,
+    Reopened,
     Replied,
     Reserved,
     SampleEntry,
@@ -63,9 +64,7 @@ class Totals(Struct):
 class Witness(Protocol):
     """Sees the records that the ledger takes in, so that the journal need not be read a second time."""
 
-    def replied(self, slot: int, reply: Replied) -> None: ...
-    def tools_ran(self, slot: int, ran: ToolsRan) -> None: ...
-    def released(self, slot: int, released: Released) -> None: ...
+    def see(self, slot: int, entry: SampleEntry) -> None: ...
 
 
 class Ledger:
@@ -84,6 +83,7 @@ class Ledger:
         self._has_reply = bytearray(len(self.standings))
         self._entropies = array("d")  # empty until a reply has one
         self.scoring = ""
+        self.records = 0
         self.totals = Totals()
         self.reserved: dict[int, float] = {}
         self.turn_offsets: dict[int, list[int]] = {}  # the records of unfinished attempts
@@ -91,7 +91,11 @@ class Ledger:
         self.dropped_checks: dict[int, int] = {}  # the same for checks that a time limit dropped
         self.stopped: Stopped | None = None  # None while a process works on the run, or after a kill
         self.batches: dict[str, OpenBatch] = {}
+        self.reopened_at: dict[int, int] = {}  # where the attempt begins, for a sample that was drawn again
+        # Replies, by what the host said of itself.
         self.reported_models: Counter[str] = Counter()
+        self.upstreams: Counter[str] = Counter()
+        self.fingerprints: Counter[str] = Counter()
         self.strangers: set[str] = set()  # ids of problems with replies but no slot
         # Under `until`, a run goes back to its last whole batch when the cost cap cuts the next one short.
         # That one's samples have no slots until it is begun again, but their money counts.
@@ -108,6 +112,7 @@ class Ledger:
         return range(row * self.samples, (row + 1) * self.samples)
 
     def apply(self, entry: Entry, offset: int) -> None:
+        self.records += 1
         if isinstance(entry, Started):
             self._start(entry)
         elif isinstance(entry, Stopped):
@@ -136,6 +141,8 @@ class Ledger:
     def _apply_to_slot(self, slot: int, entry: SampleEntry, offset: int) -> None:
         standing = self.standings[slot]
         is_wanted = standing.is_open or standing.state == "skipped"  # a solver may take a skipped one again
+        if self.witness and (is_wanted or isinstance(entry, Reopened)):
+            self.witness.see(slot, entry)
         match entry:
             case Replied():
                 self._pay(slot, entry)
@@ -143,8 +150,6 @@ class Ledger:
                     self._advance(slot, entry, offset)
             case ToolsRan() if is_wanted:
                 self.turn_offsets.setdefault(slot, []).append(offset)
-                if self.witness:
-                    self.witness.tools_ran(slot, entry)
             case Checked() if (reply_at := self.due_checks.pop(slot, None)) is not None:
                 if entry.status is None:
                     self.dropped_checks[slot] = reply_at
@@ -155,14 +160,24 @@ class Ledger:
                 self._set(slot, Standing("failed", note=entry.error))
             case Skipped() if standing.is_open:
                 self._set(slot, Standing("skipped", note=entry.reason))
+            case Reopened():
+                self._reopen(slot, offset)
             case Reserved():
                 self._lose(self.reserved.get(slot))  # left by a kill
                 self.reserved[slot] = entry.amount
             case Released():
                 self.reserved.pop(slot, None)
                 self._lose(entry.lost)
-                if self.witness:
-                    self.witness.released(slot, entry)
+
+    def _reopen(self, slot: int, offset: int) -> None:
+        """Forget a sample's attempt, but for what it cost."""
+        self.standings[slot], self.reopened_at[slot] = PENDING, offset
+        for pending in (self.turn_offsets, self.due_checks, self.dropped_checks):
+            pending.pop(slot, None)
+        for column in (_INPUT, _OUTPUT, _REASONING, _SECONDS):
+            self._numbers[slot * _COLUMNS + column] = 0.0
+        if self._entropies:
+            self._entropies[slot] = math.nan
 
     def _apply_ahead(self, entry: SampleEntry) -> None:
         name = entry.key, entry.sample
@@ -178,8 +193,6 @@ class Ledger:
                 self._lost_ahead += entry.lost or 0.0
 
     def _advance(self, slot: int, reply: Replied, offset: int) -> None:
-        if self.witness:
-            self.witness.replied(slot, reply)
         if reply.ending is None:
             self.turn_offsets.setdefault(slot, []).append(offset)
             return
@@ -209,6 +222,10 @@ class Ledger:
         self._add_to_totals(reply, self.reserved.pop(slot, None))
         if reply.completion.model:
             self.reported_models[reply.completion.model] += 1
+        if reply.completion.upstream:
+            self.upstreams[reply.completion.upstream] += 1
+        if reply.completion.fingerprint:
+            self.fingerprints[reply.completion.fingerprint] += 1
         # NaN stands for unknown, and makes unknown any sum that it enters.
         numbers, at = self._numbers, slot * _COLUMNS
         numbers[at + _INPUT] += _or_nan(usage.input)

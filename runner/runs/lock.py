@@ -63,6 +63,7 @@ class Reference(Struct, frozen=True):
     votes: dict[str, tuple[int, int]] | None = None  # its counts by selected answer
     by_vote: bool = False  # whether it skipped samples, so that only those are fair
     complete: bool = True  # if not, its missing samples count as wrong
+    marks: dict[str, int] = {}  # checksums of some of its last replies, which a cache would repeat
 
     def __post_init__(self) -> None:
         if self.folder is not None:

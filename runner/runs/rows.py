@@ -98,8 +98,10 @@ def _last_replies(run: "Run") -> Iterator[Replied | None]:
     for offset, entry in journal:
         if isinstance(entry, Replied) and entry.ending:
             slot = ledger.slot(entry.key, entry.sample)
+            if slot is None or offset < ledger.reopened_at.get(slot, 0):
+                continue
             # A run under way may have gained the reply since its ledger was made.
-            if slot is not None and offsets[slot] < 0 and ledger.standings[slot].state == entry.ending:
+            if offsets[slot] < 0 and ledger.standings[slot].state == entry.ending:
                 offsets[slot] = offset
     if max(offsets) < 0:
         yield from [None] * len(offsets)

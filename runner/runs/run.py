@@ -10,9 +10,10 @@ from msgspec import Struct, structs
 
 from runner.config.settings import Settings
 from runner.core.errors import InputError
-from runner.core.records import Problem
+from runner.core.records import Problem, Standing
 from runner.core.results import ProblemResult, Results, results_json
 from runner.runs.caveats.evidence import Evidence
+from runner.runs.caveats.fates import Fates, decide_fates
 from runner.runs.distinct import Distinct
 from runner.runs.entries import Entry, SampleEntry, regraded
 from runner.runs.folder import (
@@ -71,9 +72,14 @@ class Run:
         folder: Path,
         planned: tuple[Lock, Sequence[Problem]] | None = None,
         *,
-        revise: Callable[[Entry], Entry] = regraded,
+        revise: Callable[[Entry], Entry | None] = regraded,
+        judges_host: bool = True,
     ) -> None:
-        """`planned` stands in for the folder's lock and problems. `revise` sees each record first."""
+        """`planned` stands in for the folder's lock and problems. `revise` may change or drop each record.
+
+        Without `judges_host`, no sample is failed for a fault of the host's that its reply shows.
+        """
+        self._judges_host, self._fates = judges_host, (0, Fates())
         self.folder, self.journal, self.revise = folder, JournalReader(folder), revise
         self._is_planned = planned is not None
         if planned:
@@ -199,7 +205,8 @@ class Run:
             problem_keys(problems, lock.fingerprint), lock.settings.samples, Evidence(lock, problems)
         )
         for offset, entry in self.journal:
-            ledger.apply(self.revise(entry), offset)
+            if revised := self.revise(entry):
+                ledger.apply(revised, offset)
         return ledger
 
     def read(self) -> "Run":
@@ -210,28 +217,51 @@ class Run:
     def catch_up(self) -> None:
         """Add to the ledger what the journal has gained."""
         for offset, entry in self.read().journal.unread():
-            self.ledger.apply(self.revise(entry), offset)
+            if revised := self.revise(entry):
+                self.ledger.apply(revised, offset)
+
+    @property
+    def fates(self) -> Fates:
+        """What the host's faults do to the samples that the ledger has so far."""
+        if self._judges_host and self._fates[0] != self.ledger.records:
+            self._fates = self.ledger.records, decide_fates(self)
+        return self._fates[1]
+
+    @property
+    def standings(self) -> Sequence[Standing]:
+        """How each sample counts. The ledger's own standings are as the host gave them."""
+        return self.fates.standings or self.ledger.standings
 
     def with_settings(self, problems: Sequence[Problem] | None = None, **changes: Any) -> "Run":
         """The same samples under other gold answers, grading or selection."""
         lock = structs.replace(self.read().lock, settings=structs.replace(self.settings, **changes))
-        other = Run(self.folder, (lock, problems or self.problems))
+        other = Run(self.folder, (lock, problems or self.problems), judges_host=self._judges_host)
         other.ledger, other.journal = self.ledger, copy.copy(self.journal)
         return other
 
     def graded(self, row: int) -> list[Sample]:
         """The samples of the problem in this row."""
-        ledger, golds, grading = self.ledger, self.problems[row].answers, self.grading
+        ledger, standings, golds, grading = (
+            self.ledger,
+            self.standings,
+            self.problems[row].answers,
+            self.grading,
+        )
         return [
-            grade(index, ledger.standings[slot], ledger.spend(slot), golds, grading)
+            grade(index, standings[slot], ledger.spend(slot), golds, grading)
             for index, slot in enumerate(ledger.slots(row))
         ]
 
-    def sample_entries(self) -> Iterator[tuple[int, SampleEntry]]:
-        """Each record about a sample, with its problem's row, streamed from disk."""
+    def sample_entries(self, *, discarded: bool = False) -> Iterator[tuple[int, SampleEntry]]:
+        """Each record about a sample, with its problem's row, streamed from disk.
+
+        `discarded` takes in the attempts that were drawn again.
+        """
         ledger = self.ledger
-        for _, entry in JournalReader(self.folder):
-            if isinstance(entry, SampleEntry) and (slot := ledger.slot(entry.key, entry.sample)) is not None:
+        for offset, entry in JournalReader(self.folder):
+            if not isinstance(entry, SampleEntry) or (slot := ledger.slot(entry.key, entry.sample)) is None:
+                continue
+            if discarded or offset >= ledger.reopened_at.get(slot, 0):
                 yield slot // ledger.samples, entry
 
     def samples(self, *, text: bool = False) -> Iterator[SampleRow]:

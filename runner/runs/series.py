@@ -15,7 +15,7 @@ from runner.runs.distinct import Distinct
 from runner.runs.identity import digest
 from runner.runs.lock import Lock
 from runner.runs.run import Run
-from runner.scoring.extraction import GRADER_VERSION
+from runner.scoring.extraction import COUNTS_AS_GRADER
 from runner.scoring.rules import Grading
 
 Home = TypeVar("Home")
@@ -43,7 +43,7 @@ class Identity(Struct, frozen=True):
             _WORDING: digest(lock.prompt)[:12],
             _PROBLEMS: digest(sorted(distinct.texts))[:12],
             _GOLDS: digest(distinct.keys)[:12],
-            _GRADER: GRADER_VERSION,
+            _GRADER: COUNTS_AS_GRADER,
         }
         if Grading.of(settings).stops_early:
             shape |= settings.given(Role.SCORE) | {_SELECTED: True}

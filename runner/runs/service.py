@@ -57,7 +57,7 @@ class Measures:
 
 def measure(run: "Run") -> Measures:
     tries, ledger, tokens = _Tries(), run.ledger, Quantiles()
-    for _, entry in run.sample_entries():
+    for _, entry in run.sample_entries(discarded=True):
         if isinstance(entry, Replied | Released) and entry.tried:
             tries.add(entry.tried, entry.completion if isinstance(entry, Replied) else None)
         if isinstance(entry, Replied) and not run.lock.is_replay:

@@ -116,7 +116,7 @@ def _outcomes(run: Run) -> dict[str, int]:
     outcomes: Counter[str] = Counter()
     for row, problem in enumerate(run.problems):
         slots = ledger.slots(row)
-        for standing, count in Counter(ledger.standings[slots.start : slots.stop]).items():
+        for standing, count in Counter(run.standings[slots.start : slots.stop]).items():
             outcomes[grade(0, standing, spend, problem.answers, run.grading).outcome] += count
     return dict(outcomes)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from runner.core.errors import InputError
-from runner.core.results import BENCHMARK, Results
+from runner.core.results import BENCHMARK, Results, Served
 from runner.runs.caveats.finders import find_caveats
 from runner.runs.folder import RESULTS
 from runner.runs.formats import FORMAT
@@ -33,6 +33,7 @@ def scores_of(run: "Run") -> Scores:
 
 def totals_of(run: "Run") -> Results:
     scores, ledger, settings = run.scores, run.ledger, run.settings
+    reported = ledger.reported_models, ledger.upstreams, ledger.fingerprints
     return Results(
         format=FORMAT,
         benchmark=BENCHMARK,
@@ -46,11 +47,15 @@ def totals_of(run: "Run") -> Results:
         passed=scores.passed,
         pass_rate=scores.pass_rate,
         bounds=scores.bounds,
+        avg_bounds=None if scores.bias else list(scores.avg_bounds),
         caveats=find_caveats(run),
         metrics=scores.metrics,
         withheld=scores.withheld,
         intervals=scores.intervals,
         outcomes=scores.outcomes,
+        mean_output_tokens=scores.mean_output_tokens,
+        truncated_share=scores.truncated_share,
+        served=Served(*(dict(sorted(names.items())) for names in reported)),
         right_after_reduction=scores.right_after_reduction,
         checks=scores.checks,
         total_cost=ledger.known_cost,

@@ -10,7 +10,8 @@ from msgspec import Struct
 from runner.core.errors import InputError
 from runner.core.records import Completion, Problem, Prompt, UserText, opening_messages
 from runner.core.results import ProblemResult
-from runner.runs.entries import Checked, Failed, Replied, SampleEntry, Skipped, ToolsRan
+from runner.runs.entries import Checked, Failed, Reopened, Replied, SampleEntry, Skipped, ToolsRan
+from runner.runs.folder import is_claimed
 from runner.runs.identity import problem_keys
 from runner.runs.index import find_entries
 from runner.runs.ledger import Ledger
@@ -120,14 +121,26 @@ def _look_up(run: Run, problem: Problem, index: int | None = None) -> tuple[list
     key = problem_keys(copies, run.lock.fingerprint)[copies.index(problem)]
     ledger = Ledger([key], run.settings.samples)
     records: list[SampleEntry] = []
-    for entry in map(run.revise, find_entries(run.folder, key, index)):
+    for entry in filter(None, map(run.revise, find_entries(run.folder, key, index))):
         ledger.apply(entry, 0)
-        if index is not None and isinstance(entry, SampleEntry):
+        if isinstance(entry, Reopened):
+            records.clear()
+        elif index is not None and isinstance(entry, SampleEntry):
             records.append(entry)
     indices = range(ledger.samples) if index is None else [index]
+    if _may_have_failed_samples(run):
+        graded = run.graded(run.problems.index(problem))
+        return records, [graded[i] for i in indices]
     return records, [
         grade(i, ledger.standings[i], ledger.spend(i), problem.answers, run.grading) for i in indices
     ]
+
+
+def _may_have_failed_samples(run: Run) -> bool:
+    """Whether its whole journal has to be read, since the others decide what a doubtful sample counts as."""
+    if totals := run.summary:
+        return "failed" in totals.outcomes
+    return not is_claimed(run.folder)
 
 
 def search(run: Run, text: str) -> Iterator[tuple[int, int]]:

@@ -32,16 +32,17 @@ def count_until_sure(samples: Iterable[Sample], confidence: float) -> tuple[int,
     """How many samples were counted, and the fewest more that could make the vote sure (0 if it is).
 
     Counting goes in index order and waits at a sample that is still to come. Short replies finish
-    first, and must not outvote long ones for that.
+    first, and must not outvote long ones for that. A sample that failed might have gone to the runner-up.
     """
     votes: Counter[int] = Counter()
-    counted, short = 0, _votes_to_be_sure(0, confidence)
+    counted, failed, short = 0, 0, _votes_to_be_sure(0, confidence)
     for sample in samples:
         if not short or sample.standing.state == "pending":
             break
         counted += 1
+        failed += sample.standing.state == "failed"
         if sample.vote is not None:
             votes[sample.vote] += 1
-            first, second, *_ = *(count for _, count in votes.most_common(2)), 0
-            short = max(0, _votes_to_be_sure(second, confidence) - first)
+        first, second, *_ = *(count for _, count in votes.most_common(2)), 0, 0
+        short = max(0, _votes_to_be_sure(second + failed, confidence) - first)
     return counted, short

@@ -5,11 +5,13 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import get_args
 
-from runner.core.records import CheckStatus, Outcome, Problem
+from runner.core.records import CheckStatus, Ending, Outcome, Problem
 from runner.core.results import ProblemResult, SampleResult, expected_answer
 from runner.scoring.metrics import majority_credit, pass_at_k, reported_ks, wilson
 from runner.scoring.rules import Grading, Sample, claimed_answer
 from runner.scoring.selection import pass_bounds, select
+
+_ENDINGS = get_args(Ending)
 
 
 def problem_result(problem: Problem, samples: Sequence[Sample], grading: Grading) -> ProblemResult:
@@ -55,6 +57,7 @@ class Scores:
         self._checks: Counter[tuple[CheckStatus, bool]] = Counter()
         self._rows: Counter[tuple[int, int, int]] = Counter()  # by correct samples, missing ones and copies
         self._majority = Fraction(0)
+        self._ended = self._measured = self._output_tokens = 0
 
     def add(self, golds: tuple[int, ...], samples: Sequence[Sample], copies: int = 1) -> None:
         grading = self._grading
@@ -73,6 +76,10 @@ class Scores:
         self._checks.update((s.check, s.outcome == "correct") for s in samples if s.check)
         self._rows[len(correct), missing, copies] += 1
         self._majority += majority_credit((sample.vote for sample in samples), golds) / copies
+        lengths = [s.spend.output_tokens for s in samples if s.standing.state in _ENDINGS]
+        self._ended += len(lengths)
+        self._measured += len(lengths) - lengths.count(None)
+        self._output_tokens += sum(filter(None, lengths))
         self.right_after_reduction += sum(
             s.answer != claimed_answer(s.standing.reading, grading.extract) for s in correct
         )
@@ -99,6 +106,14 @@ class Scores:
             for name, (right, other) in counts.items()
             if right + other
         }
+
+    @property
+    def truncated_share(self) -> float | None:
+        return self._outcomes["truncated"] / self._ended if self._ended else None
+
+    @property
+    def mean_output_tokens(self) -> float | None:
+        return self._output_tokens / self._measured if self._output_tokens else None
 
     @property
     def missing(self) -> int:

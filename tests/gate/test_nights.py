@@ -101,7 +101,7 @@ def test_a_changed_gold_is_named_and_its_problem_is_left_out(night):
 def test_a_new_grader_is_named_and_starts_a_new_history(night, monkeypatch):
     night({"a": 1})
     shutil.rmtree(night.home / "runs" / "1")
-    monkeypatch.setattr("runner.runs.series.GRADER_VERSION", 1000)
+    monkeypatch.setattr("runner.runs.series.COUNTS_AS_GRADER", 1000)
     assert [night({"a": 1}).cells["a"]["changed"] for _ in range(2)] == [["the grader changed"], []]
 
 

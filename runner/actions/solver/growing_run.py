@@ -1,4 +1,7 @@
-"""A run that gains its problems one at a time. Its folder is an ordinary run's."""
+"""A run that gains its problems one at a time. Its folder is an ordinary run's.
+
+It wants an answer and not a score, so no vote is given up for being in doubt.
+"""
 
 import time
 from collections.abc import AsyncIterator, Callable
@@ -93,15 +96,14 @@ class GrowingRun:
         self._problems.append(problem)
         self._store()
         lock = self._plan.lock
-        run = Run(self._plan.folder, (lock, [problem]))
-        run.ledger = Ledger(
-            problem_keys([problem], lock.fingerprint), lock.settings.samples
-        )  # it has no record
+        run = Run(self._plan.folder, (lock, [problem]), judges_host=False)
+        # It has no record yet, so the journal is not read.
+        run.ledger = Ledger(problem_keys([problem], lock.fingerprint), lock.settings.samples)
         return run
 
     def _reopened(self, problem: Problem) -> Run:
         self._store()
-        run = Run(self._plan.folder, (self._plan.lock, [problem]))
+        run = Run(self._plan.folder, (self._plan.lock, [problem]), judges_host=False)
         run.ledger.standings = [PENDING if s.state == "skipped" else s for s in run.ledger.standings]
         return run
 

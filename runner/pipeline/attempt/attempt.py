@@ -140,7 +140,7 @@ class Attempt:
             return graded
         if status := self._tool_check(claimed):
             return replace(graded, claimed=claimed, check=status)
-        if self._settings.verify and last_python_block(entry.text) is not None:
+        if self._settings.verify and last_python_block(entry.graded_text) is not None:
             return replace(graded, claimed=claimed, check_due=True)
         return graded
 

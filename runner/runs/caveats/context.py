@@ -46,27 +46,29 @@ class ContextWatch:
         self.short_counts = 0
         self.worst = (0, 0)  # the tokens that were missing, and those that were counted
 
-    def replied(self, slot: int, reply: Replied) -> None:
+    def replied(self, slot: int, reply: Replied) -> bool:
+        """Whether the server's count shows that it dropped part of this reply's prompt."""
         usage, row = reply.completion.usage, slot // self._samples
         counted = (usage.input or 0) if usage and self._is_ours else 0
         earlier = self._open.pop(slot, None)
         if not counted:
-            return
+            return False
         share, gap = _CLOSE_TOLERANCE if self._is_ollama or counted in _CONTEXT_SIZES else _TOLERANCE
         if reply.turn == 0:
             characters = len(self._preamble) + len(self._problems[row].text)
             most = (characters + 1) // CHARS_PER_TOKEN
             if reply.ending and (counted * CHARS_PER_TOKEN >= share * characters or most - counted < gap):
-                return  # nearly every reply leaves here, with no text looked at
+                return False  # nearly every reply leaves here, with no text looked at
             earlier = _Conversation(0, self._opening(row), 0, 0)
         if earlier is None or earlier.turn != reply.turn:
-            return
+            return False
         if missing := earlier.missing(counted, share, gap):
             self.short_counts += 1
             self.worst = max(self.worst, (missing, counted))
         if not reply.ending:
             added = fewest_tokens(said(reply.completion))
             self._open[slot] = _Conversation(reply.turn + 1, earlier.sent + added, added, counted)
+        return bool(missing)
 
     def tools_ran(self, slot: int, ran: ToolsRan) -> None:
         if conversation := self._open.get(slot):

@@ -1,33 +1,45 @@
-"""What a journal shows of its host, gathered as each record enters the ledger.
+"""What a journal shows of its host, gathered as each record enters the ledger."""
 
-Nothing here depends on the order in which samples arrived, so neither do a run's caveats.
-"""
-
-import zlib
-from array import array
 from collections import Counter
 from collections.abc import Sequence
 
-from runner.core.records import Completion, Problem, Usage
+from runner.core.records import Problem, Usage
+from runner.runs.caveats import symptoms
 from runner.runs.caveats.context import ContextWatch
-from runner.runs.caveats.symptoms import broke_off, ends_in_answer, holds_call, is_blank, said
-from runner.runs.entries import Released, Replied, ToolsRan
+from runner.runs.caveats.impostors import Impostors
+from runner.runs.caveats.stand_ins import Bar
+from runner.runs.caveats.token_limits import hosts_limit
+from runner.runs.caveats.wording import Wording
+from runner.runs.entries import Failed, Released, Reopened, Replied, SampleEntry, ToolsRan
 from runner.runs.lock import Lock
 
 _NO_USAGE = Usage()
-_LONGEST_NOTED = 255
 
 
 class Evidence:
     def __init__(self, lock: Lock, problems: Sequence[Problem]) -> None:
-        self._offers_tools = bool(lock.prompt.tools)
+        settings = lock.settings
+        self._lock, self._tools = lock, [tool.name for tool in lock.prompt.tools]
+        self.must_vary = symptoms.must_vary(settings) and not lock.is_replay
+        self._notes_wording = settings.samples > 1 or self.must_vary
         self.context = ContextWatch(lock, problems)
+        self.wording = Wording(len(problems), settings.samples)
+        self.impostors = Impostors(settings.model or "", len(problems) * settings.samples)
+        # How each slot stands. A fault is named by its caveat's kind.
+        self.spoiled: dict[int, str] = {}  # a fault in its present attempt
+        self.bars: dict[int, Bar] = {}  # what it has yet to reach, through any number of attempts
+        self.held_up: set[int] = set()  # unfinished, after failing or timing out
+        # Counts over the whole journal, with attempts that were later drawn again.
+        self.faults: Counter[str] = Counter()  # replies, by what spoiled them
+        self.reopened: Counter[str] = Counter()
         self.cuts: Counter[int] = Counter()  # by slot, the tries that broke off
         self.in_reasoning = 0
         self.calls_as_text = 0
         self.empty_turns = 0
         self.calls = 0
         self.malformed_calls = 0
+        self.notice = ""  # the first
+        self.small_context = 0  # the smallest
         self.lowered_caps: Counter[int] = Counter()
         self.truncated_at_lowered_cap = 0
         self.truncated_at: Counter[tuple[int, int]] = Counter()  # the others, by input and output tokens
@@ -35,57 +47,95 @@ class Evidence:
         self.out_of_turns = 0
         self.longest_output = 0  # of replies that finished
         self.longest_exchange = 0  # the same with their input
-        # By slot, a checksum of all that the model wrote, and its length up to _LONGEST_NOTED.
-        slots = len(problems) * lock.settings.samples if lock.settings.samples > 1 else 0
-        self.checksums = array("I", [0]) * slots
-        self.lengths = bytearray(slots)
 
-    def replied(self, slot: int, reply: Replied) -> None:
+    def see(self, slot: int, entry: SampleEntry) -> None:
+        match entry:
+            case Replied():
+                self._replied(slot, entry)
+            case ToolsRan():
+                self.context.tools_ran(slot, entry)
+                self.calls += len(entry.results)
+                self.malformed_calls += entry.malformed
+            case Released(tried=tried) if tried:
+                if symptoms.timed_out(tried):
+                    self.held_up.add(slot)
+                if symptoms.broke_off(tried):
+                    self.cuts[slot] += 1
+                    silence = 0.0 if tried.output_bytes else tried.seconds
+                    self._raise_bar(slot, Bar("cut_replies", tried.output_bytes, seconds=silence))
+            case Failed():
+                self.held_up.add(slot)
+            case Reopened():
+                self.reopened[entry.fault] += 1
+                self.spoiled.pop(slot, None)
+                self.wording.forget(slot)
+                self.impostors.forget(slot)
+
+    def fault_in(self, slot: int) -> str | None:
+        """What is wrong with a sample's own replies, as far as those so far show."""
+        if fault := self.spoiled.get(slot):
+            return fault
+        if slot in self.impostors:
+            return "model_name_changed"
+        is_copy = self.must_vary and self.wording.is_repeat(slot, symptoms.SHORTEST_UNREPEATABLE_REPLY)
+        return "identical_replies" if is_copy else None
+
+    def _replied(self, slot: int, reply: Replied) -> None:
         completion = reply.completion
-        self.context.replied(slot, reply)
-        if self.lengths:
-            self._note_wording(slot, reply)
+        if self._notes_wording:
+            self.wording.note(slot, reply)
+        if completion.model:
+            self.impostors.note(slot, completion.model)
         if completion.lowered_cap:
             self.lowered_caps[completion.lowered_cap] += 1
+        fault = None
         if reply.ending == "stop":
-            self._finished(completion, reply.text)
+            fault = self._finished(reply)
         elif reply.ending == "length":
-            self._truncated(reply)
+            fault = self._truncated(reply)
+        if self.context.replied(slot, reply):
+            fault = Bar("context_dropped")  # so nothing that it wrote says what the model would have
+        if reply.ending:
+            self.held_up.discard(slot)
+        if fault:
+            self.spoiled.setdefault(slot, fault.fault)
+            self.faults[fault.fault] += 1
+            if fault != Bar(fault.fault):
+                self._raise_bar(slot, fault)
+        elif slot in self.bars and not self.fault_in(slot) and self.bars[slot].is_cleared_by(reply):
+            del self.bars[slot]
 
-    def tools_ran(self, slot: int, ran: ToolsRan) -> None:
-        self.context.tools_ran(slot, ran)
-        self.calls += len(ran.results)
-        self.malformed_calls += ran.malformed
+    def _raise_bar(self, slot: int, bar: Bar) -> None:
+        self.bars[slot] = bar.raised_by(self.bars.get(slot))
 
-    def released(self, slot: int, released: Released) -> None:
-        if released.tried and broke_off(released.tried):
-            self.cuts[slot] += 1
-
-    def _note_wording(self, slot: int, reply: Replied) -> None:
-        completion = reply.completion
-        checksum, length = (self.checksums[slot], self.lengths[slot]) if reply.turn else (0, 0)
-        text = completion.reasoning + (said(completion) if completion.tool_calls else completion.text)
-        self.checksums[slot] = zlib.crc32(text.encode(errors="replace"), checksum)
-        self.lengths[slot] = min(length + len(text), _LONGEST_NOTED)
-
-    def _finished(self, completion: Completion, text: str) -> None:
+    def _finished(self, reply: Replied) -> Bar | None:
+        completion, rule = reply.completion, reply.reading and reply.reading.rule
         usage = completion.usage or _NO_USAGE
+        if rule == symptoms.NOTICE:
+            self.notice = self.notice or reply.graded_text
+            return Bar("host_notices")
         if written := usage.output:
             self.longest_output = max(self.longest_output, written)
             self.longest_exchange = max(self.longest_exchange, written + (usage.input or 0))
-        if not is_blank(text):
-            self.calls_as_text += self._offers_tools and holds_call(text)
-        elif self._offers_tools and holds_call(completion.reasoning):
+        if rule == symptoms.UNCLOSED_BOX:
+            return Bar("unfinished_replies", completion.size)
+        is_blank = symptoms.is_blank(reply.text)
+        if self._tools and symptoms.holds_call(reply.graded_text):
             self.calls_as_text += 1
-        elif ends_in_answer(completion.reasoning):
-            self.in_reasoning += 1
+            is_lost = symptoms.ends_in_whole_call(reply.graded_text, self._tools)
+        elif is_lost := bool(self._tools) and is_blank and not symptoms.ends_in_answer(completion.reasoning):
+            self.empty_turns += 1
         else:
-            self.empty_turns += self._offers_tools
+            self.in_reasoning += is_blank and bool(reply.reading and reply.reading.stated is not None)
+        return Bar("leaked_tool_calls", has_call=True) if is_lost else None
 
-    def _truncated(self, reply: Replied) -> None:
-        completion = reply.completion
+    def _truncated(self, reply: Replied) -> Bar | None:
+        completion, fault = reply.completion, hosts_limit(reply, self._lock)
         usage = completion.usage or _NO_USAGE
-        if completion.finish != "length":
+        if fault and fault.fault == "context_too_small":
+            context = completion.context or (usage.input or 0) + fault.tokens
+            self.small_context = min(self.small_context or context, context)
+        elif completion.finish != "length":
             self.out_of_turns += 1
         elif completion.lowered_cap:
             self.truncated_at_lowered_cap += 1
@@ -93,3 +143,4 @@ class Evidence:
             self.overflowed += 1
         elif usage.output and not reply.lead and completion.detail != "repetition":
             self.truncated_at[usage.input or 0, usage.output] += 1
+        return fault

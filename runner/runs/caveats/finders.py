@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import median
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from runner.core.model_names import model_family, snapshot
 from runner.core.results import Caveat
+from runner.core.textfiles import shortened
+from runner.core.words import counted
 from runner.runs.caveats import remedies
+from runner.runs.caveats.echoes import echoes
+from runner.runs.caveats.fates import has_unfinished_replies
 from runner.runs.caveats.symptoms import (
+    IDENTICAL_SHARE,
     SHORT_OF_CAP,
     SHORTEST_TELLING_REPLY,
     SHORTEST_WORKED_REPLY,
@@ -19,25 +25,38 @@ from runner.runs.caveats.symptoms import (
     is_greedy,
 )
 from runner.runs.identity import problem_groups
-from runner.runs.ledger import PENDING
-from runner.scoring.rules import Sample
-from runner.scoring.scores import Scores
 
 if TYPE_CHECKING:
     from runner.runs.run import Run
 
-IDENTICAL_SHARE = 0.5
 MALFORMED_SHARE = 0.02
-_ENDED = ("stop", "length")
 
 
-def find_caveats(run: Run) -> list[Caveat]:
+def find_caveats(run: Run, *, fates: bool = True) -> list[Caveat]:
+    """The run's caveats. With `fates`, for a run at rest, each says what became of its samples."""
     finders = (
-        *(cut_replies, answer_in_reasoning, leaked_tool_calls, cap_lowered, context_dropped),
-        *(skipped_rows, repeated_problems, checks_dropped),
+        *(cut_replies, unfinished_replies, host_notices, lost_votes, answer_in_reasoning, leaked_tool_calls),
+        *(cap_lowered, context_dropped, context_too_small, skipped_rows, repeated_problems, checks_dropped),
         *(hidden_token_cap, identical_replies, malformed_tool_calls, model_name_changed),
     )
-    return [caveat for finder in finders if (caveat := finder(run))]
+    found, doubts = (
+        [caveat for finder in finders if (caveat := finder(run))],
+        Counter(run.fates.doubts.values()),
+    )
+    return [_with_fate(caveat, doubts[caveat.kind], run) for caveat in found] if fates else found
+
+
+def _with_fate(caveat: Caveat, in_doubt: int, run: Run) -> Caveat:
+    samples = counted(in_doubt, "sample")
+    if in_doubt and run.fates.standings:
+        fate = f"{samples} failed for this; once it is mended, continuing the run draws them again"
+    elif in_doubt:
+        fate = f"That leaves {samples} in doubt, too few to move the score by more than a point"
+    elif run.scores.complete and (run.evidence.reopened[caveat.kind] or caveat.kind == "cut_replies"):
+        fate = "The score does not rest on them"
+    else:
+        return caveat
+    return replace(caveat, message=f"{caveat.message}. {fate}")
 
 
 def _replies(count: int) -> str:
@@ -51,31 +70,61 @@ def cut_replies(run: Run) -> Caveat | None:
         "cut_replies",
         cuts.total(),
         f"cut replies: {_replies(cuts.total())}, in {len(cuts):,} of {len(run.ledger.standings):,} samples, "
-        f"broke off after output began. Taking them again favours short replies.{_had_they_finished(run)} "
+        "broke off after output began. Only a reply that gets as far is a fair stand-in. "
         "Look for a time limit in the host, a proxy, --timeout or --idle-timeout",
     )
 
 
-def _had_they_finished(run: Run) -> str:
-    """The run's bounds in words, with each sample that was cut counted as still to come."""
-    cuts, scores = run.evidence.cuts, Scores(run.grading)
-    for row, problem in enumerate(run.problems):
-        samples = zip(run.ledger.slots(row), run.graded(row), strict=True)
-        scores.add(
-            problem.answers, [_unknown(sample) if slot in cuts else sample for slot, sample in samples]
-        )
-    if scores.bounds is None:
-        return ""
-    (low, high), ranges = scores.avg_bounds, []
-    if not scores.bias:
-        ranges.append(f"avg could be from {low:.1%} to {high:.1%}")
-    if scores.bias or run.grading.samples > 1:
-        ranges.append(f"the vote could pass from {scores.bounds[0]:.1%} to {scores.bounds[1]:.1%}")
-    return f" Had they finished, {', and '.join(ranges)}."
+def unfinished_replies(run: Run) -> Caveat | None:
+    if not has_unfinished_replies(run):
+        return None
+    count = run.evidence.faults["unfinished_replies"]
+    return Caveat(
+        "unfinished_replies",
+        count,
+        f"unfinished replies: the host called {_replies(count)} finished that end inside an unclosed box. "
+        "Look for a stop string, or for a limit in the host or a proxy",
+    )
 
 
-def _unknown(sample: Sample) -> Sample:
-    return replace(sample, outcome="pending", answer=None, vote=None, check=None, standing=PENDING)
+def host_notices(run: Run) -> Caveat | None:
+    if not (count := run.evidence.faults["host_notices"]):
+        return None
+    return Caveat(
+        "host_notices",
+        count,
+        f"host's notices: {_replies(count)} held a message of the host's and not the model's work, such as "
+        f"{shortened(run.evidence.notice, 120)!r}. Check the account's limits, or wait",
+    )
+
+
+def lost_votes(run: Run) -> Caveat | None:
+    if not (count := sum(fault == "lost_votes" for fault in run.fates.doubts.values())):
+        return None
+    return Caveat(
+        "lost_votes",
+        count,
+        f"lost votes: early stop skipped {counted(count, 'sample')} of problems whose vote the host's faults "
+        "could have changed. Look for a time limit in the host or a proxy",
+    )
+
+
+def context_too_small(run: Run) -> Caveat | None:
+    if not (count := run.evidence.faults["context_too_small"]):
+        return None
+    return Caveat(
+        "context_too_small",
+        count,
+        f"small context: the server's context of about {run.evidence.small_context:,} tokens had no room for "
+        f"{_replies(count)}. {remedies.larger_context(run.lock.settings.model)}",
+    )
+
+
+def _cap_for_a_score(run: Run, fault: str) -> str:
+    bars = run.evidence.bars
+    reached = [bars[slot].tokens for slot, own in run.fates.doubts.items() if own == fault and slot in bars]
+    cap = min(filter(None, reached), default=None)
+    return f". `aimo rescore RUN --max-tokens {cap}` gives the score at that cap" if cap else ""
 
 
 def answer_in_reasoning(run: Run) -> Caveat | None:
@@ -85,7 +134,7 @@ def answer_in_reasoning(run: Run) -> Caveat | None:
         "answer_in_reasoning",
         count,
         f"answers in the reasoning: {_replies(count)} finished with no text, and with an answer at the end "
-        "of the reasoning field, which is not graded. The server probably splits replies wrongly. "
+        "of the reasoning field, which was graded in its place. The server probably splits replies wrongly. "
         + remedies.reasoning_parser(run.lock.settings.model),
     )
 
@@ -114,7 +163,8 @@ def cap_lowered(run: Run) -> Caveat | None:
         caps.total(),
         f"lowered cap: the cap{asked} did not fit the context, so {_replies(caps.total())} had one as low as "
         f"{min(caps):,}; {f'{truncated:,}' if truncated else 'none'} of them reached it. "
-        f"{remedies.larger_context(settings.model)}, or lower --max-tokens",
+        f"{remedies.larger_context(settings.model)}, or lower --max-tokens"
+        + _cap_for_a_score(run, "cap_lowered"),
     )
 
 
@@ -192,40 +242,44 @@ def hidden_token_cap(run: Run, longest_elsewhere: int = 0) -> Caveat | None:
         early.total(),
         f"hidden token cap: {_replies(early.total())} {'was' if early.total() == 1 else 'were'} truncated at "
         f"about {median(early.elements()):,.0f} tokens, below {against}. The host has an output limit of its "
-        f"own, or its context was full. {remedies.larger_context(run.lock.settings.model)}, or change hosts",
+        f"own, or its context was full. {remedies.larger_context(run.lock.settings.model)}, or change hosts"
+        + _cap_for_a_score(run, "hidden_token_cap"),
     )
 
 
 def identical_replies(run: Run) -> Caveat | None:
-    settings = run.lock.settings
+    settings, wording = run.lock.settings, run.evidence.wording
+    reference = run.lock.gating and run.lock.gating.reference
+    if reference and (caveat := echoed_replies(run, reference.marks)):
+        return caveat
     if is_greedy(settings):
         return None
-    repeated, further = _repeats(run, SHORTEST_WORKED_REPLY)
+    repeated, further = wording.repeats(SHORTEST_WORKED_REPLY)
     if not further and asked_temperature(settings):
         # A sure model repeats a one-line reply too, so those tell only if not one of them differs.
-        repeated, further = _repeats(run, SHORTEST_TELLING_REPLY)
-        repeated = repeated if repeated == further else 0
-    if repeated <= IDENTICAL_SHARE * further:
+        repeated, further = wording.repeats(SHORTEST_TELLING_REPLY)
+        repeated = repeated if len(repeated) == further else []
+    if len(repeated) <= IDENTICAL_SHARE * further and "identical_replies" not in run.fates.doubts.values():
         return None
     return Caveat(
         "identical_replies",
-        repeated,
-        f"identical replies: {repeated:,} of {further:,} further samples repeat an earlier one word for "
+        len(repeated),
+        f"identical replies: {len(repeated):,} of {further:,} further samples repeat an earlier one word for "
         "word; a cache or a fixed seed may be at work. Votes, pass@k and the interval for a rerun then mean "
         "little. Turn off the host's response cache, or give --seed and --temperature",
     )
 
 
-def _repeats(run: Run, shortest: int) -> tuple[int, int]:
-    """Of the samples after each problem's first, how many repeat another, and how many there are."""
-    checksums, lengths, standings = run.evidence.checksums, run.evidence.lengths, run.ledger.standings
-    repeated = further = 0
-    for row in range(len(run.problems) if max(lengths, default=0) >= shortest else 0):
-        slots = run.ledger.slots(row)
-        if marks := [checksums[s] for s in slots if lengths[s] >= shortest and standings[s].state in _ENDED]:
-            repeated += len(marks) - len(set(marks))
-            further += len(marks) - 1
-    return repeated, further
+def echoed_replies(run: Run, marks: Mapping[str, int]) -> Caveat | None:
+    """The caveat for replies that are those of an earlier run, which has these marks."""
+    if not (count := len(echoes(run, marks))):
+        return None
+    return Caveat(
+        "identical_replies",
+        count,
+        "identical replies: they repeat the earlier run's word for word, so they say nothing of the model as "
+        "it is now. Turn off the host's response cache",
+    )
 
 
 def malformed_tool_calls(run: Run) -> Caveat | None:
@@ -242,13 +296,13 @@ def malformed_tool_calls(run: Run) -> Caveat | None:
 
 def model_name_changed(run: Run) -> Caveat | None:
     names = run.ledger.reported_models
-    if len(names) < 2:
+    if len(set(map(model_family, names))) < 2 and len({snapshot(name) for name in names} - {""}) < 2:
         return None
     return Caveat(
         "model_name_changed",
         names.total() - max(names.values()),
-        f"changed model name: the server answered as {listed_names(sorted(names))}, so the score may mix "
-        "models. Name one dated version, and turn off any fallback in a router",
+        f"changed model name: the server answered as {listed_names(sorted(names))}. "
+        "Name one dated version, and turn off any fallback in a router",
     )
 
 

@@ -1,6 +1,7 @@
 """Finds the answer that a reply commits to. Pure functions, linear in the reply's length."""
 
 from runner.scoring.extraction.reading import (
+    COUNTS_AS_GRADER,
     DOUBTFUL_RULES,
     GRADER_VERSION,
     answer_span,
@@ -10,6 +11,7 @@ from runner.scoring.extraction.reading import (
 )
 
 __all__ = [
+    "COUNTS_AS_GRADER",
     "DOUBTFUL_RULES",
     "GRADER_VERSION",
     "answer_span",

@@ -77,10 +77,10 @@ def _closing_brace(text: str, start: int, limit: int) -> int | None:
 
 
 def _unclosed_box(text: str, start: int) -> Mark | None:
-    """A finished reply may end `\\boxed{42`, as when the brace was a stop sequence."""
-    if len(text) - start > 200 or not _DIGIT.search(text, start):
+    """The box in which a reply ends. `\\boxed{20` may be the start of 204, so it gives no answer."""
+    if len(text) - start > 200 or not (_DIGIT.search(text, start) or text[start:].strip() == ""):
         return None
-    return Mark("boxed", whole_value(text[start:]), start, len(text), firm=False)
+    return Mark("unclosed-box", None, start, len(text), firm=False)
 
 
 def _contained(rule: str, content: str, start: int, *, firm: bool = True) -> Mark | None:

@@ -8,7 +8,9 @@ from runner.scoring.extraction.places import Mark, Span, join_spans, original_sp
 from runner.scoring.extraction.reasoning import split_reasoning
 
 # Raise this whenever a change can alter a reading: journals record it.
-GRADER_VERSION: int = 2
+GRADER_VERSION: int = 3
+# The oldest grader that reads a sound host's replies as this one does, so that its counts can be pooled.
+COUNTS_AS_GRADER: int = 2
 
 DOUBTFUL_RULES: frozenset[str] = frozenset(
     {

@@ -1,0 +1,59 @@
+"""When a reply is a fair stand-in for one that a host spoiled.
+
+Simply asking again favours the replies that the fault spares, such as short ones. But a reply that broke
+off after L bytes is known to be longer than L, so one that gets past L is drawn from the same replies.
+"""
+
+from msgspec import Struct
+
+from runner.core.records import Completion
+from runner.runs.entries import Replied
+
+_COUNTING_SLACK = 0.98  # a stream's bytes and a whole reply's are not counted quite alike
+
+
+class Bar(Struct, frozen=True, gc=False):
+    """What the spoiled reply is known to have reached."""
+
+    fault: str  # the caveat's kind
+    size: int = 0  # bytes
+    tokens: int = 0
+    seconds: float = 0.0  # without any output
+    has_call: bool = False
+
+    def raised_by(self, other: "Bar | None") -> "Bar":
+        if other is None:
+            return self
+        return Bar(
+            self.fault,
+            max(self.size, other.size),
+            max(self.tokens, other.tokens),
+            max(self.seconds, other.seconds),
+            self.has_call or other.has_call,
+        )
+
+    def is_cleared_by(self, reply: Replied) -> bool:
+        """Whether a reply that is itself sound reaches it."""
+        completion = reply.completion
+        if self.has_call and not completion.tool_calls:
+            return False
+        if completion.finish == "length":  # no reply is longer
+            return True
+        written = completion.usage.output if completion.usage else None
+        return (
+            _streamed_size(completion) >= _COUNTING_SLACK * self.size
+            and (not self.tokens or written is None or written > self.tokens)
+            and not _was_quicker(reply, self.seconds)
+        )
+
+
+def _streamed_size(completion: Completion) -> int:
+    return completion.size + sum(len(call.name) + len(call.arguments) for call in completion.tool_calls)
+
+
+def _was_quicker(reply: Replied, silence: float) -> bool:
+    """Whether it took less time. That tells only where the model works unseen, as in an unstreamed reply."""
+    if not (tried := reply.tried):
+        return False
+    unseen = tried.seconds if tried.first_token is None else tried.first_token
+    return tried.seconds / 2 <= unseen < silence

@@ -1,0 +1,39 @@
+"""Telling a reply that used up the run's cap from one that the host's own limit ended."""
+
+from runner.core.records import Usage
+from runner.runs.caveats.stand_ins import Bar
+from runner.runs.caveats.symptoms import SHORT_OF_CAP
+from runner.runs.entries import Replied
+from runner.runs.lock import Lock
+
+# No current model has a smaller context or output limit of its own, so a smaller one is a server's setting.
+_SMALLEST_MODEL_LIMIT = 8192
+# Below this, a count is more likely to leave out the reasoning than to show a limit.
+_SMALLEST_HOST_LIMIT = 256
+_SMALL_CONTEXTS = frozenset(2**power + off for power in range(8, 13) for off in (-1, 0, 1))
+
+
+def hosts_limit(reply: Replied, lock: Lock) -> Bar | None:
+    """For a truncated reply that the host ended too soon, what a stand-in has to reach.
+
+    A cap that the user chose is owed in full. One that we chose is generous, and a host may well have less.
+    """
+    completion, cap = reply.completion, lock.settings.max_tokens
+    asked = cap if "max_tokens" in lock.asked else None
+    usage = completion.usage or Usage()
+    read, written = usage.input or 0, usage.output or 0
+    if completion.context and not written:
+        is_small = completion.context < SHORT_OF_CAP * max(asked or 0, _SMALLEST_MODEL_LIMIT)
+        return Bar("context_too_small") if is_small else None
+    if completion.finish != "length" or not written or reply.lead or completion.detail == "repetition":
+        return None
+    reach = written + (read if reply.turn else 0)  # earlier turns are the model's own use of its context
+    if asked:
+        is_early = reach < SHORT_OF_CAP * asked
+    elif read and read + written in _SMALL_CONTEXTS and reach < SHORT_OF_CAP * (cap or _SMALLEST_MODEL_LIMIT):
+        return Bar("context_too_small", tokens=written)
+    else:
+        owed = 0 if completion.lowered_cap else min(cap or 0, _SMALLEST_MODEL_LIMIT)
+        is_early = _SMALLEST_HOST_LIMIT <= reach < SHORT_OF_CAP * owed
+    fault = "cap_lowered" if completion.lowered_cap else "hidden_token_cap"
+    return Bar(fault, tokens=written) if is_early else None
