@@ -105,8 +105,8 @@ def make_plan(settings: Settings, inputs: Inputs) -> Plan:
     return plan_in(folder or new_folder(), draft)
 
 
-def plan_in(folder: Path, draft: Draft) -> Plan:
-    """A new run, or the rest of the one that is there."""
+def plan_in(folder: Path, draft: Draft, shared_cap: int | None = None) -> Plan:
+    """A new run, or the rest of the one that is there. `shared_cap` replaces a new run's default cap."""
     check_run_folder(folder)
     earlier = _stored_lock(folder)
     if (
@@ -122,7 +122,8 @@ def plan_in(folder: Path, draft: Draft) -> Plan:
     if continued:
         check_continuable(folder, continued, draft)
     rules, reason = _rules(draft, continued)
-    settings = structs.replace(draft.settings, rules=rules, max_tokens=_cap(draft, continued, folder))
+    cap = _cap(draft, continued, folder) or (None if continued else shared_cap)
+    settings = structs.replace(draft.settings, rules=rules, max_tokens=cap)
     source = resolve_source(settings, draft.inputs.env, draft.inputs.agent)
     if source.endpoint and not continued:
         settings = structs.replace(settings, max_tokens=source.endpoint.max_tokens)

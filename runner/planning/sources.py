@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 LOCAL_CONCURRENCY = 4
 REPLAY_CONCURRENCY = 64
+_LOCAL_CAP_UNDER_A_BUDGET = 32_768  # memory is taken for all of a cap at the start
 NO_MODEL = (
     "no model is named. Give --model PREFIX/NAME, put model in the config, or set AIMO_MODEL. For example:\n"
     "  --model compatible/NAME --base-url http://localhost:8000/v1    your own server\n"
@@ -104,6 +105,8 @@ class _Local(Source):
 
         _refuse(settings, ("base_url", "api_key_env", "batch", "scheduler"), "a local/ model")
         require_local_extra()
+        if settings.max_tokens is None and settings.max_cost is not None:
+            settings = replace(settings, max_tokens=_LOCAL_CAP_UNDER_A_BUDGET)
         self._settings, self.quota_name = settings, f"local/{name}"
         self.endpoint, self.price = self._endpoint("http://127.0.0.1/v1"), find_price(settings, None, name)
         self.concurrency = LOCAL_CONCURRENCY

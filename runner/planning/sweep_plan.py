@@ -27,6 +27,7 @@ from runner.planning.continuation import (
 from runner.planning.draft import Draft, Inputs, make_draft
 from runner.planning.outputs import check_outputs
 from runner.planning.plan import Plan, plan_in
+from runner.planning.shared_caps import shared_caps
 from runner.providers.credentials import with_keys_named
 from runner.runs.finder import stored_under
 from runner.runs.folder import (
@@ -71,10 +72,11 @@ def plan_sweep(path: Path, flags: Mapping[str, Any]) -> SweepPlan:
     homes = _stored_homes(folder, drafts, shared) if is_sweep(folder) else {}
     cells = [structs.replace(cell, folder=homes.get(cell.folder, cell.folder)) for cell in cells]
     check_sweep_folder(folder, (cell.folder for cell in cells))
-    plans = []
-    for cell, draft in zip(cells, drafts.values(), strict=True):
+    placed = {cell.folder: draft for cell, draft in zip(cells, drafts.values(), strict=True)}
+    caps, plans = shared_caps(folder, placed), []
+    for cell in cells:
         with _naming(cell):
-            plans.append(plan_in(folder / cell.folder, draft))
+            plans.append(plan_in(folder / cell.folder, placed[cell.folder], caps.get(cell.folder)))
     created = read_sweep(folder).created if is_sweep(folder) else timestamp()
     return SweepPlan(shared, folder, SweepIndex(created=created, cells=tuple(cells)), plans, warnings)
 

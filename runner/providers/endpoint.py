@@ -18,13 +18,13 @@ from runner.core.errors import InputError
 from runner.core.records import Request
 from runner.core.version import VERSION
 from runner.providers.credentials import CREDENTIAL_NAME, VARIABLE, Credentials, Scrubber, with_keys_named
+from runner.providers.default_caps import default_cap
 from runner.providers.google_token import GoogleToken, needs_sign_in
 from runner.providers.presets import PRESETS, Preset, TpmCounts
 from runner.providers.wire.base import Wire
 
-# A spending cap needs a bound on each request, even where the server's context could decide.
-_CAP_UNDER_A_BUDGET = 32_768
 _DEFAULT_AWS_REGION = "us-east-1"
+_VERTEX_MULTI_REGIONS = ("us", "eu")
 _OTHER_PREFIXES = ("local", "replay")
 _KNOWN_AS = {
     "google": "gemini",
@@ -86,9 +86,7 @@ def resolve_endpoint(settings: Settings, env: Mapping[str, str], *, need_key: bo
     preset = PRESETS[prefix].for_model(model)
     base_url = _base_url(preset, settings, env)
     _check_extra_body(settings.extra_body)
-    cap = settings.max_tokens or preset.default_cap(model)
-    if cap is None and settings.max_cost is not None:
-        cap = _CAP_UNDER_A_BUDGET
+    cap = settings.max_tokens or chosen_cap(settings)
     wire = _wire(preset, model, structs.replace(settings, max_tokens=cap, thinking=_thinking(settings)))
     signs_in = prefix == "vertex" and needs_sign_in(base_url, settings, env)
     credentials = Credentials(
@@ -114,6 +112,15 @@ def resolve_endpoint(settings: Settings, env: Mapping[str, str], *, need_key: bo
         unset_key=credentials.unset_key,
         secret_names=tuple(credentials.names),
     )
+
+
+def chosen_cap(settings: Settings) -> int | None:
+    """The cap for a run that is given none. None leaves it to the server's context."""
+    prefix, _, model = str(settings.model).partition("/")
+    # A spending cap needs a bound on each request, even where the context could decide.
+    if prefix not in PRESETS or (PRESETS[prefix].self_hosted and settings.max_cost is None):
+        return None
+    return default_cap(model.strip())
 
 
 def server_address(settings: Settings, env: Mapping[str, str]) -> str:
@@ -199,6 +206,8 @@ def _own_address(preset: Preset, env: Mapping[str, str]) -> str | None:
     if preset is PRESETS["vertex"] and (project := _place_name(env, "GOOGLE_CLOUD_PROJECT")):
         location = _place_name(env, "GOOGLE_CLOUD_LOCATION") or "global"
         host = "aiplatform" if location == "global" else f"{location}-aiplatform"
+        if location in _VERTEX_MULTI_REGIONS:
+            host = f"aiplatform.{location}.rep"
         return f"https://{host}.googleapis.com/v1/projects/{project}/locations/{location}/publishers/google"
     if preset.base_url and "{region}" in preset.base_url:
         region = _place_name(env, "AWS_REGION") or _place_name(env, "AWS_DEFAULT_REGION")

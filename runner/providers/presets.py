@@ -8,7 +8,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 TpmCounts = Literal["total", "input", "cap"]
-Caps = tuple[tuple[str, int], ...]
 
 
 class Preset(Struct, frozen=True, kw_only=True):
@@ -21,8 +20,8 @@ class Preset(Struct, frozen=True, kw_only=True):
     key_header: str = "Authorization"
     price_provider: str | None = None  # as genai-prices names it
     tpm_counts: TpmCounts = "total"
-    default_caps: Caps = ()  # the first pattern found in the model's name decides
-    by_model: "tuple[tuple[str, Preset], ...]" = ()  # for models that the host serves in another format
+    self_hosted: bool = False  # its context stands in for a default cap, and its requests share one queue
+    by_model: "tuple[tuple[str, Preset], ...]" = ()  # for models that the host serves in another way
     unreachable_hint: str = ""
 
     # The rest describes dialects of Chat Completions.
@@ -40,70 +39,42 @@ class Preset(Struct, frozen=True, kw_only=True):
     echoes_empty_reasoning: bool = False
     cache_opt_in: tuple[str, ...] = ()  # how the names start of models that cache only when asked
     daily_request_headers: bool = False
+    ends_loops: bool = False  # with no finish reason
 
     def for_model(self, model: str) -> "Preset":
         return next((other for pattern, other in self.by_model if re.search(pattern, model, re.I)), self)
 
-    def default_cap(self, model: str) -> int | None:
-        return next((cap for pattern, cap in self.default_caps if re.search(pattern, model, re.I)), None)
 
-
-_OPENAI_CAPS: Caps = (
-    (r"gpt-3\.?5|gpt-4($|-)|gpt-4o-2024-05", 4096),
-    (r"gpt-4o|gpt-4\.5|-chat", 16_384),
-    (r"gpt-4\.1|o1-preview", 32_768),
-    (r"o1-mini|gpt-oss", 65_536),
-    ("", 100_000),
-)
-_CLAUDE_CAPS: Caps = (
-    (r"claude-3-(haiku|sonnet|opus)", 4096),
-    (r"claude-3[-.]5", 8192),
-    (r"opus-4($|[-.][01]\b|-2025)", 32_000),
-    ("", 64_000),
-)
-_OPEN_MODEL_CAPS: Caps = (
-    (r"gpt-oss|deepseek-(r1|v4)|thinking", 65_536),
-    (r"llama-4|gemma|gpt-4o|claude-3", 8192),
-    ("", 32_768),
-)
-_GEMINI_CAPS: Caps = ((r"gemini-(1\.|2\.0)|gemma", 8192), ("", 65_536))
-# A model gets the same cap through a reseller as from its maker, so that the two can be compared.
-_RESOLD_CAPS: Caps = (
-    ("gpt-oss", 65_536),
-    *(
-        (rf"^(?=(.*[./])?{maker}).*({pattern})", cap)
-        for maker, caps in (
-            (r"(gpt-\d|o\d)", _OPENAI_CAPS),
-            ("claude", _CLAUDE_CAPS),
-            ("gemini", _GEMINI_CAPS),
-        )
-        for pattern, cap in caps
-    ),
-    *_OPEN_MODEL_CAPS,
-)
 _BEDROCK_HOST = "https://bedrock-mantle.{region}.api.aws"
 _BEDROCK = Preset(
     base_url=f"{_BEDROCK_HOST}/v1",
     base_path="/v1",
     key_envs=("AWS_BEARER_TOKEN_BEDROCK",),
     price_provider="aws",
-    default_caps=_RESOLD_CAPS,
     cap_field="max_completion_tokens",
 )
+_BEDROCK_OPENAI = replace(_BEDROCK, base_url=f"{_BEDROCK_HOST}/openai/v1", base_path="/openai/v1")
 
 
 def _open_model_host(base_url: str, key_env: str, price_provider: str | None, **dialect: Any) -> Preset:
-    return Preset(
-        base_url=base_url,
-        key_envs=(key_env,),
-        price_provider=price_provider,
-        default_caps=_OPEN_MODEL_CAPS,
-        **dialect,
-    )
+    return Preset(base_url=base_url, key_envs=(key_env,), price_provider=price_provider, **dialect)
+
+
+_TOGETHER = _open_model_host(
+    "https://api.together.ai/v1",
+    "TOGETHER_API_KEY",
+    "together",
+    efforts=("low", "medium", "high"),
+    thinking_switch="enabled",
+    fixed_fields={"context_length_exceeded_behavior": "truncate"},  # lowers the cap, not the prompt
+    logprobs="count",
+)
 
 
 PRESETS: Mapping[str, Preset] = {
-    "compatible": Preset(base_url_env="AIMO_BASE_URL", key_envs=("AIMO_API_KEY",), key_required=False),
+    "compatible": Preset(
+        base_url_env="AIMO_BASE_URL", key_envs=("AIMO_API_KEY",), key_required=False, self_hosted=True
+    ),
     "openai": Preset(
         format="responses",
         base_url="https://api.openai.com/v1",
@@ -111,7 +82,6 @@ PRESETS: Mapping[str, Preset] = {
         key_envs=("OPENAI_API_KEY",),
         price_provider="openai",
         tpm_counts="cap",
-        default_caps=_OPENAI_CAPS,
     ),
     "anthropic": Preset(
         format="messages",
@@ -121,7 +91,6 @@ PRESETS: Mapping[str, Preset] = {
         key_envs=("ANTHROPIC_API_KEY",),
         key_header="x-api-key",
         price_provider="anthropic",
-        default_caps=_CLAUDE_CAPS,
     ),
     "gemini": Preset(
         format="gemini",
@@ -132,7 +101,6 @@ PRESETS: Mapping[str, Preset] = {
         key_header="x-goog-api-key",
         price_provider="google",
         tpm_counts="input",
-        default_caps=_GEMINI_CAPS,
     ),
     "vertex": Preset(
         format="gemini",
@@ -142,12 +110,13 @@ PRESETS: Mapping[str, Preset] = {
         key_header="x-goog-api-key",
         price_provider="google",
         tpm_counts="input",
-        default_caps=_GEMINI_CAPS,
     ),
     "bedrock": replace(
         _BEDROCK,
         by_model=(
             ("claude", replace(_BEDROCK, format="messages", base_url=f"{_BEDROCK_HOST}/anthropic/v1")),
+            (r"gpt-([5-9]|\d\d)", replace(_BEDROCK_OPENAI, format="responses")),
+            (r"gemma-[4-9]|grok", _BEDROCK_OPENAI),
         ),
     ),
     "azure": Preset(
@@ -157,38 +126,35 @@ PRESETS: Mapping[str, Preset] = {
         key_header="api-key",
         price_provider="azure",
         tpm_counts="cap",
-        default_caps=_OPENAI_CAPS,
         cap_field="max_completion_tokens",
     ),
     "openrouter": Preset(
         base_url="https://openrouter.ai/api/v1",
         key_envs=("OPENROUTER_API_KEY",),
         price_provider="openrouter",
-        default_caps=_RESOLD_CAPS,
         effort_field="reasoning.effort",
         budget_field="reasoning.max_tokens",
+        fixed_fields={"provider": {"require_parameters": True}},  # or an upstream ignores what it lacks
         cache_opt_in=("anthropic/",),
     ),
     "deepseek": Preset(
         base_url="https://api.deepseek.com",
         key_envs=("DEEPSEEK_API_KEY",),
         price_provider="deepseek",
-        default_caps=(("deepseek-chat", 8192), ("", 65_536)),
         thinking_switch="type",
         echoes_empty_reasoning=True,
     ),
-    "together": _open_model_host(
-        "https://api.together.ai/v1",
-        "TOGETHER_API_KEY",
-        "together",
-        efforts=("low", "medium", "high"),
-        thinking_switch="enabled",
-        fixed_fields={"context_length_exceeded_behavior": "truncate"},  # lowers the cap, not the prompt
-        logprobs="count",
+    "together": replace(
+        _TOGETHER,
+        by_model=((r"glm-(5\.[3-9]|[6-9])", replace(_TOGETHER, efforts=(*_TOGETHER.efforts, "max"))),),
     ),
     "fireworks": _open_model_host("https://api.fireworks.ai/inference/v1", "FIREWORKS_API_KEY", "fireworks"),
     "cerebras": _open_model_host(
-        "https://api.cerebras.ai/v1", "CEREBRAS_API_KEY", "cerebras", cap_field="max_completion_tokens"
+        "https://api.cerebras.ai/v1",
+        "CEREBRAS_API_KEY",
+        "cerebras",
+        tpm_counts="cap",
+        cap_field="max_completion_tokens",
     ),
     "mistral": _open_model_host(
         "https://api.mistral.ai/v1",
@@ -203,12 +169,16 @@ PRESETS: Mapping[str, Preset] = {
     "moonshot": _open_model_host(
         "https://api.moonshot.ai/v1", "MOONSHOT_API_KEY", "moonshotai", thinking_switch="type"
     ),
-    "zai": _open_model_host("https://api.z.ai/api/paas/v4", "ZHIPU_API_KEY", "zai", thinking_switch="type"),
+    "zai": Preset(
+        base_url="https://api.z.ai/api/paas/v4",
+        key_envs=("ZAI_API_KEY", "ZHIPU_API_KEY"),
+        price_provider="zai",
+        thinking_switch="type",
+    ),
     "groq": Preset(
         base_url="https://api.groq.com/openai/v1",
         key_envs=("GROQ_API_KEY",),
         price_provider="groq",
-        default_caps=((r"qwen3\.|kimi", 16_384), *_OPEN_MODEL_CAPS),
         cap_field="max_completion_tokens",
         logprobs="none",
         daily_request_headers=True,
@@ -217,7 +187,6 @@ PRESETS: Mapping[str, Preset] = {
         base_url="https://api.x.ai/v1",
         key_envs=("XAI_API_KEY",),
         price_provider="x-ai",
-        default_caps=(("grok-2", 8192), ("", 65_536)),
         cap_field="max_completion_tokens",
     ),
     "vllm": Preset(
@@ -225,6 +194,7 @@ PRESETS: Mapping[str, Preset] = {
         base_path="/v1",
         key_envs=("VLLM_API_KEY",),
         key_required=False,
+        self_hosted=True,
         budget_field="thinking_token_budget",
         thinking_switch="template",
     ),
@@ -233,6 +203,7 @@ PRESETS: Mapping[str, Preset] = {
         base_path="/v1",
         key_envs=("SGLANG_API_KEY",),
         key_required=False,
+        self_hosted=True,
         thinking_switch="template",
     ),
     "llamacpp": Preset(
@@ -240,6 +211,7 @@ PRESETS: Mapping[str, Preset] = {
         base_path="/v1",
         key_envs=("LLAMA_API_KEY",),
         key_required=False,
+        self_hosted=True,
         budget_field="thinking_budget_tokens",
         thinking_switch="template",
         streams_logprobs_with_tools=False,
@@ -249,6 +221,8 @@ PRESETS: Mapping[str, Preset] = {
         base_url="http://localhost:11434/v1",
         base_path="/v1",
         key_envs=("OLLAMA_API_KEY",),
+        ends_loops=True,
         key_required=False,
+        self_hosted=True,
     ),
 }

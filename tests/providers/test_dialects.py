@@ -8,7 +8,8 @@ import pytest
 from runner.config.settings import Settings
 from runner.core.errors import InputError, ProviderError
 from runner.core.records import ToolResult, ToolResults, Usage
-from runner.providers.endpoint import resolve_endpoint
+from runner.providers.endpoint import chosen_cap, resolve_endpoint
+from runner.providers.presets import PRESETS
 from testkit.loopback import Fault, Loopback, Reply
 from testkit.loopback.ours import PYTHON, ask, connect, question
 
@@ -40,6 +41,12 @@ def read(usage=None, **choice):
         ("moonshot/m", "MOONSHOT_API_KEY", "api.moonshot.ai/v1/chat/completions"),
         ("zai/m", "ZHIPU_API_KEY", "api.z.ai/api/paas/v4/chat/completions"),
         ("bedrock/m", "AWS_BEARER_TOKEN_BEDROCK", "bedrock-mantle.eu-west-1.api.aws/v1/chat/completions"),
+        ("zai/m", "ZAI_API_KEY", "api.z.ai/api/paas/v4/chat/completions"),
+        ("bedrock/openai.gpt-oss-120b", "AWS_BEARER_TOKEN_BEDROCK", "api.aws/v1/chat/completions"),
+        ("bedrock/google.gemma-3-27b-it", "AWS_BEARER_TOKEN_BEDROCK", "api.aws/v1/chat/completions"),
+        ("bedrock/google.gemma-4-31b", "AWS_BEARER_TOKEN_BEDROCK", "api.aws/openai/v1/chat/completions"),
+        ("bedrock/xai.grok-4.3", "AWS_BEARER_TOKEN_BEDROCK", "api.aws/openai/v1/chat/completions"),
+        ("bedrock/openai.gpt-5.4", "AWS_BEARER_TOKEN_BEDROCK", "api.aws/openai/v1/responses"),
         (
             "bedrock/anthropic.claude-opus-5",
             "AWS_BEARER_TOKEN_BEDROCK",
@@ -97,9 +104,48 @@ def test_mistral_gets_only_fields_that_it_knows():
     assert (body["random_seed"], body.keys() & {"seed", "stream_options"}) == (3, set())
 
 
-@pytest.mark.parametrize("model", ["anthropic/claude-opus-5", "openai/gpt-5.6", "openai/gpt-4o"])
-def test_a_resold_model_has_its_makers_cap(model):
-    assert endpoint(f"openrouter/{model}").max_tokens == endpoint(model).max_tokens
+def test_together_takes_the_effort_max_for_a_model_that_has_it():
+    assert sent("together/zai-org/GLM-5.3", thinking="max")["reasoning_effort"] == "max"
+
+
+@pytest.mark.parametrize(
+    ("location", "host"),
+    [("us", "aiplatform.us.rep"), ("eu", "aiplatform.eu.rep"), ("us-east5", "us-east5-aiplatform")],
+)
+def test_each_vertex_location_has_its_address(location, host):
+    env = {"VERTEX_API_KEY": "key-123456", "GOOGLE_CLOUD_PROJECT": "p", "GOOGLE_CLOUD_LOCATION": location}
+    assert endpoint("vertex/m", env).base_url.startswith(f"https://{host}.googleapis.com/v1/projects/p/")
+
+
+def test_openrouter_must_honour_the_settings_and_can_be_pinned():
+    body = sent("openrouter/m", extra_body={"provider": {"only": ["groq"]}})
+    assert body["provider"] == {"require_parameters": True, "only": ["groq"]}
+    lax = {"provider": {"require_parameters": False}}
+    assert sent("openrouter/m", extra_body=lax)["provider"] == lax["provider"]
+
+
+@pytest.mark.parametrize(
+    ("cap", "names"),
+    [
+        (128_000, "google/gemma-4-31b-it google.gemma-4-31b moonshotai/Kimi-K2.5 kimi-k3 glm-4.6 GLM-5.4"),
+        (128_000, "grok-4.3 x-ai/grok-4.3 xai.grok-4.3 deepseek-chat qwen/qwen3.6-27b never-heard-of-it"),
+        (128_000, "nvidia/Llama-3.3-Nemotron-Super-49B someone/Qwen3-gpt-4o-distill"),
+        (100_000, "gpt-5.6 openai/gpt-5.6 openai.gpt-5.6 o3"),
+        (65_536, "gpt-oss-120b openai.gpt-oss-120b-1:0 gemini-3-pro gemini-2.0-flash-thinking-exp"),
+        (64_000, "claude-opus-5 us.anthropic.claude-opus-5 anthropic/claude-opus-4.8"),
+        (16_384, "gpt-4o ft:gpt-4o-mini:team gpt-5-chat-latest"),
+        (8192, "google/gemma-3-27b-it meta-llama/Llama-4-Scout grok-2-1212"),
+    ],
+)
+def test_a_default_cap_follows_the_model_and_not_the_host(cap, names):
+    hosts = [prefix for prefix, preset in PRESETS.items() if not preset.self_hosted]
+    for name in names.split():
+        assert {chosen_cap(Settings(model=f"{host}/{name}")) for host in hosts} == {cap}, name
+
+
+@pytest.mark.parametrize("prefix", ["compatible", "vllm", "sglang", "llamacpp", "ollama"])
+def test_your_own_server_has_no_default_cap(prefix):
+    assert chosen_cap(Settings(model=f"{prefix}/gpt-oss-120b")) is None
 
 
 async def test_an_unverified_organisation_goes_without_summaries():

@@ -63,7 +63,7 @@ def test_compatible_borrows_no_vendors_key():
     ("model", "given", "cap"),
     [
         ("compatible/m", {}, None),
-        ("vllm/m", {"max_cost": 1.0}, 32768),
+        ("vllm/m", {"max_cost": 1.0}, 128_000),
         ("vllm/m", {"max_cost": 1.0, "max_tokens": 50}, 50),
         ("openai/gpt-4o-mini", {}, 16384),
         ("openai/gpt-5.6-sol", {}, 100_000),

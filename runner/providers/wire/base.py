@@ -29,6 +29,7 @@ _OVERRIDABLE = (
     "top_logprobs",
     "chat_template_kwargs",
     "context_length_exceeded_behavior",
+    "require_parameters",
 )
 # Servers take gpt-oss's call to `python` for its built-in tool, and never return it.
 _GPT_OSS_TOOL_NAMES = {"python": "run_python"}
