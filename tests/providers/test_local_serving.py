@@ -17,6 +17,7 @@ from runner.providers.local.checkpoint import read_checkpoint
 from runner.providers.local.conversion import write_gguf
 from runner.providers.local.cores import choose_threads, lasting_idleness, measure_threads
 from runner.providers.local.llama import request_context
+from runner.providers.local.model_file import locate_gguf
 from testkit.tiny_model import write_checkpoint
 
 pytestmark = pytest.mark.usefixtures("one_thread")
@@ -201,3 +202,21 @@ def test_a_missing_extra_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "xllamacpp", None)
     with pytest.raises(InputError, match=r"xllamacpp not found.*pip install '\.\[local\]'"):
         require_local_extra()
+
+
+@pytest.mark.anyio
+async def test_a_model_with_no_chat_template_is_refused_unless_one_is_given(tmp_path):
+    write_checkpoint(tmp_path / "base")
+    (tmp_path / "base" / "tokenizer_config.json").write_text('{"eos_token": "<|im_end|>"}')
+    with pytest.raises(InputError, match=r"no chat template.*chat_template\.jinja in its folder"):
+        locate_gguf(str(tmp_path / "base"), [].append)
+    model = tmp_path / "m.gguf"
+    write_gguf(read_checkpoint(tmp_path / "base", "m"), [tmp_path / "base" / "model.safetensors"], model)
+    with pytest.raises(InputError, match=r"no chat template.*chat_template\.jinja beside"):
+        async with serve(model):
+            pass
+    (tmp_path / "chat_template.jinja").write_text("{% for m in messages %}Q: {{ m.content }}{% endfor %} A:")
+    async with serve(model) as (url, key):
+        ask = {"messages": [{"role": "user", "content": "Hello"}]}
+        worded = httpx.post(url.replace("/v1", "/apply-template"), json=ask, **bearing(key)).json()
+    assert worded["prompt"] == "Q: Hello A:"

@@ -23,7 +23,7 @@ from runner.providers.local.checkpoint import (
     unconvertible,
     weight_files,
 )
-from runner.providers.local.protocol import ModelFiles
+from runner.providers.local.protocol import TEMPLATE_FILE, ModelFiles, no_template
 
 # Part of the cache key: raise it whenever the same checkpoint would be written differently.
 CONVERSION_VERSION = 1
@@ -37,6 +37,8 @@ def convert_once(source: ModelFiles, progress: Callable[[str], None]) -> Path:
     inputs = [source.fetch(file) for file in DESCRIPTION_FILES if file in source.files]
     # The small files settle whether the large ones are worth downloading.
     checkpoint = read_checkpoint(inputs[0].parent, source.name)
+    if not _special_vocabulary(checkpoint, load_merges=False).chat_template:
+        raise no_template(f"local/{source.name}", "in its folder, downloading that first if it is a repo")
     weights = [source.fetch(file) for file in weight_files(checkpoint)]
 
     folder = Path(HF_ASSETS_CACHE, "aimo-runner", _fingerprint(inputs + weights))
@@ -174,8 +176,12 @@ def _add_vocabulary(writer: gguf.GGUFWriter, checkpoint: ModelFolder) -> None:
     writer.add_token_list([entries[index][0] for index in range(size)])
     writer.add_token_types([entries[index][1] for index in range(size)])
 
-    special = gguf.SpecialVocab(checkpoint.folder, load_merges=True, n_vocab=size)
-    template = checkpoint.folder / "chat_template.jinja"
+    _special_vocabulary(checkpoint, load_merges=True).add_to_gguf(writer, quiet=True)
+
+
+def _special_vocabulary(checkpoint: ModelFolder, *, load_merges: bool) -> gguf.SpecialVocab:
+    special = gguf.SpecialVocab(checkpoint.folder, load_merges, n_vocab=checkpoint.config.vocab_size)
+    template = checkpoint.folder / TEMPLATE_FILE
     if template.exists():  # as in Transformers, it wins over the one in tokenizer_config.json
         special.chat_template = template.read_text("utf-8-sig")
-    special.add_to_gguf(writer, quiet=True)
+    return special

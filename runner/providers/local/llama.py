@@ -9,8 +9,9 @@ import httpx
 import xllamacpp
 
 from runner.core.errors import InputError
+from runner.core.textfiles import read_text
 from runner.providers.local.cores import measure_threads
-from runner.providers.local.protocol import Serve
+from runner.providers.local.protocol import TEMPLATE_FILE, Serve, no_template
 
 _DEFAULT_REPLY_TOKENS = 16384
 _PROMPT_TOKENS = 8192  # the problem, worked examples and earlier tool turns
@@ -34,6 +35,8 @@ TOOL_TEMPLATE = r"""
 def start_server(command: Serve, key: str, progress: Callable[[str], None]) -> Any:
     """Returns once the model answers. It serves for as long as the result is referenced."""
     path = Path(command.path)
+    own = own_template(_header(path))
+    given = None if own else _template_beside(path, progress)
     context = request_context(command.max_tokens, trained_context(path))
     progress(f"Loading {path.name}: {command.concurrency} at a time, each with {context:,} tokens of context")
     if command.max_tokens is not None and command.max_tokens >= context:
@@ -41,7 +44,9 @@ def start_server(command: Serve, key: str, progress: Callable[[str], None]) -> A
 
     params = _parameters(command, context)
     params.api_keys = [key]
-    if command.needs_tools and (template := with_tool_calls(_header(path))):
+    if given:
+        params.chat_template = given
+    if command.needs_tools and (template := with_tool_calls(given or own)):
         progress(f"The chat template of {path.name} has no tool calls, so Hermes-style ones are added")
         params.chat_template = template
     server = xllamacpp.Server(params)
@@ -51,6 +56,14 @@ def start_server(command: Serve, key: str, progress: Callable[[str], None]) -> A
             "Use --tool-mode fenced, or another model."
         )
     return server
+
+
+def _template_beside(path: Path, progress: Callable[[str], None]) -> str:
+    file = path.with_name(TEMPLATE_FILE)
+    if not (file.is_file() and (template := read_text(str(file), "chat template")).strip()):
+        raise no_template(path.name, "beside the file")
+    progress(f"{path.name} has no chat template, so {file} is used")
+    return template
 
 
 def _parameters(command: Serve, context: int) -> Any:
@@ -98,12 +111,16 @@ def trained_context(path: Path) -> int | None:
     return int.from_bytes(field[1], "little") if field else None
 
 
-def with_tool_calls(header: bytes) -> str | None:
-    """A template for the model with this GGUF header, or None if it needs none or ours would not suit it."""
+def own_template(header: bytes) -> str:
+    """The chat template in a GGUF header; empty if there is none."""
     field = re.search(rb"tokenizer\.chat_template\x08\0\0\0(.{8})", header, re.DOTALL)
     if field is None:
-        return None
-    own = header[field.end() : field.end() + int.from_bytes(field[1], "little")].decode(errors="replace")
+        return ""
+    return header[field.end() : field.end() + int.from_bytes(field[1], "little")].decode(errors="replace")
+
+
+def with_tool_calls(own: str) -> str | None:
+    """A template in place of the model's own, or None if it needs none or ours would not suit it."""
     if "<|im_start|>" not in own or "tools" in own:
         return None
     # Requests without tools, as from other cells of a sweep, keep the model's own wording.

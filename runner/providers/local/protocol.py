@@ -5,8 +5,19 @@ from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
+from runner.core.errors import InputError
+
 # The server's key goes to the child in this variable, since any user can read its arguments.
 KEY_VARIABLE = "LLAMA_API_KEY"
+TEMPLATE_FILE = "chat_template.jinja"
+
+
+def no_template(model: str, place: str) -> InputError:
+    """llama.cpp would wrap the prompt in ChatML, which the model may never have seen."""
+    return InputError(
+        f"{model} has no chat template, so it may be a base model, and no one wording of a prompt suits it. "
+        f"Name its instruction-tuned version, or put a {TEMPLATE_FILE} {place}."
+    )
 
 
 class LocalServer(NamedTuple):
