@@ -4,6 +4,7 @@ The intent is journalled before a batch is submitted and its id after, so whenev
 a restart finds the batch and does not pay for it again.
 """
 
+import math
 import secrets
 import time
 from collections.abc import Callable, Iterator
@@ -16,7 +17,7 @@ from runner.core.records import Completion
 from runner.pipeline.aggregator import Aggregator
 from runner.pipeline.attempt.attempt import Attempt
 from runner.pipeline.schedule import Schedule
-from runner.providers.batch.base import BatchApi, BatchFailed
+from runner.providers.batch.base import BatchApi, BatchFailed, QueueFull
 from runner.providers.prices import reply_cost
 from runner.runs.entries import BatchClosed, BatchPlanned, BatchSubmitted, Released, Replied, Reserved
 from runner.runs.ledger import OpenBatch
@@ -31,6 +32,7 @@ LISTING_LAG_SECONDS = 3.0
 # No provider keeps a batch's results for longer.
 RETENTION_DAYS = 45
 _RESULTS_PER_FLUSH = 256
+_LONE_REFUSALS = 3  # another's batch may end between a refusal and our look at the queue
 
 
 class BatchSampler:
@@ -46,6 +48,9 @@ class BatchSampler:
         self._ledger, self._schedule, self._terms = aggregator.ledger, schedule, dispatcher.terms
         self._tries = bytearray(len(self._ledger.standings))
         self._held: dict[int, float] = {}  # reservations that this process made
+        self._most_queued = math.inf  # items in all open batches, once the provider's queue has been full
+        self._refused: dict[str, QueueFull] = {}  # by token, in this round
+        self._lone_refusals = 0
 
     async def run(self) -> None:
         try:
@@ -64,9 +69,43 @@ class BatchSampler:
             except Halt as halt:
                 self._dispatcher.halt(halt)
             # Also after a halt: what was submitted is paid for.
+            sizes = self._open_sizes()
             async with anyio.create_task_group() as tasks:
                 for batch in list(self._ledger.batches.values()):
                     tasks.start_soon(self._follow, batch)
+            try:
+                await self._fit_to_queue(sizes)
+            except (ProviderError, Halt) as error:
+                self._dispatcher.halt(_as_halt(error, "the provider's queue has no room"))
+
+    def _open_sizes(self) -> dict[str, int]:
+        return {token: len(batch.plan.items) for token, batch in self._ledger.batches.items()}
+
+    async def _fit_to_queue(self, sizes: dict[str, int]) -> None:
+        """Size the next round by how the batches of the last one fared."""
+        refused, self._refused = self._refused, {}
+        if not refused:
+            self._most_queued *= 2  # others may have left the queue, and a refusal costs nothing
+            self._lone_refusals = 0
+            return
+        taken = sum(size for token, size in sizes.items() if token not in refused)
+        self._most_queued = max(taken, max(sizes[token] for token in refused) // 2)
+        if not self._most_queued:
+            await self._wait_for_room(next(iter(refused.values())))
+
+    async def _wait_for_room(self, refusal: QueueFull) -> None:
+        """Not even one item fits, so the queue is held by other runs, or else can never take it."""
+        ahead = await self._dispatcher.retrying(refusal.open_batches)
+        self._lone_refusals = 0 if ahead else self._lone_refusals + 1
+        if self._lone_refusals >= _LONE_REFUSALS:
+            raise Halt(f"it refuses a single item while no batch is open: {refusal}", bad_input=True)
+        self._most_queued = math.inf if ahead else 1
+        for pause in _poll_pauses():
+            await anyio.sleep(pause)
+            if not ahead or self._dispatcher.halted:
+                return
+            if ahead - await self._dispatcher.retrying(refusal.open_batches):
+                return
 
     def _slots(self, plan: BatchPlanned) -> dict[str, int]:
         slots = ((position, self._ledger.slot(*item)) for position, item in enumerate(plan.items))
@@ -95,11 +134,14 @@ class BatchSampler:
             await self._submit(self._ledger.batches[token], list(entries.values()))
 
     async def _fill(self, token: str) -> dict[int, bytes]:
-        """As many entries as one batch and the cost cap allow, by slot."""
+        """As many entries as one batch, the provider's queue and the cost cap allow, by slot."""
         entries: dict[int, bytes] = {}
         room = min(self._api.max_bytes, MAX_BATCH_BYTES)
         budget = self._terms.budget
+        most = min(self._api.max_items, self._most_queued - sum(self._open_sizes().values()))
         for slot in self._wanted():
+            if len(entries) >= most:
+                break
             attempt = self._attempt(slot)
             request = attempt.request()
             try:
@@ -108,7 +150,7 @@ class BatchSampler:
                 self._take(slot, error)
                 continue
             room -= len(entry)
-            if entries and (room < 0 or len(entries) == self._api.max_items):
+            if entries and room < 0:
                 break
             if budget.cap is not None and (amount := self._terms.ceiling(request)) is not None:
                 if not budget.try_reserve(amount):
@@ -172,6 +214,8 @@ class BatchSampler:
                 item: s for item, s in self._slots(batch.plan).items() if self._ledger.standings[s].is_open
             }
             await retrying(partial(self._collect, batch, batch_id, waiting))
+            if batch.plan.token in self._refused:
+                return None
             for slot in waiting.values():
                 self._take(slot, ProviderError("transient", "the batch ended with no result for this sample"))
             self._close(batch, lost=True)
@@ -192,9 +236,11 @@ class BatchSampler:
                     self._take(slot, result)
                     if len(waiting) % _RESULTS_PER_FLUSH == 0:
                         await self._aggregator.flushed()
-        except BatchFailed:
+        except BatchFailed as error:
             self._close(batch, lost=False)
-            raise
+            if not isinstance(error, QueueFull):
+                raise
+            self._refused[batch.plan.token] = error
 
     def _take(self, slot: int, result: Completion | ProviderError) -> None:
         attempt = self._attempt(slot)

@@ -3,7 +3,7 @@ import pytest
 from runner import InputError
 from testkit.commands import aimo_here, journal, question, read_json, start_aimo, write_problems
 from testkit.library import KEYS, MODELS, boxed, harness
-from testkit.loopback import Batching, Fault, Reply
+from testkit.loopback import Batch, Batching, Fault, Reply
 
 pytestmark = pytest.mark.usefixtures("keys")
 each_api = pytest.mark.parametrize("prefix", ["openai", "anthropic", "gemini"])
@@ -126,3 +126,24 @@ def test_a_batch_that_is_gone_is_given_up_only_once_it_is_old(server, tmp_path, 
         run.run()
     server.batching = Batching()
     assert (run.run().passed, len(server.batches)) == (1, 2)
+
+
+def test_a_batch_that_overfills_the_queue_is_split_and_uses_no_attempt(server, tmp_path):
+    server.batching = Batching(queue_items=3)
+    results = harness(server, tmp_path, [42] * 10, "openai", batch=True, max_attempts=1, max_cost=9, **PRICES)
+    results = results.run()
+    assert (results.complete, results.unsettled_cost, server.call_count) == (True, None, 10)
+
+
+def test_a_queue_that_others_fill_is_waited_for(server, tmp_path):
+    theirs = Batch("theirs", "responses", None, ["a", "b"], polls_left=4, answered=True)
+    server.batches.append(theirs)
+    server.batching = Batching(queue_items=2)
+    assert harness(server, tmp_path, [1, 2], "openai", batch=True).run().complete
+    assert [len(batch.item_ids) for batch in server.batches] == [2, 2, 1, 2]
+
+
+def test_an_empty_queue_that_takes_nothing_stops_the_run(server, tmp_path):
+    server.batching = Batching(queue_items=0)
+    with pytest.raises(InputError, match=r"refuses a single item.*token_limit_exceeded"):
+        harness(server, tmp_path, [1, 2], "openai", batch=True).run()

@@ -1,6 +1,6 @@
 """The seam between the pipeline and a provider's batch API."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from typing import Protocol
 
 from runner.core.errors import ProviderError
@@ -11,6 +11,14 @@ ItemResult = tuple[str, Completion | ProviderError]
 
 class BatchFailed(ProviderError):
     """A batch was refused as a whole. It cost nothing and will never have results."""
+
+
+class QueueFull(BatchFailed):
+    """A batch was refused since, with those that are open, it holds more tokens than may be queued."""
+
+    def __init__(self, message: str, open_batches: Callable[[], Awaitable[set[str]]]) -> None:
+        super().__init__("fatal", message)
+        self.open_batches = open_batches  # gives the ids of the account's, whoever sent them
 
 
 class BatchApi(Protocol):

@@ -9,12 +9,13 @@ from msgspec import Struct
 
 from runner.core.records import Request
 from runner.providers.batch import items
-from runner.providers.batch.base import ItemResult
+from runner.providers.batch.base import ItemResult, QueueFull
 from runner.providers.batch.channel import Channel
 from runner.providers.wire.decoding import encoded
 
 _TOKEN_KEY = "aimo_runner_token"
 _ENDED = ("completed", "failed", "expired", "cancelled")
+_QUEUE_FULL = "token_limit_exceeded"
 _SEARCH_MARGIN = 86_400.0  # the token is proof, so looking too far back costs only a page or two
 
 
@@ -111,7 +112,14 @@ class OpenAiBatches:
                     yield self._result(line)
         if batch.status == "failed":
             errors = batch.errors.data if batch.errors else None
-            raise items.failed_batch(self._endpoint, batch_id, errors[0] if errors else None)
+            failure = items.failed_batch(self._endpoint, batch_id, errors[0] if errors else None)
+            if errors and errors[0].code == _QUEUE_FULL:
+                raise QueueFull(str(failure), self._open_batches)
+            raise failure
+
+    async def _open_batches(self) -> set[str]:
+        page = await self._channel.get("/batches?limit=100", _Page)
+        return {batch.id for batch in page.data if batch.status not in _ENDED}
 
     async def _batch(self, batch_id: str) -> _Batch:
         return await self._channel.get(f"/batches/{quote(batch_id)}", _Batch)

@@ -49,6 +49,7 @@ class Batching:
     expire: int = 0  # the next N items expire; Gemini loses the whole batch with them
     errored: int = 0  # the N after those get a 500
     failure: str | None = None  # batches fail as a whole with this code; not Anthropic's
+    queue_items: int | None = None  # OpenAI fails a batch that takes the open ones past this
     page_size: int = 100
     before_accept: Callable[[Batch], Any] | None = None
     after_accept: Callable[[Batch], Any] | None = None

@@ -36,9 +36,16 @@ async def create(desk, request, data):
     ]
     token = next(iter(body.get("metadata", {}).values()), None)
     batch = desk.new_batch("responses", token, [call.item_id for call in calls], body)
-    batch.failure = batch.failure or _validate(lines, body["endpoint"])
+    batch.failure = batch.failure or _validate(lines, body["endpoint"]) or _overfills(desk, batch)
     await desk.accept(batch, "batch_{}", calls)
     return json_response(_describe(batch, ended=False) | {"status": "validating"})
+
+
+def _overfills(desk, batch):
+    most = desk.server.batching.queue_items
+    ahead = [other for other in desk.server.batches if not other.failure and other.polls_left >= 0]
+    queued = sum(len(each.item_ids) for each in (batch, *ahead))
+    return "token_limit_exceeded" if most is not None and queued > most else None
 
 
 def _validate(lines, endpoint):
