@@ -17,6 +17,8 @@ class Meter(Struct, gc=False):
     bytes_before_lag: int = 0
     status: int | None = None
     cut: bool = False  # it failed with CutShort
+    # What its failure says of the server: the error was Absent, Crowded or Loading.
+    sign: Literal["absent", "crowded", "loading"] | None = None
     # Whether the server gave a finish reason, where that tells. The caller decides on a missing one.
     finish: Literal["given", "missing"] | None = None
 

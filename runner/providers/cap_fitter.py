@@ -7,6 +7,7 @@ _PROMPTS_REMEMBERED = 4096
 _TOKENS_PER_BYTE = 0.5  # on the high side even for LaTeX, until the server's counts show the real figure
 _MARGIN = 1.25
 _TEMPLATE_TOKENS = 32
+_LEAST_LIMIT = 1000  # no model takes less, so a refusal below this is about something else
 
 PromptKey = tuple[str, int]
 
@@ -14,7 +15,7 @@ PromptKey = tuple[str, int]
 class CapFitter:
     def __init__(self, asked: int | None, smallest: int) -> None:
         self._smallest = smallest
-        self._largest = asked
+        self._asked = self._largest = asked
         self._context: int | None = None
         self._counted = (0, 0)  # tokens, and the bytes that they were counted in
         self._fitting: dict[PromptKey, int] = {}
@@ -30,6 +31,8 @@ class CapFitter:
         if overflow.largest_cap:
             self._largest = min(overflow.largest_cap, self._largest or overflow.largest_cap)
             return True
+        if overflow.is_of_the_cap:
+            return self._lower_largest(cap)
         self._context = overflow.context or self._context
         prompt = overflow.prompt if overflow.prompt_is_exact else None
         if overflow.prompt is None and overflow.total and cap and overflow.total > cap:
@@ -52,6 +55,13 @@ class CapFitter:
         if self._context:
             self._count(request, reply.usage.input)
 
+    def _lower_largest(self, cap: int | None) -> bool:
+        """The model takes less, whatever the prompt, and the server does not say how much."""
+        if cap is None or (lower := _step_down(cap, self._asked or cap)) < max(self._smallest, _LEAST_LIMIT):
+            return False
+        self._largest = min(lower, self._largest or lower)
+        return True
+
     def _lower(self, request: Request, cap: int | None, prompt: int | None) -> int:
         context = self._context
         if context is None or (cap and cap < context and not prompt and self._room(request) is None):
@@ -65,11 +75,7 @@ class CapFitter:
         return min(max(cap - step, cap // 2), self._room(request) or cap)
 
     def _blindly_lower(self, cap: int | None) -> int:
-        """The steps double, so that a cap which nearly fits loses little."""
-        if cap is None:
-            return 0
-        asked = self._largest or cap
-        return max(cap - max(asked - cap, asked // 32, 1), cap // 2)
+        return 0 if cap is None else _step_down(cap, self._largest or cap)
 
     def _room(self, request: Request) -> int | None:
         """What the context leaves, by a generous guess at the prompt. None if that would cost too much."""
@@ -90,6 +96,11 @@ class CapFitter:
             del self._fitting[next(iter(self._fitting))]
         key = _key(request)
         self._fitting[key] = min(cap, self._fitting.get(key, cap))
+
+
+def _step_down(cap: int, first: int) -> int:
+    """The steps double, so that a cap which nearly fits loses little."""
+    return max(cap - max(first - cap, first // 32, 1), cap // 2)
 
 
 def _key(request: Request) -> PromptKey:

@@ -30,6 +30,7 @@ _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _CREDENTIAL_VALUE = re.compile(r"^(bearer|basic) \S|\bsk-[\w-]{8}", re.I)
 _FRAMING_HEADERS = ("content-length", "transfer-encoding")
 _MAX_MESSAGE = 600
+_MAX_NAME = 120
 
 
 class Credentials:
@@ -206,6 +207,9 @@ class Scrubber:
     def completion(self, reply: Completion) -> Completion:
         if reply.detail:
             reply = msgspec.structs.replace(reply, detail=self._brief(reply.detail))
+        if reply.upstream or reply.fingerprint:
+            upstream, fingerprint = self._name(reply.upstream), self._name(reply.fingerprint)
+            reply = msgspec.structs.replace(reply, upstream=upstream, fingerprint=fingerprint)
         if not self._distinctive:
             return reply
         encoded = msgspec.json.encode(reply)
@@ -213,10 +217,13 @@ class Scrubber:
             return reply
         return msgspec.convert(self._within(msgspec.to_builtins(reply)), Completion)
 
-    def _brief(self, message: str) -> str:
+    def _name(self, name: str | None) -> str | None:
+        return (name and self._brief(name, _MAX_NAME)) or None
+
+    def _brief(self, message: str, most: int = _MAX_MESSAGE) -> str:
         # Shortened only after scrubbing, or half a key could be left.
-        words = self.text(message)[: _MAX_MESSAGE * 4].split()
-        return shortened(printable(" ".join(words)), _MAX_MESSAGE)
+        words = self.text(message)[: most * 4].split()
+        return shortened(printable(" ".join(words)), most)
 
     def _reply_text(self, text: str) -> str:
         for secret in self._distinctive:

@@ -12,7 +12,8 @@ from runner.config.settings import Settings
 from runner.core.errors import ProviderError
 from runner.core.records import AnnouncedLimits, Completion
 from runner.providers.base import Meter
-from runner.providers.faults import error_response, is_web_page, web_page_error
+from runner.providers.faults import Crowded, error_response, is_web_page, web_page_error
+from runner.providers.pulse import Pulse
 from runner.providers.rate_limits import announced_limits
 from runner.providers.transport import PAUSE
 from runner.providers.watchdog import Watchdog
@@ -40,16 +41,20 @@ _ENDING_GRACE = 0.5
 class Exchange:
     """The state of one request in flight."""
 
-    def __init__(self, wire: Wire, settings: Settings, meter: Meter, *, stream: bool) -> None:
-        self._wire, self._settings, self._meter = wire, settings, meter
+    def __init__(self, wire: Wire, settings: Settings, meter: Meter, pulse: Pulse, *, stream: bool) -> None:
+        self._wire, self._settings, self._meter, self._pulse = wire, settings, meter, pulse
         self._allowance = LOGPROBS_ALLOWANCE if settings.needs_logprobs else 1
         self._silence = settings.idle_timeout if stream else settings.timeout
-        self._watchdog = Watchdog(self._silence, settings.timeout)
+        # Behind a vendor's address are many servers, so one reply says nothing of another's.
+        queue = pulse if stream and wire.preset.self_hosted else None
+        self._watchdog = Watchdog(self._silence, settings.timeout, queue)
         self._now = self._watchdog.now
         self._began = self._now()
         self._parser: StreamParser | None = None
         self._reply: Completion | None = None
+        self._is_withdrawn = False
         self.limits: AnnouncedLimits | None = None
+        self.upstream: str | None = None
 
     async def run(self, transport: httpx.AsyncBaseTransport, request: httpx.Request) -> Completion:
         response = None
@@ -57,6 +62,10 @@ class Exchange:
             with self._watchdog:
                 response = await transport.handle_async_request(request)
                 await self._receive(response)
+        except Crowded:
+            if self._parser and not self._is_withdrawn:
+                self._pulse.crowded_at = self._now()
+            raise
         except httpx.RequestError:
             if not (self._parser and self._parser.seems_whole):
                 raise
@@ -80,7 +89,7 @@ class Exchange:
             name.lower().decode("latin-1"): value.decode("latin-1") for name, value in response.headers.raw
         }
         self.limits = announced_limits(headers, daily_requests=self._wire.preset.daily_request_headers)
-        self._meter.status = response.status_code
+        self._meter.status, self.upstream = response.status_code, headers.get("x-inference-provider")
         chunks = aiter(cast(httpx.AsyncByteStream, response.stream))
         if not 200 <= response.status_code < 300:
             self._reply = error_response(response.status_code, headers, await self._error_body(chunks))
@@ -89,7 +98,8 @@ class Exchange:
             try:
                 await self._read_stream(parser, response, chunks)
             finally:
-                self._note_output(parser)
+                if not self._is_withdrawn:
+                    self._note_output(parser)
         else:
             self._reply = self._parse_whole(await self._whole_body(chunks))
 
@@ -137,7 +147,10 @@ class Exchange:
         reads, size, started, is_trickling = 0, 0, 0.0, False
         self._watchdog.heard()
         async for chunk in chunks:
+            written = parser.output_bytes
             parser.feed(chunk)
+            if parser.output_bytes > written:
+                self._advance(is_first=not written and parser.result is None)
             length = len(chunk)
             del chunk  # or each reply in flight would hold its last read while it waits for the next
             self._watchdog.heard()
@@ -159,6 +172,13 @@ class Exchange:
                 meter.bytes_before_lag = parser.output_bytes
                 await self._rest(pause, self._pause_length(started))
         self._reply = parser.finish()
+
+    def _advance(self, *, is_first: bool) -> None:
+        self._pulse.advanced_at = self._now()
+        if is_first and self._pulse.crowded_at > self._began:
+            # It was queued at a concurrency that has proved too high, and would be cut in its turn.
+            self._is_withdrawn = True
+            raise Crowded("withdrawn as it began, since others had filled the context")
 
     async def _rest(self, pause: Callable[[float], Awaitable[None]], seconds: float) -> None:
         began, stopped, self._meter.read_lag = self._now(), self._watchdog.paused, seconds

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from runner.core.errors import Fault, ProviderError
-from runner.core.records import Completion, Finish, Usage
+from runner.core.records import Completion, Usage
 from runner.providers.overflow import CapTooLarge, read_overflow
 from runner.providers.rate_limits import retry_after
 from runner.providers.wire.decoding import dig, loose
+from runner.providers.wire.finishes import REPETITION
 
 _MAX_SEARCHED = 8000
 
@@ -21,6 +22,7 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 _FILTERED = _any_of(
     r"content[_ ](filter|policy|management policy)|ResponsibleAIPolicy|flagged_input|Content Exists Risk",
     r"(cyber|bio)_policy|violating our usage polic|(input|prompt) was flagged",
+    r'potentially unsafe or sensitive content|"code": "?1301\b',
 )
 # Gemini says "exceeded your current quota" of every 429, so only codes can tell these apart.
 _EXHAUSTED = _any_of(
@@ -29,12 +31,17 @@ _EXHAUSTED = _any_of(
     r"credit balance is too low|reached your specified .{0,20}usage limits",
     r"used all available credits|(exceeded|depleted) your monthly included credits",
     r"exceeded_current_quota_error|insufficient (account )?balance",
+    r'account is in arrears|"code": "?1113\b|(tokens|requests) per day limit exceeded',
     r'"quotaId": "[^"]*PerDay|limit: 0\b(?!\.\d)|per day \([RT]PD\)|free-models-per-day',
 )
 # Groq's 400 for a reply that it could not parse. It quotes the model, so its words are no guide.
 _BAD_GENERATION = ("tool_use_failed", "output_parse_failed")
 _CAP_OVER_QUOTA = _any_of(r"Request too large for .{0,200}per min")
 _SERVER_LACKS_A_FLAG = _any_of(r"requires? (the )?`?--[a-z]")  # llama.cpp says so with a 500
+_NO_UPSTREAM = _any_of(r"No endpoints found that")  # OpenRouter's 404 for a setting
+_CROWDED = _any_of(r"Context size has been exceeded")  # llama.cpp, of the context that its slots share
+_LOADING = _any_of(r"loading (the )?model|\b(model|is) (is |currently |still )*(loading|warming up)")
+_LOOPED = _any_of(r"token repeat limit reached")  # Ollama
 _ABOUT_A_TURN = _any_of(r"\b(messages|contents|input)(\.\d|\[\d)")
 _ABOUT_A_SETTING = _any_of(
     r"temperature|\btop_?[pk]\b|max_?\w{0,12}tokens|logprobs|\bseed\b|stream_options|tool.choice",
@@ -53,6 +60,7 @@ _STATUS_BY_NAME = (
     (_any_of(r"authentication_error|invalid_api_key|UNAUTHENTICATED|permission_(error|denied)"), 401),
     (_any_of(r"not_found"), 404),
     (_any_of(r"invalid_(request|argument|prompt)|bad_?request|context_length|content_filter|_policy"), 400),
+    (_any_of(r"^(1261|1301)\b"), 400),  # Z.ai's long prompt and its filter
 )
 _ADVICE = {
     401: "check the key",
@@ -64,8 +72,24 @@ _ADVICE = {
 }
 
 
-class WebPageError(ProviderError):
-    """A page came in place of the API: a wrong address, unless the same one has already answered."""
+class Absent(ProviderError):
+    """The API or the model is not there: a wrong address or name, unless it has already answered."""
+
+    def __init__(self, status: int, advice: str, words: str) -> None:
+        super().__init__("fatal", f"HTTP {status} ({advice}): {words}")
+        self.as_outage = f"HTTP {status} from an address that has answered before: {words}"
+
+
+class Loading(ProviderError):
+    """The server is up, and its model is not yet."""
+
+
+class Crowded(ProviderError):
+    """The replies under way have together filled a context that they share."""
+
+    def __init__(self, words: str, *, maybe_billed: bool = False) -> None:
+        remedy = "the server's slots share one context: give llama-server --parallel, or a larger --ctx-size"
+        super().__init__("transient", f"{words} ({remedy})", maybe_billed=maybe_billed)
 
 
 def error_response(status: int, headers: Mapping[str, str], body: bytes) -> Completion:
@@ -85,8 +109,11 @@ def error_response(status: int, headers: Mapping[str, str], body: bytes) -> Comp
             fault = "transient"
         case "false" if fault in ("throttled", "transient"):
             fault = "rejected"
+    if fault == "fatal" and status in (404, 405) and report.advice == _ADVICE[status]:
+        raise Absent(status, _ADVICE[status], report.message)
     advice = f" ({report.advice})" if fault == "fatal" and report.advice else ""
-    raise ProviderError(fault, f"HTTP {status}{advice}: {report.message}", retry_after=wait)
+    kind = Loading if fault == "transient" and _LOADING.search(report.text) else ProviderError
+    raise kind(fault, f"HTTP {status}{advice}: {report.message}", retry_after=wait)
 
 
 def error_in_reply(error: Any) -> Completion:
@@ -105,8 +132,8 @@ def is_web_page(body: bytes) -> bool:
     return body[:200].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<")
 
 
-def web_page_error(status: int, body: bytes) -> WebPageError:
-    return WebPageError("fatal", f"HTTP {status} (check base_url): the server sent {_page_title(body)}")
+def web_page_error(status: int, body: bytes) -> Absent:
+    return Absent(status, "check base_url", f"the server sent {_page_title(body)}")
 
 
 def _page_title(body: bytes) -> str:
@@ -133,18 +160,19 @@ class _Report:
             self.text, self.status = "", 500
 
     def completion(self, usage: Usage | None) -> Completion | None:
-        finish: Finish
+        if _CROWDED.search(self.text):
+            raise Crowded(self.message, maybe_billed=usage is None)
+        if _LOOPED.search(self.text):
+            return Completion("", "length", detail=REPETITION)
         is_bad_request = self.status in (400, 413, 422)
         is_moderated = self.status == 403 and "flagged_input" in self.text  # OpenRouter's form
         if overflow := read_overflow(self.text) if is_bad_request else None:
             if not overflow.is_of_the_prompt:
                 raise CapTooLarge(self.message, overflow)
-            finish = "length"
-        elif is_moderated or (is_bad_request and _FILTERED.search(self.text)):
-            finish = "refusal"
-        else:
-            return None
-        return Completion("", finish, usage=usage, detail=self.message)
+            return Completion("", "length", usage=usage, detail=self.message, context=overflow.named_context)
+        if is_moderated or (is_bad_request and _FILTERED.search(self.text)):
+            return Completion("", "refusal", usage=usage, detail=self.message)
+        return None
 
     def fault(self, *, told_to_wait: bool) -> Fault:
         status = self.status
@@ -166,6 +194,8 @@ class _Report:
     def advice(self) -> str | None:
         if _CAP_OVER_QUOTA.search(self.text):
             return "lower max_tokens"
+        if _NO_UPSTREAM.search(self.text):
+            return "no host behind this router takes all of the settings; leave one out"
         return "the quota or credit is used up" if _EXHAUSTED.search(self.text) else _ADVICE.get(self.status)
 
     def _is_about_a_setting(self) -> bool:
@@ -197,4 +227,6 @@ def _implied_status(error: Any) -> int:
         if re.fullmatch(r"[45][0-9][0-9]", str(name)):
             return int(name)
     joined = " ".join(map(str, names))[:_MAX_SEARCHED]
+    if isinstance(error, str) and error.startswith("Input validation error"):  # TGI gives no code
+        return 422
     return next((status for pattern, status in _STATUS_BY_NAME if pattern.search(joined)), 500)

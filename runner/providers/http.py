@@ -1,5 +1,7 @@
 """One try at one request over HTTP, corrected where the server's refusal says how."""
 
+import asyncio
+
 import httpx
 import msgspec
 
@@ -10,9 +12,9 @@ from runner.providers.base import Meter
 from runner.providers.cap_fitter import CapFitter
 from runner.providers.endpoint import Endpoint
 from runner.providers.exchange import Exchange
-from runner.providers.faults import WebPageError
+from runner.providers.faults import Absent, Crowded, Loading
 from runner.providers.overflow import CapTooLarge
-from runner.providers.transport import SetupError
+from runner.providers.transport import SetupError, pulse_of
 from runner.providers.wire.decoding import encoded
 from runner.providers.wire.finishes import NoFinish, Unfinished
 
@@ -23,6 +25,7 @@ class _Try(msgspec.Struct):
     request: Request
     meter: Meter
     limits: AnnouncedLimits | None = None
+    upstream: str | None = None  # as a header names it
     token_was_renewed: bool = False
 
 
@@ -32,7 +35,7 @@ class HttpProvider:
         self._transport = transport
         self._settings = settings
         self._fitter = CapFitter(endpoint.max_tokens, endpoint.wire.smallest_cap)
-        self._has_answered = False
+        self._pulse = pulse_of(transport, f"{endpoint.quota_id} {endpoint.model_name}")
         self._headers = httpx.Headers(endpoint.headers)
         try:
             self._url = httpx.URL(endpoint.url(endpoint.wire.path(stream=settings.stream)))
@@ -45,22 +48,33 @@ class HttpProvider:
         current, scrubber = _Try(request, meter or Meter()), self._endpoint.scrubber
         try:
             reply = await self._corrected(current)
-        except WebPageError as error:
+        except Absent as error:
             failure: ProviderError = error
-            if self._has_answered:  # the address is right, so this is a gateway's notice of an outage
-                failure.fault = "transient"
+            current.meter.sign = "absent"
+            if self._pulse.has_answered:  # so the address and the name are right
+                failure = ProviderError("transient", error.as_outage)
+        except (Crowded, Loading) as error:
+            failure, current.meter.sign = error, "crowded" if isinstance(error, Crowded) else "loading"
         except ProviderError as error:
             failure = error
         else:
-            self._has_answered = True
+            self._pulse.advanced_at = asyncio.get_running_loop().time()
+            if current.upstream:
+                reply = msgspec.structs.replace(reply, upstream=current.upstream)
             return scrubber.completion(reply), current.limits
         failure.limits, current.meter.cut = current.limits, isinstance(failure, CutShort)
         if isinstance(failure, Unfinished) and not current.meter.output_bytes:
             current.meter.output_bytes = failure.reply.size
         if current.meter.status == 401 and (variable := self._endpoint.unset_key):
             failure.args = (f"no key was sent, so set {variable} in the environment or in .env: {failure}",)
+        if failure.fault == "throttled" and self._cap_exceeds(current.limits):
+            failure.args = (f"max_tokens is above the host's tokens a minute, so lower it: {failure}",)
         # Raised out here so that the unscrubbed error is not kept as its context.
         raise scrubber.error(failure)
+
+    def _cap_exceeds(self, limits: AnnouncedLimits | None) -> bool:
+        most = limits and limits.tokens and limits.tokens.per_minute
+        return bool(most and self._endpoint.tpm_counts == "cap" and (self._endpoint.max_tokens or 0) > most)
 
     async def _corrected(self, current: _Try) -> Completion:
         """A refusal costs nothing, so one that says what to change is acted on within the try."""
@@ -77,9 +91,7 @@ class HttpProvider:
                 if current.meter.output_bytes:
                     raise
                 if isinstance(error, CapTooLarge):
-                    if str(error) == str(refusal) and error.overflow.has_room_for(cap):
-                        raise  # lowering the cap changes nothing
-                    if not self._fitter.refused(request, cap, error.overflow):
+                    if not self._lowered(request, cap, error, is_repeated=str(error) == str(refusal)):
                         return error.as_truncation()
                 elif not (self._wire.concede(error) or self._drop_token(current, outgoing)):
                     raise
@@ -89,6 +101,17 @@ class HttpProvider:
                 return self._wire.received(reply, cap)
         assert refusal
         raise refusal
+
+    def _lowered(self, request: Request, cap: int | None, error: CapTooLarge, *, is_repeated: bool) -> bool:
+        """False if it is the prompt that does not fit. Raises the error if it is neither."""
+        overflow = error.overflow
+        if is_repeated and overflow.has_room_for(cap):
+            raise error
+        if is_repeated and overflow.total and not overflow.prompt:  # so its total leaves the cap out
+            return False
+        if not (is_lowered := self._fitter.refused(request, cap, overflow)) and overflow.is_of_the_cap:
+            raise error
+        return is_lowered
 
     def _drop_token(self, current: _Try, outgoing: httpx.Request) -> bool:
         token = self._endpoint.token
@@ -113,13 +136,13 @@ class HttpProvider:
 
     async def _exchange(self, current: _Try, outgoing: httpx.Request) -> Completion:
         stream = self._wire.streams(current.request)
-        exchange = Exchange(self._wire, self._settings, current.meter, stream=stream)
+        exchange = Exchange(self._wire, self._settings, current.meter, self._pulse, stream=stream)
         try:
             return await exchange.run(self._transport, outgoing)
         except httpx.RequestError as error:
             raise self._classified(error) from None
         finally:
-            current.limits = exchange.limits
+            current.limits, current.upstream = exchange.limits, exchange.upstream
 
     async def _outgoing(self, request: Request, cap: int | None) -> httpx.Request:
         headers = self._headers

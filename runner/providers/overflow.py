@@ -21,13 +21,15 @@ _OVERFLOW = _any_of(
     r"context (?:length|window|size) (?:\w+ ){0,2}exceeded",
     r"input token count .{0,40}exceeds|range of input length",
     r"reduce the length of the messages|max_tokens must be at least 1, got -",
-    r"`inputs` tokens \+ `max_new_tokens`",
+    r"`inputs` tokens \+ `max_new_tokens`|`inputs` must have less than",
+    r"prompt exceeds max(?:imum)? length",
 )
 _CONTEXT = _any_of(
     r"(?:context|model|prompt|sequence) (?:length|window|size|limit)(?: is| of)?(?: only)?[ :(]+#(?! ?\+)",
     r"(?:must be <=|\d >|tokens >|token limit:|limit is) ?#",
     r"#[- ]token context",
 )
+_LIMIT_ON_INPUTS = _any_of(r"max(?:imum)? (?:prompt|input) length|input token limit")
 _PROMPT = _any_of(
     r"# (?:tokens )?(?:in|from|of|for) (?:the |your )?(?:text )?(?:messages|input|prompt)",
     r"# (?:input|prompt|`inputs`) tokens",
@@ -37,14 +39,19 @@ _PROMPT = _any_of(
 )
 _MORE_PROMPT = _any_of(r"# (?:of tool input|in the (?:functions|tools))")
 _TOTAL = _any_of(r"requested:? (?:about |a total of )?#(?! (?:output|completion))")
-_ABOUT_THE_CAP = _any_of(rf"{_CAP}(?! must be at least)|\b(?:completion|output)\b(?!\.)|the completion")
+_ABOUT_THE_CAP = _any_of(
+    rf"{_CAP}(?! must be at least)|\b(?:completion|output)\b(?!\.)|the completion",
+    r"request exceeded model token limit",  # Moonshot counts the cap in the request
+)
 _LARGEST_CAP = _any_of(
     rf"{_CAP}: \d+ > #",
     r"at most # (?:completion|output) tokens",
-    rf"{_CAP}.{{0,80}}?(?:less than or equal to|<=|at most|\[1,|between 1 and|model limit of) ?`?#",
+    rf"{_CAP}.{{0,80}}?(?:less than or equal to|<=|at most) ?`?#",
+    rf"{_CAP}.{{0,80}}?(?:\[\d{{1,2}},|between 1 and|limit of|not exceed) ?`?#",
     rf"{_CAP}=\d+ cannot be greater than [a-z_=]+#",
 )
-_FIRST_CAP_TOO_LARGE = _any_of(rf"{_CAP}.{{0,100}} to # \(exclusive\)")
+_FIRST_CAP_TOO_LARGE = _any_of(rf"{_CAP}.{{0,100}} to # \(exclusive\)", rf"{_CAP}`? must be less than `?#")
+_CAP_TOO_LARGE = _any_of(rf"{_CAP}[^.]{{0,60}}(?:too (?:large|big|high)|exceeds|out of range|illegal)")
 
 
 class Overflow(Struct, frozen=True):
@@ -56,13 +63,19 @@ class Overflow(Struct, frozen=True):
     total: int | None = None  # the prompt and the cap together
     largest_cap: int | None = None
     blames_cap: bool = False
+    limits_inputs: bool = False  # `context` bounds the prompt alone
+    is_of_the_cap: bool = False  # it says nothing of the prompt, which may well fit
 
     @property
     def is_of_the_prompt(self) -> bool:
         """Whether no cap would fit."""
         if self.context and self.prompt:
             return self.prompt >= self.context
-        return not self.blames_cap
+        return not (self.blames_cap or self.total)
+
+    @property
+    def named_context(self) -> int | None:
+        return None if self.limits_inputs else self.context
 
     def has_room_for(self, cap: int | None) -> bool:
         return bool(self.context and self.prompt and cap and self.prompt + cap < self.context)
@@ -77,14 +90,17 @@ class CapTooLarge(ProviderError):
 
     def as_truncation(self) -> Completion:
         """The outcome once no cap has turned out to fit."""
-        return Completion("", "length", usage=Usage(input=0, output=0), detail=self._words)
+        usage, context = Usage(input=0, output=0), self.overflow.named_context
+        return Completion("", "length", usage=usage, detail=self._words, context=context)
 
 
 def read_overflow(text: str) -> Overflow | None:
     text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", text)
     if not _OVERFLOW.search(text):
         largest = _number(_LARGEST_CAP, text) or (_number(_FIRST_CAP_TOO_LARGE, text) or 1) - 1
-        return Overflow(largest_cap=largest, blames_cap=True) if largest else None
+        if not (largest or _CAP_TOO_LARGE.search(text)):
+            return None
+        return Overflow(largest_cap=largest or None, blames_cap=True, is_of_the_cap=True)
     prompt = _number(_PROMPT, text)
     return Overflow(
         context=_number(_CONTEXT, text),
@@ -92,6 +108,7 @@ def read_overflow(text: str) -> Overflow | None:
         prompt_is_exact=f"at least {prompt}" not in text,
         total=_number(_TOTAL, text),
         blames_cap=bool(_ABOUT_THE_CAP.search(text)),
+        limits_inputs=bool(_LIMIT_ON_INPUTS.search(text)),
     )
 
 

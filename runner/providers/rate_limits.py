@@ -21,6 +21,8 @@ _REQUEST_HEADERS = ("x-ratelimit-{}-requests", "anthropic-ratelimit-requests-{}"
 _TOKEN_HEADERS = ("x-ratelimit-{}-tokens", "anthropic-ratelimit-tokens-{}", "x-ratelimit-{}-tokens-minute")
 _INPUT_HEADERS = ("anthropic-ratelimit-input-tokens-{}",)
 _OUTPUT_HEADERS = ("anthropic-ratelimit-output-tokens-{}",)
+_FIREWORKS_HEADERS = ("x-ratelimit-{}-tokens-prompt", "x-ratelimit-{}-tokens-generated")
+_FIREWORKS_LEAST_PROMPT_TOKENS = 3_600_000  # a minute, with which every account starts
 
 
 def retry_after(headers: Mapping[str, str], body: str = "") -> float | None:
@@ -40,9 +42,22 @@ def announced_limits(headers: Mapping[str, str], *, daily_requests: bool = False
         return None
     requests = None if daily_requests else _limit(headers, _REQUEST_HEADERS)
     sent, written = _limit(headers, _INPUT_HEADERS), _limit(headers, _OUTPUT_HEADERS)
+    if not (sent or written):
+        sent, written = _fireworks_limits(headers)
     # Anthropic's combined figure is only the sum of the two that it enforces.
     tokens = None if sent and written else _limit(headers, _TOKEN_HEADERS)
     return AnnouncedLimits(requests, tokens, sent, written) if requests or tokens or sent or written else None
+
+
+def _fireworks_limits(headers: Mapping[str, str]) -> tuple[AnnouncedLimit | None, AnnouncedLimit | None]:
+    """Its pages give these both by the second and by the minute. Too slow a pace is the worse mistake."""
+    sent, written = (_limit(headers, (pattern,)) for pattern in _FIREWORKS_HEADERS)
+    if sent and (sent.per_minute or 0) >= _FIREWORKS_LEAST_PROMPT_TOKENS:
+        return sent, written
+    sent, written = (
+        AnnouncedLimit(60 * one.per_minute) if one and one.per_minute else None for one in (sent, written)
+    )
+    return sent, written
 
 
 def _limit(headers: Mapping[str, str], patterns: tuple[str, ...]) -> AnnouncedLimit | None:

@@ -18,6 +18,8 @@ import certifi
 import httpx
 from yarl import URL
 
+from runner.providers.pulse import Pulse
+
 # Names an `async pause(seconds)` in a response's extensions, during which its socket is not read.
 # With no seconds it waits its turn among the streams that arrive faster than they are read.
 PAUSE = "pause"
@@ -61,6 +63,11 @@ async def open_transport(env: Mapping[str, str] = os.environ) -> AsyncIterator[h
             await session.close()
 
 
+def pulse_of(transport: httpx.AsyncBaseTransport, server: str) -> Pulse:
+    """One for all the runs that reach this server through this pool."""
+    return transport.pulses.setdefault(server, Pulse()) if isinstance(transport, _Transport) else Pulse()
+
+
 def _keep_alive_socket(address: tuple[Any, ...]) -> socket.socket:
     """Probes stop a NAT from forgetting a connection on which a model thinks in silence."""
     connection = socket.socket(*address[:3])
@@ -85,6 +92,7 @@ class _Transport(httpx.AsyncBaseTransport):
         self._proxies = _proxies_in(env)
         self._routes: dict[str, _Route] = {}
         self._single_use: set[str] = set()
+        self.pulses: dict[str, Pulse] = {}
         self._turns = asyncio.Semaphore(_FAST_STREAMS_AT_ONCE)
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:

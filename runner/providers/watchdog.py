@@ -5,6 +5,8 @@ from types import TracebackType
 
 import anyio
 
+from runner.providers.pulse import Pulse
+
 _LOOKS_PER_SILENCE = 4
 _LAST_LOOK = 0.05  # time to read whatever has arrived
 _SHORTEST_TIMER = 0.001
@@ -15,13 +17,16 @@ class Watchdog:
     """Cancels its block after `silence` seconds with nothing heard, or `total` seconds in all.
 
     A timer that fires late shows that we were stopped, as by Ctrl-Z, so that time is given back.
+    With a `queue`, it is no silence while that server advances other requests: this one is waiting its turn.
     """
 
-    def __init__(self, silence: float, total: float) -> None:
+    def __init__(self, silence: float, total: float, queue: Pulse | None = None) -> None:
         self._loop = asyncio.get_running_loop()
         self.now = self._loop.time
         self._silence, self._scope = silence, anyio.CancelScope()
+        self._queue = queue
         self._heard_at = self.now()
+        self._queued = 0.0  # seconds since it was last heard itself, for which others were
         self._end = self._heard_at + total
         self._was_overdue = False
         self.paused = 0.0
@@ -47,6 +52,10 @@ class Watchdog:
     def heard(self, resting: float = 0.0) -> None:
         """The server is alive. We will not listen for the next `resting` seconds."""
         self._heard_at = self.now() + resting
+        if self._queued:
+            # Only now is it known to have been waiting. One that is lost must still meet `total`.
+            self._end += self._queued
+            self._queued = 0.0
 
     def end_in(self, seconds: float) -> None:
         self._timer.cancel()
@@ -59,6 +68,10 @@ class Watchdog:
 
     def _look(self) -> None:
         now = self.now()
+        is_silent = now >= self._heard_at + self._silence
+        if is_silent and self._queue and (ahead := self._queue.advanced_at - self._heard_at) > 0:
+            self._queued += ahead
+            self._heard_at += ahead
         if (late := now - self._due) > _ORDINARY_LATENESS:
             self.paused += late
             self._end += late

@@ -64,6 +64,10 @@ class AdaptiveLimit:
         self._accepted = 0  # since `_opened_at`; a try counts until it is refused
         self._history: deque[float] = deque(maxlen=_HISTORY)
 
+    @property
+    def sent(self) -> int:
+        return self._sent
+
     def send(self, now: float) -> Flight:
         self._sent += 1
         self.in_flight += 1

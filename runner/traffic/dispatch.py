@@ -238,13 +238,13 @@ class Dispatcher:
     def _failed(self, current: _OpenTry, error: ProviderError | None) -> None:
         """Without an error from the provider, the try was cancelled or broke on our side."""
         request, now = current.request, self._quota.clock()
-        if error and self.terms.remote and not current.is_late:
+        sign = current.meter.sign if error else None
+        is_ours = sign == "crowded" and self._quota.crowded(current.ticket)
+        if error and self.terms.remote and not (current.is_late or is_ours):
             self._quota.failed(current.ticket, error)
         elif not current.is_late:
             self._quota.abandon(current.ticket)
-        tried = (
-            current.ended(now, _TRY_ERRORS[error.fault] if error else "cancelled") if current.number else None
-        )
+        tried = current.ended(now, _try_error(error, current.meter)) if current.number else None
         maybe_billed = error.maybe_billed if error else tried is not None
         lost = current.most_lost if maybe_billed else 0.0
         if lost and lost > current.reserved > 0:
@@ -258,7 +258,10 @@ class Dispatcher:
             self.setbacks[_name(request)] = ProviderError(error.fault, str(error))
             if current.is_late:
                 raise ProviderError("rejected", str(error))  # which is never retried
-            self._judge(Failure(current.number, request, error, current.sent_at, now))
+            if is_ours:
+                self.last_error = str(error)
+                raise Excused
+            self._judge(Failure(current.number, request, error, current.sent_at, now, sign == "loading"))
 
     def _reservation(self, request: Request, ceiling: float | None) -> float:
         if self.terms.budget.cap is None:
@@ -292,6 +295,14 @@ class Dispatcher:
         if halt:
             self._admission.halt(halt)
             self._admission.raise_if_halted()
+
+
+def _try_error(error: ProviderError | None, meter: Meter) -> TryError:
+    if error is None:
+        return "cancelled"
+    # Turned away for want of room, with nothing lost.
+    is_turned_away = meter.sign == "crowded" and meter.status == 200 and not meter.output_bytes
+    return "rate_limit" if is_turned_away else _TRY_ERRORS[error.fault]
 
 
 def _name(request: Request) -> tuple[str, int]:

@@ -20,6 +20,7 @@ _LONGEST_PROBE_GAP = 15.0
 _LONGEST_PATIENCE = 3600.0
 _PATIENCE_UNREACHED = 2.0
 _PATIENCE_UNPROVEN = 20.0
+_PATIENCE_LOADING = 1800.0
 _PATIENCE_THROTTLED = (5.0, 90.0)  # the least; and the most before any success, to see a minute out
 
 
@@ -34,6 +35,7 @@ class Failure(Struct, frozen=True):
     error: ProviderError
     sent_at: float
     ended_at: float
+    is_loading: bool = False  # the server said that it is loading the model
 
 
 class _Streak:
@@ -44,6 +46,7 @@ class _Streak:
 
     def __init__(self, now: float) -> None:
         self.began = now
+        self.patience_from = now  # moved on while the server says that it is loading
         self.failures = 0
         self.longest = 0
         self.samples: set[tuple[str, int]] = set()
@@ -105,6 +108,11 @@ class Health:
         if error.fault == "rejected":
             streak.rejected.append(request.problem_id)
             return False
+        if failure.is_loading and self._patience:
+            streak.patience_from = now
+            self.down = self.down or streak.longest >= _BLAMELESS_TRIES
+            self._plan_probe(streak, failure)
+            return True
         # A problem that went on failing while later requests succeeded is itself the likely cause.
         suspect = self._first_failure.setdefault(request.problem_id, number) < self._newest_success
         if error.fault == "throttled" and not self.down:
@@ -115,9 +123,13 @@ class Health:
             streak.problems.add(request.problem_id)
             streak.has_proven_problem |= request.problem_id in self._proven
         self.down = self.down or self._is_outage(streak, error)
+        self._plan_probe(streak, failure)
+        return self.down and self._patience > 0
+
+    def _plan_probe(self, streak: _Streak, failure: Failure) -> None:
+        now = failure.ended_at
         self.probe_at = now + min(max(_FIRST_PROBE, (now - streak.began) / 2), _LONGEST_PROBE_GAP)
         self._probes, self._time_to_fail = 0, now - failure.sent_at
-        return self.down and self._patience > 0
 
     def probing(self, now: float) -> None:
         """A reply can take many minutes, so more probes follow, ever sooner, while none has failed."""
@@ -132,10 +144,13 @@ class Health:
         if error.fault == "rejected":
             return self._all_rejected(streak, error)
         waited = failure.ended_at - streak.began
-        if error.fault == "unreachable" and not self._answered:
+        if failure.is_loading and self._patience:
+            if waited >= max(self._patience, _PATIENCE_LOADING) and not others_in_flight:
+                return Halt(f"the model is still loading after {waited:.0f} s: {error}", bad_input=False)
+        elif error.fault == "unreachable" and not self._answered:
             if streak.from_the_start and waited >= min(self._patience, _PATIENCE_UNREACHED):
                 return Halt(f"{error}. Check --base-url, and that the server is running", bad_input=True)
-        elif not others_in_flight and self._out_of_patience(streak, error, waited):
+        elif not others_in_flight and self._out_of_patience(streak, error, failure.ended_at):
             return Halt(f"every request has failed for {waited:.0f} s; the last: {error}", bad_input=False)
         return None
 
@@ -149,7 +164,8 @@ class Health:
         many_samples = streak.has_proven_problem and len(streak.samples) >= _OUTAGE_SAMPLES
         return many_samples or len(streak.problems) >= _OUTAGE_PROBLEMS
 
-    def _out_of_patience(self, streak: _Streak, error: ProviderError, waited: float) -> bool:
+    def _out_of_patience(self, streak: _Streak, error: ProviderError, now: float) -> bool:
+        waited = now - streak.patience_from
         if error.fault == "throttled":
             least, unproven = _PATIENCE_THROTTLED
             limit = self._patience if self._proven else min(self._patience, unproven)

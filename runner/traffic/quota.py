@@ -14,6 +14,7 @@ from runner.core.records import AnnouncedLimits
 from runner.providers.tokens import NO_CHARGE, Charge
 from runner.traffic.adaptive_limit import AdaptiveLimit
 from runner.traffic.allowances import Allowances
+from runner.traffic.crowding import Crowding
 from runner.traffic.flight import Flight
 from runner.traffic.pacer import Pacer, TokenPacer
 from runner.traffic.ramp import CEILING
@@ -60,6 +61,7 @@ class Quota:
         self.ceiling = concurrency or CEILING
         self.clock = clock
         self._adaptive = AdaptiveLimit(concurrency)
+        self._crowding = Crowding()
         self._rpm = Pacer(rpm) if rpm else None
         self._tpm = TokenPacer(tpm) if tpm else None
         self._announced = Allowances(LONGEST_PAUSE)
@@ -123,6 +125,10 @@ class Quota:
             self._adaptive.failed(ticket.flight)
         self._take_back(ticket, ticket.tokens, now, was_full)
 
+    def crowded(self, ticket: Ticket) -> bool:
+        """Note a shared context's overflow, before its ticket is returned. True if we helped to fill it."""
+        return self._crowding.overflowed(ticket.flight, self._adaptive.sent, self._adaptive.in_flight)
+
     def abandon(self, ticket: Ticket) -> None:
         """End a try that says nothing about the server's limits."""
         was_full = self._is_full()
@@ -130,7 +136,7 @@ class Quota:
         self._take_back(ticket, ticket.tokens, self.clock(), was_full)
 
     def _is_full(self) -> bool:
-        return self._adaptive.in_flight >= min(self._adaptive.window, self.ceiling)
+        return self._adaptive.in_flight >= min(self._adaptive.window, self.ceiling, self._crowding.window)
 
     def _take_back(self, ticket: Ticket, tokens: float, now: float, was_full: bool) -> None:
         ticket.lane.in_flight -= 1

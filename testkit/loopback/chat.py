@@ -111,7 +111,8 @@ def error_event(fault):
 
 
 def _head(call, reply, kind):
-    return {"id": f"chatcmpl-{call.number}", "object": kind, "created": CREATED, "model": reply.model}
+    head = {"id": f"chatcmpl-{call.number}", "object": kind, "created": CREATED, "model": reply.model}
+    return head | dict(reply.extra)
 
 
 def _tool_calls(call, reply):

@@ -151,7 +151,7 @@ def error_event(fault):
 
 
 def _response(call, reply, candidate, usage):
-    body = {"candidates": [{**candidate, "index": 0}], "modelVersion": reply.model}
+    body = {"candidates": [{**candidate, "index": 0}], "modelVersion": reply.model, **reply.extra}
     return body | {"responseId": f"r{call.number}"} | ({"usageMetadata": usage} if reply.usage else {})
 
 

@@ -107,6 +107,7 @@ def _signature(call, thinking):
 
 def whole(call, reply):
     body = {"id": f"msg_{call.number}", "type": "message", "role": "assistant", "model": reply.model}
+    body |= reply.extra
     return body | {"content": _blocks(call, reply), **_stop(reply), "usage": _usage(reply)}
 
 

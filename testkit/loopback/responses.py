@@ -132,6 +132,7 @@ def _argument_events(item, reply):
 
 def _response(call, reply, status):
     head = {"id": f"resp_{call.number}", "object": "response", "created_at": CREATED, "model": reply.model}
+    head |= reply.extra
     tools = {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
     return head | tools | {"status": status, "error": None, "incomplete_details": None, "output": []}
 

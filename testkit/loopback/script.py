@@ -53,6 +53,7 @@ class Reply:
     cost: float | None = None  # as OpenRouter reports it
     reasoning_field: str = "reasoning_content"  # in the chat format
     model: str | None = None
+    extra: Mapping[str, Any] = field(default_factory=dict)  # more fields beside the model's name
     logprobs: Sequence[float | Sequence[float]] = ()  # per token: its own, or the top few, its own first
     delay: float = 0.0  # before the first byte
     chunk_interval: float = 0.0  # between stream events

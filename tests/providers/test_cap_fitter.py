@@ -2,6 +2,7 @@
 
 import pytest
 
+from runner.core.errors import ProviderError
 from runner.core.records import Request, ToolResult, ToolResults, UserText
 from runner.providers.batch import batch_api
 from runner.providers.transport import open_transport
@@ -23,6 +24,7 @@ WORDINGS = {
     "at least": STATED
     + "You requested {cap} output tokens and your prompt contains at least {least} input tokens.",
     "no prompt": "The prompt plus max_tokens exceeds the model's context length of {context}.",
+    "moonshot": "Your request exceeded model token limit: {context} (requested: {total})",
     "no figures": "The prompt plus max_tokens exceeds the context.",
 }
 VAGUE = ("at least", "no prompt", "no figures")
@@ -67,6 +69,25 @@ async def test_only_a_prompt_that_itself_overflows_is_truncated(wording):
             replies = [await complete(problem(*each)) for each in enumerate((120_000, 900, 97_000, 900))]
     assert [reply.finish for reply in replies] == ["length", "stop", "stop", "stop"]
     assert [reply.lowered_cap for reply in replies[1::2]] == [None, None]
+    assert replies[0].context == (None if wording == "no figures" else CONTEXT)
+
+
+async def test_a_total_that_leaves_the_cap_out_is_the_prompts():
+    refusal = Fault(400, message=WORDINGS["moonshot"].format(context=CONTEXT, total=CONTEXT + 10))
+    with Loopback(lambda call: refusal) as server:
+        assert (await ask(server, "chat", max_tokens=8000)).finish == "length"
+    assert server.call_count == 2
+
+
+async def test_a_default_cap_that_is_refused_with_no_figure_is_lowered_once_for_all():
+    refusal = Fault(400, message="max_tokens is too large for this model")
+    with Loopback(lambda call: refusal if call.max_tokens > 98_304 else "7") as server:
+        async with connect(server, "chat", model="zai/new") as complete:
+            assert [(await complete(problem(n))).lowered_cap for n in range(3)] == [96_000] * 3
+        assert server.call_count == 7
+        server.script = lambda call: refusal
+        with pytest.raises(ProviderError, match="refuses the cap"):
+            await ask(server, "chat", model="zai/new")
 
 
 @pytest.mark.parametrize("wire", MODELS)

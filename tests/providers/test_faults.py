@@ -10,6 +10,7 @@ from runner.providers.faults import error_in_reply, error_response
 from runner.providers.overflow import CapTooLarge
 
 VLLM = "This model's maximum context length is 8192 tokens. However, you requested {} tokens ({} in the messages, {} in the completion)."  # noqa: E501
+TGI = "Input validation error: `inputs` must have less than 1024 tokens. Given: 2000"
 DAILY = [{"violations": [{"quotaId": "GenerateRequestsPerDayPerProjectPerModel"}]}]
 
 
@@ -65,6 +66,17 @@ def judge(status, error, headers=None):
         (503, b"<html>Back soon</html>", "transient"),
         (500, b"[" * 50_000, "transient"),
         (308, b"", "fatal"),
+        (400, "Your request exceeded model token limit: 262144 (requested: 274613)", "lower the cap"),
+        (400, "Your request exceeded model token limit: 8192", "lower the cap"),
+        (400, {"code": "1301", "message": "Detected potentially unsafe or sensitive content"}, "refusal"),
+        (429, {"code": "1113", "message": "Your account is in arrears, please recharge"}, "fatal"),
+        (400, {"code": "1261", "message": "Prompt exceeds max length"}, "length"),
+        (422, TGI, "length"),
+        (429, "Tokens per day limit exceeded - too many tokens processed.", "fatal"),
+        (429, "Tokens per minute limit exceeded - too many tokens processed.", "throttled"),
+        (400, "max_output_tokens range is [2, 2048]", "lower the cap"),
+        (400, "Requests with max_tokens > 4096 must have stream=true", "fatal"),
+        (500, "prediction aborted, token repeat limit reached", "length"),
     ],
     ids=lambda value: str(value)[:40],
 )
@@ -98,3 +110,22 @@ def test_errors_inside_a_200(error, fault):
     with pytest.raises(ProviderError) as caught:
         error_in_reply(error)
     assert (caught.value.fault, caught.value.maybe_billed) == (fault, True)
+
+
+def test_an_outcome_inside_a_200_needs_no_status():
+    assert error_in_reply(TGI).finish == "length"
+    assert error_in_reply({"code": "1301", "message": "..."}).finish == "refusal"
+
+
+@pytest.mark.parametrize(
+    ("words", "context"),
+    [
+        (VLLM.format(9192, 8192, 1000), 8192),
+        ("request (2009 tokens) exceeds the available context size (512 tokens), try increasing it", 512),
+        ("This model's maximum prompt length is 131072 but the request contains 140000 tokens.", None),
+        (TGI, None),
+    ],
+)
+def test_a_refused_prompt_has_the_context_if_that_is_named(words, context):
+    reply = error_response(400, {}, json.dumps({"error": words}).encode())
+    assert (reply.finish, reply.context) == ("length", context)

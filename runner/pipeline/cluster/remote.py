@@ -45,6 +45,7 @@ class RemoteProvider:
     def __init__(self, pool: WorkerPool, settings: Settings) -> None:
         self._pool = pool
         self._model = pool.needs.models.index(settings)
+        self._has_answered = False
 
     async def complete(
         self, request: Request, meter: Meter | None = None
@@ -65,7 +66,10 @@ class RemoteProvider:
             )
         if isinstance(response, messages.TryFailed):
             _fill(meter, response.meter)
+            if response.meter.sign == "absent" and self._has_answered:  # if only to another worker
+                response.error.fault = "transient"
             raise response.error
+        self._has_answered = True
         answered = cast(messages.TryAnswered, response.value)
         _fill(meter, answered.meter)
         return answered.completion, answered.limits

@@ -38,6 +38,8 @@ class Items:
             reply = self._wire.parse(data) if status == 200 else error_response(status, {}, data)
         except CapTooLarge as error:
             if request and not self._fitter.refused(request, cap, error.overflow):
+                if error.overflow.is_of_the_cap:
+                    return scrubber.error(ProviderError("rejected", str(error)))
                 return scrubber.completion(error.as_truncation())
             return scrubber.error(ProviderError("transient", str(error)))
         except Unfinished as error:

@@ -46,7 +46,7 @@ class ChatWire(Wire):
 
     def _reply(self) -> ChatReply:
         stop = self.settings.extra_body.get("stop")
-        return ChatReply(stop if isinstance(stop, list) else [str(stop)])
+        return ChatReply(stop if isinstance(stop, list) else [str(stop)], ends_loops=self.preset.ends_loops)
 
     def _cap_fields(self, cap: int) -> Json:
         return {

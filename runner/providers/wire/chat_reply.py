@@ -20,13 +20,15 @@ from runner.providers.wire.decoding import (
     drained,
     json_object,
     json_text,
+    name_in,
     object_arguments,
     reported_cost,
 )
-from runner.providers.wire.finishes import settled
+from runner.providers.wire.finishes import REPETITION, ends_in_a_loop, settled
 from runner.providers.wire.reasoning_details import ReasoningDetails
 
 _WORD = re.compile(r"[A-Za-z][A-Za-z_-]+")
+_OLLAMA = "fp_ollama"  # its constant fingerprint, by which it is known under any prefix
 _CACHED_COUNTS = (
     ("prompt_tokens_details", "cached_tokens"),
     ("prompt_cache_hit_tokens",),  # DeepSeek
@@ -103,6 +105,8 @@ class _Choice(Struct, gc=False):
 class _Body(Struct, gc=False):
     choices: list[_Choice] | None = None
     model: str | None = None
+    provider: Any = None
+    system_fingerprint: Any = None
     usage: Any = None
     error: Any = None
     x_groq: Any = None
@@ -124,9 +128,9 @@ class _PartialCall:
 class ChatReply(StreamParser):
     """A reply so far. A whole body is read as a stream of one chunk."""
 
-    def __init__(self, stop_strings: Collection[str]) -> None:
+    def __init__(self, stop_strings: Collection[str], *, ends_loops: bool = False) -> None:
         super().__init__()
-        self._stop_strings = stop_strings
+        self._stop_strings, self._ends_loops = stop_strings, ends_loops
         # As bytes, because a list of one-token strings takes ten times the memory.
         self._text = bytearray()
         self._reasoning = bytearray()
@@ -140,16 +144,20 @@ class ChatReply(StreamParser):
         self._usage: Any = None
         self._usage_marks_end = False  # it came once, and not with the first output or before the last
         self._model: str | None = None
+        self._upstream: Any = None
+        self._fingerprint: Any = None
 
     def whole(self, data: bytes) -> Completion:
         body = decode(_DECODER, data)
         for choice in body.choices or ():
             choice.delta = choice.message or choice.delta  # Perplexity sends an empty delta as well
-        return self._add(body) or self._completion()
+        return self._add(body) or self._ended_loop() or self._completion()
 
     def _on_event(self, data: bytes) -> None:
         if data[0] == 123 or data.strip() != b"[DONE]":  # 123 is "{"
             self.result = self._add(decode(_DECODER, data))
+        elif loop := self._ended_loop():
+            self.result = loop
         elif self._reasons or self._usage_marks_end:
             self.result = self._completion()
         else:
@@ -158,13 +166,25 @@ class ChatReply(StreamParser):
 
     def _without_terminal_event(self) -> Completion | None:
         # Some servers never send [DONE]. Usage comes last, so with it nothing is missing.
-        return self._completion() if self._reasons and self._usage else None
+        return self._completion() if self._reasons and self._usage else self._ended_loop()
+
+    def _ended_loop(self) -> Completion | None:
+        """The reply, if it has no finish because the server ended a loop. That is the model's failure."""
+        if self._reasons or not (self._ends_loops or self._fingerprint == _OLLAMA):
+            return None
+        return self._as_loop() if ends_in_a_loop((self._text or self._reasoning).decode()) else None
+
+    def _as_loop(self) -> Completion:
+        self._reasons = {REPETITION: None}
+        return self._completion()
 
     def _add(self, body: _Body) -> Completion | None:
         """Take in a chunk. An error is raised, or returned if it is an outcome."""
         error, usage, written = body.error, body.usage, self.output_bytes
         if body.model:
             self._model = body.model
+        self._upstream = body.provider or self._upstream
+        self._fingerprint = body.system_fingerprint or self._fingerprint
         if body.x_groq:
             error, usage = error or dig(body.x_groq, "error"), usage or dig(body.x_groq, "usage")
         if body.choices:
@@ -178,7 +198,15 @@ class ChatReply(StreamParser):
             self._usage = usage
         elif written != self.output_bytes:
             self._usage_marks_end = False
-        return error_in_reply(error) if error else None
+        return self._outcome(error) if error else None
+
+    def _outcome(self, error: Any) -> Completion:
+        reply = error_in_reply(error)
+        if reply.detail == REPETITION:
+            return self._as_loop()
+        return msgspec.structs.replace(
+            reply, upstream=name_in(self._upstream), fingerprint=name_in(self._fingerprint)
+        )
 
     def _add_choice(self, choice: _Choice) -> None:
         if message := choice.delta or choice.message:
@@ -284,6 +312,8 @@ class ChatReply(StreamParser):
             usage=_usage(self._usage),
             reported_cost=reported_cost(self._usage),
             model=self._model,
+            upstream=name_in(self._upstream),
+            fingerprint=name_in(self._fingerprint),
             detail=refusal or None,
             entropy=self._entropy.value,
             native=self._native(text, reasoning, calls) | given(reasoning_details=details or None)

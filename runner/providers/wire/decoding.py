@@ -120,6 +120,11 @@ def dig(value: Any, *keys: str) -> Any:
     return value
 
 
+def name_in(value: Any) -> str | None:
+    """A name that a server gives itself. One of another shape is no reason to lose the reply."""
+    return value or None if isinstance(value, str) else None
+
+
 def amount(value: Any) -> float | None:
     """A plausible count or price. Anything else is unknown rather than a reason to lose the reply."""
     return value if type(value) in (int, float) and 0 <= value < 1e15 else None

@@ -19,6 +19,9 @@ _WORDS: Mapping[Finish, str] = {
         language blocklist prohibited_content spii model_armor escalation pup_limited_disabled""",
 }
 _MEANINGS = {word: finish for finish, words in _WORDS.items() for word in words.split()}
+REPETITION = "repetition"  # the detail of a loop that the server ended
+_LOOP_TOKENS = 30  # Ollama ends a reply at the next equal one
+_LONGEST_LOOP_TOKEN = 64
 _SEVERITY = list(_WORDS)
 _SELF_EXPLANATORY = ("length", "max_tokens", "max_output_tokens", "pause_turn", "continuation")
 
@@ -83,6 +86,16 @@ def with_finish(reply: Completion, finish: Finish) -> Completion:
     if finish == "stop" and reply.tool_calls:
         return structs.replace(reply, finish="tool_calls")
     return structs.replace(reply, finish=finish, tool_calls=(), native=None)  # a cut call must not run
+
+
+def ends_in_a_loop(text: str) -> bool:
+    """Whether its last tokens are all one, spacing apart."""
+    tail = text[-2 * _LOOP_TOKENS * _LONGEST_LOOP_TOKEN :]
+    if len(tail) - len(tail.rstrip()) >= _LOOP_TOKENS:
+        return True
+    tail = "".join(tail.split())
+    sizes = range(1, min(len(tail), _LONGEST_LOOP_TOKEN) + 1)
+    return any(tail.endswith(tail[-size:] * _LOOP_TOKENS) for size in sizes)
 
 
 def held_to_cap(reply: Completion, cap: int | None) -> Completion:

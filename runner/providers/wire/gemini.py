@@ -17,6 +17,7 @@ from runner.providers.wire.decoding import (
     dig,
     drained,
     json_text,
+    name_in,
     object_arguments,
     total,
 )
@@ -174,6 +175,8 @@ class _Body(Struct, gc=False, rename="camel"):
     prompt_feedback: Any = None
     usage_metadata: _Usage | list[Any] | str | float | bool | None = None
     model_version: str | None = None
+    provider: Any = None
+    system_fingerprint: Any = msgspec.field(default=None, name="system_fingerprint")  # a gateway's own
     error: Any = None
 
 
@@ -194,6 +197,8 @@ class _Stream(StreamParser):
         self._token: str | None = None
         self._usage = _Usage()
         self._model: str | None = None
+        self._upstream: Any = None
+        self._fingerprint: Any = None
 
     @property
     def seems_whole(self) -> bool:
@@ -212,6 +217,8 @@ class _Stream(StreamParser):
         if isinstance(usage := body.usage_metadata, _Usage) and usage.prompt_token_count is not None:
             self._usage = usage
         self._model = body.model_version or self._model
+        self._upstream = body.provider or self._upstream
+        self._fingerprint = body.system_fingerprint or self._fingerprint
         if body.candidates:
             self._add_candidate(body.candidates[0])
         if body.prompt_feedback and (reason := dig(body.prompt_feedback, "blockReason")):
@@ -276,6 +283,8 @@ class _Stream(StreamParser):
             tool_calls=tuple(_call(index, function) for index, function in enumerate(functions)),
             usage=_usage(self._usage, has_spoken=bool(said or functions)),
             model=self._model,
+            upstream=name_in(self._upstream),
+            fingerprint=name_in(self._fingerprint),
             detail=self._detail,
             entropy=self._entropy.value,
             native=given(parts=parts, continuationToken=self._token),

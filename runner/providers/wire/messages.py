@@ -18,6 +18,7 @@ from runner.providers.wire.decoding import (
     dig,
     drained,
     json_text,
+    name_in,
     object_arguments,
     reshape,
     total,
@@ -170,6 +171,8 @@ class _Block(Struct, gc=False):
 class _Message(Struct, gc=False):
     content: list[Json] | None = None
     model: str | None = None
+    provider: Any = None
+    system_fingerprint: Any = None
     stop_reason: str | None = None
     stop_details: Any = None
     usage: Any = None
@@ -221,6 +224,8 @@ def _completion(
             tool_calls=calls,
             usage=_usage(message.usage),
             model=message.model,
+            upstream=name_in(message.provider),
+            fingerprint=name_in(message.system_fingerprint),
             detail=": ".join(word for word in words if isinstance(word, str)) or None,
             # The API sends empty text blocks, but does not take them back.
             native=[
@@ -260,7 +265,8 @@ class _Stream(StreamParser):
         elif event.type == "content_block_start" and event.content_block:
             self._blocks[event.index] = event.content_block
         elif event.type == "message_start" and isinstance(event.message, _Message):
-            self._message.model = event.message.model
+            self._message.model, self._message.provider = event.message.model, event.message.provider
+            self._message.system_fingerprint = event.message.system_fingerprint
             self._note_usage(event.message.usage)
         elif event.type == "message_delta" and event.delta:
             if event.delta.stop_reason:

@@ -17,6 +17,7 @@ from runner.providers.wire.decoding import (
     decode,
     dig,
     drained,
+    name_in,
     reported_cost,
     require_shallow,
     reshape,
@@ -139,6 +140,8 @@ class _Response(Struct, gc=False):
     status: str | None = None
     output: list[Json] | None = None
     model: str | None = None
+    provider: Any = None
+    system_fingerprint: Any = None
     incomplete_details: Any = None
     usage: Any = None
     error: Any = None
@@ -211,6 +214,8 @@ def _completion(response: _Response, output: _Output) -> Completion:
             usage=_usage(response.usage),
             reported_cost=reported_cost(response.usage),
             model=response.model,
+            upstream=name_in(response.provider),
+            fingerprint=name_in(response.system_fingerprint),
             detail=output.refusal or None,
             entropy=output.entropy.value,
             native=without_logprobs(output.native) if output.calls else None,
