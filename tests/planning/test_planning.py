@@ -144,8 +144,9 @@ def test_a_sampling_setting_is_added_in_one_place_and_leaves_old_runs_alone(serv
     path = tmp_path / "runner" / "config" / "settings.py"
     field = '    warmth: Annotated[Share | None, about("asking", "a new setting", R.SAMPLES)] = None\n'
     path.write_text(path.read_text().replace("    top_p:", f"{field}    top_p:"))
-    aimo("reproduce", "old", cwd=tmp_path)
+    copy = {"cwd": tmp_path, "env": {"PYTHONPATH": str(tmp_path)}}  # a warm start would run the checkout
+    aimo("reproduce", "old", **copy)
     flags = (*model_flags(server), "--dataset", "builtin", "--limit", 1, "--no-verify", "--run-dir", "new")
-    aimo("eval", *flags, "--warmth", 0.1, cwd=tmp_path)
+    aimo("eval", *flags, "--warmth", 0.1, **copy)
     assert read_json(tmp_path / "new" / "lock.json")["asked"]["warmth"] == 0.1
-    assert "warmth was 0.1" in aimo("eval", *flags, "--warmth", 0.2, cwd=tmp_path, expect=2).stderr
+    assert "warmth was 0.1" in aimo("eval", *flags, "--warmth", 0.2, **copy, expect=2).stderr
