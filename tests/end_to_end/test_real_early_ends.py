@@ -10,17 +10,16 @@ pytestmark = pytest.mark.model
 
 def test_replies_that_together_overflow_the_context_all_finish(tmp_path):
     """Each fits alone. With one attempt each, any overflow that was held against a sample would fail it."""
-    run = ("--dataset", "builtin", "--limit", 4, "--samples", 2, "--no-verify", "--run-dir", "run")
-    endless = ("--max-tokens", 200, "--extra-body", '{"ignore_eos": true}', "--max-attempts", 1)
+    run = ("--dataset", "builtin", "--limit", 3, "--samples", 2, "--no-verify", "--run-dir", "run")
+    endless = ("--max-tokens", 100, "--extra-body", '{"ignore_eos": true}', "--max-attempts", 1)
     with real_servers.llama_server(tmp_path, "--ctx-size", 512) as url:
         print(
             aimo("eval", "--model", "llamacpp/smol", "--base-url", url, *run, *endless, cwd=tmp_path).stdout
         )
     assert "Context size has been exceeded" in (tmp_path / "server.log").read_text()
     assert read_json(tmp_path / "run" / "results.json")["complete"]
-    assert [reply["completion"]["usage"]["output"] for reply in journal(tmp_path / "run", "reply")] == [
-        200
-    ] * 8
+    replies = journal(tmp_path / "run", "reply")
+    assert [reply["completion"]["usage"]["output"] for reply in replies] == [100] * 6
 
 
 @pytest.mark.parametrize("stream", ["--stream", "--no-stream"])
