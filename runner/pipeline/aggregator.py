@@ -6,6 +6,7 @@ from runner.core.records import Request, Spend, Try
 from runner.core.textfiles import shortened
 from runner.pipeline.attempt.attempt import Job
 from runner.pipeline.silence import Silence
+from runner.runs.caveats.fates import CAUSES
 from runner.runs.entries import Entry, Failed, Released, Reopened, Replied, Reserved, Skipped
 from runner.runs.run import Run
 from runner.runs.writer import JournalWriter
@@ -50,7 +51,7 @@ class Aggregator:
 
     def reopen(self, slot: int, fault: str) -> None:
         self._count(slot, -1)
-        self.record(Reopened(**self.job(slot).address, fault=fault))
+        self.record(Reopened(**self.job(slot).address, fault=fault, error=CAUSES[fault]))
 
     def _count(self, slot: int, step: int = 1) -> None:
         golds = self.run.problems[slot // self.ledger.samples].answers

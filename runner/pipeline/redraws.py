@@ -25,7 +25,7 @@ class Redraws:
         self._rounds_left = max(1 if self._inherited else 0, run.settings.max_attempts - 1)
         self._draws: Counter[int] = Counter()
         self._ended = self._streak = 0
-        self._has_sound_reply = False
+        self._has_sound_reply, self._last_fault = False, ""
         self._stand_ins = self._fair = 0
         self._in_doubt: dict[int, bool] = {}  # of this process's samples, with whether drawing again may help
 
@@ -42,7 +42,8 @@ class Redraws:
             self._has_sound_reply, self._streak = True, 0
             self._in_doubt.pop(slot, None)
             return None
-        self._streak += own is not None
+        if own:
+            self._streak, self._last_fault = self._streak + 1, own
         if fault not in _LIMITS:
             self._in_doubt[slot] = self._may_mend(slot, fault)
         return self._halt(fault) if (own and self._is_constant(own)) or self._is_widespread() else None
@@ -89,6 +90,8 @@ class Redraws:
         """By slot, the faults of the samples to draw again now: only as many as a score needs."""
         run, fates = self._run, self._run.fates
         if not (fates.excess and self._rounds_left) or any(s.is_open for s in run.ledger.standings):
+            return {}
+        if self._streak >= _FROM_THE_START and self._last_fault not in _LIMITS:  # the fault is still on
             return {}
         mendable = [slot for slot, fault in fates.doubts.items() if self._may_mend(slot, fault)]
         spare = len(mendable) - fates.excess

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from runner.core.errors import InputError
 from runner.core.records import CheckStatus, Completion, Ending, Reading, StopReason, ToolResult, Try
-from runner.runs.caveats.symptoms import NOTICE, is_blank, is_notice
+from runner.runs.caveats.symptoms import NOTICE, ends_in_answer, is_blank, is_notice
 from runner.scoring.extraction import GRADER_VERSION, read_answer
 
 EARLY_STOP = "early stop"  # as a reason for skipping
@@ -74,7 +74,8 @@ class Replied(SampleEntry, frozen=True, kw_only=True, tag="reply"):
             return text
         if self.ending == "length":  # some servers copy unfinished reasoning into the text
             return "" if 2 * len(text) > len(reasoning) and text.strip() in reasoning else text
-        return reasoning if is_blank(text) and not self.completion.tool_calls else text
+        # Reasoning that merely stops is no reply, whatever its finish is called.
+        return reasoning if is_blank(text) and ends_in_answer(reasoning) else text
 
 
 class ToolsRan(SampleEntry, frozen=True, kw_only=True, tag="tools"):
@@ -105,6 +106,7 @@ class Reopened(SampleEntry, frozen=True, kw_only=True, tag="reopened"):
     """A host's fault left the sample in doubt, so it is drawn again from its first turn."""
 
     fault: str  # the caveat's kind
+    error: str  # why it is failed until then
 
 
 class Reserved(SampleEntry, frozen=True, kw_only=True, tag="reserved"):

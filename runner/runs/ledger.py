@@ -162,6 +162,7 @@ class Ledger:
                 self._set(slot, Standing("skipped", note=entry.reason))
             case Reopened():
                 self._reopen(slot, offset)
+                self._set(slot, Standing("failed", note=entry.error))
             case Reserved():
                 self._lose(self.reserved.get(slot))  # left by a kill
                 self.reserved[slot] = entry.amount
@@ -171,7 +172,7 @@ class Ledger:
 
     def _reopen(self, slot: int, offset: int) -> None:
         """Forget a sample's attempt, but for what it cost."""
-        self.standings[slot], self.reopened_at[slot] = PENDING, offset
+        self.reopened_at[slot] = offset
         for pending in (self.turn_offsets, self.due_checks, self.dropped_checks):
             pending.pop(slot, None)
         for column in (_INPUT, _OUTPUT, _REASONING, _SECONDS):

@@ -119,14 +119,16 @@ class Evidence:
             self.longest_exchange = max(self.longest_exchange, written + (usage.input or 0))
         if rule == symptoms.UNCLOSED_BOX:
             return Bar("unfinished_replies", completion.size)
-        is_blank = symptoms.is_blank(reply.text)
-        if self._tools and symptoms.holds_call(reply.graded_text):
+        is_blank, is_lost = symptoms.is_blank(reply.text), False
+        words = completion.reasoning if is_blank else reply.text
+        if self._tools and symptoms.holds_call(words):
             self.calls_as_text += 1
-            is_lost = symptoms.ends_in_whole_call(reply.graded_text, self._tools)
-        elif is_lost := bool(self._tools) and is_blank and not symptoms.ends_in_answer(completion.reasoning):
+            is_lost = symptoms.ends_in_whole_call(words, self._tools)
+        elif is_blank and not symptoms.is_blank(reply.graded_text):
+            self.in_reasoning += 1
+        elif is_blank and self._tools:
             self.empty_turns += 1
-        else:
-            self.in_reasoning += is_blank and bool(reply.reading and reply.reading.stated is not None)
+            is_lost = True
         return Bar("leaked_tool_calls", has_call=True) if is_lost else None
 
     def _truncated(self, reply: Replied) -> Bar | None:

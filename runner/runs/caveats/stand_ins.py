@@ -9,6 +9,7 @@ from msgspec import Struct
 from runner.core.records import Completion
 from runner.runs.entries import Replied
 
+_FIRST_WORDS = 100  # bytes; a reply that broke off within these is not known to be long
 _COUNTING_SLACK = 0.98  # a stream's bytes and a whole reply's are not counted quite alike
 
 
@@ -41,7 +42,7 @@ class Bar(Struct, frozen=True, gc=False):
             return True
         written = completion.usage.output if completion.usage else None
         return (
-            _streamed_size(completion) >= _COUNTING_SLACK * self.size
+            (self.size <= _FIRST_WORDS or _streamed_size(completion) >= _COUNTING_SLACK * self.size)
             and (not self.tokens or written is None or written > self.tokens)
             and not _was_quicker(reply, self.seconds)
         )

@@ -71,8 +71,11 @@ def is_blank(text: str) -> bool:
     return not text or text.isspace()
 
 
-def ends_in_answer(reasoning: str) -> bool:
-    return _is_marked(read_answer(reasoning[-_TAIL:], truncated=False))
+def ends_in_answer(text: str) -> bool:
+    """Whether the text ends in a marked answer, or in one and a block of code that checks it."""
+    text = text.rstrip()
+    endings = (text, text[:-3].rpartition("```")[0]) if text.endswith("```") else (text,)
+    return any(_is_marked(read_answer(ending[-_TAIL:], truncated=False)) for ending in endings)
 
 
 def holds_call(text: str) -> bool:

@@ -8,7 +8,8 @@ from runner.runs.lock import Lock
 
 # No current model has a smaller context or output limit of its own, so a smaller one is a server's setting.
 _SMALLEST_MODEL_LIMIT = 8192
-# Below this, a count is more likely to leave out the reasoning than to show a limit.
+# A count of a few words more likely leaves out the reasoning than shows a limit.
+_FEWEST_BELIEVED = 32
 _SMALLEST_HOST_LIMIT = 256
 _SMALL_CONTEXTS = frozenset(2**power + off for power in range(8, 13) for off in (-1, 0, 1))
 
@@ -28,12 +29,10 @@ def hosts_limit(reply: Replied, lock: Lock) -> Bar | None:
     if completion.finish != "length" or not written or reply.lead or completion.detail == "repetition":
         return None
     reach = written + (read if reply.turn else 0)  # earlier turns are the model's own use of its context
-    if asked:
-        is_early = reach < SHORT_OF_CAP * asked
-    elif read and read + written in _SMALL_CONTEXTS and reach < SHORT_OF_CAP * (cap or _SMALLEST_MODEL_LIMIT):
-        return Bar("context_too_small", tokens=written)
-    else:
-        owed = 0 if completion.lowered_cap else min(cap or 0, _SMALLEST_MODEL_LIMIT)
-        is_early = _SMALLEST_HOST_LIMIT <= reach < SHORT_OF_CAP * owed
     fault = "cap_lowered" if completion.lowered_cap else "hidden_token_cap"
-    return Bar(fault, tokens=written) if is_early else None
+    if asked and _FEWEST_BELIEVED <= reach < SHORT_OF_CAP * asked:
+        return Bar(fault, tokens=written)
+    if read and read + written in _SMALL_CONTEXTS and reach < SHORT_OF_CAP * (cap or _SMALLEST_MODEL_LIMIT):
+        return Bar("context_too_small", tokens=written)
+    owed = 0 if asked or completion.lowered_cap else min(cap or 0, _SMALLEST_MODEL_LIMIT)
+    return Bar(fault, tokens=written) if _SMALLEST_HOST_LIMIT <= reach < SHORT_OF_CAP * owed else None

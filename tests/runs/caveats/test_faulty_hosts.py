@@ -1,7 +1,6 @@
 """Each fault of a host or a dataset stands beside the score, with its count and its remedy."""
 
 import json
-import random
 from collections import Counter
 
 import pytest
@@ -51,30 +50,9 @@ def lost(error, output_bytes=0, seconds=1.0, status=200):
     return Released(**NOBODY, lost=None, tried=tried)
 
 
-def test_cutting_most_long_replies_gives_bounds_that_hold_the_true_score(tmp_path):
-    rng, first_tries = random.Random(1), []
-
-    def records(problem, sample):
-        for attempt in range(100):
-            is_long = rng.random() < 0.6
-            is_right = rng.random() < (0.9 if is_long else 0.25)
-            first_tries.extend([is_right] * (attempt == 0))
-            if not is_long or rng.random() > 0.9:
-                yield boxed_reply(7 if is_right else 8)
-                return
-            yield lost("cut", output_bytes=9000)
-
-    run = make_run(tmp_path, [Problem(str(n), f"Q{n}", (7,)) for n in range(30)], records, samples=16)
-    caveat, truth = only(run, "cut_replies"), sum(first_tries) / 480
-    low, high = (float(word.strip("%,")) / 100 for word in caveat.message.split("from ")[1].split()[0:3:2])
-    assert caveat.count == run.measures.service.errors["cut"]
-    assert low < run.totals.metrics["avg"] < truth - 0.2
-    assert truth < high < 1
-
-
-def test_a_stream_that_breaks_off_is_a_caveat_in_results_json(take):
+def test_a_stream_that_breaks_off_and_is_repaired_is_a_caveat_in_results_json(take):
     run = take(lambda call: Fault("drop", retry_after=0) if call.number == 0 else boxed(7), answers=(7, 7))
-    assert "avg could be from 50.0% to 100.0%" in only(run, "cut_replies").message
+    assert (run.totals.complete, "does not rest on them" in only(run, "cut_replies").message) == (True, True)
     assert [(c["kind"], c["count"]) for c in read_json(run.folder / "results.json")["caveats"]] == [
         ("cut_replies", 1)
     ]
@@ -97,10 +75,10 @@ def test_which_failed_tries_lost_a_reply(failure, counts, tmp_path):
     assert bool(make_run(tmp_path, ONE, lambda *_: [failure, boxed_reply(7)]).totals.caveats) == counts
 
 
-def test_answers_in_the_reasoning_field_are_named_but_not_graded(take):
+def test_answers_in_the_reasoning_field_are_named_and_graded(take):
     run = take(lambda c: boxed(7) if question(c) else Reply(reasoning=WORKING + boxed(7)), answers=(7, 7, 7))
     caveat = only(run, "answer_in_reasoning")
-    assert (caveat.count, run.totals.outcomes) == (1, {"correct": 2, "no_answer": 1})
+    assert (caveat.count, run.totals.outcomes) == (1, {"correct": 3})
     assert "--reasoning-parser" in caveat.message
 
 
@@ -151,7 +129,6 @@ def test_a_lowered_cap_is_never_answered_with_advice_to_raise_it(tmp_path):
     ("answer", "advised", "kinds"),
     [
         (Reply("Hm", finish="length", output_tokens=9000), "--max-tokens", []),
-        (Reply("Hm", finish="length", output_tokens=4096), "context", ["hidden_token_cap"]),
         (Fault("overflow"), "context", []),
         (Reply(tool_calls=[("think", {"thought": "Hm"})]), "--max-turns", []),
     ],
