@@ -42,6 +42,7 @@ def _read_messages(call):
         require(not unanswered, "Each of 'tool_calls' must be followed by a 'tool' message.")
         if role == "assistant":
             call.turn += 1
+            call.assistant_texts.append(text)
             unanswered = _read_tool_calls(call, message)
         elif role == "user":
             call.user_texts.append(text)

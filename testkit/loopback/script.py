@@ -19,6 +19,7 @@ class Call:
     headers: Mapping[str, str]  # looked up in any case
     stream: bool = False
     user_texts: list[str] = field(default_factory=list)
+    assistant_texts: list[str] = field(default_factory=list)  # in the chat format
     system: str | None = None
     turn: int = 0  # assistant turns so far
     tool_results: list[str] = field(default_factory=list)
@@ -103,7 +104,7 @@ def default_script(call: Call) -> str:
 def settle(reply: Reply, call: Call) -> Reply:
     """Fill in whatever the script left open."""
     calls = [(name, a if isinstance(a, str) else json.dumps(a)) for name, a in reply.tool_calls]
-    asked = "".join([call.system or "", *call.user_texts, *call.tool_results])
+    asked = "".join([call.system or "", *call.user_texts, *call.assistant_texts, *call.tool_results])
     reasoning = _given(reply.reasoning_tokens, _tokens(reply.reasoning))
     written = reasoning + _tokens(reply.text + "".join(arguments for _, arguments in calls))
     output = _given(reply.output_tokens, min(written, call.max_tokens or written))
