@@ -248,6 +248,6 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int)
     options = parser.parse_args()
     chosen = [TRIALS[options.trial]] if options.trial else TRIALS.values()
-    with ProcessPoolExecutor() as workers:
+    with ProcessPoolExecutor(4) as workers:  # some cases wait out an outage
         met = [trial(workers, options.answers, options.seeds or seeds) for trial, seeds in chosen]
     sys.exit(not all(met))

@@ -136,7 +136,15 @@ class AnnouncedLimits(Struct, frozen=True):
 
 TryError = Literal["rate_limit", "server", "cut", "stalled", "unreachable", "rejected", "fatal", "cancelled"]
 StopReason = Literal[
-    "finished", "time_limit", "interrupted", "cost_cap", "provider", "sandbox", "bad_input", "crashed"
+    "finished",
+    "time_limit",
+    "interrupted",
+    "cost_cap",
+    "provider",
+    "host_fault",
+    "sandbox",
+    "bad_input",
+    "crashed",
 ]
 
 

@@ -3,8 +3,7 @@
 from collections import Counter
 
 from runner.core.errors import Halt
-from runner.runs.caveats.fates import CAUSES, TOLERANCE
-from runner.runs.caveats.finders import find_caveats
+from runner.runs.caveats.fates import TOLERANCE
 from runner.runs.run import Run
 
 # Replies that a limit ended still give a score at that limit, and they come last in any wave of requests.
@@ -71,8 +70,8 @@ class Redraws:
         return (1 - (self._fair + 1) / (self._stand_ins + 2)) ** self._rounds_left
 
     def _halt(self, fault: str) -> Halt:
-        found = (caveat.message for caveat in find_caveats(self._run, fates=False) if caveat.kind == fault)
-        return Halt(f"this host cannot give a score; {next(found, CAUSES[fault])}", bad_input=False)
+        message = f"the host cannot give a score; see the caveat on {fault.replace('_', ' ')}"
+        return Halt(message, bad_input=False, reason="host_fault")
 
     def _may_mend(self, slot: int, fault: str) -> bool:
         evidence = self._run.evidence

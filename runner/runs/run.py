@@ -59,7 +59,7 @@ class Stop(Struct, frozen=True):
 
     @property
     def words(self) -> str:
-        if self.reason == "cost_cap" and self.detail:  # which names the cap itself
+        if self.reason in ("cost_cap", "host_fault") and self.detail:  # which says it all
             return self.detail
         return _STOPS.get(self.reason, self.reason) + (f": {self.detail}" if self.detail else "")
 

@@ -71,12 +71,27 @@ def test_the_winners_recipe_runs_to_the_end_on_llama_cpp(llama, tmp_path):
     assert sum(results["outcomes"].values()) == 16
 
 
-def test_a_cap_that_fills_llama_cpps_context_is_not_blamed_on_the_cap(tmp_path):
+def unscored(*flags, cwd):
+    """The one caveat of a run that gives no score."""
+    print(aimo("eval", *SMALL_RUN, *flags, cwd=cwd, expect=3).stdout)
+    results = read_json(cwd / "run" / "results.json")
+    assert (results["metrics"]["avg"], results["avg_bounds"]) == (None, [0, 1])
+    (caveat,) = results["caveats"]
+    return caveat
+
+
+@pytest.mark.parametrize(
+    ("flags", "kind"),
+    [
+        (("--max-tokens", 4096, "--extra-body", '{"ignore_eos": true}', "--limit", 1), "hidden_token_cap"),
+        (("--prompt", "{problem}" + " Take care." * 400), "context_too_small"),
+    ],
+    ids=["the reply", "the prompt"],
+)
+def test_llama_cpp_with_too_small_a_context_gives_no_score(flags, kind, tmp_path):
     with real_servers.llama_server(tmp_path, "--ctx-size", 256, "--parallel", 1) as url:
-        flags = ("--model", "llamacpp/smol", "--base-url", url, *SMALL_RUN, "--max-tokens", 4096)
-        endless = ("--extra-body", '{"ignore_eos": true}')
-        (caveat,) = evaluated(*flags, *endless, "--limit", 1, cwd=tmp_path)["caveats"]
-    assert (caveat["kind"], "--ctx-size" in caveat["message"]) == ("hidden_token_cap", True)
+        caveat = unscored("--model", "llamacpp/smol", "--base-url", url, *flags, cwd=tmp_path)
+    assert (caveat["kind"], "--ctx-size" in caveat["message"]) == (kind, True)
 
 
 @pytest.mark.parametrize(
@@ -87,9 +102,7 @@ def test_a_cap_that_fills_llama_cpps_context_is_not_blamed_on_the_cap(tmp_path):
     ],
     ids=["turns dropped", "one turn shortened"],
 )
-def test_ollama_with_too_small_a_context_gets_a_caveat(prefix, too_long, ollama, tmp_path):
-    (caveat,) = evaluated(*ollama, "--model", f"{prefix}/smol", *SMALL_RUN, *too_long, cwd=tmp_path)[
-        "caveats"
-    ]
+def test_ollama_with_too_small_a_context_gives_no_score(prefix, too_long, ollama, tmp_path):
+    caveat = unscored(*ollama, "--model", f"{prefix}/smol", *too_long, cwd=tmp_path)
     assert (caveat["kind"], caveat["count"]) == ("context_dropped", 2)
     assert "OLLAMA_CONTEXT_LENGTH" in caveat["message"]

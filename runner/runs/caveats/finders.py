@@ -32,8 +32,7 @@ if TYPE_CHECKING:
 MALFORMED_SHARE = 0.02
 
 
-def find_caveats(run: Run, *, fates: bool = True) -> list[Caveat]:
-    """The run's caveats. With `fates`, for a run at rest, each says what became of its samples."""
+def find_caveats(run: Run) -> list[Caveat]:
     finders = (
         *(cut_replies, unfinished_replies, host_notices, lost_votes, answer_in_reasoning, leaked_tool_calls),
         *(cap_lowered, context_dropped, context_too_small, skipped_rows, repeated_problems, checks_dropped),
@@ -43,7 +42,7 @@ def find_caveats(run: Run, *, fates: bool = True) -> list[Caveat]:
         [caveat for finder in finders if (caveat := finder(run))],
         Counter(run.fates.doubts.values()),
     )
-    return [_with_fate(caveat, doubts[caveat.kind], run) for caveat in found] if fates else found
+    return [_with_fate(caveat, doubts[caveat.kind], run) for caveat in found]
 
 
 def _with_fate(caveat: Caveat, in_doubt: int, run: Run) -> Caveat:

@@ -184,7 +184,7 @@ def test_a_fault_in_every_reply_stops_the_run_at_once(spoiled, flags, kind, take
     run, status = take(lambda call: spoiled, *flags, problems=30, samples=16)
     assert (status, kinds(run), set(run.totals.outcomes)) == (3, [kind], {"failed", "pending"})
     assert server.call_count <= 22
-    assert "this host cannot give a score" in capsys.readouterr().err
+    assert "the host cannot give a score" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
