@@ -17,7 +17,7 @@ to begin:
 
 exit status:
   0  complete, whatever the score        3    incomplete, and can be continued
-  1  a regression, a failed probe, or    4    the gate is inconclusive
+  1  a regression, a failed probe, or    4    the verdict is inconclusive
      a run that does not reproduce       70   a bug in aimo-runner
   2  bad input, config or credentials    130  interrupted"""
 _EXAMPLE_WIDTH = 78  # leaves room for a backslash

@@ -68,6 +68,10 @@ def _live(original: Run, flags: dict[str, Any]) -> Exit:
     if (status := evaluate(prepare_run(plan))) != Exit.COMPLETE or plan.settings.dry_run:
         return status
     comparison = compare_runs(original, Run(plan.folder), plan.settings.margin)
+    if comparison.echoed:
+        verdict = "Inconclusive: the replies are the original's word for word, so they are no fresh samples."
+        show(f"\n{comparison_text(comparison, gate=False)}\n\n{verdict}")
+        return Exit.INCONCLUSIVE
     within = comparison.p_value >= SIGNIFICANCE
     verdict = (
         "Reproduces: the score is within noise" if within else "Does NOT reproduce: the gap is beyond noise"

@@ -8,17 +8,20 @@ from typing import Any
 
 from msgspec import Struct
 
-from runner.comparison.differences import unasked_differences
+from runner.comparison.differences import token_limits, unasked_differences
 from runner.comparison.peers import caveats_among
 from runner.comparison.ranking import AgainstBest, against_best
 from runner.comparison.recommendation import Candidate, Recommendation, recommend, traits
 from runner.comparison.tables import cell_names, dataset_names, run_labels
-from runner.core.results import Caveat
+from runner.comparison.truncation import explanation, is_held_to_a_limit
+from runner.core.results import Caveat, Served
+from runner.core.words import listed
 from runner.runs.distinct import count
 from runner.runs.formats import FORMAT
 from runner.runs.gate_file import CellVerdict, GateVerdict, worst
 from runner.runs.run import Run
 from runner.runs.service import Service
+from runner.runs.status import unfinished
 from runner.scoring.metrics import Range, known_sum, wilson
 from runner.scoring.paired import Gap
 
@@ -64,9 +67,13 @@ class Line(Struct, frozen=True, kw_only=True):
     passed: int
     pass_rate: float | None
     bounds: list[float] | None
+    avg_bounds: list[float] | None
     metrics: dict[str, float | None]
     intervals: dict[str, list[float]]
     outcomes: dict[str, int]
+    mean_output_tokens: float | None
+    truncated_share: float | None
+    served: Served
     total_cost: float | None
     unsettled_cost: float | None
     unpriced_requests: int
@@ -83,7 +90,7 @@ class Advice(Struct, frozen=True):
 
     basis: str  # of the scores: "samples", or "selected" answers where a run skipped samples
     recommendation: Recommendation | None  # None unless two runs can be compared
-    differences: list[str]  # in words: default caps, problems and versions that the runs do not share
+    differences: list[str]  # in words: the limits, defaults, problems and versions that they do not share
 
 
 class Overall(Struct, frozen=True):
@@ -92,6 +99,8 @@ class Overall(Struct, frozen=True):
     label: str
     score: float | None  # None unless it has a score on every dataset
     total_cost: float | None
+    truncated_share: float | None
+    mean_output_tokens: float | None
 
 
 class Board(Struct, frozen=True, kw_only=True):
@@ -173,6 +182,11 @@ class _Table:
             for order in (self.order, self._ranked):
                 order.insert(0, order.pop(order.index(ahead[0])))
             self._gaps = self._against_best(self._ranked[1:])
+        self._excuses = {
+            run: words
+            for run, gap in self._gaps.items()
+            if (words := explanation(run, self._ranked[0], -gap.difference, is_real=gap.is_worse))
+        }
         self._hopes = self._against_best([run for run in graded if not run.totals.complete], len(graded))
         self._rivals = [run for run in self.order if run in self._hopes and not self._hopes[run].is_worse]
         self._ranks: dict[Run, int] = {}
@@ -206,7 +220,7 @@ class _Table:
             rank=self._ranks[run] if totals.complete and run in self._least else None,
             estimate=Score.of(run, by_vote=self._by_vote),
             samples=run.settings.samples,
-            caveats=[*_unfinished(run), *self._caveats[run]],
+            caveats=[*unfinished(run), *self._caveats[run]],
             service=run.measures.service,
             traits=self._traits[run],
             against_best=self._gaps.get(run),
@@ -218,7 +232,8 @@ class _Table:
     def _comparison(self, run: Run) -> str:
         if run in self._gaps:
             by_vote = run.scored_by_vote or self._ranked[0].scored_by_vote
-            return self._gaps[run].words + (", by selected answers" if by_vote else "")
+            words = self._gaps[run].words + (", by selected answers" if by_vote else "")
+            return f"{words}; {self._excuses[run]}" if run in self._excuses else words
         if run not in self._least:
             return "not compared: ungraded"
         if not run.totals.complete:
@@ -254,34 +269,23 @@ class _Table:
             if run is self._ranked[0] or run in self._gaps
         ]
         rivals = [f"{self._labels[run]} is {self._bounded(run)}." for run in self._rivals]
+        labels = list(self._labels.values())
+        excused = [self._labels[run] for run in self._excuses if self._gaps[run].is_worse]
+        doubts = [f"Truncation could explain why {listed(excused)} scored lower."] if excused else []
+        do_limits_matter = self._excuses or any(map(is_held_to_a_limit, self.runs))
+        limits = token_limits(self.runs, labels) if do_limits_matter else ()
         return Advice(
             "selected" if self._by_vote else "samples",
-            recommend(candidates, rivals) if self._gaps else None,
-            unasked_differences(self.runs, list(self._labels.values())),
+            recommend(candidates, rivals, doubts) if self._gaps else None,
+            [*limits, *unasked_differences(self.runs, labels)],
         )
 
 
 _FROM_RESULTS = (
     *("model", "complete", "total", "passed", "pass_rate", "bounds", "metrics", "intervals", "outcomes"),
     *("total_cost", "unsettled_cost", "unpriced_requests"),
+    *("avg_bounds", "mean_output_tokens", "truncated_share", "served"),
 )
-
-
-def _unfinished(run: Run) -> list[Caveat]:
-    """Why a run has fewer samples than were asked for, if it has."""
-    stop, standings = run.stop, run.ledger.standings
-    if run.is_short_of_aim and stop:
-        return [
-            Caveat(
-                "unfinished", len(run.problems) * (run.lock.most_samples - run.settings.samples), stop.detail
-            )
-        ]
-    if run.totals.complete:
-        return []
-    errors = (standing.note for standing in standings if standing.state == "failed")
-    why = (stop.detail or next(errors, stop.words)) if stop else next(errors, "it is under way")
-    dead = "unfinished" if run.ledger.totals.replies else "dead, no request was answered"
-    return [Caveat("unfinished", sum(s.is_open or s.check_due for s in standings), f"{dead}: {why}")]
 
 
 def _means(lines: Sequence[Line], datasets: int) -> list[Overall]:
@@ -289,17 +293,21 @@ def _means(lines: Sequence[Line], datasets: int) -> list[Overall]:
     by_label: dict[str, list[Line]] = {}
     for line in lines:
         by_label.setdefault(line.label, []).append(line)
+
+    def mean(values: Sequence[float | None]) -> float | None:
+        known = [value for value in values if value is not None]
+        return fmean(known) if len(known) == datasets else None
+
     means = []
     for label, own in by_label.items():
-        scores, costs = (
-            [line.estimate.value for line in own if line.estimate.value is not None],
-            [line.total_cost for line in own],
-        )
+        costs = [line.total_cost for line in own]
         means.append(
             Overall(
                 label,
-                fmean(scores) if len(scores) == datasets else None,
+                mean([line.estimate.value for line in own]),
                 None if None in costs else known_sum(costs),
+                mean([line.truncated_share for line in own]),
+                mean([line.mean_output_tokens for line in own]),
             )
         )
     return means

@@ -3,12 +3,20 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from runner.comparison.truncation import lowest_limit, token_limit
 from runner.config.settings import changes
+from runner.core.model_names import model_family
+from runner.core.results import Served
 from runner.core.words import listed
 from runner.runs.lock import Lock
 from runner.runs.run import Run
 
 _UNTELLING_SETTINGS = ("label", "dataset", "margin")
+_SAMPLING = ("temperature", "top_p")
+_PINS = {
+    "openrouter": """give --extra-body '{"provider": {"only": ["NAME"]}}'""",
+    "huggingface": "end the model's name with :NAME",
+}
 
 
 def differing_settings(base: Lock, new: Lock) -> dict[str, tuple[Any, Any]]:
@@ -33,10 +41,58 @@ def differing_settings(base: Lock, new: Lock) -> dict[str, tuple[Any, Any]]:
 
 def unasked_differences(runs: Sequence[Run], labels: Sequence[str]) -> list[str]:
     """In words, what differs though nobody asked for it."""
-    return [*default_caps(runs, labels), *_sizes(runs, labels), *_versions(runs, labels)]
+    return [*left_to_hosts(runs, labels), *_sizes(runs, labels), *_versions(runs, labels)]
 
 
-def default_caps(runs: Sequence[Run], labels: Sequence[str]) -> Iterator[str]:
+def left_to_hosts(runs: Sequence[Run], labels: Sequence[str]) -> list[str]:
+    """In words, what each host or router was left to decide for itself."""
+    routed = (
+        f"{label}: {words}"
+        for run, label in zip(runs, labels, strict=True)
+        if (words := several_upstreams(run.totals.served, run.settings.model))
+    )
+    return [*_default_caps(runs, labels), *_default_sampling(runs, labels), *routed]
+
+
+def several_upstreams(served: Served, model: str | None) -> str | None:
+    """The words for a run whose router used more than one host."""
+    if len(upstreams := served.upstreams) < 2:
+        return None
+    names = [f"{name} ({upstreams[name]:,})" for name in sorted(upstreams, key=lambda n: -upstreams[n])]
+    pin = _PINS.get((model or "").partition("/")[0], "use the router's own setting, in --extra-body")
+    return (
+        f"replies came from several upstreams, {listed(names)}, and the score mixes them. To pin one, {pin}"
+    )
+
+
+def token_limits(runs: Sequence[Run], labels: Sequence[str]) -> Iterator[str]:
+    """How to compare runs fairly, if their caps or their hosts' own limits differ."""
+    limits = [f"{limit:,}" if limit else "none met" for limit in map(token_limit, runs)]
+    if spread := _spread(limits, labels):
+        yield (
+            f"The token limits differ: {spread}. `aimo rescore RUN --max-tokens {lowest_limit(runs)}` "
+            "scores each at the lowest."
+        )
+
+
+def _default_sampling(runs: Sequence[Run], labels: Sequence[str]) -> Iterator[str]:
+    families: dict[str, list[tuple[Run, str]]] = {}
+    for run, label in zip(runs, labels, strict=True):
+        if run.settings.model and not run.lock.is_replay and not run.settings.model.startswith("agent/"):
+            families.setdefault(model_family(run.settings.model), []).append((run, label))
+    left: dict[str, list[str]] = {}
+    for members in families.values():
+        hosts = {(str(run.settings.model).partition("/")[0], run.settings.base_url) for run, _ in members}
+        for run, label in members if len(hosts) > 1 else ():
+            settings = run.settings
+            if unset := [n for n in _SAMPLING if settings.extra_body.get(n, getattr(settings, n)) is None]:
+                left.setdefault(listed(unset), []).append(label)
+    if left:
+        which = "; ".join(f"{names} for {listed(holders)}" for names, holders in left.items())
+        yield f"Left to the host: {which}. Hosts' defaults differ, so set these to compare like with like."
+
+
+def _default_caps(runs: Sequence[Run], labels: Sequence[str]) -> Iterator[str]:
     caps = [f"{cap:,}" if (cap := run.settings.max_tokens) else "the server's own" for run in runs]
     if any("max_tokens" not in run.lock.asked for run in runs) and (spread := _spread(caps, labels)):
         yield f"The default token caps differ: {spread}. Set max_tokens to compare them under one cap."

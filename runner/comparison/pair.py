@@ -6,20 +6,31 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from runner.comparison.differences import default_caps, differing_settings
+from runner.comparison.differences import differing_settings, left_to_hosts, token_limits
 from runner.comparison.peers import caveats_of_pair
+from runner.comparison.truncation import explanation, is_held_to_a_limit
 from runner.config.settings import changes
 from runner.core.errors import InputError
 from runner.core.results import Caveat
+from runner.runs.caveats.echoes import marks_of
+from runner.runs.caveats.finders import echoed_replies
 from runner.runs.distinct import count, task_ids
 from runner.runs.run import Run, Sweep
 from runner.runs.series import identities, match_cells
-from runner.scoring.paired import Gap, Judgement, Rule, Verdict
+from runner.runs.service import Service
+from runner.runs.status import unfinished
+from runner.scoring.paired import Counts, Gap, Judgement, Rule, Verdict
 from runner.scoring.significance import SIGNIFICANCE, Pair, sign_flip_p
 
+_TITLES = ("base", "new")
 # `failed` takes in pending samples too. With `correct`, these add up to every sample.
 _LOSSES = ("wrong", "truncated", "no_answer", "refused", "failed", "skipped")
-_HARMLESS_CAVEATS = ("skipped_rows", "repeated_problems")  # to a gap on paired problems
+_HARMLESS_CAVEATS = (
+    *("skipped_rows", "repeated_problems"),  # to a gap on paired problems
+    # In a complete run these were repaired, or are too few to move its score.
+    *("cut_replies", "unfinished_replies", "host_notices", "lost_votes", "answer_in_reasoning"),
+    *("context_dropped", "context_too_small"),
+)
 
 
 class Side(Struct, frozen=True):
@@ -27,9 +38,13 @@ class Side(Struct, frozen=True):
     folder: str
     complete: bool
     score: float | None  # on the paired problems, on the comparison's basis; None if it is incomplete
+    bounds: tuple[float, float]  # the least and the most that it can still be
     outcomes: dict[str, int]  # on the paired problems
+    truncated_share: float | None  # these two are of the whole run
+    mean_output_tokens: float | None
     unpaired: list[str]
     caveats: list[Caveat]
+    service: Service | None  # only where a run is incomplete, and so there is no difference to go by
 
 
 class Move(Struct, frozen=True):
@@ -51,6 +66,7 @@ class Settling(Struct, frozen=True):
 
 class Comparison(Struct, frozen=True, kw_only=True):
     verdict: Verdict
+    echoed: bool  # whether the new run's replies are the base's, which makes it inconclusive
     difference: float | None  # None while a run is incomplete
     p_value: float
     adjusted_p_value: float  # by Holm's method in a sweep; otherwise the same
@@ -65,7 +81,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     settings: dict[str, tuple[Any, Any]]
     versions: dict[str, tuple[str | None, str | None]]  # those that differ; None is not recorded
     changed_golds: list[str]
-    notes: list[str]  # a default that differs, or a caveat that may explain the gap
+    notes: list[str]  # what was left to the hosts, or may explain the gap
     gap: dict[str, float]  # each kind of loss's part in the difference of sample accuracy
     moved: list[Move]
     to_settle: Settling | None
@@ -184,10 +200,14 @@ class _Pairing:
         votes = gap if self._by_vote else self._counted(by_vote=True)
         before, after = _outcomes(base, self._in_base), _outcomes(new, self._in_new)
         base_caveats, new_caveats = caveats_of_pair(base, new)
+        echo = echoed_replies(new, marks_of(base))
+        if echo and not any(caveat.message.startswith(echo.message) for caveat in new_caveats):
+            new_caveats = [echo, *(caveat for caveat in new_caveats if caveat.kind != echo.kind)]
         all_ids = task_ids(new)
         ids = [all_ids[place] for place in self._in_new]
         return Comparison(
-            verdict=judgement.verdict,
+            verdict="inconclusive" if echo else judgement.verdict,
+            echoed=bool(echo),
             difference=judgement.difference,
             p_value=gap.p_value,
             adjusted_p_value=judgement.p_value,
@@ -199,29 +219,64 @@ class _Pairing:
             aimo3_score=float(votes.base.rates.sum() + votes.new.rates.sum()) / 2
             if gap.is_complete
             else None,
-            base=_side(base, self._in_base, gap.base.score, before, base_caveats),
-            new=_side(new, self._in_new, gap.new.score, after, new_caveats),
+            base=self._side(base, self._in_base, gap.base, before, base_caveats),
+            new=self._side(new, self._in_new, gap.new, after, new_caveats),
             settings=differing_settings(base.lock, new.lock),
             versions=dict(sorted(changes(base.lock.versions, new.lock.versions).items())),
-            notes=[*default_caps([base, new], ["base", "new"]), *self._blame()],
+            notes=[*self._truncation(), *self._blame(), *left_to_hosts([base, new], _TITLES)],
             changed_golds=[all_ids[place] for place in new.distinct.regolded(base.distinct)],
             gap={kind: _share(before, kind) - _share(after, kind) for kind in _LOSSES},
             moved=[Move(ids[place], gap.pairs[place]) for place in gap.moved],
-            to_settle=self._settling(rule) if gap.is_complete and not self._by_vote else None,
+            to_settle=self._settling(rule) if gap.is_complete and not (self._by_vote or echo) else None,
             at_best=(gap.at_best.difference, gap.at_best.p_value),
         )
+
+    def _side(
+        self,
+        run: Run,
+        places: Sequence[int],
+        counts: Counts,
+        outcomes: Sequence[Counter[str]],
+        caveats: list[Caveat],
+    ) -> Side:
+        paired, totals = {row for place in places for row in run.distinct.rows[place]}, run.totals
+        has_scores = self._base.totals.complete and self._new.totals.complete
+        return Side(
+            name=run.lock.name,
+            folder=str(run.folder),
+            complete=totals.complete,
+            score=counts.score if totals.complete else None,
+            bounds=(counts.score, counts.at_best.score),
+            outcomes=dict(sorted(sum(outcomes, Counter[str]()).items())),
+            truncated_share=totals.truncated_share,
+            mean_output_tokens=totals.mean_output_tokens,
+            unpaired=[problem.id for row, problem in enumerate(run.problems) if row not in paired],
+            caveats=caveats if totals.complete else [*unfinished(run), *caveats],
+            service=None if has_scores else run.measures.service,
+        )
+
+    def _lower_and_higher(self) -> tuple[str, Run, Run]:
+        """The lower run's title, then the two runs."""
+        base, new = self._base, self._new
+        return ("new", new, base) if self.gap.difference < 0 else ("base", base, new)
+
+    def _truncation(self) -> Iterator[str]:
+        gap, runs, words = self.gap, [self._base, self._new], None
+        if gap.is_complete:
+            title, lower, higher = self._lower_and_higher()
+            if words := explanation(lower, higher, abs(gap.difference), is_real=gap.p_value < SIGNIFICANCE):
+                yield f"The {title} run scored lower, but {words}."
+        if words or any(map(is_held_to_a_limit, runs)):
+            yield from token_limits(runs, _TITLES)
 
     def _blame(self) -> Iterator[str]:
         """For a real gap, the caveats that the lower run has far more of."""
         if not self.gap.is_complete or self.gap.p_value >= SIGNIFICANCE:
             return
-        base, new = self._base, self._new
-        title, lower, higher = ("new", new, base) if self.gap.difference < 0 else ("base", base, new)
-        shares = {
-            caveat.kind: caveat.count / len(higher.ledger.standings) for caveat in higher.totals.caveats
-        }
+        title, lower, higher = self._lower_and_higher()
+        shares = {caveat.kind: caveat.count / len(higher.standings) for caveat in higher.totals.caveats}
         for caveat in lower.totals.caveats:
-            share = caveat.count / len(lower.ledger.standings)
+            share = caveat.count / len(lower.standings)
             if caveat.kind not in _HARMLESS_CAVEATS and share > 2 * shares.get(caveat.kind, 0):
                 cause = f"{caveat.kind.replace('_', ' ')} in the {title} run ({caveat.count:,})"
                 yield f"The gap may be due to {cause}, not to the model."
@@ -250,21 +305,6 @@ def _outcomes(run: Run, places: Sequence[int]) -> list[Counter[str]]:
 
 def _share(outcomes: Sequence[Counter[str]], kind: str) -> float:
     return sum(own[kind] / own.total() for own in outcomes) / len(outcomes)
-
-
-def _side(
-    run: Run, places: Sequence[int], score: float, outcomes: Sequence[Counter[str]], caveats: list[Caveat]
-) -> Side:
-    paired = {row for place in places for row in run.distinct.rows[place]}
-    return Side(
-        name=run.lock.name,
-        folder=str(run.folder),
-        complete=run.totals.complete,
-        score=score if run.totals.complete else None,
-        outcomes=dict(sorted(sum(outcomes, Counter[str]()).items())),
-        unpaired=[problem.id for row, problem in enumerate(run.problems) if row not in paired],
-        caveats=caveats,
-    )
 
 
 def _price(samples: int, *runs: Run) -> tuple[int, float | None]:

@@ -1,12 +1,12 @@
 """A run's caveats with those that show only beside its peers: runs that should behave alike."""
 
-import re
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
 from msgspec import structs
 
+from runner.core.model_names import model_family, snapshot
 from runner.core.results import Caveat
 from runner.runs.caveats.finders import hidden_token_cap, listed_names
 from runner.runs.identity import content_keys, digest
@@ -56,7 +56,9 @@ def _caveats(
     """One of each kind. What peers show of a hidden cap replaces what the run shows alone."""
     longest = max((peer.run.evidence.longest_output for peer in peers), default=0)
     found = {caveat.kind: caveat for caveat in own.run.totals.caveats}
-    if capped := hidden_token_cap(own.run, longest):
+    capped = hidden_token_cap(own.run, longest)
+    # Where peers show nothing more, the run's own caveat stays, since it says what became of the samples.
+    if capped and capped != hidden_token_cap(own.run):
         found[capped.kind] = capped
     for caveat in (*_ignored_effort(own, peers, same_host), *(_other_name(own, peers) if is_later else ())):
         found.setdefault(caveat.kind, caveat)
@@ -85,7 +87,10 @@ def _ignored_effort(own: _Habits, peers: Sequence[_Habits], same_host: Sequence[
         return Caveat("effort_ignored", replies, f"reasoning effort may be ignored: {seen}")
 
     for peer in peers:
-        tokens = _thinking_tokens(own, peer) if peer.run.settings.thinking == effort else None
+        is_alike = peer.run.settings.thinking == effort and not _are_two_snapshots(
+            [own.run.settings.model or ""], [peer.run.settings.model or ""]
+        )
+        tokens = _thinking_tokens(own, peer) if is_alike else None
         if tokens and tokens[0] < FAR_FEWER * tokens[1]:
             yield caveat(tokens, f"against {tokens[1]:,.0f} in {peer.run.lock.name}, at the same effort")
     for other in same_host:
@@ -99,11 +104,23 @@ def _other_name(own: _Habits, peers: Sequence[_Habits]) -> Iterator[Caveat]:
     names = own.run.ledger.reported_models
     alike = (peer.run for peer in peers if peer.run.settings.model == own.run.settings.model)
     others = [sorted(run.ledger.reported_models) for run in alike if run.ledger.reported_models]
-    differing = [other for other in others if other != sorted(names)]
+    differing = [other for other in others if _are_two_models(names, other)]
     if names and 2 * len(differing) > len(others):
         here, there = listed_names(sorted(names)), listed_names(differing[0])
         message = f"changed model name: the server answered as {here}, against {there}"
         yield Caveat("model_name_changed", names.total(), message)
+
+
+def _are_two_models(names: Collection[str], others: Collection[str]) -> bool:
+    return set(map(model_family, names)) != set(map(model_family, others)) or _are_two_snapshots(
+        names, others
+    )
+
+
+def _are_two_snapshots(names: Collection[str], others: Collection[str]) -> bool:
+    """Whether both give dates or steps, and those differ. A name without one may stand for any."""
+    ours, theirs = (set(map(snapshot, side)) - {""} for side in (names, others))
+    return bool(ours and theirs) and ours != theirs
 
 
 def _peers(habits: Sequence[_Habits], likeness: Callable[[Run], Hashable]) -> list[list[_Habits]]:
@@ -125,8 +142,7 @@ def _panel(group: list[_Habits]) -> list[_Habits]:
 
 def _recipe(run: Run) -> Hashable:
     """A key that is equal for one model asked the same way, whichever host serves it."""
-    name = re.sub(r"[^a-z0-9]", "", (run.settings.model or "").rpartition("/")[2].lower())
-    return digest([name, run.lock.prompt, run.settings.thinking])
+    return digest([model_family(run.settings.model or ""), run.lock.prompt, run.settings.thinking])
 
 
 def _but_effort(run: Run) -> Hashable:

@@ -55,8 +55,13 @@ class _Figure(Struct, frozen=True):
     ends: Range
 
 
-def recommend(hosts: Sequence[Candidate], rivals: Sequence[str] = ()) -> Recommendation:
-    """The advice on two or more hosts, the best first. `rivals` are incomplete runs that may be as good."""
+def recommend(
+    hosts: Sequence[Candidate], rivals: Sequence[str] = (), doubts: Sequence[str] = ()
+) -> Recommendation:
+    """The advice on two or more hosts, the best first.
+
+    `rivals` are sentences on incomplete runs that may be as good, and `doubts` on gaps that may mislead.
+    """
     kept = [host for host in hosts if not (host.against_best and host.against_best.is_worse)]
     best, labels = hosts[0].label, [host.label for host in kept]
     if len(kept) > 1:
@@ -77,7 +82,7 @@ def recommend(hosts: Sequence[Candidate], rivals: Sequence[str] = ()) -> Recomme
     return Recommendation(
         best,
         labels,
-        " ".join([message, *rivals]),
+        " ".join([message, *rivals, *doubts]),
         cheapest=_choice(costs, labels, _cost_words),
         fastest=_choice(speeds, labels, lambda speed: f"{digits(speed.value)} s a sample"),
         most_reliable=_choice(faults, labels, lambda fault: f"{fault.value:.1%} of tries failed"),

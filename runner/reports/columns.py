@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from runner.comparison.board import Line
 from runner.core.words import dollars, percent, percent_range
+from runner.reports.text import brief_range
 from runner.runs.service import Spread
 
 LEGEND = (
@@ -66,9 +67,15 @@ def metric(name: str, samples: int | None = None) -> Column:
 def _interval(name: str) -> Callable[[Line], Figure]:
     def figure(line: Line) -> Figure:
         ends = line.intervals.get(name)
-        return Figure(percent_range(ends), brief=f"{100 * ends[0]:.0f}-{ends[1]:.0%}") if ends else _UNKNOWN
+        return Figure(percent_range(ends), brief=brief_range(ends)) if ends else _UNKNOWN
 
     return figure
+
+
+def _avg(line: Line) -> Figure:
+    if line.complete or not (line.bounds and line.avg_bounds):
+        return _known(line.metrics["avg"], percent)
+    return Figure(percent_range(line.avg_bounds), brief=brief_range(line.avg_bounds))
 
 
 def _cost(line: Line) -> Figure:
@@ -100,15 +107,22 @@ def _known(amount: float | None, words: Callable[[float], str]) -> Figure:
 _whole = "{:,.0f}".format
 
 PASSED, COST = Column("Passed", _passed), Column("Cost", _cost)
+LENGTHS = (
+    Column("Truncated", lambda line: _known(line.truncated_share, percent), "Trunc."),
+    Column("Mean tokens", lambda line: _known(line.mean_output_tokens, _whole), "Tokens"),
+)
+FAILED = Column("Failed", lambda line: _known(line.outcomes.get("failed", 0), _whole))
 SCORES = (
     PASSED,
-    Column("avg", lambda line: _known(line.metrics["avg"], percent)),
+    Column("avg", _avg),
     Column("Similar problems", _interval("similar_problems"), "Similar"),
     Column("Rerun", _interval("rerun")),
-    Column("Truncated", lambda line: _known(line.outcomes.get("truncated", 0), _whole), "Trunc."),
-    Column("Failed", lambda line: _known(line.outcomes.get("failed", 0), _whole)),
+    *LENGTHS,
+    FAILED,
     COST,
 )
+# A terminal has no room for it beside the labels, so the findings give that count.
+BRIEF_SCORES = tuple(column for column in SCORES if column is not FAILED)
 SERVICE = (
     Column("Tries", lambda line: _known(line.service.tries, _whole)),
     Column("Faults", _faults),

@@ -5,8 +5,17 @@ from collections.abc import Iterator, Sequence
 
 from runner.comparison.pair import Comparison, Side, SweepComparison
 from runner.core.textfiles import printable
-from runner.core.words import counted, dollars, percent
-from runner.reports.text import Labelled, fitted_table, labelled
+from runner.core.words import counted, dollars, percent, percent_range
+from runner.reports.stored_text import service_lines
+from runner.reports.text import (
+    Labelled,
+    brief_range,
+    brief_share,
+    brief_tokens,
+    fitted_table,
+    labelled,
+    tokens,
+)
 
 _SHOWN_PROBLEMS = 10
 
@@ -17,12 +26,14 @@ def comparison_text(comparison: Comparison, *, gate: bool = True) -> str:
 
 
 def sweep_comparison_text(sweep: SweepComparison) -> str:
-    rows = [("Cell", "Base", "New", "Change", "p (Holm)", "Verdict")]
+    rows = [("Cell", "Base", "New", "Trunc.", "Tokens", "Change", "p (Holm)", "Verdict")]
     details = []
     for name, cell in sweep.cells.items():
         figures = (
             _score(cell.base),
             _score(cell.new),
+            "→".join(brief_share(side.truncated_share) for side in (cell.base, cell.new)),
+            "→".join(brief_tokens(side.mean_output_tokens) for side in (cell.base, cell.new)),
             "-" if cell.difference is None else _points(cell.difference),
             "-" if cell.difference is None else f"{cell.adjusted_p_value:.3g}",
         )
@@ -45,12 +56,17 @@ def _points(share: float) -> str:
 
 
 def _score(side: Side) -> str:
-    return percent(side.score) if side.complete else "incomplete"
+    return percent(side.score) if side.complete else brief_range(side.bounds)
 
 
 def _scores(comparison: Comparison) -> Iterator[Labelled]:
     for title, side in (("Base", comparison.base), ("New", comparison.new)):
-        yield title, f"{_score(side)}  {side.name}  ({side.folder})"
+        score = percent(side.score) if side.complete else f"incomplete, {percent_range(side.bounds)}"
+        yield title, f"{score}  {side.name}  ({side.folder})"
+        if side.truncated_share is not None:
+            mean = side.mean_output_tokens
+            length = "length unknown" if mean is None else f"mean {tokens(mean)} tokens"
+            yield "", f"{percent(side.truncated_share)} truncated; {length}"
     if comparison.difference is None:
         yield "Difference", "not shown while a run is incomplete"
         return
@@ -96,6 +112,9 @@ def _causes(comparison: Comparison) -> Iterator[Labelled]:
         yield "Gap, by samples", ", ".join(parts)
     for title, side in (("base", base), ("new", new)):
         yield from ((f"Caveat in {title}", caveat.message) for caveat in side.caveats)
+    for title, side in (("base", base), ("new", new)):
+        if served := "; ".join(service_lines(side.service)):
+            yield f"Service in {title}", served
     yield from (("Note", note) for note in comparison.notes)
 
 
@@ -123,6 +142,8 @@ def _verdict(comparison: Comparison) -> Iterator[Labelled]:
         yield "Verdict", f"pass: a drop of more than {margin} is ruled out"
     elif comparison.verdict == "regression":
         yield "Verdict", f"regression: the drop is significant, and may be more than {margin}"
+    elif comparison.echoed:
+        yield "Verdict", "inconclusive: the new run's replies are the base's, word for word"
     elif bound is None:
         yield "Verdict", "inconclusive: a run is incomplete; continue it, then compare again"
     else:

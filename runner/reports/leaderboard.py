@@ -8,14 +8,15 @@ import msgspec
 from runner.comparison.board import Advice, Board, Line
 from runner.core.textfiles import printable
 from runner.core.words import counted, dollars, listed, percent
-from runner.reports.columns import LEGEND, SCORES, SERVICE, grid
+from runner.reports.columns import BRIEF_SCORES, LEGEND, SCORES, SERVICE, grid
 from runner.reports.leaderboard_csv import board_csv
-from runner.reports.text import fitted_table, wrapped
+from runner.reports.text import fitted_table, tokens, wrapped
 from runner.runs.gate_file import verdict_words
 
 _MEAN = "Mean across datasets"
 _LEGEND = (
-    f"Intervals are 95%, around avg where it is shown. {LEGEND} "
+    "Intervals are 95%, around avg where it is shown. The share truncated and the mean output tokens are of "
+    f"the samples that ended. {LEGEND} "
     "Each p is from a paired test, corrected for all pairs."
 )
 
@@ -25,7 +26,7 @@ def board_text(board: Board) -> str:
     for dataset, lines in board.tables.items():
         advice = board.datasets[dataset]
         blocks += [
-            f"{wrapped(dataset)}\n{fitted_table(grid(lines, SCORES, brief=True))}",
+            f"{wrapped(dataset)}\n{fitted_table(grid(lines, BRIEF_SCORES, brief=True))}",
             fitted_table(grid(lines, SERVICE, brief=True)),
             "\n".join(map(wrapped, _findings(lines))),
             "\n".join(wrapped(f"! {caveat}") for caveat in _caveats(lines, advice)),
@@ -66,6 +67,8 @@ def _findings(lines: Sequence[Line]) -> list[str]:
     found = []
     for line in lines:
         said = [line.comparison] if len(lines) > 1 or line.estimate.bounds else []
+        if failed := line.outcomes.get("failed"):
+            said.append(f"{counted(failed, 'sample')} failed")
         if pending := line.outcomes.get("pending"):
             said.append(f"{counted(pending, 'sample')} still to take")
         said += filter(None, [", ".join(line.traits), _errors(line)])
@@ -102,8 +105,17 @@ def _recommendation(advice: Advice) -> list[str]:
 
 
 def _means(board: Board) -> list[tuple[str, ...]]:
-    body = ((mean.label, percent(mean.score), dollars(mean.total_cost)) for mean in board.means)
-    return [("Model", "Mean", "Cost"), *body]
+    body = (
+        (
+            m.label,
+            percent(m.score),
+            percent(m.truncated_share),
+            tokens(m.mean_output_tokens),
+            dollars(m.total_cost),
+        )
+        for m in board.means
+    )
+    return [("Model", "Mean", "Truncated", "Mean tokens", "Cost"), *body]
 
 
 def _totals(board: Board) -> list[str]:

@@ -38,6 +38,7 @@ def _rows(board: Board) -> list[Fields]:
             "difference": gap and gap.difference,
             "adjusted_p_value": gap and gap.adjusted_p_value,
             "comparison": line.comparison,
+            "upstreams": " / ".join(line.served.upstreams),
             "traits": " / ".join(line.traits),
             "recommended": " / ".join(roles.get((line.dataset, line.label), ())),
             "mean_across_datasets": means.get(line.label),
@@ -64,9 +65,11 @@ def _scores(line: Line) -> Fields:
     row |= scores if line.complete else dict.fromkeys(scores)
     for name, ends in {
         "pass_rate": line.bounds,
+        "avg": line.bounds and line.avg_bounds,
         **{name: line.intervals.get(name) for name in ("similar_problems", "rerun")},
     }.items():
         row[f"{name}_low"], row[f"{name}_high"] = ends or (None, None)
+    row |= {"truncated_share": line.truncated_share, "mean_output_tokens": line.mean_output_tokens}
     for name in ("correct", "wrong", "no_answer", "truncated", "refused", "skipped", "failed", "pending"):
         row[name] = line.outcomes.get(name, 0)
     return row | {"total_cost": line.total_cost, "unsettled_cost": line.unsettled_cost}

@@ -1,20 +1,24 @@
 """Stored runs as a table, for `aimo ls`."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
 import msgspec
 
-from runner.core.textfiles import printable
 from runner.core.words import counted, dollars, percent
-from runner.reports.text import table
+from runner.reports.text import brief_share, brief_tokens, table, wrapped
 from runner.runs.status import Status
 
-_HEADINGS = ("Name", "Date", "Score", "avg", "Verdict", "Cost", "State", "Holds")
-_LISTED = ("name", "path", "kind", "created", "label", "dataset", "state", "score", "avg", "verdict", "cost")
+_HEADINGS = ("Name", "Date", "Score", "avg", "Trunc.", "Tokens", "Verdict", "Cost", "State", "Holds")
+_FIGURES = ("Score", "avg", "Trunc.", "Tokens", "Cost")
+_MOVABLE = ("Date", "Verdict", "State")  # in this order, they join the name where a line has no room
+_LISTED = (
+    *("name", "path", "kind", "created", "label", "dataset", "state", "score", "avg"),
+    *("truncated_share", "mean_output_tokens", "verdict", "cost"),
+)
 
 
 def as_json(value: object) -> str:
@@ -34,13 +38,25 @@ def listed_fields(status: Status) -> dict[str, object]:
 
 def listing_text(found: Sequence[Status], width: int | None = None) -> str:
     """A line for each or, where that is wider than `width`, its figures under its name."""
-    rows = [_HEADINGS, *map(_row, found)]
-    text = table(rows, right=(2, 3, 5))
-    if width is None or max(map(len, text.split("\n"))) <= width:
-        return text
-    heading, *figures = table([("", *row[1:-1]) for row in rows], right=(2, 3, 5)).split("\n")
-    titles = (printable(f"{row[0]}: {row[-1]}") for row in rows[1:])
+    rows = [dict(zip(_HEADINGS, row, strict=True)) for row in (_HEADINGS, *map(_row, found))]
+    lines = _lines(rows, _HEADINGS)
+    if width is None or max(map(len, lines)) <= width:
+        return "\n".join(lines)
+    for count in range(len(_MOVABLE) + 1):
+        moved = _MOVABLE[:count]
+        heading, *figures = lines = _lines(rows, ["", *(h for h in _HEADINGS[1:-1] if h not in moved)])
+        if max(map(len, lines)) <= width:
+            break
+    titles = (
+        wrapped("; ".join([f"{row['Name']}: {row['Holds']}", *(row[h] for h in moved if row[h] != "-")]))
+        for row in rows[1:]
+    )
     return "\n".join([heading, *map("\n".join, zip(titles, figures, strict=True))])
+
+
+def _lines(rows: Sequence[dict[str, str]], headings: Sequence[str]) -> list[str]:
+    right = [place for place, heading in enumerate(headings) if heading in _FIGURES]
+    return table([[row.get(heading, "") for heading in headings] for row in rows], right=right).split("\n")
 
 
 def local_time(stamp: str) -> str:
@@ -56,6 +72,8 @@ def _row(status: Status) -> tuple[str, ...]:
         local_time(status.created),
         _span(run.score for run in runs),
         _span(run.avg for run in runs),
+        _span((run.truncated_share for run in runs), brief_share),
+        _span((run.mean_output_tokens for run in runs), brief_tokens),
         status.verdict or "-",
         "-" if status.cost is None else dollars(status.cost),
         status.state,
@@ -63,9 +81,9 @@ def _row(status: Status) -> tuple[str, ...]:
     )
 
 
-def _span(shares: Iterable[float | None]) -> str:
-    known = sorted(share for share in shares if share is not None)
-    return "-".join(dict.fromkeys(map(percent, known[:1] + known[-1:]))) or "-"
+def _span(values: Iterable[float | None], words: Callable[[float], str] = percent) -> str:
+    known = sorted(value for value in values if value is not None)
+    return "-".join(dict.fromkeys(map(words, known[:1] + known[-1:]))) or "-"
 
 
 def _holds(status: Status) -> str:

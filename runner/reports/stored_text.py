@@ -2,18 +2,19 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from runner.comparison.differences import several_upstreams
 from runner.core.records import Problem
 from runner.core.results import ProblemResult, Results
 from runner.core.textfiles import printable, shortened
 from runner.core.words import counted, dollars, percent
 from runner.reports.listing import local_time
-from runner.reports.summary import caveat_rows, metric_rows, outcome_row, summary
-from runner.reports.text import Labelled, fitted_table, labelled, table, wrapped
+from runner.reports.summary import caveat_rows, length_clauses, metric_rows, outcome_row, summary
+from runner.reports.text import Labelled, brief_range, fitted_table, labelled, table, tokens, wrapped
 from runner.runs.gate_file import verdict_words
 from runner.runs.rows import SampleRow
 from runner.runs.run import Run
 from runner.runs.service import Service
-from runner.runs.status import Status
+from runner.runs.status import Status, beside_caveats, with_lengths
 from runner.runs.totals import read_results
 from runner.runs.transcripts import Transcript
 
@@ -26,9 +27,12 @@ _LARGE = (
 
 def run_text(run: Run, status: Status, *, from_journal: bool) -> str:
     rows = [*_standing(status), *([("Verdict", verdict_words(run.verdict))] if run.verdict else [])]
-    rows += _headed("Service", _service(status.service))
+    rows += _headed("Service", service_lines(status.service))
     if not from_journal and (results := read_results(run.folder, whole=True)):
-        rows += [*_written_scores(run, results), ("Journal", _LOST if run.has_lost_journal else _LARGE)]
+        rows += [
+            *_written_scores(run, with_lengths(results)),
+            ("Journal", _LOST if run.has_lost_journal else _LARGE),
+        ]
         return f"{labelled(rows)}\n\n{_problems(results.results, results.total)}"
     return f"{summary(run)}\n\n{labelled(rows)}\n\n{_problems(run.problem_results(), len(run.problems))}"
 
@@ -48,7 +52,7 @@ def progress_words(status: Status) -> str:
     return ", ".join(said + ([] if status.cost is None else [dollars(status.cost)]))
 
 
-def _service(service: Service | None) -> Iterator[str]:
+def service_lines(service: Service | None) -> Iterator[str]:
     if service is None:
         return
     if service.tries:
@@ -76,7 +80,7 @@ def _written_scores(run: Run, results: Results) -> Iterator[Labelled]:
     yield "Model", f"{run.lock.name} on {run.lock.dataset.source}"
     if results.pass_rate is not None:
         score = f"{results.passed}/{results.total} = {percent(results.pass_rate)}"
-        yield "Score", f"{score}; avg {percent(results.metrics.get('avg'))}"
+        yield "Score", f"{score}; avg {percent(results.metrics.get('avg'))}{length_clauses(results)}"
     yield from caveat_rows(results)
     if results.pass_rate is not None:
         yield from metric_rows(results, run.settings.samples)
@@ -103,18 +107,20 @@ def _short(value: object) -> str:
 def sweep_text(status: Status) -> str:
     verdicts = {cell.folder: cell for cell in status.gate.cells} if status.gate else {}
     head = [*_standing(status), *([("Verdict", status.verdict)] if status.verdict else [])]
-    rows = [("Cell", "Done", "Score", "avg", "Verdict", "Cost", "State")]
+    rows = [("Cell", "Done", "Score", "avg", "Trunc.", "Tokens", "Cost", "State")]
     notes = []
     for cell in status.cells:
         done = f"{cell.done:,}/{cell.planned:,}" if cell.planned else "-"
         cost = "-" if cell.cost is None else dollars(cell.cost)
-        rows.append(
-            (cell.name, done, percent(cell.score), percent(cell.avg), cell.verdict or "-", cost, cell.state)
-        )
+        avg = brief_range(cell.avg_bounds) if cell.avg is None and cell.avg_bounds else percent(cell.avg)
+        lengths = percent(cell.truncated_share), tokens(cell.mean_output_tokens)
+        state = cell.verdict if cell.verdict and cell.state == "complete" else cell.state
+        rows.append((cell.name, done, percent(cell.score), avg, *lengths, cost, state))
         said = [verdict_words(verdicts[cell.name])] if cell.name in verdicts else []
-        said += filter(None, [cell.error, f"stopped: {cell.stopped.words}" if cell.stopped else None])
+        stop = f"stopped: {beside_caveats(cell.stopped, cell.caveats).words}" if cell.stopped else None
+        said += filter(None, [cell.error, stop, several_upstreams(cell.served, cell.model)])
         said += (f"caveat: {caveat.message}" for caveat in cell.caveats)
-        said += _service(cell.service)
+        said += service_lines(cell.service)
         if said:
             notes.append("\n".join([printable(cell.name), *(wrapped(f"  {line}", "    ") for line in said)]))
     return "\n\n".join([labelled(head), fitted_table(rows), *notes])
@@ -150,6 +156,8 @@ def transcript_text(transcript: Transcript) -> str:
     for step in transcript.steps:
         name = f" ({printable(step.name)})" if step.name else ""
         parts.append(f"{step.kind.replace('_', ' ').capitalize()}{name}:\n{_quoted(step.text)}")
+    if row["error"] and not any(step.kind == "failed" for step in transcript.steps):
+        parts.append(f"Failed:\n{_quoted(printable(row['error']))}")
     return "\n\n".join(parts)
 
 

@@ -4,22 +4,32 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator
 
+from runner.comparison.differences import several_upstreams
+from runner.comparison.truncation import Limit, main_limit
 from runner.core.results import Results
 from runner.core.textfiles import printable
 from runner.core.words import counted, dollars, percent, percent_range
-from runner.reports.text import WIDTH, Labelled, labelled
-from runner.runs.caveats.symptoms import SHORT_OF_CAP
+from runner.reports.text import WIDTH, Labelled, labelled, tokens
 from runner.runs.run import Run
+from runner.runs.status import beside_caveats, ended_samples, other_failures
 from runner.scoring.extraction import DOUBTFUL_RULES
 
 _INTERVALS = {"similar_problems": "on similar problems", "rerun": "on a rerun of these"}
 _FIGURES_A_LINE = 4
+_ADVICE: dict[Limit, str] = {
+    "cap": "a higher --max-tokens may help",
+    "turns": "a higher --max-turns may help",
+    "server": "the server's context or its own output limit ended them",
+    "loop": "the server ended them as loops, which more tokens would not mend",
+}
 
 
-def summary(run: Run) -> str:
+def summary(run: Run, *, is_recapped: bool = False) -> str:
+    """`is_recapped` is for a run that is scored at another cap than it was sampled with."""
     size = f"{counted(len(run.problems), 'problem')} × {counted(run.settings.samples, 'sample')}"
     title = printable(f"{run.lock.name} on {run.lock.dataset.source}: {size}")
-    parts = (_score, _stop, _caveats, _metrics, _outcomes, _grading, _checks, _spending)
+    truncation = _other_cap if is_recapped else _truncated
+    parts = (_score, _stop, _caveats, _metrics, _outcomes, truncation, _losses, _grading, _checks, _spending)
     rows = [row for part in parts for row in part(run)]
     return f"{textwrap.fill(title, WIDTH, break_on_hyphens=False)}\n\n{labelled(rows)}"
 
@@ -30,24 +40,30 @@ def _score(run: Run) -> Iterator[Labelled]:
     if totals.bounds is None:
         answered = sum(result.answer is not None for result in run.problem_results())
         state = "" if totals.complete else "INCOMPLETE; "
-        yield "Score", f"{state}ungraded, as there are no gold answers; {answered}/{totals.total} answered"
+        score = f"{state}ungraded, as there are no gold answers; {answered}/{totals.total} answered"
     elif totals.complete:
         avg = f"; avg {percent(totals.metrics['avg'])}" if chosen and not totals.withheld else ""
         passed = f"{totals.passed}/{totals.total} = {percent(totals.pass_rate)}"
-        yield "Score", f"{passed}{chosen}{avg}{_truncation_note(run)}"
+        score = f"{passed}{chosen}{avg}"
     else:
         low, high = map(percent, totals.bounds)
-        yield "Score", f"INCOMPLETE: between {low} and {high} ({totals.passed}/{totals.total} so far){chosen}"
+        score = f"INCOMPLETE: between {low} and {high} ({totals.passed}/{totals.total} so far){chosen}"
+    yield "Score", score + length_clauses(totals)
 
 
-def _truncation_note(run: Run) -> str:
-    truncated = run.totals.outcomes.get("truncated")
-    return f"; {truncated}/{len(run.ledger.standings)} samples truncated" if truncated else ""
+def length_clauses(totals: Results) -> str:
+    """The share truncated and the mean length, to follow a score."""
+    if totals.truncated_share is None:
+        return ""
+    count, mean = totals.outcomes.get("truncated"), totals.mean_output_tokens
+    share = f"{count}/{ended_samples(totals)} samples truncated ({percent(totals.truncated_share)})"
+    length = "length unknown" if mean is None else f"mean {tokens(mean)} tokens"
+    return f"; {share if count else 'none truncated'}; {length}"
 
 
 def _stop(run: Run) -> Iterator[Labelled]:
     if (stop := run.stop) and not (stop.reason == "finished" and run.totals.complete):
-        yield "Stopped", stop.words
+        yield "Stopped", beside_caveats(stop, run.totals.caveats).words
 
 
 def _caveats(run: Run) -> Iterator[Labelled]:
@@ -55,7 +71,9 @@ def _caveats(run: Run) -> Iterator[Labelled]:
 
 
 def caveat_rows(totals: Results) -> Iterator[Labelled]:
-    return (("CAVEAT", caveat.message) for caveat in totals.caveats)
+    yield from (("CAVEAT", caveat.message) for caveat in totals.caveats)
+    if mixed := several_upstreams(totals.served, totals.model):
+        yield "Router", mixed
 
 
 def _metrics(run: Run) -> Iterator[Labelled]:
@@ -86,13 +104,24 @@ def outcome_row(totals: Results) -> Labelled:
 
 
 def _outcomes(run: Run) -> Iterator[Labelled]:
-    outcomes, standings = run.totals.outcomes, run.ledger.standings
     yield outcome_row(run.totals)
+
+
+def _truncated(run: Run) -> Iterator[Labelled]:
+    outcomes = run.totals.outcomes
     if (truncated := outcomes.get("truncated")) and run.totals.metrics["avg"] is not None:
-        ceiling = percent((outcomes.get("correct", 0) + truncated) / len(standings))
-        yield "Truncated", f"had they all been right, avg would be {ceiling}; {_truncation_advice(run)}"
-    for error, count in Counter(s.note for s in standings if s.state == "failed").most_common(3):
-        yield "Failed", f"{count:,} × {(error or '')[:200]}"
+        ceiling = percent((outcomes.get("correct", 0) + truncated) / len(run.standings))
+        yield "Truncated", f"had they all been right, avg would be {ceiling}; {_ADVICE[main_limit(run)]}"
+
+
+def _other_cap(run: Run) -> Iterator[Labelled]:
+    yield "Cap", f"scored as if --max-tokens had been {run.settings.max_tokens}; the cost is what was paid"
+
+
+def _losses(run: Run) -> Iterator[Labelled]:
+    outcomes, standings = run.totals.outcomes, run.standings
+    for error, count in other_failures(run).most_common(3):
+        yield "Failed", f"{count:,} × {error[:200]}"
     if run.settings.time_limit:
         ledger = run.ledger
         rows = (ledger.slots(row) for row in range(len(run.problems)))
@@ -108,22 +137,8 @@ def _outcomes(run: Run) -> Iterator[Labelled]:
         )
 
 
-def _truncation_advice(run: Run) -> str:
-    """Advice on what ended most truncated replies. A higher cap helps only those that reached ours."""
-    evidence, cap = run.evidence, run.settings.max_tokens
-    truncated = sum(standing.state == "length" for standing in run.ledger.standings)
-    short = sum(n for (_, written), n in evidence.truncated_at.items() if written < SHORT_OF_CAP * (cap or 0))
-    by_context = short + evidence.truncated_at_lowered_cap + evidence.overflowed
-    by_cap = truncated - by_context - evidence.out_of_turns
-    if evidence.out_of_turns > max(by_cap, by_context):
-        return "a higher --max-turns may help"
-    if cap and by_cap > by_context:
-        return "a higher --max-tokens may help"
-    return "the server's context or its own output limit ended them"
-
-
 def _grading(run: Run) -> Iterator[Labelled]:
-    totals, standings = run.totals, Counter(run.ledger.standings)
+    totals, standings = run.totals, Counter(run.standings)
     reduced = f"; {counted(totals.right_after_reduction, 'sample')} right only after reduction"
     yield "Rules", f"{totals.rules} ({totals.rules_reason}){reduced if totals.rules == 'mod1000' else ''}"
     notes = [totals.extract]

@@ -10,6 +10,26 @@ WIDTH = 80
 _GLUE = "\0"  # stands for a space while lines are broken; printable text holds none
 
 
+def tokens(mean: float | None) -> str:
+    return "-" if mean is None else f"{mean:,.0f}"
+
+
+def brief_tokens(mean: float | None) -> str:
+    """Such as 812, 8.2k or 33k."""
+    if mean is None or mean < 999.5:
+        return tokens(mean)
+    return f"{mean / 1000:.{mean < 9950:d}f}k"
+
+
+def brief_share(share: float | None) -> str:
+    """In whole percent, where 0% means none at all."""
+    return "-" if share is None else "<1%" if 0 < share <= 0.005 else f"{share:.0%}"
+
+
+def brief_range(ends: Sequence[float]) -> str:
+    return f"{100 * ends[0]:.0f}-{ends[1]:.0%}"
+
+
 def table(rows: Sequence[Sequence[str]], *, right: Sequence[int] = ()) -> str:
     """Aligned columns; those in `right` are aligned to the right."""
     cells = [[printable(cell) for cell in row] for row in rows]

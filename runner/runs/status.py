@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Literal
 
 import msgspec
@@ -10,7 +11,8 @@ from msgspec import Struct, structs
 
 from runner.core.errors import InputError
 from runner.core.records import Spend
-from runner.core.results import Caveat
+from runner.core.results import Caveat, Results, Served
+from runner.runs.caveats.fates import CAUSES
 from runner.runs.finder import folders_under, open_stored
 from runner.runs.folder import LEADERBOARDS, has_problems, is_claimed, is_stored, is_sweep
 from runner.runs.gate_file import Gate, GateVerdict
@@ -22,6 +24,9 @@ from runner.scoring.rules import grade
 State = Literal["running", "complete", "incomplete", "unreadable"]
 Follow = Callable[[Run], Run]  # gives the run with its ledger up to date
 
+_OF_BEST_CELL = ("score", "avg", "avg_bounds", "truncated_share", "mean_output_tokens")
+_NOT_ENDED = ("skipped", "failed", "pending")
+
 
 class Status(Struct, frozen=True, kw_only=True):
     name: str  # the folder's
@@ -29,10 +34,15 @@ class Status(Struct, frozen=True, kw_only=True):
     kind: Literal["run", "sweep", "cell"]
     created: str = ""
     label: str | None = None
+    model: str | None = None
     dataset: str | None = None
     state: State = "unreadable"
     score: float | None = None  # the pass rate, once complete; a sweep has its best cell's
     avg: float | None = None
+    avg_bounds: list[float] | None = None
+    truncated_share: float | None = None
+    mean_output_tokens: float | None = None
+    served: Served = msgspec.field(default_factory=Served)
     verdict: GateVerdict | None = None
     cost: float | None = None
     caveats: list[Caveat] = []
@@ -84,18 +94,79 @@ def _run(run: Run, follow: Follow | None) -> Status:
         kind="run",
         created=run.created,
         label=run.lock.name,
+        model=run.settings.model,
         dataset=run.lock.dataset.source,
         state=_state(running=claimed and not totals, complete=bool(totals and totals.complete)),
         verdict=run.verdict.verdict if run.verdict else None,
     )
     if totals:
         score, avg = (totals.pass_rate, totals.metrics.get("avg")) if totals.complete else (None, None)
-        status = structs.replace(status, score=score, avg=avg, caveats=totals.caveats)
+        status = _with_totals(structs.replace(status, score=score, avg=avg), totals)
         return _counted(status, totals.outcomes, totals.total_cost)
     if follow and has_problems(run.folder):
         run = follow(run)
         return _counted(status, _outcomes(run), run.ledger.known_cost)
     return status
+
+
+def _with_totals(status: Status, totals: Results) -> Status:
+    totals = with_lengths(totals)
+    return structs.replace(
+        status,
+        avg_bounds=totals.avg_bounds if totals.bounds else None,
+        truncated_share=totals.truncated_share,
+        mean_output_tokens=totals.mean_output_tokens,
+        served=totals.served,
+        caveats=totals.caveats,
+    )
+
+
+def ended_samples(totals: Results) -> int:
+    return sum(count for outcome, count in totals.outcomes.items() if outcome not in _NOT_ENDED)
+
+
+def with_lengths(totals: Results) -> Results:
+    """The results, with the share truncated and the mean length worked out if an older file lacks them."""
+    if totals.truncated_share is not None or not (ended := ended_samples(totals)):
+        return totals
+    samples = (s for problem in totals.results for s in problem.samples if s.outcome not in _NOT_ENDED)
+    lengths = [sample.output_tokens for sample in samples if sample.output_tokens is not None]
+    return structs.replace(
+        totals,
+        truncated_share=totals.outcomes.get("truncated", 0) / ended,
+        mean_output_tokens=fmean(lengths) if any(lengths) else None,
+    )
+
+
+def beside_caveats(stop: Stop, caveats: Sequence[Caveat]) -> Stop:
+    """The stop without the caveat that it quotes, for where that stands beside it with its last counts."""
+    detail = stop.detail
+    for caveat in caveats:
+        detail = detail.partition(f"; {caveat.message.partition(':')[0]}:")[0]
+    return Stop(stop.reason, detail)
+
+
+def other_failures(run: Run) -> Counter[str]:
+    """Its failed samples by error, but for those that a caveat accounts for."""
+    told = {CAUSES.get(caveat.kind) for caveat in run.totals.caveats}
+    errors = (standing.note or "" for standing in run.standings if standing.state == "failed")
+    return Counter(error for error in errors if error not in told)
+
+
+def unfinished(run: Run) -> list[Caveat]:
+    """Why a run has fewer samples than were asked for, if it has and its own caveats do not say."""
+    stop = run.stop and beside_caveats(run.stop, run.totals.caveats)
+    if run.is_short_of_aim and stop:
+        lacking = len(run.problems) * (run.lock.most_samples - run.settings.samples)
+        return [Caveat("unfinished", lacking, stop.detail)]
+    if run.totals.complete:
+        return []
+    errors = other_failures(run)
+    if not (errors or any(s.state == "pending" or s.check_due for s in run.standings)):
+        return []
+    why = (stop.detail or next(iter(errors), stop.words)) if stop else next(iter(errors), "it is under way")
+    dead = "unfinished" if run.ledger.totals.replies else "dead, no request was answered"
+    return [Caveat("unfinished", sum(s.is_open or s.check_due for s in run.standings), f"{dead}: {why}")]
 
 
 def _state(*, running: bool, complete: bool) -> State:
@@ -139,7 +210,8 @@ def _sweep(sweep: Sweep, follow: Follow | None) -> Status:
 def _with_cells(sweep: Status, cells: Sequence[Status]) -> Status:
     best = max(cells, key=lambda cell: (cell.score is not None, cell.score, cell.avg or 0), default=sweep)
     caveats = [caveat for cell in cells for caveat in cell.caveats]
-    sweep = structs.replace(sweep, score=best.score, avg=best.avg, caveats=caveats, cells=tuple(cells))
+    figures = {name: getattr(best, name) for name in _OF_BEST_CELL}
+    sweep = structs.replace(sweep, **figures, caveats=caveats, cells=tuple(cells))
     outcomes = sum((Counter(cell.outcomes) for cell in cells), Counter())
     return _counted(sweep, dict(outcomes), known_sum(cell.cost for cell in cells))
 
@@ -192,7 +264,7 @@ def in_detail(stored: Run | Sweep, *, reads_journal: bool = True) -> Status:
 
 def _with_journal(status: Status, run: Run) -> Status:
     stop = None if status.state == "running" else run.stop
-    return structs.replace(status, caveats=run.totals.caveats, stopped=stop, service=run.measures.service)
+    return structs.replace(_with_totals(status, run.totals), stopped=stop, service=run.measures.service)
 
 
 class _PublishedCell(Struct):

@@ -9,7 +9,7 @@ from testkit.commands import aimo, read_json
 from testkit.hosts import five_hosts
 
 NAMED = {
-    "sound": "highest score",
+    "sound": "best of the complete runs",
     "slow-start": "slow to start",
     "flaky": "flaky",
     "cheap": "6.0 points worse than sound",
@@ -20,7 +20,8 @@ NAMED = {
 def test_one_sweep_names_each_of_five_hosts_and_compare_says_the_same(tmp_path):
     with five_hosts(tmp_path, speed=4) as hosts:
         hosts["slow-start"].first_token = 2  # so that it stands out on a busy machine too
-        terminal = aimo("sweep", "hosts.toml", "--run-dir", "s", "--concurrency", 128, cwd=tmp_path).stdout
+        flags = ("--run-dir", "s", "--concurrency", 128)
+        terminal = aimo("sweep", "hosts.toml", *flags, cwd=tmp_path, expect=3).stdout
     found = read_json(tmp_path / "s" / "leaderboard.json")
     cells = {cell["label"]: cell for cell in found["cells"]}
     rows = {
@@ -40,6 +41,9 @@ def test_one_sweep_names_each_of_five_hosts_and_compare_says_the_same(tmp_path):
     assert (advice["cheapest"]["label"], advice["most_reliable"]["among"]) == (
         "sound",
         ["sound", "slow-start"],
+    )
+    assert (
+        cells["capped"]["avg_bounds"][0] < cells["sound"]["metrics"]["avg"] < cells["capped"]["avg_bounds"][1]
     )
     assert cells["flaky"]["unsettled_cost"] == found["unsettled_cost"] > 0
 

@@ -36,7 +36,7 @@ def write_sweep(folder, top, hosts):
     write_problems(folder / "hard.jsonl", range(1001, 1005))
 
 
-def test_planted_faults_are_named_and_a_restart_fills_only_the_dead_hosts_cells(tmp_path):
+def test_planted_faults_are_named_and_a_restart_takes_only_the_failed_samples(tmp_path):
     with ExitStack() as stack:
         hosts = {name: stack.enter_context(Loopback(script)) for name, script in HOSTS.items()}
         top = "datasets = ['easy.jsonl', 'hard.jsonl']\nsamples = 3\n"
@@ -45,19 +45,21 @@ def test_planted_faults_are_named_and_a_restart_fills_only_the_dead_hosts_cells(
         output = aimo("sweep", "sweep.toml", cwd=tmp_path, expect=3).stdout
         for named in ("capped: hidden token cap", "lazy: reasoning effort may be ignored", "=dead: dead"):
             assert output.count(named) == 2
-        assert output.count("\n! ") == 6
+        assert output.count("\n! The token limits differ") == output.count("\n! Left to the host") == 2
+        assert output.count("\n! ") == 10
         (folder,) = (tmp_path / "runs").iterdir()
         rows = list(csv.DictReader((folder / "leaderboard.csv").read_text().splitlines()))
         assert [(row["label"], row["avg"]) for row in rows[:4]] == [
             ("sound", "1.0"),
             ("lazy", "1.0"),
-            ("capped", "0.5"),
+            ("capped", ""),
             ("'=dead", ""),
         ]
-        hosts["=dead"].script = HOSTS["sound"]
+        assert (rows[2]["avg_low"], rows[2]["avg_high"]) == ("0.5", "1.0")
+        hosts["=dead"].script = hosts["capped"].script = HOSTS["sound"]
         hosts["=dead"].calls.clear()
         aimo("sweep", "sweep.toml", "--resume", cwd=tmp_path)
-        assert [len(host.calls) for host in hosts.values()] == [24] * 4
+        assert [len(host.calls) for host in hosts.values()] == [24, 24 + 12, 24, 24]
     assert all(cell["complete"] for cell in read_json(folder / "leaderboard.json")["cells"])
     assert "| sound | 4/4 |" in (folder / "leaderboard.md").read_text()
     assert aimo("reproduce", folder, cwd=tmp_path).stdout.count("reproduces") == 8

@@ -57,7 +57,7 @@ def test_ls_puts_figures_under_a_name_that_leaves_them_no_room():
     plain_run("runs/20260302-020000-abcd", label="a-model-with-a-long-name")
     _, name, figures = on_a_terminal("ls").splitlines()
     assert name == "20260302-020000-abcd: a-model-with-a-long-name on set.jsonl"
-    assert figures.split()[2:] == ["100.0%", "75.0%", "-", "$3.00", "complete"]
+    assert figures.split()[2:] == ["100.0%", "75.0%", "0%", "50", "-", "$3.00", "complete"]
 
 
 @pytest.mark.parametrize("words", [["help"], *([name, "--help"] for name in _COMMANDS)], ids=" ".join)

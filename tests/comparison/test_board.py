@@ -11,7 +11,7 @@ from runner.comparison.pair import compare_runs
 from runner.core.records import Problem, Try, Usage
 from runner.reports.comparison import comparison_text
 from runner.reports.leaderboard import FORMS, board_markdown, board_text
-from runner.runs.entries import Failed, Released
+from runner.runs.entries import Failed, Released, ToolsRan
 from runner.runs.folder import GATE, SWEEP, SweepIndex
 from runner.runs.gate_file import CellVerdict, Gate
 from runner.runs.lock import write_json
@@ -129,10 +129,10 @@ def test_unsettled_cost_can_take_away_the_lowest_price(host):
 
 
 def test_hosts_left_to_different_default_caps_are_said_to_differ(host):
-    runs = [host("a", max_tokens=32768), host("b", max_tokens=8192)]
+    asked = [host("a", max_tokens=32768), host("b", max_tokens=8192)]
+    runs = [with_lock(run, asked={}) for run in asked]
     assert "default token caps differ: 32,768 for a; 8,192 for b" in board_markdown(make_board(runs))
     assert "default token caps differ" in comparison_text(compare_runs(*runs, 0.05))
-    asked = [with_lock(run, asked={"max_tokens": run.settings.max_tokens}) for run in runs]
     assert advice(asked).differences == []
 
 
@@ -178,12 +178,20 @@ def test_every_form_has_the_gates_verdict(host, tmp_path):
     assert json.loads(FORMS[".json"](shown))["cells"][0]["gate"]["verdict"] == "regression"
 
 
-def test_a_comparison_blames_the_cuts_only_for_a_real_gap(host):
-    cuts = [lost("cut", output_bytes=500)]
-    blamed = comparison_text(compare_runs(host("sound"), host("cutting", 3, before=cuts), 0.05))
-    assert "The gap may be due to cut replies in the new run" in blamed
-    level = compare_runs(host("sound"), host("level", before=cuts), 0.05)
-    assert (level.notes, [caveat.kind for caveat in level.new.caveats]) == ([], ["cut_replies"])
+def test_cuts_leave_no_gap_to_blame(host):
+    unfair = compare_runs(host("sound"), host("short", 3, before=[lost("cut", output_bytes=500)]), 0.05)
+    assert (unfair.difference, unfair.new.bounds, unfair.new.service.errors) == (None, (0, 1), {"cut": 80})
+    fair = compare_runs(host("sound"), host("retaken", 3, before=[lost("cut", output_bytes=5)]), 0.05)
+    assert (fair.difference, fair.notes) == (-0.625, [])
+    assert [caveat.kind for caveat in fair.new.caveats] == ["cut_replies"]
+
+
+def test_a_comparison_blames_a_caveat_only_for_a_real_gap(host):
+    garbled = [ToolsRan(**NOBODY, turn=0, results=(), malformed=1)]
+    blamed = comparison_text(compare_runs(host("sound"), host("garbling", 3, before=garbled), 0.05))
+    assert "The gap may be due to malformed tool calls in the new run" in blamed
+    level = compare_runs(host("sound"), host("level", before=garbled), 0.05)
+    assert (level.notes, [caveat.kind for caveat in level.new.caveats]) == ([], ["malformed_tool_calls"])
 
 
 def test_a_dead_host_shows_no_difference(host, tmp_path):

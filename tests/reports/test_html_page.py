@@ -42,7 +42,8 @@ def test_the_recorded_aimo3_runs(show, shared_data, tmp_path):
 
         def records(problem, sample):
             row = rows[problem.id, sample]
-            return [reply(row["response"], reasoning=row["reasoning"], tokens=row["total_tokens"])]
+            # With no counts, since a made-up one for the prompt would look like a server that dropped it.
+            return [reply(row["response"], reasoning=row["reasoning"])]
 
         return make_run(tmp_path / path.stem, problems, records, samples=8, label=path.stem)
 
@@ -275,7 +276,7 @@ def test_a_changed_setup_or_an_early_stop_is_a_series_of_its_own(show, tmp_path)
     assert texts(page, "#trend .legend li") == series
     assert texts(page, "#trend td:last-child")[:5] == ["25.0%"] * 5
     assert texts(page, "th.score") == ["Problems solved"]
-    assert texts(page, "td.score small")[-1] == "problems solved"
+    assert texts(page, "td.score small")[-1] == "51.0–100.0%"
 
 
 def test_any_sample_of_30_by_64_opens_with_every_tool_turn(show, tmp_path):
@@ -399,3 +400,17 @@ def test_narrow_and_dark(show, tmp_path):
 def test_the_scores_show_without_scripts(show, tmp_path):
     page = show(make_run(tmp_path, PROBLEMS, mixed, samples=4), java_script_enabled=False)
     assert page.inner_text("td.score b") == "25.0%"
+
+
+def test_a_transcript_shows_a_hosts_fault_and_an_answer_in_the_reasoning(show, tmp_path):
+    replies = [reply("Usage limit reached. Try again in 4 hours."), reply("", reasoning=r"Hence $\boxed{1}$")]
+    page = show(make_run(tmp_path, PROBLEMS[:1], lambda _, sample: [replies[sample]], samples=2))
+    page.locator("a.cause").click()
+    assert "Usage limit reached" in texts(page, ".reader .reply")[0]
+    assert "the host sent a notice in place of a reply" in texts(page, ".reader .error")[0]
+    page.get_by_label("Error", exact=True).select_option("")
+    texts(page, "h1")
+    page.locator(".list button").last.click()
+    assert texts(page, ".reader summary") == ["Reasoning · 17 characters, graded in place of the empty reply"]
+    assert page.locator(".reader .reasoning mark").is_visible()
+    assert "from the reasoning" in page.inner_text(".reader dl")

@@ -137,16 +137,17 @@ def test_a_gap_is_given_the_paired_verdict_and_datasets_their_mean(tmp_path):
     ]
     said = words(page_of(tmp_path, *runs))
     assert "half 50.0 points worse than right (p = " in said and "right is the most accurate" in said
-    assert "Mean score right 100.0% half 50.0%" in said
+    assert "Mean score Truncated Mean tokens right 100.0% 0.0% - half 50.0% 0.0% -" in said
 
 
 def test_a_sweeps_page_names_each_hosts_character(tmp_path):
     with five_hosts(tmp_path, speed=20):
-        aimo("sweep", "hosts.toml", "--run-dir", "sweep", "--concurrency", 256, "--keep-order", cwd=tmp_path)
+        flags = ("--run-dir", "sweep", "--concurrency", 256, "--keep-order")
+        aimo("sweep", "hosts.toml", *flags, cwd=tmp_path, expect=3)
     page = (tmp_path / "sweep" / "report.html").read_text()
     said = words(page)
     assert names(page) == [["sound", "slow-start", "flaky", "cheap", "capped"]]
-    assert re.search(r"cheap 6.0 points worse than .* capped [\d.]+ points worse .* hidden token cap", said)
+    assert re.search(r"cheap 6.0 points worse than .* capped incomplete, between .* hidden token cap", said)
     assert re.search(r"Cheapest sound .* flaky flaky \d+ [\d.]+% \d+ cut, \d+ server 0.0%", said)
     assert all(entrant["firstToken"] for entrant in data_of(page)["nights"][0]["boards"][0]["entrants"])
 

@@ -155,6 +155,7 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
     yield "examples", f"#{digest(lock.prompt.examples)[:6]}" if lock.prompt.examples else ""
     yield "rules", f"{lock.rules} ({lock.rules_reason})"
     yield "server’s model name", _shown([name for name, _ in run.ledger.reported_models.most_common(3)])
+    yield "upstreams", _shown(list(run.totals.served.upstreams))
     checks = run.totals.checks.items()
     yield "checks", _shown([f"{counts['samples']:,} {status}" for status, counts in checks])
     yield "fingerprint", lock.fingerprint[:12]

@@ -13,6 +13,7 @@ from runner.core.version import VERSION
 from runner.core.words import dollars, listed, percent, points
 from runner.reports.columns import LEGEND, SERVICE
 from runner.reports.html.scoreboard import ranges, span
+from runner.reports.text import tokens
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -55,6 +56,7 @@ def _environment() -> "Environment":
         points=points,
         listed=listed,
         ranges=ranges,
+        tokens=tokens,
     )
     environment.globals.update(service_columns=SERVICE, service_legend=LEGEND)
     return environment

@@ -13,11 +13,13 @@ from runner.core.textfiles import shortened
 from runner.core.words import counted, points
 from runner.reports.html.entrants import Entrant, planned_samples
 from runner.reports.html.showings import Showing
+from runner.runs.caveats.fates import CAUSES
 from runner.runs.gate_file import Moved, verdict_details
 from runner.runs.run import Run
 
 _LEAST_MOVE = 0.2  # of those that the gate lists, smaller moves are not worth a link
 _CAVEAT_CHARS = 1000
+_FAULTS = {cause: kind.replace("_", " ") for kind, cause in CAUSES.items()}
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,10 @@ class Placing:
         return self.findings.changes.get(self.entrant.run) if self.showing.is_night else None
 
     @property
-    def causes(self) -> Mapping[str, int]:
-        return self.findings.causes[self.entrant]
+    def causes(self) -> list[tuple[str, str, int]]:
+        """Each error with its words and its count. A host's fault is only named, since its caveat says it."""
+        found = self.findings.causes[self.entrant].items()
+        return [(cause, _FAULTS.get(cause, cause), count) for cause, count in found]
 
     @cached_property
     def moved(self) -> Sequence[Moved]:

@@ -7,7 +7,7 @@ from functools import cached_property
 from runner.comparison.board import Advice, Board, Score, make_board
 from runner.comparison.tables import cell_names
 from runner.core.words import counted, listed
-from runner.reports.columns import COST, PASSED, Column, metric
+from runner.reports.columns import COST, LENGTHS, PASSED, Column, metric
 from runner.reports.html.entrants import PageDataset
 from runner.reports.html.placings import Findings, Placing
 from runner.reports.html.showings import Showing
@@ -72,7 +72,7 @@ class BoardCard:
         counts = {row.line.samples for row in self.rows}
         samples = min(counts) if len(counts) == 1 else None
         metrics = [metric("pass", samples), metric("maj", samples)] if self.is_graded and samples != 1 else []
-        return [PASSED, *metrics, COST]
+        return [*LENGTHS, PASSED, *metrics, COST]
 
     @property
     def served(self) -> list[Placing]:

@@ -9,6 +9,7 @@ from runner.core.textfiles import shortened
 from runner.reports.html.entrants import Entrant
 from runner.reports.html.shortlist import Pick, is_doubtful
 from runner.reports.html.survey import ANSWER_CHARS, cause_of
+from runner.runs.caveats.fates import CAUSES
 from runner.runs.entries import Checked, Replied, SampleEntry, ToolsRan
 from runner.runs.transcripts import Step, record_steps
 from runner.scoring.extraction import answer_span
@@ -25,7 +26,9 @@ Excerpt = list[str | int | tuple[str, str, str]]
 
 class ShownStep(Struct, frozen=True):
     kind: str  # reasoning, turn, call, output, tool_error, reply, check or gap
-    name: str  # the tool's, the check's status, the provider's words on a reply, or a gap's number of steps
+    # The tool's, the check's status, the provider's words on a reply, a gap's number of steps, or "graded"
+    # for reasoning that stood in for a blank reply.
+    name: str
     text: Excerpt
 
 
@@ -95,6 +98,7 @@ def heading(entrant: Entrant, pick: Pick) -> dict[str, Any]:
         "unreduced": None if sample.answer in (None, read) else shortened(str(read), ANSWER_CHARS),
         "rule": sample.standing.reading.rule if extract == "stated" else "last-integer",
         "note": shortened(sample.standing.note or "", 2000),
+        "hostsFault": sample.standing.note in CAUSES.values(),
         "tokens": sample.spend.output_tokens,
         "seconds": sample.spend.seconds,
         "cost": sample.spend.cost,
@@ -119,7 +123,10 @@ def attempt_steps(records: Iterable[SampleEntry], sample: Sample, extract: str, 
     most = _fair_length([len(step.text) for step in steps], room - STEP_CHARS * len(steps))
     shown = [ShownStep(_KINDS.get(s.kind, s.kind), s.name[:80], excerpt(s.text, most)) for s in steps]
     if last:
-        text = excerpt(last.text, most, _mark(last, sample, extract))
+        mark, reasoning = _mark(last, sample, extract), last.completion.reasoning
+        if reasoning and last.graded_text == reasoning != last.text:
+            shown[-2], mark = ShownStep("reasoning", "graded", excerpt(reasoning, most, mark)), None
+        text = excerpt(last.text, most, mark)
         shown[-1] = ShownStep("reply", (last.completion.detail or "")[:500], text)
     if left_out:
         shown.insert(gap_at, ShownStep("gap", str(left_out), []))
@@ -160,8 +167,8 @@ def _mark(reply: Replied, sample: Sample, extract: str) -> Span | None:
     if sample.answer is None:
         return None
     if extract == "stated":
-        return answer_span(reply.text, truncated=reply.ending == "length")
+        return answer_span(reply.graded_text, truncated=reply.ending == "length")
     number = abs(sample.standing.reading.last_integer or 0)
-    found = [(reply.text.rfind(digits), len(digits)) for digits in (str(number), f"{number:,}")]
+    found = [(reply.graded_text.rfind(digits), len(digits)) for digits in (str(number), f"{number:,}")]
     start, length = max(found)
     return (start, start + length) if start >= 0 else None

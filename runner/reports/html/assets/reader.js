@@ -14,10 +14,11 @@ const showCommand = (run, problem, sample) => command("aimo", "show", run.folder
 
 function transcriptView(run, transcript, formulas) {
   const { outcome, answer, unreduced, rule, doubtful, tokens, seconds, cost, check } = transcript;
+  const inReasoning = transcript.steps.some((one) => one.kind === "reasoning" && one.name === "graded");
   const facts = [
     ["Answer", !answer ? "none" : unreduced ? `${answer} (from ${unreduced})` : answer],
     ["Expected", transcript.gold],
-    ["Read by", rule && rule + (doubtful ? " (doubtful)" : "")],
+    ["Read by", rule && rule + (doubtful ? " (doubtful)" : "") + (inReasoning ? ", from the reasoning" : "")],
     ["Check", check && el("span", { title: CHECKS[check] }, check)],
     ["Output tokens", tokens === null ? "unknown" : whole(tokens)],
     ["Time", seconds && duration(seconds)],
@@ -35,10 +36,11 @@ function transcriptView(run, transcript, formulas) {
     ),
     el("dl", {}, facts.map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value)))),
     isCut && note(["Parts are left out to keep this file small. For all of it: ", showCommand(run, transcript.task, transcript.sample)]),
+    transcript.hostsFault && step("error", "Failed for the host’s fault", el("p", {}, `This sample does not count: ${transcript.note}.`)),
     step("question", "Problem", prose(transcript.question, formulas)),
     transcript.steps.map((one) => stepView(one, formulas, transcript)),
     check && !isChecked && step("tool", `Check: ${check}`, note(CHECKS[check])),
-    transcript.note && step("error", outcome === "skipped" ? "Skipped" : "Error", el("pre", {}, transcript.note)),
+    transcript.note && !transcript.hostsFault && step("error", outcome === "skipped" ? "Skipped" : "Error", el("pre", {}, transcript.note)),
   ];
 }
 
@@ -52,9 +54,10 @@ const verbatim = (pieces) => el("pre", {}, excerptNodes(pieces, null));
 const step = (kind, title, ...body) => el("section", { class: `step ${kind}` }, el("h4", {}, title), body);
 
 // Laid out only once it is opened, since it is often most of a transcript.
-function reasoning(pieces, formulas, isOpen) {
-  const length = sum(pieces.map((piece) => (typeof piece === "number" ? piece : piece.length)));
-  const summary = el("summary", {}, `Reasoning · ${counted(length, "character")}, never graded`);
+function reasoning(pieces, formulas, isOpen, isGraded) {
+  const length = sum(pieces.map((piece) => (typeof piece === "number" ? piece : [piece].flat().join("").length)));
+  const use = isGraded ? "graded in place of the empty reply" : "not graded";
+  const summary = el("summary", {}, `Reasoning · ${counted(length, "character")}, ${use}`);
   const details = el("details", { class: "step reasoning" }, summary);
   const layOut = () => details.children.length === 1 && build(details, {}, prose(pieces, formulas));
   details.addEventListener("toggle", layOut);
@@ -78,7 +81,7 @@ function callArguments(pieces) {
 function stepView({ kind, name, text }, formulas, { steps }) {
   switch (kind) {
     case "reasoning":
-      return reasoning(text, formulas, steps.some((one) => one.kind === "reply" && !one.text.length));
+      return reasoning(text, formulas, !!name || steps.some((one) => one.kind === "reply" && !one.text.length), !!name);
     case "turn":
       return step("reply", "Model", prose(text, formulas));
     case "call":
