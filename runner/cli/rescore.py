@@ -16,7 +16,10 @@ from runner.runs.finder import open_run
 from runner.runs.guard import stored_input_keys
 
 SETTINGS = named(Role.RESCORE)
-EXAMPLES = ("aimo rescore runs/first --rules mod1000 --extract last-integer --output classic.json",)
+EXAMPLES = (
+    "aimo rescore runs/first --rules mod1000 --extract last-integer --output classic.json",
+    "aimo rescore runs/first --max-tokens 4096",
+)
 
 
 def add_operands(parser: ArgumentParser) -> None:
@@ -29,7 +32,7 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     check_outputs(settings, stored_input_keys(stored.folder, stored.lock))
     warn(warnings)
     write_outputs(run, settings)
-    show(summary(run))
+    show(summary(run, is_recapped="max_tokens" in flags))
     if run.settings.samples > 1:
         show(f"\n{strategy_table(run)}")
     return Exit.COMPLETE if run.totals.complete else Exit.INCOMPLETE

@@ -64,7 +64,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     temperature: Annotated[NotNegative | None, about("asking", "sampling temperature", _SENT, "T")] = None
     top_p: Annotated[PositiveShare | None, about("asking", "nucleus sampling", _SENT, "P")] = None
     max_tokens: Annotated[Count | None, about(
-        "asking", "output cap per request, reasoning included", _SENT)] = None
+        "asking", "output cap per request, reasoning included", _SENT | R.RESCORE)] = None
     seed: Annotated[Seed | None, about("asking", "sample i is sent this seed plus i", _SENT)] = None
     thinking: Annotated[Whole | Text | None, about(
         "asking", "low, medium, high, a provider's own level, or a token budget", _SENT, "LEVEL")] = None
