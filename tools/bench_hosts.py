@@ -22,9 +22,9 @@ def measure(folder: Path, concurrency: int) -> bool:
     samples = ROUND * (1 if concurrency < 100 else 2)
     flags = ["--run-dir", "sweep", "--concurrency", str(concurrency), "--samples", str(samples)]
     with five_hosts(folder) as hosts:
-        subprocess.run(
-            [sys.executable, "-m", "runner", "sweep", "hosts.toml", *flags], cwd=folder, check=True
-        )
+        done = subprocess.run([sys.executable, "-m", "runner", "sweep", "hosts.toml", *flags], cwd=folder)
+    if done.returncode != 3:  # the capped host cannot give a score
+        sys.exit(f"the sweep exited {done.returncode}")
     print(f"\nAt {concurrency} in flight for each host, against what was planted:")
     sound = True
     for cell in json.loads((folder / "sweep" / "leaderboard.json").read_text())["cells"]:

@@ -9,7 +9,7 @@ from runner.runs.run import Run
 # Replies that a limit ended still give a score at that limit, and they come last in any wave of requests.
 _LIMITS = ("hidden_token_cap", "cap_lowered")
 # These last until the server is set up otherwise.
-_LASTING = ("context_dropped", "context_too_small", "identical_replies")
+_LASTING = ("context_dropped", "context_too_small")
 _FROM_THE_START = 6  # spoiled replies, with no sound one before them
 _AT_A_LIMIT_FROM_THE_START = 20
 _IN_A_ROW = 16
@@ -25,6 +25,7 @@ class Redraws:
         self._draws: Counter[int] = Counter()
         self._ended = self._streak = 0
         self._has_sound_reply, self._last_fault = False, ""
+        self._has_varied = False  # whether replies still differed once each problem had some
         self._stand_ins = self._fair = 0
         self._in_doubt: dict[int, bool] = {}  # of this process's samples, with whether drawing again may help
 
@@ -39,6 +40,7 @@ class Redraws:
             self._fair += fault is None
         if fault is None:
             self._has_sound_reply, self._streak = True, 0
+            self._has_varied |= self._ended > 2 * len(self._run.problems)
             self._in_doubt.pop(slot, None)
             return None
         if own:
@@ -81,6 +83,8 @@ class Redraws:
             return slot in evidence.bars and evidence.longest_output > evidence.bars[slot].tokens
         if fault == "leaked_tool_calls":
             return evidence.calls > 0
+        if fault == "identical_replies":
+            return self._has_varied
         if fault == "model_name_changed":
             return evidence.impostors.own is not None
         return fault not in _LASTING

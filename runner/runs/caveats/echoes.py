@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from runner.runs.caveats.symptoms import IDENTICAL_SHARE, SHORTEST_UNREPEATABLE_REPLY
+from runner.runs.caveats.symptoms import IDENTICAL_SHARE, SELDOM_REPEATED_REPLY
 
 if TYPE_CHECKING:
     from runner.runs.run import Run
@@ -33,5 +33,5 @@ def echoes(run: "Run", marks: Mapping[str, int]) -> list[int]:
 
 
 def _checksums(run: "Run", place: int) -> dict[int, int]:
-    rows = (run.evidence.wording.of_row(row, SHORTEST_UNREPEATABLE_REPLY) for row in run.distinct.rows[place])
+    rows = (run.evidence.wording.of_row(row, SELDOM_REPEATED_REPLY) for row in run.distinct.rows[place])
     return {slot: checksum for row in rows for slot, checksum in row.items()}

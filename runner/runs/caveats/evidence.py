@@ -77,7 +77,7 @@ class Evidence:
             return fault
         if slot in self.impostors:
             return "model_name_changed"
-        is_copy = self.must_vary and self.wording.is_repeat(slot, symptoms.SHORTEST_UNREPEATABLE_REPLY)
+        is_copy = self.must_vary and self.wording.is_repeat(slot, symptoms.SELDOM_REPEATED_REPLY)
         return "identical_replies" if is_copy else None
 
     def _replied(self, slot: int, reply: Replied) -> None:

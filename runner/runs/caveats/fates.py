@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from runner.core.records import Standing
 from runner.runs.caveats.echoes import echoes
-from runner.runs.caveats.symptoms import IDENTICAL_SHARE, SHORTEST_UNREPEATABLE_REPLY
+from runner.runs.caveats.symptoms import IDENTICAL_SHARE, SELDOM_REPEATED_REPLY, UNREPEATABLE_REPLY
 from runner.runs.entries import EARLY_STOP
 from runner.scoring.confidence import count_until_sure
 from runner.scoring.rules import Grading, Sample, grade
@@ -92,10 +92,10 @@ def _copies(run: "Run") -> list[int]:
     reference = run.lock.gating and run.lock.gating.reference
     if reference and (echoed := echoes(run, reference.marks)):
         return echoed
-    repeated, further = run.evidence.wording.repeats(SHORTEST_UNREPEATABLE_REPLY)
+    repeated, further = run.evidence.wording.repeats(SELDOM_REPEATED_REPLY)
     # Once a cache is known, drawing some copies again does not clear the rest.
     is_cached = len(repeated) > IDENTICAL_SHARE * further or run.evidence.reopened["identical_replies"]
-    return repeated if is_cached else []
+    return repeated if is_cached else run.evidence.wording.repeats(UNREPEATABLE_REPLY)[0]
 
 
 def _rows_in_doubt(run: "Run", doubts: Collection[int]) -> list[list[int]]:

@@ -70,7 +70,7 @@ def cut_replies(run: Run) -> Caveat | None:
         cuts.total(),
         f"cut replies: {_replies(cuts.total())}, in {len(cuts):,} of {len(run.ledger.standings):,} samples, "
         "broke off after output began. Only a reply that gets as far is a fair stand-in. "
-        "Look for a time limit in the host, a proxy, --timeout or --idle-timeout",
+        "Look for a time limit in the host, a proxy, --timeout or --idle-timeout, or a shared context",
     )
 
 

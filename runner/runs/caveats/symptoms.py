@@ -13,7 +13,9 @@ IDENTICAL_SHARE = 0.5
 SHORTEST_TELLING_REPLY = 20  # a bare boxed answer repeats for honest reasons
 SHORTEST_WORKED_REPLY = 80  # and so may one sentence around it
 
-SHORTEST_UNREPEATABLE_REPLY = 200  # at a temperature, no model writes this much twice
+SELDOM_REPEATED_REPLY = 200  # at an ordinary temperature, a model writes this much twice only by chance
+UNREPEATABLE_REPLY = 1000  # and this much, never
+_ORDINARY_TEMPERATURE = 0.5
 NOTICE = "host-notice"  # the rule of a reading that is the host's words, and not the model's
 UNCLOSED_BOX = "unclosed-box"
 
@@ -115,7 +117,7 @@ def asked_temperature(settings: Settings) -> float | None:
 
 def must_vary(settings: Settings) -> bool:
     """Whether the settings ask for replies that differ, so that a long one cannot honestly repeat."""
-    return bool(asked_temperature(settings)) and not is_greedy(settings)
+    return (asked_temperature(settings) or 0) >= _ORDINARY_TEMPERATURE and not is_greedy(settings)
 
 
 def is_greedy(settings: Settings) -> bool:

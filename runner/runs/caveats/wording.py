@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from runner.runs.caveats.symptoms import said
 from runner.runs.entries import Replied
 
-_LONGEST_NOTED = 255
+_LONGEST_NOTED = 2**16 - 1
 
 
 class Wording:
@@ -16,7 +16,7 @@ class Wording:
     def __init__(self, problems: int, samples: int) -> None:
         self._samples = samples
         self._checksums = array("I", [0]) * (problems * samples)
-        self._lengths = bytearray(problems * samples)
+        self._lengths = array("H", [0]) * (problems * samples)
         self._open: dict[int, tuple[int, int]] = {}
 
     def note(self, slot: int, reply: Replied) -> None:

@@ -260,6 +260,14 @@ def test_copies_from_a_cache_count_once(take, server):
     assert server.call_count <= 10 + 18
 
 
+@pytest.mark.parametrize(("sentences", "calls"), [(3, 40), (20, 49)])
+def test_a_rare_copy_is_drawn_again_if_it_is_too_long_for_chance(sentences, calls, take, server):
+    def script(call):
+        return f"{question(call) if call.number < 19 else call.number}. {WORKING * sentences}{boxed(7)}"
+
+    assert (take(script, "--temperature", 0.7)[1], server.call_count) == (0, calls)
+
+
 @pytest.mark.parametrize("baseline", ["history", "previous"])
 def test_last_nights_replies_do_not_pass_the_gate(baseline, take, tmp_path):
     flags = ("--temperature", 0.7, "--baseline", baseline, "--margin", 0.9)

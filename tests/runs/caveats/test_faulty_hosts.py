@@ -216,7 +216,7 @@ def test_the_summary_gives_avg_beside_the_vote_fits_a_terminal_and_says_why_it_s
         return [lost("cut", output_bytes=9), boxed_reply(8 if sample % 4 == 0 else 7)]
 
     run = make_run(tmp_path, ONE, records, samples=128, model="compatible/" + "long-name-" * 9)
-    assert "1/1 = 100.0%, by verified vote; avg 75.0%\n" in summary(run)
+    assert "1/1 = 100.0%, by verified vote; avg 75.0%;" in summary(run)
     with (tmp_path / JOURNAL).open("ab") as journal:
         journal.write(encode_line(Stopped(time=0, reason="cost_cap", detail="$5 is spent")))
     text = summary(Run(tmp_path, (run.lock, ONE)))
