@@ -239,7 +239,7 @@ def sound(pool, path, seeds):
     return not blamed
 
 
-TRIALS = {"faults": (faults, 2), "random-cuts": (random_cuts, 110), "sound": (sound, 100)}
+TRIALS = {"faults": (faults, 4), "random-cuts": (random_cuts, 110), "sound": (sound, 100)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

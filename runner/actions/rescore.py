@@ -13,7 +13,7 @@ from runner.core.records import Problem, Reading, Usage
 from runner.core.words import counted
 from runner.datasets.load import Dataset, load_dataset
 from runner.runs.caveats.fates import wanted_for_vote
-from runner.runs.caveats.symptoms import NOTICE
+from runner.runs.caveats.symptoms import NOTICE, written_size
 from runner.runs.caveats.token_limits import hosts_limit
 from runner.runs.entries import Entry, Reopened, Replied, SampleEntry, Skipped, regraded
 from runner.runs.lock import Lock
@@ -23,7 +23,13 @@ from runner.scoring.selection import check_strategy
 
 _SAME_PROBLEM_RATIO = 0.8
 # A reply with one of these faults says nothing of how long the model's own would have been.
-_NOT_THE_MODELS = ("context_dropped", "identical_replies", "model_name_changed", "host_notices")
+_NOT_THE_MODELS = (
+    "context_dropped",
+    "identical_replies",
+    "echoed_replies",
+    "model_name_changed",
+    "host_notices",
+)
 
 _Address = tuple[str, int]  # a sample's key and index
 
@@ -137,9 +143,8 @@ class _LowerCap:
             return reply
         if usage is None or usage.output is None:
             # No token is shorter than a byte, and a reply that is truncated already stays so.
-            size = completion.size + sum(len(call.arguments) for call in completion.tool_calls)
             is_lost = reply.ending == "length" and (reading.stated, reading.last_integer) == (None, None)
-            if size > cap and not is_lost:
+            if written_size(completion) > cap and not is_lost:
                 self.uncounted.add(address)
             return reply
         if usage.output <= cap:

@@ -201,8 +201,8 @@ class _Pairing:
         before, after = _outcomes(base, self._in_base), _outcomes(new, self._in_new)
         base_caveats, new_caveats = caveats_of_pair(base, new)
         echo = echoed_replies(new, marks_of(base))
-        if echo and not any(caveat.message.startswith(echo.message) for caveat in new_caveats):
-            new_caveats = [echo, *(caveat for caveat in new_caveats if caveat.kind != echo.kind)]
+        if echo and echo.kind not in (caveat.kind for caveat in new_caveats):
+            new_caveats = [echo, *new_caveats]
         all_ids = task_ids(new)
         ids = [all_ids[place] for place in self._in_new]
         return Comparison(

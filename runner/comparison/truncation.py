@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
+from runner.core.records import REPETITION
 from runner.core.words import percent
 from runner.runs.caveats.symptoms import SHORT_OF_CAP
 from runner.runs.entries import Replied
@@ -35,9 +36,7 @@ def main_limit(run: Run) -> Limit:
 
 
 def _loops(run: Run) -> int:
-    return sum(
-        isinstance(e, Replied) and e.completion.detail == "repetition" for _, e in run.sample_entries()
-    )
+    return sum(isinstance(e, Replied) and e.completion.detail == REPETITION for _, e in run.sample_entries())
 
 
 def _ended_by_server(run: Run) -> Counter[int]:

@@ -16,6 +16,7 @@ Finish = Literal["stop", "length", "refusal", "tool_calls", "continue"]
 
 # CPython refuses to convert integers past 4,300 digits to or from text.
 MAX_ANSWER_DIGITS = 4000
+REPETITION = "repetition"  # a completion's detail, for a loop that the server ended
 PROBLEM = "{problem}"  # where a template takes the problem's text
 _LONGEST_TOKEN = 256  # characters; no reply's tokens come near it on average
 

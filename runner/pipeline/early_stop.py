@@ -62,17 +62,14 @@ class EarlyStop:
         return troubled if wanted_for_vote(samples, lost, self._grading) else set()
 
     def _spoiled(self, row: int) -> set[int]:
-        return set(filter(self._is_in_doubt, self._ledger.slots(row)))
-
-    def _is_in_doubt(self, slot: int) -> bool:
-        return slot in self._evidence.bars or slot in self._evidence.spoiled
+        return set(filter(self._evidence.is_in_doubt, self._ledger.slots(row)))
 
     def _vote(self, slot: int, standing: Standing | None = None) -> Sample:
         """The sample, graded with no gold answer. One that is in doubt has no vote."""
         ledger = self._ledger
         standing = standing or ledger.standings[slot]
         sample = grade(slot % ledger.samples, standing, ledger.spend(slot), (), self._grading)
-        return without_vote(sample) if self._is_in_doubt(slot) and not standing.is_open else sample
+        return without_vote(sample) if self._evidence.is_in_doubt(slot) and not standing.is_open else sample
 
     def wanted(self, row: int, to_come: Sequence[int]) -> tuple[int, int]:
         """How many of its samples are sure to be needed, and how many are worth taking while workers idle.

@@ -3,6 +3,7 @@
 import math
 import time
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -143,6 +144,12 @@ class Pipeline:
             finally:
                 self._record_stop(reason)
 
+    def reopen(self, faults: Mapping[int, str]) -> None:
+        """Have these slots drawn again, each for its fault."""
+        for slot, fault in faults.items():
+            self._aggregator.reopen(slot, fault)
+        self._schedule.start_over()
+
     async def late_replies(self) -> None:
         """Wait for the requests that were left to finish."""
         if stragglers := self._sampler.stragglers:
@@ -179,9 +186,7 @@ class Pipeline:
         with anyio.CancelScope(deadline=self._schedule.deadline or math.inf) as clock:
             await self._take_open_samples()
             while not self.halted and (doubts := self._redraws.next_round()):
-                for slot, fault in doubts.items():
-                    self._aggregator.reopen(slot, fault)
-                self._schedule.start_over()
+                self.reopen(doubts)
                 await self._take_open_samples()
         if clock.cancelled_caught and not self.halted:
             self._close_at_deadline()

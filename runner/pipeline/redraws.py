@@ -9,7 +9,7 @@ from runner.runs.run import Run
 # Replies that a limit ended still give a score at that limit, and they come last in any wave of requests.
 _LIMITS = ("hidden_token_cap", "cap_lowered")
 # These last until the server is set up otherwise.
-_LASTING = ("context_dropped", "context_too_small")
+_LASTING = ("context_dropped", "context_too_small", "echoed_replies")
 _FROM_THE_START = 6  # spoiled replies, with no sound one before them
 _AT_A_LIMIT_FROM_THE_START = 20
 _IN_A_ROW = 16
@@ -47,7 +47,13 @@ class Redraws:
             self._streak, self._last_fault = self._streak + 1, own
         if fault not in _LIMITS:
             self._in_doubt[slot] = self._may_mend(slot, fault)
-        return self._halt(fault) if (own and self._is_constant(own)) or self._is_widespread() else None
+        if not ((own and self._is_constant(own)) or self._is_widespread()):
+            return None
+        if fault not in self._run.fates.doubts.values():  # beside all the others, it is the model's own
+            self._streak, self._in_doubt = 0, {}
+            return None
+        message = f"the host cannot give a score; see the caveat on {fault.replace('_', ' ')}"
+        return Halt(message, bad_input=False, reason="host_fault")
 
     def _is_constant(self, fault: str) -> bool:
         if fault in _LIMITS:
@@ -71,12 +77,10 @@ class Redraws:
         """Of the samples in doubt, the share that the rounds to come would leave so, by the luck so far."""
         return (1 - (self._fair + 1) / (self._stand_ins + 2)) ** self._rounds_left
 
-    def _halt(self, fault: str) -> Halt:
-        message = f"the host cannot give a score; see the caveat on {fault.replace('_', ' ')}"
-        return Halt(message, bad_input=False, reason="host_fault")
-
     def _may_mend(self, slot: int, fault: str) -> bool:
         evidence = self._run.evidence
+        if self._run.lock.is_replay:
+            return False
         if slot in self._inherited:
             return True
         if fault in _LIMITS:  # as behind a router, where only some upstreams have the limit

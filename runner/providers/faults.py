@@ -6,11 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from runner.core.errors import Fault, ProviderError
-from runner.core.records import Completion, Usage
+from runner.core.records import REPETITION, Completion, Usage
 from runner.providers.overflow import CapTooLarge, read_overflow
 from runner.providers.rate_limits import retry_after
 from runner.providers.wire.decoding import dig, loose
-from runner.providers.wire.finishes import REPETITION
 
 _MAX_SEARCHED = 8000
 
@@ -40,7 +39,10 @@ _CAP_OVER_QUOTA = _any_of(r"Request too large for .{0,200}per min")
 _SERVER_LACKS_A_FLAG = _any_of(r"requires? (the )?`?--[a-z]")  # llama.cpp says so with a 500
 _NO_UPSTREAM = _any_of(r"No endpoints found that")  # OpenRouter's 404 for a setting
 _CROWDED = _any_of(r"Context size has been exceeded")  # llama.cpp, of the context that its slots share
-_LOADING = _any_of(r"loading (the )?model|\b(model|is) (is |currently |still )*(loading|warming up)")
+_LOADING = _any_of(
+    r"(?<!error )(?<!failed )(?<!while )loading (the )?model",
+    r"\b(model|is) (is |currently |still )*(loading|warming up)",
+)
 _LOOPED = _any_of(r"token repeat limit reached")  # Ollama
 _ABOUT_A_TURN = _any_of(r"\b(messages|contents|input)(\.\d|\[\d)")
 _ABOUT_A_SETTING = _any_of(

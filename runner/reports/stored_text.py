@@ -14,7 +14,7 @@ from runner.runs.gate_file import verdict_words
 from runner.runs.rows import SampleRow
 from runner.runs.run import Run
 from runner.runs.service import Service
-from runner.runs.status import Status, beside_caveats, with_lengths
+from runner.runs.status import Status, with_lengths
 from runner.runs.totals import read_results
 from runner.runs.transcripts import Transcript
 
@@ -117,7 +117,7 @@ def sweep_text(status: Status) -> str:
         state = cell.verdict if cell.verdict and cell.state == "complete" else cell.state
         rows.append((cell.name, done, percent(cell.score), avg, *lengths, cost, state))
         said = [verdict_words(verdicts[cell.name])] if cell.name in verdicts else []
-        stop = f"stopped: {beside_caveats(cell.stopped, cell.caveats).words}" if cell.stopped else None
+        stop = f"stopped: {cell.stopped.words}" if cell.stopped else None
         said += filter(None, [cell.error, stop, several_upstreams(cell.served, cell.model)])
         said += (f"caveat: {caveat.message}" for caveat in cell.caveats)
         said += service_lines(cell.service)

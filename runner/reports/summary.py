@@ -11,7 +11,7 @@ from runner.core.textfiles import printable
 from runner.core.words import counted, dollars, percent, percent_range
 from runner.reports.text import WIDTH, Labelled, labelled, tokens
 from runner.runs.run import Run
-from runner.runs.status import beside_caveats, ended_samples, other_failures
+from runner.runs.status import ended_samples, other_failures
 from runner.scoring.extraction import DOUBTFUL_RULES
 
 _INTERVALS = {"similar_problems": "on similar problems", "rerun": "on a rerun of these"}
@@ -63,7 +63,7 @@ def length_clauses(totals: Results) -> str:
 
 def _stop(run: Run) -> Iterator[Labelled]:
     if (stop := run.stop) and not (stop.reason == "finished" and run.totals.complete):
-        yield "Stopped", beside_caveats(stop, run.totals.caveats).words
+        yield "Stopped", stop.words
 
 
 def _caveats(run: Run) -> Iterator[Labelled]:

@@ -138,14 +138,6 @@ def with_lengths(totals: Results) -> Results:
     )
 
 
-def beside_caveats(stop: Stop, caveats: Sequence[Caveat]) -> Stop:
-    """The stop without the caveat that it quotes, for where that stands beside it with its last counts."""
-    detail = stop.detail
-    for caveat in caveats:
-        detail = detail.partition(f"; {caveat.message.partition(':')[0]}:")[0]
-    return Stop(stop.reason, detail)
-
-
 def other_failures(run: Run) -> Counter[str]:
     """Its failed samples by error, but for those that a caveat accounts for."""
     told = {CAUSES.get(caveat.kind) for caveat in run.totals.caveats}
@@ -155,7 +147,7 @@ def other_failures(run: Run) -> Counter[str]:
 
 def unfinished(run: Run) -> list[Caveat]:
     """Why a run has fewer samples than were asked for, if it has and its own caveats do not say."""
-    stop = run.stop and beside_caveats(run.stop, run.totals.caveats)
+    stop = run.stop
     if run.is_short_of_aim and stop:
         lacking = len(run.problems) * (run.lock.most_samples - run.settings.samples)
         return [Caveat("unfinished", lacking, stop.detail)]

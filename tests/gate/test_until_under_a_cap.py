@@ -97,5 +97,5 @@ def test_a_cell_that_waits_for_the_others_spending_is_not_left_waiting(night):
 def test_failed_counts_no_sample_that_was_never_sent(night):
     capped = night({"a": 1}, baseline=None, samples=8, max_cost=0.195)
     text = (capped.folder / "leaderboard.md").read_text()
-    assert "| 0 | 0 | $0.10" in text and "38 samples still to take" in text
+    assert "| 0 | $0.10" in text and "38 samples still to take" in text
     assert journal(capped.folder / "a--set", "failed") == []

@@ -9,6 +9,7 @@ import pytest
 from runner.config.settings import Settings
 from runner.core.errors import ProviderError
 from runner.providers.endpoint import resolve_endpoint
+from runner.providers.faults import Loading, error_response
 from runner.providers.http import HttpProvider
 from runner.providers.rate_limits import announced_limits
 from runner.providers.tokens import TokenForecast
@@ -244,3 +245,9 @@ def test_cerebras_counts_the_cap_against_its_tokens_a_minute():
     refusal = httpx.Response(429, headers={"x-ratelimit-limit-tokens-minute": "60000"}, json={})
     error = simulate(lambda: outcome(provider(lambda _: refusal, "cerebras")))
     assert (error.fault, "max_tokens is above" in str(error)) == ("throttled", True)
+
+
+def test_a_model_that_cannot_load_is_not_waited_for():
+    with pytest.raises(ProviderError) as raised:
+        error_response(500, {}, b'{"error": "runner terminated: error loading model: out of memory"}')
+    assert not isinstance(raised.value, Loading)

@@ -27,6 +27,7 @@ from runner.pipeline.pipeline import Pipeline
 from runner.planning.draft import Inputs
 from runner.planning.outputs import write_outputs
 from runner.planning.plan import Plan, make_plan
+from runner.runs.caveats.symptoms import NOTICE
 from runner.runs.folder import claim, has_problems, is_claimed, read_problems
 from runner.runs.identity import dataset_hash, problem_keys
 from runner.runs.ledger import PENDING, Ledger
@@ -83,6 +84,7 @@ class GrowingRun:
         pipeline = Pipeline(run, resources, self._share, self._background.keeper())
         if resources.is_frugal and seconds is not None:
             self._pipelines[text] = pipeline
+        pipeline.reopen({s.index: "host_notices" for s in run.graded(0) if s.standing.reading.rule == NOTICE})
         with plain_errors():
             await pipeline.work(None if seconds is None else max(0.0, began + seconds - time.monotonic()))
         await self._background.flushed()
@@ -119,11 +121,13 @@ class GrowingRun:
 
 
 def _is_settled(run: Run, row: int) -> bool:
-    """Whether a problem is done with. One that ran out of time before any answer is asked again."""
+    """Whether a problem is done with. One that the clock or the host left with no answer is asked again."""
     samples = run.graded(row)
     if any(sample.standing.is_open or sample.standing.check_due for sample in samples):
         return False
-    return any(s.vote is not None for s in samples) or all(s.outcome != "skipped" for s in samples)
+    return any(s.vote is not None for s in samples) or not any(
+        s.outcome == "skipped" or s.standing.reading.rule == NOTICE for s in samples
+    )
 
 
 @asynccontextmanager

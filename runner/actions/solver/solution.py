@@ -2,10 +2,13 @@
 
 import math
 from collections import Counter
+from itertools import chain
 
 from msgspec import Struct
 
 from runner.core.errors import Halt, InputError
+from runner.runs.caveats.fates import CAUSES
+from runner.runs.caveats.symptoms import NOTICE
 from runner.runs.run import Run
 from runner.scoring.selection import select, voters
 
@@ -42,6 +45,11 @@ def solution(run: Run, row: int, halt: Halt | None, seconds: float) -> Solution:
     if answer is None:
         errors = (f"requests failed: {s.standing.note}" for s in samples if s.outcome == "failed")
         usual = Counter(sample.outcome for sample in samples).most_common(1)[0][0]
-        reason = str(halt) if halt else next(errors, None) or _REASONS.get(usual, _REASONS["skipped"])
+        notices = (CAUSES["host_notices"] for s in samples if s.standing.reading.rule == NOTICE)
+        reason = (
+            str(halt)
+            if halt
+            else next(chain(errors, notices), None) or _REASONS.get(usual, _REASONS["skipped"])
+        )
     cost = None if None in costs else round(math.fsum(filter(None, costs)), 12)
     return Solution(answer, dict(votes.most_common()), reason, cost, round(seconds, 3))

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from runner.core.errors import CutShort
-from runner.core.records import Completion, ToolCall, Usage
+from runner.core.records import REPETITION, Completion, ToolCall, Usage
 from runner.providers.faults import error_in_reply
 from runner.providers.wire.base import Json, StreamParser, given
 from runner.providers.wire.decoding import (
@@ -24,7 +24,7 @@ from runner.providers.wire.decoding import (
     object_arguments,
     reported_cost,
 )
-from runner.providers.wire.finishes import REPETITION, ends_in_a_loop, settled
+from runner.providers.wire.finishes import ends_in_a_loop, settled
 from runner.providers.wire.reasoning_details import ReasoningDetails
 
 _WORD = re.compile(r"[A-Za-z][A-Za-z_-]+")

@@ -19,7 +19,6 @@ _WORDS: Mapping[Finish, str] = {
         language blocklist prohibited_content spii model_armor escalation pup_limited_disabled""",
 }
 _MEANINGS = {word: finish for finish, words in _WORDS.items() for word in words.split()}
-REPETITION = "repetition"  # the detail of a loop that the server ended
 _LOOP_TOKENS = 30  # Ollama ends a reply at the next equal one
 _LONGEST_LOOP_TOKEN = 64
 _SEVERITY = list(_WORDS)

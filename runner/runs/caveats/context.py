@@ -8,6 +8,7 @@ from runner.core.records import Problem
 from runner.runs.caveats.symptoms import CHARS_PER_TOKEN, fewest_tokens, said
 from runner.runs.entries import Replied, ToolsRan
 from runner.runs.lock import Lock
+from runner.scoring.extraction import without_reasoning
 
 # The share of our estimate below which a count is too low, and by how many tokens at least.
 _TOLERANCE = (0.6, 200)
@@ -66,7 +67,7 @@ class ContextWatch:
             self.short_counts += 1
             self.worst = max(self.worst, (missing, counted))
         if not reply.ending:
-            added = fewest_tokens(said(reply.completion))
+            added = fewest_tokens(without_reasoning(said(reply.completion)))  # many templates leave that out
             self._open[slot] = _Conversation(reply.turn + 1, earlier.sent + added, added, counted)
         return bool(missing)
 

@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from runner.core.records import Problem, Usage
+from msgspec.structs import replace
+
+from runner.core.records import REPETITION, Problem, Reading, Usage
 from runner.runs.caveats import symptoms
 from runner.runs.caveats.context import ContextWatch
 from runner.runs.caveats.impostors import Impostors
@@ -29,10 +31,12 @@ class Evidence:
         self.spoiled: dict[int, str] = {}  # a fault in its present attempt
         self.bars: dict[int, Bar] = {}  # what it has yet to reach, through any number of attempts
         self.held_up: set[int] = set()  # unfinished, after failing or timing out
+        self._turns: dict[int, int] = {}  # the next, of attempts that are under way
         # Counts over the whole journal, with attempts that were later drawn again.
         self.faults: Counter[str] = Counter()  # replies, by what spoiled them
         self.reopened: Counter[str] = Counter()
         self.cuts: Counter[int] = Counter()  # by slot, the tries that broke off
+        self.ended = 0
         self.in_reasoning = 0
         self.calls_as_text = 0
         self.empty_turns = 0
@@ -62,14 +66,27 @@ class Evidence:
                 if symptoms.broke_off(tried):
                     self.cuts[slot] += 1
                     silence = 0.0 if tried.output_bytes else tried.seconds
-                    self._raise_bar(slot, Bar("cut_replies", tried.output_bytes, seconds=silence))
+                    self._raise_bar(
+                        slot,
+                        Bar("cut_replies", tried.output_bytes, 0, silence, turn=self._turns.get(slot, 0)),
+                    )
             case Failed():
                 self.held_up.add(slot)
             case Reopened():
+                if entry.fault == "echoed_replies" and not self.reopened[entry.fault]:
+                    # Drawing some again removes the marks by which the rest were known.
+                    self.spoiled |= dict.fromkeys(
+                        self.wording.condemn(symptoms.SELDOM_REPEATED_REPLY), entry.fault
+                    )
                 self.reopened[entry.fault] += 1
+                self._turns.pop(slot, None)
                 self.spoiled.pop(slot, None)
                 self.wording.forget(slot)
                 self.impostors.forget(slot)
+
+    def is_in_doubt(self, slot: int) -> bool:
+        """Whether its own records show it to be no fair draw. Copies show only beside the other samples."""
+        return slot in self.spoiled or slot in self.bars
 
     def fault_in(self, slot: int) -> str | None:
         """What is wrong with a sample's own replies, as far as those so far show."""
@@ -96,12 +113,22 @@ class Evidence:
         if self.context.replied(slot, reply):
             fault = Bar("context_dropped")  # so nothing that it wrote says what the model would have
         if reply.ending:
+            self.ended += 1
             self.held_up.discard(slot)
+            self._turns.pop(slot, None)
+            fault = Bar("echoed_replies") if self.wording.is_condemned(slot) else fault
+        else:
+            self._turns[slot] = reply.turn + 1
+        if not fault and slot not in self.spoiled and slot in self.impostors and self.impostors.own:
+            # A router may fall back after a wait. Unstreamed, that is lost in the fallback's own time.
+            streamed = reply.tried if reply.tried and reply.tried.first_token else None
+            fault = Bar("model_name_changed", seconds=symptoms.wait_before(streamed))
         if fault:
-            self.spoiled.setdefault(slot, fault.fault)
             self.faults[fault.fault] += 1
-            if fault != Bar(fault.fault):
-                self._raise_bar(slot, fault)
+            if slot not in self.spoiled:  # what follows a fault says nothing of the model's own attempt
+                self.spoiled[slot] = fault.fault
+                if (bar := replace(fault, turn=reply.turn)) != Bar(fault.fault):
+                    self._raise_bar(slot, bar)
         elif slot in self.bars and not self.fault_in(slot) and self.bars[slot].is_cleared_by(reply):
             del self.bars[slot]
 
@@ -109,15 +136,18 @@ class Evidence:
         self.bars[slot] = bar.raised_by(self.bars.get(slot))
 
     def _finished(self, reply: Replied) -> Bar | None:
-        completion, rule = reply.completion, reply.reading and reply.reading.rule
+        completion, reading = reply.completion, reply.reading or Reading()
         usage = completion.usage or _NO_USAGE
-        if rule == symptoms.NOTICE:
+        if reading.rule == symptoms.NOTICE:
             self.notice = self.notice or reply.graded_text
-            return Bar("host_notices")
+            return Bar("host_notices", seconds=symptoms.wait_before(reply.tried))
         if written := usage.output:
             self.longest_output = max(self.longest_output, written)
             self.longest_exchange = max(self.longest_exchange, written + (usage.input or 0))
-        if rule == symptoms.UNCLOSED_BOX:
+        is_live = reply.tried and not self._lock.is_replay  # a recording may not say how its reply ended
+        if reading.rule == symptoms.UNCLOSED_BOX or (
+            is_live and symptoms.stops_at_a_round_count(completion, reading)
+        ):
             return Bar("unfinished_replies", completion.size)
         is_blank, is_lost = symptoms.is_blank(reply.text), False
         words = completion.reasoning if is_blank else reply.text
@@ -143,6 +173,6 @@ class Evidence:
             self.truncated_at_lowered_cap += 1
         elif not (usage.output or completion.text or completion.reasoning):
             self.overflowed += 1
-        elif usage.output and not reply.lead and completion.detail != "repetition":
+        elif usage.output and not reply.lead and completion.detail != REPETITION:
             self.truncated_at[usage.input or 0, usage.output] += 1
         return fault

@@ -23,12 +23,12 @@ if TYPE_CHECKING:
     from runner.runs.run import Run
 
 TOLERANCE = 0.01
-_COMMON = 3  # fewer unclosed boxes than this, or than the tolerance, are the model's own slips
+_COMMON = 3  # fewer unfinished replies than this, or than the tolerance, are the model's own slips
 
 # By its caveat's kind, the error of a sample that is failed for a fault. The caveat has the remedy.
 CAUSES = {
     "cut_replies": "its reply was cut, and none that was taken in its place got as far",
-    "unfinished_replies": "its reply was called finished, but broke off in its answer",
+    "unfinished_replies": "its reply was called finished, but broke off",
     "hidden_token_cap": "the host truncated its reply far short of the cap",
     "cap_lowered": "its reply was truncated at a cap that was lowered to fit the context",
     "context_too_small": "the server's context was too small for it",
@@ -36,6 +36,7 @@ CAUSES = {
     "leaked_tool_calls": "the server did not parse its tool call",
     "host_notices": "the host sent a notice in place of a reply",
     "identical_replies": "its reply is a copy of another, as from a cache",
+    "echoed_replies": "its reply is an earlier run's, as from a cache",
     "model_name_changed": "its reply may be another model's",
     "lost_votes": "early stop went by a vote that the host's failures could have changed",
 }
@@ -77,21 +78,21 @@ def _doubts(run: "Run") -> dict[int, str]:
     if not has_unfinished_replies(run):
         doubts = {slot: fault for slot, fault in doubts.items() if fault != "unfinished_replies"}
     doubts = dict.fromkeys(_copies(run), "identical_replies") | doubts
+    reference = run.lock.gating and run.lock.gating.reference
+    if reference and not evidence.reopened["echoed_replies"]:  # from then on, the evidence has them
+        doubts |= dict.fromkeys(echoes(run, reference.marks), "echoed_replies")
     doubts |= dict.fromkeys(evidence.impostors.slots(), "model_name_changed")
     return {slot: fault for slot, fault in doubts.items() if not standings[slot].is_open}
 
 
 def has_unfinished_replies(run: "Run") -> bool:
-    """Whether so many replies end inside their box that the host must be cutting them."""
-    return run.evidence.faults["unfinished_replies"] >= max(_COMMON, TOLERANCE * run.ledger.totals.replies)
+    """Whether so many replies break off that the host must be cutting them."""
+    return run.evidence.faults["unfinished_replies"] >= max(_COMMON, TOLERANCE * run.evidence.ended)
 
 
 def _copies(run: "Run") -> list[int]:
     if not run.evidence.must_vary:
         return []
-    reference = run.lock.gating and run.lock.gating.reference
-    if reference and (echoed := echoes(run, reference.marks)):
-        return echoed
     repeated, further = run.evidence.wording.repeats(SELDOM_REPEATED_REPLY)
     # Once a cache is known, drawing some copies again does not clear the rest.
     is_cached = len(repeated) > IDENTICAL_SHARE * further or run.evidence.reopened["identical_replies"]

@@ -36,7 +36,7 @@ def find_caveats(run: Run) -> list[Caveat]:
     finders = (
         *(cut_replies, unfinished_replies, host_notices, lost_votes, answer_in_reasoning, leaked_tool_calls),
         *(cap_lowered, context_dropped, context_too_small, skipped_rows, repeated_problems, checks_dropped),
-        *(hidden_token_cap, identical_replies, malformed_tool_calls, model_name_changed),
+        *(hidden_token_cap, identical_replies, echoed_replies, malformed_tool_calls, model_name_changed),
     )
     found, doubts = (
         [caveat for finder in finders if (caveat := finder(run))],
@@ -81,8 +81,8 @@ def unfinished_replies(run: Run) -> Caveat | None:
     return Caveat(
         "unfinished_replies",
         count,
-        f"unfinished replies: the host called {_replies(count)} finished that end inside an unclosed box. "
-        "Look for a stop string, or for a limit in the host or a proxy",
+        f"unfinished replies: the host called {_replies(count)} finished that end in an unclosed box or in "
+        "mid-sentence. Look for a stop string, or for a limit in the host or a proxy",
     )
 
 
@@ -234,7 +234,7 @@ def hidden_token_cap(run: Run, longest_elsewhere: int = 0) -> Caveat | None:
         if written < SHORT_OF_CAP * reach and not filled:
             early[written] += count
     if not early:
-        return None
+        return _uncounted_token_cap(run)
     against = f"the requested cap of {cap:,}" if cap else f"replies of up to {reach:,} that finished"
     return Caveat(
         "hidden_token_cap",
@@ -246,11 +246,19 @@ def hidden_token_cap(run: Run, longest_elsewhere: int = 0) -> Caveat | None:
     )
 
 
+def _uncounted_token_cap(run: Run) -> Caveat | None:
+    if not (count := run.evidence.faults["hidden_token_cap"]):
+        return None
+    return Caveat(
+        "hidden_token_cap",
+        count,
+        f"hidden token cap: {_replies(count)} had no count of tokens, but too few bytes to have reached the "
+        f"cap. {remedies.larger_context(run.lock.settings.model)}, or change hosts",
+    )
+
+
 def identical_replies(run: Run) -> Caveat | None:
     settings, wording = run.lock.settings, run.evidence.wording
-    reference = run.lock.gating and run.lock.gating.reference
-    if reference and (caveat := echoed_replies(run, reference.marks)):
-        return caveat
     if is_greedy(settings):
         return None
     repeated, further = wording.repeats(SHORTEST_WORKED_REPLY)
@@ -269,12 +277,13 @@ def identical_replies(run: Run) -> Caveat | None:
     )
 
 
-def echoed_replies(run: Run, marks: Mapping[str, int]) -> Caveat | None:
-    """The caveat for replies that are those of an earlier run, which has these marks."""
-    if not (count := len(echoes(run, marks))):
+def echoed_replies(run: Run, marks: Mapping[str, int] | None = None) -> Caveat | None:
+    """The caveat for replies that are those of the run's baseline, or of another run that has these marks."""
+    count = len(echoes(run, marks)) if marks else [*run.fates.doubts.values()].count("echoed_replies")
+    if not count:
         return None
     return Caveat(
-        "identical_replies",
+        "echoed_replies",
         count,
         "identical replies: they repeat the earlier run's word for word, so they say nothing of the model as "
         "it is now. Turn off the host's response cache",

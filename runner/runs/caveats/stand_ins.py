@@ -6,7 +6,7 @@ off after L bytes is known to be longer than L, so one that gets past L is drawn
 
 from msgspec import Struct
 
-from runner.core.records import Completion
+from runner.runs.caveats.symptoms import written_size
 from runner.runs.entries import Replied
 
 _FIRST_WORDS = 100  # bytes; a reply that broke off within these is not known to be long
@@ -21,6 +21,7 @@ class Bar(Struct, frozen=True, gc=False):
     tokens: int = 0
     seconds: float = 0.0  # without any output
     has_call: bool = False
+    turn: int = 0
 
     def raised_by(self, other: "Bar | None") -> "Bar":
         if other is None:
@@ -31,25 +32,22 @@ class Bar(Struct, frozen=True, gc=False):
             max(self.tokens, other.tokens),
             max(self.seconds, other.seconds),
             self.has_call or other.has_call,
+            max(self.turn, other.turn),
         )
 
     def is_cleared_by(self, reply: Replied) -> bool:
         """Whether a reply that is itself sound reaches it."""
         completion = reply.completion
-        if self.has_call and not completion.tool_calls:
+        if reply.turn < self.turn or (self.has_call and not completion.tool_calls):
             return False
         if completion.finish == "length":  # no reply is longer
             return True
         written = completion.usage.output if completion.usage else None
         return (
-            (self.size <= _FIRST_WORDS or _streamed_size(completion) >= _COUNTING_SLACK * self.size)
+            (self.size <= _FIRST_WORDS or written_size(completion) >= _COUNTING_SLACK * self.size)
             and (not self.tokens or written is None or written > self.tokens)
             and not _was_quicker(reply, self.seconds)
         )
-
-
-def _streamed_size(completion: Completion) -> int:
-    return completion.size + sum(len(call.name) + len(call.arguments) for call in completion.tool_calls)
 
 
 def _was_quicker(reply: Replied, silence: float) -> bool:

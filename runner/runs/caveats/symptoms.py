@@ -15,23 +15,30 @@ SHORTEST_WORKED_REPLY = 80  # and so may one sentence around it
 
 SELDOM_REPEATED_REPLY = 200  # at an ordinary temperature, a model writes this much twice only by chance
 UNREPEATABLE_REPLY = 1000  # and this much, never
-_ORDINARY_TEMPERATURE = 0.5
+_ORDINARY_TEMPERATURE, _ORDINARY_TOP_P = 0.5, 0.7
 NOTICE = "host-notice"  # the rule of a reading that is the host's words, and not the model's
 UNCLOSED_BOX = "unclosed-box"
 
 _LONG_SILENCE = 30.0
 _GATEWAY_TIMEOUTS = (504, 524)
+_TURNED_AWAY = (503, 529)
 _SHORTEST_GATEWAY_LIMIT = 0.25  # a sooner timeout was not caused by the reply's length
 _LONGEST_NOTICE = 500
 _NOTICE = re.compile(
-    r"(?i)\b(?:usage|rate|request|message|token|daily|monthly|spending) (?:limit|cap)s?\b|\bquota\b"
-    r"|\b(?:try|retry)\b.{0,12}\b(?:later|in \d|after \d|tomorrow|shortly|in a (?:few|moment))"
-    r"|too many requests|overloaded|(?:at|over|out of) capacity|high (?:demand|traffic)|maintenance"
-    r"|(?:temporarily|currently|service|model)(?: is)? (?:unavailable|not available|busy)"
-    r"|bad gateway|gateway time|upstream|\bapi[ _-]?key|insufficient (?:credit|balance|fund)|out of credit"
-    r"|(?:upgrade|renew|top up) your|subscription|^\W*(?:\w+ )?error\b\W+\w|an error (?:has )?occurred"
-    r"|server (?:error|is busy)|something went wrong|稍后.?试|繁忙|[额配][度额]|余额不足"
+    r"(?i)\b(?:usage|rate|request|message|token|spending)[ _-]limit(?:s|ed)?\b"
+    r"|\bquota\b.{0,20}\b(?:exceeded|exhausted)"
+    r"|\b(?:exceeded|reached|hit|exhausted|used up) (?:all )?your\b.{0,30}\b(?:quota|limit|cap|credits?)\b"
+    r"|\b(?:try again|retry)\b.{0,12}\b(?:later|in \d|after \d|tomorrow|shortly|in a (?:few|moment))"
+    r"|too many requests|(?:server|service|model|system)s? (?:is |are )?(?:currently |temporarily )?"
+    r"(?:overloaded|unavailable|not available|busy|at capacity|(?:under|down for) maintenance)"
+    r"|temporarily unavailable|experiencing high|server error|bad gateway|gateway time|request timed out"
+    r"|upstream (?:error|request|server|connect|provider|model)|\bapi[ _-]?key"
+    r"|insufficient[ _](?:credit|quota)"
+    r"|out of credits|(?:upgrade|renew|top up) your|^\W*(?:\w+ )?error(?: code)?(?:[:\]]| [45]\d\d)"
+    r"|an error (?:has )?occurred|something went wrong"
+    r"|稍后.?试|繁忙|余额不足|[额配][度额].{0,6}(?:不足|用[完尽])"
 )
+_MATHEMATICS = re.compile(r"\\[a-z(\[]|\d ?[=×] ?\d")
 _CALL_CLOSES = re.compile(r"</[^<>\s]*(?:function|invoke|arg_value)>|\bto=python\b|python_tag")
 _LONGEST_CALL = 50_000
 _TAIL = 300
@@ -52,7 +59,7 @@ def broke_off(tried: Try) -> bool:
     # Hidden reasoning and unstreamed replies show no output, so there the wait is the only evidence.
     if tried.status in _GATEWAY_TIMEOUTS:
         return tried.seconds >= _SHORTEST_GATEWAY_LIMIT
-    dropped = tried.error == "cut" or (tried.error == "stalled" and tried.status is None)
+    dropped = tried.error in ("cut", "stalled", "server") and tried.status not in _TURNED_AWAY
     return tried.output_bytes > 0 or (dropped and tried.seconds >= _LONG_SILENCE)
 
 
@@ -62,7 +69,24 @@ def timed_out(tried: Try) -> bool:
 
 def is_notice(text: str, reading: Reading) -> bool:
     """Whether a finished reply is a gateway's message, such as "Usage limit reached", and no model's."""
-    return len(text) <= _LONGEST_NOTICE and not _is_marked(reading) and _NOTICE.search(text) is not None
+    if len(text) > _LONGEST_NOTICE or (reading.rule and reading.rule not in DOUBTFUL_RULES):
+        return False
+    return bool(_NOTICE.search(text)) and not _MATHEMATICS.search(text)
+
+
+def stops_at_a_round_count(completion: Completion, reading: Reading) -> bool:
+    """Whether a reply that is called finished ends in mid-sentence, just where a limit would be."""
+    written = (completion.usage.output or 0) if completion.usage else 0
+    if not written or (written % 512 and written % 1000) or _is_marked(reading):
+        return False
+    words = (completion.text or completion.reasoning).rstrip()
+    return len(words) >= written and words[-1] not in ".!?。$`}]*"
+
+
+def wait_before(tried: Try | None) -> float:
+    """The seconds for which a gateway may have waited on the model, before it sent something else."""
+    silence = 0.0 if tried is None else tried.seconds if tried.first_token is None else tried.first_token
+    return silence if silence >= _SHORTEST_GATEWAY_LIMIT else 0.0
 
 
 def _is_marked(reading: Reading) -> bool:
@@ -105,6 +129,11 @@ def said(completion: Completion) -> str:
     return completion.text + "".join(call.arguments for call in completion.tool_calls)
 
 
+def written_size(completion: Completion) -> int:
+    """The bytes of all that the model wrote in a turn, as a stream counts them."""
+    return completion.size + sum(len(call.name) + len(call.arguments) for call in completion.tool_calls)
+
+
 def fewest_tokens(text: str) -> int:
     """A low estimate that holds for any tokenizer, in any language, and for padded tables."""
     return min(len(_PIECE.findall(text)), len(text) // CHARS_PER_TOKEN)
@@ -117,7 +146,9 @@ def asked_temperature(settings: Settings) -> float | None:
 
 def must_vary(settings: Settings) -> bool:
     """Whether the settings ask for replies that differ, so that a long one cannot honestly repeat."""
-    return (asked_temperature(settings) or 0) >= _ORDINARY_TEMPERATURE and not is_greedy(settings)
+    top_p = settings.extra_body.get("top_p", settings.top_p)
+    is_narrow = is_greedy(settings) or (isinstance(top_p, int | float) and top_p < _ORDINARY_TOP_P)
+    return (asked_temperature(settings) or 0) >= _ORDINARY_TEMPERATURE and not is_narrow
 
 
 def is_greedy(settings: Settings) -> bool:

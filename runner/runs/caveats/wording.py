@@ -17,6 +17,7 @@ class Wording:
         self._samples = samples
         self._checksums = array("I", [0]) * (problems * samples)
         self._lengths = array("H", [0]) * (problems * samples)
+        self._condemned: set[int] = set()
         self._open: dict[int, tuple[int, int]] = {}
 
     def note(self, slot: int, reply: Replied) -> None:
@@ -32,6 +33,15 @@ class Wording:
 
     def forget(self, slot: int) -> None:
         self._checksums[slot] = self._lengths[slot] = 0
+
+    def condemn(self, shortest: int) -> list[int]:
+        """The slots of the replies that are at least this long, whose wording is now known as a cache's."""
+        slots = [slot for slot, length in enumerate(self._lengths) if length >= shortest]
+        self._condemned.update(self._checksums[slot] for slot in slots)
+        return slots
+
+    def is_condemned(self, slot: int) -> bool:
+        return self._checksums[slot] in self._condemned
 
     def of_row(self, row: int, shortest: int) -> dict[int, int]:
         """By slot, the checksums of a problem's replies that are at least this long."""

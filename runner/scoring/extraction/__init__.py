@@ -8,6 +8,7 @@ from runner.scoring.extraction.reading import (
     last_python_block,
     read_answer,
     read_integer,
+    without_reasoning,
 )
 
 __all__ = [
@@ -18,4 +19,5 @@ __all__ = [
     "last_python_block",
     "read_answer",
     "read_integer",
+    "without_reasoning",
 ]

@@ -71,7 +71,11 @@ def last_python_block(text: str) -> str | None:
     """The code of the last closed Python fence outside reasoning."""
     if "`" not in text and "~" not in text:
         return None
-    return last_python(join_spans(text, split_reasoning(text)[0]))
+    return last_python(without_reasoning(text))
+
+
+def without_reasoning(text: str) -> str:
+    return join_spans(text, split_reasoning(text)[0])
 
 
 def _read(text: str, truncated: bool) -> tuple[Mark | None, str, list[Span]]:

@@ -133,6 +133,8 @@ def test_a_limit_is_not_drawn_again_while_no_reply_has_passed_it(take, server):
     [
         ({"lowered_cap": 4096}, {"max_tokens": 32000}, "failed"),
         ({"lowered_cap": 4096}, {"max_tokens": 4200}, "truncated"),
+        ({"lowered_cap": 4096}, {}, "truncated"),
+        ({"lowered_cap": 4099}, {}, "failed"),
         ({"detail": "repetition"}, {"max_tokens": 32000}, "truncated"),
         ({}, {}, "truncated"),
     ],
@@ -177,6 +179,8 @@ def test_an_unclosed_box_is_no_answer(text):
         (Reply("Error: the upstream model returned 529"), (), "host_notices"),
         (Reply("So the total is \\boxed{7"), (), "unfinished_replies"),
         (Reply("Hm", finish="length", output_tokens=4096), ("--max-tokens", 32000), "hidden_token_cap"),
+        (Reply(WORKING * 40, finish="length", usage=False), ("--max-tokens", 32000), "hidden_token_cap"),
+        (Reply(WORKING * 20 + "So 7 and", output_tokens=1024), (), "unfinished_replies"),
         (Reply("Hm", finish="length", input_tokens=100, output_tokens=412), (), "context_too_small"),
     ],
 )
@@ -193,6 +197,9 @@ def test_a_fault_in_every_reply_stops_the_run_at_once(spoiled, flags, kind, take
         (Reply('<tool_call>{"name": "think", "arguments": {oops'), ("--tools", "think"), "no_answer"),
         (Reply(f"{CALL} That shows it. {boxed(7)}"), ("--tools", "think"), "correct"),
         (Reply("I cannot solve this problem."), (), "no_answer"),
+        (Reply("The rate limit upstream is \\boxed{7.5}."), (), "no_answer"),
+        (Reply("Error analysis gives a maintenance cost of 7 upstream."), (), "correct"),
+        (long_reply(7), ("--temperature", 1, "--top-p", 0.001), "correct"),
         (Reply("The usage limit of the lift is thus \\boxed{7}."), (), "correct"),
         (Reply("So " * 50, finish="length", output_tokens=50), ("--max-tokens", 50), "truncated"),
         (long_reply(7), ("--temperature", 0), "correct"),
@@ -275,6 +282,57 @@ def test_last_nights_replies_do_not_pass_the_gate(baseline, take, tmp_path):
         script = lambda c, salt=salt: f"{salt}{question(c)}. {long_reply(7).text}"  # noqa: E731
         assert take(script, *flags, samples=1, name=f"runs/{name}")[1] == status
     assert read_json(tmp_path / "runs/3/gate.json")["verdict"] == "incomplete"
+
+
+def test_continuing_draws_every_one_of_last_nights_replies_again(take):
+    def night(name, salt, answer):
+        flags = ("--temperature", 0.7, "--baseline", "previous")
+        script = lambda c: f"{salt}{question(c)}. {long_reply(answer).text}"  # noqa: E731
+        return take(script, *flags, problems=100, samples=1, name=f"runs/{name}")
+
+    assert [night(name, "a", 7)[1] for name in "1222"] == [0, 3, 3, 3]
+    run, status = night("2", "b", 8)
+    assert (status, run.totals.outcomes) == (1, {"wrong": 100})
+
+
+@pytest.mark.parametrize(
+    "spoiled",
+    [
+        Reply(boxed(8), input_tokens=1),
+        Reply(boxed(8), model="backup"),
+        Reply("Error: upstream request timed out"),
+        Reply(CALL),
+    ],
+    ids=["dropped", "fallback", "notice", "leak"],
+)
+def test_a_fault_in_a_later_turn_is_not_mended_by_attempts_that_never_get_there(spoiled, take):
+    openings = count()
+
+    def script(call):
+        thought = Reply(tool_calls=[("think", {"thought": WORKING * 30})])
+        return spoiled if call.turn else thought if next(openings) % 3 == 0 else boxed(8)
+
+    for _ in range(3):
+        run, status = take(script, "--tools", "think", "--max-attempts", 3, problems=3, samples=2)
+    assert (status, run.totals.outcomes) == (3, {"wrong": 4, "failed": 2})
+
+
+def test_a_template_that_leaves_earlier_thinking_out_drops_no_context(take):
+    def script(call):
+        first = f"<think>{WORKING * 60}</think>\n```python\nprint(7)\n```"
+        return Reply(boxed(7) if call.turn else first, input_tokens=220 + 30 * call.turn)
+
+    run, status = take(script, "--tools", "python", "--tool-mode", "fenced", problems=1, samples=1)
+    assert (status, kinds(run)) == (0, [])
+
+
+def test_a_solver_asks_again_after_a_notice(server, tmp_path):
+    server.script = lambda call: "Usage limit reached. Try again in 4 hours."
+    agent = runner.Agent("compatible/m", base_url=server.base_url(), samples=2, verify=False)
+    with agent.solver(run_dir=tmp_path / "run") as solver:
+        assert "notice" in solver.solve("What is it?").reason
+        server.script = lambda call: boxed(7)
+        assert solver.solve("What is it?").votes == {7: 2}
 
 
 @pytest.mark.parametrize("stopping", [("--stop-at", 4), ("--stop-confidence", 0.9)])

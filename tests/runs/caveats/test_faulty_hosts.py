@@ -67,7 +67,8 @@ def test_a_stream_that_breaks_off_and_is_repaired_is_a_caveat_in_results_json(ta
         (lost("server", seconds=100, status=524), True),
         (lost("cancelled", output_bytes=50), False),
         (lost("cut"), False),
-        (lost("stalled", seconds=300), False),
+        (lost("stalled", seconds=300), True),
+        (lost("server", seconds=32, status=502), True),
         (lost("server", seconds=100, status=503), False),
     ],
 )
