@@ -5,7 +5,8 @@
 Each line of ANSWERS.jsonl is a run: {"problems": [{"gold", "answers", "tokens"}]}. The host stands in for
 the HTTP layer, and takes a time in proportion to each reply's tokens. A sample's first draw is the same on
 every host, and the truth is the score of those draws on a sound one. A kill cuts the journal off at a
-random byte, and the run is then continued. Exits 1 if a target is missed.
+random byte, and the run is then continued. Exits 1 if complete runs are off by over a point on average,
+or any bounds by over a point, or a target of the other two trials is missed.
 """
 
 import argparse
@@ -215,13 +216,18 @@ def faults(pool, path, seeds):
         else:
             misses[case.fault, case.stops_early].append(100 * max(0, low - truth, truth - high))
     print("Fault         Early stop  Complete  Mean error  Incomplete  Bounds miss  By at most")
-    for key in product(FAULTS, (False, True)):
+    for stops_early, table in product((False, True), (errors, misses)):
+        table["all", stops_early] = [one for fault in FAULTS for one in table[fault, stops_early]]
+    for key in product((*FAULTS, "all"), (False, True)):
         own, missed = errors[key], misses[key]
         print(
             f"{key[0]:14}{key[1]!s:10}{len(own):10}{fmean(own or [0]):+12.2f}{len(missed):12}"
             f"{sum(miss > 1e-9 for miss in missed):13}{max(missed, default=0):12.2f}"
         )
-    return all(abs(fmean(own)) <= 1 for own in errors.values() if own)
+    # Under early stop one problem is 3.3 points, so a single fault's mean is too noisy to be held to one.
+    return all(
+        abs(fmean(errors["all", mode])) <= 1 and max(misses["all", mode]) <= 1 for mode in (False, True)
+    )
 
 
 def random_cuts(pool, path, seeds):
