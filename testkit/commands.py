@@ -32,7 +32,7 @@ def command_line(arguments):
 
 def aimo(*arguments, cwd, env=None, expect=0, **options):
     """The command in a process of its own, which starts cold if `env` or `options` are given."""
-    if env or options:
+    if env or options or "PYTEST_VERSION" not in os.environ:  # the soak would take the server for a stray
         done = subprocess.run(
             command_line(arguments), capture_output=True, timeout=PATIENCE, **_options(cwd, env), **options
         )
