@@ -93,7 +93,7 @@ NIGHTS = {
             Cell("steady", "gemini", 0.5, 30, f"{_UNCHECKED}\nbatch = true", (0.6, 0.6, 0.6)),
         ),
         "baseline = 'history'\nuntil = 'verdict'\nmargin = 0.1\nsamples = 256",
-        capped=True,
+        # It has no cap, which would shrink a batch and so move the looks away from the clean run's.
         verdicts=("ungated", "pass", "regression"),
     ),
 }
