@@ -69,12 +69,13 @@ class Launch:
         self.lost_a_worker = False
         sweep.pipe.unlink(missing_ok=True)
         os.mkfifo(sweep.pipe)
-        key = f"soak-{weather}-{self.number}-{sweep.evening}"
-        own = {"SOAK_KEY": key, "TMPDIR": sweep.temporary, "PYTHONPATH": ROOT}
+        tag = f"{weather}-{self.number}-{sweep.evening}"
+        own = {"SOAK_KEY": f"soak-{tag}", "TMPDIR": sweep.temporary, "PYTHONPATH": ROOT}
         flags = ["--run-dir", sweep.folder, "--output", sweep.pipe]
         flags += ["--max-cost", self.cap] if self.cap else []
         if cluster := sweep.stage.cluster:
-            flags += [*cluster.flags, "--headers", json.dumps({"x-soak": key})]
+            # Not the key itself, which the workers would be told by its name alone.
+            flags += [*cluster.flags, "--headers", json.dumps({"x-soak": f"tag-{tag}"})]
             own |= cluster.env
         self.process = psutil.Popen(
             command_line(["sweep", sweep.stage.config, *flags]),
