@@ -138,7 +138,12 @@ class Launch:
             if self._board is None and self._has_published():
                 # Its work is over, and it waits for a reader of --output: the moment to count exactly.
                 self.at_rest = _descriptors(self.process.pid)
-                self._board = os.open(self._sweep.pipe, os.O_RDONLY | os.O_NONBLOCK)
+                self.open_output()
+
+    def open_output(self) -> None:
+        """Become the reader of --output, without which the sweep cannot end."""
+        if self._board is None:
+            self._board = os.open(self._sweep.pipe, os.O_RDONLY | os.O_NONBLOCK)
 
     def _has_published(self) -> bool:
         board = self._sweep.folder / "leaderboard.md"

@@ -58,13 +58,13 @@ class Mishaps:
         if night.gated:
             fixed = [(0.99, self._kill_at_verdict), *fixed]
             fixed += [(0.0, self._kill_between_looks)] * (self._sweep.evening == 0)
-        if not night.capped:
+        if night.has_long_life:
             anywhere += [self._pause_everything]
             fixed = [(_LONG_LIFE[0], self._kill_fork_servers), (1.0, self._fill_disk_at_results), *fixed]
         return [*((self._some_share(), mishap) for mishap in anywhere), *fixed]
 
     def _some_share(self) -> float:
-        start, end = (0, 0) if self._night.capped else _LONG_LIFE
+        start, end = _LONG_LIFE if self._night.has_long_life else (0, 0)
         share = self._rng.uniform(0, _LAST_SHARE - (end - start))
         return share if share < start else share + end - start
 
@@ -206,6 +206,7 @@ class Mishaps:
     def _fill(self, launch: Launch) -> bool:
         with suppress(ProcessLookupError):
             self._disk.fill(launch.process.pid)
+        launch.open_output()  # which is written even if no file on the disk can be
         status = launch.end(*self._finished)
         self._disk.free()
         struck = status == _INCOMPLETE and self._disk.error in launch.errors

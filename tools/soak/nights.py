@@ -39,6 +39,11 @@ class Night(NamedTuple):
         return "baseline =" in self.settings
 
     @property
+    def has_long_life(self) -> bool:
+        """Whether it runs code, and no cap stops it on the way."""
+        return not self.capped and any(_UNCHECKED not in cell.settings for cell in self.cells)
+
+    @property
     def stops_early(self) -> bool:
         return any("stop" in cell.settings for cell in self.cells)
 
