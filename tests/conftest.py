@@ -1,3 +1,4 @@
+import gc
 import json
 import tempfile
 from functools import partial
@@ -67,3 +68,8 @@ def said(capsys):
 @pytest.fixture
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+def pytest_collection_finish():
+    # Or every full collection of garbage would walk all the tests and their imports again.
+    gc.freeze()
