@@ -1,7 +1,7 @@
 """The shape of results.json, and of the object that the library returns."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -44,6 +44,22 @@ class Served(Struct, frozen=True):
     models: dict[str, int] = {}
     upstreams: dict[str, int] = {}
     fingerprints: dict[str, int] = {}
+
+
+class Change(Struct, frozen=True):
+    """One way in which a model's replies differ from those that it is held to."""
+
+    kind: Literal["length", "prompt_tokens", "loops", "model_name", "upstream", "fingerprint"]
+    message: str  # such as "replies are 38% shorter"
+
+
+class Behaviour(Struct, frozen=True):
+    """Whether replies look like the same model's. It says nothing of which side is better."""
+
+    verdict: Literal["same", "changed", "unknown"]
+    against: str
+    length_ratio: float | None = None
+    changes: tuple[Change, ...] = ()
 
 
 class Results(Struct, frozen=True, kw_only=True):
