@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, structs
 
+from runner.core.results import Behaviour
 from runner.core.words import points
 from runner.runs.folder import GATE
 from runner.runs.formats import FORMAT, read_stored, upgrade_gate
@@ -51,6 +52,7 @@ class CellVerdict(Struct, frozen=True, kw_only=True):
     nights_running: int = 0  # of regression, this one included
     changed: tuple[str, ...] = ()  # settings that differ from the baseline's, in words
     moved: tuple[Moved, ...] = ()  # the largest moves first
+    behaviour: Behaviour | None = None  # None with no reference
 
     def in_place_of(self, cell: "CellVerdict") -> "CellVerdict":
         """This verdict under the names that a sweep gives that cell."""
