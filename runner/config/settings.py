@@ -29,6 +29,7 @@ _WORDED = R.SAMPLES | R.PROMPT
 _GRADED = R.SCORE | R.RESCORE
 _STOPS = R.SCORE | R.NO_BATCH
 _MACHINE = R.OF_MACHINE | R.SWEEP | R.LIVE
+_SERVED = R.OF_MACHINE | R.LIVE
 _RESULT = R.INVOCATION | R.OUTPUT | R.RESCORE
 _COMMAND = R.INVOCATION | R.SWEEP | R.COMMAND
 
@@ -59,6 +60,11 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         "model", "more HTTP headers; ${NAME} is expanded", R.PROVIDER | R.OF_HOST | R.LIVE, "JSON")] = {}
     extra_body: Annotated[dict[str, Any], about(
         "model", "merged into each request's body", _SENT | R.LIVE, "JSON")] = {}
+    serve: Annotated[Text | None, about(
+        "model", "start the server with this; it may hold {model} and {port}", _SERVED | R.PROVIDER, "COMMAND"
+    )] = None
+    serve_timeout: Annotated[Positive, about("model", "time for it to answer", _SERVED, "S")] = 1800.0
+    max_servers: Annotated[Count, about("model", "servers at once in a sweep", R.OF_MACHINE | R.SWEEP)] = 1
 
     samples: Annotated[Count, about("asking", "samples per problem", R.SCORE, "K")] = 1
     temperature: Annotated[NotNegative | None, about("asking", "sampling temperature", _SENT, "T")] = None

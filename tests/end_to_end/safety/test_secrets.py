@@ -45,7 +45,8 @@ def offered_flags(message):
 
 
 def test_every_setting_is_either_locked_or_this_commands_own():
-    assert set(NAMES) - LOCKED_SETTINGS == {*named(Role.INVOCATION), "prompt_file"}
+    serving = ("serve", "serve_timeout", "max_servers")
+    assert set(NAMES) - LOCKED_SETTINGS == {*named(Role.INVOCATION), "prompt_file", *serving}
 
 
 @pytest.mark.parametrize("command", TAKING_AGAIN.values(), ids=TAKING_AGAIN)
