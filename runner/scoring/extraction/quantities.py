@@ -17,18 +17,25 @@ _NOT_MATHS = re.compile(
 )
 _OPERATOR = re.compile(r"[+*][^,;:]{0,12}\Z|(?:/|(?:-|\bx) )[ (]*\Z")
 _ASSERTS = re.compile(
-    r"(?i)(?:\b(?:is|are|was|were|be|equals|equal to|total of|get|gives|obtain|es|son|est|sont|ist|sind)"
+    r"(?i)(?:\b(?:is|are|was|were|be|equals|equal to|total of|a remainder of|get|gives|obtain"
+    r"|es|son|est|sont|ist|sind)"
     r"(?: (?:exactly|therefore|thus|indeed|just|simply|then|also|only|about|approximately))?"
     r"|[:为是有]|等于|คือ)[ :]*\Z"
 )
 _CIRCUMSTANCE = re.compile(
-    r"(?i)\b(?:in|on|at|for|after|over|per|from|with(?:in)?|during|than|all|each|every|(?<!total )of)"
+    r"(?i)\b(?:(?<!resulting )in|on|at|for|after|over|per|from|(?<!left )with(?:in)?|during|than|all"
+    r"|each|every|(?<!total )(?<!a remainder )of)"
     r"(?: the| an?| all| h[ie][sr]| their)? \Z|\b(?:the|these|those|his|her|their) \Z"
 )
 _SIDE_CLAUSE = re.compile(
-    r"(?i)\b(?:which|who|when(?:ever)?|where|since|because|achieved|attained|occurring|namely|if|for|at|with"
-    r"|not|corresponding|including|as(?! a\b))\b|\((?!.*\))|此时|其中|当"
+    r"(?i)\b(?:which|who|when(?:ever)?|where|since|because|achieved|attained|occurring|namely|if|for|at"
+    r"|(?<!left )with|not|corresponding|including|as(?! a\b))\b|\((?!.*\))|此时|其中|当"
 )
+# A contest turns a fraction or a radical into an integer by asking for the sum of its parts.
+_SUM_OF_PARTS = re.compile(r"[a-dmnp-r](?: ?\+ ?[a-dmnp-r])+ ?=")
+_CONDITION = re.compile(r"(?i)\b(?:when(?:ever)?|if|at|since|because)\b")
+_LIST_GOES_ON = re.compile(r"(?:, -?\d+)+,? (?:and|or) -?\d")
+_NUMBER = re.compile(r"\d{1,30}")
 STRONG = 6  # the weight of being what the working just arrived at
 _BOLD = re.compile(r"\*\*(?=\S)([^*\n]{1,80})(?<=\S)\*\*(?!:)")
 
@@ -55,6 +62,8 @@ def quantities(sentence: str) -> list[Quantity]:
         after, core = "".join(parts[index + 1 : index + 9]).lstrip(), maths.rstrip(" (/*+=-")
         equated = "=" in lead[-24:] + core or lead.endswith("total of ")
         asserted = bool(_ASSERTS.search(lead[-40:]))
+        if found and found[-1].value is None and _SUM_OF_PARTS.match(core) and not _CONDITION.search(lead):
+            found, lead, in_side_clause = [], "", False
         opens_side = bool(found and not computed and _SIDE_CLAUSE.search(lead)) and "total" not in lead
         in_side_clause = opens_side or (in_side_clause and "," not in lead and not asserted)
         computed = bool((found or lead.endswith("- ")) and not asserted and _OPERATOR.search(lead))
@@ -63,7 +72,10 @@ def quantities(sentence: str) -> list[Quantity]:
         value = None if computed and not equated else integer_of(core)
         is_attribute = maths.endswith("-")  # a 3-digit number
         aside = (in_side_clause or bool(_CIRCUMSTANCE.search(lead[-24:]))) + is_attribute
-        follows, joins = joins, bool(CHANGES_VALUE.match(after))
+        if found and not aside and "=" in core:
+            operands = set(map(int, _NUMBER.findall(core.rpartition("=")[0])))
+            found[-8:] = [earlier for earlier in found[-8:] if earlier.value not in operands]
+        follows, joins = joins, bool(CHANGES_VALUE.match(after) or _LIST_GOES_ON.match(after))
         found.append(Quantity(value, equated, asserted, aside, follows or joins))
         lead = maths[len(core) :]
     return found
@@ -76,7 +88,7 @@ def likeliest(sentence: str, found: list[Quantity], working: list[str]) -> tuple
     earlier = [quantity for line in working for quantity in quantities(line) if not quantity.aside]
     steps = earlier + [quantity for quantity in found if not quantity.aside]
     results = [step.value for step in steps if step.equated] or [q.value for q in earlier if q.asserted]
-    mentioned = {int(digits) for digits in re.findall(r"\d{1,30}", " ".join(working).replace(",", ""))}
+    mentioned = {int(digits) for digits in _NUMBER.findall(" ".join(working).replace(",", ""))}
     bold = [inside[0].value for text in _BOLD.findall(sentence) if len(inside := quantities(text)) == 1]
 
     def evidence(quantity: Quantity) -> int:

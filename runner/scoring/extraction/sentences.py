@@ -8,6 +8,7 @@ from runner.scoring.extraction.values import MAX_VALUE_CHARS
 
 _TAIL_CHARS = MAX_VALUE_CHARS
 _SENTENCES_TRIED = 12
+_CHECKS_SKIPPED = 6
 _WORKING_CHARS = 700
 _DISPLAY_OR_STOP = re.compile(
     r"(?P<display>\\\[(?:(?!\\\[).){0,600}?\\\]|\$\$.{1,600}?\$\$)|[。！？।৷؟\n]"
@@ -20,7 +21,9 @@ _CONNECTIVE = re.compile(
     r"|por lo tanto|así que|entonces|portanto|quindi|daher|somit|поэтому|значит|итак|следовательно)\b"
     r"|[Kk]wa hivyo|因此|所以|综上|故|したがって|よって|따라서|ดังนั้น|অতএব|তাই|इसलिए|\\therefore|∴"
 )
-_PREMISE = re.compile(r"\s{0,9}(?:Since|As|Because|If|Given|When|After)\b.{0,300}?, (?=[a-zA-Z]{2})")
+_PREMISE = re.compile(
+    r"\s{0,9}(?:Since|As|Because|If|Given|When|After|(?:In order t|T)o)\b.{0,300}?, (?=[a-zA-Z]{2})"
+)
 _COMMENTARY = re.compile(
     r"(?i)\W{0,8}(?:(?:to |as a |let(?:'s| us| me) |we can |you can |i )?(?:quick |sanity |double.)?"
     r"(?:check|verif|confirm)|note\b|for (?:example|instance)|indeed|if you|let me know|i hope|confidence"
@@ -28,20 +31,47 @@ _COMMENTARY = re.compile(
     r"|this (?:matches|agrees|confirms|is (?:achieved|attained|consistent))|equality|running)"
     r"|[\s*_]*\([^()]*[a-z]{3} [^()]*(?:\)[\s.*_]*)?\Z"
 )
+# A check of the whole `result`, or of one candidate. Other uses of these words may lead to new work.
+_CHECK_OPENS = re.compile(
+    r"(?i)[\W\d]{0,12}+(?:step \d+\W{1,4})?(?:(?:now|finally),? )?"
+    r"(?:to |as a |let(?:['’]s| us| me) |we (?:can )?)?(?:quick(?:ly)? |sanity |double.)?"
+    r"(?:check(?:ing)?|verif(?:y|ying|ication)|confirm)\b"
+    r"(?:(?P<result>(?: this| it| (?:our|the|my) (?:work|answer|result|solution))?"
+    r"(?:\**(?:[:.,\n]|\Z)| by (?:subst|plug)))"
+    r"|(?: that| for| with)? [$\\( ]{0,3}[a-z] ?= ?-?(?P<candidate>\d+))"
+)
+_CHECK_HOLDS = re.compile(
+    r"(?i)\b(?:match(?:es|ing)? (?:the|our|what|with)|(?:this|which|it) matches|agrees|consistent|checks out"
+    r"|as (?:required|given|stated)|satisfie[sd]|works\W*$|is (?:\w+ )?a (?:\w+ )?solution)"
+    r"|[✓✔]|\\checkmark",
+    re.MULTILINE,
+)
+_CHECK_FAILS = re.compile(
+    r"(?i)\b(?:not|fails?|wrong|incorrect|mistake|error|contradict\w+|but|however|wait)\b"
+    r"|n['’]t|≠|\\neq?\b"
+)
+# A bare `2m` is more often a formula than a length.
+_ONE_LETTER_UNIT = re.compile(
+    r"(?=\d)(?<![-+*/^\d.,])(?<![-+*/] )(\d[\d,.]{0,20}+)"
+    r"([gL]|(?<=\d\d)[mhs]|[mhs](?= (?:of|in|to|long|wide|tall|high)\b))\b(?! ?[-+*/^(=_\\])"
+)
 _GIVES_UP = re.compile(
     r"(?i)\b(?:can(?:not|'t|’t)|unable to|could(?: not|n't)|impossible to|not possible to) (?:be )?"
     r"(?:determine|solve|provide|find|give|answer|help|compute)|\bdo(?: not|n't) know|not enough information"
 )
-# Numbers that are never a result: a modulus, the range of answers, a label, a time of day.
+# Numbers that are never a result: a modulus only named, the range of answers, a label, a time of day.
 _INCIDENTAL = re.compile(
-    r"(?i)(?:\\[pb]?mod|\bmod(?:ulo)?|divi(?:ded|sion) by)[\s$\\({]{0,4}10(?:[0,]*0|\^\{?\d\}?)[$\\)}]{0,3}"
+    r"(?i)(?:\\pmod|divi(?:ded|sion) by|(?=[\\m])(?<![\w\\])(?<!\d )(?:\\b?)?mod(?:ulo)?(?!.{4,9}=))"
+    r"[\s$\\({]{0,4}10(?:[0,]*0|\^\{?\d\}?)[$\\)}]{0,3}"
     r"|(?:between|from) \$?0+\$? (?:and|to) \$?[9,]+\$?|\b(?:step|case|python) \d+|^[\s#*]*\d+[.)](?=\s+\S|$)"
-    r"|\b\d\d?:\d\d\b|(?<=\d) out of (?:the )?\d+(?= [a-z]{4})"
+    r"|<?/?answer>|\b\d\d?:\d\d\b|(?<=\d) out of (?:the )?\d+(?= [a-z]{4})"
 )
 _DANGLING = re.compile(
     r"(?i)(?:[,:;=+\-/^(\[{\\，：]|\b(?:and|then|so|the|an?|of|to|is|are|we|that|but|or|by|for|with|if|be|which"
     r"|get|gives|have|as|from|since|because|now|thus|therefore|let|try)|\\[a-z]+(?<!circ)(?<!square))\Z"
 )
+# Mathematics that was opened and never closed, or a sum that was never worked out.
+_BROKEN_OFF = re.compile(r"(?:\A|\s)\$[a-zA-Z\\][^$]*\Z|=[^=$]*\d ?[-+*×] ?\d+\Z")
 _STOPS = tuple(".!?。！？।৷؟")
 _ENDS_IN_QUANTITY = re.compile(r"\d[^\w\n,.]{0,12}+(?:[^\s\d,.*]{1,20}+[ *]{0,3}+){0,3}\Z")
 _HEADING = re.compile(r"(?i)#(?![^\d]*\d[\d,]*[\W]*\Z|.*[:=].*\d)|\W*step \d+(?!.*\d)|#+ step")
@@ -68,7 +98,7 @@ def read_sentence(text: str, span: Span) -> tuple[Mark, int] | None:
     leads = [found.end() for found in _CONNECTIVE.finditer(text, start, end)]
     leads += [premise.end()] if (premise := _PREMISE.match(text, start, end)) else []
     start = max((lead for lead in leads if _DIGIT.search(text, lead, end)), default=start)
-    clause = without_exclamation(_INCIDENTAL.sub(" ; ", text[start:end]))
+    clause = without_exclamation(_INCIDENTAL.sub(" ; ", with_units_apart(text, (start, end))))
     if not (found := quantities(clause)):
         return None
     plain = len(found) == 1 and (leads or found[0].equated or found[0].asserted or end - start <= 30)
@@ -79,6 +109,17 @@ def read_sentence(text: str, span: Span) -> tuple[Mark, int] | None:
     return Mark(rule, best.value, start, end, firm=False), weight
 
 
+def with_units_apart(text: str, span: Span) -> str:
+    """That part of the text, with `250g` as a number and its unit unless the working has a variable `g`."""
+
+    def apart(glued: re.Match[str]) -> str:
+        working = text[max(span[0] - _WORKING_CHARS, 0) : span[1]]
+        is_variable = re.search(rf"(?<![\w'’/.])(?<!\d ){glued[2]}\b", working)
+        return glued[0] if is_variable else f"{glued[1]} units"
+
+    return _ONE_LETTER_UNIT.sub(apart, text[slice(*span)], count=8)
+
+
 def without_exclamation(piece: str) -> str:
     """At the end of a sentence and outside mathematics, `42!` is no factorial."""
     return piece.rstrip(" \t\r\n*").rstrip("!！")
@@ -87,8 +128,41 @@ def without_exclamation(piece: str) -> str:
 def concluding_mark(text: str, start: int = 0) -> Mark | None:
     """What the last sentence with a number in it concludes, leaving out remarks and checks."""
     start = max(start, len(text) - _TAIL_CHARS)
+    spans = sentences(text, start, len(text))[-3 * _SENTENCES_TRIED :]
+    mark = _last_result(text, spans, start)
+    for _ in range(_CHECKS_SKIPPED):
+        spans = _before_check(text, spans, mark) if mark else []
+        checked = _last_result(text, spans, start)
+        if checked is None or checked.value is None:
+            break
+        mark = checked
+    return mark
+
+
+def _before_check(text: str, spans: list[Span], mark: Mark) -> list[Span]:
+    """The sentences before the check that `mark` is only a step of, or none if it is no such step."""
+    for index in reversed(range(len(spans))):
+        if spans[index][0] <= mark.start and (opening := _CHECK_OPENS.match(text, *spans[index])):
+            break
+    else:
+        return []
+    start, end = opening.start(), spans[-1][1]
+    if _CHECK_FAILS.search(text, start, end):
+        return []
+    holds = bool(_CHECK_HOLDS.search(text, mark.start, end))
+    if opening["result"] is None:
+        # A candidate that the working has not yet named is being tried, not checked.
+        named = re.findall(r"\d+", text[max(start - _WORKING_CHARS, 0) : start])
+        within = holds and opening["candidate"] in named
+    else:
+        steps = text[opening.end() : mark.start + 1].lstrip("*:\r\n ")
+        within = holds or not ("\n\n" in steps or _CHECK_HOLDS.search(steps) or concludes(text, mark))
+    return spans[:index] if within else []
+
+
+def _last_result(text: str, spans: list[Span], start: int) -> Mark | None:
     remark = repeated = None
-    for span in reversed(sentences(text, start, len(text))[-_SENTENCES_TRIED:]):
+    for span in reversed(spans[-_SENTENCES_TRIED:]):
         sentence = text[span[0] : span[1]]
         if _GIVES_UP.search(sentence):
             return None
@@ -126,10 +200,13 @@ def looks_finished(text: str) -> bool:
     bare = line.rstrip("*_\"' ")
     if bare.rstrip("$)").endswith(_STOPS):
         return not bare.endswith("...")
+    in_display = "$$" in tail and not tail.endswith("$$") and text.count("$$") % 2
+    if in_display or tail.rfind("\\begin{") > tail.rfind("\\end{"):
+        return False
     if _DANGLING.search(bare[-20:]) or line.count("(") > line.count(")") or line.count("{") > line.count("}"):
         return False
     if ("\n" not in tail and ". " not in tail) or "\u0e00" <= bare[-1:] <= "\u0eff":
         return True  # a one-line reply often has no full stop, and Thai never has one
-    if _LIST_ITEM.match(line):
+    if _LIST_ITEM.match(line) or _BROKEN_OFF.search(line):
         return False
     return not line[-1:].isalpha() or bool(_ENDS_IN_QUANTITY.search(bare[-100:]))

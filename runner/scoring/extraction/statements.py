@@ -5,7 +5,12 @@ import re
 from runner.scoring.extraction.boxes import HYPOTHESIS, NO_VALUE, sentence_lead
 from runner.scoring.extraction.places import Mark, Span
 from runner.scoring.extraction.quantities import STRONG
-from runner.scoring.extraction.sentences import read_sentence, sentences, without_exclamation
+from runner.scoring.extraction.sentences import (
+    read_sentence,
+    sentences,
+    with_units_apart,
+    without_exclamation,
+)
 from runner.scoring.extraction.values import MAX_VALUE_CHARS, integer_of, leading_maths
 
 _LINK = re.compile(
@@ -40,6 +45,9 @@ _DISOWNED = re.compile(
 _CONDITIONAL = re.compile(r"(?i)[^,.]{0,30}?\b(?:if|when|unless|for [a-z] ?=)|[^.]{0,30}\?")
 # The result of a test on a small case is said to agree with something.
 CONFIRMS = re.compile(r"(?i)\b(?:match(?:es|ing)|agree(?:s|ing)|consistent|as expected|as it should)")
+_FOLLOWS = re.compile(r"(?i)\W*(?:so|thus|hence|therefore)\b")
+# A list or a fraction may only be on the way to the integer that was asked for.
+_COMBINES = re.compile(r"(?i)\b(?:sum|product|remainder|[a-z] ?\+ ?[a-z])\b")
 _OUTPUT_LEAD = re.compile(r"(?i)(?:output|prints?)[\s:*`]{1,8}\Z")
 _HASHES = re.compile(r"#### ?([*\\]{0,3}[-$€£\d][^\n]{0,200}?)[ \t\r]*(\n|\Z)")
 # In a problem about a quiz, a correct answer is a thing that earns points.
@@ -64,9 +72,8 @@ def statement_at(text: str, word: Span, next_keyword: int, truncated: bool) -> M
     if truncated and not text[end : end + 2].strip("."):
         return None  # more digits may have been on their way
     rule = "answer-phrase" if link["verb"] else "answer-line"
-    piece = without_exclamation(
-        text[start:end].removesuffix(" |") if link["label"] == "|" else text[start:end]
-    )
+    piece = with_units_apart(text, (start, end))
+    piece = without_exclamation(piece.removesuffix(" |") if link["label"] == "|" else piece)
     if "boxed" in piece:
         return None  # read as a box
     maths = leading_maths(piece)
@@ -120,7 +127,8 @@ def _in_words(text: str, span: Span, rule: str) -> Mark | None:
         return None
     found = None
     for sentence in sentences(text, start, min(len(text), start + 800))[:4]:
-        if found and not re.match(r"(?i)\W*(?:so|thus|hence|therefore)\b", text[slice(*sentence)]):
+        combines = found and found.value is None and _COMBINES.search(text, *sentence)
+        if found and not combines and not _FOLLOWS.match(text, *sentence):
             break
         if (read := read_sentence(text, sentence)) and (read[0].rule == "conclusion" or read[1] >= STRONG):
             found = read[0]

@@ -38,6 +38,7 @@ _SPELLINGS = tuple(
         (r"\*\*", r"(?<=[\d)])\*\*(?=[\d(])", "^"),
         # Emphasis, and GSM8K's calculator notes
         ("[*_<>][*_<>]", r"\*\*+|__+|<<[^<>=]{1,80}=[^<>]{1,40}>>|<<|>>", " "),
+        ("[>»⟩】」]", r"[<«⟨【「] ?(-?\d+(?:,\d{3})*) ?[>»⟩】」]", r" \1 "),  # a template's brackets
         ("[<>!]=", r"[<>]=|(?<!\d)!=", r"\\ne "),  # no inequality states a value
         (r"\\[cta]| x ", r"\\(?:cdot|times|ast)(?![a-z])|(?<=\d) x (?=\d)", "*"),
         (r"\\div", r"\\div\b", "/"),
@@ -68,10 +69,19 @@ _PROSE = re.compile(
     r"|;|\.(?!\d|\\overline|\\dot|\\bar)|。"
     r"|(?<=\d) (?:[mgsLh]|[CF]|a|I)\b(?! ?[-+*=(])"
 )
+_OR = "or|oder|ou|o|oppure|или|au|或者?|または|か|또는|หรือ|या|বা|أو"
+_AND_OR_TO = "and|und|et|y|и|和|to|through|bis|до"
+# `over`, `root` and the like are everyday words too, so they count only before something to work on.
+_OPERAND = (
+    r"(?: ?[-\d\\(]| (?:[b-z]|pi|of|(?:the )?(?:square |cube )?root|one|two|three|four|five|six"
+    r"|seven|eight|nine|ten)\b)(?![\d,]* (?:hour|day|week|month|year))"
+)
 CHANGES_VALUE = re.compile(
-    r"(?i)(?:(?:or|and|to|through|或者?|和) ?(?:(?:maybe|perhaps|possibly|about) )?[-\d\\]"
-    r"|or (?:more|less|fewer|so)\b|(?:pi|root|squared|cubed|factorial|over|plus|minus|choose|out of|point"
-    r"|and a half|halves|thirds?|quarters|fifths?|ln|log|sin|cos|tan|exp)\b"
+    rf"(?i)(?:(?:{_OR}|{_AND_OR_TO}) ?(?:(?:maybe|perhaps|possibly|about) )?[-\d\\]"
+    rf"|([^\W\d]{{2,20}}+),? (?:{_OR}) \d+ \1\b"
+    r"|or (?:more|less|fewer|so)\b|(?:pi|squared|cubed|factorial|and a half)\b"
+    r"|(?:thirds|fifths|(?:halves|quarters) of|(?:third|fifth)(?![- ](?!of)[a-z]))\b"
+    rf"|(?:root|over|plus|minus|choose|out of|point|ln|log|sin|cos|tan|exp)(?:_|{_OPERAND})"
     r"|(?:times|divided by) ?[\d\\]|分之"
     r"|(?:hours?|minutes?|feet|ft) (?:and )?\d)"
 )
