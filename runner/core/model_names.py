@@ -28,3 +28,8 @@ def snapshot(name: str) -> str:
     """The date in a model's name, or nothing."""
     found = re.search(r"20\d\d-?\d\d-?\d\d|(?<=-)\d{4}\b", name)
     return found[0].replace("-", "") if found else ""
+
+
+def are_two_models(name: str, other: str) -> bool:
+    """Whether they differ in family, or in a date or step that both give. A name with none stands for any."""
+    return model_family(name) != model_family(other) or len({snapshot(name), snapshot(other)} - {""}) > 1

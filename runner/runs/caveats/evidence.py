@@ -9,6 +9,7 @@ from runner.core.records import REPETITION, Problem, Reading, Usage
 from runner.runs.caveats import symptoms
 from runner.runs.caveats.context import ContextWatch
 from runner.runs.caveats.impostors import Impostors
+from runner.runs.caveats.manners import Manners
 from runner.runs.caveats.stand_ins import Bar
 from runner.runs.caveats.token_limits import hosts_limit
 from runner.runs.caveats.wording import Wording
@@ -27,6 +28,7 @@ class Evidence:
         self.context = ContextWatch(lock, problems)
         self.wording = Wording(len(problems), settings.samples)
         self.impostors = Impostors(settings.model or "", len(problems) * settings.samples)
+        self.manners = Manners(len(problems) * settings.samples)
         # How each slot stands. A fault is named by its caveat's kind.
         self.spoiled: dict[int, str] = {}  # a fault in its present attempt
         self.bars: dict[int, Bar] = {}  # what it has yet to reach, through any number of attempts
@@ -99,6 +101,7 @@ class Evidence:
 
     def _replied(self, slot: int, reply: Replied) -> None:
         completion = reply.completion
+        self.manners.note(slot, reply)
         if self._notes_wording:
             self.wording.note(slot, reply)
         if completion.model:

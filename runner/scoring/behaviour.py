@@ -1,0 +1,231 @@
+"""Whether two sets of replies look like one model's, by their lengths, prompts, loops and names. All pure."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from runner.core.model_names import are_two_models
+from runner.core.results import Behaviour, Change
+from runner.core.words import listed
+from runner.scoring.lengths import Lengths, Shift, length_shift
+from runner.scoring.significance import Pair, permutation_p
+
+MOST_NAMES = 8
+MOST_TOKENS = 10**9
+_MOST_REPLIES = 4096  # of one problem; more add nothing that the test could use
+_LOOPS_LEVEL = 0.001
+_FEWEST_LOOPS = 0.05  # as a share of replies, more or fewer than before
+# With fewer characters to a token, the host keeps back some of what it counts, such as the reasoning.
+_ALL_SHOWN = 1.5
+_COUNTED_ALIKE = 1.05
+_MORE_AT_CAP = 0.05
+
+Count = Annotated[int, Meta(ge=0, le=_MOST_REPLIES)]
+Tokens = Annotated[int, Meta(ge=1, le=MOST_TOKENS)]
+Name = Annotated[str, Meta(max_length=80)]
+Names = Annotated[tuple[Name, ...], Meta(max_length=MOST_NAMES)]
+_Pairs = Sequence[tuple["Replies", "Replies"]]
+
+
+class Replies(Struct, frozen=True, omit_defaults=True, gc=False):
+    """One problem's replies."""
+
+    count: Count = 0
+    tokens: Annotated[float, Meta(ge=1, le=MOST_TOKENS)] = 1.0  # their geometric mean
+    spread: Annotated[float, Meta(ge=0, le=20)] = 0.0  # the standard deviation of the logarithms
+    prompt: tuple[Tokens, Tokens] | None = None  # the fewest and the most tokens that the host counted
+    truncated: Count = 0
+    loops: Count = 0
+
+    @classmethod
+    def of(
+        cls, lengths: Lengths, prompts: Sequence[int] = (), truncated: int = 0, loops: int = 0
+    ) -> "Replies":
+        kept = min(1, _MOST_REPLIES / (lengths.count or 1))
+        return cls(
+            round(kept * lengths.count),
+            round(min(lengths.typical, MOST_TOKENS), 1),
+            round(min(lengths.spread, 20), 3),
+            (min(*prompts, MOST_TOKENS), min(max(prompts), MOST_TOKENS)) if prompts else None,
+            min(round(kept * truncated), _MOST_REPLIES),
+            min(round(kept * loops), _MOST_REPLIES),
+        )
+
+    def lengths(self, scale: float = 1, cap: float | None = None) -> Lengths:
+        """Their lengths in another unit, and had they been held to a lower cap in that unit."""
+        lengths = Lengths.around(self.tokens * scale, self.spread, self.count)
+        return lengths.held_to(cap) if cap else lengths
+
+
+class Signature(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """What is kept of a model's replies, to know it again. The default knows nothing."""
+
+    asked: Name = ""  # the family of the model that was asked for
+    host: Name = ""  # a digest that is equal for one provider
+    prompt: Name = ""  # a digest of its wording
+    models: Names = ()  # these three are what the host said of itself, the latest first
+    upstreams: Names = ()
+    fingerprints: Names = ()
+    cap: Tokens | None = None  # the run's, or the host's own if that ended replies sooner
+    characters_per_token: Annotated[float, Meta(ge=0, le=1000)] = 0.0  # 0 if the host hides reasoning
+    is_estimated: bool = False  # whether the tokens are our estimate, for want of the host's count
+    thinks: bool | None = None  # whether most replies show a sign of thinking
+    is_repeatable: bool = False  # whether a seed or greedy decoding asks for the same replies each time
+    problems: dict[str, Replies] = {}
+
+    def pooled(self, later: "Signature") -> "Signature":
+        """This with a later night's replies, all at the lower of the two caps."""
+        if not (self.problems and later.problems):
+            return self if self.problems else later
+        scale = _scale(self, later) or 1.0
+        own_cap, later_cap = _lower_caps(self, later, scale)
+        is_reworded, repeats = self.prompt != later.prompt, self.is_repeatable and later.is_repeatable
+        problems = {}
+        for key in sorted(self.problems.keys() | later.problems.keys()):
+            old, new = (side.problems.get(key, Replies()) for side in (self, later))
+            prompts = (*(() if is_reworded else old.prompt or ()), *(new.prompt or ()))
+            if repeats:  # the same replies again are no more evidence
+                old, new = (old, Replies()) if old.count >= new.count else (Replies(), new)
+            lengths = old.lengths(1, own_cap) + new.lengths(scale, later_cap)
+            problems[key] = Replies.of(lengths, prompts, old.truncated + new.truncated, old.loops + new.loops)
+        return Signature(
+            asked=later.asked,
+            host=later.host,
+            prompt=later.prompt,
+            models=_latest(later.models, self.models),
+            upstreams=_latest(later.upstreams, self.upstreams),
+            fingerprints=_latest(later.fingerprints, self.fingerprints),
+            cap=own_cap or self.cap,
+            characters_per_token=self.characters_per_token,
+            is_estimated=self.is_estimated,
+            thinks=later.thinks if self.thinks is None else self.thinks,
+            is_repeatable=repeats,
+            problems=problems,
+        )
+
+
+def judge_behaviour(
+    base: Signature, new: Signature, against: str, *, across_hosts: bool = False
+) -> Behaviour:
+    """Whether the new replies look like the base's, on the problems that both have.
+
+    Hosts may count one prompt differently, so between two a prompt's tokens are named but decide nothing.
+    `across_hosts` says that they are two, where the signatures might not show it.
+    """
+    pairs = [(base.problems[key], own) for key, own in new.problems.items() if key in base.problems]
+    if not pairs:
+        return Behaviour("unknown", against)
+    replied = [(old, own) for old, own in pairs if old.count and own.count]
+    shift = _shift(base, new, replied)
+    found = {
+        "length": _length_words(base, new, replied, shift) if shift else None,
+        "loops": _loop_words(base, new, replied),
+        "prompt_tokens": _prompt_words(pairs) if base.prompt == new.prompt else None,
+        "model_name": _name_words(base, new),
+    }
+    is_one_host = not across_hosts and base.host == new.host and len({*base.upstreams, *new.upstreams}) <= 1
+    is_changed = (
+        found["length"]
+        or found["loops"]
+        or (found["prompt_tokens"] and is_one_host)
+        or (found["model_name"] and is_one_host and base.asked == new.asked)
+    )
+    changes = (*(Change(kind, words) for kind, words in found.items() if words), *_builds(base, new))  # type: ignore[arg-type]
+    verdict: Literal["same", "changed", "unknown"] = (
+        "changed" if is_changed else "same" if shift and shift.is_small else "unknown"
+    )
+    return Behaviour(verdict, against, round(shift.ratio, 3) if shift else None, changes)
+
+
+def _latest(later: Names, earlier: Names) -> Names:
+    return tuple(dict.fromkeys((*later, *earlier)))[:MOST_NAMES]
+
+
+def _scale(base: Signature, new: Signature) -> float | None:
+    """The base's tokens for each of the new side's, going by the text. None if there is no common unit."""
+    if min(base.characters_per_token, new.characters_per_token) < _ALL_SHOWN:
+        return None if base.is_estimated != new.is_estimated else 1.0
+    scale = new.characters_per_token / base.characters_per_token
+    return 1.0 if 1 / _COUNTED_ALIKE < scale < _COUNTED_ALIKE else scale
+
+
+def _lower_caps(base: Signature, new: Signature, scale: float) -> tuple[int | None, int | None]:
+    """For each side, the other's cap in the base's tokens, if that is the lower one."""
+    theirs = min(max(1, round(new.cap * scale)), MOST_TOKENS) if new.cap else None
+    if base.cap == theirs:
+        return None, None
+    return (theirs, None) if theirs and theirs < (base.cap or MOST_TOKENS) else (None, base.cap)
+
+
+def _shift(base: Signature, new: Signature, pairs: _Pairs) -> Shift | None:
+    if (scale := _scale(base, new)) is None:
+        return None
+    base_cap, new_cap = _lower_caps(base, new, scale)
+    lengths = [(old.lengths(1, base_cap), own.lengths(scale, new_cap)) for old, own in pairs]
+    return length_shift(lengths, base_cap or base.cap)
+
+
+def _shares(pairs: _Pairs, what: Literal["truncated", "loops"]) -> list[float]:
+    """Each side's share of such replies, with every problem weighing the same."""
+    sides = zip(*pairs, strict=True)
+    return [sum(min(1, getattr(own, what) / own.count) for own in side) / len(side) for side in sides]
+
+
+def _length_words(base: Signature, new: Signature, pairs: _Pairs, shift: Shift) -> str | None:
+    if not (shift.is_overall or shift.is_by_problem):
+        return None
+    words = f"replies are {shift.words}"
+    before, after = _shares(pairs, "truncated")
+    if shift.ratio > 1 and after - before >= _MORE_AT_CAP:
+        words += f", and {after:.0%} reach the cap, against {before:.0%}"
+    if base.thinks and new.thinks is False and shift.ratio < 1:
+        words += ", and thinking is gone"
+    elif new.thinks and base.thinks is False and shift.ratio > 1:
+        words += ", and now show thinking"
+    return words
+
+
+def _loop_words(base: Signature, new: Signature, pairs: _Pairs) -> str | None:
+    if not any(old.loops or own.loops for old, own in pairs):
+        return None
+    before, after = _shares(pairs, "loops")
+    fewer, more = (base, new) if before < after else (new, base)
+    if (fewer.cap or MOST_TOKENS) < (more.cap or MOST_TOKENS):
+        # What the lower cap truncated might have gone on to loop.
+        pairs = [(_all_loop(old), own) if fewer is base else (old, _all_loop(own)) for old, own in pairs]
+    low, high = _shares(pairs, "loops")[:: 1 if fewer is base else -1]
+    if high - low < _FEWEST_LOOPS or high < 2 * low:
+        return None
+    counts = [Pair(min(o.loops, o.count), o.count, min(n.loops, n.count), n.count) for o, n in pairs]
+    is_real = permutation_p([pair for pair in counts if pair.base_right or pair.new_right]) < _LOOPS_LEVEL
+    return f"{after:.0%} of replies loop, against {before:.0%}" if is_real else None
+
+
+def _all_loop(replies: Replies) -> Replies:
+    return Replies(replies.count, loops=max(replies.truncated, replies.loops))
+
+
+def _prompt_words(pairs: _Pairs) -> str | None:
+    """The words, if most problems' counts lie outside all that were seen before."""
+    ranges = [(old.prompt, own.prompt) for old, own in pairs if old.prompt and own.prompt]
+    gaps = sorted(filter(None, (max(0, own[0] - old[1]) or min(0, own[1] - old[0]) for old, own in ranges)))
+    if 2 * len(gaps) <= len(ranges):
+        return None
+    gap, about = gaps[len(gaps) // 2], "" if gaps[0] == gaps[-1] else "about "
+    size = f"{abs(gap):,} {'more' if gap > 0 else 'fewer'} token{'' if abs(gap) == 1 else 's'}"
+    return f"the prompt has {about}{size}, as from another chat template, system prompt or tokenizer"
+
+
+def _name_words(base: Signature, new: Signature) -> str | None:
+    others = [own for own in new.models if all(are_two_models(own, old) for old in base.models)]
+    if not (others and base.models):
+        return None
+    return f"the host answers as {listed(others)}, against {listed(base.models)}"
+
+
+def _builds(base: Signature, new: Signature) -> Iterator[Change]:
+    if base.upstreams and (others := [name for name in new.upstreams if name not in base.upstreams]):
+        yield Change("upstream", f"the upstream is {listed(others)}, against {listed(base.upstreams)}")
+    if base.fingerprints and (others := [name for name in new.fingerprints if name not in base.fingerprints]):
+        yield Change("fingerprint", f"the build changed from {base.fingerprints[0]} to {listed(others)}")
