@@ -18,7 +18,7 @@ _LOOPS_LEVEL = 0.001
 _FEWEST_LOOPS = 0.05  # as a share of replies, more or fewer than before
 # With fewer characters to a token, the host keeps back some of what it counts, such as the reasoning.
 _ALL_SHOWN = 1.5
-_COUNTED_ALIKE = 1.05
+_MUCH_THE_SAME = 1.05
 _MORE_AT_CAP = 0.05
 
 Count = Annotated[int, Meta(ge=0, le=_MOST_REPLIES)]
@@ -147,13 +147,17 @@ def _scale(base: Signature, new: Signature) -> float | None:
     if min(base.characters_per_token, new.characters_per_token) < _ALL_SHOWN:
         return None if base.is_estimated != new.is_estimated else 1.0
     scale = new.characters_per_token / base.characters_per_token
-    return 1.0 if 1 / _COUNTED_ALIKE < scale < _COUNTED_ALIKE else scale
+    return 1.0 if _is_about_one(scale) else scale
+
+
+def _is_about_one(ratio: float) -> bool:
+    return 1 / _MUCH_THE_SAME < ratio < _MUCH_THE_SAME
 
 
 def _lower_caps(base: Signature, new: Signature, scale: float) -> tuple[int | None, int | None]:
     """For each side, the other's cap in the base's tokens, if that is the lower one."""
     theirs = min(max(1, round(new.cap * scale)), MOST_TOKENS) if new.cap else None
-    if base.cap == theirs:
+    if base.cap and theirs and _is_about_one(theirs / base.cap):
         return None, None
     return (theirs, None) if theirs and theirs < (base.cap or MOST_TOKENS) else (None, base.cap)
 
@@ -173,7 +177,7 @@ def _shares(pairs: _Pairs, what: Literal["truncated", "loops"]) -> list[float]:
 
 
 def _length_words(base: Signature, new: Signature, pairs: _Pairs, shift: Shift) -> str | None:
-    if not (shift.is_overall or shift.is_by_problem):
+    if not shift.is_real:
         return None
     words = f"replies are {shift.words}"
     before, after = _shares(pairs, "truncated")

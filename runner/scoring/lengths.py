@@ -9,9 +9,9 @@ from statistics import NormalDist, fmean, variance
 
 from msgspec import Struct
 
-# Calibrated by tools/behaviour_trials.py. One recorded run's early and late samples differ by up to a sixth.
-_OVERALL_TOLERANCE, _OVERALL_ALARM = 0.09, 2.0
-_LEAST_OVERALL_ALARM = 3.5
+# Calibrated by tools/behaviour_trials.py. One run's early and late samples differ by up to a tenth.
+_LEAST_SHIFT = 0.125
+_OVERALL_TOLERANCE, _OVERALL_ALARM = 0.05, 2.6
 _PROBLEM_TOLERANCE, _PROBLEM_ALARM = 0.1, 3.3
 _LEAST_EXCESS = 1.5  # of the squared differences over what chance gives, however many problems show it
 _MOST_FROM_ONE = 12.0  # so that one freak reply cannot raise the alarm
@@ -19,8 +19,8 @@ _BORROWED = 6  # each problem's variance leans on the others' as if on this many
 _FEWEST_DEGREES = 8  # of freedom, to know how much one problem's replies vary
 _FEWEST_PROBLEMS = 5
 _LEAST_VARIANCE = 0.02**2
-_SMALL = math.log(1.5)
-_AT_CAP = math.log(0.95)
+_SMALL, _SURE = math.log(1.5), 2.0
+_NEAR = 0.05
 _NORMAL = NormalDist()
 
 
@@ -70,54 +70,63 @@ class Lengths(Struct, frozen=True, gc=False):
 
 
 class Shift(Struct, frozen=True):
-    ratio: float  # of the new lengths to the old
-    is_overall: bool
-    is_by_problem: bool
+    ratio: float  # of the new lengths to the old, as a geometric mean over the problems
+    is_real: bool
     is_small: bool  # whether a change by half or more is ruled out
 
     @property
     def words(self) -> str:
-        if not self.is_overall:
-            return "of other lengths problem by problem, though of much the same overall"
+        if abs(math.log(self.ratio)) < _PROBLEM_TOLERANCE:
+            return "longer on some problems and shorter on others"
         if self.ratio >= 2:
             return f"{self.ratio:,.1f} times as long"
-        return (
-            f"{self.ratio - 1:.0%} longer" if self.ratio > 1 else f"{min(0.99, 1 - self.ratio):.0%} shorter"
-        )
+        if self.ratio > 1:
+            return f"{self.ratio - 1:.0%} longer"
+        return f"{min(0.99, 1 - self.ratio):.0%} shorter"
 
 
 def length_shift(pairs: Sequence[tuple[Lengths, Lengths]], cap: float | None = None) -> Shift | None:
     """How the new lengths differ from the old, given both for each problem. None if too little is known."""
-    top = math.log(cap) + _AT_CAP if cap else math.inf
+    top = math.log(cap) if cap else math.inf
     # Where both sides ran into the cap, neither's length is known.
-    pairs = [pair for pair in pairs if not all(top <= side.mean <= top - 2 * _AT_CAP for side in pair)]
+    telling = sum(any(abs(side.mean - top) > _NEAR for side in pair) for pair in pairs)
+    if not telling or telling < min(_FEWEST_PROBLEMS, len(pairs) / 2):
+        return None
     gaps = [new.mean - old.mean for old, new in pairs]
     degrees = sum(old.count + new.count - 2 for old, new in pairs)
     if degrees >= _FEWEST_DEGREES:
-        noises = _noises(pairs, degrees)
-        error, is_by_problem = math.sqrt(sum(noises)) / len(gaps), _is_by_problem(gaps, noises, degrees)
+        common = max(_LEAST_VARIANCE, sum(old.squares + new.squares for old, new in pairs) / degrees)
+        noises = [_noise(old, new, old.squares + new.squares, common) for old, new in pairs]
+        weights = [_weight(old, new, common, top) for old, new in pairs]
+        size = abs(fmean(gaps, weights))
+        error = math.sqrt(sum(w * w * noise for w, noise in zip(weights, noises, strict=True))) / sum(weights)
+        is_by_problem = _is_by_problem(gaps, noises, degrees)
     elif len(gaps) >= _FEWEST_PROBLEMS:  # only the gaps themselves show the noise
-        degrees, error, is_by_problem = len(gaps) - 1, math.sqrt(variance(gaps) / len(gaps)), False
+        size, error = abs(fmean(gaps)), math.sqrt(max(_LEAST_VARIANCE, variance(gaps)) / len(gaps))
+        degrees, is_by_problem = len(gaps) - 1, False
     else:
         return None
-    size, error = abs(gap := fmean(gaps)), max(error, 1e-9)
     is_overall = (
-        _as_normal((size - _OVERALL_TOLERANCE) / error, degrees) > _OVERALL_ALARM
-        and _as_normal(size / error, degrees) > _LEAST_OVERALL_ALARM
+        size > _LEAST_SHIFT and _as_normal((size - _OVERALL_TOLERANCE) / error, degrees) > _OVERALL_ALARM
     )
-    is_overall |= is_by_problem and size > _OVERALL_TOLERANCE
-    return Shift(math.exp(gap), is_overall, is_by_problem, _as_normal((_SMALL - size) / error, degrees) > 2)
+    is_small = _as_normal((_SMALL - size) / error, degrees) > _SURE
+    return Shift(math.exp(fmean(gaps)), is_overall or is_by_problem, is_small)
 
 
-def _noises(pairs: Sequence[tuple[Lengths, Lengths]], degrees: int) -> list[float]:
-    """The variance that chance alone gives each problem's gap."""
-    common = max(_LEAST_VARIANCE, sum(old.squares + new.squares for old, new in pairs) / degrees)
-    return [
-        (old.squares + new.squares + _BORROWED * common)
-        / (old.count + new.count - 2 + _BORROWED)
-        * (1 / old.count + 1 / new.count)
-        for old, new in pairs
-    ]
+def _noise(old: Lengths, new: Lengths, squares: float, common: float) -> float:
+    """The variance that chance alone gives one problem's gap."""
+    own = (squares + _BORROWED * common) / (old.count + new.count - 2 + _BORROWED)
+    return own * (1 / old.count + 1 / new.count)
+
+
+def _weight(old: Lengths, new: Lengths, common: float, top: float) -> float:
+    """A problem tells more the steadier its replies are, and the further from the cap.
+
+    Both sides are taken as one, so that the weight cannot favour a gap in either direction.
+    """
+    both = old + new
+    room = max(_LEAST_VARIANCE, abs(top - both.mean)) / max(_NEAR, both.spread)
+    return (2 * _NORMAL.cdf(room) - 1) / _noise(old, new, both.squares, common)
 
 
 def _is_by_problem(gaps: Sequence[float], noises: Sequence[float], degrees: int) -> bool:

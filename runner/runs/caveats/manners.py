@@ -10,7 +10,7 @@ _NO_USAGE = Usage()
 _LARGEST = 2**32 - 1
 _SHORTEST_LOOP, _LONGEST_TAIL, _MARK = 300, 24_000, 60  # characters
 _ROUNDS = 3
-_NEAR_LOOP_TAIL, _NEAR_LOOP_SHARE = 4000, 0.06
+_NEAR_LOOP_TAIL, _NEAR_LOOP_SHARE = 4000, 0.08
 _THINKING_MARKS = ("think>", "thinking>", "THINK]", "think▷", "<|channel", "assistantfinal", "thought|>")
 _LEAST_CHARACTERS_PER_TOKEN = 1.5
 
