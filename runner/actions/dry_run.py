@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Sequence
 
 from runner.actions.forecast import forecast
 from runner.actions.work import Work
@@ -9,6 +10,7 @@ from runner.core.records import ToolResults
 from runner.core.textfiles import printable
 from runner.core.words import counted, dollars
 from runner.planning.plan import Plan
+from runner.providers.serving.command import ServeCommand
 from runner.reports.text import fitted_table
 
 
@@ -37,7 +39,21 @@ def dry_run(work: Work) -> str:
     previews = [
         f"First request for {printable(name)}:\n{_preview(plan)}" for name, plan in reversed(firsts.items())
     ]
-    return "\n\n".join([fitted_table(rows), "\n".join(notes), *forecast(work), *previews])
+    return "\n\n".join(
+        [fitted_table(rows), "\n".join(notes), *forecast(work), *_servers(plans, needs), *previews]
+    )
+
+
+def _servers(plans: Sequence[Plan], needs: Sequence[tuple[int, float | None]]) -> list[str]:
+    commands = {
+        plan.lock.serve_digest: printable(ServeCommand.of(plan.settings).shown(plan.env))
+        for plan, (requests, _) in zip(plans, needs, strict=True)
+        if plan.settings.serve and requests
+    }
+    most = plans[0].settings.max_servers
+    turns = f", {most:,} at a time" if len(commands) > most else ""
+    heading = f"{counted(len(commands), 'server')} to start{turns}:"
+    return ["\n  ".join([heading, *commands.values()])] if commands else []
 
 
 def _needs(plan: Plan) -> tuple[int, float | None]:

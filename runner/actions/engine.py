@@ -1,7 +1,7 @@
 """Carrying out plans: one for `aimo eval` and the library, many at once for a sweep."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from runner.actions.purse import (
 from runner.actions.quotas import worker_shares
 from runner.actions.resources import open_resources
 from runner.actions.run_files import begin_folder, end_folder
+from runner.actions.servers import SharedServer
 from runner.core.errors import Halt, InputError, StorageError
 from runner.gate.until import next_samples, stopping_together
 from runner.pipeline.pipeline import Pipeline, RunResources, Snapshot
@@ -61,6 +62,7 @@ class Engine:
         self._scopes: list[anyio.CancelScope] = []
         self._pipelines: dict[Path, Pipeline] = {}
         self._stages: dict[Path, tuple[RunResources, WorkerShare]] = {}
+        self._servers: dict[Path, SharedServer] = {}
         self._purse = Purse(lambda: self.interrupted)
         self.interrupted = False
 
@@ -97,6 +99,8 @@ class Engine:
                     resources = shared.for_run(plan)
                     charge_earlier_work(plan, run, resources.terms)
                     self._stages[plan.folder] = resources, shares[plan.folder]
+                    if server := shared.servers.get(plan.source.quota_name):
+                        self._servers[plan.folder] = server
                     ended.append(Ended(plan, run))
                 at_worst = sum(map(self._worst_case, ended)) if shared.budget.cap else 0.0
                 for end in ended:
@@ -127,9 +131,14 @@ class Engine:
         return run
 
     async def _work(self, group: list[Ended], writer: anyio.CapacityLimiter) -> None:
-        await self._take_batches(group)
-        if group[0].plan.settings.until:
-            await self._go_on(group, writer)
+        servers = [self._servers[end.plan.folder] for end in group if end.plan.folder in self._servers]
+        # Runs that wait for each other hold a server only for a batch, since they may have to take turns.
+        with servers[0].held() if servers and len(group) == 1 else nullcontext():
+            await self._take_batches(group)
+            if group[0].plan.settings.until:
+                await self._go_on(group, writer)
+        for server in servers:
+            server.run_finished()
         for end in group:
             if end.stored:
                 with _noting_storage_errors(end):
@@ -188,12 +197,23 @@ class Engine:
                 tasks.start_soon(self._take_batch, end)
 
     async def _take_batch(self, end: Ended) -> None:
-        pipeline = self._pipelines[end.plan.folder]
-        with _noting_storage_errors(end):
+        pipeline, server = self._pipelines[end.plan.folder], self._servers.get(end.plan.folder)
+        with server.held() if server else nullcontext(), _noting_storage_errors(end):
+            if server and not server.running and pipeline.has_samples_to_take:
+                await self._wait_for(server, pipeline)
             with plain_errors(), self._interruptible():
                 await pipeline.work()
             end.halt = pipeline.halted
         self._purse.look_again()
+
+    async def _wait_for(self, server: SharedServer, pipeline: Pipeline) -> None:
+        """Before the run's clocks start. No money is kept for it meanwhile, or those ahead could not end."""
+        with self._interruptible(), pipeline.waiting():
+            self._purse.look_again()
+            try:
+                await server.ready()
+            except Halt as halt:
+                pipeline.halt(halt)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""What the runs of one process share: connections, the sandbox, quotas and the cost cap."""
+"""What the runs of one process share: connections, servers, the sandbox, quotas and the cost cap."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -6,14 +6,18 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import anyio
+
 from runner.actions.quotas import fit_open_files, shared_quotas
+from runner.actions.servers import Launch, Machine, ServedProvider, SharedServer
 from runner.config.settings import Settings
 from runner.pipeline.cluster import require_cluster_extra
 from runner.pipeline.pipeline import RunResources
 from runner.planning.plan import Plan
-from runner.planning.sources import Source
+from runner.planning.sources import Served, Source
 from runner.providers.base import Provider
 from runner.providers.endpoint import Endpoint
+from runner.providers.serving.command import fixed_port
 from runner.sandbox.base import Sandbox
 from runner.traffic.budget import Budget
 from runner.traffic.dispatch import Terms
@@ -23,7 +27,7 @@ if TYPE_CHECKING:
     import httpx
 
     from runner.pipeline.cluster.remote import WorkerPool
-    from runner.providers.local.protocol import LocalServer
+    from runner.providers.serving.process import Server
 
 
 class SharedResources:
@@ -40,7 +44,7 @@ class SharedResources:
         self._transport: httpx.AsyncBaseTransport | None = None
         self._workers: WorkerPool | None = None
         self.quotas: dict[str, Quota] = {}
-        self._local_servers: dict[str, LocalServer] = {}
+        self.servers: dict[str, SharedServer] = {}  # by their quotas' names
         self._providers: dict[Path, Provider] = {}
 
     async def start(self) -> None:
@@ -49,6 +53,7 @@ class SharedResources:
             await self._join_cluster(address)
         else:
             await self._start_here()
+        await self.prepare_servers()
         for plan in self._plans:
             self._providers[plan.folder] = await plan.source.connect(self)
 
@@ -79,22 +84,61 @@ class SharedResources:
         self._sandbox = RemoteSandbox(workers)
         self.quotas = shared_quotas(plans, partial(ClusterQuota, workers))
 
-    async def local_server(self, model: str) -> "LocalServer":
-        from runner.providers.local import serve_local
-
-        if model not in self._local_servers:
-            users = [plan for plan in self._plans if plan.settings.model == model]
-            caps = [plan.settings.max_tokens for plan in users]
-            server = serve_local(
-                model.removeprefix("local/"),
-                concurrency=self.quotas[model].ceiling,
-                max_tokens=max(filter(None, caps)) if all(caps) else None,
-                notify=self._notify,
-                needs_tools=any(plan.lock.prompt.tools for plan in users),
-                env=users[0].env,
+    async def prepare_servers(self) -> None:
+        """Find each local model's file, and make ready to start each server. None is started."""
+        users: dict[str, list[Plan]] = {}
+        for plan in self._plans:
+            if isinstance(plan.source, Served):
+                users.setdefault(plan.source.quota_name, []).append(plan)
+        if not users:
+            return
+        transport = await self._open_transport()
+        launches = {
+            name: self._by_command(plans, transport) if plans[0].settings.serve else await self._local(plans)
+            for name, plans in users.items()
+        }
+        tasks = await self._stack.enter_async_context(anyio.create_task_group())
+        self._stack.callback(tasks.cancel_scope.cancel)
+        machine = Machine(tasks, self._plans[0].settings.max_servers)
+        for name, plans in users.items():
+            self.servers[name] = SharedServer(
+                machine, launches[name], len(plans), fixed_port(plans[0].settings)
             )
-            self._local_servers[model] = await self._stack.enter_async_context(server)
-        return self._local_servers[model]
+
+    def _by_command(self, users: Sequence[Plan], transport: "httpx.AsyncBaseTransport") -> Launch:
+        from runner.providers.serving.user_server import serve_command, server_environment
+
+        plan = max(users, key=lambda user: user.settings.serve_timeout)
+        assert isinstance(plan.source, Served)
+        return partial(
+            serve_command,
+            f"the server for {users[0].lock.name}",
+            plan.settings,
+            plan.source.endpoint_at,
+            environment=server_environment(plan.settings, (each.settings for each in self._plans), plan.env),
+            transport=transport,
+            notify=self._notify,
+        )
+
+    async def _local(self, users: Sequence[Plan]) -> Launch:
+        from runner.providers.local import prepare_local, serve_local
+
+        model, caps = users[0].source.quota_name, [plan.settings.max_tokens for plan in users]
+        return partial(
+            serve_local,
+            await prepare_local(model.removeprefix("local/"), self._notify, users[0].env),
+            concurrency=self.quotas[model].ceiling,
+            max_tokens=max(filter(None, caps)) if all(caps) else None,
+            notify=self._notify,
+            needs_tools=any(plan.lock.prompt.tools for plan in users),
+            timeout=max(plan.settings.serve_timeout for plan in users),
+        )
+
+    def served_provider(self, source: Served) -> Provider:
+        async def provider_for(server: "Server") -> Provider:
+            return await self.provider_at(source.endpoint_at(server.port, server.key), source.settings)
+
+        return ServedProvider(self.servers[source.quota_name], provider_for)
 
     async def provider_at(self, endpoint: Endpoint, settings: Settings) -> Provider:
         if self._workers:
@@ -102,11 +146,15 @@ class SharedResources:
 
             return RemoteProvider(self._workers, settings)
         from runner.providers.http import HttpProvider
+
+        return HttpProvider(endpoint, await self._open_transport(), settings)
+
+    async def _open_transport(self) -> "httpx.AsyncBaseTransport":
         from runner.providers.transport import open_transport
 
         if not self._transport:
             self._transport = await self._stack.enter_async_context(open_transport(self._plans[0].env))
-        return HttpProvider(endpoint, self._transport, settings)
+        return self._transport
 
     def for_run(self, plan: Plan) -> RunResources:
         settings, endpoint, provider = plan.settings, plan.source.endpoint, self._providers[plan.folder]

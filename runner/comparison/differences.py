@@ -26,6 +26,8 @@ def differing_settings(base: Lock, new: Lock) -> dict[str, tuple[Any, Any]]:
         for name, pair in changes(base.settings, new.settings).items()
         if name not in _UNTELLING_SETTINGS
     }
+    if base.serve_digest != new.serve_digest:
+        found["serve"] = base.serve_digest, new.serve_digest
     if base.dataset.sha256 != new.dataset.sha256:
         one, other = (f"{lock.dataset.source} #{lock.dataset.sha256[:8]}" for lock in (base, new))
         found["dataset"] = one, other

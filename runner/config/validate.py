@@ -4,6 +4,7 @@ import difflib
 import functools
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -57,15 +58,22 @@ def model_path(model: str | None) -> str | None:
     return os.path.expanduser(rest) if rest and (prefix == "replay" or is_local_path) else None
 
 
+def command_words(command: str) -> list[str]:
+    """A command's arguments, as a shell would split them. Raises ValueError."""
+    return shlex.split(command.replace("\\\n", ""))
+
+
 def checked_value(name: str, value: object, where: str) -> Any:
     """The value in its setting's type."""
     try:
         settings = msgspec.convert({name: _tidied(name, value)}, Settings, strict=False)
         result = getattr(settings, name)
         msgspec.json.encode(result)
+        if name == "serve" and not any(command_words(result)[:1]):
+            raise ValueError("it names no program")
     except (ValueError, TypeError, RecursionError) as error:
-        # A header's value or a webhook's address may be a key, so it is not repeated.
-        shown = name if name in ("headers", "notify") else f"{name} = {shortened(repr(value), 80)}"
+        # A header's value, a webhook's address or a command may hold a key, so it is not repeated.
+        shown = name if name in ("headers", "notify", "serve") else f"{name} = {shortened(repr(value), 80)}"
         raise InputError(f"{where}: {shown} is not valid: {_explained(name, error)}") from None
     if isinstance(result, str) and "\0" in result:
         raise InputError(f"{where}: {name} holds a NUL character")

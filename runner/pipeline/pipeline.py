@@ -3,7 +3,8 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -66,7 +67,7 @@ class Snapshot:
 
     name: str
     folder: str
-    state: Literal["working", "ended", "stopped"]
+    state: Literal["waiting", "working", "ended", "stopped"]
     planned: int
     outcomes: Counter[str]
     done_before: int  # by earlier processes
@@ -99,7 +100,7 @@ class Pipeline:
             aggregator, self._schedule, self._dispatcher, resources.sandbox, self._on_reply
         )
         self._since, self._ended = time.monotonic(), False
-        self._is_sampling, self._is_past_deadline = True, False
+        self._is_sampling, self._is_past_deadline, self._is_waiting = True, False, False
 
     @property
     def halted(self) -> Halt | None:
@@ -108,12 +109,28 @@ class Pipeline:
     def halt(self, reason: Halt) -> None:
         self._dispatcher.halt(reason)
 
+    @property
+    def has_samples_to_take(self) -> bool:
+        run = self._run
+        reopens = scoring_hash(run.settings) != run.ledger.scoring  # those that were skipped
+        return not self.halted and any(s.is_open or (reopens and s.state == "skipped") for s in run.standings)
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """For a wait before `work`, which is no part of its pace."""
+        self._is_waiting = True
+        try:
+            yield
+        finally:
+            self._is_waiting, self._since = False, time.monotonic()
+
     def snapshot(self) -> Snapshot:
         ledger, dispatcher = self._run.ledger, self._dispatcher
+        going: Literal["waiting", "working"] = "waiting" if self._is_waiting else "working"
         return Snapshot(
             name=self._run.lock.name,
             folder=self._run.folder.name,
-            state="working" if not self._ended else "stopped" if self.halted else "ended",
+            state=going if not self._ended else "stopped" if self.halted else "ended",
             planned=len(ledger.standings),
             outcomes=self._aggregator.outcomes.copy(),
             done_before=self._aggregator.finished_before,

@@ -50,6 +50,8 @@ def conflicts(earlier: Lock, draft: Draft) -> list[str]:
     names = [name for name in changes(before, now, Role.SAMPLES) if name not in settled]
     if before.base_url != now.base_url and "base_url" not in settled:
         names.append("base_url")
+    if earlier.serve_digest != draft.serve_digest and not now.server_moved:
+        names.append("serve")
     return [*names, "samples"] if now.samples < before.samples else names
 
 
@@ -64,16 +66,29 @@ def check_continuable(folder: Path, earlier: Lock, draft: Draft) -> None:
         )
     names = conflicts(earlier, draft)
     shown = structs.replace(before, base_url=before.base_url and without_keys(before.base_url))
-    found = [f"{n} was {_shown(getattr(shown, n))} and is now {_shown(getattr(now, n))}" for n in names]
+    found = [
+        _other_command(earlier, draft)
+        if name == "serve"
+        else f"{name} was {_shown(getattr(shown, name))} and is now {_shown(getattr(now, name))}"
+        for name in names
+    ]
     if not found and _has_other_examples(earlier, draft):
         found.append("examples now holds other examples")
     if found:
         moved = " If it is the same one and has only moved, add --server-moved."
         hint = moved if set(names) & set(_moved(before, now)) else ""
+        if names == ["serve"]:
+            hint = " If it serves the same build and weights, add --server-moved."
         raise InputError(
             f"cannot continue {folder}, since its samples were taken under other settings: "
             f"{'; '.join(found)}. Restore them, or use a new run folder.{hint}"
         )
+
+
+def _other_command(earlier: Lock, draft: Draft) -> str:
+    if earlier.serve_digest and draft.serve_digest:
+        return "serve was another command"
+    return "serve was given and is now unset" if earlier.serve_digest else "serve was unset and is now given"
 
 
 def is_old(lock: Lock) -> bool:

@@ -16,6 +16,7 @@ from runner.datasets.load import Dataset, load_dataset
 from runner.planning.outputs import check_outputs
 from runner.planning.sources import identified
 from runner.providers.credentials import refuse_written_keys
+from runner.providers.serving.command import ServeCommand
 from runner.runs.folder import RESULTS
 from runner.runs.guard import input_keys, stored_input_keys
 from runner.runs.identity import dataset_hash
@@ -51,6 +52,10 @@ class Draft:
     @cached_property
     def dataset_hash(self) -> str:
         return dataset_hash(self.problems)
+
+    @cached_property
+    def serve_digest(self) -> str | None:
+        return ServeCommand.of(self.settings).digest if self.settings.serve else None
 
 
 def make_draft(settings: Settings, inputs: Inputs) -> Draft:

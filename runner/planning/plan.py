@@ -190,13 +190,14 @@ def _lock(draft: Draft, settings: Settings, rules_reason: str, continued: Lock |
             asked={name: value for name, value in asked.given().items() if name not in left_to_us},
             settings=settings,
             first_model=None if first_model == settings.model else first_model,
+            serve_digest=draft.serve_digest,
             dataset=locked,
             versions=continued.versions | {"grader": str(GRADER_VERSION)},
             gating=None,
             inputs=inputs,
         )
     lock = new_lock(asked, settings, _prompt(draft, settings), locked, rules_reason)
-    return structs.replace(lock, inputs=inputs)
+    return structs.replace(lock, serve_digest=draft.serve_digest, inputs=inputs)
 
 
 def new_lock(asked: Settings, settings: Settings, prompt: Prompt, dataset: DatasetLock, why: str) -> Lock:

@@ -4,6 +4,7 @@ A lock may be a stranger's. It says what was asked of which model, but not where
 which of this user's files are sent, or what this user's money buys.
 """
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -21,11 +22,14 @@ from runner.planning.draft import Inputs
 from runner.planning.sources import identified
 from runner.providers.endpoint import Endpoint, resolve_endpoint
 from runner.providers.prices import find_price
+from runner.providers.serving.command import MODEL, PORT, ServeCommand
 from runner.runs.folder import PROBLEMS, has_problems, is_sweep, read_problems
 from runner.runs.identity import dataset_hash
 from runner.runs.lock import LOCK, Lock, read_lock
 
 _PRICES = ("input_price", "output_price", "cached_price")
+_OWN_SERVER = re.compile(r"https?://(127\.0\.0\.1|localhost):\{port\}(/[\w./-]*)?")
+_PLAIN_NAME = re.compile(r"(?!-)[\w./:@+-]+")
 
 
 def retaken(path: Path, flags: Mapping[str, Any]) -> tuple[Settings, Inputs]:
@@ -34,7 +38,9 @@ def retaken(path: Path, flags: Mapping[str, Any]) -> tuple[Settings, Inputs]:
     is_continued = bool(flags.get("run_dir")) and Path(flags["run_dir"]).resolve() == path.parent.resolve()
     settings = _overlaid(lock, _stopping(lock, flags, is_continued=is_continued) | dict(flags))
     settings, warnings = identified(settings, env, None), []
-    if settings.base_url and not str(settings.model).startswith(("replay/", "local/")):
+    if settings.serve:
+        _check_served_name(path, settings, flags)
+    elif settings.base_url and not str(settings.model).startswith(("replay/", "local/")):
         endpoint = resolve_endpoint(settings, env, need_key=False)
         if refusal := lacking_consent(settings, endpoint, flags.keys(), env):
             if not settings.dry_run:
@@ -60,11 +66,24 @@ def _overlaid(lock: Lock, flags: Mapping[str, Any]) -> Settings:
     model, dropped = flags.get("model", before), Role.OF_MACHINE
     if model != before and not flags.get("server_moved"):
         dropped |= Role.OF_MODEL
-    if model.partition("/")[0] != before.partition("/")[0]:
+    if model.partition("/")[0] != before.partition("/")[0] or flags.get("serve"):
         dropped |= Role.OF_HOST
+    # The path on the user's own server may be taken from a lock, since it leads nowhere else.
+    if PORT in (flags.get("serve") or "") and _OWN_SERVER.fullmatch(address := lock.settings.base_url or ""):
+        flags = {"base_url": address, **flags}
     # Planning chooses these again, or takes them from `original` where the choice still holds.
     left_to_us = {name: getattr(DEFAULTS, name) for name in ("rules", "max_tokens") if name not in lock.asked}
     return structs.replace(lock.settings, **defaults(dropped) | left_to_us | dict(flags))
+
+
+def _check_served_name(path: Path, settings: Settings, flags: Mapping[str, Any]) -> None:
+    """A lock's model goes into the user's command only if neither a program nor a shell would obey it."""
+    command = ServeCommand.of(settings)
+    if MODEL in command.text and "model" not in flags and not _PLAIN_NAME.fullmatch(command.model):
+        raise InputError(
+            f"{path} names the model {settings.model!r:.200}, which is not plain enough for a stored run to "
+            f"put into serve as {MODEL}. If it is the one that you mean, give it with --model"
+        )
 
 
 def _stopping(lock: Lock, flags: Mapping[str, Any], *, is_continued: bool) -> dict[str, Any]:

@@ -1,8 +1,10 @@
-"""Where a run's replies come from: an HTTP endpoint, a local model, a replay file or the user's agent."""
+"""Where a run's replies come from: a host, a server of its own, a replay file or the user's agent."""
 
+import shutil
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -14,9 +16,7 @@ from runner.providers.credentials import with_keys_named
 from runner.providers.endpoint import Endpoint, resolve_endpoint, server_address
 from runner.providers.presets import PRESETS
 from runner.providers.prices import Price, find_price
-
-if TYPE_CHECKING:
-    from runner.providers.local.protocol import LocalServer
+from runner.providers.serving.command import PORT, ServeCommand, endpoint_on, served_address
 
 LOCAL_CONCURRENCY = 4
 REPLAY_CONCURRENCY = 64
@@ -34,7 +34,7 @@ class Links(Protocol):
 
     async def provider_at(self, endpoint: Endpoint, settings: Settings) -> Provider: ...
 
-    async def local_server(self, model: str) -> "LocalServer": ...
+    def served_provider(self, source: "Served") -> Provider: ...
 
 
 class Source(Protocol):
@@ -64,7 +64,14 @@ def identified(settings: Settings, env: Mapping[str, str], agent: object) -> Set
     if prefix == "imported":
         raise InputError(f"{model} came from another tool's log, so it cannot be sampled further")
     if prefix not in ("replay", "local"):
-        return with_keys_named(replace(settings, base_url=server_address(settings, env)), env)
+        if not settings.serve and PORT in (settings.base_url or ""):
+            raise InputError(
+                f"base_url has a {PORT}, which only serve fills, and no lock keeps that command. "
+                "Give --serve, or the address of a running server as --base-url"
+            )
+        address = (served_address if settings.serve else server_address)(settings, env)
+        return with_keys_named(replace(settings, base_url=address), env)
+    _refuse(settings, ("serve",), f"a {prefix}/ model")
     if not name:
         raise InputError(f"model {model!r} needs a name or a path, as in {prefix}/FILE")
     return settings
@@ -74,6 +81,8 @@ def resolve_source(settings: Settings, env: Mapping[str, str], agent: object) ->
     prefix, _, name = str(settings.model).partition("/")
     if agent is not None or prefix == "replay":
         return _InProcess(settings, env, agent)
+    if settings.serve:
+        return _ByCommand(settings, env)
     return _Local(settings, name) if prefix == "local" else _Hosted(settings, env)
 
 
@@ -99,7 +108,38 @@ class _Hosted(Source):
         return await links.provider_at(self.endpoint, self._settings)
 
 
-class _Local(Source):
+class Served(Source, ABC):
+    """A server that is started for the run. Runs with one `quota_name` share it."""
+
+    settings: Settings
+
+    @abstractmethod
+    def endpoint_at(self, port: int | None, key: str = "") -> Endpoint:
+        """`key` is one that was made for the server."""
+
+    async def connect(self, links: Links) -> Provider:
+        return links.served_provider(self)
+
+
+class _ByCommand(Served):
+    def __init__(self, settings: Settings, env: Mapping[str, str]) -> None:
+        _refuse(settings, ("batch", "scheduler"), "serve")
+        command, preset = ServeCommand.of(settings), PRESETS[str(settings.model).partition("/")[0]]
+        # With openai/ or the like, only the wire format is meant, and not that the vendor's key be sent.
+        is_keyless = not (preset.self_hosted or settings.api_key_env)
+        self._env = {**env, **dict.fromkeys(preset.key_envs, "EMPTY")} if is_keyless else env
+        self.settings, self.quota_name, self.concurrency = settings, f"serve {command.digest}", None
+        self.endpoint = self.endpoint_at(None)
+        self.price = find_price(settings, None, command.model)
+        if not shutil.which(command.argv(0)[0]):
+            program = command.shown(env).split()[0]
+            self.warnings = (f"serve: there is no program {program} here, and the command gets no shell",)
+
+    def endpoint_at(self, port: int | None, key: str = "") -> Endpoint:
+        return endpoint_on(self.settings, self._env, port)
+
+
+class _Local(Served):
     def __init__(self, settings: Settings, name: str) -> None:
         from runner.providers.local import require_local_extra
 
@@ -107,17 +147,13 @@ class _Local(Source):
         require_local_extra()
         if settings.max_tokens is None and settings.max_cost is not None:
             settings = replace(settings, max_tokens=_LOCAL_CAP_UNDER_A_BUDGET)
-        self._settings, self.quota_name = settings, f"local/{name}"
-        self.endpoint, self.price = self._endpoint("http://127.0.0.1/v1"), find_price(settings, None, name)
+        self.settings, self.quota_name = settings, f"local/{name}"
+        self.endpoint, self.price = self.endpoint_at(None), find_price(settings, None, name)
         self.concurrency = LOCAL_CONCURRENCY
 
-    def _endpoint(self, address: str, key: str = "") -> Endpoint:
-        settings = replace(self._settings, model="llamacpp/local", base_url=address)
-        return resolve_endpoint(settings, dict.fromkeys(PRESETS["llamacpp"].key_envs, key))
-
-    async def connect(self, links: Links) -> Provider:
-        endpoint = self._endpoint(*await links.local_server(self.quota_name))
-        return await links.provider_at(endpoint, self._settings)
+    def endpoint_at(self, port: int | None, key: str = "") -> Endpoint:
+        settings = replace(self.settings, model="llamacpp/local")
+        return endpoint_on(settings, dict.fromkeys(PRESETS["llamacpp"].key_envs, key), port)
 
 
 class _InProcess(Source):

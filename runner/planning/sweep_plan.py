@@ -29,6 +29,7 @@ from runner.planning.outputs import check_outputs
 from runner.planning.plan import Plan, plan_in
 from runner.planning.shared_caps import shared_caps
 from runner.providers.credentials import with_keys_named
+from runner.providers.serving.command import short_names
 from runner.runs.finder import stored_under
 from runner.runs.folder import (
     LEADERBOARDS,
@@ -62,7 +63,7 @@ def plan_sweep(path: Path, flags: Mapping[str, Any]) -> SweepPlan:
     shared = asked[0]
     read = {key for settings in asked for key in input_keys(settings, path)}
     check_outputs(shared, read, forms=[Path(name).suffix for name in LEADERBOARDS], rewrites=LEADERBOARDS)
-    cells = _cells(configs, env)
+    cells = _cells(_with_commands_named(configs, env), env)
     drafts = dict(_drafts(cells, asked, Inputs(env, config=path)))
     capped, warnings = shared.max_cost is not None, []
     folder = Path(shared.run_dir) if shared.run_dir else None
@@ -116,11 +117,12 @@ def _matched(stored: Mapping[str, Lock], drafts: Mapping[str, Draft]) -> dict[st
     free: dict[str, dict[str, Lock]] = {}
     for name, lock in stored.items():
         if name not in homes:
-            free.setdefault(_likeness(lock.dataset.sha256, lock.settings, moved=moved), {})[name] = lock
+            likeness = _likeness(lock.dataset.sha256, lock.settings, lock.serve_digest, moved=moved)
+            free.setdefault(likeness, {})[name] = lock
     for name, draft in drafts.items():
-        alike = (
-            {} if name in homes else free.get(_likeness(draft.dataset_hash, draft.settings, moved=moved), {})
-        )
+        if name in homes:
+            continue
+        alike = free.get(_likeness(draft.dataset_hash, draft.settings, draft.serve_digest, moved=moved), {})
         if fits := [home for home in alike if can_continue(alike[home], draft)]:
             score = draft.settings.given(Role.SCORE)
             homes[name] = min(fits, key=lambda home: (alike[home].settings.given(Role.SCORE) != score, home))
@@ -128,11 +130,14 @@ def _matched(stored: Mapping[str, Lock], drafts: Mapping[str, Draft]) -> dict[st
     return homes
 
 
-def _likeness(dataset_hash: str, settings: Settings, *, moved: bool) -> str:
-    """A key that is equal wherever `can_continue` may hold, so that a cell is tried against few folders."""
+def _likeness(dataset_hash: str, settings: Settings, serve_digest: str | None, *, moved: bool) -> str:
+    """A key that is equal wherever `can_continue` may hold, so that a cell is tried against few folders.
+
+    A cell whose command and name have both changed is like no folder, or two builds could swap samples.
+    """
     shaping = [getattr(settings, n) for n in named(Role.SAMPLES) if n not in ("model", "rules", "max_tokens")]
     place = None if moved else (model_path(settings.model) or settings.model, settings.base_url)
-    return digest([dataset_hash, shaping, place])
+    return digest([dataset_hash, shaping, place, serve_digest])
 
 
 def _stored_homes(folder: Path, drafts: Mapping[str, Draft], shared: Settings) -> dict[str, str]:
@@ -170,6 +175,27 @@ def _newest_unfinished(drafts: Mapping[str, Draft], *, capped: bool) -> Path | N
 def _known_as(cells: Mapping[str, Settings]) -> set[str]:
     """Their folders and their models, whoever serves those."""
     return {*cells, *(Path(settings.model or "").name for settings in cells.values())}
+
+
+def _with_commands_named(configs: Sequence[CellConfig], env: Mapping[str, str]) -> list[CellConfig]:
+    """The cells with a short name in place of each command that tells them apart, since none is stored."""
+    axis = short_names({config.matrix["serve"] for config in configs if "serve" in config.matrix}, env)
+    unlabelled: dict[str | None, set[str]] = {}
+    for config in configs:
+        if "serve" in config.values and "label" not in config.values and "serve" not in config.matrix:
+            unlabelled.setdefault(config.values.get("model"), set()).add(config.values["serve"])
+    twins = {model: short_names(commands, env) for model, commands in unlabelled.items() if len(commands) > 1}
+
+    def with_name(config: CellConfig) -> CellConfig:
+        values, model = config.values, config.values.get("model")
+        if "serve" in config.matrix:
+            return structs.replace(config, matrix=config.matrix | {"serve": _short(axis[values["serve"]])})
+        if "label" not in values and (name := twins.get(model, {}).get(values.get("serve", ""))):
+            label = f"{model or env.get('AIMO_MODEL')} (serve={_short(name)})"
+            return structs.replace(config, values=values | {"label": label})
+        return config
+
+    return list(map(with_name, configs))
 
 
 def _cells(configs: Sequence[CellConfig], env: Mapping[str, str]) -> list[Cell]:

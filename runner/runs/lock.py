@@ -98,6 +98,7 @@ class Lock(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     asked: dict[str, Any] = {}  # the settings that the user gave; the rest were chosen for them
     settings: Settings
     first_model: str | None = None  # the name in the fingerprint, if the model's file has since moved
+    serve_digest: str | None = None  # of the command that started its server, which itself is never kept
     rules_reason: str
     prompt: Prompt
     dataset: DatasetLock

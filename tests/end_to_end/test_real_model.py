@@ -1,6 +1,7 @@
 """Our providers against a real llama.cpp server and a real model. Run with `scripts/test -m model`."""
 
 import json
+from types import SimpleNamespace
 
 import anyio.from_thread
 import pytest
@@ -10,7 +11,7 @@ from runner.config.settings import Settings
 from runner.core.records import Completion, Request, ToolCall, ToolResult, ToolResults, ToolSpec, UserText
 from runner.providers.endpoint import resolve_endpoint
 from runner.providers.http import HttpProvider
-from runner.providers.local import serve_local
+from runner.providers.local import prepare_local, serve_local
 from runner.providers.transport import open_transport
 
 pytestmark = [pytest.mark.model, pytest.mark.anyio]
@@ -29,12 +30,13 @@ streamed_and_not = pytest.mark.parametrize("stream", [True, False], ids=["stream
 
 @pytest.fixture(scope="module")
 def local():
-    server = serve_local(MODEL, concurrency=1, max_tokens=64, notify=[].append, needs_tools=True)
+    path = anyio.run(prepare_local, MODEL, [].append)
+    server = serve_local(path, concurrency=1, max_tokens=64, notify=[].append, needs_tools=True)
     with (
         anyio.from_thread.start_blocking_portal() as portal,
         portal.wrap_async_context_manager(server) as running,
     ):
-        yield running
+        yield SimpleNamespace(base_url=f"http://127.0.0.1:{running.port}/v1", key=running.key)
 
 
 @pytest.fixture

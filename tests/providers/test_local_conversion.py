@@ -52,9 +52,12 @@ async def test_the_served_model_is_the_checkpoint(folder, architecture, config, 
     weights = write_checkpoint(folder, architecture, **config)
     tokens = [258, 257, *b" sum of 2 and 3, once again and in a few more words, is", 260]
     text = "<|im_start|>the sum of 2 and 3, once again and in a few more words, is<think>"
-    async with serve_local(str(convert(folder)), concurrency=1, max_tokens=8, notify=[].append) as (url, key):
+    async with serve_local(str(convert(folder)), concurrency=1, max_tokens=8, notify=[].append) as local:
         with httpx.Client(
-            base_url=url.removesuffix("/v1"), headers={"x-api-key": key}, trust_env=False, timeout=60
+            base_url=f"http://127.0.0.1:{local.port}",
+            headers={"x-api-key": local.key},
+            trust_env=False,
+            timeout=60,
         ) as server:
             split = server.post("/tokenize", json={"content": text, "add_special": True}).json()
             ask = {"prompt": tokens, "n_predict": 1, "n_probs": 20, "grammar": 'root ::= "a"'}

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from runner.core.errors import InputError
-from runner.providers.local import serve_local
+from runner.providers.local import prepare_local, serve_local
 from runner.providers.local.checkpoint import read_checkpoint
 from runner.providers.local.conversion import write_gguf
 from runner.providers.local.model_file import choose_model, gguf_models, locate_gguf
@@ -103,8 +103,10 @@ def hub(tmp_path, monkeypatch):
 async def serve_and_count(name):
     """Returns the progress notes, once the model has shown that it works."""
     notes = []
-    async with serve_local(name, concurrency=1, max_tokens=4, notify=notes.append) as (url, key):
-        models = httpx.get(f"{url}/models", headers={"x-api-key": key}, trust_env=False, timeout=60)
+    path = await prepare_local(name, notes.append)
+    async with serve_local(path, concurrency=1, max_tokens=4, notify=notes.append) as server:
+        url = f"http://127.0.0.1:{server.port}/v1/models"
+        models = httpx.get(url, headers={"x-api-key": server.key}, trust_env=False, timeout=60)
         assert models.json()["data"][0]["meta"]["n_params"]
     return "\n".join(notes)
 

@@ -4,7 +4,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 import anyio
 import httpx
@@ -29,7 +29,7 @@ from runner.providers.local import serve_local
 async def main():
     signal.signal(signal.SIGINT, lambda *_: print("interrupted", flush=True))
     async with serve_local(sys.argv[1], concurrency=1, max_tokens=4, notify=lambda _: None) as local:
-        print(*local, flush=True)
+        print(f"http://127.0.0.1:{local.port}/v1", local.key, flush=True)
         await anyio.sleep(120)
 
 anyio.run(main)
@@ -43,8 +43,10 @@ def model(tmp_path):
     return tmp_path / "m.gguf"
 
 
-def serve(model, notify=lambda _: None, **options):
-    return serve_local(str(model), concurrency=2, max_tokens=4, notify=notify, **options)
+@asynccontextmanager
+async def serve(model, notify=lambda _: None, **options):
+    async with serve_local(str(model), concurrency=2, max_tokens=4, notify=notify, **options) as server:
+        yield f"http://127.0.0.1:{server.port}/v1", server.key
 
 
 def bearing(key):
@@ -58,9 +60,9 @@ def chat(url, key):
 
 def our_children():
     found = []
-    for child in psutil.Process().children():
+    for child in psutil.Process().children(recursive=True):
         with suppress(psutil.NoSuchProcess):
-            if "runner.providers.local.child" in child.cmdline():
+            if "runner.providers.local.child" in child.cmdline()[:4]:
                 found.append(child)
     return found
 
@@ -107,7 +109,7 @@ async def test_the_server_is_silent_on_loopback_behind_its_own_key_and_gone_afte
 
 def test_the_server_survives_ctrl_c_but_not_its_parent(model):
     with parent_in_its_own_terminal_group(model) as (parent, local):
-        (server,) = psutil.Process(parent.pid).children()
+        _, server = psutil.Process(parent.pid).children(recursive=True)
         os.killpg(parent.pid, signal.SIGINT)
         assert parent.stdout.readline() == "interrupted\n"
         assert chat(*local)["choices"]
@@ -125,12 +127,10 @@ async def test_cancelling_the_start_ends_the_child(model):
 
 @pytest.mark.anyio
 async def test_a_server_that_died_is_reported(model):
-    notes = []
-    async with serve(model, notes.append):
+    async with serve_local(str(model), concurrency=1, max_tokens=4, notify=[].append) as running:
         (server,) = our_children()
         server.kill()
-        wait_until_gone(server)
-    assert "stopped early (killed, perhaps for want of memory" in notes[-1]
+        assert "ended early (killed, perhaps for want of memory" in str(await running.child.ending("early"))
 
 
 @pytest.mark.anyio
@@ -138,7 +138,7 @@ async def test_a_server_that_died_is_reported(model):
     ("damage", "reason"),
     [
         (lambda _: b"<html>", "is not a GGUF file"),
-        (lambda data: data[:-999], "(?s)could not load.*corrupted"),
+        (lambda data: data[:-999], "m.gguf ended before it was ready"),
     ],
 )
 async def test_a_bad_file_is_explained(model, damage, reason):

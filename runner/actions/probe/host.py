@@ -75,6 +75,8 @@ async def _send(dispatcher: Dispatcher, request: Request) -> Completion:
         raise Unanswered(dispatcher.last_error or f"no reply came in {PATIENCE:g} s") from None
     except (ProviderError, Halt) as error:
         last = next(iter(dispatcher.setbacks.values()), None)
+        if last is None and isinstance(error, Halt) and error.reason != "cost_cap":  # its server has failed
+            raise Refused(str(error)) from error
         if last is None:
             raise Unanswered("the cost ceiling left no room for this request") from error
         raise (Unanswered if last.fault in _NOT_THE_HOSTS_FAULT else Refused)(str(last)) from error

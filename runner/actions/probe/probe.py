@@ -1,7 +1,7 @@
 """Which models to probe, what that may cost, and running the checks."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from runner.actions.resources import SharedResources
 from runner.config.files import SWEEP_KEYS, ConfigFile
 from runner.config.roles import Role
 from runner.config.settings import defaults
-from runner.core.errors import InputError
+from runner.core.errors import Halt, InputError
 from runner.core.records import Request, UserText
 from runner.planning.invocation import configured
 from runner.planning.plan import Plan, make_plan
@@ -85,13 +85,23 @@ async def probe(plans: Sequence[Plan], notify: Callable[[str], None]) -> list[li
     async with AsyncExitStack() as stack:
         shared = SharedResources(plans, stack, notify)
         shared.quotas = shared_quotas(plans, Quota)
+        await shared.prepare_servers()
         for plan in plans:
             await plan.source.connect(shared)  # one at a time, since the first starts what they share
         # Retries are paid from the ceiling too. A model with no price can be held only to its token caps.
         ceiling = sum(filter(None, map(cost_ceiling, plans)))
         priced, unpriced = Budget(min(ceiling, plans[0].settings.max_cost or ceiling)), Budget(None)
         hosts = [Host(plan, shared, priced if plan.source.price else unpriced) for plan in plans]
-        return await together(*map(_findings, hosts))
+        return await together(*map(_with_its_server, hosts))
+
+
+async def _with_its_server(host: Host) -> list[Finding]:
+    if not (server := host.shared.servers.get(host.plan.source.quota_name)):
+        return await _findings(host)
+    with server.held():
+        with suppress(Halt):  # the first check meets it again, and reports it
+            await server.ready()
+        return await _findings(host)
 
 
 async def _findings(host: Host) -> list[Finding]:

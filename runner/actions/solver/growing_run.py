@@ -20,7 +20,7 @@ from runner.actions.run_files import begin_folder, end_folder, store_plan
 from runner.actions.solver.background import Background, open_background
 from runner.actions.solver.solution import Solution, solution
 from runner.config.settings import Settings
-from runner.core.errors import InputError
+from runner.core.errors import Halt, InputError
 from runner.core.records import Problem
 from runner.datasets.load import Dataset
 from runner.pipeline.pipeline import Pipeline
@@ -150,6 +150,11 @@ async def open_growing_run(
                 open_resources([plan], notify, budget) as shared,
                 open_background(folder) as background,
             ):
+                for server in shared.servers.values():  # now, so that no problem's time goes on it
+                    try:
+                        await server.ready()
+                    except Halt as halt:
+                        raise InputError(str(halt)) from None
                 run = GrowingRun(plan, problems, shared, background)
                 yield run
                 await run.turn.acquire()

@@ -1,7 +1,6 @@
-"""A child process: carries out one command, reports on standard output, and dies with its parent."""
+"""A child process: carries out one command, reports on standard output, and waits to be stopped."""
 
 import os
-import select
 import sys
 import threading
 from collections.abc import Callable
@@ -11,15 +10,6 @@ import msgspec
 
 from runner.core.errors import InputError
 from runner.providers.local.protocol import KEY_VARIABLE, Command, Event, Prepare
-
-
-def _exit_with_parent() -> None:
-    """The parent never writes to our standard input, so it turns readable only when the parent is gone."""
-    parent = os.getppid()
-    # A fork of the parent can keep the pipe open, so being adopted counts too.
-    while os.getppid() == parent and not select.select([sys.stdin], [], [], 1.0)[0]:
-        pass
-    os._exit(0)
 
 
 def _work(command: Command, progress: Callable[[str], None], finish: Callable[[str], None]) -> None:
@@ -36,8 +26,6 @@ def _work(command: Command, progress: Callable[[str], None], finish: Callable[[s
 
 
 def main() -> None:
-    watcher = threading.Thread(target=_exit_with_parent, daemon=True)
-    watcher.start()
     events = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)  # whatever a library prints goes to the log, not among the events
 
@@ -46,7 +34,7 @@ def main() -> None:
 
     def finish(result: str) -> None:
         send("result", result)
-        watcher.join()
+        threading.Event().wait()
 
     try:
         _work(msgspec.json.decode(sys.argv[1], type=Command), lambda text: send("progress", text), finish)

@@ -1,7 +1,7 @@
 """What a child process is asked and answers, and where a model's files come from."""
 
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
@@ -18,11 +18,6 @@ def no_template(model: str, place: str) -> InputError:
         f"{model} has no chat template, so it may be a base model, and no one wording of a prompt suits it. "
         f"Name its instruction-tuned version, or put a {TEMPLATE_FILE} {place}."
     )
-
-
-class LocalServer(NamedTuple):
-    base_url: str
-    key: str  # made for this server alone
 
 
 class Prepare(Struct, frozen=True, tag=True):

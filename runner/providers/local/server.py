@@ -1,4 +1,4 @@
-"""The parent's side: start the children, relay their progress, and end them.
+"""The parent's side: ask the children to prepare and to serve a model, and relay their progress.
 
 Downloading, converting and serving all happen in child processes, so each can be cancelled at once
 and none prints. They are separate children because only the download may see the hub's token.
@@ -6,31 +6,28 @@ and none prints. They are separate children because only the download may see th
 
 import os
 import secrets
-import signal
 import sys
-import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from importlib.util import find_spec
-from typing import IO
+from urllib.parse import urlsplit
 
 import anyio
 import msgspec
-from anyio.abc import Process
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from runner.core.errors import InputError
+from runner.core.errors import Halt, InputError
 from runner.core.textfiles import printable
-from runner.providers.local.protocol import KEY_VARIABLE, Command, Event, LocalServer, Prepare, Serve
+from runner.providers.credentials import Scrubber, secrets_in
+from runner.providers.local.protocol import KEY_VARIABLE, Command, Event, Prepare, Serve
+from runner.providers.serving.process import Child, Server, open_child
 
 # Allowlists, by prefix, because a key can be in a variable of any name.
 _SYSTEM = ("PATH", "HOME", "TMPDIR", "LANG", "LC_", "XDG_CACHE_HOME", "PYTHON", "LD_", "DYLD_")
 _HARDWARE = ("GGML_", "OMP_", "GOMP_", "CUDA_", "NVIDIA_", "HIP_", "HSA_", "ROCR_", "ROCM_", "VK_")
 _NETWORK = ("HF_", "HUGGING", "SSL_CERT_", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 _SECRET_WORDS = ("KEY", "TOKEN", "SECRET", "PASSWORD")
-_EXIT_SECONDS = 5.0
 _MAX_EVENT_BYTES = 1 << 20
-_LOG_TAIL_BYTES = 4096
 
 
 def require_local_extra() -> None:
@@ -42,70 +39,52 @@ def require_local_extra() -> None:
         )
 
 
+async def prepare_local(name: str, notify: Callable[[str], None], env: Mapping[str, str] = os.environ) -> str:
+    """The path of the GGUF file for `name`, the part after `local/`."""
+    async with _child(f"the preparation of local/{name}", Prepare(name), notify, env) as (_, path):
+        return path
+
+
 @asynccontextmanager
 async def serve_local(
-    name: str,
+    path: str,
     *,
     concurrency: int,
     max_tokens: int | None,
     notify: Callable[[str], None],
     needs_tools: bool = False,
-    env: Mapping[str, str] = os.environ,
-) -> AsyncIterator[LocalServer]:
-    """Serve `name`, the part after `local/`, to `concurrency` requests at once."""
-    require_local_extra()
-    async with _child(Prepare(name), notify, env) as path:
-        pass
-    key = secrets.token_urlsafe(32)
-    async with _child(
-        Serve(path, concurrency, max_tokens, needs_tools), notify, {KEY_VARIABLE: key}
-    ) as address:
-        yield LocalServer(f"{address}/v1", key)
+    timeout: float | None = None,
+) -> AsyncIterator[Server]:
+    """Serve a GGUF file to `concurrency` requests at once."""
+    command, key = Serve(path, concurrency, max_tokens, needs_tools), secrets.token_urlsafe(32)
+    name = f"the server for {os.path.basename(path)}"
+    async with _child(name, command, notify, {KEY_VARIABLE: key}, timeout) as (child, address):
+        yield Server(urlsplit(address).port or 0, child, key)
 
 
 @asynccontextmanager
 async def _child(
-    command: Command, notify: Callable[[str], None], env: Mapping[str, str]
-) -> AsyncIterator[str]:
-    """Run a command in a child that stays until the block ends. Yields the command's result."""
+    name: str,
+    command: Command,
+    notify: Callable[[str], None],
+    env: Mapping[str, str],
+    timeout: float | None = None,
+) -> AsyncIterator[tuple[Child, str]]:
+    """Run a command in a child that stays until the block ends. Yields it with the command's result."""
     argv = [sys.executable, "-P", "-m", "runner.providers.local.child", msgspec.json.encode(command).decode()]
-    with tempfile.TemporaryFile() as log:
-        # Its own session keeps the terminal's Ctrl-C away while requests in flight finish.
-        process = await anyio.open_process(
-            argv, stderr=log, env=_environment(command, env), start_new_session=True
-        )
-        result = None
+    variables, scrubber = _environment(command, env), Scrubber(secrets_in(env).values())
+    async with open_child(name, argv, variables, notify, scrubber=scrubber, reports=True) as child:
         try:
-            result = await _relay_until_result(process, notify)
-            if result is None:
-                raise InputError(f"{_failure(command)} {_exit_report(await process.wait(), log)}")
-            yield result
-        finally:
-            status = await _end(process, patience=0 if result is None else _EXIT_SECONDS)
-            if status and result is not None:
-                notify(f"The local server stopped early {_exit_report(status, log)}")
+            result = await child.wait_for(_relay_until_result(child), timeout)
+        except Halt as halt:  # the command is ours, so the cause is the model or its settings
+            raise InputError(str(halt)) from None
+        yield child, result
 
 
-async def _end(process: Process, patience: float) -> int | None:
-    """Returns the child's own exit status, or None if it had to be killed."""
-    assert process.stdin is not None
-    with anyio.CancelScope(shield=True):
-        try:
-            with anyio.move_on_after(patience):
-                await process.stdin.aclose()
-                await process.wait()
-            status = process.returncode
-        finally:
-            with suppress(ProcessLookupError):
-                process.kill()
-            await process.aclose()
-    return status
-
-
-async def _relay_until_result(process: Process, notify: Callable[[str], None]) -> str | None:
+async def _relay_until_result(child: Child) -> str | None:
     """None if the child ended without a result."""
-    assert process.stdout is not None
-    lines = BufferedByteReceiveStream(process.stdout)
+    assert child.process.stdout is not None
+    lines = BufferedByteReceiveStream(child.process.stdout)
     while True:
         try:
             event = msgspec.json.decode(await lines.receive_until(b"\n", _MAX_EVENT_BYTES), type=Event)
@@ -115,7 +94,7 @@ async def _relay_until_result(process: Process, notify: Callable[[str], None]) -
             return event.text
         if event.kind == "refusal":
             raise InputError(printable(event.text))
-        notify(printable(event.text))
+        child.notify(printable(event.text))
 
 
 def _environment(command: Command, env: Mapping[str, str]) -> dict[str, str]:
@@ -133,18 +112,3 @@ def _environment(command: Command, env: Mapping[str, str]) -> dict[str, str]:
     defaults = {"GOMP_SPINCOUNT": "3000"}
     # A notebook may have found this package through a path that it added itself.
     return defaults | kept | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-
-
-def _failure(command: Command) -> str:
-    if isinstance(command, Prepare):
-        return f"local/{command.name} could not be prepared"
-    return f"llama.cpp could not load {command.path}"
-
-
-def _exit_report(status: int, log: IO[bytes]) -> str:
-    cause = f"exit status {status}" if status >= 0 else signal.strsignal(-status)
-    if status == -signal.SIGKILL:
-        cause = "killed, perhaps for want of memory: lower concurrency or max_tokens"
-    log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
-    lines = log.read().decode(errors="replace").strip().splitlines()[-8:]
-    return "\n  ".join([f"({cause})", *map(printable, lines)])

@@ -1,0 +1,113 @@
+"""Running the user's `serve` command until it answers."""
+
+import os
+import socket
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager
+
+import anyio
+import httpx
+
+from runner.config.settings import Settings
+from runner.core.errors import Halt
+from runner.providers.credentials import Scrubber, variables_in
+from runner.providers.endpoint import Endpoint
+from runner.providers.presets import PRESETS
+from runner.providers.serving.command import ServeCommand, keys_near
+from runner.providers.serving.keeper import GRACE_SECONDS
+from runner.providers.serving.process import Child, Server, open_child
+
+_HUB_TOKEN = "HF_TOKEN"
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
+_ANSWER_SECONDS = 10.0
+_NOTE_SECONDS = 60.0
+_VACATING_SECONDS = GRACE_SECONDS + 1  # the server of a run that was just killed may still be stopping
+
+
+def _key_variables(runs: Iterable[Settings]) -> set[str]:
+    """Those of hosted providers, and those that any of these runs names."""
+    names = {"AIMO_API_KEY", *(name for p in PRESETS.values() if not p.self_hosted for name in p.key_envs)}
+    for run in runs:
+        names.update(variables_in(run.base_url or "", run.notify or "", *run.headers.values()))
+        names.update(filter(None, [run.api_key_env]))
+    return names
+
+
+def server_environment(
+    own: Settings, all_runs: Iterable[Settings], env: Mapping[str, str]
+) -> tuple[dict[str, str], Scrubber]:
+    """The server's variables, and what hides keys in its log.
+
+    It gets this process's variables but for the keys to other hosts, and from .env only those that it needs.
+    """
+    withheld, preset = _key_variables(all_runs), PRESETS[str(own.model).partition("/")[0]]
+    needed = {_HUB_TOKEN, own.api_key_env, *(set(preset.key_envs) - withheld)}
+    variables = {name: value for name, value in os.environ.items() if name not in withheld}
+    variables |= {name: value for name, value in env.items() if name in needed}
+    keys = [env[name].strip() for name in withheld & env.keys()]
+    return variables, Scrubber([*keys, *keys_near(str(own.serve), env)])
+
+
+@asynccontextmanager
+async def serve_command(
+    name: str,
+    settings: Settings,
+    endpoint_at: Callable[[int], Endpoint],
+    *,
+    environment: tuple[Mapping[str, str], Scrubber],
+    transport: httpx.AsyncBaseTransport,
+    notify: Callable[[str], None],
+) -> AsyncIterator[Server]:
+    """The running server. Raises Halt if it does not come to answer."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+    argv, endpoint, (env, scrubber) = ServeCommand.of(settings).argv(port), endpoint_at(port), environment
+    await _require_vacant(endpoint, transport)
+    notify(f"Starting {name}")
+    async with open_child(name, argv, env, notify, scrubber=scrubber) as child:
+        await child.wait_for(_first_answer(child, endpoint, transport), settings.serve_timeout)
+        yield Server(port, child)
+
+
+async def _require_vacant(endpoint: Endpoint, transport: httpx.AsyncBaseTransport) -> None:
+    """Another server at the address would be scored in place of ours."""
+    deadline = anyio.current_time() + _VACATING_SECONDS
+    while await _status(endpoint, transport) is not None:
+        if anyio.current_time() >= deadline:
+            raise Halt(
+                f"another server already answers at {endpoint.shown_url}. Stop it, or use {{port}} in serve",
+                bad_input=True,
+            )
+        await anyio.sleep(10 * _FIRST_PAUSE)
+
+
+async def _first_answer(child: Child, endpoint: Endpoint, transport: httpx.AsyncBaseTransport) -> int | None:
+    """None if the server ended first."""
+    began = noted = anyio.current_time()
+    while child.process.returncode is None:
+        if (status := await _status(endpoint, transport)) == 200:
+            return status
+        if status in (401, 403):
+            raise Halt(
+                f"{child.name} answers HTTP {status}. Name the variable that has its key in api_key_env",
+                bad_input=True,
+            )
+        if (now := anyio.current_time()) - noted >= _NOTE_SECONDS:
+            answer, noted = f"HTTP {status}" if status else "no answer", now
+            waiting = f"Waiting for {child.name}: {answer} at {endpoint.shown_url} after {now - began:.0f} s"
+            child.notify("\n  ".join([waiting, *child.last_lines()[-1:]]))
+        await anyio.sleep(min(max(_FIRST_PAUSE, (now - began) / 10), _LONGEST_PAUSE))
+    return None
+
+
+async def _status(endpoint: Endpoint, transport: httpx.AsyncBaseTransport) -> int | None:
+    """That of `GET models`, or None if nothing answers."""
+    request = httpx.Request("GET", endpoint.url("/models"), headers=endpoint.headers)
+    with anyio.move_on_after(_ANSWER_SECONDS):
+        try:
+            response = await transport.handle_async_request(request)
+        except httpx.TransportError:
+            return None
+        await response.aclose()
+        return response.status_code
+    return None
