@@ -24,7 +24,12 @@ ANSWER_NAMES = (
 )
 # These may hold something else, so they serve only where an integer can be read from them.
 LOOSE_ANSWER_NAMES = ("solution", "label", "output", "result", "reference")
-# These hold what a question refers to. Only the first is sure to be part of the problem.
+# These hold numbers that are never answers.
+NUMBERING_NAMES = (
+    *("year", "level", "difficulty", "points", "marks", "grade", "round", "day", "part", "seed"),
+    *("number", "no", "#", "problemnumber", "questionnumber", "problem", "question", "unnamed0"),
+)
+# These hold what a question refers to.
 CONTEXT_NAMES = ("body", "context", "passage", "story", "premise", "background")
 
 _REMARK = re.compile(r"(?<=\w)\s*[(\[][^()\[\]]*[)\]]\s*$")

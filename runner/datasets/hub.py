@@ -22,7 +22,7 @@ _ADDRESS = re.compile(r"hf:([\w.-]+/[\w.-]+)(?:@([^:\s]+))?(?::(?:([^:/]+)/)?([^
 _FORMATS = ("parquet", "arrow", "jsonl", "ndjson", "json", "csv", "tsv", "xlsx")
 _NOT_DATA = re.compile(r"(^|/)(\.|(dataset_infos?|dataset_dict|state|config|croissant)\.json$)")
 _SPLIT_WORDS = {
-    "test": "test|testing|eval",
+    "test": "test|testing|eval|evaluation",
     "validation": "validation|valid|val|dev",
     "train": "train|training",
 }
@@ -175,7 +175,10 @@ def _implied_splits(files: list[str]) -> Splits:
         splits.setdefault(_implied_split(file), []).append(file)
     if list(splits) == [""]:  # the hub calls a lone, unnamed split "train"
         splits = {"train": splits[""]}
-    splits.pop("", None)
+    unnamed = splits.pop("", [])
+    # Beside training data, any other file may be the one to test on, so the user has to choose.
+    for file in [] if "test" in splits else unnamed:
+        splits.setdefault(file.rpartition("/")[2].partition(".")[0], []).append(file)
     for split, members in splits.items():
         preferred = min(map(_format, members), key=_FORMATS.index)
         splits[split] = [file for file in members if _format(file) == preferred]
@@ -185,8 +188,14 @@ def _implied_splits(files: list[str]) -> Splits:
 def _implied_split(file: str) -> str:
     if (shard := _SHARD.search(file)) and shard[1] != "data":
         return shard[1]
-    words = set(re.split(r"[^a-z]+", file.lower()))
-    return next((split for split, names in _SPLIT_WORDS.items() if words & set(names.split("|"))), "")
+    # As in `datasets`, a folder's name counts before the file's.
+    for part in file.lower().rpartition("/")[::2]:
+        words = set(re.split(r"[^a-z]+", part))
+        if split := next(
+            (split for split, names in _SPLIT_WORDS.items() if words & set(names.split("|"))), ""
+        ):
+            return split
+    return ""
 
 
 def _choose(splits: Splits, split: str | None, name: str) -> list[str]:

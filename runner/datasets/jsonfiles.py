@@ -34,6 +34,8 @@ _START = re.compile(
     _COMMENTS + r"(?:\{" + _COMMENTS + r"""["'}]|\[""" + _COMMENTS + r"""[\[\]{"])""", re.DOTALL
 )
 _OBJECT_LINE = re.compile(r'^\{ ?".*\}[ ,]*$', re.MULTILINE)
+_BACKSLASH = re.compile(r'(\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4}))|\\')
+_UNCLEAR_PAIR = re.compile(r"\\\\(?![a-zA-Z]{2})")
 _HEAD_CHARS = 1 << 16
 
 
@@ -75,7 +77,20 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return cells if len(cells) == len(pairs) else cells_from(pairs)
 
 
-_DECODER = json.JSONDecoder(
+class _LatexDecoder(json.JSONDecoder):
+    """Takes a backslash that begins no escape of JSON for LaTeX's, as in `\\sqrt`."""
+
+    def decode(self, s: str, *_: Any) -> Any:
+        try:
+            return super().decode(s)
+        except json.JSONDecodeError as error:
+            # Where backslashes are single, a pair may be LaTeX's line break or an escaped backslash.
+            if "escape" not in error.msg or _UNCLEAR_PAIR.search(s):
+                raise
+        return super().decode(_BACKSLASH.sub(lambda found: found[1] or "\\\\", s))
+
+
+_DECODER = _LatexDecoder(
     parse_float=_exact_number, parse_int=_integer, object_pairs_hook=_object, strict=False
 )
 

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from runner.core.errors import InputError
+from runner.core.latex_escapes import with_latex_restored
 from runner.datasets import columns
 from runner.datasets.columns import InputColumn, NamedColumns, column_named, columns_called
 from runner.datasets.gold import has_answer, read_answers
@@ -14,6 +15,9 @@ from runner.datasets.sheet import Sheet
 
 # Rivals for the answer are judged on this many rows.
 _TRIAL_ROWS = 2000
+_FEW_ROWS = 50
+_PROSE_SPACES = 6
+NO_ANSWERS = "none"  # as the answer column, where the file has none of that name
 
 
 class Layout(Struct, frozen=True):
@@ -40,17 +44,29 @@ def find_layout(records: Sheet, wanted: NamedColumns, name: str) -> Layout:
         raise no_problem_column(name, names)
     free = [column for column in names if column not in problem.spellings]
     identifier = named("id") or _find_id(records, free)
-    answer = named("answer") or _find_answer(records, free)
-    doubt = None
-    if answer is None:
-        doubt = _doubt_about_no_answers(free)
-    elif not any(has_answer(answer.value(cells)) for cells in records):
+    answer = None
+    if wanted.answer != NO_ANSWERS or NO_ANSWERS in names:
+        answer = named("answer") or _find_answer(records, free)
+    notes = []
+    if answer is None and wanted.answer is None:
+        notes += _about_no_answers(records, free, wanted, name)
+    elif answer is None or not any(has_answer(answer.value(cells)) for cells in records):
         answer = None
     elif wanted.answer is None:
-        doubt = _doubt_about_rival(records, answer, free)
-    context, unasked = (named("context"), None) if wanted.problem else _find_context(records, problem, free)
-    doubts = tuple(f"{name}: {text}" for text in (doubt, unasked) if text)
-    return Layout(identifier, problem, answer, context, doubts)
+        _refuse_rivals(records, answer, free, name)
+        if columns.usual_name(answer.name) in columns.LOOSE_ANSWER_NAMES:
+            notes.append(f"the answers were taken from {shown(answer.name)}")
+    context = named("context") if wanted.problem else _find_context(records, problem, free, name)
+    if context and not wanted.problem:
+        notes.append(f"{shown(context.name)} is asked too, before each {shown(problem.name)}")
+    return Layout(identifier, problem, answer, context, tuple(f"{name}: {note}" for note in notes))
+
+
+def gold_cell(value: Any) -> Any:
+    """An answer's cell, with any LaTeX in it as it was meant."""
+    if isinstance(value, list):
+        return list(map(gold_cell, value))
+    return with_latex_restored(value) if isinstance(value, str) else value
 
 
 def no_problem_column(name: str, names: list[Any]) -> InputError:
@@ -67,27 +83,26 @@ def _find_problem(records: Sheet, names: list[str]) -> InputColumn | None:
     return next(worded, candidates[0] if candidates else None)
 
 
-def _find_context(
-    records: Sheet, problem: InputColumn, names: list[str]
-) -> tuple[InputColumn | None, str | None]:
-    """The column to ask before the problem, and a warning. One that the problem repeats is not needed."""
+def _find_context(records: Sheet, problem: InputColumn, names: list[str], name: str) -> InputColumn | None:
+    """The column to ask before the problem, or InputError. One that the problem repeats is not needed."""
     candidates = [column for column in columns_called(columns.CONTEXT_NAMES, names) if not column.nested]
     if columns.usual_name(problem.name) == "input":
         candidates += columns_called(("instruction",), names)
-    for column in candidates:
-        pairs = ((column.value(cells), problem.value(cells)) for cells in islice(records, _TRIAL_ROWS))
-        if any(
+
+    def adds(part: object, text: object) -> bool:
+        return (
             isinstance(part, str) and isinstance(text, str) and _is_worded(part) and part.strip() not in text
-            for part, text in pairs
-        ):
-            both = f"{column.name} + {problem.name}"
-            if columns.usual_name(column.name) == "body" and columns.usual_name(problem.name) == "question":
-                return column, f"{shown(column.name)} is asked too, before each {shown(problem.name)}"
-            return None, (
-                f"only {shown(problem.name)} is asked; if {shown(column.name)} is part of the problem, "
-                f"give --problem-column {shown(both)}"
-            )
-    return None, None
+        )
+
+    needed = [c for c in candidates if any(adds(c.value(cells), problem.value(cells)) for cells in records)]
+    # A `background` is as often a remark for the reader.
+    if len(needed) > 1 or (needed and columns.usual_name(needed[0].name) == "background"):
+        both = f"{needed[0].name} + {problem.name}"
+        raise InputError(
+            f"{name}: {listed(column.name for column in needed)} may be part of the problem; give "
+            f"--problem-column {shown(both)} to ask both, or --problem-column {shown(problem.name)}"
+        )
+    return needed[0] if needed else None
 
 
 def _is_worded(value: object) -> bool:
@@ -129,32 +144,51 @@ def _most_readable(candidates: list[InputColumn], records: list[dict[str, Any]])
 
 def _answers(column: InputColumn, cells: dict[str, Any]) -> set[int]:
     try:
-        return set(read_answers(column.value(cells)))
+        return set(read_answers(gold_cell(column.value(cells))))
     except RowError:
         return set()
 
 
-def _doubt_about_no_answers(names: list[str]) -> str | None:
-    known = columns.ID_NAMES + columns.COUNTER_NAMES + columns.ANSWER_NAMES
-    others = [name for name in names if columns.usual_name(name) not in known]
-    if not others:
-        return None
-    return f"no answers were found, so nothing is graded; --answer-column can name one of {listed(others)}"
-
-
-def _doubt_about_rival(records: Sheet, chosen: InputColumn, names: list[str]) -> str | None:
-    if columns.usual_name(chosen.name) in columns.LOOSE_ANSWER_NAMES:
-        return f"the answers were taken from {shown(chosen.name)}; --answer-column names another column"
-    ahead = True  # a column that would have been preferred counts even where it cannot be read
-    for rival in columns_called(columns.ANSWER_NAMES, names):
-        ahead = ahead and rival != chosen
-        if rival != chosen and any(
-            ((other := _answers(rival, cells)) or (ahead and has_answer(rival.value(cells))))
-            and other != _answers(chosen, cells)
-            for cells in records
+def _about_no_answers(records: Sheet, names: list[str], wanted: NamedColumns, name: str) -> list[str]:
+    """A note on the columns that were passed over, or InputError if one holds what may be the answers."""
+    known = columns.ID_NAMES + columns.COUNTER_NAMES + columns.ANSWER_NAMES + columns.NUMBERING_NAMES
+    others = [other for other in names if columns.usual_name(other) not in known]
+    trial = list(islice(records, _FEW_ROWS))
+    # A log has many columns of numbers, and costs nothing to import again.
+    for other in [] if wanted.others else others[:_FEW_ROWS]:
+        numbers = [cells for cells in trial if any(map(str.isdigit, str(cells.get(other))[:20]))]
+        if other != wanted.id and 2 * sum(bool(_answers(InputColumn((other,)), c)) for c in numbers) >= len(
+            trial
         ):
-            return (
-                f"the answers were taken from {shown(chosen.name)}, but {shown(rival.name)} holds "
-                "different ones; choose with --answer-column"
+            raise InputError(
+                f"{name} has no usual answer column, but {shown(other)} may be one; give "
+                f"--answer-column {shown(other)}, or --answer-column {NO_ANSWERS} to run ungraded"
             )
-    return None
+    note = f"no answers were found, so nothing is graded; --answer-column can name one of {listed(others)}"
+    return [note] if others else []
+
+
+def _refuse_rivals(records: Sheet, chosen: InputColumn, names: list[str], name: str) -> None:
+    """Raises InputError if another column has as good a claim and other answers, or this one holds marks."""
+    is_loose = columns.usual_name(chosen.name) in columns.LOOSE_ANSWER_NAMES
+    if is_loose and len(records) > 2 and all(_answers(chosen, cells) <= {0, 1} for cells in records):
+        raise InputError(
+            f"{name}: {shown(chosen.name)} holds only 0 and 1, which may be marks and not answers; give "
+            f"--answer-column {shown(chosen.name)} or another column, or {NO_ANSWERS} to run ungraded"
+        )
+    ahead = not is_loose  # a column that would have been preferred counts even where it cannot be read
+    for rival in columns_called(columns.LOOSE_ANSWER_NAMES if is_loose else columns.ANSWER_NAMES, names):
+        ahead = ahead and rival != chosen
+        for cells in records if rival != chosen else ():
+            ours, theirs = chosen.value(cells), rival.value(cells)
+            if ours == theirs or not has_answer(ours):
+                continue
+            other = _answers(rival, cells)
+            is_prose = str(theirs).count(" ") >= _PROSE_SPACES
+            if (other or (ahead and has_answer(theirs) and not is_prose)) and other != _answers(
+                chosen, cells
+            ):
+                raise InputError(
+                    f"{name}: {shown(chosen.name)} and {shown(rival.name)} hold different answers, such as "
+                    f"{shown(ours)} and {shown(theirs)}; choose with --answer-column"
+                )

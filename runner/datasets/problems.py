@@ -8,12 +8,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from runner.core.latex_escapes import with_latex_restored
 from runner.core.lenient_json import SURROGATE
 from runner.core.records import Problem
 from runner.core.textfiles import Place
 from runner.datasets.columns import InputColumn
 from runner.datasets.gold import EXACT_IN_A_FLOAT, has_answer, read_answers
-from runner.datasets.layout import Layout
+from runner.datasets.layout import Layout, gold_cell
+from runner.datasets.leaks import without_solution
 from runner.datasets.rows import BadRow, Conflict, InputRow, RowError, is_blank, shown
 
 MAX_ID_CHARS = 1000
@@ -21,14 +23,9 @@ MAX_PROBLEM_CHARS = 10_000_000
 
 _SPREADSHEET_ERRORS = frozenset({"#NAME?", "#REF!", "#VALUE!", "#N/A", "#ERROR!", "#DIV/0!"})
 
-_ESCAPES = {"\a": "a", "\b": "b", "\f": "f", "\v": "v", "\r": "r", "\t": "t", "\n": "n"}
-# Tabs and line ends are ordinary text too, so they count only before the rest of a command.
-_DAMAGED_LATEX = re.compile(
-    r"[\a\b\f\v][a-z]+"
-    r"|\r(?:ight[a-z]*|ho|angle|floor|ceil|m)(?![a-zA-Z])"
-    r"|\t(?:imes|heta|ext[a-z]*|riangle|frac|ilde|anh?(?=[ ({^\\])|au|o(?= ?\\))(?![a-zA-Z])"
-    r"|\n(?:eq|abla|otin|mid|leq|geq|ewline|e(?= ?[\d\\]))(?![a-zA-Z])"
-)
+_TEXT_PARTS = (None, "text", "input_text")
+_RESTORED = "LaTeX that JSON had taken for an escape was restored"
+_CUT = "a worked solution after the question was left out"
 # No member of a list starts with a zero, so 1,000 is always one number.
 _LIST_OR_THOUSANDS = re.compile(r"(?<![\d,])[1-9]\d{0,2}(?:,[1-9]\d\d)+(?![\d,])")
 _OUTLYING = 100  # times the size that nearly all other answers stay within
@@ -42,6 +39,8 @@ def to_problems(
     bad: list[BadRow] = []
     doubts = Doubts()
     first_used: dict[str, int] = {}
+    mended: dict[int, str] = {}
+    repairs: dict[str, list[Place]] = {_RESTORED: [], _CUT: []}
     for row in rows:
         if isinstance(row, BadRow):
             bad.append(row)
@@ -51,15 +50,25 @@ def to_problems(
             if problem.id in first_used:
                 earlier = f"{row.place.unit} {first_used[problem.id]}"
                 raise RowError(f"duplicate id {shown(problem.id)}, first used at {earlier}")
+            restored = with_latex_restored(problem.text)
+            text = without_solution(restored, problem.answers)
         except RowError as error:
             bad.append(BadRow(row.place, str(error)))
             continue
         if problem.id:
             first_used[problem.id] = row.place.number
+        for repair, is_made in ((_RESTORED, restored != problem.text), (_CUT, text != restored)):
+            if is_made:
+                repairs[repair].append(row.place)
+                mended[len(problems)] = text
         problems.append(problem)
         doubts.look_at(row.place, problem, layout.answer and layout.answer.value(row.cells))
     first_used.clear()
-    return with_content_ids(problems), bad, doubts.warnings(problems)
+    problems = with_content_ids(problems)  # from the text as written, so that no repair changes one
+    for index, text in mended.items():
+        problems[index] = replace(problems[index], text=text)
+    notes = [f"{at[0]}: {repair}{_and_others(len(at))}" for repair, at in repairs.items() if at]
+    return problems, bad, [*notes, *doubts.warnings(problems)]
 
 
 def read_problem(cells: dict[str, Any], layout: Layout) -> Problem:
@@ -76,7 +85,7 @@ def read_problem(cells: dict[str, Any], layout: Layout) -> Problem:
         raise RowError(r"the text holds half of a Unicode surrogate pair (\ud800 to \udfff)")
     if layout.answer is None:
         return Problem(identifier, text)
-    answer = _cell(layout.answer, cells)
+    answer = gold_cell(_cell(layout.answer, cells))
     if not has_answer(answer):
         raise RowError(f"there is no answer under {shown(layout.answer.name)}, though other rows have one")
     if cells.get("is_multiple_answer") is True:  # OlympiadBench: "1,100" is then two numbers, both required
@@ -109,13 +118,27 @@ def _from_messages(messages: list[Any]) -> str:
         {name.lower(): value for name, value in turn.items()} for turn in messages if isinstance(turn, dict)
     ]
     asked = [turn for turn in turns if str(turn.get("role", turn.get("from"))).lower() in ("user", "human")]
-    content = asked[-1].get("content", asked[-1].get("value")) if asked else None
-    if isinstance(content, list):
-        parts: list[Any] = [part.get("text") if isinstance(part, dict) else part for part in content]
+    is_bare = all("role" not in turn and "from" not in turn for turn in turns)
+    content = _content(asked[-1]) if asked else messages if turns and is_bare else None
+    if isinstance(content, list | dict):
+        parts = [_part(part) for part in (content if isinstance(content, list) else [content])]
         content = "\n".join(parts) if all(isinstance(part, str) for part in parts) else None
     if not isinstance(content, str):
         raise RowError("the problem is a list, but not a chat with a user message of plain text")
     return content
+
+
+def _part(part: object) -> Any:
+    """The text of one part of a message, or None for an image or the like."""
+    if not isinstance(part, dict):
+        return part
+    return _content(part) if part.get("type") in _TEXT_PARTS else None
+
+
+def _content(holder: dict[str, Any]) -> Any:
+    # Parquet gives every part each key that any has, with nulls.
+    held = (holder.get(name) for name in ("text", "content", "value", "parts"))
+    return next((value for value in held if value is not None), None)
 
 
 def _id(value: object) -> str:
@@ -153,13 +176,10 @@ def with_content_ids(problems: list[Problem]) -> list[Problem]:
 
 class Doubts:
     def __init__(self) -> None:
-        self._damaged: list[tuple[Place, str]] = []
         self._grouped: list[tuple[Place, str, int]] = []
         self._other_sizes: list[int] = []
 
     def look_at(self, place: Place, problem: Problem, written_answer: object) -> None:
-        if not problem.text.isprintable() and (damage := _DAMAGED_LATEX.search(problem.text)):
-            self._damaged.append((place, damage[0]))
         if not problem.answers:
             return
         size = abs(problem.answers[0])
@@ -169,17 +189,7 @@ class Doubts:
             self._other_sizes.append(size)
 
     def warnings(self, problems: Sequence[Problem]) -> list[str]:
-        return [text for text in (self._damage(), self._lists(), _repeats(problems)) if text]
-
-    def _damage(self) -> str | None:
-        if not self._damaged:
-            return None
-        place, found = self._damaged[0]
-        command = "\\" + _ESCAPES[found[0]] + found[1:30]
-        return (
-            f"{place}: LaTeX looks damaged by a JSON escape: {command} begins with a control character "
-            f"in place of its backslash{_and_others(len(self._damaged))}; write it as \\{command}"
-        )
+        return [text for text in (self._lists(), _repeats(problems)) if text]
 
     def _lists(self) -> str | None:
         if not self._grouped:

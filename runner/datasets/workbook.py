@@ -8,11 +8,11 @@ from itertools import islice
 from typing import Any
 
 import openpyxl
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from runner.core.errors import InputError
 from runner.core.textfiles import MEGABYTE, Place, printable, shortened, too_large
-from runner.datasets.columns import NamedColumns, roles_among
+from runner.datasets.columns import NamedColumns, key, roles_among
 from runner.datasets.gold import EXACT_IN_A_FLOAT
 from runner.datasets.grid import HEADER_SEARCH_ROWS, GridLine, find_header, is_filled, rows_under
 from runner.datasets.layout import no_problem_column
@@ -63,12 +63,20 @@ def _open(data: bytes, *, computed: bool) -> Any:
 def _read(data: bytes, name: str, wanted: NamedColumns) -> Table:
     sheets = _open(data, computed=True).worksheets
     visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"] or sheets
-    headed = [found for sheet in visible if (found := _headed(sheet, name, wanted))]
+    asked = wanted.problem or ""
+    # A column is tied to one sheet as in a formula, so that sheets need no setting of their own.
+    if named := [sheet for sheet in sheets if asked.startswith(f"{sheet.title}!")][:1]:
+        wanted = structs.replace(wanted, problem=asked.removeprefix(f"{named[0].title}!"))
+    headed = [found for sheet in named or visible if (found := _headed(sheet, name, wanted))]
     if not headed:
         return Table([])
     best = max(headed, key=lambda found: found.score)
     if not best.score:
         raise no_problem_column(name, [cell for cell in best.header if cell is not None])
+    _refuse_rivals(best, headed, name, wanted)
+    if named:
+        header = [asked if key(str(cell)) == key(wanted.problem or "") else cell for cell in best.header]
+        best = structs.replace(best, header=header)
     rows = list(islice(_rows(best.sheet, best, name), MAX_ROWS + 1))
     check_count(len(rows), MAX_ROWS, "rows", name)
     if best.has("answer", wanted) and not any(_has_answer(row, wanted) for row in rows):
@@ -77,9 +85,23 @@ def _read(data: bytes, name: str, wanted: NamedColumns) -> Table:
             raise InputError(
                 f"{row.place}: the answer is a formula with no saved result; recalculate and save"
             )
-    others = [found.sheet.title for found in headed if found is not best and found.has("problem", wanted)]
-    remark = f"{name}: only sheet {shown(best.sheet.title)} was read; {listed(others)} may hold problems too"
-    return Table(rows, (remark,) if others else ())
+    return Table(rows)
+
+
+def _refuse_rivals(best: _Headed, headed: list[_Headed], name: str, wanted: NamedColumns) -> None:
+    """Raises InputError if other sheets hold problems too. A list of them without the answers is no rival."""
+    needed = ("problem", "answer") if best.has("answer", wanted) else ("problem",)
+    titles = [
+        found.sheet.title
+        for found in headed
+        if all(found.has(role, wanted) for role in needed) and any(_rows(found.sheet, found, name))
+    ]
+    if set(titles) - {best.sheet.title} and best.has("problem", wanted):
+        column = next(cell for cell in best.header if "problem" in roles_among([cell], wanted.roles()))
+        raise InputError(
+            f"{name} has problems on several sheets ({listed(dict.fromkeys([best.sheet.title, *titles]))}); "
+            f"name one, as in --problem-column {shown(f'{best.sheet.title}!{column}')}"
+        )
 
 
 def _headed(sheet: Any, name: str, wanted: NamedColumns) -> _Headed | None:

@@ -189,8 +189,10 @@ def test_a_lone_problem_is_not_mistaken_for_the_examples_inside_it(load):
 
 def test_several_lists_or_sheets_are_never_chosen_from_in_silence(load, refusal):
     assert "several lists of problems ('train', 'test')" in refusal(as_json({"train": ROWS, "test": ROWS}))
-    (warning,) = load(as_xlsx(First=grid(ROWS), Second=grid(ROWS))).warnings
-    assert "only sheet 'First' was read; 'Second'" in warning
+    book = as_xlsx(First=grid(ROWS), Second=grid(ROWS[:1]))
+    assert "sheets ('First', 'Second'); name one, as in --problem-column 'First!problem'" in refusal(book)
+    assert load(book, problem_column="Second!problem").problems == PROBLEMS[:1]
+    assert load(as_xlsx(Key=grid(ROWS), Paper=[["problem"], ["Find x."]])).problems == PROBLEMS
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import hashlib
 import json
 from itertools import permutations
 
@@ -27,7 +28,7 @@ def lines(*rows):
         ('{"id": "b", "problem": " ", "answer": 1}', "no problem text"),
         ('{"id": "b", "problem": "Which?", "answer": 1, "answer": 2}', "occurs twice"),
         ('{"id": "b", "problem": "Which?", "answer": "1,100", "is_multiple_answer": true}', "several parts"),
-        (r'{"id": "b", "problem": "Find $\sqrt{4}$.", "answer": 2}', "double each backslash"),
+        (r'{"id": "b", "problem": "Find $\sqrt{4} \\ 2$.", "answer": 2}', "double each backslash"),
         (r'{"id": "b", "problem": "Half \ud83d", "answer": 2}', "surrogate"),
         ('{"id": "b", "problem": "Cut o', "not valid JSON"),
         ("42", "expected a JSON object"),
@@ -78,9 +79,19 @@ def test_a_file_without_answers_is_ungraded(load, text):
     assert (dataset.problems, dataset.warnings) == ((Problem("a", "Find x."),), ())
 
 
-def test_doubt_about_the_answer_column_is_a_warning(load):
-    assert "'key'" in load("problem,key\nFind x.,3\n").warnings[0]
-    assert "'gold' holds different" in load("problem,answer,gold\nFind x.,3,4\n").warnings[0]
+def test_doubt_about_the_answer_column_is_refused_with_the_flag_that_settles_it(load, refusal):
+    unknown, marks = "problem,key\nFind x.,3\n", "problem,label\nFind x.,1\nFind y.,0\nFind z.,1\n"
+    assert "--answer-column 'key', or --answer-column none" in refusal(unknown)
+    assert load(unknown, answer_column="key").problems[0].answers == (3,)
+    assert load(unknown, answer_column="none").problems[0].answers == ()
+    assert load("problem,year,topic\nFind x.,2024,algebra\n").problems[0].answers == ()
+    assert "'label' holds only 0 and 1" in refusal(marks)
+    assert load(marks, answer_column="label").problems[1].answers == (0,)
+    for first, second in (("answer", "final_answer"), ("answer", "gold"), ("solution", "output")):
+        rivals = f"problem,{first},{second}\nFind x.,3,3\nFind y.,5,4\n"
+        assert "such as '5' and '4'; choose with --answer-column" in refusal(rivals)
+        assert load(rivals, answer_column=second).problems[1].answers == (4,)
+    assert load("problem,answer,gold\nFind x.,3,3.0\n").warnings == ()
     worked = load(lines({"problem": "Find x.", "solution": r"So $\boxed{3}$."}))
     assert worked.problems[0].answers == (3,)
     assert "taken from 'solution'" in worked.warnings[0]
@@ -120,16 +131,36 @@ def test_numeric_ids_become_plain_text(load):
     assert [p.id for p in load("id,problem\n1.0,Find x.\n1.1,Find y.\n").problems] == ["1.0", "1.1"]
 
 
-@pytest.mark.parametrize("command", [r"\frac{1}{2}", r"\binom{4}{2}", r"\times 3", r"\right)", r"\neq 0"])
-def test_latex_eaten_by_json_escapes_is_reported_and_left_alone(load, command):
-    line = '{"problem": "Find $x ' + command + '$."}'
-    dataset = load(line)
-    assert dataset.problems[0].text == json.loads(line)["problem"]
-    assert "write it as \\" + command[:4] in dataset.warnings[0]
+@pytest.mark.parametrize(
+    "maths",
+    [
+        *(r"\frac{1}{2}", r"\binom{4}{2}", r"\times 3", r"\right)", r"\neq 0", r"\ne 0", r"+ \nu", r"\to 0"),
+        *(r"\boxed{y}", r"\tan y", r"\rangle", r"\in \sqrt{\frac{1}{2}}", r"\underline{a} \vec{b} \beta"),
+    ],
+)
+def test_latex_behind_one_backslash_is_read_as_it_was_meant(load, maths):
+    (problem,) = load('{"problem": "Find $x ' + maths + '$.\\nThen stop."}').problems
+    assert problem.text == f"Find $x {maths}$.\nThen stop."
+    assert load(problem_line(problem)).problems == (problem,)
 
 
-def test_ordinary_white_space_is_kept_and_is_no_damage(load):
-    text = " Find:\n\tthe total,\r\nnext\u00a0the equal one. "
+def test_restored_latex_is_named_keeps_its_id_and_serves_in_a_gold(load):
+    dataset = load(r'{"problem": "Find $\\\frac{4}{2}$.", "solution": "So $\boxed{\frac{4}{2}}$."}')
+    written = hashlib.sha256(b"Find $\\\frac{4}{2}$.").hexdigest()[:12]
+    assert dataset.problems == (Problem(f"p{written}", r"Find $\frac{4}{2}$.", (2,)),)
+    assert "row 1: LaTeX that JSON had taken for an escape was restored" in dataset.warnings[-1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        " Find:\n\tthe total,\r\nnext\u00a0the equal one. ",
+        "Eat:\n\tan apple for $5\tto $6,\fthen\nnot one",
+        "$$\nu = 3\ne = 2\n\tab = 1\n$$ and $x =\nu + v$",
+        "[asy]pair a;\nmid = (0, 0);\neq = 1;[/asy]",
+    ],
+)
+def test_ordinary_white_space_is_kept_and_is_no_damage(load, text):
     dataset = load(lines({"problem": text}))
     assert (dataset.problems[0].text, dataset.warnings) == (text, ())
 

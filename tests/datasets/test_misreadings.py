@@ -43,11 +43,74 @@ def test_a_body_is_asked_before_its_question(load):
 
 
 @pytest.mark.parametrize(("first", "second"), [("context", "question"), ("instruction", "input")])
-def test_other_context_is_named_and_can_be_joined(load, first, second):
-    text = lines({first: "Ann has 3 cats.", second: "How many?", "answer": 3})
-    assert f"--problem-column '{first} + {second}'" in load(text).warnings[0]
-    joined = load(text, problem_column=f"{first} + {second}")
-    assert (joined.problems[0].text, joined.warnings) == ("Ann has 3 cats.\nHow many?", ())
+def test_other_context_is_asked_too_however_late_it_comes(load, first, second):
+    plain = [{second: f"Find x{n}.", "answer": 1} for n in range(2001)]
+    text = lines(*plain, {first: "Ann has 3 cats.", second: "How many?", "answer": 3})
+    assert load(text).problems[-1].text == "Ann has 3 cats.\nHow many?"
+
+
+@pytest.mark.parametrize("columns", [["background"], ["context", "story"]])
+def test_what_may_not_be_context_is_refused_with_the_flags_that_settle_it(load, refusal, columns):
+    text = lines({"question": "How many?", "answer": 3} | dict.fromkeys(columns, "Ann has 3 cats."))
+    assert f"--problem-column '{columns[0]} + question' to ask both" in refusal(text)
+    assert load(text, problem_column=f"{columns[0]} + question").problems[0].text.startswith("Ann has")
+    assert load(text, problem_column="question").problems[0].text == "How many?"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        r"Find the sum. Solution: the sum is \boxed{102}.",
+        r"Add 100 and 2. We get $\boxed{102}$. Put your answer in \boxed{}.",
+        "What is the sum?\n**Answer:** 102",
+        "Find the sum.\nSolution: 100 + 2 = 102.",
+        "Find the sum. The answer is $102$.",
+        "Find the sum.\n#### 102",
+        "Find the sum. So it is \boxed{102}.",
+    ],
+)
+def test_a_statement_that_gives_its_answer_is_a_bad_row(refusal, text):
+    message = refusal(with_answers(1) + lines({"problem": text, "answer": 102}))
+    assert "line 2: the problem's text ends by giving its answer" in message
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        r"Find the sum. Box it, as in \boxed{7}.",
+        r"Find the sum. Box it, for example \boxed{102}.",
+        r"Let \boxed{n} be n. Find $\boxed{102}$.",
+        "Q: 100 + 2?\nAnswer: 102\n\nQ: What is 51 + 51?\nAnswer:",
+        "Find x if x + 0 = 102.",
+        "Find x. We know that y = x. Also, y = 102.",
+    ],
+)
+def test_one_that_only_mentions_it_is_asked_as_it_is(load, text):
+    assert load(lines({"problem": text, "answer": 102})).problems[0].text == text
+
+
+@pytest.mark.parametrize("end", [r"$\boxed{102}$.", "$a + b = 102$."])
+def test_working_that_runs_on_from_the_question_is_left_out(load, end):
+    question = "Let a be 100 and b be 2. Find $a + b$."
+    dataset = load(lines({"problem": f"{question} We take a. Add b.\n\nThat gives {end}", "answer": 102}))
+    assert dataset.problems[0].text == question
+    assert "a worked solution after the question was left out" in dataset.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "chat",
+    [
+        [{"role": "user", "content": [{"type": "text", "content": "Add 3 and 4."}]}],
+        [{"role": "user", "content": [{"type": "input_text", "text": "Add 3 and 4.", "content": None}]}],
+        [{"role": "user", "parts": [{"text": "Add 3 and 4."}]}],
+        [{"role": "user", "content": {"type": "text", "value": "Add 3 and 4."}}],
+        [{"type": "text", "content": "Add 3 and 4."}],
+    ],
+)
+def test_the_text_parts_of_a_chat_are_read_and_an_image_is_not(load, refusal, chat):
+    assert load(lines({"prompt": chat, "answer": 7})).problems[0].text == "Add 3 and 4."
+    image = {"role": "user", "content": [{"type": "image", "content": "a.png"}]}
+    assert "plain text" in refusal(lines({"prompt": [*chat, image], "answer": 7}))
 
 
 def test_copies_of_a_problem_get_a_warning(load):
@@ -83,7 +146,7 @@ def test_of_two_answer_columns_the_readable_one_serves(load, other):
 
 
 def test_a_column_that_disagrees_does_not_rescue_a_mixed_set(refusal):
-    assert "'1/2' is not an integer" in refusal("problem,answer,target\nFind x.,7,0\nFind y.,1/2,1\n")
+    assert "hold different answers" in refusal("problem,answer,target\nFind x.,7,0\nFind y.,1/2,1\n")
 
 
 def test_skipped_rows_are_counted_at_load(load):
