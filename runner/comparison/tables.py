@@ -15,13 +15,18 @@ _SAME_SET = 0.8
 @dataclass
 class _Table:
     name: str
+    first: Run
     problems: set[str] = field(default_factory=set)
     nights: set[Path] = field(default_factory=set)  # the sweeps that have a cell here
 
-    def holds(self, name: str, problems: set[str]) -> bool:
-        """Whether they are a part of this set under its name, or nearly all of it under any."""
-        shared = len(self.problems & problems)
-        return shared > (0 if name == self.name else _SAME_SET * max(len(problems), len(self.problems)))
+    def holds(self, name: str, run: Run, problems: set[str]) -> bool:
+        """Whether a run's problems are a part of this set under its name, or nearly all of it under any."""
+        needed = 0 if name == self.name else _SAME_SET * max(len(problems), len(self.problems))
+        if len(self.problems & problems) > needed:
+            return True
+        needed = needed and _SAME_SET * max(len(problems), len(self.first.problems))
+        is_possible = min(len(problems), len(self.first.problems)) > needed
+        return is_possible and len(self.first.distinct.shared(run.distinct)[0]) > needed
 
 
 def dataset_names(runs: Sequence[Run]) -> list[str]:
@@ -39,10 +44,10 @@ def dataset_names(runs: Sequence[Run]) -> list[str]:
             fitting = [
                 t
                 for t in tables
-                if not (run.cell and run.night in t.nights) and t.holds(name, problems[sha256])
+                if not (run.cell and run.night in t.nights) and t.holds(name, run, problems[sha256])
             ]
             if not (table := min(fitting, key=lambda t: t.name != name, default=None)):
-                tables.append(table := _Table(numbered([*(t.name for t in tables), name])[-1]))
+                tables.append(table := _Table(numbered([*(t.name for t in tables), name])[-1], run))
         if run.cell:
             of_sweeps[run.night, name] = table
             table.nights.add(run.night)

@@ -1,6 +1,7 @@
 """A set's distinct problems, and the one count of right answers that every comparison rests on."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -12,15 +13,17 @@ from runner.scoring.paired import Counts
 from runner.scoring.selection import select
 
 if TYPE_CHECKING:
+    from runner.runs.near_copies import Difference, Unpaired, Wording
     from runner.runs.run import Run
 
 
-class Distinct(Struct, frozen=True):
+class Distinct(Struct, frozen=True, dict=True):
     """A set's graded problems with their copies merged, in the order of their keys."""
 
     keys: tuple[str, ...]  # of each one's text and gold answers
     texts: tuple[str, ...]  # keys of the text alone
     rows: tuple[list[int], ...]  # each one's copies
+    problems: Sequence[Problem]  # by row
 
     @classmethod
     def of(cls, problems: Sequence[Problem]) -> "Distinct":
@@ -29,16 +32,57 @@ class Distinct(Struct, frozen=True):
         golds = (sorted({gold for row in rows for gold in problems[row].answers}) for rows in groups)
         keys = (digest(problem)[:12] for problem in zip(texts, golds, strict=True))
         ordered = sorted(zip(keys, texts, groups, strict=True))
-        return cls(*zip(*ordered, strict=True)) if ordered else cls((), (), ())
+        own_keys, own_texts, rows = zip(*ordered, strict=True) if ordered else ((), (), ())
+        return cls(own_keys, own_texts, rows, problems)
 
     def shared(self, other: "Distinct") -> tuple[list[int], list[int]]:
         """The places here and in `other` of the problems that both have, in the other's row order.
 
         A problem whose gold answer differs is left out, since the same replies would score otherwise.
+        One that is only set or worded a little otherwise is the same problem.
         """
         own = {key: place for place, key in enumerate(self.keys)}
-        theirs = [place for place in other.in_row_order if other.keys[place] in own]
-        return [own[other.keys[place]] for place in theirs], theirs
+        pairs = {place: own[key] for place, key in enumerate(other.keys) if key in own}
+        if len(pairs) < min(len(self.keys), len(other.keys)):
+            pairs |= self._near_copies(other, pairs)
+        theirs = [place for place in other.in_row_order if place in pairs]
+        return [pairs[place] for place in theirs], theirs
+
+    def differences(self, other: "Distinct") -> dict[int, "Difference"]:
+        """How each shared problem differs, where it does, by its place in `other`."""
+        unequal = [(a, b) for a, b in zip(*self.shared(other), strict=True) if self.keys[a] != other.keys[b]]
+        ours, theirs = self._worded(a for a, _ in unequal), other._worded(b for _, b in unequal)
+        return {b: ours[a][1].difference(theirs[b][1]) for a, b in unequal}
+
+    def _near_copies(self, other: "Distinct", equal: dict[int, int]) -> dict[int, int]:
+        from runner.runs.near_copies import reworded, set_alike  # slow to compile, and seldom needed
+
+        def unpaired(pairs: dict[int, int]) -> tuple["Unpaired", "Unpaired"]:
+            ours = set(range(len(self.keys))).difference(pairs.values())
+            return self._worded(ours), other._worded(set(range(len(other.keys))).difference(pairs))
+
+        pairs = equal | set_alike(*unpaired(equal))
+        # Like words prove little, unless the rest shows that the two sets are copies of one contest.
+        if 4 * len(pairs) >= min(len(self.keys), len(other.keys)):
+            pairs |= reworded(*unpaired(pairs))
+        return pairs
+
+    def _worded(self, places: Iterable[int]) -> "Unpaired":
+        """The gold answers and the wording of these problems, each read once."""
+        worded = {}
+        for place in places:
+            if place not in self._wordings:
+                from runner.runs.near_copies import Wording
+
+                copies = [self.problems[row] for row in self.rows[place]]
+                golds = frozenset(gold for copy in copies for gold in copy.answers)
+                self._wordings[place] = golds, Wording.of(copies[0].text)
+            worded[place] = self._wordings[place]
+        return worded
+
+    @cached_property
+    def _wordings(self) -> dict[int, tuple[Hashable, "Wording"]]:
+        return {}
 
     @property
     def in_row_order(self) -> list[int]:
