@@ -9,12 +9,13 @@ from typing import Any
 from msgspec import Struct
 
 from runner.comparison.differences import token_limits, unasked_differences
+from runner.comparison.hosts import likeness
 from runner.comparison.peers import caveats_among
 from runner.comparison.ranking import AgainstBest, against_best
 from runner.comparison.recommendation import Candidate, Recommendation, recommend, traits
 from runner.comparison.tables import cell_names, dataset_names, run_labels
 from runner.comparison.truncation import explanation, is_held_to_a_limit
-from runner.core.results import Caveat, Served
+from runner.core.results import Behaviour, Caveat, Served
 from runner.core.words import listed
 from runner.runs.distinct import count
 from runner.runs.formats import FORMAT
@@ -82,6 +83,7 @@ class Line(Struct, frozen=True, kw_only=True):
     traits: list[str]  # such as "flaky" or "slow to start"
     against_best: AgainstBest | None  # None for the best, and for a run that was not tested
     comparison: str  # the same, in words
+    behaviour: Behaviour | None  # beside the other hosts of its model; None if there is none
     gate: CellVerdict | None
 
 
@@ -89,7 +91,7 @@ class Advice(Struct, frozen=True):
     """What one dataset's table says as a whole."""
 
     basis: str  # of the scores: "samples", or "selected" answers where a run skipped samples
-    recommendation: Recommendation | None  # None unless two runs can be compared
+    recommendation: Recommendation | None  # None unless two runs can be compared, and one recommended
     differences: list[str]  # in words: the limits, defaults, problems and versions that they do not share
 
 
@@ -163,7 +165,8 @@ class _Table:
     def __init__(self, dataset: str, runs: Sequence[Run]) -> None:
         self.runs, self._dataset = runs, dataset
         self._labels = dict(zip(runs, run_labels(runs), strict=True))
-        self._caveats = dict(zip(runs, caveats_among(runs), strict=True))
+        self._likeness = likeness(self._labels)
+        self._caveats = caveats_among(runs, self._likeness)
         self._traits = dict(zip(runs, traits([run.measures.service for run in runs]), strict=True))
         graded = [run for run in runs if run.totals.pass_rate is not None]
         self._by_vote = any(run.scored_by_vote for run in graded)
@@ -197,11 +200,13 @@ class _Table:
         totals = run.totals
         return -self._least.get(run, -1), not totals.complete, -(totals.metrics["avg"] or 0), -totals.passed
 
-    def _against_best(self, runs: Sequence[Run], cells: int | None = None) -> dict[Run, AgainstBest]:
+    def _against_best(
+        self, runs: Sequence[Run], cells: int | None = None, best: Run | None = None
+    ) -> dict[Run, AgainstBest]:
         """Each run's gap from the best, as `compare` gives it. An incomplete run is taken at its best."""
         if not (self._ranked and runs):
             return {}
-        best, gaps = self._ranked[0], {}
+        best, gaps = best or self._ranked[0], {}
         for run in runs:
             theirs, ours = best.distinct.shared(run.distinct)
             by_vote = best.scored_by_vote or run.scored_by_vote
@@ -225,6 +230,7 @@ class _Table:
             traits=self._traits[run],
             against_best=self._gaps.get(run),
             comparison=self._comparison(run),
+            behaviour=self._likeness.behaviours.get(run),
             gate=run.verdict,
             **{name: getattr(totals, name) for name in _FROM_RESULTS},
         )
@@ -260,23 +266,31 @@ class _Table:
             else f"{words}, and not shown to be worse than {hope.label}"
         )
 
-    def advice(self) -> Advice:
+    def _recommendation(self) -> Recommendation | None:
+        odd = self._likeness.odd
+        if not (self._gaps and (fit := [run for run in self._ranked if run not in odd])):
+            return None
+        # A stronger model under this one's name must not make the honest hosts look worse.
+        is_led_fairly = fit[0] is self._ranked[0]
+        gaps = self._gaps if is_led_fairly else self._against_best(fit[1:], len(self._ranked), fit[0])
         candidates = [
-            Candidate(
-                self._labels[run], run.measures, self._gaps.get(run), [c.message for c in self._caveats[run]]
-            )
-            for run in self._ranked
-            if run is self._ranked[0] or run in self._gaps
+            Candidate(self._labels[run], run.measures, gaps.get(run), [c.message for c in self._caveats[run]])
+            for run in fit
+            if run is fit[0] or run in gaps
         ]
-        rivals = [f"{self._labels[run]} is {self._bounded(run)}." for run in self._rivals]
-        labels = list(self._labels.values())
+        rivals = [f"{self._labels[run]} is {self._bounded(run)}." for run in self._rivals if run not in odd]
         excused = [self._labels[run] for run in self._excuses if self._gaps[run].is_worse]
         doubts = [f"Truncation could explain why {listed(excused)} scored lower."] if excused else []
+        left_out = [self._labels[run] for run in self.order if run in odd]
+        return recommend(candidates, rivals, [*doubts, *self._likeness.splits], left_out)
+
+    def advice(self) -> Advice:
+        labels = list(self._labels.values())
         do_limits_matter = self._excuses or any(map(is_held_to_a_limit, self.runs))
         limits = token_limits(self.runs, labels) if do_limits_matter else ()
         return Advice(
             "selected" if self._by_vote else "samples",
-            recommend(candidates, rivals, doubts) if self._gaps else None,
+            self._recommendation(),
             [*limits, *unasked_differences(self.runs, labels)],
         )
 

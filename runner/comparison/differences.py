@@ -6,17 +6,12 @@ from typing import Any
 from runner.comparison.truncation import lowest_limit, token_limit
 from runner.config.settings import changes
 from runner.core.model_names import model_family
-from runner.core.results import Served
 from runner.core.words import listed
 from runner.runs.lock import Lock
 from runner.runs.run import Run
 
 _UNTELLING_SETTINGS = ("label", "dataset", "margin")
 _SAMPLING = ("temperature", "top_p")
-_PINS = {
-    "openrouter": """give --extra-body '{"provider": {"only": ["NAME"]}}'""",
-    "huggingface": "end the model's name with :NAME",
-}
 
 
 def differing_settings(base: Lock, new: Lock) -> dict[str, tuple[Any, Any]]:
@@ -47,24 +42,8 @@ def unasked_differences(runs: Sequence[Run], labels: Sequence[str]) -> list[str]
 
 
 def left_to_hosts(runs: Sequence[Run], labels: Sequence[str]) -> list[str]:
-    """In words, what each host or router was left to decide for itself."""
-    routed = (
-        f"{label}: {words}"
-        for run, label in zip(runs, labels, strict=True)
-        if (words := several_upstreams(run.totals.served, run.settings.model))
-    )
-    return [*_default_caps(runs, labels), *_default_sampling(runs, labels), *routed]
-
-
-def several_upstreams(served: Served, model: str | None) -> str | None:
-    """The words for a run whose router used more than one host."""
-    if len(upstreams := served.upstreams) < 2:
-        return None
-    names = [f"{name} ({upstreams[name]:,})" for name in sorted(upstreams, key=lambda n: -upstreams[n])]
-    pin = _PINS.get((model or "").partition("/")[0], "use the router's own setting, in --extra-body")
-    return (
-        f"replies came from several upstreams, {listed(names)}, and the score mixes them. To pin one, {pin}"
-    )
+    """In words, what each host was left to decide for itself."""
+    return [*_default_caps(runs, labels), *_default_sampling(runs, labels)]
 
 
 def token_limits(runs: Sequence[Run], labels: Sequence[str]) -> Iterator[str]:

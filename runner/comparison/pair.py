@@ -11,14 +11,16 @@ from runner.comparison.peers import caveats_of_pair
 from runner.comparison.truncation import explanation, is_held_to_a_limit
 from runner.config.settings import changes
 from runner.core.errors import InputError
-from runner.core.results import Caveat
+from runner.core.results import Behaviour, Caveat
 from runner.runs.caveats.echoes import marks_of
 from runner.runs.caveats.finders import echoed_replies
 from runner.runs.distinct import count, task_ids
 from runner.runs.run import Run, Sweep
 from runner.runs.series import identities, match_cells
 from runner.runs.service import Service
+from runner.runs.signature import signature_of
 from runner.runs.status import unfinished
+from runner.scoring.behaviour import judge_behaviour
 from runner.scoring.paired import Counts, Gap, Judgement, Rule, Verdict
 from runner.scoring.significance import SIGNIFICANCE, Pair, sign_flip_p
 
@@ -67,6 +69,7 @@ class Settling(Struct, frozen=True):
 class Comparison(Struct, frozen=True, kw_only=True):
     verdict: Verdict
     echoed: bool  # whether the new run's replies are the base's, which makes it inconclusive
+    behaviour: Behaviour  # whether it has changed, which is apart from whether it is worse
     difference: float | None  # None while a run is incomplete
     p_value: float
     adjusted_p_value: float  # by Holm's method in a sweep; otherwise the same
@@ -199,8 +202,10 @@ class _Pairing:
         base, new, gap = self._base, self._new, self.gap
         votes = gap if self._by_vote else self._counted(by_vote=True)
         before, after = _outcomes(base, self._in_base), _outcomes(new, self._in_new)
-        base_caveats, new_caveats = caveats_of_pair(base, new)
-        echo = echoed_replies(new, marks_of(base))
+        echo, behaviour = echoed_replies(new, marks_of(base)), Behaviour("unknown", base.lock.name)
+        if not echo:
+            behaviour = judge_behaviour(signature_of(base), signature_of(new), base.lock.name)
+        base_caveats, new_caveats = caveats_of_pair(base, new, behaviour)
         if echo and echo.kind not in (caveat.kind for caveat in new_caveats):
             new_caveats = [echo, *new_caveats]
         all_ids = task_ids(new)
@@ -208,6 +213,7 @@ class _Pairing:
         return Comparison(
             verdict="inconclusive" if echo else judgement.verdict,
             echoed=bool(echo),
+            behaviour=behaviour,
             difference=judgement.difference,
             p_value=gap.p_value,
             adjusted_p_value=judgement.p_value,

@@ -56,20 +56,28 @@ class _Figure(Struct, frozen=True):
 
 
 def recommend(
-    hosts: Sequence[Candidate], rivals: Sequence[str] = (), doubts: Sequence[str] = ()
+    hosts: Sequence[Candidate],
+    rivals: Sequence[str] = (),
+    doubts: Sequence[str] = (),
+    odd: Sequence[str] = (),
 ) -> Recommendation:
-    """The advice on two or more hosts, the best first.
+    """The advice on some hosts, the best first.
 
     `rivals` are sentences on incomplete runs that may be as good, and `doubts` on gaps that may mislead.
+    `odd` are the labels of those that were left out for their behaviour.
     """
     kept = [host for host in hosts if not (host.against_best and host.against_best.is_worse)]
     best, labels = hosts[0].label, [host.label for host in kept]
     if len(kept) > 1:
         message = f"These samples cannot separate {listed(labels)} on accuracy."
-    elif rivals:
-        message = f"{best} is the most accurate of the complete runs."
+    elif rivals or odd:
+        message = f"{best} is the most accurate of the {'complete runs' if rivals else 'rest'}."
     else:
         message = f"{best} is the most accurate: every other is shown to be worse."
+    if odd:
+        message = (
+            f"{listed(odd)} {'are' if odd[1:] else 'is'} left out, for behaving like another model. {message}"
+        )
     costs, speeds, faults = [], [], []
     for host in kept:
         measures, service = host.measures, host.measures.service

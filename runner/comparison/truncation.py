@@ -4,10 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
-from runner.core.records import REPETITION
 from runner.core.words import percent
 from runner.runs.caveats.symptoms import SHORT_OF_CAP
-from runner.runs.entries import Replied
 from runner.runs.run import Run
 
 Limit = Literal["server", "loop", "cap", "turns"]
@@ -20,23 +18,22 @@ def main_limit(run: Run) -> Limit:
     """What ended most truncated replies. A higher cap helps only those that reached ours."""
     evidence = run.evidence
     truncated = sum(standing.state == "length" for standing in run.standings)
-    before_counting = evidence.truncated_at_lowered_cap + evidence.overflowed
-    # The rest are loops or have no count, and only the journal says which.
-    rest = truncated - evidence.truncated_at.total() - before_counting - evidence.out_of_turns
-    loops = _loops(run) if rest > 0 else 0
-    by_server = before_counting + _ended_by_server(run).total()
-    by_cap = truncated - by_server - loops - evidence.out_of_turns
+    if 2 * loops(run) >= truncated > 0:
+        return "loop"
+    by_server = evidence.truncated_at_lowered_cap + evidence.overflowed + _ended_by_server(run).total()
+    by_cap = truncated - by_server - evidence.out_of_turns
     counts: dict[Limit, int] = {
         "server": by_server + (0 if run.settings.max_tokens else by_cap),
-        "loop": loops,
         "cap": by_cap if run.settings.max_tokens else 0,
         "turns": evidence.out_of_turns,
     }
     return max(counts, key=counts.__getitem__)
 
 
-def _loops(run: Run) -> int:
-    return sum(isinstance(e, Replied) and e.completion.detail == REPETITION for _, e in run.sample_entries())
+def loops(run: Run) -> int:
+    """The truncated samples that were repeating themselves."""
+    standings = run.standings
+    return sum(standings[slot].state == "length" for slot in run.evidence.manners.loops)
 
 
 def _ended_by_server(run: Run) -> Counter[int]:

@@ -12,24 +12,73 @@ _DECORATION = re.compile(
         )$""",
     re.VERBOSE,
 )
+_WORD = re.compile(r"[a-z]+|\d+(?:\.\d+)*[a-z]*")
+_TIERS = frozenset(
+    ("mini", "nano", "lite", "small", "flash", "fast", "turbo", "air", "pro", "base", "distill")
+)
+_STEP = re.compile(r"(?i)^(?:replay|agent)/|step[-_]?\d\d|epoch|ckpt|checkpoint")
+ROUTERS = ("auto", "modelrouter")  # these families promise no one model
 
 
 @lru_cache(maxsize=1024)
 def model_family(name: str) -> str:
     """A key that is equal for one model's name, whatever its host, case, date or quantisation."""
+    return re.sub(r"[\W_]", "", _plain(name))
+
+
+def _plain(name: str) -> str:
     name = _MAKER.sub("", name[-200:].strip().lower().rpartition("/")[2].removesuffix(".gguf"))
     while (plain := _DECORATION.sub("", name)) != name:
         name = plain
-    name = re.sub(r"(?<=\d)p(?=\d)|(?<=-)v(?=\d+p\d)|^meta-", "", name)  # Fireworks' "llama-v3p3"
-    return re.sub(r"[\W_]", "", name)
+    name = re.sub(r"(?<=\d)p(?=\d)", ".", re.sub(r"(?<=-)v(?=\d+p\d)", "", name))  # Fireworks' "llama-v3p3"
+    return name.removeprefix("meta-")
+
+
+def checkpoint_key(model: str) -> str:
+    """Its family, or all of its name where that tells one checkpoint or file from the next."""
+    is_path = model.partition("/")[2].startswith(("/", ".", "~"))
+    is_nameless = is_path and not _has_digit(model_family(model))  # such as "run-7/final"
+    return model.partition("/")[2] if is_nameless or _STEP.search(model) else model_family(model)
 
 
 def snapshot(name: str) -> str:
-    """The date in a model's name, or nothing."""
-    found = re.search(r"20\d\d-?\d\d-?\d\d|(?<=-)\d{4}\b", name)
+    """The date or revision in a model's name, or nothing."""
+    found = re.search(r"20\d\d-?\d\d-?\d\d|(?<=-)(?:\d{4}|0\d\d)\b", name)
     return found[0].replace("-", "") if found else ""
 
 
 def are_two_models(name: str, other: str) -> bool:
-    """Whether they differ in family, or in a date or step that both give. A name with none stands for any."""
-    return model_family(name) != model_family(other) or len({snapshot(name), snapshot(other)} - {""}) > 1
+    """Whether they differ in family, or in a date that both give. A name with none stands for any."""
+    return model_family(name) != model_family(other) or _are_two_dates(name, other)
+
+
+def may_answer_as(asked: str, reported: str) -> bool:
+    """Whether a host may honestly give this name for the model that was asked for."""
+    if _are_two_dates(asked, reported):
+        return False
+    family, its_family = model_family(asked), model_family(reported)
+    if family in (its_family, *ROUTERS) or is_any_file(reported):
+        return True
+    if not _has_digit(family) and _has_digit(its_family):  # "deepseek-chat" stands for some version
+        return True
+    fewer, more = sorted((_words(asked), _words(reported)), key=len)
+    return fewer <= more and _TIERS.isdisjoint(more - fewer)
+
+
+def is_any_file(name: str) -> bool:
+    """Whether it is a file's name that says nothing of the model in it, such as "weights.gguf"."""
+    return name.lower().endswith(".gguf") and not _has_digit(model_family(name))
+
+
+def _words(name: str) -> set[str]:
+    dotted = re.sub(r"(?<![\d.])(\d)-(\d)\b", r"\1.\2", _plain(name))  # "claude-haiku-4-5"
+    return {word.removesuffix(".0") for word in _WORD.findall(dotted)}
+
+
+def _are_two_dates(name: str, other: str) -> bool:
+    shorter, longer = sorted((snapshot(name), snapshot(other)), key=len)
+    return not longer.endswith(shorter)
+
+
+def _has_digit(name: str) -> bool:
+    return any(map(str.isdigit, name))

@@ -7,6 +7,7 @@ from runner.comparison.board import Line
 from runner.core.words import dollars, percent, percent_range
 from runner.reports.text import brief_range
 from runner.runs.service import Spread
+from runner.scoring.behaviour import change_words, has_change
 
 LEGEND = (
     "Faults are failed tries, rate limits aside, and Limited the tries that met one. Times and rates are "
@@ -40,6 +41,18 @@ def grid(lines: Sequence[Line], columns: Sequence[Column], *, brief: bool) -> li
 
     headings = ("Model", *((brief and column.brief) or column.heading for column in columns))
     return [headings, *((line.label, *(text(column.figure(line)) for column in columns)) for line in lines)]
+
+
+def behaviour_words(line: Line) -> str:
+    """How it behaves beside the other hosts of its model, unless its caveat says so."""
+    if not (behaviour := line.behaviour) or any(caveat.kind == "odd_one_out" for caveat in line.caveats):
+        return ""
+    if behaviour.verdict == "same":
+        said = [change.message for change in behaviour.changes if change.kind == "prompt_tokens"]
+        return ", but ".join([f"behaves like {behaviour.against}", *said])
+    if behaviour.verdict == "changed" or has_change(behaviour):
+        return f"differs from {behaviour.against}: {change_words(behaviour)}"
+    return "too little is known to compare its behaviour" if line.complete else ""
 
 
 def _passed(line: Line) -> Figure:

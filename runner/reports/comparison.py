@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 from runner.comparison.pair import Comparison, Side, SweepComparison
+from runner.core.results import Behaviour
 from runner.core.textfiles import printable
 from runner.core.words import counted, dollars, percent, percent_range
 from runner.reports.stored_text import service_lines
@@ -18,6 +19,11 @@ from runner.reports.text import (
 )
 
 _SHOWN_PROBLEMS = 10
+_BEHAVIOURS = {
+    "same": "same: the replies look like one model's",
+    "changed": "changed, which by itself is neither better nor worse:",
+    "unknown": "unknown: these replies cannot tell whether it is the same model",
+}
 
 
 def comparison_text(comparison: Comparison, *, gate: bool = True) -> str:
@@ -38,7 +44,8 @@ def sweep_comparison_text(sweep: SweepComparison) -> str:
             "-" if cell.difference is None else f"{cell.adjusted_p_value:.3g}",
         )
         rows.append((name, *figures, cell.verdict))
-        if cell.verdict != "pass" or cell.notes or cell.versions or cell.base.caveats or cell.new.caveats:
+        is_news = cell.notes or cell.versions or cell.behaviour.changes
+        if cell.verdict != "pass" or is_news or cell.base.caveats or cell.new.caveats:
             moves = _moves(cell) if cell.verdict == "regression" else ()
             body = labelled(
                 [(f"  {label}", text) for label, text in (*_causes(cell), *moves, *_verdict(cell))]
@@ -89,6 +96,7 @@ def _scores(comparison: Comparison) -> Iterator[Labelled]:
 
 def _causes(comparison: Comparison) -> Iterator[Labelled]:
     base, new = comparison.base, comparison.new
+    yield from _behaviour(comparison.behaviour)
     for name, values in comparison.settings.items():
         yield "Setting differs", f"{name}: {' → '.join(map(_value, values))}"
     for name, versions in comparison.versions.items():
@@ -116,6 +124,11 @@ def _causes(comparison: Comparison) -> Iterator[Labelled]:
         if served := "; ".join(service_lines(side.service)):
             yield f"Service in {title}", served
     yield from (("Note", note) for note in comparison.notes)
+
+
+def _behaviour(behaviour: Behaviour) -> Iterator[Labelled]:
+    yield "Behaviour", _BEHAVIOURS[behaviour.verdict]
+    yield from (("", change.message) for change in behaviour.changes)
 
 
 def _value(value: object) -> str:

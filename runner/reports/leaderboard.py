@@ -8,7 +8,7 @@ import msgspec
 from runner.comparison.board import Advice, Board, Line
 from runner.core.textfiles import printable
 from runner.core.words import counted, dollars, listed, percent
-from runner.reports.columns import BRIEF_SCORES, LEGEND, SCORES, SERVICE, grid
+from runner.reports.columns import BRIEF_SCORES, LEGEND, SCORES, SERVICE, behaviour_words, grid
 from runner.reports.leaderboard_csv import board_csv
 from runner.reports.text import fitted_table, tokens, wrapped
 from runner.runs.gate_file import verdict_words
@@ -71,7 +71,7 @@ def _findings(lines: Sequence[Line]) -> list[str]:
             said.append(f"{counted(failed, 'sample')} failed")
         if pending := line.outcomes.get("pending"):
             said.append(f"{counted(pending, 'sample')} still to take")
-        said += filter(None, [", ".join(line.traits), _errors(line)])
+        said += filter(None, [", ".join(line.traits), _errors(line), behaviour_words(line)])
         if line.unsettled_cost:
             said.append(f"up to {dollars(line.unsettled_cost)} more is unsettled")
         if line.gate:

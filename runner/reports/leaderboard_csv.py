@@ -38,6 +38,8 @@ def _rows(board: Board) -> list[Fields]:
             "difference": gap and gap.difference,
             "adjusted_p_value": gap and gap.adjusted_p_value,
             "comparison": line.comparison,
+            "behaviour": line.behaviour and line.behaviour.verdict,
+            "length_ratio": line.behaviour and line.behaviour.length_ratio,
             "upstreams": " / ".join(line.served.upstreams),
             "traits": " / ".join(line.traits),
             "recommended": " / ".join(roles.get((line.dataset, line.label), ())),

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from runner.comparison.differences import several_upstreams
 from runner.core.records import Problem
 from runner.core.results import ProblemResult, Results
 from runner.core.textfiles import printable, shortened
@@ -118,7 +117,7 @@ def sweep_text(status: Status) -> str:
         rows.append((cell.name, done, percent(cell.score), avg, *lengths, cost, state))
         said = [verdict_words(verdicts[cell.name])] if cell.name in verdicts else []
         stop = f"stopped: {cell.stopped.words}" if cell.stopped else None
-        said += filter(None, [cell.error, stop, several_upstreams(cell.served, cell.model)])
+        said += filter(None, [cell.error, stop])
         said += (f"caveat: {caveat.message}" for caveat in cell.caveats)
         said += service_lines(cell.service)
         if said:

@@ -4,8 +4,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator
 
-from runner.comparison.differences import several_upstreams
-from runner.comparison.truncation import Limit, main_limit
+from runner.comparison.truncation import Limit, loops, main_limit
 from runner.core.results import Results
 from runner.core.textfiles import printable
 from runner.core.words import counted, dollars, percent, percent_range
@@ -20,7 +19,7 @@ _ADVICE: dict[Limit, str] = {
     "cap": "a higher --max-tokens may help",
     "turns": "a higher --max-turns may help",
     "server": "the server's context or its own output limit ended them",
-    "loop": "the server ended them as loops, which more tokens would not mend",
+    "loop": "more tokens would not mend that",
 }
 
 
@@ -71,9 +70,7 @@ def _caveats(run: Run) -> Iterator[Labelled]:
 
 
 def caveat_rows(totals: Results) -> Iterator[Labelled]:
-    yield from (("CAVEAT", caveat.message) for caveat in totals.caveats)
-    if mixed := several_upstreams(totals.served, totals.model):
-        yield "Router", mixed
+    return (("CAVEAT", caveat.message) for caveat in totals.caveats)
 
 
 def _metrics(run: Run) -> Iterator[Labelled]:
@@ -111,7 +108,12 @@ def _truncated(run: Run) -> Iterator[Labelled]:
     outcomes = run.totals.outcomes
     if (truncated := outcomes.get("truncated")) and run.totals.metrics["avg"] is not None:
         ceiling = percent((outcomes.get("correct", 0) + truncated) / len(run.standings))
-        yield "Truncated", f"had they all been right, avg would be {ceiling}; {_ADVICE[main_limit(run)]}"
+        limit, looped = main_limit(run), loops(run)
+        advice = _ADVICE[limit]
+        if looped:
+            seen = f"{looped:,} of {truncated:,} ended in a loop"
+            advice = f"{seen}, and {advice}" if limit == "loop" else f"{seen}; for the rest, {advice}"
+        yield "Truncated", f"had they all been right, avg would be {ceiling}; {advice}"
 
 
 def _other_cap(run: Run) -> Iterator[Labelled]:

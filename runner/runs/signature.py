@@ -17,6 +17,7 @@ _WHOLE_ROUND = 0.95
 _USUAL_CHARACTERS_PER_TOKEN = 3.0
 _MOST_CHARACTERS_PER_TOKEN = 12  # with more, the host's count leaves out the reasoning
 _MOSTLY = 0.9
+_STRAY_SHARE = 0.05  # so few replies under another name are drawn again, and say nothing of the rest
 _PLAIN_NAME = re.compile(r"[\w .:+()-]{1,80}")
 _ADDRESS = re.compile(r"(?:\d+\.){3}\d|:\d{2,5}$|::|\.(?:com|net|org|io|ai|local|internal)\b")
 
@@ -51,7 +52,7 @@ def signature_of(run: Run) -> Signature:
         asked=model_family(settings.model or "")[:80],
         host=_host(run),
         prompt=digest(run.lock.prompt)[:12],
-        models=_names(ledger.reported_models),
+        models=_names(ledger.reported_models, _STRAY_SHARE),
         upstreams=_names(ledger.upstreams),
         fingerprints=_names(ledger.fingerprints),
         cap=_cap(run, tokens, is_estimated),
@@ -108,10 +109,11 @@ def _host(run: Run) -> str:
     return digest([(run.settings.model or "").partition("/")[0], domain and domain[0]])[:8]
 
 
-def _names(reported: Counter[str]) -> tuple[str, ...]:
+def _names(reported: Counter[str], least_share: float = 0) -> tuple[str, ...]:
     """The commonest, fit to be committed: a path is cut to its last part, and an address to a digest."""
     ordered = sorted(reported, key=lambda name: (-reported[name], name))[:MOST_NAMES]
-    return tuple(dict.fromkeys(map(_shareable, ordered)))
+    common = (name for name in ordered if reported[name] >= least_share * reported.total())
+    return tuple(dict.fromkeys(map(_shareable, common)))
 
 
 def _shareable(name: str) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from runner.core.model_names import are_two_models
+from runner.core.model_names import are_two_models, is_any_file, may_answer_as
 from runner.core.results import Behaviour, Change
 from runner.core.words import listed
 from runner.scoring.lengths import Lengths, Shift, length_shift
@@ -118,24 +118,31 @@ def judge_behaviour(
         return Behaviour("unknown", against)
     replied = [(old, own) for old, own in pairs if old.count and own.count]
     shift = _shift(base, new, replied)
-    found = {
-        "length": _length_words(base, new, replied, shift) if shift else None,
-        "loops": _loop_words(base, new, replied),
-        "prompt_tokens": _prompt_words(pairs) if base.prompt == new.prompt else None,
-        "model_name": _name_words(base, new),
-    }
     is_one_host = not across_hosts and base.host == new.host and len({*base.upstreams, *new.upstreams}) <= 1
+    length = Change("length", _length_words(base, new, replied, shift) if shift else "")
+    loops = Change("loops", _loop_words(base, new, replied))
+    prompt = Change("prompt_tokens", _prompt_words(pairs) if base.prompt == new.prompt else "")
+    name = Change("model_name", _name_words(base, new, is_one_host=is_one_host))
     is_changed = (
-        found["length"]
-        or found["loops"]
-        or (found["prompt_tokens"] and is_one_host)
-        or (found["model_name"] and is_one_host and base.asked == new.asked)
+        length.message
+        or loops.message
+        or (prompt.message and is_one_host)
+        or (name.message and base.asked == new.asked)
     )
-    changes = (*(Change(kind, words) for kind, words in found.items() if words), *_builds(base, new))  # type: ignore[arg-type]
+    changes = tuple(c for c in (length, loops, prompt, name, *_builds(base, new)) if c.message)
     verdict: Literal["same", "changed", "unknown"] = (
         "changed" if is_changed else "same" if shift and shift.is_small else "unknown"
     )
     return Behaviour(verdict, against, round(shift.ratio, 3) if shift else None, changes)
+
+
+def has_change(behaviour: Behaviour, *kinds: str) -> bool:
+    """Whether it has a change of one of these kinds, by default those that tell two hosts apart."""
+    return any(change.kind in (kinds or ("length", "loops", "model_name")) for change in behaviour.changes)
+
+
+def change_words(behaviour: Behaviour) -> str:
+    return "; ".join(change.message for change in behaviour.changes)
 
 
 def _latest(later: Names, earlier: Names) -> Names:
@@ -176,9 +183,9 @@ def _shares(pairs: _Pairs, what: Literal["truncated", "loops"]) -> list[float]:
     return [sum(min(1, getattr(own, what) / own.count) for own in side) / len(side) for side in sides]
 
 
-def _length_words(base: Signature, new: Signature, pairs: _Pairs, shift: Shift) -> str | None:
+def _length_words(base: Signature, new: Signature, pairs: _Pairs, shift: Shift) -> str:
     if not shift.is_real:
-        return None
+        return ""
     words = f"replies are {shift.words}"
     before, after = _shares(pairs, "truncated")
     if shift.ratio > 1 and after - before >= _MORE_AT_CAP:
@@ -190,9 +197,9 @@ def _length_words(base: Signature, new: Signature, pairs: _Pairs, shift: Shift) 
     return words
 
 
-def _loop_words(base: Signature, new: Signature, pairs: _Pairs) -> str | None:
+def _loop_words(base: Signature, new: Signature, pairs: _Pairs) -> str:
     if not any(old.loops or own.loops for old, own in pairs):
-        return None
+        return ""
     before, after = _shares(pairs, "loops")
     fewer, more = (base, new) if before < after else (new, base)
     if (fewer.cap or MOST_TOKENS) < (more.cap or MOST_TOKENS):
@@ -200,32 +207,36 @@ def _loop_words(base: Signature, new: Signature, pairs: _Pairs) -> str | None:
         pairs = [(_all_loop(old), own) if fewer is base else (old, _all_loop(own)) for old, own in pairs]
     low, high = _shares(pairs, "loops")[:: 1 if fewer is base else -1]
     if high - low < _FEWEST_LOOPS or high < 2 * low:
-        return None
+        return ""
     counts = [Pair(min(o.loops, o.count), o.count, min(n.loops, n.count), n.count) for o, n in pairs]
     is_real = permutation_p([pair for pair in counts if pair.base_right or pair.new_right]) < _LOOPS_LEVEL
-    return f"{after:.0%} of replies loop, against {before:.0%}" if is_real else None
+    return f"{after:.0%} of replies loop, against {before:.0%}" if is_real else ""
 
 
 def _all_loop(replies: Replies) -> Replies:
     return Replies(replies.count, loops=max(replies.truncated, replies.loops))
 
 
-def _prompt_words(pairs: _Pairs) -> str | None:
+def _prompt_words(pairs: _Pairs) -> str:
     """The words, if most problems' counts lie outside all that were seen before."""
     ranges = [(old.prompt, own.prompt) for old, own in pairs if old.prompt and own.prompt]
     gaps = sorted(filter(None, (max(0, own[0] - old[1]) or min(0, own[1] - old[0]) for old, own in ranges)))
     if 2 * len(gaps) <= len(ranges):
-        return None
+        return ""
     gap, about = gaps[len(gaps) // 2], "" if gaps[0] == gaps[-1] else "about "
     size = f"{abs(gap):,} {'more' if gap > 0 else 'fewer'} token{'' if abs(gap) == 1 else 's'}"
-    return f"the prompt has {about}{size}, as from another chat template, system prompt or tokenizer"
+    return f"the prompt has {about}{size}, as from another chat template or tokenizer"
 
 
-def _name_words(base: Signature, new: Signature) -> str | None:
-    others = [own for own in new.models if all(are_two_models(own, old) for old in base.models)]
-    if not (others and base.models):
-        return None
-    return f"the host answers as {listed(others)}, against {listed(base.models)}"
+def _name_words(base: Signature, new: Signature, *, is_one_host: bool) -> str:
+    def is_other(name: str, old: str) -> bool:
+        if is_one_host:
+            return are_two_models(name, old)
+        return not (may_answer_as(name, old) or may_answer_as(old, name))
+
+    known = [name for name in base.models if is_one_host or not is_any_file(name)]
+    others = [name for name in new.models if all(is_other(name, old) for old in known)]
+    return f"the host answers as {listed(others)}, against {listed(known)}" if others and known else ""
 
 
 def _builds(base: Signature, new: Signature) -> Iterator[Change]:

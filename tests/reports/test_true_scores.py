@@ -179,7 +179,7 @@ def test_replies_that_are_the_bases_prove_nothing(server, tmp_path):
         ({"usage": Usage(150, 32_760)}, "a higher --max-tokens may help"),
         ({"usage": None}, "a higher --max-tokens may help"),
         ({"usage": Usage(150, 32_768 - 150)}, "the server's context"),
-        ({"usage": Usage(150, 900), "detail": "repetition"}, "ended them as loops"),
+        ({"usage": Usage(150, 900), "detail": "repetition"}, "120 of 120 ended in a loop"),
     ],
 )
 def test_a_higher_cap_is_advised_only_where_it_can_help(stored, ending, advice):
@@ -198,12 +198,12 @@ def test_hosts_of_one_model_are_told_what_was_left_to_them(stored, tmp_path):
 
 def test_several_upstreams_are_named_with_the_way_to_pin_one(stored, tmp_path):
     def routed(_, sample):
-        return [changed(boxed(1), upstream="Groq" if sample else "Novita")]
+        return [changed(boxed(int(sample > 0)), upstream="Groq" if sample else "Novita")]
 
     mixed = stored("mixed", routed, model="openrouter/m")
     pinned = stored("pinned", lambda problem, _: routed(problem, 1), model="openrouter/m")
     for text in (*views(tmp_path, pinned, mixed), flat(summary(mixed))):
-        assert text.count("several upstreams, Groq (90) and Novita (30)") == 1
+        assert text.count("Groq (75% of samples, 100.0% right) and Novita (25% of samples, 0.0% right)") == 1
         assert '{"provider": {"only": ["NAME"]}}' in text
 
 

@@ -19,6 +19,7 @@ from runner.runs.caveats.symptoms import (
     holds_call,
     is_blank,
     is_greedy,
+    is_thinking_off,
 )
 
 ProbeStatus = Literal["ok", "fails", "unknown"]
@@ -32,7 +33,6 @@ _SMALL_BUDGET = 1024  # the least that Anthropic takes
 _SAMPLES = 4
 _THINKING_SAMPLES = 2
 _TOOL_TRIES = 2
-_NO_THINKING = ("none", "off", "0")
 _LOW_LEVELS = ("minimal", "low")
 _CLEARLY_MORE = 1.5
 _MUCH_THE_SAME = 1.2
@@ -55,13 +55,9 @@ def _capped(settings: Settings, cap: int) -> int:
     return min(cap, settings.max_tokens or cap)
 
 
-def _is_off(settings: Settings) -> bool:
-    return str(settings.thinking).lower() in _NO_THINKING
-
-
 def _plain(settings: Settings, cap: int = _CAP) -> dict[str, Any]:
     # Some models take a temperature only while their thinking is off, so that one level stays.
-    thinking = settings.thinking if _is_off(settings) else None
+    thinking = settings.thinking if is_thinking_off(settings) else None
     return {"max_tokens": _capped(settings, cap), "thinking": thinking, "select": "majority", "tools": ()}
 
 
@@ -144,9 +140,6 @@ async def _sampling(host: Host) -> Conclusion:
     )
 
 
-_EFFORT_REMEDY = "Use the host's own prefix, put its field for thinking in --extra-body, or drop --thinking"
-
-
 def _thought(reply: Completion) -> int:
     """Reasoning tokens, however the host shows them."""
     if reply.usage and reply.usage.reasoning:
@@ -162,9 +155,9 @@ async def _think(host: Host, thinking: int | str | None) -> list[Completion]:
 
 async def _thinking(host: Host) -> Conclusion:
     settings = host.plan.settings
-    if _is_off(settings):
+    if is_thinking_off(settings):
         if thought := max(map(_thought, await _think(host, settings.thinking))):
-            return "fails", f"it reasoned for {thought:,} tokens with thinking off. {_EFFORT_REMEDY}"
+            return "fails", f"it reasoned for {thought:,} tokens with thinking off. {remedies.EFFORT}"
         return "ok", "it showed no reasoning with thinking off"
     if budget := _budget(settings):
         return await _keeps_budget(host, min(budget, _SMALL_BUDGET))
@@ -184,7 +177,7 @@ async def _keeps_budget(host: Host, budget: int) -> Conclusion:
     thought = max(map(_thought, await _think(host, budget)))
     seen = f"it reasoned for {thought:,} tokens under a budget of {budget:,}"
     if thought > _CLEARLY_MORE * budget:
-        return "fails", f"{seen}. {_EFFORT_REMEDY}"
+        return "fails", f"{seen}. {remedies.EFFORT}"
     return ("ok", seen) if thought else ("unknown", "the budget is accepted, but no reasoning showed")
 
 
@@ -205,7 +198,7 @@ def _compared(
         return "unknown", f"{seen}, where the probe's cap cut it short"
     steady = max(*low, *high) <= _CLEARLY_MORE * min(*low, *high)
     if steady and fmean(high) < _MUCH_THE_SAME * fmean(low):
-        return "fails", f"the level changes nothing: {seen}. {_EFFORT_REMEDY}"
+        return "fails", f"the level changes nothing: {seen}. {remedies.EFFORT}"
     return "unknown", f"{seen}, which may be chance" + ("" if shown else "; no reasoning showed at either")
 
 
@@ -298,7 +291,7 @@ STAGES = (
             lambda s: s.thinking is not None,
             _caps(*[_THINKING_CAP] * 2 * _THINKING_SAMPLES),
             _thinking,
-            _EFFORT_REMEDY,
+            remedies.EFFORT,
         ),
         Check("logprobs", lambda s: s.needs_logprobs, _caps(_CAP), _logprobs, "Use --select majority"),
     ),

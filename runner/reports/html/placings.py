@@ -11,6 +11,7 @@ from runner.comparison.board import Line
 from runner.comparison.trend import Change
 from runner.core.textfiles import shortened
 from runner.core.words import counted, points
+from runner.reports.columns import behaviour_words
 from runner.reports.html.entrants import Entrant, planned_samples
 from runner.reports.html.showings import Showing
 from runner.runs.caveats.fates import CAUSES
@@ -86,6 +87,16 @@ class Placing:
             earlier = counted(change.earlier, "earlier night")
             return f"{points(change.difference)} against {earlier} (p = {change.p_value:.2g})"
         return ""
+
+    @property
+    def behaviour(self) -> str:
+        return shortened(behaviour_words(self.line), _CAVEAT_CHARS)
+
+    @property
+    def has_changed(self) -> bool:
+        """Whether the gate found that it behaves otherwise than its reference."""
+        gate = self.line.gate
+        return bool(gate and gate.behaviour and gate.behaviour.verdict == "changed")
 
     @cached_property
     def cautions(self) -> list[str]:

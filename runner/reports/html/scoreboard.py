@@ -119,11 +119,14 @@ class Scoreboard:
         gated = [line for line in self.board.cells if line.gate]
         names = [line.label for line in gated if line.gate and line.gate.verdict == verdict]
         which = f": {listed(list(dict.fromkeys(names)))}" if 0 < len(names) < len(gated) else ""
-        return "Pass" if verdict == "pass" else verdict.capitalize() + which
+        if verdict != "pass":
+            return verdict.capitalize() + which
+        changed = list(dict.fromkeys(row.line.label for row in self.watched if row.has_changed))
+        return f"Pass, but behaviour changed: {listed(changed)}" if changed else "Pass"
 
 
 def _calm(row: Placing) -> tuple[bool, bool]:
     """A key that puts regressions first, and then whatever else calls for attention."""
     gate = row.line.gate
-    is_news = row.moved or (gate and (gate.verdict != "pass" or gate.drift))
+    is_news = row.moved or row.has_changed or (gate and (gate.verdict != "pass" or gate.drift))
     return not (gate and gate.verdict == "regression"), not is_news

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from statistics import median
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from runner.core.model_names import model_family, snapshot
 from runner.core.results import Caveat
 from runner.core.textfiles import shortened
 from runner.core.words import counted
 from runner.runs.caveats import remedies
 from runner.runs.caveats.echoes import echoes
 from runner.runs.caveats.fates import has_unfinished_replies
+from runner.runs.caveats.serving import effort_ignored, mixed_upstreams, model_name_changed
 from runner.runs.caveats.symptoms import (
     IDENTICAL_SHARE,
     SHORT_OF_CAP,
@@ -37,6 +37,7 @@ def find_caveats(run: Run) -> list[Caveat]:
         *(cut_replies, unfinished_replies, host_notices, lost_votes, answer_in_reasoning, leaked_tool_calls),
         *(cap_lowered, context_dropped, context_too_small, skipped_rows, repeated_problems, checks_dropped),
         *(hidden_token_cap, identical_replies, echoed_replies, malformed_tool_calls, model_name_changed),
+        *(mixed_upstreams, effort_ignored),
     )
     found, doubts = (
         [caveat for finder in finders if (caveat := finder(run))],
@@ -300,19 +301,3 @@ def malformed_tool_calls(run: Run) -> Caveat | None:
         f"malformed tool calls: {malformed:,} of {calls:,}. A weak model does that, and so does a parser "
         f"made for another model. {remedies.tool_parser(run.lock.settings.model)}",
     )
-
-
-def model_name_changed(run: Run) -> Caveat | None:
-    names = run.ledger.reported_models
-    if len(set(map(model_family, names))) < 2 and len({snapshot(name) for name in names} - {""}) < 2:
-        return None
-    return Caveat(
-        "model_name_changed",
-        names.total() - max(names.values()),
-        f"changed model name: the server answered as {listed_names(sorted(names))}. "
-        "Name one dated version, and turn off any fallback in a router",
-    )
-
-
-def listed_names(names: Sequence[str]) -> str:
-    return " and ".join(f"{name!r:.80}" for name in names[:3])

@@ -2,9 +2,8 @@
 
 from collections import Counter
 
-from runner.core.model_names import model_family
+from runner.core.model_names import ROUTERS, model_family
 
-_ROUTERS = ("auto", "modelrouter")  # these promise no one model
 _CLEAR_MAJORITY = 0.9
 _MOST_FAMILIES = 8  # one bit each; any more share the last
 
@@ -26,7 +25,7 @@ class Impostors:
 
     @property
     def is_mixed(self) -> bool:
-        return len(self._bits) > 1 and self._asked not in _ROUTERS
+        return len(self._bits) > 1 and self._asked not in ROUTERS
 
     @property
     def own(self) -> str | None:

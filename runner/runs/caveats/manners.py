@@ -1,5 +1,6 @@
-"""What each sample's replies were like, apart from their answer: how long, and whether they loop or think."""
+"""What each sample's replies were like, answers aside: their size, source, loops and thinking."""
 
+import sys
 import zlib
 from array import array
 
@@ -21,6 +22,7 @@ class Manners:
         self.prompt_tokens = array("I", [0]) * slots  # of its first; 0 is unknown
         self.thinks = bytearray(slots)
         self.loops: set[int] = set()
+        self.upstreams: list[str | None] = []  # of its last turn; empty until a reply names one
         self.hides_reasoning = False
 
     def note(self, slot: int, reply: Replied) -> None:
@@ -37,6 +39,9 @@ class Manners:
         if completion.reasoning or usage.reasoning or _holds_thinking(completion.text):
             self.thinks[slot] = True
             self.hides_reasoning |= written < _LEAST_CHARACTERS_PER_TOKEN * (usage.reasoning or 0)
+        if completion.upstream:
+            self.upstreams = self.upstreams or [None] * len(self.thinks)
+            self.upstreams[slot] = sys.intern(completion.upstream)
         if completion.finish == "length" and ends_in_loop(completion):
             self.loops.add(slot)
 

@@ -19,6 +19,11 @@ _CONTEXT_FLAGS = {
     "llamacpp": "--ctx-size",
     "ollama": "OLLAMA_CONTEXT_LENGTH",
 }
+_PINS = {
+    "openrouter": """give --extra-body '{"provider": {"only": ["NAME"]}}'""",
+    "huggingface": "end the model's name with :NAME",
+}
+EFFORT = "Use the host's own prefix, put its field for thinking in --extra-body, or drop --thinking"
 
 
 def tool_parser(model: str | None) -> str:
@@ -34,6 +39,11 @@ def reasoning_parser(model: str | None) -> str:
 
 def larger_context(model: str | None) -> str:
     return f"Give the server a larger context ({_flags(_CONTEXT_FLAGS, model)})"
+
+
+def pin_upstream(model: str | None) -> str:
+    how = _PINS.get((model or "").partition("/")[0], "use the router's own setting, in --extra-body")
+    return f"To pin one, {how}"
 
 
 def _flags(table: Mapping[str, str], model: str | None) -> str:

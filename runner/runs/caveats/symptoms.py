@@ -151,6 +151,10 @@ def must_vary(settings: Settings) -> bool:
     return (asked_temperature(settings) or 0) >= _ORDINARY_TEMPERATURE and not is_narrow
 
 
+def is_thinking_off(settings: Settings) -> bool:
+    return str(settings.thinking).lower() in ("none", "off", "0")
+
+
 def is_greedy(settings: Settings) -> bool:
     """Whether the settings themselves ask for the same reply every time."""
     return asked_temperature(settings) == 0 or settings.extra_body.get("top_k") == 1

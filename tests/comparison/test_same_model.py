@@ -1,0 +1,217 @@
+"""From journals to what `compare`, a leaderboard and a summary say of a model's behaviour."""
+
+import json
+import random
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from runner.comparison.board import make_board
+from runner.comparison.pair import compare_runs
+from runner.core.model_names import may_answer_as
+from runner.core.records import Completion, Problem, Usage
+from runner.core.results import Behaviour, Change
+from runner.reports.comparison import comparison_text
+from runner.reports.leaderboard import board_json, board_text
+from runner.reports.summary import summary
+from runner.runs.caveats.manners import ends_in_loop
+from runner.runs.entries import EARLY_STOP, Skipped
+from runner.runs.gate_file import CellVerdict, Gate
+from runner.runs.lock import Gating, Reference
+from runner.runs.signature import signature_of
+from testkit.journals import NOBODY, boxed, make_run, reply
+
+PROBLEMS = [Problem(f"p{n}", f"Question {n}", (1,)) for n in range(12)]
+WORKING = " ".join(f"Case {n} leaves {n**3 % 997} of {random.Random(n).random():.4f}." for n in range(300))
+LOOP = WORKING + " Wait, let me check that again." * 40
+
+
+def host(factor=1.0, prompt=20, right=1.0, cost=0.01, **said):
+    rng = random.Random(repr((factor, prompt, cost, said)))
+
+    def records(problem, sample):
+        tokens = round(factor * (1000 + 200 * int(problem.id[1:])) * rng.lognormvariate(0, 0.15))
+        record = boxed(int(sample < 4 * right), cost=cost)
+        return [replace(record, completion=replace(record.completion, usage=Usage(prompt, tokens), **said))]
+
+    return records
+
+
+@pytest.fixture
+def run(tmp_path):
+    def make(label, records, model="compatible/qwen3-8b", **settings):
+        settings = {"samples": 4, "base_url": f"http://{label}/v1", "temperature": 0.3} | settings
+        return make_run(tmp_path / label, PROBLEMS, records, label=label, model=model, **settings)
+
+    return make
+
+
+def flat(text):
+    return " ".join(text.split())
+
+
+def verdicts(board):
+    return {line.label: line.behaviour and line.behaviour.verdict for line in board.cells}
+
+
+def kinds(board):
+    return {line.label: [caveat.kind for caveat in line.caveats] for line in board.cells if line.caveats}
+
+
+def test_changed_is_kept_apart_from_worse(run):
+    base = run("a", host(reasoning="Hm.", fingerprint="b1"))
+    comparison = compare_runs(base, run("b", host(0.2, prompt=24, fingerprint="b2")), 0.3)
+    assert (comparison.verdict, comparison.behaviour.verdict) == ("pass", "changed")
+    for words in ("% shorter, and thinking is gone", "prompt has 4 more tokens", "changed from b1 to b2"):
+        assert words in flat(comparison_text(comparison))
+    worse = compare_runs(base, run("c", host(right=0.25)), 0.05)
+    assert (worse.verdict, worse.behaviour.verdict) == ("regression", "same")
+
+
+def test_a_loop_is_named_and_gets_no_advice_to_raise_the_cap(run):
+    sound = host()
+    looping = run(
+        "b", lambda p, s: sound(p, s) if s else [reply(LOOP, "length", tokens=9000)], max_tokens=9000
+    )
+    assert "12 of 12 ended in a loop" in flat(summary(looping))
+    assert "--max-tokens" not in summary(looping)
+    behaviour = compare_runs(run("a", host(), max_tokens=9000), looping, 0.05).behaviour
+    assert Change("loops", "25% of replies loop, against 0%") in behaviour.changes
+
+
+def test_what_counts_as_a_loop():
+    counting = "".join(f"So we go round again, as we did the time before, for step {n}. " for n in range(99))
+    for text, loops in {
+        WORKING: False,
+        "": False,
+        "0" * 99: False,
+        LOOP: True,
+        WORKING[:900] * 4: True,
+    }.items():
+        assert ends_in_loop(Completion(text, "length")) is loops
+    assert ends_in_loop(Completion("", "length", reasoning=counting))
+
+
+def test_the_odd_one_out_is_named_and_not_recommended(run):
+    honest = [run(name, host(prompt=20 + n, right=0.5, cost=0.01 * (n + 1))) for n, name in enumerate("abc")]
+    board = make_board([*honest, run("odd", host(0.6, cost=0.001)), run("other", host(3, right=0), "vllm/x")])
+    assert verdicts(board) == {"a": "same", "b": "same", "c": "same", "odd": "changed", "other": None}
+    assert kinds(board) == {"odd": ["odd_one_out"]}
+    advice = board.datasets["set.jsonl"].recommendation
+    assert (advice.best, advice.candidates, advice.cheapest.label) == ("a", ["a", "b", "c"], "a")
+    assert "odd: odd one out: it does not behave like a, b and c: replies are" in flat(board_text(board))
+    stored = json.loads(board_json(board))["cells"][0]["behaviour"]
+    assert (stored["against"], stored["length_ratio"]) == ("a, b and c", pytest.approx(0.6, abs=0.05))
+
+
+def test_a_host_that_answers_as_another_model_is_the_odd_one_out(run):
+    names = {"a": "Qwen/Qwen3-8B", "b": "/models/weights.gguf", "c": "qwen3-8b-fp8", "odd": "qwen3-4b"}
+    board = make_board([run(label, host(model=name)) for label, name in names.items()])
+    assert kinds(board) == {"odd": ["model_name_changed", "odd_one_out"]}
+
+
+def test_with_no_majority_none_is_blamed(run):
+    board = make_board([run(name, host(1 if name in "ab" else 2, cost=ord(name))) for name in "abcd"])
+    assert (set(verdicts(board).values()), kinds(board)) == ({"unknown"}, {})
+    assert "with no majority: a and b agree; c and d agree." in flat(board_text(board))
+
+
+def test_a_common_reference_outranks_the_majority(run):
+    def gated(label, factor, verdict, right):
+        one, changes = run(label, host(factor)), (Change("length", "replies are longer"),)
+        gating = Gating(baseline="x", until=None, most_samples=4, reference=Reference("x", {"p": (right, 4)}))
+        behaviour = Behaviour(verdict, "x", factor, changes if verdict == "changed" else ())
+        cell = CellVerdict(label=label, dataset="", verdict="pass", samples=4, behaviour=behaviour)
+        one.lock, one.gate = (
+            replace(one.lock, gating=gating),
+            Gate(verdict="pass", margin=0.05, cells=(cell,)),
+        )
+        return one
+
+    two = [gated(label, 2, "changed", 4) for label in "ab"]
+    assert [*kinds(make_board([*two, gated("c", 1, "same", 4)]))] == ["a", "b"]
+    assert [*kinds(make_board([*two, gated("d", 1, "same", 3)]))] == ["d"]  # each was held to its own past
+
+
+@pytest.mark.parametrize(
+    "models",
+    [
+        ("vllm/run/step-1000", "vllm/run/step-2000"),
+        ("vllm//runs/1/final", "sglang//runs/2/final"),
+        ("vllm/Qwen/Qwen2.5-7B", "vllm/Qwen/Qwen2.5-7B-Instruct"),
+        ("openai/gpt-4o-2024-05-13", "openrouter/openai/gpt-4o-2024-08-06"),
+    ],
+)
+def test_models_that_are_meant_to_differ_have_no_peer(run, models):
+    board = make_board([run("a", host(), models[0]), run("b", host(0.3), models[1])])
+    assert (verdicts(board), kinds(board)) == ({"a": None, "b": None}, {})
+
+
+def test_an_effort_that_changes_nothing_is_named(run):
+    def ladder(name, factor):
+        levels = {"low": host(reasoning="Hm."), "high": host(factor, prompt=21, reasoning="Hm.")}
+        return [run(name + level, own, thinking=level, base_url=None) for level, own in levels.items()]
+
+    assert kinds(make_board(ladder("deaf-", 1))) == {"deaf-high": ["effort_ignored"]}
+    assert kinds(make_board(ladder("sound-", 2))) == {}
+
+
+@pytest.mark.parametrize(
+    ("thinking", "record", "is_named"),
+    [
+        ("high", boxed(1, tokens=9), True),
+        ("none", boxed(1, tokens=9), False),
+        ("high", boxed(1, tokens=9, reasoning="Hm."), False),
+        ("high", reply("Hm.</think> 1", tokens=9), False),
+        ("high", boxed(1, tokens=900), False),
+        ("high", reply("Let me", "length", tokens=2), False),
+    ],
+)
+def test_thinking_that_was_asked_for_and_not_shown(run, thinking, record, is_named):
+    caveats = run("a", lambda *_: [record], thinking=thinking, samples=1).totals.caveats
+    assert [caveat.kind for caveat in caveats] == ["effort_ignored"] * is_named
+
+
+@pytest.mark.parametrize(
+    ("asked", "reported", "is_honest"),
+    [
+        ("openrouter/anthropic/claude-haiku-4.5", "anthropic/claude-4.5-haiku-20251001", True),
+        ("anthropic/claude-sonnet-4-0", "claude-sonnet-4-20250514", True),
+        ("ollama/qwen3", "qwen3:8b", True),
+        ("deepseek/deepseek-chat", "deepseek-v4", True),
+        ("openrouter/auto", "kimi", True),
+        ("groq/openai/gpt-oss-120b", "gpt-oss-20b", False),
+        ("openai/gpt-4o", "gpt-4o-mini", False),
+        ("vllm/llama-3-8b", "llama-3.1-8b", False),
+        ("openai/gpt-4o-2024-05-13", "gpt-4o-2024-08-06", False),
+        ("mistral/mistral-large", "mistral-small", False),
+    ],
+)
+def test_an_alias_is_told_from_another_model(asked, reported, is_honest):
+    assert may_answer_as(asked, reported) is is_honest
+
+
+def test_early_stop_does_not_make_replies_look_shorter(run):
+    def stopped(problem, sample):
+        is_cancelled = sample and (int(problem.id[1:]) + sample) % 2
+        slow = [Skipped(**NOBODY, reason=EARLY_STOP)]
+        return slow if is_cancelled else [boxed(1, tokens=100 if sample else 900)]
+
+    signature = signature_of(run("a", stopped, stop_at=2))
+    assert {(replies.count, replies.tokens) for replies in signature.problems.values()} == {(1, 900)}
+
+
+def test_a_servers_own_limit_is_allowed_for(run):
+    def limited(problem, sample, sound=host(cost=1)):  # noqa: B008
+        records = sound(problem, sample)
+        return [reply("So", "length", tokens=2000)] if records[0].completion.usage.output > 2000 else records
+
+    assert compare_runs(run("a", host()), run("b", limited), 0.05).behaviour.verdict == "same"
+
+
+def test_a_signature_holds_no_text_path_or_address(run):
+    said = {"model": "/home/ann/qwen3-8b.gguf", "upstream": "10.1.2.3:8000", "fingerprint": "\x1b[2Jb1"}
+    stored = msgspec.json.encode(signature_of(run("a", host(**said), base_url="http://gpu.corp.example/v1")))
+    assert b'"qwen3-8b.gguf"' in stored
+    assert not any(private in stored for private in (b"ann", b"10.1.2", b"2Jb1", b"corp", b"Question"))
