@@ -65,12 +65,16 @@ def _serving(command, ready_url, folder, env=None):
         process.wait()
 
 
+def quantised(path, quantisation):
+    subprocess.run([_program("llama-quantize"), _gguf(), path, quantisation], check=True, capture_output=True)
+    return path
+
+
 @contextmanager
 def llama_server(folder, *flags):
     program, port = _program("llama-server"), _free_port()
     address = f"http://127.0.0.1:{port}"
-    weights = folder / "smol.gguf"  # a build without F16C instructions is many times slower on F16
-    subprocess.run([_program("llama-quantize"), _gguf(), weights, "Q8_0"], check=True, capture_output=True)
+    weights = quantised(folder / "smol.gguf", "Q8_0")  # without F16C instructions, F16 is many times slower
     command = [program, "--model", weights, "--host", "127.0.0.1", "--port", port, "--threads", 1, *flags]
     with _serving(command, f"{address}/health", folder):
         yield f"{address}/v1"
