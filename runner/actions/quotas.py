@@ -8,6 +8,7 @@ from typing import TypeVar
 from runner.core.errors import InputError
 from runner.pipeline.workers import Workers, WorkerShare
 from runner.planning.plan import Plan
+from runner.planning.sources import Served
 from runner.traffic.open_files import ensure_open_files
 from runner.traffic.quota import Quota
 
@@ -78,12 +79,16 @@ def fit_open_files(plans: Sequence[Plan], quotas: Mapping[str, Quota], notify: C
             requests[plan.source.quota_name] += planned
         if "python" in plan.settings.tools:
             sessions += planned
+    served = {plan.source.quota_name for plan in plans if isinstance(plan.source, Served)}
+    at_once = {name: min(count, quotas[name].ceiling) for name, count in requests.items()}
+    for name in sorted(served, key=at_once.__getitem__)[: -plans[0].settings.max_servers]:
+        del at_once[name]  # servers take turns
     claims = 2 * len(plans)  # the open files by which each run holds its folder
     spare = _SPARE_FILES + claims + _FILES_PER_SESSION * min(sessions, _tool_attempts(plans))
-    needed = spare + sum(min(count, quotas[name].ceiling) for name, count in requests.items())
+    needed = spare + sum(at_once.values())
     if (allowed := ensure_open_files(needed)) >= needed:
         return
-    share = (allowed - spare) // max(1, len(requests))
+    share = (allowed - spare) // max(1, len(at_once))
     if share < 1 or any(plan.settings.concurrency for plan in plans):
         raise InputError(
             f"this work needs {needed:,} open files, and the hard limit is {allowed:,}: "

@@ -147,4 +147,6 @@ class ServedProvider:
             except ProviderError as error:
                 if meter.cut or error.fault == "unreachable":
                     await self._server.raise_if_dying()
+                if error.fault in ("unreachable", "stalled"):  # as when a wrapper outlives the server
+                    error.args = (f"{error}. {running.child.quoted_log()}",)
                 raise

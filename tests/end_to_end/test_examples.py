@@ -76,11 +76,11 @@ def without_a_fork_server(monkeypatch):
 
 def run_on_loopback(arguments, provider, folder):
     text = " ".join(arguments)
-    if "local/" in text or "quickstart" in text or "--scheduler" in text:
-        arguments = [
-            *arguments,
-            "--dry-run",
-        ]  # these need a download or a cluster, and have tests of their own
+    configs = [folder / name for name in arguments if name.endswith(".toml") and (folder / name).exists()]
+    serves = "--serve" in arguments or any(re.search(r"(?m)^serve =", path.read_text()) for path in configs)
+    if serves or "local/" in text or "quickstart" in text or "--scheduler" in text:
+        # These need a server, a download or a cluster, and have tests of their own.
+        arguments = [*arguments, "--dry-run"]
     elif arguments[0] in ("eval", "sweep", "probe") and "runs/first" not in text and "replay/" not in text:
         prefix = re.search(r"--model (\w+)/", text)
         arguments = [

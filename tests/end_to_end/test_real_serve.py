@@ -78,5 +78,7 @@ def test_three_quantisations_take_turns_and_twenty_kills_leave_and_lose_nothing(
     finished = (tmp_path / "server.log").read_text().count("total time =")
     print(f"the server finished {finished} replies, and the journals hold {len(replies())}")
     assert len(replies()) <= finished <= len(replies()) + KILLS // 4
-    served = [list(cell["served"]["models"]) for cell in read_json(tmp_path / "run/leaderboard.json")["cells"]]
+    served = [
+        list(cell["served"]["models"]) for cell in read_json(tmp_path / "run/leaderboard.json")["cells"]
+    ]
     assert sorted(served) == sorted([f"{name}.gguf"] for name in QUANTISATIONS)

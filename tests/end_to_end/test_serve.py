@@ -73,6 +73,12 @@ def test_a_run_goes_on_at_another_port_but_not_under_another_command(here):
     assert len(journal(here / "run", "reply")) == 9
 
 
+def test_another_build_is_gated_against_the_last(here):
+    write_problems(here / "set.jsonl", range(20))
+    evaluate(here, command(), "--samples", 2, "--run-dir", "runs/good")
+    evaluate(here, command("--wrong"), "--samples", 2, "--baseline", "runs/good", expect=1)
+
+
 def test_a_lock_neither_runs_a_command_nor_adds_to_one(here):
     evaluate(here, command(), model="vllm/--wrong")
     live = ("reproduce", "run", "--live", "--dry-run")
@@ -161,14 +167,21 @@ def test_servers_on_one_fixed_port_take_turns_and_a_stranger_there_is_refused(he
             3,
             "not ready within the serve_timeout of 0.3 s",
         ),
+        (
+            command("--fail-after", 0, "--hang"),
+            ("--timeout", 0.2, "--max-attempts", 1),
+            3,
+            "ends: loading the",
+        ),
         (command("--bogus"), (), 3, "unrecognized arguments: --bogus"),
         (command("--status", 401), (), 2, "api_key_env"),
         ("no-such-program {port}", (), 2, "cannot run no-such-program"),
     ],
-    ids=["silent", "dead", "locked", "missing"],
+    ids=["silent", "hung", "dead", "locked", "missing"],
 )
-def test_a_server_that_does_not_come_up_is_explained(serve, flags, status, words, here):
-    assert words in evaluate(here, serve, *flags, expect=status).stderr
+def test_a_server_that_gives_no_reply_is_explained(serve, flags, status, words, here):
+    done = evaluate(here, serve, *flags, expect=status)
+    assert words in " ".join((done.stdout + done.stderr).split())
 
 
 @pytest.mark.parametrize(

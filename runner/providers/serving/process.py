@@ -62,15 +62,18 @@ class Child:
         lines = [line.rstrip() for line in text.splitlines() if line.strip()][-_SHOWN_LINES:]
         return [shortened(printable(line), _LONGEST_LINE) for line in lines]
 
+    def quoted_log(self) -> str:
+        """A sentence with the very end of its log, in one line."""
+        quote = " | ".join(line.strip() for line in self.last_lines())
+        quote = quote if len(quote) <= _QUOTED_CHARS else "…" + quote[-_QUOTED_CHARS:]
+        return f"Its log ends: {quote}" if quote else "Its log is empty"
+
     def _fault(self, what: str, *, bad_input: bool = False) -> Halt:
-        """A halt that quotes the log in one line. More of the log is shown at once."""
-        lines = self.last_lines()
-        quote = " | ".join(line.strip() for line in lines)
-        if len(quote) > _QUOTED_CHARS:
+        """A halt that quotes the log. Where the quote leaves lines out, more are shown at once."""
+        lines, quote = self.last_lines(), self.quoted_log()
+        if lines and lines[0].strip() not in quote:
             self.notify("\n  ".join([f"The log of {self.name} ends:", *lines]))
-            quote = "…" + quote[-_QUOTED_CHARS:]
-        log = f"Its log ends: {quote}" if quote else "Its log is empty"
-        return Halt(f"{self.name} {what}. {log}", bad_input=bad_input)
+        return Halt(f"{self.name} {what}. {quote}", bad_input=bad_input)
 
 
 class Server(NamedTuple):
