@@ -72,9 +72,11 @@ def quantised(path, quantisation):
 
 @contextmanager
 def llama_server(folder, *flags):
-    program, port = _program("llama-server"), _free_port()
+    program, weights = _program("llama-server"), folder / "smol.gguf"
+    if not weights.exists():
+        quantised(weights, "Q8_0")  # without F16C instructions, F16 is many times slower
+    port = _free_port()  # only now, so that nothing takes it meanwhile
     address = f"http://127.0.0.1:{port}"
-    weights = quantised(folder / "smol.gguf", "Q8_0")  # without F16C instructions, F16 is many times slower
     command = [program, "--model", weights, "--host", "127.0.0.1", "--port", port, "--threads", 1, *flags]
     with _serving(command, f"{address}/health", folder):
         yield f"{address}/v1"

@@ -18,7 +18,7 @@ TEMPLATE = (
 
 
 def test_restarts_raise_no_alarm_and_a_changed_template_is_named(tmp_path):
-    rows = ({"id": str(n), "problem": f"What is {n} + {n + 3}?", "answer": 2 * n + 3} for n in range(6))
+    rows = ({"id": str(n), "problem": f"What is {n} + {n + 3}?", "answer": 2 * n + 3} for n in range(16))
     (tmp_path / "sums.jsonl").write_text("\n".join(map(json.dumps, rows)))
 
     def behaviour_of(name, samples, *server_flags):
@@ -26,7 +26,7 @@ def test_restarts_raise_no_alarm_and_a_changed_template_is_named(tmp_path):
             aimo_here(
                 *("eval", "--model", "llamacpp/smol", "--base-url", url, "--dataset", "sums.jsonl"),
                 *("--prompt", "{problem} Answer briefly.", "--no-verify", "--temperature", 0.7),
-                *("--samples", samples, "--max-tokens", 48, "--run-dir", name),
+                *("--samples", samples, "--max-tokens", 24, "--run-dir", name),
                 cwd=tmp_path,
             )
         if name != "base":
@@ -35,7 +35,7 @@ def test_restarts_raise_no_alarm_and_a_changed_template_is_named(tmp_path):
     behaviour_of("base", 8)
     again = [behaviour_of(f"again-{n}", 2) for n in range(RESTARTS)]
     assert [behaviour["changes"] for behaviour in again] == [[]] * RESTARTS
-    assert "same" in {behaviour["verdict"] for behaviour in again}
+    assert sum(behaviour["verdict"] == "same" for behaviour in again) > RESTARTS / 2
     changed = behaviour_of("changed", 2, "--jinja", "--chat-template", TEMPLATE)
     assert changed["verdict"] == "changed"
     assert any("chat template" in change["message"] for change in changed["changes"])
