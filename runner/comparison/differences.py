@@ -1,5 +1,6 @@
 """How runs that are set side by side were not made alike."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ from runner.comparison.truncation import lowest_limit, token_limit
 from runner.config.settings import changes
 from runner.core.model_names import model_family
 from runner.core.words import listed
+from runner.runs.distinct import task_ids
 from runner.runs.lock import Lock
 from runner.runs.run import Run
 
@@ -38,7 +40,12 @@ def differing_settings(base: Lock, new: Lock) -> dict[str, tuple[Any, Any]]:
 
 def unasked_differences(runs: Sequence[Run], labels: Sequence[str]) -> list[str]:
     """In words, what differs though nobody asked for it."""
-    return [*left_to_hosts(runs, labels), *_sizes(runs, labels), *_versions(runs, labels)]
+    return [
+        *left_to_hosts(runs, labels),
+        *_sizes(runs, labels),
+        *reworded_problems(runs, labels),
+        *_versions(runs, labels),
+    ]
 
 
 def left_to_hosts(runs: Sequence[Run], labels: Sequence[str]) -> list[str]:
@@ -82,6 +89,25 @@ def _default_caps(runs: Sequence[Run], labels: Sequence[str]) -> Iterator[str]:
 def _sizes(runs: Sequence[Run], labels: Sequence[str]) -> Iterator[str]:
     if spread := _spread([f"{len(run.problems):,}" for run in runs], labels):
         yield f"The numbers of problems differ: {spread}. Each test uses those in common."
+
+
+def reworded_problems(runs: Sequence[Run], labels: Sequence[str]) -> Iterator[str]:
+    """In words, how each other copy of the set differs from the first run's, in the problems that pair."""
+    seen = {runs[0].lock.dataset.sha256}
+    for run, label in zip(runs, labels, strict=True):
+        if run.lock.dataset.sha256 in seen:
+            continue
+        seen.add(run.lock.dataset.sha256)
+        ids, kinds = task_ids(run), defaultdict(list)
+        for place, kind in runs[0].distinct.differences(run.distinct).items():
+            kinds[kind].append(ids[place])
+        if kinds:
+            parts = "; ".join(f"{kind} in {len(own):,} ({_first_few(own)})" for kind, own in kinds.items())
+            yield f"Paired problems differ between {labels[0]} and {label}: {parts}."
+
+
+def _first_few(ids: Sequence[str]) -> str:
+    return ", ".join([*ids[:3], "…"] if ids[3:] else ids)
 
 
 def _versions(runs: Sequence[Run], labels: Sequence[str]) -> Iterator[str]:

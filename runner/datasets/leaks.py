@@ -6,14 +6,16 @@ from collections.abc import Collection
 from runner.datasets.gold import read_answers
 from runner.datasets.rows import RowError
 
-_TAIL_CHARS = 300
+_AFTER_BOX_CHARS = 300  # an instruction may follow it
+_LAST_WORDS_CHARS = 80
 _SOLUTION_CHARS = 20_000
 _SENTENCE_END = re.compile(r"[.?!]\$?\s+|\n\s*")
 _ASKS = re.compile(r"\?|\b(?:Find|Compute|Determine|Calculate|Evaluate)\b|, (?:find|compute|determine)\b")
 _RESULT = re.compile(
-    r"(?P<box>\\boxed ?\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*+\})*+\})++\})"
+    r"(?=[\\aA#=i])"  # rules out most places at once
+    r"(?:(?P<box>\\boxed ?\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*+\})*+\})++\})"
     r"|(?:(?P<label>(?i:answer(?::| is:?))|####)|=|\bis\b)[\s*$]{0,6}"
-    r"(?P<last>(?:(?!\\boxed)[^\s=]){1,60}?)(?:[$*.\s]|\\[)\]])*\Z"
+    r"(?P<last>(?:(?!\\boxed)[^\s=]){1,60}?)(?:[$*.\s]|\\[)\]])*\Z)"
 )
 _LABEL = re.compile(r"(?i)\b(?:solution|answer)(?: \d)?\**:")
 _EXAMPLE = re.compile(r"(?i)\be\.g\b|\b(?:like|such as|example|instance|format|if)\b")
@@ -25,7 +27,10 @@ def without_solution(text: str, golds: Collection[object]) -> str:
 
     Raises RowError if it gives the gold answer in any other way, since the problem's end is then a guess.
     """
-    results = list(_RESULT.finditer(text, max(len(text) - _TAIL_CHARS, 0)))
+    if text.endswith("?"):
+        return text
+    reach = _AFTER_BOX_CHARS if "\\boxed" in text else _LAST_WORDS_CHARS
+    results = list(_RESULT.finditer(text, max(len(text) - reach, 0)))
     result = next((found for found in reversed(results) if _is_gold(found, golds)), None)
     if result is None or _ASKS.search(text, result.start()):
         return text

@@ -1,5 +1,6 @@
 """Whether stored runs may be continued under new settings, and finding the ones that match."""
 
+import shlex
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -155,3 +156,23 @@ def stored_locks(parent: Path) -> dict[str, Lock]:
 def newest_unfinished(parent: Path, draft: Draft) -> Path | None:
     runs = (stored for stored in stored_under(parent) if isinstance(stored, Run))
     return next((run.folder for run in runs if is_same_work(run.lock, draft) and not run.is_finished), None)
+
+
+def refuse_if_reread(parent: Path, draft: Draft) -> None:
+    """Raises InputError if an earlier release left this work unfinished, and read its file otherwise."""
+    golds = [problem.answers for problem in draft.problems]
+    for run in stored_under(parent):
+        if not isinstance(run, Run) or run.lock.has_todays_grader or conflicts(run.lock, draft):
+            continue
+        is_reread = (
+            run.lock.dataset.source == draft.dataset.source and run.lock.dataset.sha256 != draft.dataset_hash
+        )
+        if is_reread and not run.is_finished and [problem.answers for problem in run.problems] == golds:
+            raise InputError(
+                f"{run.folder} is unfinished, but {draft.dataset.source} now reads otherwise. Continue it on "
+                f"the problems that it stored with {on_stored_problems(run.folder)}, or leave out --resume"
+            )
+
+
+def on_stored_problems(folder: Path) -> str:
+    return f"`aimo eval --run-dir {shlex.quote(str(folder))}` and no --dataset"

@@ -23,6 +23,8 @@ from runner.planning.continuation import (
     holds_paid_work,
     late_top_up,
     newest_unfinished,
+    on_stored_problems,
+    refuse_if_reread,
 )
 from runner.planning.draft import Draft, Inputs, make_draft
 from runner.planning.sources import Source, resolve_source
@@ -83,7 +85,8 @@ class Plan:
             raise InputError(
                 f"cannot continue {self.folder}: dataset or limit has changed, and "
                 f"{len(strangers)} problem(s) that "
-                f"were sampled are now missing or reworded, such as {strangers[0]!r}. Use a new run folder"
+                f"were sampled are now missing or reworded, such as {strangers[0]!r}. Use a new run folder, "
+                f"or continue it on the problems that it stored with {on_stored_problems(self.folder)}"
             )
         if run.ledger.batches and not self.settings.batch:
             raise InputError(
@@ -100,6 +103,7 @@ def make_plan(settings: Settings, inputs: Inputs) -> Plan:
     draft = make_draft(settings, inputs)
     folder = Path(settings.run_dir) if settings.run_dir else None
     if settings.resume and not (folder := folder or newest_unfinished(RUNS, draft)):
+        refuse_if_reread(RUNS, draft)
         fresh = "no unfinished run has these settings, so a new one starts"
         draft = replace(draft, warnings=[*draft.warnings, fresh])
     return plan_in(folder or new_folder(), draft)

@@ -73,6 +73,7 @@ def test_copies_under_two_names_share_a_leaderboard(tmp_path):
     board = make_board([open_run(tmp_path / name) for name in "ab"])
     assert len(board.datasets) == 1
     assert any(line.against_best for line in board.cells)
+    assert "differ between a and b: markup in 1 (p0)" in str(board.datasets)
 
 
 def read(path):
