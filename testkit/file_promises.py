@@ -19,6 +19,7 @@ from runner.actions.imports.imported_run import import_logs
 from runner.config.settings import Settings, settings_from
 from runner.config.sweep import read_sweep_config
 from runner.core.errors import InputError
+from runner.gate.lineage import Lineage
 from runner.gate.night import remember
 from runner.gate.notices import gate_text, junit
 from runner.gate.verdicts import judge
@@ -117,7 +118,7 @@ def check_history(command, path, data):
     path.write_bytes(data)
     planned = _command(*command, "--dry-run")
     with suppress(InputError):
-        remember(run := open_run(RUN), judge([run])[0], None)
+        remember(run := open_run(RUN), judge([run])[0], Lineage(path.name))
     _command("accept", RUN)
     return planned
 

@@ -64,7 +64,7 @@ def faults(night: int, cells: list[dict[str, Any]], status: int) -> Iterator[str
         lost = drop(label, night) * (label != "step" or night <= ACCEPTED)
         if (cell["drift"] and not lost) or (lost >= 0.05 and not cell["drift"]):
             yield f"{label} has drift {cell['drift']}"
-        if bool(cell["changed"]) != (night == WARMED and label == "renamed"):
+        if bool(cell["changed"]) != (night in (RELABELLED, WARMED) and label == "renamed"):
             yield f"{label} has changes {cell['changed']}"
     if status != (3 if night == DEAD else any(cell["verdict"] == "regression" for cell in cells)):
         yield f"it exits {status}"

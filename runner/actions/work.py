@@ -15,8 +15,9 @@ from runner.core.errors import InputError, StorageError
 from runner.core.files import storage_errors, write_file
 from runner.core.words import counted
 from runner.gate.baselines import Baselines, gated
-from runner.gate.night import judge_night
+from runner.gate.night import REBUILT, judge_night
 from runner.gate.notices import junit, post, webhook_address
+from runner.gate.second_verdict import refuse_second_verdict
 from runner.gate.until import shortfalls, stopping_together
 from runner.gate.verdicts import concluded
 from runner.planning.continuation import is_old
@@ -72,12 +73,13 @@ class WorkResult:
         return bool(self.ended) and all(end.complete and not end.halt for end in self.ended)
 
 
-def prepare_run(plan: Plan) -> Work:
+def prepare_run(plan: Plan, *, both_ways: bool = False) -> Work:
+    """With `both_ways`, sampling until a verdict also goes on while a rise is undecided."""
     if plan.settings.until == "ranked":
         raise InputError(
             "until = ranked compares the models of a sweep; use `aimo sweep`, or until = precise"
         )
-    return _prepared(plan.folder, plan.settings, [plan], None)
+    return _prepared(plan.folder, plan.settings, [plan], None, both_ways)
 
 
 def prepare_sweep(config: Path, flags: Mapping[str, Any]) -> Work:
@@ -87,12 +89,19 @@ def prepare_sweep(config: Path, flags: Mapping[str, Any]) -> Work:
     return _prepared(sweep.folder, sweep.settings, sweep.plans, sweep)
 
 
-def _prepared(folder: Path, settings: Settings, plans: Sequence[Plan], sweep: SweepPlan | None) -> Work:
-    plans, baselines = gated(plans, folder)
+def _prepared(
+    folder: Path, settings: Settings, plans: Sequence[Plan], sweep: SweepPlan | None, both_ways: bool = False
+) -> Work:
+    if settings.baseline:
+        refuse_second_verdict(folder, plans)
+    plans, baselines = gated(plans, folder, both_ways=both_ways)
     warnings = [*(sweep.warnings if sweep else ()), *(warning for plan in plans for warning in plan.warnings)]
     if baselines.name and (new := sum(not (p.lock.gating and p.lock.gating.reference) for p in plans)):
         which = f"{new:,} of {counted(len(plans), 'cell')}" if sweep else "this config"
         warnings.append(f"not gated yet, for want of an earlier complete run: {which}")
+    for plan, baseline in zip(plans, baselines.cells, strict=True):
+        if baseline.lineage and baseline.lineage.is_rebuilt:
+            warnings.append(f"{plan.lock.name}: {REBUILT}")
     if baselines.name and (old := [plan.lock.created for plan in plans if is_old(plan.lock)]):
         warnings.append(
             f"{folder} began on {min(old)[:10]}, and its verdict rests on the samples taken then. "

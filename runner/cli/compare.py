@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from runner.cli.console import Exit, show, show_json, warn
+from runner.cli.console import VERDICT_EXITS, Exit, show, show_json, warn
 from runner.cli.flags import run_path
 from runner.comparison.board import make_board
 from runner.comparison.pair import Comparison, SweepComparison, compare, refuse_copies
@@ -16,14 +16,12 @@ from runner.reports.listing import as_json
 from runner.runs.finder import open_stored, with_samples
 from runner.runs.run import Run
 
-SETTINGS = ("margin", "keep_order")
+SETTINGS = ("margin", "keep_order", "fail_on_change")
 EXAMPLES = (
     "aimo compare runs/first runs/second",
     "aimo compare runs/first runs/second --gate --margin 0.1 --json",
     "aimo compare runs/first runs/host-a runs/host-b",
 )
-
-_GATE = {"pass": Exit.COMPLETE, "regression": Exit.REGRESSION, "inconclusive": Exit.INCONCLUSIVE}
 
 
 def add_operands(parser: ArgumentParser) -> None:
@@ -46,12 +44,17 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
         show_json(as_json(result))
     else:
         show(_text(result))
-    return _GATE[result.verdict] if arguments.gate else Exit.COMPLETE
+    cells = [result] if isinstance(result, Comparison) else result.cells.values()
+    if settings.fail_on_change and any(cell.behaviour.verdict == "changed" for cell in cells):
+        return Exit.REGRESSION
+    return VERDICT_EXITS[result.verdict] if arguments.gate else Exit.COMPLETE
 
 
 def _rank(paths: list[Path], arguments: Namespace, *, keep_order: bool) -> Exit:
-    if arguments.gate:
-        raise InputError("--gate needs exactly two folders, BASE and NEW")
+    if arguments.gate or getattr(arguments, "fail_on_change", False):
+        raise InputError(
+            f"{'--gate' if arguments.gate else '--fail-on-change'} needs exactly two folders, BASE and NEW"
+        )
     stored = list(map(open_stored, paths))
     if len(stored) == 1 and isinstance(stored[0], Run):
         raise InputError(f"{paths[0]} is one run; name another to compare it with, or a sweep")

@@ -22,6 +22,9 @@ class Exit(IntEnum):
     INTERRUPTED = 130
 
 
+VERDICT_EXITS = {"pass": Exit.COMPLETE, "regression": Exit.REGRESSION, "inconclusive": Exit.INCONCLUSIVE}
+
+
 def show(text: str) -> None:
     """A result."""
     print(_fitted(text, sys.stdout), flush=True)

@@ -59,7 +59,7 @@ def _refuse_mistaken_config(path: Path) -> None:
         raise InputError(f"{path} is no config; to score its problems, give --dataset {path}")
 
 
-def evaluate(work: Work) -> Exit:
+def evaluate(work: Work, *, shows_gate: bool = True) -> Exit:
     warn(work.warnings)
     if work.settings.dry_run:
         from runner.actions.dry_run import dry_run
@@ -74,9 +74,9 @@ def evaluate(work: Work) -> Exit:
         show(with_page(summary(ended.run), ending))
     if ended.halt:
         note(f"error: {ended.halt}")
-    if ending.complete:
+    if ending.complete and shows_gate:
         show_comparisons(work, ending)
         show_gate(work, ending)
-    elif ended.run.ledger.totals.replies or not refused:
+    if not ending.complete and (ended.run.ledger.totals.replies or not refused):
         note_how_to_continue(work.folder)
     return Exit.BAD_INPUT if refused and status == Exit.INCOMPLETE else status

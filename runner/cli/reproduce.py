@@ -5,19 +5,19 @@ from pathlib import Path
 from typing import Any
 
 from runner.actions.audit import audit
-from runner.cli.console import Exit, show
+from runner.cli.console import VERDICT_EXITS, Exit, show
 from runner.cli.flags import run_path
 from runner.config.roles import Role
 from runner.config.settings import named
 from runner.core.errors import InputError
 from runner.planning.invocation import configured
 from runner.planning.plan import make_plan
-from runner.runs.finder import open_run, open_stored
-from runner.runs.folder import RESULTS
+from runner.runs.finder import open_run, open_stored, stands_for_folder
+from runner.runs.folder import RESULTS, has_problems
 from runner.runs.lock import LOCK
 from runner.runs.run import Run, Sweep
 
-SETTINGS = {*named(Role.LIVE), "dry_run"}
+SETTINGS = {*named(Role.LIVE), "dry_run", "samples", "margin", "until", "model", "fail_on_change"}
 EXAMPLES = (
     "aimo reproduce runs/first",
     "aimo reproduce runs/first --live --dry-run",
@@ -33,7 +33,7 @@ def add_operands(parser: ArgumentParser) -> None:
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     if arguments.live:
-        return _live(open_run(arguments.run), flags)
+        return _live(_original(arguments.run), flags)
     if flags:
         raise InputError(f"--{next(iter(flags)).replace('_', '-')} applies only with --live")
     stored = open_stored(arguments.run)
@@ -52,31 +52,41 @@ def _offline(folder: Path, sweep: Sweep | None) -> Exit:
     return Exit.REGRESSION if found.faults else Exit.COMPLETE
 
 
+def _original(path: Path) -> Run:
+    if (
+        path.suffix == ".json"
+        and path.is_file()
+        and not (stands_for_folder(path) and has_problems(path.parent))
+    ):
+        raise InputError(
+            f"{path} alone has no samples, and so no score to reproduce. `aimo eval {path}` takes a lock's "
+            "config afresh, and with a figure such as `--baseline 79%` holds it to a published score"
+        )
+    original = open_run(path)
+    if not original.totals.complete or original.totals.pass_rate is None:
+        raise InputError(f"{original.folder} is incomplete or ungraded, so it has no score to reproduce")
+    return original
+
+
 def _live(original: Run, flags: dict[str, Any]) -> Exit:
     from runner.actions.work import prepare_run
     from runner.cli.eval import evaluate
     from runner.comparison.pair import compare_runs
+    from runner.gate.reproduction import reproduction
     from runner.reports.comparison import comparison_text
-    from runner.scoring.significance import SIGNIFICANCE
 
-    folder = original.folder
-    if not original.totals.complete or original.totals.pass_rate is None:
-        raise InputError(f"{folder} is incomplete or ungraded, so it has no score to reproduce")
-    plan = make_plan(*configured(folder / LOCK, flags))
+    fails_on_change = flags.pop("fail_on_change", False)
+    if flags.get("until") == "verdict":
+        flags["baseline"] = str(original.folder.absolute())
+    plan = make_plan(*configured(original.folder / LOCK, flags))
     if plan.lock.run_id == original.lock.run_id:
         raise InputError("--run-dir: the fresh samples need a folder of their own")
-    if (status := evaluate(prepare_run(plan))) != Exit.COMPLETE or plan.settings.dry_run:
+    status = evaluate(prepare_run(plan, both_ways=True), shows_gate=False)
+    if status not in VERDICT_EXITS.values() or plan.settings.dry_run:
         return status
-    comparison = compare_runs(original, Run(plan.folder), plan.settings.margin)
-    if comparison.echoed:
-        verdict = "Inconclusive: the replies are the original's word for word, so they are no fresh samples."
-        show(f"\n{comparison_text(comparison, gate=False)}\n\n{verdict}")
-        return Exit.INCONCLUSIVE
-    within = comparison.p_value >= SIGNIFICANCE
-    verdict = (
-        "Reproduces: the score is within noise" if within else "Does NOT reproduce: the gap is beyond noise"
-    )
-    show(
-        f"\n{comparison_text(comparison, gate=False)}\n\n{verdict} (two-sided p = {comparison.p_value:.3g})."
-    )
-    return Exit.COMPLETE if within else Exit.REGRESSION
+    fresh = Run(plan.folder)
+    comparison = compare_runs(original, fresh, plan.settings.margin)
+    verdict, words = reproduction(original, fresh, is_echo=comparison.echoed)
+    show(f"\n{comparison_text(comparison, gate=False)}\n\n{words}")
+    has_changed = comparison.behaviour.verdict == "changed"
+    return Exit.REGRESSION if fails_on_change and has_changed else VERDICT_EXITS[verdict]

@@ -15,6 +15,8 @@ from runner.actions.progress import run_with_progress
 from runner.actions.work import Work, WorkResult, carry_out
 from runner.cli.console import Exit, note, show
 from runner.gate.notices import gate_text
+from runner.runs.gate_file import CellVerdict
+from runner.runs.series import edits
 
 _YOUNG_OBJECTS = 50_000  # fewer than at start-up, since requests do leave garbage
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -40,8 +42,11 @@ def exit_status(ending: WorkResult) -> Exit:
         return Exit.INTERRUPTED if ending.interrupted else Exit.INCOMPLETE
     if not (ending.gate and ending.gate.fails):
         return Exit.INCOMPLETE if ending.unwritten else Exit.COMPLETE
-    regressed = any(cell.fails and cell.verdict == "regression" for cell in ending.gate.cells)
-    return Exit.REGRESSION if regressed else Exit.INCONCLUSIVE
+    on_change = ending.work.settings.fail_on_change
+    is_red = any(
+        c.fails and (c.verdict == "regression" or (on_change and c.has_changed)) for c in ending.gate.cells
+    )
+    return Exit.REGRESSION if is_red else Exit.INCONCLUSIVE
 
 
 def with_page(text: str, ending: WorkResult) -> str:
@@ -53,11 +58,7 @@ def show_comparisons(work: Work, ending: WorkResult) -> None:
     cells = {
         end.run.folder.name: (baseline.run, end.run)
         for end, baseline in zip(ending.ended, work.baselines.cells, strict=True)
-        if (gating := end.run.lock.gating)
-        and baseline.run
-        and gating.reference
-        and not gating.history
-        and gating.until != "verdict"
+        if (gating := end.run.lock.gating) and baseline.run and gating.reference and gating.until != "verdict"
     }
     if not (cells and ending.gate):
         return
@@ -74,11 +75,19 @@ def show_gate(work: Work, ending: WorkResult) -> None:
     if not ending.gate:
         return
     show(f"\n{gate_text(ending.gate)}")
-    regressed = [work.folder / cell.folder for cell in ending.gate.cells if cell.verdict == "regression"]
-    if regressed and work.settings.baseline == "history":
-        # Accepting a whole sweep would also discard the histories of the cells that passed.
-        for folder in [work.folder] if len(regressed) == len(ending.gate.cells) else regressed:
-            note(f"If this level is the new normal: aimo accept {shlex.quote(str(folder))}", fold=False)
+    stuck = [cell for cell in ending.gate.cells if _may_be_accepted(cell)]
+    if not stuck or work.settings.baseline != "history":
+        return
+    # Accepting a whole sweep would also discard the histories of the cells that passed.
+    for folder in (
+        [work.folder] if len(stuck) == len(ending.gate.cells) else [work.folder / c.folder for c in stuck]
+    ):
+        note(f"If this level is the new normal: aimo accept {shlex.quote(str(folder))}", fold=False)
+
+
+def _may_be_accepted(cell: CellVerdict) -> bool:
+    is_unsettled_edit = cell.verdict == "inconclusive" and bool(edits(cell.changed))
+    return cell.verdict == "regression" or (cell.has_changed and not edits(cell.changed)) or is_unsettled_edit
 
 
 def note_how_to_continue(folder: Path) -> None:

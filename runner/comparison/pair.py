@@ -127,6 +127,10 @@ def compare_runs(base: Run, new: Run, margin: float) -> Comparison:
     return compare_cells({"": (base, new)}, margin)[""]
 
 
+def gap_between(base: Run, new: Run) -> Gap:
+    return _Pairing(base, new).gap
+
+
 def compare_cells(cells: Mapping[str, tuple[Run, Run]], margin: float) -> dict[str, Comparison]:
     """Each base with its new run, judged together."""
     pairings, rule = [_Pairing(*runs) for runs in cells.values()], Rule(margin)

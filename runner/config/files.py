@@ -18,6 +18,7 @@ MAX_CONFIG_BYTES = 2**20
 SWEEP_KEYS = ("datasets", "models", "matrix")
 # Text copied from a web page has no-break spaces around its keys.
 _KEY = re.compile(r"^[ \xa0]*+[\w-]++[ \xa0]*+=[ \xa0]*+", re.MULTILINE)
+_FIGURE = re.compile(r"(\d{1,3}(?:\.\d+)?|\.\d+)\s?(%?)")
 
 
 class ConfigFile:
@@ -57,6 +58,8 @@ class ConfigFile:
             return f"{prefix}/{self._beside(rest)}" if is_file and rest else checked
         if name == "dataset" and named_dataset(checked) and not (self.path.parent / checked).is_file():
             return checked
+        if name == "baseline" and baseline_figure(checked, self.path.parent) is not None:
+            return checked
         is_folder = name == "baseline" and names_a_run(self.path.parent, checked)
         return self._beside(checked) if is_folder or is_path(name, checked) else checked
 
@@ -70,6 +73,16 @@ def names_a_run(parent: Path, baseline: str) -> bool:
     return baseline == "history" and any(
         (parent / baseline / n).is_file() for n in ("lock.json", "sweep.json")
     )
+
+
+def baseline_figure(baseline: str, *parents: Path) -> float | None:
+    """The share that a baseline such as 0.79 or 79% gives. A path of that name in `parents` wins."""
+    found = _FIGURE.fullmatch(baseline)
+    if not found or any(os.path.exists(parent / baseline) for parent in parents):
+        return None
+    if (figure := float(found[1]) / (100 if found[2] else 1)) > 1:
+        raise InputError(f"baseline: {baseline} is no folder, and no figure such as 0.79 or 79%")
+    return figure
 
 
 def read_config(path: Path) -> dict[str, Any]:

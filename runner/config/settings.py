@@ -149,13 +149,15 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         "run", "show the plan and the first request; send nothing", _COMMAND)] = False
 
     baseline: Annotated[Text | None, about(
-        "gate", "gate against history, previous or this folder", _COMMAND | R.INPUT, "DIR")] = None
+        "gate", "gate against history, previous, a run, a reference file or a figure such as 79%",
+        _COMMAND | R.INPUT, "WHAT")] = None
     margin: Annotated[Share, about("gate", "the drop that a gate tolerates", R.SWEEP, "M")] = 0.05
     until: Annotated[Until | None, about(
         "gate", f"sample in batches until then; --samples is the most, {MOST_SAMPLES} unless given", _COMMAND
     )] = None
     fail_on: Annotated[FailOn, about(
         "gate", "the mildest verdict that exits non-zero", _COMMAND)] = "inconclusive"
+    fail_on_change: Annotated[bool, about("gate", "exit 1 if behaviour has changed", _COMMAND)] = False
     confirm: Annotated[Count, about(
         "gate", "nights running that a regression must show to fail", _COMMAND)] = 1
     junit: Annotated[Text | None, about(

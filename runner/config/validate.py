@@ -97,6 +97,8 @@ def _tidied(name: str, value: object) -> object:
         return os.fspath(value)
     if getattr(value, "shape", None) == ():  # a scalar of numpy's, as from a data frame
         value = value.item()  # type: ignore[attr-defined]
+    if name == "baseline" and type(value) in (int, float):
+        return str(value)
     if name == "tools":
         value = value.replace(",", " ").split() if isinstance(value, str) else value
         if isinstance(value, list | tuple | set):

@@ -23,6 +23,10 @@ def points(difference: float) -> str:
     return f"{100 * difference:+.1f} points"
 
 
+def points_apart(size: float) -> str:
+    return f"{100 * size:.1f} points"
+
+
 def dollars(amount: float | None) -> str:
     if amount is None:
         return "unknown"

@@ -7,49 +7,54 @@ from pathlib import Path
 
 from msgspec import structs
 
-from runner.config.files import names_a_run
+from runner.config.files import baseline_figure, names_a_run
 from runner.core.errors import InputError
-from runner.core.words import counted
-from runner.gate.history import History
 from runner.gate.lineage import Lineage, complete_runs, find_lineages
+from runner.gate.reference_file import read_references, shareable
 from runner.gate.until import first_samples
 from runner.gate.verdicts import keyed, looks_of, stored_counts
 from runner.planning.plan import Plan
 from runner.runs.caveats.echoes import marks_of
 from runner.runs.distinct import Distinct, count
-from runner.runs.finder import named_folder, open_run, open_stored
-from runner.runs.folder import night_folder
-from runner.runs.lock import Gating, Lock, Reference
+from runner.runs.finder import named_folder, open_run, open_stored, runs_under, stands_for_folder
+from runner.runs.folder import RUNS, night_folder
+from runner.runs.lock import FAILING, Gating, Lock, Reference
 from runner.runs.run import Run, Sweep
-from runner.runs.series import Identity, match_cells, pair_up
+from runner.runs.series import Identity, identities, match_cells, pair_up
+from runner.runs.signature import signature_of
 from runner.scoring.paired import Rule
 from runner.scoring.rules import Grading
 
 
 @dataclass(frozen=True)
 class Baseline:
-    """One cell's baseline: an earlier run, or a history. With neither, the cell is new."""
+    """One cell's baseline. With no reference, the cell is new."""
 
-    run: Run | None = None
-    history: History | None = None
-    changed: tuple[str, ...] = ()
+    reference: Reference | None = None
     nights_running: int = 0  # of regression, up to last night
-    files: tuple[str | None, str | None] = (None, None)  # of its own history, and of `history`
-    recounted: bool = False  # early stop went on or off since `history`, so `run` stands in for it
+    run: Run | None = None  # where the reference is one run's
+    lineage: Lineage | None = None  # where it is a history's
 
 
 @dataclass(frozen=True)
 class Baselines:
-    name: str | None  # history, previous or an absolute path
+    name: str | None  # history, previous, a figure or an absolute path
     cells: Sequence[Baseline]
-    missing: Sequence[str] = ()  # cells that only a named sweep has
+    missing: Sequence[str] = ()  # cells that only a named sweep or a reference file has
+
+
+@dataclass(frozen=True)
+class _Cell:
+    plan: Plan
+    distinct: Distinct
+    identity: Identity
 
 
 class _NoSuchBaseline(Exception):
-    """The folder that the user named cannot serve."""
+    """The folder or file that the user named cannot serve."""
 
 
-def gated(plans: Sequence[Plan], folder: Path) -> tuple[list[Plan], Baselines]:
+def gated(plans: Sequence[Plan], folder: Path, *, both_ways: bool = False) -> tuple[list[Plan], Baselines]:
     """The plans with their gates in their locks, and their baselines. `folder` is the sweep's, or the run's.
 
     Under `until`, each plan is for its first batch.
@@ -58,119 +63,171 @@ def gated(plans: Sequence[Plan], folder: Path) -> tuple[list[Plan], Baselines]:
         return list(plans), Baselines(None, [Baseline()] * len(plans))
     sets = {plan.lock.dataset.sha256: plan.problems for plan in plans}
     distinct = {sha256: Distinct.of(problems) for sha256, problems in sets.items()}
-    own = [distinct[plan.lock.dataset.sha256] for plan in plans]
+    cells = [_Cell(p, own := distinct[p.lock.dataset.sha256], Identity.of(p.lock, own)) for p in plans]
     try:
-        baselines = _find(plans, own, folder)
+        baselines = _find(cells, folder)
     except _NoSuchBaseline as error:
         name = os.path.abspath(named_folder(str(plans[0].settings.baseline)))
         if not all((kept := _kept_gating(plan, name)) and kept.reference for plan in plans):
             raise InputError(f"baseline: {error}") from None
         baselines = Baselines(name, [Baseline()] * len(plans))
-    return [_gated(*cell, baselines) for cell in zip(plans, own, baselines.cells, strict=True)], baselines
+    pairs = zip(cells, baselines.cells, strict=True)
+    return [_gated(cell.plan, baseline, baselines, both_ways) for cell, baseline in pairs], baselines
 
 
-def _find(plans: Sequence[Plan], distinct: Sequence[Distinct], folder: Path) -> Baselines:
-    settings = plans[0].settings
+def _find(cells: Sequence[_Cell], folder: Path) -> Baselines:
+    settings = cells[0].plan.settings
     if not (name := settings.baseline):
-        return Baselines(None, [Baseline()] * len(plans))
-    cells = [Identity.of(plan.lock, own) for plan, own in zip(plans, distinct, strict=True)]
-    parent, began = night_folder(folder).parent, min(plan.lock.created for plan in plans)
+        return Baselines(None, [Baseline()] * len(cells))
+    tonight, parent = [cell.identity for cell in cells], night_folder(folder).parent
+    began = min(cell.plan.lock.created for cell in cells)
     if name == "history" and not names_a_run(Path(), name):
-        rule = Rule(settings.margin, len(plans), nightly=True)
-        lineages = find_lineages(parent, cells, began, rule, moved=settings.server_moved)
-        found = list(map(_from_history, plans, cells, lineages))
-        return Baselines(name, _with_old_selves(found, cells, parent, began))
-    earlier = complete_runs(parent, began) if name == "previous" or settings.confirm > 1 else {}
-    missing: list[str] = []
+        rule = Rule(settings.margin, len(cells), nightly=True)
+        lineages = find_lineages(parent, tonight, began, rule)
+        return Baselines(name, [_of_history(*pair, rule) for pair in zip(cells, lineages, strict=True)])
+    needs_runs = name == "previous" or settings.confirm > 1
+    earlier = identities(complete_runs(runs_under(parent) if needs_runs else (), began))
     if name == "previous":
         # A regression that awaits confirmation is no baseline, or it could never show twice.
-        sound = {
-            run: own
-            for run, own in earlier.items()
-            if settings.confirm == 1 or not 0 < _streak(run) < settings.confirm
-        }
-        runs = pair_up(cells, sound)
+        sound = {run: own for run, own in earlier.items() if not 0 < _streak(run) < settings.confirm}
+        runs = _last_runs(tonight, sound)
+        found = Baselines(name, [_of_run(c, run, is_ours=True) for c, run in zip(cells, runs, strict=True)])
+    elif (figure := baseline_figure(name, Path(), RUNS)) is not None:
+        found = Baselines(name, [_of_figure(cell, figure) for cell in cells])
     else:
         base = named_folder(name)
         try:
-            runs, missing = _named(base, plans, cells, distinct, folder)
+            is_file = base.is_file() and not stands_for_folder(base)
+            found = (_in_file if is_file else _in_folder)(base, cells, folder)
         except InputError as error:
             raise _NoSuchBaseline(error) from None
-        name = os.path.abspath(base)
-    found = [
-        Baseline(
-            run, None, cell.changes_since(Identity.of(run.lock, run.distinct)) if run else (), _streak(last)
-        )
-        for cell, run, last in zip(cells, runs, pair_up(cells, earlier), strict=True)
-    ]
-    return Baselines(name, found, missing)
+    streaks = map(_streak, _last_runs(tonight, earlier))
+    return replace(
+        found, cells=[replace(b, nights_running=n) for b, n in zip(found.cells, streaks, strict=True)]
+    )
+
+
+def _last_runs(cells: Sequence[Identity], earlier: dict[Run, Identity]) -> list[Run | None]:
+    """Each cell's last run, at whatever address."""
+    return pair_up([cell.anywhere for cell in cells], {run: own.anywhere for run, own in earlier.items()})
 
 
 def _streak(run: Run | None) -> int:
     return run.verdict.nights_running if run and run.verdict else 0
 
 
-def _from_history(plan: Plan, cell: Identity, lineage: Lineage) -> Baseline:
-    history, earlier_file = lineage.earlier, lineage.earlier_file
-    if not history:
-        return Baseline(files=(lineage.file, earlier_file))
-    streak = history.before(plan.lock.run_id).nights_running
-    if plan.settings.server_moved and cell.has_only_moved(history.identity):
-        return Baseline(None, history, (), streak, (earlier_file, earlier_file))
-    return Baseline(None, history, cell.changes_since(history.identity), streak, (lineage.file, earlier_file))
+def _of_history(cell: _Cell, lineage: Lineage, rule: Rule) -> Baseline:
+    history = lineage.history and lineage.history.before(cell.plan.lock.run_id)
+    if not (history and (reference := history.reference(rule))):
+        return Baseline(lineage=lineage)
+    old, label = history.identity, cell.identity.name[0]
+    if cell.plan.settings.server_moved:
+        old = old.at_place_of(cell.identity)
+    renamed = (
+        [f"label changed from {lineage.lender} to {label}"] if lineage.lender not in (None, label) else []
+    )
+    reference = structs.replace(reference, changed=(*renamed, *cell.identity.changes_since(old)))
+    return Baseline(_on_tonights_problems(reference, cell), history.nights_running, lineage=lineage)
 
 
-def _with_old_selves(
-    found: list[Baseline], cells: Sequence[Identity], parent: Path, began: str
-) -> list[Baseline]:
-    """The baselines, with a run for each cell that turned early stop on or off: its votes still compare."""
-    turned = [
-        bool(b.history and b.history.identity.stops_early != c.stops_early)
-        for b, c in zip(found, cells, strict=True)
-    ]
-    runs = pair_up(cells, complete_runs(parent, began) if any(turned) else {})
-    for place, cell in enumerate(cells):
-        if turned[place]:
-            change = f"early stop was turned {'on' if cell.stops_early else 'off'}"
-            found[place] = replace(found[place], run=runs[place], changed=(change,), recounted=True)
-    return found
+def _on_tonights_problems(reference: Reference, cell: _Cell) -> Reference | None:
+    """Pooled or filed counts, on the problems that tonight has too, with the same golds."""
+    keys = (cell.distinct.keys[place] for place in cell.distinct.in_row_order)
+    shared = {key: reference.counts[key] for key in keys if key in reference.counts}
+    unlike = cell.identity.stops_early and not reference.by_vote
+    return structs.replace(reference, counts=shared, unlike=unlike) if shared else None
 
 
-def _named(
-    base: Path, plans: Sequence[Plan], cells: Sequence[Identity], distinct: Sequence[Distinct], folder: Path
-) -> tuple[list[Run | None], list[str]]:
-    """Each plan's counterpart in a folder that the user named, and that folder's cells that have none."""
-    names = [plan.folder.name for plan in plans]
-    if plans[0].folder == folder:
+def _of_figure(cell: _Cell, figure: float) -> Baseline:
+    if cell.identity.stops_early:
+        raise InputError("baseline: a figure is held against avg, which a run that stops early does not have")
+    return Baseline(Reference(f"{100 * figure:g}%", {}, figure=figure) if cell.distinct.keys else None)
+
+
+def _in_file(path: Path, cells: Sequence[_Cell], folder: Path) -> Baselines:
+    filed = dict(enumerate(read_references(path), 1))
+    known = {place: one.identity for place, one in filed.items()}
+    tonight = [shareable(cell.identity) for cell in cells]
+    found, used = [], set()
+    for cell, identity, place in zip(cells, tonight, pair_up(tonight, known), strict=True):
+        # The only reference on a cell's problems is the one meant, as for several builds of one model.
+        same_set = [other for other, own in known.items() if len(known) == 1 or own.is_same_set(identity)]
+        if not (place := place or (same_set[0] if len(same_set) == 1 else None)):
+            if same_set:
+                names = ", ".join(repr(filed[other].label) for other in same_set[:10])
+                raise InputError(f"{path} has no reference for {identity.name[0]!r}; --label may be {names}")
+            found.append(Baseline())
+            continue
+        used.add(place)
+        reference = filed[place].reference(path.name)
+        changed = identity.changes_since(known[place])
+        found.append(Baseline(_on_tonights_problems(structs.replace(reference, changed=changed), cell)))
+    if not any(baseline.reference for baseline in found):
+        raise InputError(f"{path} has none of these problems, with their gold answers")
+    missing = [f"{one.label} on {one.dataset}" for place, one in filed.items() if place not in used]
+    return Baselines(os.path.abspath(path), found, [] if cells[0].plan.folder == folder else missing)
+
+
+def _in_folder(base: Path, cells: Sequence[_Cell], folder: Path) -> Baselines:
+    named = {cell.plan.folder.name: cell for cell in cells}
+    if cells[0].plan.folder == folder:
         stored: Run | Sweep = open_run(base)
-        matched = {names[0]: stored.runs[0]}
+        matched = {folder.name: stored.runs[0]}
     elif isinstance(stored := open_stored(base), Sweep) and base.resolve() != folder.resolve():
-        matched = match_cells(dict(zip(names, cells, strict=True)), stored.runs)
+        matched = match_cells({name: cell.identity for name, cell in named.items()}, stored.runs)
     else:
         raise InputError(f"{base} is not the folder of another sweep")
-    if {plan.lock.run_id for plan in plans} & {run.lock.run_id for run in matched.values()}:
+    if {cell.plan.lock.run_id for cell in cells} & {run.lock.run_id for run in matched.values()}:
         raise InputError(f"{base} is this run itself, or a copy of it")
-    runs = [
-        run if (run := matched.get(name)) and run.distinct.shared(own)[0] else None
-        for name, own in zip(names, distinct, strict=True)
-    ]
-    if not any(runs):
+    found = [_of_run(cell, matched.get(name), is_ours=False) for name, cell in named.items()]
+    if not (used := {baseline.run.folder.name for baseline in found if baseline.run}):
         what = "run have no graded problem" if isinstance(stored, Run) else "sweep have no cell"
         raise InputError(f"{base} and this {what} in common")
-    found = {run.folder.name for run in runs if run}
-    return runs, [name for name in stored.cells if name not in found] if isinstance(stored, Sweep) else []
+    missing = [name for name in stored.cells if name not in used] if isinstance(stored, Sweep) else []
+    return Baselines(os.path.abspath(base), found, missing)
 
 
-def _gated(plan: Plan, distinct: Distinct, baseline: Baseline, baselines: Baselines) -> Plan:
+def _of_run(cell: _Cell, run: Run | None, *, is_ours: bool) -> Baseline:
+    """A run's counts on the problems that tonight has too. One of our choosing may fail to serve."""
+    if run is None:
+        return Baseline()
+    try:
+        lacks_samples = run.scored_by_vote or not run.totals.complete
+        if cell.plan.settings.until == "verdict" and lacks_samples:
+            raise InputError(
+                f"until = verdict needs every sample of {run.folder}, and some are missing or skipped"
+            )
+    except InputError:
+        if is_ours:
+            return Baseline()
+        raise
+    theirs, ours = run.distinct.shared(cell.distinct)
+    if not (keys := [cell.distinct.keys[place] for place in ours]):
+        return Baseline()
+    counts, votes = (
+        keyed(keys, count(run, by_vote=by_vote)[theirs]) for by_vote in (run.scored_by_vote, True)
+    )
+    reference = Reference(
+        words=run.night.name,
+        counts=counts,
+        changed=cell.identity.changes_since(Identity.of(run.lock, run.distinct)),
+        folder=run.night.name,
+        votes=votes,
+        by_vote=run.scored_by_vote,
+        complete=run.totals.complete,
+        marks=marks_of(run),
+        signature=signature_of(run),
+    )
+    return Baseline(reference, run=run)
+
+
+def _gated(plan: Plan, baseline: Baseline, baselines: Baselines, both_ways: bool) -> Plan:
     settings, kept = plan.settings, _kept_gating(plan, baselines.name)
-    failing = {"most_samples": settings.samples, "fail_on": settings.fail_on, "confirm": settings.confirm}
     # A continued run keeps a reference that it is sampled against, that has moved on since, or that is gone.
-    if kept and (kept.until or (kept.reference and (kept.history or not baseline.run))):
-        gating = structs.replace(kept, **failing)
-    else:
-        cells = len(baselines.cells)
-        asked = Gating(baseline=baselines.name, until=settings.until, most_samples=0, cells=cells)
-        gating = _with_reference(structs.replace(asked, **failing), plan, distinct, baseline)
+    if not (kept and (kept.until or (kept.reference and (baseline.lineage or not baseline.reference)))):
+        kept = _new_gating(plan, baseline, baselines, both_ways)
+    failing = {name: getattr(settings, name) for name in FAILING}
+    gating = structs.replace(kept, most_samples=settings.samples, **failing)
     plan = replace(plan, lock=structs.replace(plan.lock, gating=gating))
     if not settings.until:
         return plan
@@ -193,58 +250,22 @@ def _counted_by(lock: Lock) -> tuple[object, ...]:
     return lock.dataset.sha256, lock.settings.extract, Grading.of(lock.settings).stops_early
 
 
-def _with_reference(gating: Gating, plan: Plan, distinct: Distinct, baseline: Baseline) -> Gating:
-    reference = None
-    if baseline.history and not baseline.recounted:
-        reference = _of_history(baseline.history.before(plan.lock.run_id), distinct)
-    elif baseline.run:
-        reference = _of_run(baseline.run, distinct, gating)
-    reference = reference and structs.replace(reference, changed=baseline.changed)
-    gating = structs.replace(
-        gating, reference=reference, history=baseline.files[0], earlier_history=baseline.files[1]
+def _new_gating(plan: Plan, baseline: Baseline, baselines: Baselines, both_ways: bool) -> Gating:
+    settings, reference, cells = plan.settings, baseline.reference, len(baselines.cells)
+    history = baseline.lineage.history if baseline.lineage else None
+    floor = history and history.next_floor(Rule(settings.margin, cells, nightly=True))
+    gating = Gating(
+        baseline=baselines.name,
+        until=settings.until,
+        most_samples=settings.samples,
+        cells=cells,
+        both_ways=both_ways,
+        reference=reference,
+        floor=floor if floor and reference and floor.counts != reference.counts else None,
+        acceptances=history.acceptances if history else 0,
     )
     if gating.until != "verdict" or gating.baseline not in ("history", "previous"):
         return gating
     looks = looks_of(structs.replace(plan.lock, gating=gating))
-    is_settled = (
-        reference
-        and gating.history
-        and not reference.changed
-        and not looks.is_thin(stored_counts(reference.counts))
-    )
+    is_settled = reference and baseline.lineage and not looks.is_thin(stored_counts(reference.counts))
     return structs.replace(gating, deep=not is_settled)
-
-
-def _of_history(history: History, distinct: Distinct) -> Reference | None:
-    """Its pooled nights, on the problems that tonight has too, with the same golds."""
-    pooled = keyed(history.problems, counts) if (counts := history.reference) else {}
-    keys = (distinct.keys[place] for place in distinct.in_row_order)
-    shared = {key: pooled[key] for key in keys if key in pooled}
-    words = counted(len(history.pooled), "pooled night")
-    return Reference(words, shared, marks=history.nights[-1].marks) if shared else None
-
-
-def _of_run(run: Run, distinct: Distinct, gating: Gating) -> Reference | None:
-    """A run's counts on the problems that tonight has too. None for a run we chose that cannot serve."""
-    is_ours = gating.baseline in ("history", "previous")
-    try:
-        lacks_samples = run.scored_by_vote or not run.totals.complete
-        if gating.until == "verdict" and lacks_samples:
-            raise InputError(
-                f"until = verdict needs every sample of {run.folder}, and some are missing or skipped"
-            )
-    except InputError as error:
-        if is_ours:
-            return None
-        raise InputError(f"baseline: {error}") from None
-    theirs, ours = run.distinct.shared(distinct)
-    keys = [distinct.keys[place] for place in ours]
-    counts, votes = (
-        keyed(keys, count(run, by_vote=by_vote)[theirs]) for by_vote in (run.scored_by_vote, True)
-    )
-    name = run.night.name
-    return (
-        Reference(name, counts, (), name, votes, run.scored_by_vote, run.totals.complete, marks_of(run))
-        if keys
-        else None
-    )

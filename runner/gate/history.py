@@ -1,41 +1,44 @@
-"""A cell's nights: their counts, kept in one small file that outlives the run folders."""
+"""A series' nights and its reference, which only an acceptance can really lower."""
 
-import fcntl
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import add
 
-import msgspec
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
-from runner.core.errors import InputError
-from runner.core.files import storage_errors, write_file
 from runner.core.lazy import np
-from runner.gate.drift import find_drift
-from runner.gate.looks import are_counts
+from runner.core.words import counted
+from runner.gate.drift import NIGHTS_SCANNED, find_drift, measure_wobble
+from runner.gate.verdicts import keyed, stored_counts
 from runner.runs.caveats.echoes import marks_of
 from runner.runs.distinct import count
-from runner.runs.folder import HISTORY
-from runner.runs.formats import FORMAT, read_stored
-from runner.runs.guard import own
+from runner.runs.formats import FORMAT
+from runner.runs.gate_file import GateVerdict
+from runner.runs.lock import Keyed, Reference
 from runner.runs.run import Run
 from runner.runs.series import Identity
+from runner.runs.signature import signature_of
+from runner.scoring.behaviour import Signature
 from runner.scoring.paired import Counts, Gap, Rule
 
 POOLED_NIGHTS = 14
+_BEYOND_LUCK = 2.0  # standard errors
+_MOST_IN_FLOOR = 100_000  # problems; those that a series has dropped are kept, as they may come back
 
 
 class Night(Struct, frozen=True, omit_defaults=True):
     run_id: str
     name: str  # of its folder
     created: str
-    right: tuple[int, ...] = ()  # both empty if the night showed a regression, but cannot be pooled
+    right: tuple[int, ...] = ()  # both empty unless it is a fair draw under its history's settings
     taken: tuple[int, ...] = ()
-    regressed: bool = False
+    nights_running: int = 0  # of regression, this one included
+    pooled: bool = False
     deep: bool = False  # whether it took more samples, to build the reference
     output_tokens: float | None = None  # for one sample of every problem, as is the cost
     cost: float | None = None
     marks: dict[str, int] = {}  # of its replies, as in a reference; only the last two nights keep them
+    signature: Signature | None = None  # kept while it is the last night, which may be judged again
 
     @classmethod
     def of(cls, run: Run) -> "Night":
@@ -53,113 +56,196 @@ class Night(Struct, frozen=True, omit_defaults=True):
             output_tokens=run.ledger.totals.output_tokens / rounds or None,
             cost=None if cost is None else (cost - run.ledger.cost_ahead) / rounds,
             marks=marks_of(run),
+            signature=signature_of(run),
         )
 
     @property
     def counts(self) -> Counts:
         return Counts(np.array(self.right), np.array(self.taken))
 
+    @property
+    def uncounted(self) -> "Night":
+        return structs.replace(self, right=(), taken=(), pooled=False, signature=None)
+
 
 class History(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
-    identity: Identity
-    problems: tuple[str, ...]  # their keys, in the order of each night's counts
-    started: str = ""  # when the night that was last accepted began
-    nights: tuple[Night, ...] = ()  # in the order in which they were judged
+    identity: Identity  # with the settings and problems of its reference, at its last address
+    last_model: str | None = None  # which differs from the reference's until a night passes
+    acceptances: int = 0
+    floor: Reference | None = None  # what it was held to before its settings or its name last changed
+    signature: Signature = field(default_factory=Signature)  # of its first sound nights, less the last night
+    signed: int = 0  # how many those are
+    nights: tuple[Night, ...] = ()  # the pooled and the latest, in the order in which they were judged
+
+    @classmethod
+    def beginning(cls, identity: Identity, night: Night, acceptances: int = 0) -> "History":
+        return cls(identity=identity, acceptances=acceptances, nights=(structs.replace(night, pooled=True),))
 
     @property
     def pooled(self) -> list[Night]:
-        """The first nights that were no regression. A reference that rolled on would follow a slide down.
-
-        They are counted from the last deep night, so that a reference is never frozen while it is thin.
-        """
-        sound = [night for night in self.nights if not night.regressed]
-        return sound[: POOLED_NIGHTS + max((i for i, night in enumerate(sound) if night.deep), default=0)]
-
-    @property
-    def reference(self) -> Counts | None:
-        nights = self.pooled
-        if not nights:
-            return None
-        return Counts(np.sum([n.right for n in nights], axis=0), np.sum([n.taken for n in nights], axis=0))
+        return [night for night in self.nights if night.pooled]
 
     @property
     def nights_running(self) -> int:
-        """How many of the last nights were regressions."""
-        return next(
-            (i for i, night in enumerate(reversed(self.nights)) if not night.regressed), len(self.nights)
-        )
+        return self.nights[-1].nights_running if self.nights else 0
+
+    @property
+    def wobble(self) -> float | None:
+        latest = self.nights[-NIGHTS_SCANNED:]
+        return measure_wobble([night.counts for night in latest if night.right and not night.nights_running])
+
+    def drift(self) -> tuple[Night, Gap] | None:
+        nights = [night for night in self.nights if night.right]
+        regressed = [night.nights_running > 0 for night in nights]
+        found = find_drift([n.counts for n in nights], regressed, self.wobble or 0.0) if nights else None
+        return (nights[found[0]], found[1]) if found else None
 
     def before(self, run_id: str) -> "History":
         ids = [night.run_id for night in self.nights]
         return structs.replace(self, nights=self.nights[: ids.index(run_id)]) if run_id in ids else self
 
-    def with_night(self, night: Night) -> "History":
-        """The history with this night, counted once. One that a later night has leant on stays as it was."""
-        earlier = self.before(night.run_id).nights
-        if night.created <= self.started or len(earlier) < len(self.nights) - 1:
-            return self
-        return structs.replace(
-            self, nights=(*(structs.replace(n, marks={}) for n in earlier[:-1]), *earlier[-1:], night)
+    # What a night is held to.
+
+    def reference(self, rule: Rule) -> Reference | None:
+        """Its pooled nights, or its floor while they are thinner or have sunk below it."""
+        own, floor = self._own(), self.floor
+        if own and floor:
+            gap = _gap(floor.counts, own.counts)
+            is_as_deep = gap and gap.new.taken.sum() >= gap.base.taken.sum()
+            prefers_own = not gap or _has_risen(gap, rule) or (is_as_deep and not _has_sunk(gap, rule))
+            own = _over(own, floor) if prefers_own else _over(floor, own)
+        if not (held_to := own or floor):
+            return None
+        marks = self.nights[-1].marks if self.nights else {}
+        return structs.replace(held_to, marks=marks, signature=self._whole_signature, wobble=self.wobble)
+
+    def next_floor(self, rule: Rule, words: str = "") -> Reference | None:
+        """The floor to carry over an edit or a new name. It never goes down, or edits would ratchet it."""
+        own, floor = self._own(words), self.floor
+        if not (own and floor):
+            return own or floor
+        gap = _gap(floor.counts, own.counts)
+        # The highest of many equal levels would be one that luck has raised.
+        is_surer = gap and gap.difference >= 0 and gap.new.taken.sum() >= 2 * gap.base.taken.sum()
+        return _over(own, floor) if not gap or is_surer or _has_risen(gap, rule) else _over(floor, own)
+
+    def _own(self, more_words: str = "") -> Reference | None:
+        if not (nights := self.pooled):
+            return None
+        words = counted(len(nights), "pooled night") + more_words
+        return Reference(
+            words, keyed(self.identity.problems, _sum(nights)), by_vote=self.identity.stops_early
         )
 
-    def with_judged(self, nights: Iterable[Night], rule: Rule) -> "History":
-        """The history with these nights, each judged first, so that no regression among them is pooled."""
-        history = self
-        for night in nights:
-            reference = history.reference
-            fell = reference is not None and rule.verdict(Gap(reference, night.counts)) == "regression"
-            history = history.with_night(structs.replace(night, regressed=fell))
-        return history
+    @property
+    def _whole_signature(self) -> Signature:
+        last = self.nights[-1].signature if self.nights else None
+        return self.signature.pooled(last) if last else self.signature
 
-    def accepting(self, night: Night, rule: Rule) -> "History":
-        later = [n for n in self.nights if n.created > night.created and n.right]
-        return structs.replace(self, started=night.created, nights=(night,)).with_judged(later, rule)
+    # How it goes on.
 
-    def drift(self) -> tuple[Night, Gap] | None:
-        nights = [night for night in self.nights if night.right]
-        found = find_drift([n.counts for n in nights], [n.regressed for n in nights]) if nights else None
-        return (nights[found[0]], found[1]) if found else None
+    def lent_to(self, name: tuple[str, str], rule: Rule) -> "History":
+        """The history that a new name begins with: no reference of its own, and this one's for a floor."""
+        return History(
+            identity=structs.replace(self.identity, name=name),
+            floor=self.next_floor(rule, " of another label" if name[0] != self.identity.name[0] else ""),
+            signature=self._whole_signature,
+            nights=tuple(night.uncounted for night in self.nights[-1:]),
+        )
+
+    def with_night(self, night: Night, identity: Identity, verdict: GateVerdict, rule: Rule) -> "History":
+        """The history with this night, counted once. One that a later night has leant on stays as it was."""
+        past = self.before(night.run_id)
+        if len(past.nights) < len(self.nights) - 1:
+            return self
+        is_red = verdict == "regression"
+        night = structs.replace(night, nights_running=past.nights_running + 1 if is_red else 0)
+        past = past._settled(identity)
+        if past.pooled and identity.setup == past.identity.setup:
+            pooled = bool(night.right) and past._may_pool(night, verdict, rule)
+            is_signed = (pooled or verdict == "pass") and past.signed < POOLED_NIGHTS
+            night = structs.replace(night, pooled=pooled, signature=night.signature if is_signed else None)
+        elif night.right and (verdict in ("pass", "ungated") or not (past.pooled or past.floor)):
+            past, night = past._begun_anew(identity, rule), structs.replace(night, pooled=True)
+        else:
+            night = night.uncounted
+        return structs.replace(past, nights=(*past.nights, night))
+
+    def with_unjudged(self, night: Night, identity: Identity, rule: Rule) -> "History":
+        """The history with a night that was not held to it, judged first so that no regression is pooled."""
+        reference = self.before(night.run_id).reference(rule)
+        gap = reference and night.right and _gap(reference.counts, keyed(identity.problems, night.counts))
+        return self.with_night(night, identity, rule.verdict(gap) if gap else "ungated", rule)
+
+    def _settled(self, tonight: Identity) -> "History":
+        """The history as a further night finds it, without what only the latest nights need."""
+        *earlier, last = self.nights or (None,)
+        oldest = len(earlier) + 1 - NIGHTS_SCANNED
+        kept = [
+            structs.replace(night, marks={}) if night.marks else night
+            for place, night in enumerate(earlier)
+            if night and (night.pooled or place >= oldest)
+        ]
+        return structs.replace(
+            self,
+            identity=self.identity.at_place_of(tonight),
+            last_model=tonight.shape.get("model"),
+            signature=self._whole_signature,
+            signed=self.signed + bool(last and last.signature),
+            nights=(*kept, structs.replace(last, signature=None)) if last else (),
+        )
+
+    def _may_pool(self, night: Night, verdict: GateVerdict, rule: Rule) -> bool:
+        """Whether a night joins the reference.
+
+        Only the first nights do, as a reference that rolled on would follow a slide down. They are counted
+        from the last deep one, so that a reference is never frozen while it is thin.
+        """
+        first, *later = pooled = self.pooled
+        last_deep = max((place for place, one in enumerate(pooled) if one.deep), default=0)
+        if len(pooled) - last_deep >= POOLED_NIGHTS and not night.deep:
+            return False
+        if verdict == "inconclusive" and Gap(first.counts, night.counts).difference <= -rule.margin:
+            return False  # nights that are too small to show a fall would otherwise make it the normal
+        if verdict == "ungated":  # it was taken to deepen the reference
+            return True
+        return verdict != "regression" and not _has_sunk(Gap(first.counts, _sum([*later, night])), rule)
+
+    def _begun_anew(self, identity: Identity, rule: Rule) -> "History":
+        floor = self.next_floor(rule, " before an edit")
+        return structs.replace(
+            self,
+            identity=identity,
+            floor=floor if floor and floor.by_vote == identity.stops_early else None,
+            signature=Signature(),
+            signed=0,
+            nights=tuple(night.uncounted for night in self.nights),
+        )
 
 
-class Histories:
-    """The histories of the runs and sweeps directly under one folder, by file name."""
-
-    def __init__(self, parent: Path) -> None:
-        self.folder = parent / HISTORY
-
-    def read(self, name: str) -> History | None:
-        if not (path := self.folder / name).exists():
-            return None
-        try:
-            history = read_stored(path, History)
-            if any(len(n.right) != len(n.taken) or not _fits(n, history.problems) for n in history.nights):
-                raise InputError(f"{path} is damaged: a night's counts do not fit its problems")
-        except InputError as error:
-            raise InputError(
-                f"{error}. Without that file, the history is built again from the runs"
-            ) from None
-        return history
-
-    def read_all(self) -> dict[str, History]:
-        found = {path.name: self.read(path.name) for path in sorted(self.folder.glob("*.json"))}
-        return {name: history for name, history in found.items() if history}
-
-    def write(self, name: str, history: History) -> None:
-        write_file(own(self.folder / name), [msgspec.json.encode(history), b"\n"])
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        """Keeps other processes waiting between a read and the write that follows from it."""
-        with storage_errors(self.folder):
-            self.folder.mkdir(parents=True, exist_ok=True)
-            file = own(self.folder / ".claim").open("a")
-        with file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            yield
+def _sum(nights: Sequence[Night]) -> Counts:
+    return reduce(add, (night.counts for night in nights))
 
 
-def _fits(night: Night, problems: Sequence[str]) -> bool:
-    if not night.right:
-        return night.regressed
-    return len(night.right) == len(problems) and are_counts(zip(night.right, night.taken, strict=True))
+def _gap(base: Keyed, new: Keyed) -> Gap | None:
+    """On the problems that both have."""
+    sides: list[Mapping[str, tuple[int, int]]] = [
+        {key: side[key] for key in base if key in new} for side in (base, new)
+    ]
+    return Gap(*map(stored_counts, sides)) if sides[0] else None
+
+
+def _over(upper: Reference, lower: Reference) -> Reference:
+    """`upper`, with `lower`'s counts for the problems that it lacks."""
+    counts = list((lower.counts | upper.counts).items())
+    return structs.replace(upper, counts=dict(counts[-max(_MOST_IN_FLOOR, len(upper.counts)) :]))
+
+
+def _has_sunk(gap: Gap, rule: Rule) -> bool:
+    return gap.difference < -rule.margin / 2 and gap.drop > _BEYOND_LUCK
+
+
+def _has_risen(gap: Gap, rule: Rule) -> bool:
+    """Whether the old level would be a regression against the new."""
+    return rule.verdict(Gap(gap.new, gap.base)) == "regression"

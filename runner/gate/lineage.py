@@ -1,101 +1,204 @@
-"""Each of tonight's cells among the histories, whatever else the config has gained or lost."""
+"""Where histories are kept, and each of tonight's cells among them or, failing that, among the runs."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+import fcntl
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+from msgspec import structs
+
 from runner.core.errors import InputError
-from runner.gate.history import POOLED_NIGHTS, Histories, History, Night
+from runner.core.files import storage_errors, write_file
+from runner.gate.history import POOLED_NIGHTS, History, Night
+from runner.gate.looks import are_counts
 from runner.runs.finder import runs_under
+from runner.runs.folder import ACCEPTED, HISTORY
+from runner.runs.formats import read_stored, upgrade_history
+from runner.runs.guard import own
 from runner.runs.identity import digest
 from runner.runs.run import Run
-from runner.runs.series import Identity, identities, pair_up
+from runner.runs.series import Identity, identities, lenders, own_series, pair_up
 from runner.scoring.paired import Rule
 
 
-def complete_runs(parent: Path, before: str) -> dict[Run, Identity]:
-    """The complete runs under a folder and in its sweeps that began before a time, newest first."""
-    found = []
-    for run in runs_under(parent):
-        with suppress(InputError):
-            if run.created < before and run.is_complete and not run.has_lost_journal:
-                found.append(run)
-    return identities(sorted(found, key=lambda run: run.created, reverse=True))
+def read_history(path: Path) -> History:
+    history = read_stored(path, History, upgrade_history)
+    counted = [night for night in history.nights if night.right or night.taken or night.pooled]
+    size = len(history.identity.problems)
+    fits = all(0 < size == len(n.right) == len(n.taken) for n in counted) and all(
+        are_counts(zip(night.right, night.taken, strict=True)) for night in counted
+    )
+    if not fits or (
+        history.floor and not (history.floor.counts and are_counts(history.floor.counts.values()))
+    ):
+        raise InputError(f"{path} is damaged: its counts do not fit its problems")
+    return history
+
+
+def write_history(path: Path, history: History) -> None:
+    write_file(own(path), [msgspec.json.encode(history), b"\n"])
+
+
+class Histories:
+    """The histories of the runs and sweeps directly under one folder, by file name."""
+
+    def __init__(self, parent: Path) -> None:
+        self.folder = parent / HISTORY
+
+    def read(self, name: str) -> History | None:
+        try:
+            return read_history(self.folder / name) if (self.folder / name).exists() else None
+        except InputError as error:
+            raise InputError(
+                f"{error}. Without that file, the history is built again from the runs"
+            ) from None
+
+    def read_all(self) -> dict[str, History]:
+        """The last used first."""
+        paths = sorted(self.folder.glob("*.json"))
+        found = {path.name: history for path in paths if (history := self.read(path.name))}
+        return dict(sorted(found.items(), key=lambda item: _last_used(item[1]), reverse=True))
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps other processes waiting between a read and the write that follows from it."""
+        with storage_errors(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            file = own(self.folder / ".claim").open("a")
+        with file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+
+def _last_used(history: History) -> str:
+    return history.nights[-1].created if history.nights else ""
 
 
 @dataclass(frozen=True)
 class Lineage:
     file: str  # where the cell's own history is, or will be
-    earlier_file: str | None = None  # the same, unless its shape has changed
-    earlier: History | None = None
+    history: History | None = None  # as it stands, or as it will begin
+    lender: str | None = None  # the name of the series that it is held to, if not its own
+    is_rebuilt: bool = False
 
 
-def find_lineages(
-    parent: Path, cells: Sequence[Identity], before: str, rule: Rule, *, moved: bool = False
-) -> list[Lineage]:
-    """Each cell's history. One with none yet is given one from the runs beside it. Nothing is written.
-
-    `moved` is the user's word that a cell at a new address is the same one.
-    """
+def find_lineages(parent: Path, cells: Sequence[Identity], before: str, rule: Rule) -> list[Lineage]:
+    """Each cell's history. Nothing is written. Only runs that began `before` may seed one."""
     stored = Histories(parent).read_all()
-    known = dict(sorted(stored.items(), key=lambda item: _last_used(item[1]), reverse=True))
-    files = pair_up(cells, {file: history.identity for file, history in known.items()})
-    if not all(file and known[file].identity.shape == c.shape for file, c in zip(files, cells, strict=True)):
-        known |= _seeded(complete_runs(parent, before), cells, known, rule)
-        files = pair_up(cells, {file: history.identity for file, history in known.items()})
-    if moved:
-        free = {file: history.identity.anywhere for file, history in known.items() if file not in files}
-        elsewhere = iter(pair_up([c.anywhere for c, f in zip(cells, files, strict=True) if not f], free))
-        files = [file or next(elsewhere) for file in files]
-    lineages = []
-    for cell, file in zip(cells, files, strict=True):
-        is_own = file and known[file].identity.shape == cell.shape
-        lineages.append(
-            Lineage(file if file and is_own else history_file(cell), file, known[file] if file else None)
-        )
-    return lineages
+    files = own_series(cells, {file: history.identity for file, history in stored.items()})
+    runs = {} if all(files) else identities(runs_under(parent))
+    lost = _lost(runs, stored.values())
+    seeds = {run: runs[run] for run in complete_runs(runs, before) if run not in lost}
+    own_runs, lent_runs, seed_runs = own_series(cells, lost), lenders(cells, lost), pair_up(cells, seeds)
+    lent = lenders(cells, dict(_known_as(stored)))
+
+    def lineage(place: int, cell: Identity) -> Lineage:
+        """By its own history, stored or rebuilt; or else another name's; or else runs that were not gated."""
+        if file := files[place]:
+            return Lineage(file, stored[file])
+        lender, seed = lent[place], seed_runs[place]
+        run = own_runs[place] or (None if lender else lent_runs[place])
+        rebuilt = _rebuilt(run, lost, rule) if run else None
+        history = rebuilt or (stored[lender[0]] if lender else _seeded(seed, seeds, rule) if seed else None)
+        label = history.identity.name[0] if history and history.identity.name != cell.name else None
+        history = history.lent_to(cell.name, rule) if history and label else history
+        return Lineage(_new_file(cell, stored), history, label, rebuilt is not None)
+
+    return [lineage(place, cell) for place, cell in enumerate(cells)]
 
 
-def _last_used(history: History) -> str:
-    return max((night.created for night in history.nights), default="")
+def _known_as(stored: Mapping[str, History]) -> Iterator[tuple[tuple[str, object], Identity]]:
+    """Each history by its reference's model, and by its last night's, which may have yet to pass."""
+    for file, history in stored.items():
+        for model in filter(None, (history.identity.shape.get("model"), history.last_model)):
+            yield (file, model), history.identity.with_shape(model=model)
 
 
-def history_file(identity: Identity) -> str:
-    return f"{digest(identity)[:20]}.json"
+def _new_file(cell: Identity, taken: Mapping[str, History]) -> str:
+    """A name that nights which begin together all choose."""
+    name = digest([cell.name, cell.setup])[:20]
+    while f"{name}.json" in taken:
+        name = digest(name)[:20]
+    return f"{name}.json"
 
 
-def _seeded(
-    runs: Mapping[Run, Identity], cells: Sequence[Identity], known: Mapping[str, History], rule: Rule
-) -> dict[str, History]:
-    kept = {digest(history.identity.shape) for history in known.values()}
-    counted = {night.run_id for history in known.values() for night in history.nights}
-    unknown = {
-        run: own
-        for run, own in runs.items()
-        if digest(own.shape) not in kept and run.lock.run_id not in counted
-    }
-    seeded = {}
-    for cell, newest in zip(cells, pair_up(cells, unknown), strict=True):
-        if newest is None or digest(cell.shape) in kept:
-            continue
-        identity = unknown[newest]
-        nights: dict[Path, Run] = {}
-        # One run from each night. Among twins, the one with this name.
-        for run, own in unknown.items():
-            is_wanted = run.night not in nights or own.name == identity.name
-            if own.shape == identity.shape and run.created <= newest.created and is_wanted:
-                nights[run.night] = run
-        empty = History(identity=identity, problems=newest.distinct.keys)
-        history = empty.with_judged(_countable(list(nights.values())[:POOLED_NIGHTS][::-1]), rule)
-        if history.nights:
-            seeded[history_file(identity)] = history
-    return seeded
-
-
-def _countable(runs: Sequence[Run]) -> Iterator[Night]:
+def complete_runs(runs: Iterable[Run], before: str) -> list[Run]:
+    """Those that are complete, can be read and began before a time, newest first."""
+    found = []
     for run in runs:
         with suppress(InputError):
-            night = Night.of(Run(run.folder))  # opened anew, so that one ledger is held at a time
-            if night.right:
-                yield night
+            if run.created < before and run.is_complete and not run.has_lost_journal:
+                found.append(run)
+    return sorted(found, key=lambda run: run.created, reverse=True)
+
+
+def _lost(runs: Mapping[Run, Identity], stored: Iterable[History]) -> dict[Run, Identity]:
+    """The runs that were judged by a history, or accepted into one, that is no longer there."""
+    kept: dict[tuple[str, str], list[Identity]] = {}
+    for history in stored:
+        kept.setdefault(history.identity.name, []).append(history.identity)
+    return {
+        run: identity
+        for run, identity in runs.items()
+        if not any(map(identity.is_same_set, kept.get(identity.name, ())))
+        and (_was_judged(run) or (run.folder / ACCEPTED).is_file())
+    }
+
+
+def _was_judged(run: Run) -> bool:
+    with suppress(InputError):
+        is_held = run.lock.gating and run.lock.gating.baseline == "history"
+        return bool(is_held and run.verdict and run.verdict.verdict != "incomplete")
+    return False
+
+
+def _rebuilt(found: Run, lost: Mapping[Run, Identity], rule: Rule) -> History | None:
+    """A lost history, from its last acceptance or, if that came later, its last night's lock and verdict."""
+    runs = [
+        run
+        for run, identity in lost.items()
+        if identity.name == lost[found].name
+        and identity.is_same_set(lost[found])
+        # Two cells of a sweep may have one name, on datasets that differ only in their labels.
+        and not (run.night == found.night and run is not found)
+    ]
+    accepted = (read_history(run.folder / ACCEPTED) for run in runs if (run.folder / ACCEPTED).is_file())
+    acceptance = max(accepted, key=lambda history: history.acceptances, default=None)
+    judged = [(run.lock.gating, run) for run in runs if run.lock.gating and _was_judged(run)]
+    gating, last = max(judged, key=lambda one: (one[0].acceptances, one[1].created), default=(None, None))
+    if not (gating and last and last.verdict) or (acceptance and acceptance.acceptances > gating.acceptances):
+        return acceptance
+    floor, reference, verdict = gating.floor or gating.reference, gating.reference, last.verdict
+    history = History(identity=lost[last], acceptances=gating.acceptances)
+    if floor and reference:
+        floor = structs.replace(floor, changed=(), marks={}, signature=None, unlike=False)
+        floor = structs.replace(
+            floor, by_vote=floor.by_vote or (last.grading.stops_early and not reference.unlike)
+        )
+        history = structs.replace(history, floor=floor, signature=reference.signature or history.signature)
+    history = history.with_night(_night(last), lost[last], verdict.verdict, rule)
+    night = structs.replace(history.nights[-1], nights_running=verdict.nights_running)
+    return structs.replace(history, nights=(night,)) if history.floor or night.pooled else None
+
+
+def _seeded(newest: Run, runs: Mapping[Run, Identity], rule: Rule) -> History | None:
+    """A first history, from the last runs of one name and settings, one from each night."""
+    identity = runs[newest]
+    nights: dict[Path, Run] = {}
+    for run, own_identity in runs.items():
+        if own_identity.name == identity.name and own_identity.setup == identity.setup:
+            nights.setdefault(run.night, run)
+    history = History(identity=identity)
+    for run in list(nights.values())[:POOLED_NIGHTS][::-1]:
+        if (night := _night(run)).right:
+            history = history.with_unjudged(night, runs[run], rule)
+    return history if history.nights else None
+
+
+def _night(run: Run) -> Night:
+    with suppress(InputError):
+        if not run.has_lost_journal:
+            return Night.of(Run(run.folder))  # opened anew, so that one ledger is held at a time
+    return Night(run.lock.run_id, run.night.name, run.created)

@@ -9,7 +9,6 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import TYPE_CHECKING, Literal
 
 from runner.core.lazy import np
@@ -38,10 +37,12 @@ class Looks:
     margin: float
     most: int
     cells: int = 1
+    wobble: float = 0.0
 
-    @property
-    def rule(self) -> Rule:
-        return Rule(self.margin, self.cells, nightly=True, repeated=True)
+    def rule(self, samples: int) -> Rule:
+        """The rule for the look at this many samples."""
+        is_last = samples >= self.most
+        return Rule(self.margin, self.cells, True, True, is_last_look=is_last, wobble=self.wobble)
 
     def first(self, reference: Counts | None, *, deep: bool) -> int:
         """The fewest samples with which an unchanged night could pass."""
@@ -61,13 +62,14 @@ class Looks:
             return depth
         if samples >= self.most or gap is None:
             return samples
-        decided = self.verdict(gap, deep=deep) != "inconclusive"
+        decided = self.verdict(gap, samples, deep=deep) != "inconclusive"
         return samples if decided else min(self.most, math.ceil(_GROWTH * samples))
 
-    def verdict(self, gap: Gap, *, deep: bool) -> Verdict | Literal["ungated"]:
+    def verdict(self, gap: Gap, samples: int, *, deep: bool) -> Verdict | Literal["ungated"]:
         """The verdict, or "ungated" where the reference is too thin to tell and this night deepens it."""
-        verdict = self.rule.verdict(gap)
-        return "ungated" if verdict == "inconclusive" and deep and self.is_thin(gap.base) else verdict
+        verdict = self.rule(samples).verdict(gap)
+        deepens = deep and self.is_thin(gap.base) and gap.difference > -self.margin
+        return "ungated" if verdict == "inconclusive" and deepens else verdict
 
     def depth(self, counts: Counts) -> int:
         """Twice the samples at which one unchanged night passes against another nine times in ten."""
@@ -96,14 +98,6 @@ def precision(counts: Counts, scale: float = 1.0) -> float:
     """How far `avg` may be from the true accuracy on these problems, at 95%. `scale` multiplies samples."""
     variance = float(counts.spread @ (1 / counts.taken)) / len(counts.taken) ** 2
     return reach(variance / scale, round(scale * int(counts.taken.sum())), Z_95)
-
-
-def chance_to_pass(reference: Counts, samples: int, margin: float) -> float:
-    """The chance that an unchanged night of this many samples passes at one look, by the normal curve."""
-    size = len(reference.taken)
-    variance = float(reference.spread @ (1 / reference.taken + 1 / samples)) / size**2
-    room = margin - reach(variance, int(np.minimum(reference.taken, samples).sum()))
-    return NormalDist(0, math.sqrt(variance)).cdf(room) if variance else float(room >= 0)
 
 
 def simulated_night(

@@ -9,8 +9,10 @@ import anyio
 import msgspec
 
 from runner.core.textfiles import printable
+from runner.core.words import points_apart
 from runner.providers.credentials import VARIABLE
 from runner.runs.gate_file import CellVerdict, Gate, Moved, verdict_words
+from runner.runs.series import edits
 
 _WEBHOOK_SECONDS = 20
 _CELLS_POSTED = 20
@@ -25,7 +27,7 @@ def gate_text(gate: Gate) -> str:
 
 
 def _news(gate: Gate) -> list[CellVerdict]:
-    return [cell for cell in gate.cells if cell.verdict != "pass" or cell.drift or cell.changed]
+    return [c for c in gate.cells if c.verdict != "pass" or c.drift or c.has_changed or edits(c.changed)]
 
 
 def _cell_lines(cell: CellVerdict) -> Iterator[str]:
@@ -34,6 +36,22 @@ def _cell_lines(cell: CellVerdict) -> Iterator[str]:
         yield f"  Moved: {_moves(cell.moved)}"
     elif cell.drift:
         yield f"  Drifted: {_moves(cell.drift.moved)}"
+    yield from _behaviour_lines(cell)
+    if cell.difference is not None and cell.verdict != "regression":
+        yield f"  These samples {what_they_see(cell.detectable_drop)}."
+    if cell.wobble:
+        yield f"  Its true score wobbles by about {points_apart(cell.wobble)} from night to night."
+
+
+def _behaviour_lines(cell: CellVerdict) -> list[str]:
+    changes = cell.behaviour.changes if cell.behaviour else ()
+    return [f"  Replies: {'; '.join(change.message for change in changes)}"] if changes else []
+
+
+def what_they_see(drop: float | None) -> str:
+    if drop is None:
+        return "are too few to show any drop reliably"
+    return f"show a drop of {points_apart(drop)} four times in five"
 
 
 def _sentence(cell: CellVerdict) -> str:
@@ -41,7 +59,7 @@ def _sentence(cell: CellVerdict) -> str:
 
 
 def _missing_lines(gate: Gate) -> list[str]:
-    return [f"Only in the base sweep: {name}" for name in gate.missing]
+    return [f"Only in the baseline: {name}" for name in gate.missing]
 
 
 def _moves(moved: Sequence[Moved]) -> str:
@@ -53,13 +71,13 @@ def junit(gate: Gate, name: str) -> bytes:
     suite = ElementTree.SubElement(root, "testsuite", name=_xml(name))
     for cell in gate.cells:
         case = ElementTree.SubElement(suite, "testcase", classname=_xml(cell.dataset), name=_xml(cell.label))
-        if cell.verdict != "pass":
+        if cell.verdict != "pass" or cell.fails:
             tag = "error" if cell.verdict == "incomplete" else "failure" if cell.fails else "skipped"
             ElementTree.SubElement(case, tag, message=_xml(verdict_words(cell)))
         ElementTree.SubElement(case, "system-out").text = "\n".join(map(_xml, _cell_lines(cell)))
     for folder in gate.missing:
         case = ElementTree.SubElement(suite, "testcase", classname="missing", name=_xml(folder))
-        ElementTree.SubElement(case, "failure" if gate.fails else "skipped", message="only in the base sweep")
+        ElementTree.SubElement(case, "failure" if gate.fails else "skipped", message="only in the baseline")
     tags = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
     suite.attrib |= {total: str(len(list(suite.iter(tag)))) for total, tag in tags.items()}
     ElementTree.indent(root)
@@ -90,7 +108,8 @@ async def post(gate: Gate, name: str, address: str, env: Mapping[str, str]) -> s
     from runner.providers.transport import open_transport
 
     news.sort(key=lambda cell: (cell.verdict != gate.verdict, not cell.fails))
-    lines = [f"aimo {name}: {gate.verdict}", *map(_sentence, news), *_missing_lines(gate)]
+    cells = (". ".join([_sentence(cell), *map(str.strip, _behaviour_lines(cell))]) for cell in news)
+    lines = [f"aimo {name}: {gate.verdict}", *cells, *_missing_lines(gate)]
     if (hidden := len(lines) - 1 - _CELLS_POSTED) > 0:
         lines[-hidden:] = [f"and {hidden:,} more"]
     # Slack reads <...> as a link or a mention.

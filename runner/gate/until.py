@@ -17,8 +17,8 @@ def first_samples(lock: Lock) -> int:
     assert gating
     if gating.until == "ranked":
         return min(ranking.FIRST_LOOK, gating.most_samples)
-    reference = gating.reference if gating.until == "verdict" else None
-    return looks_of(lock).first(stored_counts(reference.counts) if reference else None, deep=gating.deep)
+    counts = gating.reference.counts if gating.reference and gating.until == "verdict" else None
+    return looks_of(lock).first(stored_counts(counts) if counts else None, deep=gating.deep)
 
 
 def stopping_together(plans: Sequence[Plan]) -> list[list[int]]:
@@ -52,7 +52,7 @@ def _next_alone(run: Run) -> int:
     if gating.until == "precise":
         return looks.until_precise(samples, tonight)
     gap, _ = gap_of(run) or (None, None)
-    return looks.after(samples, tonight, gap, deep=gating.deep)
+    return looks.after(samples, tonight, gap.downward if gap and gating.both_ways else gap, deep=gating.deep)
 
 
 def _unranked(runs: Sequence[Run]) -> list[Run]:

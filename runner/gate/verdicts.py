@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from msgspec import structs
 
@@ -9,12 +10,17 @@ from runner.config.settings import Settings
 from runner.core.errors import InputError
 from runner.core.lazy import np
 from runner.gate.looks import Looks, are_counts
+from runner.gate.power import detectable_drop
 from runner.runs.distinct import count, task_ids
 from runner.runs.folder import GATE
+from runner.runs.formats import asked_less_of_verdicts
 from runner.runs.gate_file import CellVerdict, Gate, GateVerdict, moves, verdict_words, worst
-from runner.runs.lock import LOCK, Lock
+from runner.runs.lock import LOCK, Keyed, Lock
 from runner.runs.run import Run
-from runner.scoring.paired import Counts, Gap, Judgement, Rule
+from runner.runs.series import edits
+from runner.runs.signature import signature_of
+from runner.scoring.behaviour import Signature, judge_behaviour
+from runner.scoring.paired import SIGNIFICANCE_OF_A_BUILD, Counts, FigureGap, Gap, Judgement, Rule
 
 _MOST_MOVED = 10
 _NO_REFERENCE = {
@@ -24,7 +30,7 @@ _NO_REFERENCE = {
 }
 
 
-def keyed(keys: Iterable[str], counts: Counts) -> dict[str, tuple[int, int]]:
+def keyed(keys: Iterable[str], counts: Counts) -> Keyed:
     """Counts as a lock stores them."""
     return dict(zip(keys, zip(counts.right.tolist(), counts.taken.tolist(), strict=True), strict=True))
 
@@ -40,8 +46,11 @@ def gap_of(run: Run) -> tuple[Gap, list[str]] | None:
     """A run against the reference in its lock, with the ids of their problems. None if it has none."""
     if not (reference := run.lock.gating and run.lock.gating.reference):
         return None
-    if reference.votes is None:  # pooled nights, which were all counted as this one is
-        by_vote, stored = run.grading.stops_early, reference.counts
+    if reference.figure is not None:
+        tonight = count(run, by_vote=False)
+        return (FigureGap.of(reference.figure, tonight), task_ids(run)) if run.distinct.keys else None
+    if reference.votes is None:  # a history or a file, which has one kind of counts
+        by_vote, stored = reference.by_vote or run.grading.stops_early, reference.counts
     else:
         by_vote = reference.by_vote or run.scored_by_vote
         stored = reference.votes if by_vote else reference.counts
@@ -54,17 +63,25 @@ def gap_of(run: Run) -> tuple[Gap, list[str]] | None:
 
 
 def looks_of(lock: Lock) -> Looks:
-    return Looks(lock.settings.margin, lock.most_samples, lock.gating.cells if lock.gating else 1)
-
-
-def _rule_of(lock: Lock) -> Rule:
     gating = lock.gating
-    assert gating and gating.reference
+    wobble = gating.reference.wobble if gating and gating.reference else None
+    return Looks(lock.settings.margin, lock.most_samples, gating.cells if gating else 1, wobble or 0.0)
+
+
+def nightly_rule(lock: Lock) -> Rule:
+    return Rule(lock.settings.margin, lock.gating.cells if lock.gating else 1, nightly=True)
+
+
+def rule_of(lock: Lock) -> Rule:
+    gating = lock.gating
+    assert gating
     if gating.until == "verdict":
-        return looks_of(lock).rule
-    if gating.reference.votes is None:
-        return Rule(lock.settings.margin, gating.cells, nightly=True)
-    return Rule(lock.settings.margin)
+        return looks_of(lock).rule(lock.settings.samples)
+    if gating.baseline == "history":
+        return nightly_rule(lock)
+    rule = Rule(lock.settings.margin, gating.cells)
+    is_run = gating.reference and gating.reference.votes is not None
+    return rule if is_run else replace(rule, significance=SIGNIFICANCE_OF_A_BUILD)
 
 
 def judge(runs: Sequence[Run], family: int | None = None) -> list[CellVerdict]:
@@ -75,7 +92,7 @@ def judge(runs: Sequence[Run], family: int | None = None) -> list[CellVerdict]:
     gaps = {run: found for run in runs if (found := gap_of(run))}
     by_rule: dict[Rule, list[Run]] = {}
     for run in gaps:
-        by_rule.setdefault(_rule_of(run.lock), []).append(run)
+        by_rule.setdefault(rule_of(run.lock), []).append(run)
     cells = {run: _unjudged(run) for run in runs}
     for rule, group in by_rule.items():
         for run, judgement in zip(group, rule.judge([gaps[run][0] for run in group], family), strict=True):
@@ -93,12 +110,8 @@ def _unjudged(run: Run) -> CellVerdict:
         return structs.replace(cell, verdict="incomplete", reason=_what_is_missing(run))
     if not run.distinct.keys:
         return structs.replace(cell, reason="its problems have no gold answers")
-    if (
-        gating
-        and gating.history
-        and not (gating.reference and gating.reference.votes)
-        and run.ran_out_of_time
-    ):
+    is_named_run = gating and gating.baseline != "previous" and gating.reference and gating.reference.votes
+    if gating and gating.baseline and not is_named_run and run.ran_out_of_time:
         reason = "the time limit skipped samples, and those that finished are no fair draw"
         return structs.replace(cell, verdict="inconclusive", reason=reason)
     baseline = gating.baseline if gating else None
@@ -118,22 +131,25 @@ def _judged(run: Run, cell: CellVerdict, judgement: Judgement, gap: Gap, ids: Se
     reference, verdict = gating.reference, judgement.verdict
     if cell.verdict == "inconclusive":
         return cell
-    if gating.history and reference.votes and verdict != "regression" and cell.verdict == "ungated":
-        # A run stands in for a history that is counted otherwise. Its votes seldom rule a fall out.
-        return structs.replace(cell, reason=f"{reference.changed[0]}, so this night becomes its reference")
+    if reference.unlike and verdict == "pass":
+        verdict = "inconclusive"
     cell = structs.replace(
         cell,
         baseline=reference.words,
         baseline_folder=reference.folder,
         baseline_score=gap.base.score if reference.complete else None,
         changed=reference.changed,
+        wobble=reference.wobble,
+        behaviour=judge_behaviour(reference.signature or Signature(), signature_of(run), reference.words),
     )
     if cell.verdict == "incomplete":
         reason = f"{cell.reason}, and could not save it"
         return structs.replace(cell, verdict=verdict, reason=reason) if verdict == "regression" else cell
     if not reference.complete:
         return structs.replace(cell, verdict=verdict, reason="its baseline is incomplete")
-    shown = looks_of(run.lock).verdict(gap, deep=gating.deep) if gating.deep else verdict
+    # A night under other settings cannot deepen a history, which it joins only by passing.
+    deepens = gating.deep and not (gating.baseline == "history" and edits(reference.changed))
+    shown = looks_of(run.lock).verdict(gap, run.settings.samples, deep=True) if deepens else verdict
     return structs.replace(
         cell,
         verdict=shown,
@@ -141,6 +157,7 @@ def _judged(run: Run, cell: CellVerdict, judgement: Judgement, gap: Gap, ids: Se
         difference=judgement.difference,
         lower_bound=judgement.lower_bound,
         p_value=judgement.p_value,
+        detectable_drop=detectable_drop(gap, rule_of(run.lock)),
         moved=moves(gap, ids, gap.moved[:_MOST_MOVED]),
     )
 
@@ -150,9 +167,13 @@ def _why_undecided(run: Run, verdict: GateVerdict) -> str | None:
         return "its reference was too thin to tell, and this night deepens it"
     if verdict != "inconclusive":
         return None
-    if run.scored_by_vote:
+    gating = run.lock.gating
+    assert gating and gating.reference
+    if gating.reference.unlike:
+        return "selected answers can show a fall from a reference of samples, but cannot rule one out"
+    if run.scored_by_vote or gating.reference.by_vote:
         remedy = "where samples are skipped, a problem counts as one sample"
-    elif run.lock.gating and run.lock.gating.until == "verdict":
+    elif gating.until == "verdict":
         remedy = "raise --samples"
     else:
         remedy = "--until verdict takes as many samples as it needs"
@@ -180,9 +201,10 @@ def concluded(cells: Sequence[CellVerdict], settings: Settings, missing: Sequenc
 
 
 def _failing(cell: CellVerdict, settings: Settings) -> CellVerdict:
+    fails = cell.verdict in ("regression", "incomplete", settings.fail_on)
     if cell.verdict == "regression" and cell.nights_running < settings.confirm:
-        return cell.with_reason(f"it fails only after {settings.confirm} nights running")
-    return structs.replace(cell, fails=cell.verdict in ("regression", "incomplete", settings.fail_on))
+        cell, fails = cell.with_reason(f"it fails only after {settings.confirm} nights running"), False
+    return structs.replace(cell, fails=fails or (settings.fail_on_change and cell.has_changed))
 
 
 def verdict_faults(run: Run) -> list[str]:
@@ -206,6 +228,9 @@ def verdict_faults(run: Run) -> list[str]:
     # The correction for the other cells, which may be gone, lies between none and the most.
     due = [judge([run], family)[0] for family in {1, gating.cells}]
     if stored.verdict in [cell.verdict for cell in due] and _is_close(stored.difference, due[0].difference):
+        return []
+    is_undecided_today = due[0].verdict == "inconclusive" and asked_less_of_verdicts(gate.format)
+    if is_undecided_today and (run.ran_out_of_time or _is_close(stored.difference, due[0].difference)):
         return []
     return [f"{said}, but the lock and the journal give {verdict_words(due[0])!r}"]
 

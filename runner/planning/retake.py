@@ -25,7 +25,7 @@ from runner.providers.prices import find_price
 from runner.providers.serving.command import MODEL, PORT, ServeCommand
 from runner.runs.folder import PROBLEMS, has_problems, is_sweep, read_problems
 from runner.runs.identity import dataset_hash
-from runner.runs.lock import LOCK, Lock, read_lock
+from runner.runs.lock import FAILING, LOCK, Lock, read_lock
 
 _PRICES = ("input_price", "output_price", "cached_price")
 _OWN_SERVER = re.compile(r"https?://(127\.0\.0\.1|localhost):\{port\}(/[\w./-]*)?")
@@ -93,7 +93,7 @@ def _stopping(lock: Lock, flags: Mapping[str, Any], *, is_continued: bool) -> di
         # A cell that is continued alone cannot be matched with a sweep's, so it needs its reference.
         is_lost = gating.baseline and is_sweep(Path(gating.baseline)) and not gating.reference
         baseline = None if is_lost else gating.baseline
-        failing = {"fail_on": gating.fail_on, "confirm": gating.confirm}
+        failing = {name: getattr(gating, name) for name in FAILING}
         return {"baseline": baseline, "until": gating.until, "samples": gating.most_samples, **failing}
     if "until" not in flags:
         return {}

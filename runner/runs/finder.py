@@ -41,9 +41,13 @@ def refuse_namesake(run_dir: str) -> None:
         )
 
 
+def stands_for_folder(path: Path) -> bool:
+    """Whether it is a run's lock.json or results.json, by which its folder may be named."""
+    return path.is_file() and path.name in (LOCK, RESULTS)
+
+
 def open_stored(path: Path) -> Run | Sweep:
-    """The run or sweep in a folder. A run's lock.json or results.json stands for its folder."""
-    folder = path.parent if path.is_file() and path.name in (LOCK, RESULTS) else path
+    folder = path.parent if stands_for_folder(path) else path
     if is_sweep(folder):
         return Sweep(folder)
     if (folder / LOCK).is_file():

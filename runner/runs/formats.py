@@ -14,6 +14,7 @@ from runner.core.textfiles import MEGABYTE, read_bytes
 
 FORMAT = 3
 MAX_STORED_BYTES = 256 * MEGABYTE  # a lock's reference takes about 125 bytes for each problem
+_POOLED_IN_FORMAT_2 = 14
 
 T = TypeVar("T")
 
@@ -51,7 +52,9 @@ def _written_by_newer(path: Path, sign: object) -> str:
 
 
 def upgrade_lock(lock: dict[str, Any]) -> None:
-    """Format 1 listed the settings that were chosen for the user, and not those that were asked for."""
+    """Format 1 listed the settings chosen for the user, not those asked for. Format 2 named history files."""
+    for name in ("history", "earlier_history"):
+        (lock.get("gating") or {}).pop(name, None)
     if lock["format"] == 1:
         defaults, chosen = json.loads(msgspec.json.encode(DEFAULTS)), lock.pop("defaulted", ())
         given = lock["settings"].items()
@@ -65,6 +68,26 @@ def upgrade_gate(gate: dict[str, Any]) -> None:
     for cell in gate["cells"]:
         if cell.get("baseline") and not re.fullmatch(r"[\d,]+ pooled nights?", cell["baseline"]):
             cell["baseline_folder"] = cell["baseline"]
+
+
+def upgrade_history(history: dict[str, Any]) -> None:
+    """Format 2 had the address in an unlabelled cell's name, and marked only the nights of regression."""
+    identity, nights = history["identity"], history["nights"]
+    identity["problems"] = history.pop("problems")
+    identity["name"][0] = identity["name"][0].removesuffix(f" {identity['shape'].get('base_url')}")
+    history |= {"format": FORMAT, "acceptances": int(bool(history.pop("started", "")))}
+    running = 0
+    for night in nights:
+        night["nights_running"] = running = running + 1 if night.pop("regressed", False) else 0
+    sound = [night for night in nights if not night["nights_running"]]
+    last_deep = max((place for place, night in enumerate(sound) if night.get("deep")), default=0)
+    for night in sound[: last_deep + _POOLED_IN_FORMAT_2]:
+        night["pooled"] = True
+
+
+def asked_less_of_verdicts(written_in: int) -> bool:
+    """Whether a gate.json of this format may have decided on samples that are inconclusive today."""
+    return written_in < 3
 
 
 def judged_hosts(written_in: int) -> bool:

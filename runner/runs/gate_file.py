@@ -48,11 +48,17 @@ class CellVerdict(Struct, frozen=True, kw_only=True):
     baseline_score: _Share | None = None
     lower_bound: float | None = None
     p_value: float | None = None
+    detectable_drop: _Share | None = None  # the least that these samples call a regression four times in five
+    wobble: _Share | None = None  # of the true score between its history's nights, once there are enough
     fails: bool = False
     nights_running: int = 0  # of regression, this one included
     changed: tuple[str, ...] = ()  # settings that differ from the baseline's, in words
     moved: tuple[Moved, ...] = ()  # the largest moves first
     behaviour: Behaviour | None = None  # None with no reference
+
+    @property
+    def has_changed(self) -> bool:
+        return bool(self.behaviour and self.behaviour.verdict == "changed")
 
     def in_place_of(self, cell: "CellVerdict") -> "CellVerdict":
         """This verdict under the names that a sweep gives that cell."""
@@ -68,7 +74,7 @@ class Gate(Struct, frozen=True, kw_only=True):
     fails: bool = False  # whether the command exits non-zero for it, by `fail_on` and `confirm`
     margin: float
     cells: tuple[CellVerdict, ...]
-    missing: tuple[str, ...] = ()  # cells that only the baseline has, where that is a named sweep
+    missing: tuple[str, ...] = ()  # cells that only the baseline has, where that is a sweep or a file
 
     def __post_init__(self) -> None:
         for cell in self.cells:
@@ -107,6 +113,8 @@ def verdict_details(cell: CellVerdict) -> str:
         said.append(f"{cell.nights_running} nights running")
     if cell.reason:
         said.append(cell.reason)
+    if cell.has_changed:
+        said.append("its behaviour has changed")
     if cell.changed:
         said.append(f"since then {', '.join(cell.changed)}")
     # On a regression's first night, drift would only repeat the verdict.

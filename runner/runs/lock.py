@@ -12,15 +12,18 @@ import msgspec
 from msgspec import Struct, structs
 
 from runner.config.roles import Role
-from runner.config.settings import DEFAULTS, FailOn, Settings, Until, named
+from runner.config.settings import DEFAULTS, FailOn, Settings, Share, Until, named
 from runner.core.errors import InputError
 from runner.core.files import write_file
 from runner.core.records import Prompt, Rules
 from runner.runs.formats import FORMAT, read_stored, upgrade_lock
 from runner.runs.identity import fingerprint
+from runner.scoring.behaviour import Signature
 from runner.scoring.extraction import GRADER_VERSION
 
 LOCK = "lock.json"
+
+Keyed = dict[str, tuple[int, int]]  # right answers and samples, by a key for each problem and its gold
 
 # The settings that a lock may hold. None names an output, a webhook or a command. Those that could
 # send a secret or loosen the sandbox are records, which `planning/retake` does not act on unasked.
@@ -52,22 +55,29 @@ class DatasetLock(Struct, frozen=True):
     revision: str | None = None
 
 
-class Reference(Struct, frozen=True):
-    """The counts that a run is held to."""
+class Reference(Struct, frozen=True, omit_defaults=True):
+    """What a run is held to."""
 
-    words: str  # what they are, such as "14 pooled nights"
-    counts: dict[str, tuple[int, int]]  # right answers and samples, by a key for each problem and its gold
+    words: str  # what it is, such as "14 pooled nights"
+    counts: Keyed
+    figure: Share | None = None  # an `avg`, in place of counts
     changed: tuple[str, ...] = ()  # what shaped their samples otherwise
-    # The rest is for a reference that is one run, and not pooled nights.
-    folder: str | None = None  # the name of its night's folder
-    votes: dict[str, tuple[int, int]] | None = None  # its counts by selected answer
-    by_vote: bool = False  # whether it skipped samples, so that only those are fair
-    complete: bool = True  # if not, its missing samples count as wrong
+    by_vote: bool = False  # whether the counts are of selected answers, since samples were skipped
+    unlike: bool = False  # whether they are of samples, and the run's of votes: that can show only a fall
     marks: dict[str, int] = {}  # checksums of some of its last replies, which a cache would repeat
+    signature: Signature | None = None
+    wobble: Share | None = None
+    # The rest is for a reference that is one run's folder.
+    folder: str | None = None  # the name of its night's folder
+    votes: Keyed | None = None  # its counts by selected answer
+    complete: bool = True  # if not, its missing samples count as wrong
 
     def __post_init__(self) -> None:
         if self.folder is not None:
             check_name(self.folder, "a baseline's folder")
+
+
+FAILING = ("fail_on", "fail_on_change", "confirm")  # the settings that say which verdicts exit non-zero
 
 
 class Gating(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -78,16 +88,14 @@ class Gating(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     most_samples: int  # under `until`, the settings have the samples of the batches begun so far
     cells: int = 1  # gated together
     fail_on: FailOn = DEFAULTS.fail_on
+    fail_on_change: bool = DEFAULTS.fail_on_change
     confirm: int = DEFAULTS.confirm
+    both_ways: bool = False  # whether it also samples on while a rise is undecided
     reference: Reference | None = None
     deep: bool = False  # whether it takes enough samples to serve as a reference itself
-    history: str | None = None  # its cell's file
-    earlier_history: str | None = None  # where the reference is from
-
-    def __post_init__(self) -> None:
-        for name in (self.history, self.earlier_history):
-            if name is not None:
-                check_name(name, "a history")
+    # These two are its history's, and let a lost one be rebuilt.
+    floor: Reference | None = None  # where that is not the reference
+    acceptances: int = 0
 
 
 class Lock(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

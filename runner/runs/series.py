@@ -1,6 +1,10 @@
-"""What a cell is known by from night to night, and the one matcher of cells."""
+"""What a cell is known by from night to night, and the one matcher of cells.
 
-from collections.abc import Iterable, Mapping, Sequence
+A series is a label, or else a model, on a dataset. All else may change within it. A name that has no
+series yet is held to one of the same model.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -27,12 +31,15 @@ _GOLDS = "the gold answers"
 _GRADER = "the grader"
 _SELECTED = "counted by selected answer"
 # Those whose values are too long or private to repeat.
-_UNSHOWN = (_WORDING, _PROBLEMS, _GOLDS, _GRADER, "base_url", "extra_body", "prompt", "system", "examples")
+_UNSHOWN = (_WORDING, _PROBLEMS, _GOLDS, _GRADER, "extra_body", "prompt", "system", "examples")
+# Where a model is served, and by which build. That is what the gate tests, so nights are pooled across it.
+PLACE = ("base_url", "serve")
 
 
 class Identity(Struct, frozen=True):
-    shape: dict[str, Any]  # all that decides what its counts mean; cells of one shape are the same cell
-    name: tuple[str, ...]  # by which it is still known once its shape has changed
+    shape: dict[str, Any]  # its address, and all that decides what its counts mean
+    name: tuple[str, str]  # its label or model, and its dataset's
+    problems: tuple[str, ...] = ()  # their keys
 
     @classmethod
     def of(cls, lock: Lock, distinct: Distinct) -> "Identity":
@@ -45,11 +52,12 @@ class Identity(Struct, frozen=True):
             _GOLDS: digest(distinct.keys)[:12],
             _GRADER: COUNTS_AS_GRADER,
         }
+        if lock.serve_digest:
+            shape["serve"] = lock.serve_digest
         if Grading.of(settings).stops_early:
             shape |= settings.given(Role.SCORE) | {_SELECTED: True}
-        # With no label, one model on two hosts would otherwise pass for a cell that has moved.
-        label = settings.label or f"{settings.model} {settings.base_url}"
-        return cls(msgspec.json.decode(msgspec.json.encode(shape)), (label, Path(lock.dataset.source).name))
+        name = lock.name, Path(lock.dataset.source).name
+        return cls(msgspec.json.decode(msgspec.json.encode(shape)), name, distinct.keys)
 
     @property
     def stops_early(self) -> bool:
@@ -58,22 +66,46 @@ class Identity(Struct, frozen=True):
     @property
     def anywhere(self) -> "Identity":
         """The same cell at no address."""
-        return Identity(self.shape | {"base_url": None}, self.name)
+        return self.at_place_of(Identity({}, self.name))
 
-    def has_only_moved(self, old: "Identity") -> bool:
-        return self.anywhere.shape == old.anywhere.shape
+    def at_place_of(self, other: "Identity") -> "Identity":
+        return self.with_shape(**{name: other.shape.get(name) for name in PLACE})
+
+    def with_shape(self, **parts: object) -> "Identity":
+        return Identity(self.shape | parts, self.name, self.problems)
+
+    @property
+    def setup(self) -> str:
+        """A digest that is equal for nights whose counts may be pooled."""
+        return digest(self.anywhere.shape)
+
+    def is_same_set(self, other: "Identity") -> bool:
+        """Whether they share half of the smaller one's problems. Many sets are in files of one name."""
+        if self.shape.get(_PROBLEMS) == other.shape.get(_PROBLEMS):
+            return True
+        shared = len(set(self.problems).intersection(other.problems))
+        return shared > 0 and 2 * shared >= min(len(self.problems), len(other.problems))
 
     def changes_since(self, old: "Identity", *, brief: bool = False) -> tuple[str, ...]:
         """What has changed, in words, without the changes that others imply. `brief` omits old values."""
         found = changes(old.shape, self.shape)
-        implied = {_SELECTED, _GOLDS} if _PROBLEMS in found else {_SELECTED}
+        implied = {_GOLDS} if _PROBLEMS in found else set()
+        if _SELECTED in found:  # the settings of a vote are in only one of the shapes
+            implied |= {*named(Role.SCORE)} - {"extract"}
         if found.keys() & named(Role.PROMPT):
             implied.add(_WORDING)
         return tuple(_in_words(name, values, brief) for name, values in found.items() if name not in implied)
 
 
+def edits(changed: Iterable[str]) -> list[str]:
+    """Those changes that are more than a new address or build, which some servers have every night."""
+    return [change for change in changed if change.removesuffix(" changed") not in PLACE]
+
+
 def _in_words(name: str, values: tuple[Any, Any], brief: bool) -> str:
-    if name in _UNSHOWN:
+    if name == _SELECTED:
+        return f"early stop was turned {'on' if values[1] else 'off'}"
+    if name in (*_UNSHOWN, *PLACE):
         return f"{name} changed"
     given = (getattr(DEFAULTS, name, None) if value is None else value for value in values)
     old, new = ("unset" if value is None else value for value in given)
@@ -93,31 +125,53 @@ def identities(runs: Iterable[Run]) -> dict[Run, Identity]:
 
 
 def pair_up(cells: Sequence[Identity], earlier: Mapping[Home, Identity]) -> list[Home | None]:
-    """For each cell, the first of `earlier` with its shape, or failing that its name.
+    """For each cell, its own series among `earlier`, or failing that the one that it is held to."""
+    own = own_series(cells, earlier)
+    return [home or lender for home, lender in zip(own, lenders(cells, earlier), strict=True)]
 
-    Cells that have one shape, such as two copies of a model, are told apart by name.
-    """
-    by_shape: dict[str, list[Home]] = {}
-    by_name: dict[tuple[str, ...], list[Home]] = {}
-    for place, identity in earlier.items():
-        by_shape.setdefault(digest(identity.shape), []).append(place)
-        by_name.setdefault(identity.name, []).append(place)
-    shapes = [digest(cell.shape) for cell in cells]
-    tonight = {(shape, cell.name) for shape, cell in zip(shapes, cells, strict=True)}
-    unclaimed = {place for shape in by_shape.keys() - set(shapes) for place in by_shape[shape]}
-    used: set[Home] = set()
 
-    def find(cell: Identity, shape: str) -> Home | None:
-        names = ((place, earlier[place].name) for place in by_shape.get(shape, ()))
-        alike = [place for place, name in names if name == cell.name or (shape, name) not in tonight]
-        old_selves = [p for p in by_name.get(cell.name, ()) if p in unclaimed]
-        for place in (*alike, *old_selves):
-            if place not in used:
-                used.add(place)
-                return place
-        return None
+def own_series(cells: Sequence[Identity], earlier: Mapping[Home, Identity]) -> list[Home | None]:
+    """For each cell, the first of `earlier` with its name. Where names repeat, the most alike comes first."""
+    by_name = _grouped(earlier, lambda identity: identity.name)
+    found: list[Home | None] = [None] * len(cells)
+    for likeness in _LIKENESSES:
+        for place, cell in enumerate(cells):
+            free = by_name.get(cell.name, {})
+            if not found[place] and (home := _first_alike(cell, free, likeness)):
+                found[place] = home
+                del free[home]
+    return found
 
-    return [find(cell, shape) for cell, shape in zip(cells, shapes, strict=True)]
+
+def lenders(cells: Sequence[Identity], earlier: Mapping[Home, Identity]) -> list[Home | None]:
+    """For each cell, the most alike of `earlier` that has its model, under a name that no cell has."""
+    names = {cell.name for cell in cells}
+    free = {home: identity for home, identity in earlier.items() if identity.name not in names}
+    by_model = _grouped(free, lambda identity: str(identity.shape.get("model")))
+
+    def find(cell: Identity) -> Home | None:
+        same_model = by_model.get(str(cell.shape.get("model")), {})
+        return next(filter(None, (_first_alike(cell, same_model, like) for like in _LIKENESSES)), None)
+
+    return list(map(find, cells))
+
+
+_Likeness = Callable[[Identity], object]
+_LIKENESSES: tuple[_Likeness, ...] = (lambda one: one.shape, lambda one: one.anywhere.shape, lambda one: None)
+
+
+def _first_alike(cell: Identity, earlier: Mapping[Home, Identity], likeness: _Likeness) -> Home | None:
+    wanted = likeness(cell)
+    return next((h for h, old in earlier.items() if likeness(old) == wanted and cell.is_same_set(old)), None)
+
+
+def _grouped(
+    earlier: Mapping[Home, Identity], key: Callable[[Identity], Hashable]
+) -> dict[Hashable, dict[Home, Identity]]:
+    groups: dict[Hashable, dict[Home, Identity]] = {}
+    for home, identity in earlier.items():
+        groups.setdefault(key(identity), {})[home] = identity
+    return groups
 
 
 def match_cells(cells: Mapping[str, Identity], base: Sequence[Run]) -> dict[str, Run]:

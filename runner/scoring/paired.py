@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
@@ -24,11 +24,15 @@ if TYPE_CHECKING:
 Verdict = Literal["pass", "regression", "inconclusive"]
 
 Z_ONE_SIDED = 1.6448536269514722
-Z_REPEATED = 2.2  # a night that is looked at several times has several chances to pass by luck
+Z_REPEATED = 2.25  # a night that is looked at several times has several chances to pass by luck
+# A few samples against many have lopsided tails, so at 0.05 over one sound build in 40 could be blamed.
+SIGNIFICANCE_OF_A_BUILD = 0.04
 MAX_SETTLING_SAMPLES = 10_000
-_Z_POWER = 0.8416212335729143  # four times in five
+Z_POWER = 0.8416212335729143  # four times in five
 _FALSE_ALARMS_A_NIGHT = 0.01 / 30
 _WORTH_TESTING = 3.0  # standard errors; a smaller drop is far from that level, and the exact test is slow
+_Z_MATTERS = 2.8  # by how much a drop must pass half the margin, while more samples could still clear it
+_AS_GOOD_AS_EXACT = 10**6  # samples
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,13 @@ class Gap:
     @cached_property
     def at_best(self) -> Gap:
         """The gap if every missing sample fell the new side's way."""
-        return self if self.is_complete else Gap(self.base.at_worst, self.new.at_best)
+        return self if self.is_complete else replace(self, base=self.base.at_worst, new=self.new.at_best)
+
+    @property
+    def downward(self) -> Gap:
+        """The gap as a fall, for a test of a change either way: after a rise, wrong answers are counted."""
+        sides = (Counts(side.taken - side.right, side.taken) for side in (self.base, self.new))
+        return self if self.difference <= 0 else Gap(*sides)
 
     @cached_property
     def difference(self) -> float:
@@ -149,6 +159,39 @@ class Gap:
         return [place for place, p in zip(moved, adjusted, strict=True) if p < SIGNIFICANCE]
 
 
+class FigureGap(Gap):
+    """New counts beside a bare figure, which is taken as exact and says nothing of any one problem."""
+
+    @classmethod
+    def of(cls, figure: float, new: Counts) -> FigureGap:
+        taken = np.full_like(new.taken, _AS_GOOD_AS_EXACT)
+        return cls(Counts(np.full_like(taken, round(figure * _AS_GOOD_AS_EXACT)), taken), new)
+
+    @cached_property
+    def variance(self) -> float:
+        """That of problems which all have the figure's rate, which is the most, unless the samples show less.
+
+        They may show none by luck, so the variance that the gap itself would bring is added.
+        """
+        seen = float(self.new.spread @ (1 / self.new.taken)) / len(self.new.taken) ** 2
+        return min(self._most_variance, seen + abs(self.difference) / self.fewer)
+
+    @property
+    def _most_variance(self) -> float:
+        return Gap(self.base, self.new).variance
+
+    @cached_property
+    def p_value(self) -> float:
+        if not (self.is_complete and 0 < self.variance < self._most_variance):
+            return super().p_value
+        beyond = max(0.0, abs(self.difference) - 0.5 / self.fewer)
+        return math.erfc(beyond / math.sqrt(2 * self.variance))
+
+    @property
+    def moved(self) -> list[int]:
+        return []
+
+
 def reach(variance: float, samples: int, z: float = Z_ONE_SIDED) -> float:
     """How far below the observed change the true one may lie.
 
@@ -177,9 +220,27 @@ class Rule:
     cells: int = 1  # judged together, and so sharing the false alarms
     nightly: bool = False  # whether one reference is used again and again, so that false alarms must be rare
     repeated: bool = False  # whether a night may be looked at more than once
+    significance: float = SIGNIFICANCE  # unless it is nightly
+    is_last_look: bool = True
+    wobble: float = 0.0  # the standard deviation of the true score from night to night
+
+    @property
+    def level(self) -> float:
+        """The two-sided p-value under which a drop is significant, whatever the other cells show."""
+        return (_FALSE_ALARMS_A_NIGHT if self.nightly else self.significance) / self.cells
+
+    @property
+    def z_to_pass(self) -> float:
+        return Z_REPEATED if self.repeated else Z_ONE_SIDED
+
+    def least_that_matters(self, variance: float) -> float:
+        """The least drop that may be a regression. A smaller one may yet pass, as a wobbling host's would."""
+        return (
+            0.0 if self.is_last_look else self.margin / 2 + _Z_MATTERS * math.sqrt(variance + self.wobble**2)
+        )
 
     def lower_bound(self, gap: Gap) -> float | None:
-        return gap.lower_bound(Z_REPEATED if self.repeated else Z_ONE_SIDED) if gap.is_complete else None
+        return gap.lower_bound(self.z_to_pass) if gap.is_complete else None
 
     def verdict(self, gap: Gap, adjusted_p: float | None = None) -> Verdict:
         """An incomplete gap never passes, and is a regression only if no missing sample could save it."""
@@ -187,9 +248,11 @@ class Rule:
             return "pass"
         best = gap.at_best
         if self.nightly:
-            fell = best.drop > _WORTH_TESTING and best.p_value < _FALSE_ALARMS_A_NIGHT / self.cells
+            matters = -best.difference > self.least_that_matters(best.variance)
+            fell = matters and best.drop > _WORTH_TESTING and best.p_value < self.level
         else:
-            fell = best.difference < 0 and (best.p_value if adjusted_p is None else adjusted_p) < SIGNIFICANCE
+            p_value = best.p_value if adjusted_p is None else adjusted_p
+            fell = best.difference < 0 and p_value < self.significance
         return "regression" if fell else "inconclusive"
 
     def judge(self, gaps: Sequence[Gap], family: int | None = None) -> list[Judgement]:
@@ -217,7 +280,7 @@ class Rule:
         for samples in range((in_new if new_only else min(in_base, in_new)) + 1, MAX_SETTLING_SAMPLES + 1):
             base = in_base if new_only else samples
             variance, total = spread * (1 / base + 1 / samples), min(base, samples) * problems
-            luck = _Z_POWER * math.sqrt(variance)
+            luck = Z_POWER * math.sqrt(variance)
             passes = gap.difference - luck - reach(variance, total) >= -self.margin
             if passes or gap.difference + luck + Z_95 * math.sqrt(variance) + 0.5 / total < 0:
                 return samples

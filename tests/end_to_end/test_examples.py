@@ -60,6 +60,9 @@ def template(provider, tmp_path_factory):
     for name in STORED_RUNS:
         agent = Agent("compatible/m", base_url=provider.base_url())
         Harness(agent, benchmark, samples=2, verify=False, run_dir=folder / "runs" / name).run()
+    good = Harness(agent, AIMOBenchmark("builtin"), verify=False, run_dir=folder / "good").run()
+    assert good.complete
+    aimo_here("accept", "good", "--output", "reference.json", cwd=folder)
     return folder
 
 
@@ -94,6 +97,8 @@ def run_on_loopback(arguments, provider, folder):
         arguments = [*arguments, "--base-url", provider.base_url()]  # a lock cannot send the key there
     # A probe rightly fails a provider with one reply to everything. Two requests in the log failed.
     expected = {"probe": 1, "import": 3}.get(arguments[0], 0)
+    if "--live" in arguments and "--dry-run" not in arguments:
+        expected = 4  # two samples of one problem settle nothing
     if arguments[0] == "view":  # it serves until it is stopped
         viewer = start_aimo(*arguments, cwd=folder)
         try:

@@ -81,7 +81,7 @@ def test_one_grader_reads_both_sides(evaluate, said):
     evaluate("runs/new", "--baseline", "runs/old")
     assert read_json(Path("runs/new/gate.json"))["cells"][0]["difference"] == 0
     assert said("compare", "runs/old", "runs/new", "--json")["difference"] == 0
-    assert run_command("reproduce", "runs/old", "--live") == 0
+    assert run_command("reproduce", "runs/old", "--live", "--margin", 0.2) == 0
     assert runner.open_run("runs/old").results.passed == 20
     assert said("ls", "runs/old", "--json")[0]["score"] == said("show", "runs/old", "--json")["score"] == 1
     assert "correct" in said("show", "runs/old", "p0", "--sample", 0)
@@ -244,7 +244,7 @@ def test_a_regression_outlives_its_baseline(baseline, evaluate, server):
     server.script = all_wrong
     assert evaluate("runs/2", "--baseline", baseline) == 1
     shutil.rmtree("runs/1")
-    assert evaluate("runs/2", "--baseline", baseline) == 1
+    assert evaluate("runs/2", "--baseline", baseline, "--samples", 2) == 1
 
 
 def test_a_verdict_that_is_made_harmless_or_removed_does_not_reproduce(evaluate, server):

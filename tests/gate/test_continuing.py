@@ -59,6 +59,7 @@ def test_a_cell_held_to_a_named_sweep_can_be_continued_alone(night):
 def test_a_verdict_on_old_samples_says_that_they_are_old(night, asked):
     gated = asked | {"run_dir": "runs/nightly", "baseline": "history"}
     status(prepared(**gated))
+    gated["samples"] += 1
     assert "rests on" not in str(prepared(**gated).warnings)
     edit_lock(night.home / "runs/nightly", created="2020-01-02T00:00:00.000000+00:00")
     assert "began on 2020-01-02, and its verdict rests on" in str(prepared(**gated).warnings)
@@ -79,12 +80,13 @@ def test_resume_pays_only_for_what_is_missing_once_a_model_is_swapped(night, ser
     assert server.call_count - paid == 12 + 6 * 12
 
 
-@pytest.mark.parametrize(("rate", "due"), [(0, (1, "regression")), (1, (0, "ungated"))])
+@pytest.mark.parametrize(("rate", "due"), [(0, (1, "regression")), (1, (4, "inconclusive"))])
 def test_turning_early_stop_on_does_not_hide_a_fall(night, rate, due):
     night({"a": 1})
     second = night({"a": rate}, early_stop=True)
     assert (second.status, second.gate["verdict"]) == due
-    assert "early stop was turned on" in str(second.cells["a"])
+    assert second.cells["a"]["changed"] == ["early stop was turned on"]
+    assert night({"a": rate}, early_stop=True).status == due[0]
 
 
 def test_a_regression_names_the_caveats_that_may_lie_behind_it(night, server):

@@ -14,8 +14,8 @@ from runner.gate.night import accept
 from runner.gate.verdicts import verdict_faults
 from runner.runs.finder import open_run, open_stored
 from runner.runs.gate_file import read_gate, verdict_words
-from testkit.commands import write_problems
-from testkit.loopback import Loopback
+from testkit.commands import question, write_problems
+from testkit.loopback import Loopback, Reply
 
 BOTH = pytest.mark.parametrize("baseline", ["history", "previous"])
 
@@ -61,9 +61,8 @@ def test_a_regression_stays_red_until_it_is_mended_or_accepted(night):
     assert nights[3].cells["a"]["drift"] is None
     assert ["drift" in verdict_words(read_gate(n.folder).cells[0]) for n in nights[1:3]] == [False, True]
     accept(open_stored(nights[4].folder).runs)
-    assert (
-        night({}, ["a"], again=nights[4]).status == 1
-    )  # its own verdict stands, and leaves the history alone
+    topped_up = night({}, ["a"], again=nights[4], samples=13)
+    assert topped_up.status == 1  # it keeps its own reference, and leaves the history alone
     assert [night({"a": rate}).status for rate in (0.31, 0)] == [0, 1]
 
 
@@ -73,12 +72,15 @@ def test_accepting_one_cell_leaves_the_others_red(night):
     assert night({"a": 0.3, "b": 0.3}).verdicts == {"a": "pass", "b": "regression"}
 
 
-@BOTH
-def test_a_changed_cell_is_compared_with_its_old_self_once(night, baseline):
-    night({"a": 1}, baseline=baseline, temperature=0.6)
-    second, third = (night({"a": 0.4}, baseline=baseline, temperature=1.5) for _ in range(2))
+@pytest.mark.parametrize(("baseline", "later"), [("history", 1), ("previous", 0)])
+def test_an_edit_is_named_and_a_history_takes_it_up_only_by_a_pass(night, baseline, later):
+    night.settings["baseline"] = baseline
+    night({"a": 1}, temperature=0.6)
+    second, third = (night({"a": 0.4}, temperature=1.5) for _ in range(2))
     assert (second.status, second.cells["a"]["changed"]) == (1, ["temperature changed from 0.6 to 1.5"])
-    assert (third.status, third.cells["a"]["changed"]) == (0, [])
+    assert third.status == later
+    mended, last = (night({"a": 1}, temperature=1.5) for _ in range(2))
+    assert (mended.status, last.status, last.cells["a"]["changed"]) == (0, 0, [])
 
 
 def test_changing_a_setting_does_not_cure_a_standing_regression(night):
@@ -98,7 +100,13 @@ def test_a_changed_gold_is_named_and_its_problem_is_left_out(night):
     assert (cell["verdict"], cell["difference"], cell["changed"]) == ("pass", 0, ["the gold answers changed"])
 
 
-def test_a_new_grader_is_named_and_starts_a_new_history(night, monkeypatch):
+def test_a_set_whose_golds_have_all_changed_starts_a_new_reference(night):
+    night({"a": 1})
+    write_problems(night.home / "set.jsonl", range(11, 17))
+    assert [night({"a": 1}).gate["verdict"] for _ in range(2)] == ["ungated", "pass"]
+
+
+def test_a_new_grader_is_named_until_a_night_passes(night, monkeypatch):
     night({"a": 1})
     shutil.rmtree(night.home / "runs" / "1")
     monkeypatch.setattr("runner.runs.series.COUNTS_AS_GRADER", 1000)
@@ -123,12 +131,96 @@ def test_one_model_on_two_hosts_is_two_cells_and_twins_keep_their_own_histories(
     assert [len(history["nights"]) for history in night.histories()] == [2, 2, 2]
 
 
-def test_a_history_follows_a_server_that_is_said_to_have_moved(night):
+@pytest.mark.parametrize("label", [None, "build"])
+def test_a_fall_stays_red_though_the_port_changes_every_night(night, label):
+    cells = []
+    for rate in (1, 1, 0.5, 0.5, 1):
+        with Loopback(night.host) as server:
+            models = [{"model": "compatible/a", "label": label}]
+            cells += night({"a": rate}, models, base_url=server.base_url()).gate["cells"]
+    assert [cell["verdict"] for cell in cells] == ["ungated", "pass", "regression", "regression", "pass"]
+    assert (cells[3]["baseline"], cells[3]["changed"]) == ("2 pooled nights", ["base_url changed"])
+    assert night({"a": 1}, models, server_moved=True).gate["cells"][0]["changed"] == []
+
+
+def test_labels_that_take_turns_on_one_port_have_a_history_each(night):
+    for _ in range(2):
+        night({"a": 0.5}, [model("a", "int4")])
+        night({"a": 1}, [model("a", "bf16")])
+    assert night({"a": 0.5}, [model("a", "bf16")]).cells["bf16"]["difference"] == pytest.approx(
+        -0.5, abs=0.03
+    )
+    assert night({"a": 0.5}, [model("a", "int4")]).verdicts == {"int4": "pass"}
+
+
+def test_a_new_label_is_held_to_its_model_and_never_writes_into_that_history(night):
     night({"a": 1})
-    with Loopback(night.host) as elsewhere:
-        moved = night({"a": 0.3}, base_url=elsewhere.base_url(), server_moved=True)
-        assert (moved.status, moved.cells["a"]["changed"]) == (1, [])
-        assert night({"a": 0.3}, base_url=elsewhere.base_url()).cells["a"]["nights_running"] == 2
+    (before,) = night.histories()
+    nights = [night({"a": 0.3}, [model("a", f"build-{n}", seed=n)], confirm=2) for n in range(2)]
+    assert [n.status for n in nights] == [0, 1]
+    assert "label changed from a to build-0" in nights[0].cells["build-0"]["changed"]
+    assert before in night.histories()
+
+
+def test_files_of_one_name_with_other_problems_are_two_series(night):
+    for year, first in (("24", 0), ("25", 6)):
+        rows = write_problems(night.home / "all.jsonl", range(1, 13)).read_text().splitlines()[first:][:6]
+        (night.home / year).mkdir()
+        (night.home / year / "test.jsonl").write_text("\n".join(rows))
+    nights = [night({"a": 1}, dataset=f"{year}/test.jsonl") for year in ("24", "25", "24", "25")]
+    assert [n.gate["verdict"] for n in nights] == ["ungated", "ungated", "pass", "pass"]
+
+
+def test_a_problem_added_on_the_night_of_a_fall_does_not_save_it_from_confirmation(night):
+    night({"a": 1}, confirm=2)
+    write_problems(night.home / "set.jsonl", range(1, 8))
+    assert [night({"a": 0.29}, confirm=2).status for _ in range(2)] == [0, 1]
+
+
+def test_a_night_that_stops_early_and_runs_out_of_time_is_neither_judged_nor_pooled(night, server):
+    def slow_night():
+        server.script = lambda call: Reply(night.host(call), delay=30 * (question(call) > 0))
+        cut = night({"a": 1}, stop_at=2, time_limit=0.3)
+        server.script = night.host
+        return cut.gate["verdict"]
+
+    assert (slow_night(), night.histories()) == ("inconclusive", [])
+    night({"a": 1}, stop_at=2, time_limit=300)
+    before = night.histories()
+    assert (slow_night(), night.histories()) == ("inconclusive", before)
+
+
+def test_a_lost_history_is_rebuilt_by_its_verdicts_and_acceptances(night):
+    def after_a_loss(rate):
+        shutil.rmtree(night.home / "runs" / ".history")
+        return night({"a": rate})
+
+    shutil.rmtree(night({"a": 1}).folder)
+    night({"a": 0.3})
+    red = after_a_loss(0.3)
+    assert (red.status, red.cells["a"]["nights_running"]) == (1, 2)
+    assert all("rebuilt" in words for words in (red.said, red.cells["a"]["reason"]))
+    accept(open_stored(red.folder).runs)
+    assert after_a_loss(0.3).status == 0
+    shutil.rmtree(red.folder)
+    assert [after_a_loss(rate).status for rate in (0.3, 0)] == [0, 1]
+
+
+def test_nights_count_in_the_order_of_their_verdicts_whatever_the_clock_said(night):
+    first = night({"a": 1}, confirm=2)
+    lock = first.folder / "a--set" / "lock.json"
+    lock.write_text(json.dumps(json.loads(lock.read_text()) | {"created": "2099-01-02T03:04:05+00:00"}))
+    accept(open_stored(first.folder).runs)
+    assert [night({"a": 0.2}, confirm=2).status for _ in range(2)] == [0, 1]
+
+
+@pytest.mark.parametrize("settings", [{}, {"until": "verdict", "samples": 64}])
+def test_a_folder_that_has_its_verdict_is_not_gated_again(night, settings):
+    night({"a": 1}, **settings)
+    passed = night({"a": 1}, **settings)
+    for more in ({}, {"margin": 0.3}, {"baseline": "50%"}):
+        with pytest.raises(InputError, match=r"already has its verdict \(pass\)"):
+            night({"a": 0}, again=passed, **settings | more)
 
 
 def test_a_cell_that_stops_early_counts_its_selected_answers(night):
@@ -140,6 +232,7 @@ def test_a_cell_that_stops_early_counts_its_selected_answers(night):
 
 def test_a_night_counts_once_and_a_late_top_up_neither_joins_the_reference_nor_goes_unwarned(night):
     first = night({"a": 1})
+    (first.folder / "gate.json").unlink()
     night({"a": 1}, again=first)
     night({"a": 0.3})
     before = night.histories()

@@ -8,7 +8,10 @@ from xml.etree import ElementTree
 import pytest
 
 import runner
+from runner.gate.night import accept
+from runner.runs.finder import open_stored
 from runner.runs.gate_file import read_gate
+from testkit.loopback import Reply
 
 
 @pytest.fixture
@@ -56,6 +59,22 @@ def test_the_webhook_hears_of_all_but_a_clean_pass_and_its_address_is_kept_nowhe
     assert (refused.status, "HTTP 500" in refused.said) == (1, True)
     stored = b"".join(path.read_bytes() for path in night.home.rglob("*") if path.is_file())
     assert "sesame" not in stored.decode() + refused.said + caplog.text
+
+
+def test_a_change_of_behaviour_is_told_and_fails_only_on_request_until_it_is_accepted(night, webhook, server):
+    def at_length(tokens, **settings):
+        server.script = lambda call: Reply(night.host(call), output_tokens=tokens + call.number % 7)
+        return night({"a": 1}, notify="${HOOK}", junit="gate.xml", **settings)
+
+    nights = [at_length(tokens) for tokens in (100, 100, 200, 200)]
+    seen = [(n.status, n.gate["verdict"], n.cells["a"]["behaviour"]["verdict"]) for n in nights[1:]]
+    assert seen == [(0, "pass", "same"), (0, "pass", "changed"), (0, "pass", "changed")]
+    assert [("longer" in post["text"]) for post in webhook.posts] == [False, True, True]
+    failing = [at_length(200, fail_on_change=True, seed=1) for _ in range(2)]
+    assert [(n.status, n.gate["verdict"]) for n in failing] == [(1, "pass")] * 2
+    assert "<failure" in (night.home / "gate.xml").read_text()
+    accept(open_stored(failing[1].folder).runs)
+    assert at_length(200, fail_on_change=True, seed=1).status == 0
 
 
 def test_a_webhook_that_is_unset_or_gone_changes_no_status(night, webhook):

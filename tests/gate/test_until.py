@@ -84,15 +84,15 @@ def test_the_cost_cap_holds_across_batches(night):
     assert night({"a": 0.8}, again=capped, max_cost=10).status == 0
     cost = 6 * samples(capped, "a") * 0.01
     assert capped.file("a", "results.json")["total_cost"] == pytest.approx(cost)
-    forecast = dry_run(night.prepare(["a"])).split("Inconclusive at fixed samples\n")[1].split()
+    forecast = dry_run(night.prepare(["a"])).split("Inconclusive\n")[1].split()
     assert 1 < int(forecast[3]) < samples(capped, "a")
     assert float(forecast[5].strip("$")) == pytest.approx(0.06 * int(forecast[3]))
 
 
 def test_a_dry_run_says_how_often_fixed_samples_would_be_inconclusive(night):
     night({"a": 0.5}, until=None, samples=8)
-    assert re.search(r" (9\d|100)% of nights at 1\n", dry_run(night.prepare(["a"], until=None, samples=1)))
-    assert " 0% of nights at 64" in dry_run(night.prepare(["a"], until=None, samples=64, margin=0.5))
+    assert re.search(r" (none|points) +(9\d|100)%\n", dry_run(night.prepare(["a"], until=None, samples=1)))
+    assert " 0%\n" in dry_run(night.prepare(["a"], until=None, samples=64, margin=0.5))
 
 
 def test_after_accept_the_history_is_built_deep_again(night):

@@ -1,0 +1,36 @@
+"""A verdict is given once: a folder that has one is gated again only if it takes more samples."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from runner.core.errors import InputError
+from runner.planning.plan import Plan
+from runner.runs.gate_file import read_gate
+from runner.runs.identity import scoring_hash
+
+
+def refuse_second_verdict(folder: Path, plans: Sequence[Plan]) -> None:
+    """Refuse to judge again what has been judged, or a CI job that reuses a folder would test nothing."""
+    if not all(plan.earlier for plan in plans) or not (gate := read_gate(folder)):
+        return
+    verdicts = {cell.folder: cell.verdict for cell in gate.cells}
+    for plan in plans:
+        verdict = verdicts.get("." if plan.folder == folder else plan.folder.name, "incomplete")
+        is_decided = plan.settings.until == "verdict" and verdict in ("pass", "regression")
+        if verdict == "incomplete" or _takes_samples(plan, is_decided=is_decided):
+            return
+    raise InputError(
+        f"{folder} already has its verdict ({gate.verdict}), and no request would be sent. To gate the model "
+        f"as it is now, use a new run folder, or leave out --run-dir. To see that verdict: aimo show {folder}"
+    )
+
+
+def _takes_samples(plan: Plan, *, is_decided: bool) -> bool:
+    assert plan.earlier
+    if plan.settings.samples > plan.earlier.most_samples and not is_decided:
+        return True
+    run = plan.at_samples(plan.earlier.settings.samples).stored_run()
+    is_rescored = scoring_hash(run.settings) != scoring_hash(plan.earlier.settings)  # skipped samples reopen
+    return (
+        not run.totals.complete or run.is_short_of_aim or (is_rescored and "skipped" in run.totals.outcomes)
+    )
