@@ -97,6 +97,8 @@ def _find(cells: Sequence[_Cell], folder: Path) -> Baselines:
     else:
         base = named_folder(name)
         try:
+            if not base.exists():
+                raise InputError(f"{base} does not exist")
             is_file = base.is_file() and not stands_for_folder(base)
             found = (_in_file if is_file else _in_folder)(base, cells, folder)
         except InputError as error:

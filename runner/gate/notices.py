@@ -38,20 +38,20 @@ def _cell_lines(cell: CellVerdict) -> Iterator[str]:
         yield f"  Drifted: {_moves(cell.drift.moved)}"
     yield from _behaviour_lines(cell)
     if cell.difference is not None and cell.verdict != "regression":
-        yield f"  These samples {what_they_see(cell.detectable_drop)}."
+        yield f"  These samples {_what_they_catch(cell.detectable_drop)}."
     if cell.wobble:
         yield f"  Its true score wobbles by about {points_apart(cell.wobble)} from night to night."
 
 
 def _behaviour_lines(cell: CellVerdict) -> list[str]:
     changes = cell.behaviour.changes if cell.behaviour else ()
-    return [f"  Replies: {'; '.join(change.message for change in changes)}"] if changes else []
+    return [f"  Behaviour: {'; '.join(change.message for change in changes)}"] if changes else []
 
 
-def what_they_see(drop: float | None) -> str:
+def _what_they_catch(drop: float | None) -> str:
     if drop is None:
-        return "are too few to show any drop reliably"
-    return f"show a drop of {points_apart(drop)} four times in five"
+        return "are too few to catch any drop reliably"
+    return f"would catch a drop of {points_apart(drop)} four times in five"
 
 
 def _sentence(cell: CellVerdict) -> str:
