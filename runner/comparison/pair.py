@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from runner.comparison.differences import differing_settings, left_to_hosts, token_limits
+from runner.comparison.differences import differing_settings, left_to_hosts, reworded_problems, token_limits
 from runner.comparison.peers import caveats_of_pair
 from runner.comparison.truncation import explanation, is_held_to_a_limit
 from runner.config.settings import changes
@@ -233,7 +233,12 @@ class _Pairing:
             new=self._side(new, self._in_new, gap.new, after, new_caveats),
             settings=differing_settings(base.lock, new.lock),
             versions=dict(sorted(changes(base.lock.versions, new.lock.versions).items())),
-            notes=[*self._truncation(), *self._blame(), *left_to_hosts([base, new], _TITLES)],
+            notes=[
+                *self._truncation(),
+                *self._blame(),
+                *left_to_hosts([base, new], _TITLES),
+                *reworded_problems([base, new], _TITLES),
+            ],
             changed_golds=[all_ids[place] for place in new.distinct.regolded(base.distinct)],
             gap={kind: _share(before, kind) - _share(after, kind) for kind in _LOSSES},
             moved=[Move(ids[place], gap.pairs[place]) for place in gap.moved],

@@ -5,6 +5,7 @@ from itertools import combinations
 import pytest
 
 from runner.comparison.board import make_board
+from runner.comparison.pair import compare_runs
 from runner.config.settings import Settings
 from runner.core.records import Problem
 from runner.datasets.load import load_dataset
@@ -74,6 +75,8 @@ def test_copies_under_two_names_share_a_leaderboard(tmp_path):
     assert len(board.datasets) == 1
     assert any(line.against_best for line in board.cells)
     assert "differ between a and b: markup in 1 (p0)" in str(board.datasets)
+    comparison = compare_runs(open_run(tmp_path / "a"), open_run(tmp_path / "b"), 0.05)
+    assert "Paired problems differ between base and new: markup in 1 (p0)." in comparison.notes
 
 
 def read(path):
