@@ -279,7 +279,7 @@ class _Table:
             if run is fit[0] or run in gaps
         ]
         rivals = [f"{self._labels[run]} is {self._bounded(run)}." for run in self._rivals if run not in odd]
-        excused = [self._labels[run] for run in self._excuses if self._gaps[run].is_worse]
+        excused = [self._labels[run] for run in self._excuses if self._gaps[run].is_worse and run not in odd]
         doubts = [f"Truncation could explain why {listed(excused)} scored lower."] if excused else []
         left_out = [self._labels[run] for run in self.order if run in odd]
         return recommend(candidates, rivals, [*doubts, *self._likeness.splits], left_out)

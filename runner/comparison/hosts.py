@@ -121,6 +121,10 @@ class _Hosts:
         # A host that can be told from no other, and likened to none, has no vote.
         voters = [run for run in self._panel if self._those(run, "same") or self._those(run, "changed")]
         majority = [run for run in voters if 2 * (1 + len(self._those(run, "same"))) > len(voters)]
+        # Pooled, the rest may show up a host that none of them could alone. It must not stand for the model.
+        majority = [
+            run for run in majority if self._against(run, self._but(run, majority)).verdict != "changed"
+        ]
         verdicts = {run: self._against(run, self._but(run, majority or self._panel)) for run in self._runs}
         if 2 * sum(verdicts[run].verdict != "changed" for run in majority) > len(voters):
             found.odd |= {run for run in self._runs if verdicts[run].verdict == "changed"}

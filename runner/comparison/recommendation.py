@@ -76,7 +76,7 @@ def recommend(
         message = f"{best} is the most accurate: every other is shown to be worse."
     if odd:
         message = (
-            f"{listed(odd)} {'are' if odd[1:] else 'is'} left out, for behaving like another model. {message}"
+            f"{listed(odd)} {'are' if odd[1:] else 'is'} left out, for not behaving like the model. {message}"
         )
     costs, speeds, faults = [], [], []
     for host in kept:

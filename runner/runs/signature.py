@@ -7,7 +7,7 @@ from statistics import median_low
 from urllib.parse import urlsplit
 
 from runner.core.model_names import model_family
-from runner.runs.caveats.symptoms import SHORT_OF_CAP, is_greedy
+from runner.runs.caveats.symptoms import SELDOM_REPEATED_REPLY, SHORT_OF_CAP, is_greedy
 from runner.runs.identity import digest
 from runner.runs.run import Run
 from runner.scoring.behaviour import MOST_NAMES, MOST_TOKENS, Replies, Signature
@@ -38,8 +38,7 @@ def signature_of(run: Run) -> Signature:
     problems = {}
     for key, rows in zip(run.distinct.keys, run.distinct.rows, strict=True):
         slots = [slot for row in rows for slot in ledger.slots(row)]
-        # Greedy replies repeat, so further ones are no more evidence.
-        fair = [slot for slot in slots if slot in tokens][: 1 if is_greedy(settings) else None]
+        fair = _without_repeats(run, rows, {slot: tokens[slot] for slot in slots if slot in tokens})
         replies = Replies.of(
             Lengths.of([tokens[slot] for slot in fair]),
             [prompts[slot] for slot in slots if slot in prompts],
@@ -72,6 +71,16 @@ def _in_whole_rounds(run: Run, ended: Sequence[int]) -> list[int]:
     samples = run.ledger.samples
     rounds = Counter(slot % samples for slot in ended)
     return [slot for slot in ended if rounds[slot % samples] >= _WHOLE_ROUND * len(run.problems)]
+
+
+def _without_repeats(run: Run, rows: Sequence[int], tokens: dict[int, float]) -> list[int]:
+    """Of one problem's slots, those that are fresh evidence. Repeats would make its lengths look steady."""
+    if is_greedy(run.settings):
+        return list(tokens)[:1]
+    wording, loops = run.evidence.wording, run.evidence.manners.loops
+    marks = {slot: mark for row in rows for slot, mark in wording.of_row(row, SELDOM_REPEATED_REPLY).items()}
+    fresh = {(marks[s], tokens[s]) if s in marks and s not in loops else s: s for s in tokens}
+    return list(fresh.values())
 
 
 def _lengths(run: Run, slots: Sequence[int]) -> tuple[dict[int, float], float, bool]:

@@ -76,9 +76,10 @@ class Signature(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     def pooled(self, later: "Signature") -> "Signature":
         """This with a later night's replies, all at the lower of the two caps."""
-        if not (self.problems and later.problems):
-            return self if self.problems else later
-        scale = _scale(self, later) or 1.0
+        if not self.problems:
+            return later
+        if not later.problems or (scale := _scale(self, later)) is None:
+            return self
         own_cap, later_cap = _lower_caps(self, later, scale)
         is_reworded, repeats = self.prompt != later.prompt, self.is_repeatable and later.is_repeatable
         problems = {}

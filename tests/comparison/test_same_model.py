@@ -111,6 +111,14 @@ def test_a_host_that_answers_as_another_model_is_the_odd_one_out(run):
     assert kinds(board) == {"odd": ["model_name_changed", "odd_one_out"]}
 
 
+def test_a_host_that_only_the_rest_together_show_up_does_not_stand_for_the_model(run):
+    runs = [run(name, host(0.84 if name == "x" else 1, cost=ord(name)), samples=2) for name in "abcdx"]
+    assert sum(compare_runs(one, runs[-1], 0.05).behaviour.verdict == "same" for one in runs[:-1]) >= 2
+    board = make_board(runs)
+    assert kinds(board) == {"x": ["odd_one_out"]}
+    assert not any("x" in line.behaviour.against for line in board.cells)
+
+
 def test_with_no_majority_none_is_blamed(run):
     board = make_board([run(name, host(1 if name in "ab" else 2, cost=ord(name))) for name in "abcd"])
     assert (set(verdicts(board).values()), kinds(board)) == ({"unknown"}, {})
@@ -200,6 +208,11 @@ def test_early_stop_does_not_make_replies_look_shorter(run):
 
     signature = signature_of(run("a", stopped, stop_at=2))
     assert {(replies.count, replies.tokens) for replies in signature.problems.values()} == {(1, 900)}
+
+
+def test_repeated_replies_count_once(run):
+    signature = signature_of(run("a", lambda *_: [boxed(1, reasoning=WORKING[:300], tokens=99)]))
+    assert {replies.count for replies in signature.problems.values()} == {1}
 
 
 def test_a_servers_own_limit_is_allowed_for(run):
