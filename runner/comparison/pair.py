@@ -18,7 +18,7 @@ from runner.runs.distinct import count, task_ids
 from runner.runs.run import Run, Sweep
 from runner.runs.series import identities, match_cells
 from runner.runs.service import Service
-from runner.runs.signature import signature_of
+from runner.runs.signature import signature_for, signature_of
 from runner.runs.status import unfinished
 from runner.scoring.behaviour import judge_behaviour
 from runner.scoring.paired import Counts, Gap, Judgement, Rule, Verdict
@@ -208,7 +208,7 @@ class _Pairing:
         before, after = _outcomes(base, self._in_base), _outcomes(new, self._in_new)
         echo, behaviour = echoed_replies(new, marks_of(base)), Behaviour("unknown", base.lock.name)
         if not echo:
-            behaviour = judge_behaviour(signature_of(base), signature_of(new), base.lock.name)
+            behaviour = judge_behaviour(signature_for(base, new.distinct), signature_of(new), base.lock.name)
         base_caveats, new_caveats = caveats_of_pair(base, new, behaviour)
         if echo and echo.kind not in (caveat.kind for caveat in new_caveats):
             new_caveats = [echo, *new_caveats]

@@ -6,8 +6,11 @@ from collections.abc import Sequence
 from statistics import median_low
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
+
 from runner.core.model_names import model_family
 from runner.runs.caveats.symptoms import SELDOM_REPEATED_REPLY, SHORT_OF_CAP, is_greedy
+from runner.runs.distinct import Distinct
 from runner.runs.identity import digest
 from runner.runs.run import Run
 from runner.scoring.behaviour import MOST_NAMES, MOST_TOKENS, Replies, Signature
@@ -61,6 +64,16 @@ def signature_of(run: Run) -> Signature:
         is_repeatable=is_greedy(settings) or settings.seed is not None or "seed" in settings.extra_body,
         problems=problems,
     )
+
+
+def signature_for(run: Run, other: Distinct) -> Signature:
+    """The run's signature under the keys of another copy of its problems, which may be worded otherwise."""
+    signature, problems = signature_of(run), {}
+    for ours, theirs in zip(*run.distinct.shared(other), strict=True):
+        key, their_key = run.distinct.keys[ours], other.keys[theirs]
+        if replies := signature.problems.get(key):
+            problems[their_key] = replies if key == their_key else replace(replies, prompt=None)
+    return replace(signature, problems=dict(sorted(problems.items())))
 
 
 def _in_whole_rounds(run: Run, ended: Sequence[int]) -> list[int]:

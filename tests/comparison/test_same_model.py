@@ -69,6 +69,16 @@ def test_changed_is_kept_apart_from_worse(run):
     assert (worse.verdict, worse.behaviour.verdict) == ("regression", "same")
 
 
+def test_another_copy_of_the_problems_is_compared_by_length_alone(run, tmp_path):
+    def on(name, wording, records):
+        problems = [replace(p, text=wording.format(p.id[1:])) for p in PROBLEMS]
+        return make_run(tmp_path / name, problems, records, samples=4)
+
+    base = on("a", "Find the least prime above ${}$.", host())
+    new = on("b", r"Find the least prime above \({}\).", host(prompt=22))
+    assert compare_runs(base, new, 0.05).behaviour.verdict == "same"
+
+
 def test_a_loop_is_named_and_gets_no_advice_to_raise_the_cap(run):
     sound = host()
     looping = run(
