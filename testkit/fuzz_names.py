@@ -2,7 +2,7 @@
 
 from testkit.loopback.delivery import FORMATS
 
-TEXT_TARGETS = ("extraction", "cap-refusal", "maths", "gold")
+TEXT_TARGETS = ("extraction", "cap-refusal", "maths", "gold", "value")
 TARGETS = [
     *(f"{name}-{form}" for name in FORMATS for form in ("whole", "stream")),
     *TEXT_TARGETS,

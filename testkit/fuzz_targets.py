@@ -44,6 +44,14 @@ _GOLDS = (
     rb"2^{10} \cdot 3",
     b"12 metres",
 )
+VALUE_SEEDS = (
+    rb"x = \frac{-3 \pm \sqrt[3]{17}}{2} \text{ or } x = 2\frac14 \text{ cm}^2",
+    rb"\{x \mid -1 < x \le e^{\pi}\} \cup [4, \infty) \cup \mathbb{R}",
+    rb"f(n) = \lfloor \log_2 n \rfloor + \binom{2n}{n} - |k - 3|! \bmod 7",
+    rb"\frac12 \begin{pmatrix} 1 + i & \sin^2 30^\circ \\ 0.\overline{3} & 2^{2026} \end{pmatrix}",
+    rb"2x - y + \max(a, 4) = 0, (1, 2), 3:4, z < 2y",
+    rb"\text{north}",
+)
 _SWEEPS = (
     b"samples = 2\nmodels = ['vllm/a', {model = 'vllm/b', top_p = 0.5}]\n[matrix]\nthinking = ['low', 8]\n"
     b"[[datasets]]\nfile = 'a.csv'\nname = 'A'\nlimit = 3\n"
@@ -136,6 +144,7 @@ def _load(name: str) -> Target:
         "cap-refusal": (parsers.check_cap_refusal, _REFUSALS),
         "sweep": (files.check_sweep_config, _SWEEPS),
         "maths": (parsers.check_maths, _FORMULAS),
+        "value": (parsers.check_value, VALUE_SEEDS),
         "gold": (parsers.check_gold, _GOLDS),
     }[name]
 

@@ -1,6 +1,7 @@
 """What our parsers promise for any input. The fuzzers look for a breach, and tests keep each one found."""
 
 import gzip
+import itertools
 import json
 import math
 import random
@@ -30,7 +31,9 @@ from runner.runs import entries
 from runner.runs.entries import decode_line, encode_line
 from runner.runs.journal import JOURNAL, JournalReader, read_entries_at
 from runner.runs.ledger import Ledger
+from runner.sandbox.checks import candidates
 from runner.scoring.extraction import answer_span, last_python_block, read_answer
+from runner.scoring.values import accepted_keys, answer_key, key_of_text, read_value
 from testkit.loopback.ours import MODELS, endpoint_for, question
 
 ADDRESS = {"key": "k", "problem": "p", "sample": 0}
@@ -128,10 +131,14 @@ def _fold(records):
 def check_extraction(data):
     """A reading that the journal can hold, and a span that lies inside the text."""
     text = data.decode(errors="replace")
-    for truncated in (False, True):
-        reading, span = read_answer(text, truncated=truncated), answer_span(text, truncated=truncated)
+    for truncated, any_value in itertools.product((False, True), repeat=2):
+        how = {"truncated": truncated, "any_value": any_value}
+        reading, span = read_answer(text, **how), answer_span(text, **how)
         for number in (reading.stated, reading.last_integer):
-            assert number is None or (type(number) is int and len(str(abs(number))) <= MAX_ANSWER_DIGITS)
+            if any_value and type(number) is str:
+                assert key_of_text(number) is not None
+            else:
+                assert number is None or (type(number) is int and len(str(abs(number))) <= MAX_ANSWER_DIGITS)
         assert (span is None) == (reading.stated is None)
         assert span is None or 0 <= span[0] < span[1] <= len(text), f"a span of {span}"
         _check_kept(entries.Replied(**ADDRESS, completion=_FINAL, ending="stop", reading=reading))
@@ -156,7 +163,7 @@ def check_maths(data):
 
 
 def check_gold(data):
-    """As text and as JSON: a refusal, or integers that are read the same once they are written plainly."""
+    """As text and as JSON: a refusal, or values that are read the same once they are written plainly."""
     values, answers = [data.decode(errors="replace")], None
     with suppress(ValueError, RecursionError):
         values.append(json.loads(data))
@@ -164,9 +171,20 @@ def check_gold(data):
         with suppress(RowError):
             answers = read_answers(value)
     if answers:
-        assert all(type(answer) is int for answer in answers)
-        assert [read_answers(str(answer)) for answer in answers] == [(answer,) for answer in answers]
+        assert all(type(answer) is int or key_of_text(answer) is not None for answer in answers)
+        again = [tuple(map(answer_key, read_answers(str(answer)))) for answer in answers]
+        assert again == [(answer_key(answer),) for answer in answers]
     return answers
+
+
+def check_value(data):
+    """Nothing, or an answer that is printable, reads as itself, matches itself and can be checked."""
+    answer = read_value(data.decode(errors="replace"))
+    if answer is not None:
+        assert str(answer).replace("\u200b", "").isprintable()
+        assert answer_key(read_value(str(answer))) == answer_key(answer) in accepted_keys((answer,))
+        json.dumps([candidate.value for candidate in candidates(answer)])
+    return answer
 
 
 def check_journal(folder, data):

@@ -3,6 +3,7 @@
 The file is JSON Lines of `id`, `response`, `answer` (the gold integer) and `stated` (the integer that
 the reply commits to, or null). A verdict is wrong when it differs from `stated == answer`.
 With `source` and `model` too, a third can be set aside by origin, to be scored once when a design is done.
+With `--values`, `answer` is any gold value and `correct` is the label, in place of `stated`.
 """
 
 import argparse
@@ -18,7 +19,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from runner.datasets.gold import read_answers
+from runner.datasets.rows import RowError
 from runner.scoring.extraction import read_answer
+from runner.scoring.values import accepted_keys, answer_key
 
 
 class Reply(NamedTuple):
@@ -82,9 +86,12 @@ def _as_integer(expression: Any) -> int | None:
         return None
 
 
-def load(path: Path) -> list[Reply]:
+def read_rows(path: Path) -> list[dict[str, Any]]:
     with path.open(encoding="utf-8-sig") as lines:
-        rows = [json.loads(line) for line in lines if line.strip()]
+        return [json.loads(line) for line in lines if line.strip()]
+
+
+def load(path: Path) -> list[Reply]:
     return [
         Reply(
             str(row["id"]),
@@ -93,7 +100,7 @@ def load(path: Path) -> list[Reply]:
             row["stated"],
             f"{row.get('source')} {row.get('model')}",
         )
-        for row in rows
+        for row in read_rows(path)
     ]
 
 
@@ -113,6 +120,50 @@ def accuracy(pairs: list[tuple[Reply, Verdict]]) -> str:
         f"same integer on {sum(same)} of {len(same)} ({sum(same) / max(len(same), 1):.1%}); "
         f"an integer on {sum(invented)} of {len(invented)} that state none"
     )
+
+
+def by_key(response: str, gold: str) -> bool:
+    answer = read_answer(response, any_value=True).stated
+    try:
+        return answer is not None and answer_key(answer) in accepted_keys(read_answers(gold))
+    except RowError:  # a run would have refused this gold, so it counts against us if the reply is right
+        return False
+
+
+def value_graders() -> dict[str, Callable[[str, str], bool]]:
+    if not (names := list(math_verify_grader())):
+        return {"value": by_key}
+    from math_verify import parse, verify
+
+    # It finds LaTeX only between delimiters. As ours, it reads each gold once.
+    gold_of = functools.cache(lambda gold: parse(gold if "$" in gold else f"${gold}$"))
+    return {"value": by_key, names[0]: lambda response, gold: verify(gold_of(gold), parse(response))}
+
+
+def print_value_accuracy(rows: list[dict[str, Any]], misread: bool) -> None:
+    seconds = {}
+    for name, grader in value_graders().items():
+        grader(r"The answer is $\boxed{\sqrt{1234}}$.", r"\sqrt{4321}")
+        started = time.process_time()
+        wrong = [row for row in rows if grader(row["response"], str(row["answer"])) != row["correct"]]
+        seconds[name] = time.process_time() - started
+        right, denied = (sum(row["correct"] for row in some) for some in (rows, wrong))
+        print(
+            f"{name}: {len(wrong) - denied} false credits of {len(rows) - right} wrong replies, "
+            f"{denied} false denials of {right} right ones; "
+            f"{1000 * seconds[name] / len(rows):.2f} ms of CPU a reply"
+        )
+        for row in wrong if misread and grader is by_key else ():
+            reading = read_answer(row["response"], any_value=True)
+            print(f"  {row['id']}: gold {row['answer']}, read {reading.stated} by {reading.rule}")
+    print_speeds(seconds, "value", [name for name in seconds if name != "value"])
+
+
+def print_speeds(seconds: dict[str, float], ours: str, peers: list[str]) -> None:
+    for name in peers:
+        print(f"{ours} is {seconds[name] / max(seconds[ours], 1e-9):.0f} times as fast as {name}")
+    if not peers:
+        print("math-verify is not installed, so it was not measured")
 
 
 def print_typical_cases() -> None:
@@ -142,10 +193,13 @@ def main() -> None:
     parser.add_argument(
         "--part", choices=("working", "set-aside"), help="only the third that is set aside, or only the rest"
     )
+    parser.add_argument("--values", action="store_true", help="the golds are values of any kind")
     parser.add_argument("--misread", action="store_true", help="list the replies that `stated` misreads")
     parser.add_argument("--timings", action="store_true", help="also time 4 KB replies and 10 MB of noise")
     arguments = parser.parse_args()
     try:
+        if arguments.values:
+            return print_value_accuracy(read_rows(arguments.replies), arguments.misread)
         replies = load(arguments.replies)
     except (OSError, ValueError, KeyError, TypeError) as error:
         parser.error(f"cannot read {arguments.replies} as labelled replies: {error!r}")
@@ -162,10 +216,7 @@ def main() -> None:
         untagged = [pair for pair in pairs if "<answer>" not in pair[0].response]
         print(f"  all:                   {accuracy(pairs)}")
         print(f"  without <answer> tags: {accuracy(untagged)}")
-    for name in peer:
-        print(f"stated is {seconds[name] / max(seconds['stated'], 1e-9):.0f} times as fast as {name}")
-    if not peer:
-        print("math-verify is not installed, so it was not measured")
+    print_speeds(seconds, "stated", list(peer))
     if arguments.timings:
         print_typical_cases()
         print_worst_cases()

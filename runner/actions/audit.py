@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import structs
 
 from runner.core.errors import InputError
+from runner.core.records import Answer
 from runner.core.words import counted
 from runner.gate.verdicts import verdict_faults
 from runner.providers.endpoint import resolve_endpoint
@@ -61,7 +62,7 @@ class _Review:
         return entry
 
 
-def _answers(reply: Replied) -> tuple[int | None, int | None] | None:
+def _answers(reply: Replied) -> tuple[Answer | None, int | None] | None:
     return (reply.reading.stated, reply.reading.last_integer) if reply.reading else None
 
 

@@ -37,18 +37,27 @@ _Address = tuple[str, int]  # a sample's key and index
 def rescore(stored: Run, changes: Mapping[str, Any], env: Mapping[str, str]) -> tuple[Run, list[str]]:
     """The run under `changes`, and warnings."""
     grading = {name: changes[name] for name in named(Role.SCORE) if name in changes}
-    run, warnings = _at_cap(stored, cap) if (cap := changes.get("max_tokens")) else (stored, [])
+    stored, warnings = _with_golds_and_rules(stored, changes, env)
+    run, capping = _at_cap(stored, cap) if (cap := changes.get("max_tokens")) else (stored, [])
     run = run.with_settings(**grading)
     check_strategy(run.settings.select)
     if run.settings.needs_logprobs and run.lacks_entropy:
         raise InputError(
             f"select = confidence needs token log-probabilities, and {run.folder} was sampled without them"
         )
-    warnings, whole_file = run.warnings() + warnings, run.problems
     if run.grading.stops_early and (grading or "rules" in changes):
         warnings.append("this run stopped early under its own grading, which decided which samples it has")
+    return run, run.warnings() + capping + warnings
+
+
+def _with_golds_and_rules(
+    run: Run, changes: Mapping[str, Any], env: Mapping[str, str]
+) -> tuple[Run, list[str]]:
+    whole_file = run.read().problems
+    warnings: list[str] = []
     if changes.keys() & named(Role.READING):
-        dataset = _load_like(run.settings, changes, env)
+        reading = {"rules": "value" if run.lock.rules == "value" else "auto", **changes}
+        dataset = _load_like(run.settings, reading, env)
         problems, reworded = _corrected(run.problems, dataset.problems, dataset.source)
         run, whole_file = run.with_settings(problems), dataset.problems
         run.lock = structs.replace(run.lock, dataset=structs.replace(run.lock.dataset, source=dataset.source))
@@ -61,8 +70,9 @@ def rescore(stored: Run, changes: Mapping[str, Any], env: Mapping[str, str]) -> 
     outgrown = "rules" not in run.lock.asked and unreachable_golds(run.problems, run.lock.rules)
     if "rules" in changes or (outgrown and changes.keys() & named(Role.READING)):
         rules, reason = resolve_rules(changes.get("rules", "auto"), whole_file)
-        run = run.with_settings(rules=rules)
-        run.lock = structs.replace(run.lock, rules_reason=reason)
+        settings = structs.replace(run.settings, rules=rules)
+        lock = structs.replace(run.lock, settings=settings, rules_reason=reason)
+        run = Run(run.folder, (lock, run.problems), revise=lambda entry: regraded(entry, rules))
     return run, warnings + unreachable_golds(run.problems, run.lock.rules)
 
 
@@ -114,7 +124,7 @@ class _LowerCap:
         self.uncounted: set[_Address] = set()  # those of which that cannot be told
 
     def __call__(self, entry: Entry) -> Entry | None:
-        entry = regraded(entry)
+        entry = regraded(entry, self._lock.rules)
         if not isinstance(entry, SampleEntry):
             return entry
         address = entry.key, entry.sample

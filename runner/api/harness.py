@@ -23,7 +23,7 @@ from runner.config.settings import Settings, named
 from runner.config.shipped import shipped_configs
 from runner.config.validate import checked_values
 from runner.core.errors import InputError
-from runner.core.records import Problem
+from runner.core.records import Answer, Problem
 from runner.core.results import BENCHMARK, Results, expected_answer
 from runner.datasets.load import Dataset, load_dataset
 from runner.planning.continuation import holds_paid_work
@@ -47,7 +47,7 @@ class AIMOBenchmark:
 
     def __init__(self, dataset_path: str | os.PathLike[str] = "builtin", **settings: Any) -> None:
         self._values = checked_values({**settings, "dataset": dataset_path}, "AIMOBenchmark")
-        if strays := sorted(self._values.keys() - {"limit", *named(Role.READING)}):
+        if strays := sorted(self._values.keys() - {"limit", "rules", *named(Role.READING)}):
             raise InputError(f"AIMOBenchmark: {strays[0]} is a setting of Harness or Agent")
         self._dataset = load_dataset(Settings(**self._values), read_environment())
 
@@ -109,7 +109,7 @@ class Agent:
             settings, self._inputs(), _log.warning, seconds, problems, _budget_of(own) or self._budget
         )
 
-    def solve(self, problem_text: str) -> int | None:
+    def solve(self, problem_text: str) -> Answer | None:
         """The selected answer, or None. The rules are aimo3 unless this agent has others.
 
         Raises InputError if `max_cost` ran out before any answer.
@@ -118,7 +118,7 @@ class Agent:
         with Scratch(Settings(**self._values), _log.warning) as scratch:
             return run_in_thread(lambda: self._solve(text, scratch))
 
-    async def _solve(self, text: str, scratch: Scratch) -> int | None:
+    async def _solve(self, text: str, scratch: Scratch) -> Answer | None:
         inputs = dataclasses.replace(self._inputs(), dataset=Dataset((Problem("problem", text),), "solve"))
         folder = self._values.get("run_dir")
         is_paid = folder and has_problems(Path(folder)) and holds_paid_work(Path(folder))

@@ -14,7 +14,7 @@ from runner.datasets.export import problem_line
 from runner.datasets.load import load_dataset
 from runner.reports.text import table
 
-SETTINGS = {*named(Role.READING), "limit"} - {"dataset"}
+SETTINGS = {*named(Role.READING), "limit", "rules"} - {"dataset"}
 EXAMPLES = ("aimo problems aimo.csv --answer-column gold", "aimo problems --list")
 
 

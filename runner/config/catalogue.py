@@ -1,4 +1,4 @@
-"""The datasets that have a name. The addresses are those of inspect_evals, lighteval and NeMo-Skills."""
+"""The datasets that have a name, at the addresses of inspect_evals, lighteval, NeMo-Skills and sieval."""
 
 from types import MappingProxyType
 
@@ -9,7 +9,7 @@ from runner.core.records import Rules
 
 class NamedDataset(Struct, frozen=True):
     repository: str
-    split: str
+    split: str | None  # None leaves it to the usual choice
     rules: Rules
     rows: int | None = None  # None here and below is "not known"
     revision: str | None = None
@@ -18,7 +18,8 @@ class NamedDataset(Struct, frozen=True):
 
     def address(self, revision: str | None = None) -> str:
         revision = revision or self.revision
-        return f"hf:{self.repository}{f'@{revision}' if revision else ''}:{self.split}"
+        at, split = f"@{revision}" if revision else "", f":{self.split}" if self.split else ""
+        return f"hf:{self.repository}{at}{split}"
 
 
 # Published AIME scores take no remainder, hence "exact".
@@ -43,6 +44,24 @@ CATALOGUE = MappingProxyType(
         "aimo-validation-aime": NamedDataset("AI-MO/aimo-validation-aime", "train", "exact", 90),
         "beyond-aime": NamedDataset(
             "ByteDance-Seed/BeyondAIME", "test", "exact", problem_column=None, answer_column=None
+        ),
+        "hmmt-feb25": NamedDataset(
+            "MathArena/hmmt_feb_2025", "train", "value", 30, "6fdc4277120810ff75aa22d2d5489b91f7a262a1"
+        ),
+        "hmmt-nov25": NamedDataset(
+            "MathArena/hmmt_nov_2025", None, "value", 30, "118dbfb45c4c9467c672268ed55166642897aa46"
+        ),
+        "hmmt-feb26": NamedDataset(
+            "MathArena/hmmt_feb_2026", "train", "value", 33, "02fba4f74d8e68e73e66a02d540fd979c05c274c"
+        ),
+        "brumo25": NamedDataset(
+            "MathArena/brumo_2025", "train", "value", 30, "6de9bc0987f5710c6376ee980e1483dbeb55cfda"
+        ),
+        "cmimc25": NamedDataset(
+            "MathArena/cmimc_2025", None, "value", 40, "8f27517ce4ad1d05e023c0e7eca4344754ba2a04"
+        ),
+        "math500": NamedDataset(
+            "HuggingFaceH4/MATH-500", "test", "value", 500, "6e4ed1a2a79af7d8630a6b768ec859cb5af4d3be"
         ),
     }
 )

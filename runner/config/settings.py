@@ -83,7 +83,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     examples: Annotated[Text | None, about(
         "asking", "your own examples: JSON Lines of problem, solution", R.INPUT | R.PROMPT, "FILE")] = None
 
-    rules: Annotated[Literal["auto", "aimo3", "mod1000", "exact"], about(
+    rules: Annotated[Literal["auto", "aimo3", "mod1000", "exact", "value"], about(
         "grading", "how answers compare", _WORDED | R.RESCORE)] = "auto"
     extract: Annotated[Literal["stated", "last-integer"], about(
         "grading", "how a reply is read", _GRADED)] = "stated"

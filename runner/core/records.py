@@ -5,7 +5,9 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-Rules = Literal["aimo3", "mod1000", "exact"]
+Rules = Literal["aimo3", "mod1000", "exact", "value"]
+# An integer, or any other value as it was written. Texts are compared by their keys: see `scoring.values`.
+Answer = int | str
 CheckStatus = Literal["passed", "failed", "vacuous", "error", "timeout"]
 Outcome = Literal[
     "correct", "wrong", "no_answer", "truncated", "refused", "ungraded", "skipped", "failed", "pending"
@@ -24,7 +26,7 @@ _LONGEST_TOKEN = 256  # characters; no reply's tokens come near it on average
 class Problem(Struct, frozen=True, gc=False):
     id: str
     text: str
-    answers: tuple[int, ...] = ()  # any of them is right; none means ungraded
+    answers: tuple[Answer, ...] = ()  # any of them is right; none means ungraded
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
@@ -167,7 +169,7 @@ class Try(Struct, frozen=True, omit_defaults=True, gc=False):
 class Reading(Struct, frozen=True, omit_defaults=True):
     """What the extractors found in a reply, before any rules reduce it."""
 
-    stated: int | None = None
+    stated: Answer | None = None
     last_integer: int | None = None
     rule: str | None = None  # which extraction rule decided `stated`
 
@@ -209,7 +211,7 @@ class Standing(Struct, frozen=True, gc=False):
     state: Ending | Literal["skipped", "failed", "pending"]
     reading: Reading = Reading()
     check: CheckStatus | None = None
-    checked_answer: int | None = None
+    checked_answer: Answer | None = None
     check_due: bool = False
     note: str | None = None  # why it failed or was skipped
 

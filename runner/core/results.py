@@ -6,13 +6,13 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from runner.core.records import CheckStatus, Outcome
+from runner.core.records import Answer, CheckStatus, Outcome
 
 BENCHMARK = "aimo3"
 
 
 class SampleResult(Struct, frozen=True, gc=False, omit_defaults=True):
-    answer: int | None
+    answer: Answer | None
     outcome: Outcome
     check: CheckStatus | None
     rule: str | None  # the extraction rule that read the reply
@@ -24,8 +24,8 @@ class SampleResult(Struct, frozen=True, gc=False, omit_defaults=True):
 
 class ProblemResult(Struct, frozen=True):
     task_id: str
-    expected: int | list[int] | None
-    answer: int | None
+    expected: Answer | list[Answer] | None
+    answer: Answer | None
     passed: bool
     samples: list[SampleResult]
 
@@ -110,7 +110,7 @@ class Results(Struct, frozen=True, kw_only=True):
         return f"<Results of {self.model or 'an agent'}: {', '.join(parts)}>"
 
 
-def expected_answer(golds: tuple[int, ...]) -> int | list[int] | None:
+def expected_answer(golds: tuple[Answer, ...]) -> Answer | list[Answer] | None:
     return list(golds) if len(golds) > 1 else next(iter(golds), None)
 
 

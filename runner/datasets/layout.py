@@ -1,5 +1,6 @@
 """Chooses a file's id, problem and answer columns from their names and what they hold."""
 
+import re
 from itertools import islice
 from typing import Any
 
@@ -12,6 +13,7 @@ from runner.datasets.columns import InputColumn, NamedColumns, column_named, col
 from runner.datasets.gold import has_answer, read_answers
 from runner.datasets.rows import RowError, is_blank, listed, shown
 from runner.datasets.sheet import Sheet
+from runner.scoring.values import Key, answer_key
 
 # Rivals for the answer are judged on this many rows.
 _TRIAL_ROWS = 2000
@@ -142,11 +144,13 @@ def _most_readable(candidates: list[InputColumn], records: list[dict[str, Any]])
     return best
 
 
-def _answers(column: InputColumn, cells: dict[str, Any]) -> set[int]:
+def _answers(column: InputColumn, cells: dict[str, Any]) -> set[Key]:
+    """The keys of the cell's answers. A word says nothing of whether its column holds answers."""
     try:
-        return set(read_answers(gold_cell(column.value(cells))))
+        answers = read_answers(gold_cell(column.value(cells)))
     except RowError:
         return set()
+    return {answer_key(a) for a in answers if isinstance(a, int) or re.search(r"\d|\\", a)}
 
 
 def _about_no_answers(records: Sheet, names: list[str], wanted: NamedColumns, name: str) -> list[str]:

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Collection
 
+from runner.core.records import Answer
 from runner.datasets.gold import read_answers
 from runner.datasets.rows import RowError
+from runner.scoring.values import answer_key
 
 _AFTER_BOX_CHARS = 300  # an instruction may follow it
 _LAST_WORDS_CHARS = 80
@@ -22,7 +24,7 @@ _EXAMPLE = re.compile(r"(?i)\be\.g\b|\b(?:like|such as|example|instance|format|i
 _WORKING = re.compile(r"(?:We|By|First|Since|Notice|Observe)\b")
 
 
-def without_solution(text: str, golds: Collection[object]) -> str:
+def without_solution(text: str, golds: Collection[Answer]) -> str:
     """The statement, less a worked solution that plainly follows its question.
 
     Raises RowError if it gives the gold answer in any other way, since the problem's end is then a guess.
@@ -48,8 +50,11 @@ def without_solution(text: str, golds: Collection[object]) -> str:
     return text
 
 
-def _is_gold(result: re.Match[str], golds: Collection[object]) -> bool:
+def _is_gold(result: re.Match[str], golds: Collection[Answer]) -> bool:
+    written = result["box"] or result["last"]
+    if not result["box"] and str not in map(type, golds) and re.search("[A-Za-z]", written):
+        return False  # statements often end in a formula, which is slow to read
     try:
-        return not set(read_answers(result["box"] or result["last"])).isdisjoint(golds)
+        return not set(map(answer_key, read_answers(written))).isdisjoint(map(answer_key, golds))
     except RowError:
         return False

@@ -13,7 +13,7 @@ from runner.core.lenient_json import SURROGATE
 from runner.core.records import Problem
 from runner.core.textfiles import Place
 from runner.datasets.columns import InputColumn
-from runner.datasets.gold import EXACT_IN_A_FLOAT, has_answer, read_answers
+from runner.datasets.gold import EXACT_IN_A_FLOAT, has_answer, read_answers, why_no_integers
 from runner.datasets.layout import Layout, gold_cell
 from runner.datasets.leaks import without_solution
 from runner.datasets.rows import BadRow, Conflict, InputRow, RowError, is_blank, shown
@@ -33,10 +33,11 @@ _OUTLYING = 100  # times the size that nearly all other answers stay within
 
 def to_problems(
     rows: Iterable[InputRow | BadRow], layout: Layout
-) -> tuple[list[Problem], list[BadRow], list[str]]:
-    """The problems in file order, the rows left out, and warnings."""
+) -> tuple[list[Problem], list[BadRow], list[BadRow], list[str]]:
+    """The problems in file order, the rows left out, those that integer rules leave out too, and warnings."""
     problems: list[Problem] = []
     bad: list[BadRow] = []
+    non_integers: list[BadRow] = []
     doubts = Doubts()
     first_used: dict[str, int] = {}
     mended: dict[int, str] = {}
@@ -62,13 +63,18 @@ def to_problems(
                 repairs[repair].append(row.place)
                 mended[len(problems)] = text
         problems.append(problem)
+        if reason := why_no_integers(problem.answers):
+            non_integers.append(BadRow(row.place, reason))
         doubts.look_at(row.place, problem, layout.answer and layout.answer.value(row.cells))
     first_used.clear()
     problems = with_content_ids(problems)  # from the text as written, so that no repair changes one
     for index, text in mended.items():
         problems[index] = replace(problems[index], text=text)
+    if ambiguous := doubts.ambiguous():
+        problems = [problem for index, problem in enumerate(problems) if index not in ambiguous]
+        bad += ambiguous.values()
     notes = [f"{at[0]}: {repair}{_and_others(len(at))}" for repair, at in repairs.items() if at]
-    return problems, bad, [*notes, *doubts.warnings(problems)]
+    return problems, bad, non_integers, [*notes, *doubts.warnings(problems)]
 
 
 def read_problem(cells: dict[str, Any], layout: Layout) -> Problem:
@@ -88,9 +94,8 @@ def read_problem(cells: dict[str, Any], layout: Layout) -> Problem:
     answer = gold_cell(_cell(layout.answer, cells))
     if not has_answer(answer):
         raise RowError(f"there is no answer under {shown(layout.answer.name)}, though other rows have one")
-    if cells.get("is_multiple_answer") is True:  # OlympiadBench: "1,100" is then two numbers, both required
-        raise RowError(f"the answer {shown(answer)} has several parts, so it is not an integer")
-    return Problem(identifier, text, read_answers(answer))
+    is_list = cells.get("is_multiple_answer") is True  # OlympiadBench: "1,100" is then two numbers
+    return Problem(identifier, text, read_answers(answer, is_list=is_list))
 
 
 def _cell(column: InputColumn, cells: dict[str, Any]) -> Any:
@@ -164,7 +169,7 @@ def with_content_ids(problems: list[Problem]) -> list[Problem]:
     taken = {problem.id for problem in problems}
     copies: dict[str, int] = {}
     # Copies of one text are numbered by their answers; those that agree there too are interchangeable.
-    for index in sorted(unnamed, key=lambda index: problems[index].answers):
+    for index in sorted(unnamed, key=lambda index: [(type(a) is str, a) for a in problems[index].answers]):
         stem = "p" + hashlib.sha256(problems[index].text.encode()).hexdigest()[:12]
         identifier = ""
         while identifier in taken:
@@ -175,34 +180,35 @@ def with_content_ids(problems: list[Problem]) -> list[Problem]:
 
 
 class Doubts:
+    """What can be judged only beside the other problems."""
+
     def __init__(self) -> None:
-        self._grouped: list[tuple[Place, str, int]] = []
+        self._grouped: dict[int, tuple[Place, int]] = {}
         self._other_sizes: list[int] = []
+        self._seen = 0
 
     def look_at(self, place: Place, problem: Problem, written_answer: object) -> None:
-        if not problem.answers:
-            return
-        size = abs(problem.answers[0])
-        if size > 999 and f"{size:,}" in _LIST_OR_THOUSANDS.findall(str(written_answer)):
-            self._grouped.append((place, f"{size:,}", size))
-        else:
-            self._other_sizes.append(size)
+        if problem.answers and isinstance(problem.answers[0], int):
+            size = abs(problem.answers[0])
+            if size > 999 and f"{size:,}" in _LIST_OR_THOUSANDS.findall(str(written_answer)):
+                self._grouped[self._seen] = place, size
+            else:
+                self._other_sizes.append(size)
+        self._seen += 1
+
+    def ambiguous(self) -> dict[int, BadRow]:
+        """The answers that are as likely a list as one number, by the order in which they were looked at."""
+        sizes = sorted(self._other_sizes) if self._grouped else []
+        usual = max(sizes[(len(sizes) - 1) * 19 // 20], 999) if sizes else 9999
+        doubt = "is ambiguous; write one number without commas, or a list with a space after each comma"
+        return {
+            index: BadRow(place, f"the answer '{size:,}' {doubt}")
+            for index, (place, size) in self._grouped.items()
+            if size > _OUTLYING * usual
+        }
 
     def warnings(self, problems: Sequence[Problem]) -> list[str]:
-        return [text for text in (self._lists(), _repeats(problems)) if text]
-
-    def _lists(self) -> str | None:
-        if not self._grouped:
-            return None
-        sizes = sorted(self._other_sizes)
-        usual = max(sizes[(len(sizes) - 1) * 19 // 20], 999) if sizes else 9999
-        outliers = [(place, text) for place, text, size in self._grouped if size > _OUTLYING * usual]
-        if not outliers:
-            return None
-        return (
-            f"{outliers[0][0]}: the answer {shown(outliers[0][1])} was read as one number, but it may be a "
-            f"list{_and_others(len(outliers))}; write one number without commas, or remove the row"
-        )
+        return [text] if (text := _repeats(problems)) else []
 
 
 def _repeats(problems: Sequence[Problem]) -> str | None:

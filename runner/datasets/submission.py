@@ -1,4 +1,4 @@
-"""Kaggle's submission file: `id,answer`, with a legal integer for every problem."""
+"""Kaggle's submission file: `id,answer`, with a legal answer for every problem."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runner.core.errors import InputError
 from runner.core.files import check_writable, write_file
-from runner.core.records import Rules
+from runner.core.records import Answer, Rules
 from runner.core.textfiles import StrPath, csv_cell
 
 _LARGEST_AIMO3_ANSWER = 99_999
@@ -23,37 +23,47 @@ def check_submission_path(path: StrPath) -> None:
     check_writable(target, "submission")
 
 
-def write_submission(path: StrPath, answers: Sequence[tuple[str, int | None]], rules: Rules) -> None:
+def write_submission(path: StrPath, answers: Sequence[tuple[str, Answer | None]], rules: Rules) -> None:
     check_submission_path(path)
     target = Path(os.path.expanduser(path))
     rows = [(identifier, _legal(answer, rules)) for identifier, answer in answers]
-    content = _as_csv(rows) if target.suffix.lower() == ".csv" else _as_parquet(rows)
+    content = _as_csv(rows) if target.suffix.lower() == ".csv" else _as_parquet(rows, rules == "value")
     write_file(target, [content])
 
 
-def _legal(answer: int | None, rules: Rules) -> int:
+def _legal(answer: Answer | None, rules: Rules) -> Answer:
+    if isinstance(answer, str):
+        return answer
     if answer is None or (rules == "aimo3" and not 0 <= answer <= _LARGEST_AIMO3_ANSWER):
         return 0
     return answer % 1000 if rules == "mod1000" else answer
 
 
-def _as_csv(rows: list[tuple[str, int]]) -> bytes:
-    lines = [f"{_quoted(csv_cell(identifier))},{answer}\n" for identifier, answer in rows]
+def _as_csv(rows: list[tuple[str, Answer]]) -> bytes:
+    lines = [f"{_quoted(csv_cell(identifier))},{_cell(answer)}\n" for identifier, answer in rows]
     return "".join(["id,answer\n", *lines]).encode()
+
+
+def _cell(answer: Answer) -> str:
+    if isinstance(answer, int):
+        return str(answer)
+    # A spreadsheet would run -\frac{1}{2} as a formula. In braces it is the same value in LaTeX.
+    return _quoted(answer if csv_cell(answer) == answer else f"{{{answer}}}")
 
 
 def _quoted(cell: str) -> str:
     return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell
 
 
-def _as_parquet(rows: list[tuple[str, int]]) -> bytes:
+def _as_parquet(rows: list[tuple[str, Answer]], any_value: bool) -> bytes:
     import pyarrow
     import pyarrow.parquet
 
     ids = pyarrow.array([identifier for identifier, _ in rows], pyarrow.string())
-    answers = pyarrow.array(
-        [answer if -(2**63) <= answer < 2**63 else 0 for _, answer in rows], pyarrow.int64()
-    )
+    if any_value:
+        answers = pyarrow.array([str(answer) for _, answer in rows], pyarrow.string())
+    else:
+        answers = pyarrow.array([a if -(2**63) <= int(a) < 2**63 else 0 for _, a in rows], pyarrow.int64())
     sink = pyarrow.BufferOutputStream()
     pyarrow.parquet.write_table(pyarrow.table({"id": ids, "answer": answers}), sink)
     return bytes(sink.getvalue())

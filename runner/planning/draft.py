@@ -13,6 +13,7 @@ from runner.core.errors import InputError
 from runner.core.records import Problem
 from runner.core.textfiles import read_text
 from runner.datasets.load import Dataset, load_dataset
+from runner.planning.integer_part import integer_predecessor
 from runner.planning.outputs import check_outputs
 from runner.planning.sources import identified
 from runner.providers.credentials import refuse_written_keys
@@ -58,7 +59,8 @@ class Draft:
         return ServeCommand.of(self.settings).digest if self.settings.serve else None
 
 
-def make_draft(settings: Settings, inputs: Inputs) -> Draft:
+def make_draft(settings: Settings, inputs: Inputs, in_sweep: Settings | None = None) -> Draft:
+    """`in_sweep` are a cell's settings with those of its sweep, such as the folder."""
     check_strategy(settings.select)
     if settings.prompt and settings.prompt_file:
         raise InputError("give either prompt or prompt_file, not both")
@@ -78,11 +80,24 @@ def make_draft(settings: Settings, inputs: Inputs) -> Draft:
         settings = structs.replace(settings, prompt=template, prompt_file=None)
     refuse_written_keys(settings, inputs.env)
     dataset = inputs.dataset or load_dataset(settings, inputs.env)
-    draft = Draft(settings, inputs, dataset, [*inputs.warnings, *dataset.warnings], frozenset(read))
+    dataset, notes = _gradable(dataset, in_sweep or settings)
+    draft = Draft(settings, inputs, dataset, [*inputs.warnings, *dataset.warnings, *notes], frozenset(read))
     check_size(len(draft.problems), settings.samples)
     if settings.until and not any(problem.answers for problem in draft.problems):
         raise InputError(f"until = {settings.until} needs gold answers, and {dataset.source} has none")
     return draft
+
+
+def _gradable(dataset: Dataset, settings: Settings) -> tuple[Dataset, list[str]]:
+    """The part of a mixed set that this run scores, and a note if a stored run decided that."""
+    if not dataset.non_integers:
+        return dataset, []
+    if settings.rules == "auto" and (earlier := integer_predecessor(settings, dataset.source)):
+        note = (
+            f"only integer answers are scored, as in {earlier.folder}; a new run with --rules value takes all"
+        )
+        return dataset.under(earlier.lock.rules, skip_bad_rows=True), [note]
+    return dataset.under(settings.rules, settings.skip_bad_rows), []
 
 
 def _check_until(settings: Settings) -> None:

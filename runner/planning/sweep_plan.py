@@ -94,10 +94,10 @@ def _with_keys_named(config: CellConfig, env: Mapping[str, str]) -> CellConfig:
 def _drafts(cells: Sequence[Cell], asked: Sequence[Settings], inputs: Inputs) -> Iterator[tuple[str, Draft]]:
     datasets: dict[object, Dataset] = {}
     for cell, settings in zip(cells, asked, strict=True):
-        reading = tuple(settings.given(Role.READING).items())
+        reading = settings.rules, *settings.given(Role.READING).items()
         own = structs.replace(settings, label=cell.label, run_dir=None, resume=False, output=None)
         with _naming(cell):
-            draft = make_draft(own, replace(inputs, dataset=datasets.get(reading)))
+            draft = make_draft(own, replace(inputs, dataset=datasets.get(reading)), settings)
         datasets[reading] = draft.dataset
         yield cell.folder, draft
 

@@ -9,7 +9,7 @@ from runner.core.words import percent
 from runner.reports.text import table
 from runner.runs.run import Run
 from runner.scoring.rules import Grading, Sample
-from runner.scoring.selection import STRATEGIES, select, until_stopped
+from runner.scoring.selection import STRATEGIES, passes, until_stopped
 from runner.scoring.significance import SIGNIFICANCE, Pair, holm, permutation_p
 
 USUAL_STOP_AT = 4
@@ -38,7 +38,7 @@ def strategy_table(run: Run) -> str:
         samples = run.graded(row)
         for trial in trials.values():
             taken = until_stopped(samples, trial.grading)
-            trial.passed.append(select(taken, trial.grading) in problem.answers)
+            trial.passed.append(passes(taken, problem.answers, trial.grading))
             trial.samples += len(taken)
             trial.tokens += _tokens(taken)
     everything, graded = trials[_PLAIN, "never"].tokens, run.totals.pass_rate is not None

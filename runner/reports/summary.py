@@ -144,7 +144,8 @@ def _grading(run: Run) -> Iterator[Labelled]:
     reduced = f"; {counted(totals.right_after_reduction, 'sample')} right only after reduction"
     yield "Rules", f"{totals.rules} ({totals.rules_reason}){reduced if totals.rules == 'mod1000' else ''}"
     notes = [totals.extract]
-    if totals.pass_rate is not None and any(s.reading.stated != s.reading.last_integer for s in standings):
+    has_rival = totals.pass_rate is not None and (totals.rules, totals.extract) != ("value", "stated")
+    if has_rival and any(s.reading.stated != s.reading.last_integer for s in standings):
         name = "last-integer" if totals.extract == "stated" else "stated"
         other = run.with_settings(extract=name).totals
         correct = other.outcomes.get("correct", 0)

@@ -10,7 +10,8 @@ from runner.core.lazy import np
 from runner.core.records import Problem
 from runner.runs.identity import content_keys, digest, problem_groups
 from runner.scoring.paired import Counts
-from runner.scoring.selection import select
+from runner.scoring.selection import passes
+from runner.scoring.values import Key, answer_key
 
 if TYPE_CHECKING:
     from runner.runs.near_copies import Difference, Unpaired, Wording
@@ -29,7 +30,7 @@ class Distinct(Struct, frozen=True, dict=True):
     def of(cls, problems: Sequence[Problem]) -> "Distinct":
         groups = [rows for rows in problem_groups(problems) if problems[rows[0]].answers]
         texts = content_keys([problems[rows[0]] for rows in groups])
-        golds = (sorted({gold for row in rows for gold in problems[row].answers}) for rows in groups)
+        golds = (_golds([problems[row] for row in rows]) for rows in groups)
         keys = (digest(problem)[:12] for problem in zip(texts, golds, strict=True))
         ordered = sorted(zip(keys, texts, groups, strict=True))
         own_keys, own_texts, rows = zip(*ordered, strict=True) if ordered else ((), (), ())
@@ -94,6 +95,12 @@ class Distinct(Struct, frozen=True, dict=True):
         return [p for p, text in enumerate(self.texts) if theirs.get(text, self.keys[p]) != self.keys[p]]
 
 
+def _golds(copies: Sequence[Problem]) -> list[Key]:
+    """Their gold answers in one order, however they are spelt."""
+    keys = {answer_key(gold) for problem in copies for gold in problem.answers}
+    return sorted(keys, key=lambda key: (isinstance(key, str), key))
+
+
 def count(run: "Run", *, by_vote: bool) -> Counts:
     """For each distinct problem, its correct samples or, `by_vote`, its correct selected answers.
 
@@ -112,7 +119,7 @@ def count(run: "Run", *, by_vote: bool) -> Counts:
             elif any(sample.standing.is_open or sample.standing.check_due for sample in samples):
                 marks.append(None)
             else:
-                marks.append(select(samples, run.grading) in run.problems[row].answers)
+                marks.append(passes(samples, run.problems[row].answers, run.grading))
         table.append((marks.count(True), len(marks), marks.count(None)))
     right, taken, missing = np.array(table, dtype=np.int64).reshape(-1, 3).T
     return Counts(right, taken, None if run.totals.complete else missing)

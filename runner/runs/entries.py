@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from runner.core.errors import InputError
-from runner.core.records import CheckStatus, Completion, Ending, Reading, StopReason, ToolResult, Try
+from runner.core.records import Answer, CheckStatus, Completion, Ending, Reading, StopReason, ToolResult, Try
 from runner.runs.caveats.symptoms import NOTICE, ends_in_answer, is_blank, is_notice
 from runner.scoring.extraction import GRADER_VERSION, read_answer
 
@@ -57,7 +57,8 @@ class Replied(SampleEntry, frozen=True, kw_only=True, tag="reply"):
     lead: str = ""  # the text of the paused replies that this one continues
     reading: Reading | None = None
     grader: int | None = None
-    claimed: int | None = None  # the answer that its check is about
+    any_value: bool = False  # whether it was read for any value, or only for an integer
+    claimed: Answer | None = None  # the answer that its check is about
     check: CheckStatus | None = None  # already known, from verify_answer
     check_due: bool = False
     tried: Try | None = field(default=None, name="try")
@@ -75,7 +76,7 @@ class Replied(SampleEntry, frozen=True, kw_only=True, tag="reply"):
         if self.ending == "length":  # some servers copy unfinished reasoning into the text
             return "" if 2 * len(text) > len(reasoning) and text.strip() in reasoning else text
         # Reasoning that merely stops is no reply, whatever its finish is called.
-        return reasoning if is_blank(text) and ends_in_answer(reasoning) else text
+        return reasoning if is_blank(text) and ends_in_answer(reasoning, self.any_value) else text
 
 
 class ToolsRan(SampleEntry, frozen=True, kw_only=True, tag="tools"):
@@ -84,12 +85,12 @@ class ToolsRan(SampleEntry, frozen=True, kw_only=True, tag="tools"):
     turn: int
     results: tuple[ToolResult, ...]
     cells: tuple[str, ...] = ()  # the code to run again to rebuild the Python state
-    checks: tuple[tuple[int, CheckStatus], ...] = ()  # each answer put to verify_answer
+    checks: tuple[tuple[Answer, CheckStatus], ...] = ()  # each answer put to verify_answer
     malformed: int = 0
 
 
 class Checked(SampleEntry, frozen=True, kw_only=True, tag="check"):
-    answer: int
+    answer: Answer
     status: CheckStatus | None  # None if the time limit came first
     output: str = ""
 
@@ -186,12 +187,16 @@ def _is_plausible(entry: Entry) -> bool:
     return 0 <= (dollars or 0) <= _LARGEST
 
 
-def regraded(entry: Entry) -> Entry:
-    """The record as today's grader reads it."""
-    if not isinstance(entry, Replied) or entry.ending is None or entry.grader == GRADER_VERSION:
+def regraded(entry: Entry, rules: str | None = None) -> Entry:
+    """The record as today's grader reads it, under `rules` if they are not the run's own."""
+    if not isinstance(entry, Replied) or entry.ending is None:
+        return entry
+    if rules and entry.any_value != (rules == "value"):
+        entry = replace(entry, any_value=not entry.any_value)
+    elif entry.grader == GRADER_VERSION:
         return entry
     text = entry.graded_text
-    reading = read_answer(text, truncated=entry.ending == "length")
+    reading = read_answer(text, truncated=entry.ending == "length", any_value=entry.any_value)
     if entry.ending == "stop" and is_notice(text, reading):
         reading = Reading(rule=NOTICE)
     return replace(entry, reading=reading, grader=GRADER_VERSION)

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from runner.core.errors import InputError
 from runner.core.files import new_file, storage_errors, write_file
-from runner.core.records import Problem
+from runner.core.records import Answer, Problem
 from runner.runs.formats import FORMAT, read_stored
 from runner.runs.identity import digest
 from runner.runs.index import INDEX
@@ -58,11 +58,11 @@ class SweepIndex(Struct, frozen=True, kw_only=True):
 class _StoredProblem(Struct):
     id: str
     problem: str
-    answer: int | tuple[int, ...] | None
+    answer: Answer | tuple[Answer, ...] | None
 
     def as_problem(self) -> Problem:
         return Problem(
-            self.id, self.problem, (self.answer,) if isinstance(self.answer, int) else self.answer or ()
+            self.id, self.problem, (self.answer,) if isinstance(self.answer, Answer) else self.answer or ()
         )
 
 

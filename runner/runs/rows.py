@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import repeat
 from typing import TYPE_CHECKING, NotRequired, TypedDict
 
-from runner.core.records import CheckStatus, Outcome
+from runner.core.records import Answer, CheckStatus, Outcome
 from runner.core.results import ProblemResult
 from runner.runs.entries import Replied, decode_line
 from runner.runs.journal import JournalReader
@@ -24,8 +24,8 @@ class SampleRow(TypedDict):
     dataset: str
     task_id: str
     sample: int
-    expected: int | str | list[int] | None
-    answer: int | str | None
+    expected: Answer | list[Answer] | None
+    answer: Answer | None
     outcome: Outcome
     check: CheckStatus | None
     rule: str | None
@@ -66,9 +66,9 @@ def problem_rows(run: "Run", problem: ProblemResult, graded: Sequence[Sample] = 
         }
 
 
-def _within_64_bits(number: int | None) -> int | str | None:
-    """A longer one is given as text, since pandas and Arrow refuse a whole table over it."""
-    return str(number) if number is not None and number.bit_length() > 63 else number
+def _within_64_bits(answer: Answer | None) -> Answer | None:
+    """A longer integer is given as text, since pandas and Arrow refuse a whole table over it."""
+    return str(answer) if isinstance(answer, int) and answer.bit_length() > 63 else answer
 
 
 def sample_rows(run: "Run", *, text: bool = False) -> Iterator[SampleRow]:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from runner.core.errors import SandboxError
-from runner.core.records import CellResult, CheckResult
+from runner.core.records import Answer, CellResult, CheckResult
 
 # A code cell that finished once gets longer: a busier machine must not cost an attempt its state.
 _PATIENCE = 3
@@ -40,7 +40,7 @@ class Sandbox(Protocol):
     def cores(self) -> int:
         """How many pieces of code can run at once."""
 
-    async def check(self, code: str, answer: int, timeout: float) -> CheckResult:
+    async def check(self, code: str, answer: Answer, timeout: float) -> CheckResult:
         """Run a check, decoys included. Raises SandboxError only for a fault that is not the code's."""
 
     async def open_session(self) -> Session: ...

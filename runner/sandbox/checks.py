@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import NamedTuple
 
-from runner.core.records import MAX_ANSWER_DIGITS, CheckResult, CheckStatus
-from runner.sandbox.wire import Claim, Snippet
+from runner.core.errors import InputError
+from runner.core.records import MAX_ANSWER_DIGITS, Answer, CheckResult, CheckStatus
+from runner.sandbox.wire import Claim, Snippet, Value
 from runner.sandbox.worker import Execution
 
 # Legal under all rules, and unlike each other in size, parity and small factors. One is a spare.
@@ -28,8 +31,29 @@ _ROUNDING_SHARE, _ROUNDING_AT_MOST = 1e-9, 1e-3
 Execute = Callable[[Snippet, float], Awaitable[Execution]]
 
 
-async def run_check(execute: Execute, code: str, answer: int, timeout: float) -> CheckResult:
-    real = await execute(Snippet(code=code, claim=Claim(answer=hex(answer))), timeout)
+class Candidate(NamedTuple):
+    """What `answer` is bound to in one run of a check."""
+
+    value: Value
+    is_shown_by: Callable[[str], bool | None]  # None for a printed text that cannot be compared
+
+
+def candidates(answer: Answer) -> list[Candidate]:
+    """The answer, then its decoys."""
+    if isinstance(answer, int):
+        return [Candidate(hex(n), partial(_shows_integer, answer=n)) for n in (answer, *decoys_for(answer))]
+    from runner.sandbox import claims  # with the grammar of values, which integers never need
+    from runner.scoring.values.shapes import parse
+
+    if (tree := parse(answer)) is None:
+        raise InputError(f"the answer {answer!r:.60} is no value that can be read")
+    trees = (tree, *(claims.shifted(tree, by) for by in _DECOYS[:_DECOYS_TRIED]))
+    return [Candidate(claims.on_the_wire(each), partial(claims.shows, answer=each)) for each in trees]
+
+
+async def run_check(execute: Execute, code: str, claimed: Answer, timeout: float) -> CheckResult:
+    answer, *decoys = candidates(claimed)
+    real = await execute(Snippet(code=code, claim=Claim(answer=answer.value)), timeout)
     asserts = bool(_ASSERTS.search(code))
     status = status_of(real, answer, asserts=asserts)
     if status != "passed":
@@ -37,8 +61,8 @@ async def run_check(execute: Execute, code: str, answer: int, timeout: float) ->
     patience = min(timeout, _DECOY_SECONDS + _DECOY_SLOWDOWN * real.seconds)
     # First leave the problem's own numbers unchanged, since changing them can make honest code very slow.
     for keep_data in (True, False):
-        for decoy in decoys_for(answer):
-            claim = Claim(answer=hex(answer), decoy=hex(decoy), keep_data=keep_data)
+        for decoy in decoys:
+            claim = Claim(answer=answer.value, decoy=decoy.value, keep_data=keep_data)
             trial = real if real.blind else await execute(Snippet(code=code, claim=claim), patience)
             # `if works(answer): print(True)` rejects a decoy by staying silent.
             fell_silent = (real.printed.strip() and not trial.printed.strip()) or (
@@ -55,7 +79,7 @@ def decoys_for(answer: int) -> list[int]:
     return [decoy for decoy in _DECOYS if decoy != answer][:_DECOYS_TRIED]
 
 
-def status_of(execution: Execution, answer: int, *, asserts: bool) -> CheckStatus:
+def status_of(execution: Execution, answer: Candidate, *, asserts: bool) -> CheckStatus:
     """The status of a single run, so never `vacuous`."""
     if execution.ending == "timeout":
         return "timeout"
@@ -73,8 +97,8 @@ def status_of(execution: Execution, answer: int, *, asserts: bool) -> CheckStatu
     return "failed" if execution.ending in ("finished", "exit") and agrees is False else "error"
 
 
-def _agrees(line: str, answer: int) -> bool | None:
-    """Whether a line confirms the answer; None if it holds neither a truth value nor an integer."""
+def _agrees(line: str, answer: Candidate) -> bool | None:
+    """Whether a line confirms the answer; None if it holds neither a truth value nor a result."""
     if len(line) > _LONGEST_LINE:
         return None
     label = _LABEL.match(line)
@@ -82,7 +106,10 @@ def _agrees(line: str, answer: int) -> bool | None:
     if truth := _TRUTH.fullmatch(value):
         return truth[1] == "True"
     scalar = _NUMPY_SCALAR.fullmatch(value)
-    value = scalar[1] if scalar else value
+    return answer.is_shown_by(scalar[1] if scalar else value)
+
+
+def _shows_integer(value: str, answer: int) -> bool | None:
     if number := _INTEGER.fullmatch(value):
         digits = number[2].replace(",", "").lstrip("0")
         return len(digits) <= MAX_ANSWER_DIGITS and int(number[1] + (digits or "0")) == answer

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import anyio
 
 from runner.core.errors import InputError, SandboxError
-from runner.core.records import CheckResult
+from runner.core.records import Answer, CheckResult
 from runner.sandbox import limits
 from runner.sandbox.base import Sandbox, Session
 from runner.sandbox.checks import run_check
@@ -91,7 +91,7 @@ class _Pool:
         memory = min(limits.SESSIONS_BYTES, int(share * usable_memory()))
         self._sessions = Sessions(workers.start, workers.end, self._cores, memory)
 
-    async def check(self, code: str, answer: int, timeout: float) -> CheckResult:
+    async def check(self, code: str, answer: Answer, timeout: float) -> CheckResult:
         if len(code) > limits.CODE_CHARACTERS:
             return CheckResult("error", limits.TOO_LONG)
         async with self._cores:

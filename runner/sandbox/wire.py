@@ -11,7 +11,7 @@ the channel and INTERRUPT on the leash.
 import signal
 import struct
 from collections.abc import Mapping
-from typing import Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 NUMBER = struct.Struct("!i")
 PAUSE = b"p"
@@ -26,6 +26,8 @@ REPORT_BYTES = 2**18
 # An interrupted code cell is "undone", or a "timeout" if its process is not fit to go on.
 RunEnd = Literal["finished", "assertion", "exit", "exception", "undone", "timeout"]
 Lack = Literal["package", "process"]
+# An integer in hexadecimal, which has no limit on digits, or an operation's name and its operands.
+Value = str | list[Any]
 
 
 class Launch(TypedDict):
@@ -37,10 +39,8 @@ class Launch(TypedDict):
 
 
 class Claim(TypedDict):
-    """Integers travel in hexadecimal, which has no limit on digits."""
-
-    answer: str
-    decoy: NotRequired[str]
+    answer: Value
+    decoy: NotRequired[Value]
     keep_data: NotRequired[bool]  # spare the literals that look like the problem's own numbers
 
 

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from runner.scoring.rules import Sample
+from runner.scoring.values import Key
 
 
 def chance_of_leading(votes: int, rival_votes: int) -> float:
@@ -34,7 +35,7 @@ def count_until_sure(samples: Iterable[Sample], confidence: float) -> tuple[int,
     Counting goes in index order and waits at a sample that is still to come. Short replies finish
     first, and must not outvote long ones for that. A sample that failed might have gone to the runner-up.
     """
-    votes: Counter[int] = Counter()
+    votes: Counter[Key] = Counter()
     counted, failed, short = 0, 0, _votes_to_be_sure(0, confidence)
     for sample in samples:
         if not short or sample.standing.state == "pending":

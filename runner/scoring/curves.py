@@ -7,6 +7,9 @@ from math import comb, lcm
 
 from msgspec import Struct
 
+from runner.core.records import Answer
+from runner.scoring.values import Key, accepted_keys
+
 MAX_MAJORITY_K = 32  # the exact sum is slow above it
 
 
@@ -18,8 +21,8 @@ class Votes(Struct, frozen=True):
     samples: int  # including those that cast no vote
 
 
-def count_votes(votes: Iterable[int | None], golds: tuple[int, ...]) -> Votes:
-    counts = Counter(votes)
+def count_votes(votes: Iterable[Key | None], answers: Sequence[Answer]) -> Votes:
+    counts, golds = Counter(votes), accepted_keys(answers)
     samples = counts.total()
     del counts[None]
     right = sorted(count for answer, count in counts.items() if answer in golds)

@@ -2,8 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
+
+from runner.scoring.values import Key
 
 Z_95 = 1.959963984540054
 
@@ -20,7 +22,7 @@ def pass_at_k(samples: int, correct: int, k: int) -> Fraction:
     return 1 - Fraction(math.comb(samples - correct, k), math.comb(samples, k))
 
 
-def majority_credit(votes: Iterable[int | None], golds: tuple[int, ...]) -> Fraction:
+def majority_credit(votes: Iterable[Key | None], golds: Sequence[Key]) -> Fraction:
     """The share of the most frequent answers that are right."""
     counts = Counter(vote for vote in votes if vote is not None)
     most = max(counts.values(), default=0)

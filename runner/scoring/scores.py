@@ -5,23 +5,24 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import get_args
 
-from runner.core.records import CheckStatus, Ending, Outcome, Problem
+from runner.core.records import Answer, CheckStatus, Ending, Outcome, Problem
 from runner.core.results import ProblemResult, SampleResult, expected_answer
 from runner.scoring.metrics import majority_credit, pass_at_k, reported_ks, wilson
 from runner.scoring.rules import Grading, Sample, claimed_answer
-from runner.scoring.selection import pass_bounds, select
+from runner.scoring.selection import answer_of, pass_bounds, select
+from runner.scoring.values import accepted_keys
 
 _ENDINGS = get_args(Ending)
 
 
 def problem_result(problem: Problem, samples: Sequence[Sample], grading: Grading) -> ProblemResult:
     golds = problem.answers
-    answer = select(samples, grading)
+    vote = select(samples, grading)
     return ProblemResult(
         task_id=problem.id,
         expected=expected_answer(golds),
-        answer=answer,
-        passed=answer in golds,
+        answer=answer_of(vote, samples),
+        passed=vote in accepted_keys(golds),
         samples=[_sample_result(sample) for sample in samples],
     )
 
@@ -59,8 +60,8 @@ class Scores:
         self._majority = Fraction(0)
         self._ended = self._measured = self._output_tokens = 0
 
-    def add(self, golds: tuple[int, ...], samples: Sequence[Sample], copies: int = 1) -> None:
-        grading = self._grading
+    def add(self, answers: Sequence[Answer], samples: Sequence[Sample], copies: int = 1) -> None:
+        grading, golds = self._grading, accepted_keys(answers)
         passed = at_worst = at_best = select(samples, grading) in golds
         missing = sum(sample.standing.is_open for sample in samples)
         if missing or any(sample.standing.check_due for sample in samples):

@@ -8,8 +8,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from runner.core.errors import InputError
+from runner.core.records import Answer
 from runner.scoring.confidence import count_until_sure
 from runner.scoring.rules import Grading, Sample
+from runner.scoring.values import Key, accepted_keys
 
 # Without a floor, one reply of near-zero entropy would outvote any number of others.
 MIN_ENTROPY = 0.01
@@ -56,9 +58,9 @@ class Tally:
     def __init__(self, grading: Grading, samples: Iterable[Sample] = ()) -> None:
         self._grading = grading
         self._strategy = STRATEGIES[grading.select]
-        self._pools: dict[int | None, tuple[float, int]] = {}  # weight, lowest index
-        self._votes: Counter[int] = Counter()
-        self._unchecked: dict[int, int] = {}  # the answers whose check is still to run, by sample index
+        self._pools: dict[Key | None, tuple[float, int]] = {}  # weight, lowest index
+        self._votes: Counter[Key] = Counter()
+        self._unchecked: dict[int, Key] = {}  # the answers whose check is still to run, by sample index
         for sample in samples:
             self.add(sample)
 
@@ -75,14 +77,14 @@ class Tally:
             self._unchecked[sample.index] = sample.vote
         self.pool(sample.vote, sample.index, weight)
 
-    def pool(self, answer: int | None, index: int, weight: float) -> None:
+    def pool(self, answer: Key | None, index: int, weight: float) -> None:
         self._pools[answer] = self._with(answer, index, weight)
 
-    def _with(self, answer: int | None, index: int, weight: float) -> tuple[float, int]:
+    def _with(self, answer: Key | None, index: int, weight: float) -> tuple[float, int]:
         total, first = self._pools.get(answer, (0.0, index))
         return total + weight, min(first, index)
 
-    def leader(self) -> int | None:
+    def leader(self) -> Key | None:
         return max(self._pools, key=lambda answer: _rank(self._pools[answer]), default=None)
 
     def is_decided(self, undecided: int, lowest_undecided: int) -> bool:
@@ -122,7 +124,7 @@ class Tally:
         votes = math.ceil(round((undecided - lead / heaviest) / 2, 9))
         return min(fewest, max(votes, 0 if unchecked else 1))
 
-    def _awaiting_checks(self) -> Counter[int | None]:
+    def _awaiting_checks(self) -> Counter[Key | None]:
         """For each answer, the votes whose weight may yet change."""
         return Counter(self._unchecked.values() if self._strategy.weighs_checks else ())
 
@@ -140,11 +142,21 @@ def voters(samples: Sequence[Sample], grading: Grading) -> Sequence[Sample]:
     return samples if short else samples[:counted]
 
 
-def select(samples: Sequence[Sample], grading: Grading) -> int | None:
+def select(samples: Sequence[Sample], grading: Grading) -> Key | None:
+    """The vote that wins."""
     return Tally(grading, voters(samples, grading)).leader()
 
 
-def pass_bounds(samples: Sequence[Sample], golds: tuple[int, ...], grading: Grading) -> tuple[bool, bool]:
+def passes(samples: Sequence[Sample], golds: Sequence[Answer], grading: Grading) -> bool:
+    return select(samples, grading) in accepted_keys(golds)
+
+
+def answer_of(vote: Key | None, samples: Sequence[Sample]) -> Answer | None:
+    """A vote's answer, as the first sample to cast it wrote it."""
+    return next(s.answer for s in samples if s.vote == vote) if isinstance(vote, str) else vote
+
+
+def pass_bounds(samples: Sequence[Sample], golds: Sequence[Key], grading: Grading) -> tuple[bool, bool]:
     """Whether the problem passes at worst and at best, once its open samples and checks are in."""
     samples = voters(samples, grading)
     wrong = [sample for sample in samples if sample.vote not in golds]
@@ -157,7 +169,7 @@ def pass_bounds(samples: Sequence[Sample], golds: tuple[int, ...], grading: Grad
     )
 
 
-def _leader_favouring(answer: int | None, samples: Sequence[Sample], grading: Grading) -> int | None:
+def _leader_favouring(answer: Key | None, samples: Sequence[Sample], grading: Grading) -> Key | None:
     lightest, heaviest = STRATEGIES[grading.select].weight_range(grading)
     tally = Tally(grading)
     for sample in samples:

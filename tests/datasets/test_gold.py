@@ -32,6 +32,7 @@ from runner.datasets.rows import RowError
         (r"\frac{12}{4}", (3,)),
         (r"\binom{5}{2}", (10,)),
         ("2²", (4,)),
+        ("7^3 (5^4 - 4^4)", (126567,)),
         ("১৪", (14,)),
         (r"18\text{ cm}^2", (18,)),
         ("9 (apples)", (9,)),
@@ -53,15 +54,33 @@ def test_integers_are_read(value, answers):
 
 
 @pytest.mark.parametrize(
-    "value",
+    "text",
     [
-        *("1/2", "2.5", "3,5", "[3, 5]", "(2,251,252)", "2n", "5%", "about 2", "(7)", "1 2", "n=k+4"),
-        *(r"\frac{1}{2}", r"\boxed{3} and \boxed{5}", "5 (mod 7)", "3 or more", "0,125"),
-        *("3-5", "2024-1-3", "12/3/2", r"2\pi", "2 m", "1010_2", r"2\text{ or }x", "Answer: B"),
-        *(2.5, True, float("inf"), Decimal("9007199254740992.5"), Decimal("1e-999999999"), [[1]], [1, None]),
+        *("1/2", "2.5", "3,5", "[3, 5]", "2n", "5%", "n=k+4", r"\frac{1}{2}", r"2\pi", "1010_2", "east"),
+        *("(3,141,592)", "2x - y + 4 = 0", "f(x)=3", "x = 1 or x = 2", "2026^{4050}"),
     ],
 )
-def test_anything_else_is_not_an_integer(value):
+def test_any_other_value_is_kept_as_it_is_written(text):
+    assert read_answers(text) == read_answers(f"${text}$.") == (text,)
+
+
+def test_a_decimal_is_what_its_digits_say():
+    assert read_answers(0.1) == ("0.1",) and read_answers(2.5e-7) == ("0.00000025",)
+
+
+def test_commas_separate_where_the_file_says_so():
+    assert read_answers("1,100", is_list=True) == read_answers("$1$,$100$") == ("1, 100",)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *("about 2", "(7)", "1 2", "5 (mod 7)", r"5\pmod{7}", "3 or more", "2 and all odd primes", "TBD"),
+        *("3-5", "2024-1-3", "12/3/2", "There is no such triangle"),
+        *(True, float("inf"), Decimal("1e-999999999"), [[1]], [1, None]),
+    ],
+)
+def test_anything_else_is_refused(value):
     with pytest.raises(RowError, match="not an integer"):
         read_answers(value)
 
@@ -77,7 +96,7 @@ def test_anything_else_is_not_an_integer(value):
         pytest.param("1" + "0" * MAX_ANSWER_DIGITS, "4,000 digits", id="one digit too many"),
         pytest.param("9" * 100_000, "4,000 digits", id="far too many"),
         (Decimal("1e999999999"), "4,000 digits"),
-        ("9^{999999999}", "4,000 digits"),
+        (1 / 3, "rounded"),
     ],
 )
 def test_doubtful_and_oversized_answers_are_refused(value, reason):

@@ -27,7 +27,7 @@ def lines(*rows):
         ('{"id": "b", "problem": "Which?", "answer": NaN}', "no answer"),
         ('{"id": "b", "problem": " ", "answer": 1}', "no problem text"),
         ('{"id": "b", "problem": "Which?", "answer": 1, "answer": 2}', "occurs twice"),
-        ('{"id": "b", "problem": "Which?", "answer": "1,100", "is_multiple_answer": true}', "several parts"),
+        ('{"id": "b", "problem": "Which?", "answer": "1,100", "is_multiple_answer": true}', "'1, 100'"),
         (r'{"id": "b", "problem": "Find $\sqrt{4} \\ 2$.", "answer": 2}', "double each backslash"),
         (r'{"id": "b", "problem": "Half \ud83d", "answer": 2}', "surrogate"),
         ('{"id": "b", "problem": "Cut o', "not valid JSON"),
@@ -207,10 +207,13 @@ def test_real_files_load_with_no_options(shared_data, name, count):
     assert {bool(problem.answers) for problem in problems} == {not name.endswith("_test.csv")}
 
 
-def test_a_real_file_with_other_answers_needs_the_skip_option(shared_data):
+@pytest.mark.parametrize(("name", "rows"), [("hmmt25_llmeval", 30), ("math500_llmeval", 500)])
+def test_a_real_set_of_values_loads_whole(shared_data, name, rows):
+    dataset = load_dataset(Settings(dataset=str(shared_data / "problems" / f"{name}.jsonl")))
+    assert (len(dataset.problems), dataset.skipped) == (rows, 0)
+
+
+def test_olympiadbench_loses_only_the_golds_that_are_no_value(shared_data):
     path = str(shared_data / "problems" / "olympiadbench_qwen.jsonl")
-    with pytest.raises(InputError, match=r"line 2: .* is not an integer"):
-        load_dataset(Settings(dataset=path))
     dataset = load_dataset(Settings(dataset=path, skip_bad_rows=True))
-    assert len(dataset.problems) + dataset.skipped == 675
-    assert 250 < dataset.skipped < 425
+    assert (len(dataset.problems), dataset.skipped) == (673, 2)

@@ -1,6 +1,7 @@
 """Files that are easy to read as something else."""
 
 import json
+import re
 
 import anyio
 import pytest
@@ -21,16 +22,39 @@ def with_answers(*answers):
 
 
 @pytest.mark.parametrize("gold", ["96,112,128,144", "$120,240$", r"So $\boxed{100,200,300}$."])
-def test_what_may_be_a_list_among_small_answers_gets_a_warning(load, gold):
-    (warning,) = load(with_answers(7, gold, 250)).warnings
-    assert "line 2: " in warning
-    assert "may be a list" in warning
+def test_what_may_be_a_list_among_small_answers_is_a_bad_row(load, refusal, gold):
+    assert re.search("line 2: .* is ambiguous", refusal(with_answers(7, gold, 250)))
+    assert [p.answers for p in load(with_answers(7, gold, 250), skip_bad_rows=True).problems] == [
+        (7,),
+        (250,),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("answers", "reason"),
+    [
+        ((1, "1/2"), "line 2: the answer '1/2' is not an integer. .* --rules value"),
+        ((*[1] * 19, "1/2", "1/3"), "line 20: "),
+        ((1, "9^{999999999}"), "4,000 digits"),
+        ((1, "1.234", "12.500"), "dot marks thousands"),
+        ((1, "2,5", "0,75"), "line 2: "),
+    ],
+)
+def test_a_few_other_values_among_integers_are_bad_rows_unless_the_rules_say_so(
+    load, refusal, answers, reason
+):
+    assert re.search(reason, refusal(with_answers(*answers)))
+    assert len(load(with_answers(*answers), rules="value").problems) == len(answers)
+
+
+def test_two_other_values_and_a_tenth_make_a_set_of_values(load):
+    assert len(load(with_answers(*[1] * 18, "1/2", "1/3")).problems) == 20
 
 
 @pytest.mark.parametrize(
     "answers", [(7, "2,125"), (7, "1,000,000"), (7, r"96{,}112{,}128"), (500_000, "1,234,567"), ("12,345",)]
 )
-def test_plain_thousands_get_none(load, answers):
+def test_plain_thousands_are_read(load, answers):
     assert load(with_answers(*answers)).warnings == ()
 
 
@@ -150,7 +174,7 @@ def test_a_column_that_disagrees_does_not_rescue_a_mixed_set(refusal):
 
 
 def test_skipped_rows_are_counted_at_load(load):
-    dataset = load(with_answers(*[1] * 14, *["1/2"] * 16), skip_bad_rows=True)
+    dataset = load(with_answers(*[1] * 14, *["1/2"] * 16), rules="exact", skip_bad_rows=True)
     assert (len(dataset.problems), dataset.skipped) == (14, 16)
     assert "skipped 16 of 30 rows" in dataset.warnings[0]
 

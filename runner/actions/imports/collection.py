@@ -1,7 +1,7 @@
 """The first pass over the logs. Replies wait in a file, so that only the problems are in memory."""
 
 import pickle
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
@@ -17,7 +17,7 @@ from runner.core.errors import InputError
 from runner.core.records import Problem
 from runner.datasets import columns
 from runner.datasets.columns import NamedColumns, columns_called, flatten, roles_among
-from runner.datasets.gold import has_answer
+from runner.datasets.gold import are_values, has_answer, why_no_integers
 from runner.datasets.layout import Layout, find_layout
 from runner.datasets.load import refusal, wanted_columns
 from runner.datasets.problems import Doubts, read_problem
@@ -46,6 +46,11 @@ class Collection:
         self._models: dict[str, None] = {}
         self.logs: list[Log] = []
         logged = self._read(files)
+        if unusable := reader.ungradable(settings.rules):  # which shows only once all the golds are known
+            self._reader = reader = SampleReader(wanted_columns(settings), response, unusable)
+            self.logs.clear()
+            spool.seek(0)
+            logged = self._read(files)
         self.model = self._model()
         if reader.bad and not (settings.skip_bad_rows and logged):
             raise refusal(reader.bad, any_usable=bool(logged))
@@ -102,13 +107,16 @@ class Collection:
 class SampleReader:
     """Reads any number of logs, and keeps count of the rows that it cannot use."""
 
-    def __init__(self, wanted: NamedColumns, response: str | None) -> None:
+    def __init__(
+        self, wanted: NamedColumns, response: str | None, unusable: Mapping[Problem, str] | None = None
+    ) -> None:
+        self._unusable = unusable or {}
         others = (*([response] if response else RESPONSE_NAMES), *chain(*DETAIL_NAMES.values()))
         self.wanted, self._response = structs.replace(wanted, others=others), response
         self.bad: list[BadRow] = []
         self.left_out: set[int] = set()  # a hash for each problem, or else line, that a bad row is about
         self.doubts = Doubts()
-        self._seen: set[Problem] = set()
+        self._seen: dict[Problem, None] = {}
 
     def read(self, log: Log) -> Iterator[tuple[Problem, Reply]]:
         rows = self._filled(log.rows)
@@ -125,14 +133,24 @@ class SampleReader:
                 reply_columns.learn(list(row.cells))
             try:
                 problem, replies = read_problem(row.cells, layout), reply_columns.replies(row.cells)
+                if problem in self._unusable:
+                    raise RowError(self._unusable[problem])
             except RowError as error:
                 self.bad.append(BadRow(row.place, str(error)))
                 self.left_out.add(hash(str(layout.problem.value(row.cells))))
                 continue
             if problem not in self._seen:
-                self._seen.add(problem)
+                self._seen[problem] = None
                 self.doubts.look_at(row.place, problem, layout.answer and layout.answer.value(row.cells))
             yield from ((problem, reply) for reply in replies)
+
+    def ungradable(self, rules: str) -> dict[Problem, str]:
+        """The problems read so far whose gold answers these rules cannot take, each with the reason."""
+        seen = list(self._seen)
+        found = {seen[index]: row.reason for index, row in self.doubts.ambiguous().items()}
+        if rules == "value" or (rules == "auto" and are_values([problem.answers for problem in seen])):
+            return found
+        return found | {problem: reason for problem in seen if (reason := why_no_integers(problem.answers))}
 
     def _filled(self, rows: Iterable[InputRow | BadRow]) -> Iterator[InputRow]:
         for row in rows:

@@ -79,9 +79,9 @@ def _lock(collection: Collection, asked: Settings, paths: Sequence[Path]) -> Loc
     problems, prompt = collection.numbering.problems, Prompt(PROBLEM)
     samples = min(collection.numbering.samples, asked.samples)
     check_size(len(problems), samples)
-    rules, reason = resolve_rules("exact" if asked.rules == "auto" else asked.rules, problems)
-    if asked.rules == "auto":
-        reason = "other tools take no remainder"
+    rules, reason = resolve_rules(asked.rules, problems)
+    if asked.rules == "auto" and rules != "value":
+        rules, reason = "exact", "other tools take no remainder"
     model = collection.model or paths[0].resolve().name.partition(".")[0]
     given = structs.replace(
         asked,

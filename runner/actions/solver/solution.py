@@ -7,10 +7,11 @@ from itertools import chain
 from msgspec import Struct
 
 from runner.core.errors import Halt, InputError
+from runner.core.records import Answer
 from runner.runs.caveats.fates import CAUSES
 from runner.runs.caveats.symptoms import NOTICE
 from runner.runs.run import Run
-from runner.scoring.selection import select, voters
+from runner.scoring.selection import answer_of, select, voters
 
 _REASONS = {
     "skipped": "the time limit came before any answer",
@@ -22,8 +23,8 @@ _REASONS = {
 
 
 class Solution(Struct, frozen=True):
-    answer: int | None
-    votes: dict[int, int]  # how many samples gave each answer, most first
+    answer: Answer | None
+    votes: dict[Answer, int]  # how many samples gave each answer, most first
     reason: str | None  # why `answer` is None
     cost: float | None  # of its replies, in dollars; None if unknown
     seconds: float  # that this call took
@@ -38,7 +39,7 @@ def checked_problem(text: object) -> str:
 
 def solution(run: Run, row: int, halt: Halt | None, seconds: float) -> Solution:
     samples = run.graded(row)
-    answer = select(samples, run.grading)
+    answer = answer_of(select(samples, run.grading), samples)
     votes = Counter(sample.vote for sample in voters(samples, run.grading) if sample.vote is not None)
     costs = [sample.spend.cost for sample in samples if sample.spend.seconds is not None]
     reason = None
@@ -52,4 +53,5 @@ def solution(run: Run, row: int, halt: Halt | None, seconds: float) -> Solution:
             else next(chain(errors, notices), None) or _REASONS.get(usual, _REASONS["skipped"])
         )
     cost = None if None in costs else round(math.fsum(filter(None, costs)), 12)
-    return Solution(answer, dict(votes.most_common()), reason, cost, round(seconds, 3))
+    written = {answer_of(vote, samples) or 0: count for vote, count in votes.most_common()}
+    return Solution(answer, written, reason, cost, round(seconds, 3))

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from runner.config.settings import Settings
 from runner.core.records import (
+    Answer,
     CheckStatus,
     Completion,
     Ending,
@@ -23,6 +24,7 @@ from runner.pipeline.attempt.tools import fenced_call
 from runner.runs.entries import Entry, Replied, ToolsRan, regraded
 from runner.scoring.extraction import last_python_block
 from runner.scoring.rules import claimed_answer
+from runner.scoring.values import are_equal
 
 _LAST_TURN_NOTICE = "\n\nNo more tools will run. Give your final answer now."
 
@@ -45,6 +47,7 @@ class Job(Struct, frozen=True, gc=False):
 class Attempt:
     def __init__(self, job: Job, prompt: Prompt, settings: Settings) -> None:
         self.job, self._prompt, self._settings = job, prompt, settings
+        self._any_value = settings.rules == "value"
         self._replies: list[Replied] = []
         self._tools: dict[int, ToolsRan] = {}
 
@@ -80,7 +83,7 @@ class Attempt:
             return ()
         if self._settings.tool_mode == "native":
             return completion.tool_calls
-        call = fenced_call(text, self._settings.tools)
+        call = fenced_call(text, self._settings.tools, self._any_value)
         return (call,) if call else ()
 
     def request(self) -> Request:
@@ -121,6 +124,7 @@ class Attempt:
             seconds=tried.seconds if tried else 0.0,
             tried=tried,
             lead=lead,
+            any_value=self._any_value,
             ending=self._ending(completion, lead + completion.text),
         )
         return self._concluded(entry) if entry.ending else entry
@@ -144,9 +148,12 @@ class Attempt:
             return replace(graded, claimed=claimed, check_due=True)
         return graded
 
-    def _tool_check(self, claimed: int) -> CheckStatus | None:
+    def _tool_check(self, claimed: Answer) -> CheckStatus | None:
         """What verify_answer last said of this answer."""
         statuses = [
-            status for ran in self._tools.values() for answer, status in ran.checks if answer == claimed
+            status
+            for ran in self._tools.values()
+            for answer, status in ran.checks
+            if are_equal(answer, claimed)
         ]
         return statuses[-1] if statuses else None

@@ -14,7 +14,7 @@ from runner.core.lenient_json import json_objects
 from runner.core.records import PROBLEM, Example, Problem, Prompt
 from runner.datasets.gold import has_answer, read_answers
 from runner.datasets.rows import RowError
-from runner.pipeline.attempt.tools import TOOL_SPECS, fenced_instructions
+from runner.pipeline.attempt.tools import fenced_instructions, tool_spec
 
 ANSWER_RANGE = "{answer_range}"
 _BUILTIN_EXAMPLES = Path(__file__).with_name("examples.jsonl")
@@ -24,11 +24,19 @@ _RANGES = {
     "aimo3": "The answer is an integer from 0 to 99999.",
     "mod1000": "The answer is an integer from 0 to 999; give any other result modulo 1000.",
     "exact": "The answer is an integer.",
+    "value": "Give the answer exactly, not as a rounded decimal. If it has several parts, separate them with "
+    "commas in one box.",
 }
 _ASK_FOR_CHECK = (
     "Before you give the final answer, write one short Python check in a ```python block. It should "
     "work the result out from the problem's own conditions and end with print(result == answer); the "
     "variable `answer` will hold your final answer. You may use sympy, numpy and mpmath."
+)
+_ASK_FOR_VALUE_CHECK = (
+    "Before you give the final answer, write one short Python check in a ```python block. It should "
+    "work the result out from the problem's own conditions and end by printing True or False, as "
+    "print(sympy.simplify(result - answer) == 0) does; the variable `answer` will hold your final answer as "
+    "an exact sympy object. You may use sympy, numpy and mpmath."
 )
 _ASK_FOR_TOOL_CHECK = (
     "Before you give the final answer, test it with verify_answer, and think again if it fails."
@@ -43,7 +51,8 @@ def build_prompt(settings: Settings, problems: Sequence[Problem]) -> Prompt:
     if settings.tool_mode == "fenced":
         system = "\n\n".join(filter(None, [settings.system, fenced_instructions(settings.tools)]))
         return Prompt(template, system or None, examples)
-    return Prompt(template, settings.system, examples, tuple(TOOL_SPECS[name] for name in settings.tools))
+    tools = tuple(tool_spec(name, settings.rules == "value") for name in settings.tools)
+    return Prompt(template, settings.system, examples, tools)
 
 
 def _default_template(settings: Settings) -> str:
@@ -51,7 +60,7 @@ def _default_template(settings: Settings) -> str:
     if "verify_answer" in settings.tools:
         asks.append(_ASK_FOR_TOOL_CHECK)
     elif settings.verify:
-        asks.append(_ASK_FOR_CHECK)
+        asks.append(_ASK_FOR_VALUE_CHECK if settings.rules == "value" else _ASK_FOR_CHECK)
     asks.append("End your reply with the final answer in \\boxed{}.")
     return f"Solve this mathematics problem.\n\n{PROBLEM}\n\n{' '.join(asks)}"
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from runner.config.settings import Settings
 from runner.core.errors import SandboxError
-from runner.core.records import CellResult, CheckStatus, ToolCall, ToolResult
+from runner.core.records import Answer, CellResult, CheckStatus, ToolCall, ToolResult
 from runner.pipeline.attempt.tools import MalformedCall, parse_arguments
 from runner.sandbox.base import Sandbox, Session, UndoneCell, run_again
 
@@ -25,7 +25,7 @@ _MEANINGS: dict[CheckStatus, str] = {
 class TurnLog:
     results: list[ToolResult] = field(default_factory=list)
     cells: list[str] = field(default_factory=list)
-    checks: list[tuple[int, CheckStatus]] = field(default_factory=list)
+    checks: list[tuple[Answer, CheckStatus]] = field(default_factory=list)
     malformed: int = 0
 
 
@@ -81,7 +81,7 @@ class Toolbox:
         return log
 
     async def _run(self, call: ToolCall, log: TurnLog) -> ToolResult:
-        arguments = parse_arguments(call, self._settings.tools)
+        arguments = parse_arguments(call, self._settings.tools, self._settings.rules == "value")
         if call.name == "think":
             return ToolResult(call, "Noted.")
         assert self._sandbox and self._notebook

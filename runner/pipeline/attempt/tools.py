@@ -7,9 +7,11 @@ from typing import Any
 
 from runner.core.records import MAX_ANSWER_DIGITS, ToolCall, ToolSpec
 from runner.scoring.extraction import last_python_block, read_answer
+from runner.scoring.values import read_value
 
 _INTEGER = re.compile(rf"[-+]?\d{{1,{MAX_ANSWER_DIGITS}}}", re.ASCII)
 _VERIFY_COMMENT = re.compile(r"\s*# *verify_answer\b[ :=(]*([^\s)]*)", re.IGNORECASE)
+_VERIFY_VALUE = re.compile(r"\s*# *verify_answer\b[ :=]*(.*)", re.IGNORECASE)
 _CODE = "Python code; sympy, numpy, scipy and mpmath are available"
 
 
@@ -48,7 +50,15 @@ TOOL_SPECS = {
 }
 
 
-def parse_arguments(call: ToolCall, offered: Collection[str]) -> dict[str, Any]:
+def tool_spec(name: str, any_value: bool) -> ToolSpec:
+    spec = TOOL_SPECS[name]
+    if name != "verify_answer" or not any_value:
+        return spec
+    answer = ("string", "The candidate answer, exactly and in LaTeX. The code gets it as a sympy object")
+    return _spec(name, spec.description, code=("string", _CODE), answer=answer)
+
+
+def parse_arguments(call: ToolCall, offered: Collection[str], any_value: bool = False) -> dict[str, Any]:
     if call.name not in offered:
         raise MalformedCall(f"There is no tool {call.name[:80]!r}. The tools are: {', '.join(offered)}.")
     try:
@@ -59,6 +69,11 @@ def parse_arguments(call: ToolCall, offered: Collection[str]) -> dict[str, Any]:
         raise MalformedCall("The arguments must be a JSON object.")
     for name, schema in TOOL_SPECS[call.name].parameters["properties"].items():
         value = arguments.get(name)
+        if schema["type"] == "integer" and any_value:
+            arguments[name] = read_value(str(value)) if type(value) in (str, int, float) else None
+            if arguments[name] is None:
+                raise MalformedCall(f"{call.name} needs one exact value, in LaTeX, as its argument {name!r}.")
+            continue
         if schema["type"] == "integer":
             value = arguments[name] = _integer(value)
         if not isinstance(value, int if schema["type"] == "integer" else str):
@@ -90,15 +105,15 @@ def fenced_instructions(tools: Collection[str]) -> str:
     return "\n\n".join(lines)
 
 
-def fenced_call(text: str, tools: Collection[str]) -> ToolCall | None:
+def fenced_call(text: str, tools: Collection[str], any_value: bool = False) -> ToolCall | None:
     """The call that a reply makes through a code block. A block followed by an answer is no call."""
     code = last_python_block(text)
     if code is None or not {"python", "verify_answer"} & set(tools):
         return None
-    marked = read_answer(text, truncated=True).stated
+    marked = read_answer(text, truncated=True, any_value=any_value).stated
     if marked is not None and not text.rstrip().endswith("```"):
         return None
-    comment = _VERIFY_COMMENT.match(code)
+    comment = (_VERIFY_VALUE if any_value else _VERIFY_COMMENT).match(code)
     if "python" in tools and not (comment and "verify_answer" in tools):
         return ToolCall("", "python", json.dumps({"code": code}))
     return ToolCall(

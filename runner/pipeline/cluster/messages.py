@@ -7,7 +7,7 @@ from msgspec import Struct
 from runner.config.roles import Role
 from runner.config.settings import Settings, named
 from runner.core.errors import ProviderError
-from runner.core.records import AnnouncedLimits, Completion, Request
+from runner.core.records import AnnouncedLimits, Answer, Completion, Request
 from runner.providers.base import Meter
 
 # A Dask task's key: a name for all of one coordinator's tasks on one worker, and a number within it.
@@ -47,7 +47,7 @@ class SendRequest(Struct, frozen=True):
 
 class RunCheck(Struct, frozen=True):
     code: str
-    answer: int
+    answer: Answer
     timeout: float
 
 

@@ -7,7 +7,7 @@ import anyio
 
 from runner.config.settings import Settings
 from runner.core.errors import Halt, ProviderError, SandboxError
-from runner.core.records import AnnouncedLimits, CellResult, CheckResult, Completion, Request
+from runner.core.records import AnnouncedLimits, Answer, CellResult, CheckResult, Completion, Request
 from runner.pipeline.cluster import messages
 from runner.pipeline.cluster.messages import Needs
 from runner.pipeline.cluster.worker_handle import WorkerHandle, WorkerLost
@@ -89,7 +89,7 @@ class RemoteSandbox:
     def cores(self) -> int:
         return sum(worker.cores for worker in self._pool.usable)
 
-    async def check(self, code: str, answer: int, timeout: float) -> CheckResult:
+    async def check(self, code: str, answer: Answer, timeout: float) -> CheckResult:
         for _ in range(_CHECK_TRIES):
             worker = await self._least_busy("code")
             with suppress(WorkerLost):

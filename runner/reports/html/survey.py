@@ -11,7 +11,8 @@ from runner.core.textfiles import shortened
 from runner.reports.html.entrants import Entrant
 from runner.reports.html.shortlist import Shortlist, is_doubtful
 from runner.scoring.rules import Sample
-from runner.scoring.selection import select
+from runner.scoring.selection import answer_of, select
+from runner.scoring.values import accepted_keys
 
 MAX_HEAT_PROBLEMS = 5000
 ANSWER_CHARS = 40
@@ -54,13 +55,14 @@ class Survey:
                 self.causes[cause if has_room else _OTHER_CAUSES] += 1
         self.shortlist.offer(row, shared_row, samples)
         if shared_row < MAX_HEAT_PROBLEMS:
-            outcomes, answer = Counter(sample.outcome for sample in samples), select(samples, grading)
+            outcomes, vote = Counter(sample.outcome for sample in samples), select(samples, grading)
+            answer = answer_of(vote, samples)
             self.tiles[shared_row] = HeatTile(
                 correct=outcomes["correct"],
                 open=outcomes["failed"] + outcomes["pending"],
                 taken=len(samples) - outcomes["skipped"],
                 answer=None if answer is None else shortened(str(answer), ANSWER_CHARS),
-                passed=answer in golds,
+                passed=vote in accepted_keys(golds),
             )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from runner.core.records import Answer
 from runner.core.textfiles import shortened
 from runner.reports.html.entrants import Entrant
 from runner.reports.html.shortlist import Pick, is_doubtful
@@ -105,7 +106,7 @@ def heading(entrant: Entrant, pick: Pick) -> dict[str, Any]:
     }
 
 
-def golds(answers: Sequence[int]) -> str:
+def golds(answers: Sequence[Answer]) -> str:
     return shortened(" or ".join(map(str, answers)), ANSWER_CHARS)
 
 
@@ -167,7 +168,7 @@ def _mark(reply: Replied, sample: Sample, extract: str) -> Span | None:
     if sample.answer is None:
         return None
     if extract == "stated":
-        return answer_span(reply.graded_text, truncated=reply.ending == "length")
+        return answer_span(reply.graded_text, truncated=reply.ending == "length", any_value=reply.any_value)
     number = abs(sample.standing.reading.last_integer or 0)
     found = [(reply.graded_text.rfind(digits), len(digits)) for digits in (str(number), f"{number:,}")]
     start, length = max(found)

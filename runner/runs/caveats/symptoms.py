@@ -97,11 +97,11 @@ def is_blank(text: str) -> bool:
     return not text or text.isspace()
 
 
-def ends_in_answer(text: str) -> bool:
+def ends_in_answer(text: str, any_value: bool = False) -> bool:
     """Whether the text ends in a marked answer, or in one and a block of code that checks it."""
     text = text.rstrip()
     endings = (text, text[:-3].rpartition("```")[0]) if text.endswith("```") else (text,)
-    return any(_is_marked(read_answer(ending[-_TAIL:], truncated=False)) for ending in endings)
+    return any(_is_marked(read_answer(ending[-_TAIL:], any_value=any_value)) for ending in endings)
 
 
 def holds_call(text: str) -> bool:

@@ -18,6 +18,7 @@ from runner.sandbox.inside.checkpoint import Checkpoint, Interruption, let_inter
 from runner.sandbox.inside.decoys import mentions_answer, plant_decoy
 from runner.sandbox.inside.purity import leaves_no_trace
 from runner.sandbox.inside.syntax import names_in
+from runner.sandbox.inside.values import built, replace_restatements
 
 _FRAMES_SHOWN = 6
 _UNSAVED_NAMED = 50
@@ -90,13 +91,17 @@ def _run_check(
 
     tree = notebook.parse(code, "<check>")
     notebook.bind_usual(names_in(tree), namespace)
-    answer = namespace["answer"] = int(claim["answer"], 16)
+    claimed, bound = claim["answer"], claim.get("decoy", claim["answer"])
+    namespace["answer"] = int(bound, 16) if isinstance(bound, str) else built(bound)
     report["reusable"] = leaves_no_trace(tree)
-    if "decoy" in claim:
-        decoy = namespace["answer"] = int(claim["decoy"], 16)
+    if not isinstance(claimed, str):
+        if "decoy" in claim:
+            replace_restatements(tree, claimed)
+    elif "decoy" in claim:
+        answer, decoy = int(claimed, 16), namespace["answer"]
         report["kept_data"] = plant_decoy(tree, answer, decoy, keep_data=claim["keep_data"])
     else:
-        report["blind"] = report["reusable"] and not mentions_answer(tree, answer)
+        report["blind"] = report["reusable"] and not mentions_answer(tree, namespace["answer"])
     if not notebook.ends_by_writing(tree):
         notebook.show_last_expression(tree, code, namespace, keep)
     if "decoy" not in claim:

@@ -7,7 +7,6 @@ from runner.scoring.extraction.reading import (
     answer_span,
     last_python_block,
     read_answer,
-    read_integer,
     without_reasoning,
 )
 
@@ -18,6 +17,5 @@ __all__ = [
     "answer_span",
     "last_python_block",
     "read_answer",
-    "read_integer",
     "without_reasoning",
 ]

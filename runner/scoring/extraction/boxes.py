@@ -1,10 +1,13 @@
 """Answers in a container: a box, a tag or a JSON field."""
 
 import re
+from collections.abc import Sequence
 
+from runner.core.records import Answer
+from runner.scoring.extraction.integers import whole_value
 from runner.scoring.extraction.places import Mark
 from runner.scoring.extraction.sentences import concluding_mark
-from runner.scoring.extraction.values import MAX_VALUE_CHARS, whole_value
+from runner.scoring.values import MAX_VALUE_CHARS, read_value
 
 NO_VALUE = re.compile(
     r"(?i)\b(?:no (?:\w+ ){0,2}(?:solution|answer|such)|none\b|undefined|infinit|impossible|unknown|n/a\b"
@@ -14,6 +17,11 @@ _BOX_OPENS = re.compile(r"(?:boxed|fbox|framebox)\s{0,3}(?:(\{)|(?:\(|\[)?(-?\d+
 _BRACE = re.compile(r"\\.|[{}]")
 _DIGIT = re.compile(r"\d")
 _WORD = re.compile(r"(?<![\\A-Za-z])[^\W\d_]{2}")
+_PLACEHOLDER = re.compile(
+    r"(?i)(?:\\text\w*|\\[lc]?dots|[\W_]|(?:your|the|final|ans(?:wer)?|result|integer|number|value|here|xx+)"
+    r"(?![a-z])|答案)*+"
+)
+_NAME_BEFORE_BOX = re.compile(r"(?<![\w\\])[a-zA-Z](?:_\w)? ?= ?(?=\\\w+ ?\{\Z)")
 _LEMMA = re.compile(r"[=<>≤≥]|\\(?:[lg]eq?|iff|equiv|mid)")
 _REJECTED_BEFORE = re.compile(r"(?i)(?:\bnot|n't|rather than|instead of|不是)[\s$*\\(\[]{0,8}\Z")
 _REJECTED_AFTER = re.compile(
@@ -45,7 +53,7 @@ def sentence_lead(text: str, position: int) -> str:
     ]
 
 
-def box_at(text: str, position: int, limit: int) -> Mark | None:
+def box_at(text: str, position: int, limit: int, any_value: bool) -> Mark | None:
     """The box whose name starts at `position` and which closes before `limit`."""
     opening = _BOX_OPENS.match(text, position)
     if opening is None:
@@ -61,7 +69,7 @@ def box_at(text: str, position: int, limit: int) -> Mark | None:
     lead = sentence_lead(text, position).rstrip("\\")
     if _REJECTED_BEFORE.search(lead[-24:]) or _REJECTED_AFTER.match(text, end + 1):
         return None
-    return _contained("boxed", text[start:end], start, firm=not HYPOTHESIS.search(lead))
+    return _contained("boxed", text[start:end], start, any_value, firm=not HYPOTHESIS.search(lead))
 
 
 def _closing_brace(text: str, start: int, limit: int) -> int | None:
@@ -83,18 +91,21 @@ def _unclosed_box(text: str, start: int) -> Mark | None:
     return Mark("unclosed-box", None, start, len(text), firm=False)
 
 
-def _contained(rule: str, content: str, start: int, *, firm: bool = True) -> Mark | None:
-    value = whole_value(content)
-    is_prose = rule != "boxed" and (value is None or "=" in content) and _WORD.search(content)
-    if is_prose and not NO_VALUE.search(content) and (inner := concluding_mark(content)):
+def _contained(rule: str, content: str, start: int, any_value: bool, *, firm: bool = True) -> Mark | None:
+    if any_value and _PLACEHOLDER.fullmatch(content[:200]):
+        return None
+    value = read_value(content) if any_value else whole_value(content)
+    may_go_on = value is None or ("=" in content and not any_value)
+    is_prose = rule != "boxed" and may_go_on and _WORD.search(content)
+    if is_prose and not NO_VALUE.search(content) and (inner := concluding_mark(content, any_value)):
         return Mark(rule, inner.value, start + inner.start, start + inner.end, firm)
     if value is None:
         head = content[:MAX_VALUE_CHARS]
         if not _DIGIT.search(head) and not NO_VALUE.search(head):
             if _is_placeholder(head):
                 return None
-            firm = firm and rule != "boxed"
-        elif rule == "boxed" and _LEMMA.search(head) and _has_variable_result(head):
+            firm = firm and (rule != "boxed" or any_value)
+        elif rule == "boxed" and not any_value and _LEMMA.search(head) and _has_variable_result(head):
             firm = False
     return Mark(rule, value, start, start + len(content), firm)
 
@@ -116,7 +127,16 @@ def are_alternatives(text: str, first: Mark, second: Mark) -> bool:
     return len(gap) < 60 and bool(_BETWEEN_ALTERNATIVES.fullmatch(re.sub(r"(?:boxed|fbox)\s*\{$", "", gap)))
 
 
-def tag_at(text: str, word_end: int, truncated: bool) -> Mark | None:
+def as_list(text: str, boxes: Sequence[Mark]) -> Answer | None:
+    """The value of boxes side by side, each under the name that stands before it."""
+    names = (_NAME_BEFORE_BOX.search(text, max(box.start - 20, 0), box.start) for box in boxes)
+    members = (
+        (name[0] if name else "") + text[b.start : b.end] for name, b in zip(names, boxes, strict=True)
+    )
+    return read_value(", ".join(members))
+
+
+def tag_at(text: str, word_end: int, truncated: bool, any_value: bool) -> Mark | None:
     """The content of the `<answer>` tag whose word ends at `word_end`."""
     start = word_end + 1
     if not _TAG.search(text, max(start - 18, 0), start):
@@ -125,10 +145,10 @@ def tag_at(text: str, word_end: int, truncated: bool) -> Mark | None:
     if closing is None and (truncated or len(text) - start > 200 or not _DIGIT.search(text, start)):
         return None
     content = text[start : closing.start() if closing else len(text)]
-    return _contained("answer-tag", content, start)
+    return _contained("answer-tag", content, start, any_value)
 
 
-def json_at(text: str, word_end: int, truncated: bool) -> Mark | None:
+def json_at(text: str, word_end: int, truncated: bool, any_value: bool) -> Mark | None:
     """The value of an `"answer"` key. Models' JSON is too often invalid to be given to a parser."""
     field = _JSON_VALUE.match(text, word_end)
     if field is None or not _JSON_KEY.search(text, max(word_end - 14, 0), word_end):
@@ -139,5 +159,5 @@ def json_at(text: str, word_end: int, truncated: bool) -> Mark | None:
     content = field[group].rstrip(", \r").replace("\\\\", "\\")
     if content == "null":
         return Mark("json", None, *field.span(group))
-    mark = _contained("json", re.sub(r"\\n(?![a-z])", " ", content), field.start(group))
+    mark = _contained("json", re.sub(r"\\n(?![a-z])", " ", content), field.start(group), any_value)
     return mark._replace(end=field.end(group)) if mark else None

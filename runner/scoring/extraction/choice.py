@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from runner.scoring.extraction.boxes import are_alternatives, box_at, json_at, sentence_lead, tag_at
+from runner.scoring.extraction.boxes import are_alternatives, as_list, box_at, json_at, sentence_lead, tag_at
 from runner.scoring.extraction.fences import Regions, regions
 from runner.scoring.extraction.places import Mark, join_spans, original_span
 from runner.scoring.extraction.sentences import concludes, concluding_mark, looks_finished
 from runner.scoring.extraction.statements import CONFIRMS, hashes_at, statement_at
+from runner.scoring.values import are_equal
 
 _BOXES = ("boxed", "fbox", "framebox")
 _WORDS = ("nswer", "NSWER", "inal result", "inal Result")  # less a first letter, which may be a capital
@@ -56,27 +57,27 @@ _CODE_LINE = re.compile(r"""["']|print|^\s*# """)
 _NEXT_KEY = re.compile(r"""["']?,?\s{0,40}["']\w{1,40}["']\s?:""")
 
 
-def choose(text: str, truncated: bool) -> Mark | None:
-    """The answer of a reply that is already free of reasoning."""
+def choose(text: str, truncated: bool, any_value: bool) -> Mark | None:
+    """The answer of a reply that is already free of reasoning. Without `any_value`, only integers count."""
     parts = regions(text)
     prose = join_spans(text, parts.prose)
-    mark = _marked(_before_new_question(prose), truncated)
+    mark = _marked(_before_new_question(prose, any_value), truncated, any_value)
     if mark is None and not truncated:
         if parts.cut_in_code:
-            return _box_after_unclosed_code(text)
-        if claimed := _claimed_output(text, parts):
+            return _box_after_unclosed_code(text, any_value)
+        if claimed := _claimed_output(text, parts, any_value):
             return claimed
         ends_in_block = len(parts.prose) > 1 and not text[parts.prose[-1][0] :].strip()
-        mark = _unmarked(prose, ends_in_block)
+        mark = _unmarked(prose, ends_in_block, any_value)
     if mark is None:
         return None
     start, end = original_span((mark.start, mark.end), parts.prose)
     return Mark(mark.rule, mark.value, start, end)
 
 
-def last_word(reasoning: str) -> Mark | None:
+def last_word(reasoning: str, any_value: bool) -> Mark | None:
     """The answer that reasoning ends with, where it was never closed but plainly finished."""
-    mark = choose(reasoning, truncated=False)
+    mark = choose(reasoning, truncated=False, any_value=any_value)
     if mark is None or len(reasoning) - mark.end > _LAST_WORD_CHARS:
         return None
     if mark.rule in _CONTAINERS and not re.search(r"\w", reasoning[mark.end :].replace("</answer>", "")):
@@ -91,13 +92,13 @@ def _in_doubt(text: str, mark: Mark) -> bool:
     return bool(_HEDGE.search(sentence_lead(text, mark.start)) or _DOUBT.search(text, mark.end))
 
 
-def _before_new_question(text: str) -> str:
+def _before_new_question(text: str, any_value: bool) -> str:
     """A model that misses its stop token goes on to invent, and answer, another problem."""
     if "\nTo " in text and (posed := _UNLABELLED_QUESTION.search(text)):
         text = text[: posed.end()]
     for question, _ in zip(_NEW_QUESTION.finditer(text), range(4), strict=False):
         before = text[: question.start() + 1]
-        if any(mark.firm for mark in _marks(before, truncated=False)):
+        if any(mark.firm for mark in _marks(before, truncated=False, any_value=any_value)):
             return before
     return text
 
@@ -114,56 +115,61 @@ def _keywords(text: str) -> list[tuple[int, str]]:
     return sorted(found, reverse=True)
 
 
-def _marks(text: str, truncated: bool) -> Iterator[Mark]:
+def _marks(text: str, truncated: bool, any_value: bool) -> Iterator[Mark]:
     """Candidates, from the last to the first."""
     next_box = next_keyword = len(text)
     for position, keyword in _keywords(text):
         end = position + len(keyword)
         if keyword in _BOXES:
-            mark = box_at(text, position, next_box)
+            mark = box_at(text, position, next_box, any_value)
             next_box = position
         elif keyword == "####":
-            mark = hashes_at(text, position, truncated)
+            mark = hashes_at(text, position, truncated, any_value)
         elif keyword == "begin_of_box|":
-            mark = tag_at(text, end, truncated)
+            mark = tag_at(text, end, truncated, any_value)
         elif keyword in _WORDS:
-            mark = tag_at(text, end, truncated) or json_at(text, end, truncated)
-            mark = mark or statement_at(text, (max(position - 1, 0), end), next_keyword, truncated)
+            mark = tag_at(text, end, truncated, any_value) or json_at(text, end, truncated, any_value)
+            mark = mark or statement_at(text, (max(position - 1, 0), end), next_keyword, truncated, any_value)
         else:
             mark = statement_at(
-                text, (position, end - keyword.endswith((":", "："))), next_keyword, truncated
+                text, (position, end - keyword.endswith((":", "："))), next_keyword, truncated, any_value
             )
         next_keyword = position
         if mark is not None:
             yield mark
 
 
-def _marked(text: str, truncated: bool) -> Mark | None:
-    marks = _marks(text, truncated)
+def _marked(text: str, truncated: bool, any_value: bool) -> Mark | None:
+    marks = _marks(text, truncated, any_value)
     passing = None
     for mark in marks:
         if mark.firm:
-            chosen = _against_earlier(text, mark, marks)
+            chosen = _against_earlier(text, mark, marks, any_value)
             if truncated:
                 return None if _in_doubt(text, chosen) else chosen
-            return _against_later(text, chosen, passing)
+            return _against_later(text, chosen, passing, any_value)
         if passing is None or (passing.value is None and mark.value is not None and passing.rule != "boxed"):
             passing = mark
     if passing is None or truncated:
         return None
-    final = concluding_mark(text, passing.end)
+    final = concluding_mark(text, any_value, passing.end)
     went_on = final and (len(text) - passing.end > 600 or "=" in text[passing.end : final.start])
     if final and looks_finished(text) and (went_on or concludes(text, final)):
         return final
     return passing._replace(rule="mention") if passing.value is not None else passing
 
 
-def _against_earlier(text: str, last: Mark, earlier: Iterator[Mark]) -> Mark:
+def _against_earlier(text: str, last: Mark, earlier: Iterator[Mark], any_value: bool) -> Mark:
     previous = next((mark for mark in earlier if mark.firm), None)
-    if previous is None or previous.value == last.value:
+    if previous is None or are_equal(previous.value, last.value):
         return last
     if previous.rule == last.rule == "boxed" and are_alternatives(text, previous, last):
-        return Mark("several-answers", None, previous.start, last.end)
+        boxes = [previous, last]
+        for box in earlier if any_value else ():
+            if box.rule != "boxed" or not are_alternatives(text, box, boxes[0]):
+                break
+            boxes.insert(0, box)
+        return Mark("several-answers", as_list(text, boxes) if any_value else None, boxes[0].start, last.end)
     if previous.rule == "json" != last.rule and _NEXT_KEY.match(text, previous.end):
         return previous  # the later mark is inside another field of the same object
     if previous.rule == "answer-tag" and last.end <= previous.end:
@@ -184,17 +190,22 @@ def _is_remark(text: str, answer: Mark, statement: Mark) -> bool:
     return statement.value is None or bool(_PROSE_WORD.search(text, statement.start, statement.end))
 
 
-def _against_later(text: str, firm: Mark, passing: Mark | None) -> Mark:
+def _against_later(text: str, firm: Mark, passing: Mark | None, any_value: bool) -> Mark:
     """What follows an answer is commentary, unless it corrects or completes that answer."""
     if withdrawal := _WITHDRAWAL.match(text, firm.end):
-        instead = passing or (concluding_mark(text, withdrawal.end()) if looks_finished(text) else None)
+        instead = passing or (
+            concluding_mark(text, any_value, withdrawal.end()) if looks_finished(text) else None
+        )
         return (instead or firm._replace(value=None))._replace(rule="conflict")
     if not _DIGIT.search(text, firm.end):
         return firm
-    if passing and passing.value in (None, firm.value):
+    if passing and (passing.value is None or are_equal(passing.value, firm.value)):
         passing = None
-    later = _completion(text, firm, passing) if firm.value is None else _correction(text, firm, passing)
-    return later._replace(rule="conflict") if later and later.value not in (None, firm.value) else firm
+    is_on_the_way = firm.value is None and not any_value
+    later = _completion(text, firm, passing) if is_on_the_way else _correction(text, firm, passing, any_value)
+    if later is None or later.value is None or are_equal(later.value, firm.value):
+        return firm
+    return later._replace(rule="conflict")
 
 
 def _completion(text: str, firm: Mark, passing: Mark | None) -> Mark | None:
@@ -203,48 +214,54 @@ def _completion(text: str, firm: Mark, passing: Mark | None) -> Mark | None:
         return None
     if passing and passing.rule != "boxed":
         return passing
-    final = concluding_mark(text, firm.end)
+    final = concluding_mark(text, False, firm.end)
     return final if final and _SUM_OF_PARTS.search(text, firm.end, final.end) else None
 
 
-def _correction(text: str, firm: Mark, passing: Mark | None) -> Mark | None:
+def _correction(text: str, firm: Mark, passing: Mark | None, any_value: bool) -> Mark | None:
     if passing and not CONFIRMS.search(text, passing.start, passing.end):
-        reduced = firm.value is not None and passing.value in (firm.value % 1000, firm.value % 100_000)
+        reduced = isinstance(firm.value, int) and passing.value in (firm.value % 1000, firm.value % 100_000)
         if reduced or _SECOND_THOUGHT.search(text, firm.end, passing.start):
             return passing
     retraction = _RETRACTION.search(text, firm.end, firm.end + 400)
-    final = concluding_mark(text, retraction.end()) if retraction and looks_finished(text) else None
+    final = (
+        concluding_mark(text, any_value, retraction.end()) if retraction and looks_finished(text) else None
+    )
     return final if final and concludes(text, final) else None
 
 
-def _claimed_output(text: str, parts: Regions) -> Mark | None:
+def _claimed_output(text: str, parts: Regions, any_value: bool) -> Mark | None:
     """A reply that ends with its program's output, and no word after it, means that output."""
     if parts.output is None or any(map(str.isdigit, text[parts.output[1] :])):
         return None
     start, end = parts.output
     output = text[start:end]
-    mark = None if "Error" in output else _marked(output, truncated=False) or concluding_mark(output)
+    mark = (
+        None
+        if "Error" in output
+        else _marked(output, truncated=False, any_value=any_value) or concluding_mark(output, any_value)
+    )
     return Mark("code-output", mark.value, start + mark.start, start + mark.end) if mark else None
 
 
-def _box_after_unclosed_code(text: str) -> Mark | None:
+def _box_after_unclosed_code(text: str, any_value: bool) -> Mark | None:
     """A model that forgets to close its fence still ends with a line that is plainly no code."""
     start = text.rfind("\n", 0, max(text.rfind("\\boxed"), 0)) + 1
     if start == 0 or _CODE_LINE.search(text[start:].partition("\n")[0]):
         return None
-    mark = _marked(text[start:], truncated=False)
+    mark = _marked(text[start:], truncated=False, any_value=any_value)
     return mark._replace(start=start + mark.start, end=start + mark.end) if mark else None
 
 
-def _unmarked(prose: str, ends_in_block: bool) -> Mark | None:
+def _unmarked(prose: str, ends_in_block: bool, any_value: bool) -> Mark | None:
     if restating := _RESTATING.search(prose, max(len(prose) - 2000, 0)):
         # It broke off while repeating, in the form that was asked for, what it had just concluded.
         before = prose[: restating.start()]
-        mark = concluding_mark(before)
+        mark = concluding_mark(before, any_value)
         return mark if mark and concludes(before, mark) and len(before) - mark.end < 20 else None
     if not ends_in_block:
-        return concluding_mark(prose) if looks_finished(prose) else None
+        return concluding_mark(prose, any_value) if looks_finished(prose) else None
     prose = prose.rstrip()
     if prose.rstrip("*").endswith(":"):  # these words lead to the block, not to an answer
         prose = prose[: max(prose.rfind("\n"), prose.rfind(". ")) + 1]
-    return concluding_mark(prose)
+    return concluding_mark(prose, any_value)

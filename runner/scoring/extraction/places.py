@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from runner.core.records import Answer
+
 Span = tuple[int, int]
 
 _GAP = "\n\n"
@@ -10,7 +12,7 @@ _GAP = "\n\n"
 
 class Mark(NamedTuple):
     rule: str
-    value: int | None  # None where what stands there is no integer
+    value: Answer | None  # None where what stands there cannot be read
     start: int
     end: int
     firm: bool = True  # False for a passing mention, a hypothesis or a guess at prose

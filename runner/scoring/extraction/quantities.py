@@ -6,7 +6,9 @@ Equations, emphasis and the working before the sentence are evidence in any lang
 import re
 from typing import NamedTuple
 
-from runner.scoring.extraction.values import CHANGES_VALUE, integer_of, undress
+from runner.core.records import Answer
+from runner.scoring.extraction.integers import CHANGES_VALUE, integer_of, undress
+from runner.scoring.values import as_written, read_value
 
 # Words in any script, and punctuation. A lone Latin letter is a variable only beside an operator or a digit.
 _NOT_MATHS = re.compile(
@@ -15,6 +17,22 @@ _NOT_MATHS = re.compile(
     r"|(?<=[A-Za-z])['-](?=[A-Za-z])|(?<![^ '])(?<![-+*/=^<>] )[A-Za-z](?= [^-+*/=^<>]|[,.:]|\Z)"
     r"|(?<=\d) (?=\d+-[a-z]|\((?![\d +*/-]+\) ?=)))+)"
 )
+# The same where any value may stand, so that a comma, a letter or the `and` of a list does not end one.
+_NOT_VALUE = re.compile(
+    r"((?:(?<![\\A-Za-z\d_^{])(?<!\\text\{ )"
+    r"(?!(?:pi|sqrt|log|ln|exp|sin|cos|tan|cot|(?!a[mnt]|[bm]y|up|[ckm]m|kg|ft|lb|ml)[a-df-hj-np-rt-z]{2})"
+    r"(?![a-z]))"
+    r"(?!(?<=[^A-Za-z] )(?:or|and) [$\\( ]{0,4}(?:[a-z](?:_\d)? ?[=<>\\]|[-−\d\\√π]))"
+    r"(?:[A-Za-z]{2,}(?:'[a-z]+)?|[aAI](?= [\d$\\])(?<![^a-z] .)|a(?= [a-z]{3})(?<=\d a))"
+    r"(?![^{}]{0,20}\}(?<!\\\}))"
+    r"|[\u0400-\u1fff\u3000-\u9fff\uac00-\ud7af，：；⇒→]|(?<!\\)[;?]|(?<![\d\\]):|:(?! ?\d)|\.(?= |\Z)"
+    r"|\\(?:Rightarrow|implies|therefore)\b|[-=]>)+)"
+)
+_QUALIFIES = re.compile(
+    r"(?i)(?:(?:and|or|but) (?:also )?(?:all|any|every|each|not|its|the(?:ir)? \w+s\b)|except|excluding"
+    r"|unless|otherwise|(?:for|if|when) (?:\w+ ){0,2}(?:odd|even))"
+)
+_HAS_NUMBER = re.compile(r"\d|\\pi|[π¼-¾²³]|\\infty")
 _OPERATOR = re.compile(r"[+*][^,;:]{0,12}\Z|(?:/|(?:-|\bx) )[ (]*\Z")
 _ASSERTS = re.compile(
     r"(?i)(?:\b(?:is|are|was|were|be|equals|equal to|total of|a remainder of|get|gives|obtain"
@@ -41,20 +59,40 @@ _BOLD = re.compile(r"\*\*(?=\S)([^*\n]{1,80})(?<=\S)\*\*(?!:)")
 
 
 class Quantity(NamedTuple):
-    value: int | None
+    value: Answer | None
     equated: bool  # the last side of an equation
     asserted: bool  # as in `there are 12`
     aside: int  # how many signs there are that it is a circumstance, a condition or a comment
     joined: bool  # part of something that is no single number: `3 to 5`, `2 hours 30 minutes`
 
 
-def quantities(sentence: str) -> list[Quantity]:
+def has_number(text: str, any_value: bool) -> bool:
+    return bool(_HAS_NUMBER.search(text)) if any_value else any(map(str.isdigit, text))
+
+
+def _changes(words: str, any_value: bool) -> bool:
+    """Whether the words after a value make it only a part of what is meant."""
+    return bool(CHANGES_VALUE.match(words) or (any_value and _QUALIFIES.match(words)))
+
+
+def leading_value(piece: str) -> Answer | None:
+    """The value that `piece` starts with, unless the words after it change its meaning."""
+    head, *rest = _NOT_VALUE.split(piece, maxsplit=1)
+    if not rest or (head.strip() not in ("a", "A", "I") and not _changes("".join(rest), True)):
+        return read_value(head.rstrip(" (-"))
+    return None
+
+
+def quantities(sentence: str, any_value: bool) -> list[Quantity]:
     """Each stretch of mathematics, read whole so that 3/4 never passes for 4. Operands are left out."""
-    parts = _NOT_MATHS.split(undress(sentence.replace("% of ", " * ")).removeprefix("- ").lstrip("•#> "))
+    sentence = sentence.replace("% of ", " * ")
+    sentence = as_written(sentence.replace("**", "")) if any_value else undress(sentence)
+    parts = (_NOT_VALUE if any_value else _NOT_MATHS).split(sentence.removeprefix("- ").lstrip("•#> "))
+    read = read_value if any_value else integer_of
     found: list[Quantity] = []
     lead, joins, computed, in_side_clause = "", False, False, False
     for index, part in enumerate(parts):
-        if index % 2 or not any(map(str.isdigit, part)):
+        if index % 2 or not has_number(part, any_value):
             lead += part
             continue
         maths = re.sub(r"\A(?:[ )}+*/=]|[-x] (?=\d)|\((?!.*\)))+", "", part)
@@ -69,32 +107,36 @@ def quantities(sentence: str) -> list[Quantity]:
         computed = bool((found or lead.endswith("- ")) and not asserted and _OPERATOR.search(lead))
         if found and (computed or "=" in lead) and not opens_side and not re.search("[,;:]", lead):
             found.pop()
-        value = None if computed and not equated else integer_of(core)
+        value = None if computed and not equated else read(core)
         is_attribute = maths.endswith("-")  # a 3-digit number
         aside = (in_side_clause or bool(_CIRCUMSTANCE.search(lead[-24:]))) + is_attribute
         if found and not aside and "=" in core:
             operands = set(map(int, _NUMBER.findall(core.rpartition("=")[0])))
             found[-8:] = [earlier for earlier in found[-8:] if earlier.value not in operands]
-        follows, joins = joins, bool(CHANGES_VALUE.match(after) or _LIST_GOES_ON.match(after))
+        follows, joins = joins, _changes(after, any_value) or bool(_LIST_GOES_ON.match(after))
         found.append(Quantity(value, equated, asserted, aside, follows or joins))
         lead = maths[len(core) :]
     return found
 
 
-def likeliest(sentence: str, found: list[Quantity], working: list[str]) -> tuple[Quantity, int]:
+def likeliest(
+    sentence: str, found: list[Quantity], working: list[str], any_value: bool
+) -> tuple[Quantity, int]:
     """The quantity with the most evidence, or the last of several, and the weight of that evidence."""
     if len(found) == 1 and not found[0].joined and (found[0].equated or found[0].asserted or not working):
         return found[0], STRONG if found[0].equated or found[0].asserted else 0
-    earlier = [quantity for line in working for quantity in quantities(line) if not quantity.aside]
+    earlier = [quantity for line in working for quantity in quantities(line, any_value) if not quantity.aside]
     steps = earlier + [quantity for quantity in found if not quantity.aside]
     results = [step.value for step in steps if step.equated] or [q.value for q in earlier if q.asserted]
     mentioned = {int(digits) for digits in _NUMBER.findall(" ".join(working).replace(",", ""))}
-    bold = [inside[0].value for text in _BOLD.findall(sentence) if len(inside := quantities(text)) == 1]
+    bold = [
+        inside[0].value for text in _BOLD.findall(sentence) if len(inside := quantities(text, any_value)) == 1
+    ]
 
     def evidence(quantity: Quantity) -> int:
         value = quantity.value
         arrived = STRONG if [value] == results[-1:] else 3 if value in results else 0
-        is_new = not arrived and value is not None and abs(value) not in mentioned
+        is_new = not arrived and value is not None and (isinstance(value, str) or abs(value) not in mentioned)
         return arrived + 7 * (value in bold) + 4 * quantity.asserted + 3 * is_new - 5 * quantity.aside
 
     best = max(reversed(found), key=evidence)

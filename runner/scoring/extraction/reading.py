@@ -2,7 +2,7 @@
 
 import re
 
-from runner.core.records import MAX_ANSWER_DIGITS, Reading
+from runner.core.records import MAX_ANSWER_DIGITS, Answer, Reading
 from runner.scoring.extraction.fences import last_python
 from runner.scoring.extraction.places import Mark, Span, join_spans, original_span
 from runner.scoring.extraction.reasoning import split_reasoning
@@ -35,36 +35,37 @@ _DIGITS = "0123456789"
 _REASONING_CHARS = 2500  # of unclosed reasoning, only the end is read
 
 
-def read_answer(text: str, *, truncated: bool = False) -> Reading:
-    """Both extractors' readings of a reply. A truncated one counts only if it had marked an answer."""
-    mark, spoken, _ = _read(text, truncated)
+def read_answer(text: str, *, truncated: bool = False, any_value: bool = False) -> Reading:
+    """Both extractors' readings of a reply. A truncated one counts only if it had marked an answer.
+
+    With `any_value`, the stated answer need not be an integer.
+    """
+    mark, spoken, _ = _read(text, truncated, any_value)
     if mark is None:
         return Reading(None, None if truncated else _last_integer(spoken))
     return Reading(mark.value, None if truncated and mark.value is None else _last_integer(spoken), mark.rule)
 
 
-def read_integer(value: str) -> int | None:
-    """The integer that `value` would state in a reply's box, or None. Gold answers are read with this."""
-    from runner.scoring.extraction.values import whole_value  # slow to compile, like the full grammar
-
-    return whole_value(value)
-
-
-def answer_span(text: str, *, truncated: bool = False) -> Span | None:
-    """Where the stated integer stands in `text`: its digits, or the expression that gives it."""
-    mark, _, spans = _read(text, truncated)
+def answer_span(text: str, *, truncated: bool = False, any_value: bool = False) -> Span | None:
+    """Where the stated answer stands in `text`: its digits, or the expression that gives it."""
+    mark, _, spans = _read(text, truncated, any_value)
     if mark is None or mark.value is None:
         return None
     start, end = original_span((mark.start, mark.end), spans)
     piece = text[start:end]
     if piece == str(mark.value):
         return start, end  # with no pattern to compile
-    digits = r"(?:[, ]|\{,\}|,?\\[,!])?".join(str(abs(mark.value))[:60])
-    sign = "[-−]" if mark.value < 0 else ""
-    literals = list(re.finditer(rf"(?<![\d^]){sign}0*{digits}(?![\d^])", piece))
-    if literals:
+    if literals := list(re.finditer(_literal(mark.value), piece)):
         return start + literals[-1].start(), start + literals[-1].end()
     return start + len(piece) - len(piece.lstrip()), start + len(piece.rstrip())
+
+
+def _literal(answer: Answer) -> str:
+    """A pattern for the answer as a reply may have written it."""
+    if isinstance(answer, str):
+        return re.escape(answer)
+    digits = r"(?:[, ]|\{,\}|,?\\[,!])?".join(str(abs(answer))[:60])
+    return rf"(?<![\d^]){'[-−]' if answer < 0 else ''}0*{digits}(?![\d^])"
 
 
 def last_python_block(text: str) -> str | None:
@@ -78,27 +79,27 @@ def without_reasoning(text: str) -> str:
     return join_spans(text, split_reasoning(text)[0])
 
 
-def _read(text: str, truncated: bool) -> tuple[Mark | None, str, list[Span]]:
+def _read(text: str, truncated: bool, any_value: bool) -> tuple[Mark | None, str, list[Span]]:
     """The answer, the text that it was read from, and where that text's parts stand in the reply."""
     spans, open_reasoning = split_reasoning(text)
     spoken = join_spans(text, spans)
-    mark = _choose(spoken, truncated)
+    mark = _choose(spoken, truncated, any_value)
     if open_reasoning and not truncated and (mark is None or mark.rule in DOUBTFUL_RULES):
         from runner.scoring.extraction.choice import last_word
 
         start, end = max(open_reasoning[0], open_reasoning[1] - _REASONING_CHARS), open_reasoning[1]
-        if last := last_word(text[start:end]):
+        if last := last_word(text[start:end], any_value):
             return last._replace(rule="unclosed-reasoning"), text[start:end], [(start, end)]
     return mark, spoken, spans
 
 
-def _choose(spoken: str, truncated: bool) -> Mark | None:
+def _choose(spoken: str, truncated: bool, any_value: bool) -> Mark | None:
     if not truncated and (mark := _only_closing_box(spoken)):
         return mark
     # Compiling the full grammar takes longer than grading a thousand ordinary replies.
     from runner.scoring.extraction.choice import choose
 
-    return choose(spoken, truncated)
+    return choose(spoken, truncated, any_value)
 
 
 def _only_closing_box(text: str) -> Mark | None:

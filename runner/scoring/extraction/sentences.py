@@ -3,8 +3,8 @@
 import re
 
 from runner.scoring.extraction.places import Mark, Span
-from runner.scoring.extraction.quantities import likeliest, quantities
-from runner.scoring.extraction.values import MAX_VALUE_CHARS
+from runner.scoring.extraction.quantities import has_number, likeliest, quantities
+from runner.scoring.values import MAX_VALUE_CHARS
 
 _TAIL_CHARS = MAX_VALUE_CHARS
 _SENTENCES_TRIED = 12
@@ -92,19 +92,19 @@ def sentences(text: str, start: int, end: int) -> list[Span]:
     return spans
 
 
-def read_sentence(text: str, span: Span) -> tuple[Mark, int] | None:
+def read_sentence(text: str, span: Span, any_value: bool) -> tuple[Mark, int] | None:
     """The value that a sentence gives as its result, and the weight of the evidence for that."""
     start, end = span
     leads = [found.end() for found in _CONNECTIVE.finditer(text, start, end)]
     leads += [premise.end()] if (premise := _PREMISE.match(text, start, end)) else []
     start = max((lead for lead in leads if _DIGIT.search(text, lead, end)), default=start)
     clause = without_exclamation(_INCIDENTAL.sub(" ; ", with_units_apart(text, (start, end))))
-    if not (found := quantities(clause)):
+    if not (found := quantities(clause, any_value)):
         return None
     plain = len(found) == 1 and (leads or found[0].equated or found[0].asserted or end - start <= 30)
     lines = [] if plain else sentences(text, max(start - _WORKING_CHARS, 0), start)
     working = [text[slice(*line)] for line in lines if _DIGIT.search(text, *line)][-4:]
-    best, weight = likeliest(clause, found, [_INCIDENTAL.sub(" ; ", line) for line in working])
+    best, weight = likeliest(clause, found, [_INCIDENTAL.sub(" ; ", line) for line in working], any_value)
     rule = "conclusion" if leads or best.asserted or best.equated else "last-integer"
     return Mark(rule, best.value, start, end, firm=False), weight
 
@@ -125,14 +125,14 @@ def without_exclamation(piece: str) -> str:
     return piece.rstrip(" \t\r\n*").rstrip("!！")
 
 
-def concluding_mark(text: str, start: int = 0) -> Mark | None:
+def concluding_mark(text: str, any_value: bool, start: int = 0) -> Mark | None:
     """What the last sentence with a number in it concludes, leaving out remarks and checks."""
     start = max(start, len(text) - _TAIL_CHARS)
     spans = sentences(text, start, len(text))[-3 * _SENTENCES_TRIED :]
-    mark = _last_result(text, spans, start)
+    mark = _last_result(text, spans, start, any_value)
     for _ in range(_CHECKS_SKIPPED):
         spans = _before_check(text, spans, mark) if mark else []
-        checked = _last_result(text, spans, start)
+        checked = _last_result(text, spans, start, any_value)
         if checked is None or checked.value is None:
             break
         mark = checked
@@ -160,7 +160,7 @@ def _before_check(text: str, spans: list[Span], mark: Mark) -> list[Span]:
     return spans[:index] if within else []
 
 
-def _last_result(text: str, spans: list[Span], start: int) -> Mark | None:
+def _last_result(text: str, spans: list[Span], start: int, any_value: bool) -> Mark | None:
     remark = repeated = None
     for span in reversed(spans[-_SENTENCES_TRIED:]):
         sentence = text[span[0] : span[1]]
@@ -168,7 +168,10 @@ def _last_result(text: str, spans: list[Span], start: int) -> Mark | None:
             return None
         if span[0] == start > 0 and text[start - 1 : start + 1].isdigit():
             break  # the window cut a number in two
-        if not _DIGIT.search(sentence) or (read := read_sentence(text, span)) is None:
+        if (
+            not (_DIGIT.search(sentence) or (any_value and has_number(sentence, any_value)))
+            or (read := read_sentence(text, span, any_value)) is None
+        ):
             continue
         mark, weight = read
         if _COMMENTARY.match(sentence):

@@ -2,16 +2,18 @@
 
 import re
 
+from runner.core.records import Answer
 from runner.scoring.extraction.boxes import HYPOTHESIS, NO_VALUE, sentence_lead
+from runner.scoring.extraction.integers import integer_of, leading_maths
 from runner.scoring.extraction.places import Mark, Span
-from runner.scoring.extraction.quantities import STRONG
+from runner.scoring.extraction.quantities import STRONG, leading_value
 from runner.scoring.extraction.sentences import (
     read_sentence,
     sentences,
     with_units_apart,
     without_exclamation,
 )
-from runner.scoring.extraction.values import MAX_VALUE_CHARS, integer_of, leading_maths
+from runner.scoring.values import MAX_VALUE_CHARS, read_value
 
 _LINK = re.compile(
     r"(?i)(?: (?:to|for|of) (?:the|this|your|our) (?:\w+ )?(?:problem|question|puzzle)| final"
@@ -26,6 +28,7 @@ _VALUE_FIRST = re.compile(
     r"(?i)(?:^|[ $*(])(-?\d+(?:,\d{3})*)[$*\\)]{0,4} (?:is|as) (?:the|my|our) (?:final |correct )?\Z"
 )
 _CLAUSE = re.compile(r"\b(?:is|are|so)\b")
+_WORD_OR_TWO = re.compile(r"(?!.*(?:below|above|follows))[A-Za-z]{2,}(?: [a-z]{2,})?")
 _RANGE = re.compile(r"(?i)(?:either|between) [$\\(]{0,2}-?\d")
 _PADDING = re.compile(r"(?:[\s*_:：>]|\}|\\\\|-{3,}|- (?=[*$\\])|(?<=\n)- ){0,200}")
 _DISPLAY = re.compile(r"\\\[.{0,600}?\\\]|\$\$.{1,600}?\$\$", re.DOTALL)
@@ -54,11 +57,13 @@ _HASHES = re.compile(r"#### ?([*\\]{0,3}[-$€£\d][^\n]{0,200}?)[ \t\r]*(\n|\Z)
 _QUIZ = re.compile(r"(?i)(?:correct|right)[ *_]*\Z")
 
 
-def statement_at(text: str, word: Span, next_keyword: int, truncated: bool) -> Mark | None:
+def statement_at(text: str, word: Span, next_keyword: int, truncated: bool, any_value: bool) -> Mark | None:
     """What follows the word `answer`, if that word introduces a value."""
     link = _LINK.match(text, word[1])
     if link is None:
-        return _value_first(text, word[0])
+        return (
+            None if any_value and "/" in text[max(word[0] - 30, 0) : word[0]] else _value_first(text, word[0])
+        )
     lead = sentence_lead(text, word[0])
     if link["label"] == "=" and text[word[0]] == "a" and not re.search(r"\w +\Z", lead[-8:]):
         return None  # an assignment, in code that has no fence
@@ -77,9 +82,13 @@ def statement_at(text: str, word: Span, next_keyword: int, truncated: bool) -> M
     if "boxed" in piece:
         return None  # read as a box
     maths = leading_maths(piece)
-    value = None if maths is None else integer_of(maths)
-    if maths is None or (value is None and link["label"] is not None and _CLAUSE.search(piece)):
-        return _in_words(text, (start, end), rule)
+    value: Answer | None = None if maths is None else integer_of(maths)
+    if any_value:
+        is_set_off = link["label"] or decisive or "**" in text[word[1] : start + 2]
+        is_word = is_set_off and _WORD_OR_TWO.fullmatch(piece)
+        value = read_value(piece) if is_word else leading_value(piece)
+    if value is None and (maths is None or (link["label"] is not None and _CLAUSE.search(piece))):
+        return _in_words(text, (start, end), rule, any_value)
     if value is not None and _is_list_number(text, start, end):
         return None
     in_quiz = _QUIZ.search(lead[-24:]) and (link["label"] == "=" or re.search(r"\d[$ ]+[a-z]{3}", piece))
@@ -118,7 +127,7 @@ def _is_doubted(text: str, position: int, lead: str, piece: str) -> bool:
     return bool(_OUTPUT_LEAD.search(text, max(position - 20, 0), position) or CONFIRMS.search(piece[:80]))
 
 
-def _in_words(text: str, span: Span, rule: str) -> Mark | None:
+def _in_words(text: str, span: Span, rule: str, any_value: bool) -> Mark | None:
     """A label above a sentence, or a statement that there is no value."""
     start, end = span
     if NO_VALUE.match(text[start:end].lstrip("$\\(").removeprefix("text{")) or _RANGE.match(text, start):
@@ -130,12 +139,14 @@ def _in_words(text: str, span: Span, rule: str) -> Mark | None:
         combines = found and found.value is None and _COMBINES.search(text, *sentence)
         if found and not combines and not _FOLLOWS.match(text, *sentence):
             break
-        if (read := read_sentence(text, sentence)) and (read[0].rule == "conclusion" or read[1] >= STRONG):
+        if (read := read_sentence(text, sentence, any_value)) and (
+            read[0].rule == "conclusion" or read[1] >= STRONG
+        ):
             found = read[0]
     return found._replace(rule=rule) if found else None
 
 
-def hashes_at(text: str, position: int, truncated: bool) -> Mark | None:
+def hashes_at(text: str, position: int, truncated: bool, any_value: bool) -> Mark | None:
     """GSM8K's closing line. A Markdown heading has words in it, or text below it."""
     line = _HASHES.match(text, position)
     if line is None or (truncated and not line[2]):
@@ -145,4 +156,6 @@ def hashes_at(text: str, position: int, truncated: bool) -> Mark | None:
     if re.search(r"\.\Z|[^\W\d]", line[1]) and text[line.end() : line.end() + 80].strip():
         return None
     maths = leading_maths(line[1])
-    return Mark("answer-line", integer_of(maths), *line.span(1)) if maths else None
+    if not maths:
+        return None
+    return Mark("answer-line", leading_value(line[1]) if any_value else integer_of(maths), *line.span(1))

@@ -118,5 +118,5 @@ leads = st.lists(
 @given(leads, st.sampled_from(["", ".", "$\n"]))
 def test_the_short_way_reads_what_the_full_grammar_reads(lead, ending):
     text = f"{lead}\\boxed{{68}}{ending}"
-    full = choose(text, truncated=False)
+    full = choose(text, truncated=False, any_value=False)
     assert read_answer(text).stated == (full.value if full else None)

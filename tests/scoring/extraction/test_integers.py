@@ -3,7 +3,8 @@
 import pytest
 
 from runner.core.records import MAX_ANSWER_DIGITS
-from runner.scoring.extraction import read_answer, read_integer
+from runner.scoring.extraction import read_answer
+from runner.scoring.extraction.integers import whole_value
 
 INTEGERS = {
     12345: ["12,345", "12{,}345", r"12\,345", r"12,\!345", "12 345", "12\u202f345", "１２３４５", r"12\ 345"],
@@ -164,4 +165,4 @@ def test_the_longest_legal_integer_is_exact_and_one_more_digit_is_no_answer(fram
     ],
 )
 def test_a_lone_value_is_read_as_it_would_be_in_a_box(written, value):
-    assert read_integer(written) == value == read_answer(rf"\boxed{{{written}}}").stated
+    assert whole_value(written) == value == read_answer(rf"\boxed{{{written}}}").stated

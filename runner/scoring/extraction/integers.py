@@ -5,10 +5,9 @@ import unicodedata
 from itertools import islice
 
 from runner.core.records import MAX_ANSWER_DIGITS
-from runner.scoring.extraction.arithmetic import evaluate
-
-# Room for the longest legal integer with its separators.
-MAX_VALUE_CHARS = MAX_ANSWER_DIGITS * 2 + 200
+from runner.scoring.values import MAX_VALUE_CHARS
+from runner.scoring.values.arithmetic import evaluate
+from runner.scoring.values.expressions import NUMBER_WORDS
 
 _PLAIN = re.compile(rf"-?[0-9]{{1,{MAX_ANSWER_DIGITS}}}")
 _SUPERSCRIPTS = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+")
@@ -96,16 +95,6 @@ _ALTERNATIVES = re.compile(r",|\b(?:and|or)\b|[<>≤≥≠]|\\(?:[lgn]eq?|in)\b"
 _ARGUMENTS = re.compile(r"[({][^(){}]*[)}]")
 _NAMES_SUM = re.compile(r"[a-z] ?\+ ?[a-z] ?\Z")
 _COPULA = re.compile(r"=|\b(?:is|are|equals)\b:?|(?<=[^\W\d]) ?:|[为是]:?")
-_SMALL = (
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
-    "sixteen seventeen eighteen nineteen"
-)
-_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
-_NUMBER_WORDS = {word: number for number, word in enumerate(_SMALL.split())} | {
-    f"{tens}-{unit}".removesuffix("-zero"): 10 * high + low
-    for high, tens in enumerate(_TENS.split(), start=2)
-    for low, unit in enumerate(_SMALL.split()[:10])
-}
 _EDGES = " .,:*_'"
 
 
@@ -135,8 +124,8 @@ def leading_maths(piece: str) -> str | None:
 
 
 def _leading(plain: str) -> str | None:
-    if plain.lower() in _NUMBER_WORDS:
-        return str(_NUMBER_WORDS[plain.lower()])
+    if plain.lower() in NUMBER_WORDS:
+        return str(NUMBER_WORDS[plain.lower()])
     prose = _PROSE.search(plain)
     head, rest = (plain[: prose.start()], plain[prose.start() :]) if prose else (plain, "")
     if not any(map(str.isdigit, head)) and "\\pi" not in head and "\\infty" not in head:
