@@ -208,5 +208,7 @@ def _corrected(asked: Sequence[Problem], fixed: Sequence[Problem], source: str) 
 
 
 def _alike(one: str, other: str) -> bool:
+    if one.startswith(other) or other.endswith(f"\n{one}"):
+        return True  # a solution was left out since, or a context put before it
     matcher = difflib.SequenceMatcher(None, one[:5000], other[:5000], autojunk=False)
     return matcher.ratio() >= _SAME_PROBLEM_RATIO

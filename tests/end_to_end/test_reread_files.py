@@ -37,3 +37,4 @@ def test_it_says_how_to_continue_and_that_works(earlier, tmp_path):
             aimo_here(*COMMAND, *flags, cwd=tmp_path)
     aimo_here("eval", "--run-dir", "runs/old", cwd=tmp_path)
     assert read_json(earlier / "results.json")["outcomes"] == {"correct": 2}
+    aimo_here("rescore", "runs/old", "--dataset", "set.jsonl", cwd=tmp_path)
