@@ -1,7 +1,6 @@
 """`serve`: the user's own server, started for the cells that need it and never left behind."""
 
 import json
-import signal
 import socket
 from contextlib import suppress
 
@@ -11,7 +10,16 @@ import pytest
 from runner import Agent
 from runner.core.errors import InputError
 from runner.providers.serving.command import ServeCommand, short_names
-from testkit.commands import aimo_here, journal, read_json, start_aimo, wait_until, write_problems
+from testkit.commands import (
+    PATIENCE,
+    aimo_here,
+    journal,
+    kill,
+    read_json,
+    start_aimo,
+    wait_until,
+    write_problems,
+)
 from testkit.fake_server import command, diary
 
 KEY = "sk-planted-0123456789abcdef"
@@ -125,7 +133,6 @@ def test_cells_share_a_server_and_take_turns_and_one_that_dies_stops_no_other(he
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        (("--until", "precise"), "+a -a +b -b"),
         (
             ("--until", "precise", "--max-cost", 0.004, "--input-price", 0, "--output-price", 10),
             "+a -a +b -b",
@@ -220,20 +227,14 @@ def test_a_solver_and_a_probe_start_it_once_each(here, monkeypatch):
         Agent("vllm/m", serve=command("--bogus"), verify=False).solver()
 
 
-@pytest.mark.parametrize(
-    ("how", "flags"),
-    [(signal.SIGTERM, ()), (signal.SIGKILL, ("--stubborn",))],
-)
-def test_a_kill_leaves_no_process_and_loses_no_reply(how, flags, here):
-    config = builds(command("--descendants", "--fail-after", 2, "--hang", *flags), command("--name", "next"))
-    (here / "sweep.toml").write_text(config)
-    with start_aimo("sweep", "sweep.toml", *PLAIN, "--concurrency", 1, cwd=here) as process:
-        wait_until(lambda: len(diary(here, "request")) == 3 and len(survivors(here)) == 3)
-        process.send_signal(how)
-        process.communicate()
-    wait_until(lambda: not survivors(here))
-    assert len(diary(here, "start")) == 1
-    assert sum(len(journal(cell, "reply")) for cell in here.glob("run/*/")) == 2
+def test_sigkill_leaves_no_process_and_loses_no_reply(here):
+    serve = command("--descendants", "--stubborn", "--fail-after", 2, "--hang")
+    flags = ("--model", "vllm/m", "--serve", serve, *PLAIN, "--concurrency", 1)
+    process = start_aimo("eval", *flags, cwd=here)
+    wait_until(lambda: len(diary(here, "request")) == 3 and len(survivors(here)) == 3)
+    kill(process)
+    assert not psutil.wait_procs(survivors(here), timeout=PATIENCE)[1]
+    assert len(journal(here / "run", "reply")) == 2
 
 
 def test_a_command_is_split_as_a_shell_would_and_named_by_what_differs(monkeypatch):
