@@ -25,7 +25,7 @@ _OWN_FLAGS = (
 
 
 def add_operands(parser: ArgumentParser) -> None:
-    about = "a log of Inspect, lm-eval or NeMo-Skills, a folder of them, or a table of replies"
+    about = "another tool's log, a folder of them, or a table of replies"
     parser.add_argument("logs", metavar="LOG", nargs="+", type=user_path, help=about)
     parser.add_argument("--response-column", metavar="NAME", help="the replies' column in a table")
     for flag, value, about in _OWN_FLAGS:

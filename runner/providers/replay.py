@@ -1,6 +1,5 @@
 """`replay/FILE`: recorded replies in place of a model."""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -8,21 +7,9 @@ import msgspec
 
 from runner.core.errors import InputError, ProviderError
 from runner.core.lenient_json import json_objects
-from runner.core.records import Completion, Finish, Request, Usage
+from runner.core.records import Completion, Request, Usage
 from runner.providers.base import Meter
-
-_FINISHES: dict[str, Finish] = {
-    **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"), "length"),
-    "model_length": "length",
-    **dict.fromkeys(("refusal", "content_filter", "safety"), "refusal"),
-}
-_FAILURE = re.compile("error|abort|fail|time_?out|timed_out|cancel|insufficient|overload")
-
-
-def recorded_finish(reason: str | None) -> Finish | None:
-    """How a reply ended, from the word that another program recorded. None if the request failed."""
-    word = (reason or "").strip().lower()
-    return None if _FAILURE.search(word) else _FINISHES.get(word, "stop")
+from runner.providers.wire.finishes import recorded_finish
 
 
 class _RecordedReply(msgspec.Struct):

@@ -261,6 +261,9 @@ class Ledger:
         elif entry.token in self.batches:
             self.batches[entry.token].batch_id = entry.batch_id
 
+    def has_reply(self, slot: int) -> bool:
+        return bool(self._has_reply[slot])
+
     def spend(self, slot: int) -> Spend:
         if not self._has_reply[slot]:
             return _NO_SPEND
@@ -271,7 +274,7 @@ class Ledger:
             _count(written),
             _count(reasoned),
             None if math.isnan(cost) else round(cost, 12),
-            seconds,
+            seconds or None,  # replies that were imported or batched may not be timed
             None if math.isnan(entropy) else entropy,
         )
 

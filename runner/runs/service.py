@@ -62,9 +62,8 @@ def measure(run: "Run") -> Measures:
             tries.add(entry.tried, entry.completion if isinstance(entry, Replied) else None)
         if isinstance(entry, Replied) and not run.lock.is_replay:
             tries.add_turn(entry)
-    replied = 0
+    replied = sum(map(ledger.has_reply, range(len(ledger.standings))))
     for spend in map(ledger.spend, range(len(ledger.standings))):
-        replied += spend.seconds is not None
         if spend.output_tokens is not None:
             tokens.add(spend.output_tokens)
     errors = {kind: count for kind, count in sorted(tries.ends.items()) if kind not in ("ok", "cancelled")}

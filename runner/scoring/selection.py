@@ -165,7 +165,8 @@ def pass_bounds(samples: Sequence[Sample], golds: Sequence[Key], grading: Gradin
     }
     return (
         all(_leader_favouring(rival, samples, grading) in golds for rival in rivals),
-        any(_leader_favouring(gold, samples, grading) in golds for gold in golds),
+        # A problem that an imported log lacks has no gold, and might have passed.
+        not golds or any(_leader_favouring(gold, samples, grading) in golds for gold in golds),
     )
 
 

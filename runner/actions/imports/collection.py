@@ -1,38 +1,24 @@
 """The first pass over the logs. Replies wait in a file, so that only the problems are in memory."""
 
 import pickle
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
-
-from msgspec import structs
 
 from runner.actions.imports.formats import read_log
 from runner.actions.imports.log import Log
 from runner.actions.imports.numbering import Logged, number_samples
-from runner.actions.imports.replies import DETAIL_NAMES, RESPONSE_NAMES, Reply, ReplyColumns
+from runner.actions.imports.replies import Reply
+from runner.actions.imports.sample_reader import SampleReader
 from runner.config.settings import Settings
 from runner.core.errors import InputError
 from runner.core.records import Problem
-from runner.datasets import columns
-from runner.datasets.columns import NamedColumns, columns_called, flatten, roles_among
-from runner.datasets.gold import are_values, has_answer, why_no_integers
-from runner.datasets.layout import Layout, find_layout
+from runner.core.textfiles import printable, shortened
+from runner.core.words import counted
 from runner.datasets.load import refusal, wanted_columns
-from runner.datasets.problems import Doubts, read_problem
-from runner.datasets.rows import BadRow, InputRow, RowError, check_count, is_blank, listed
-from runner.datasets.sheet import Sheet
+from runner.datasets.problems import MAX_ID_CHARS
+from runner.datasets.rows import check_count, listed, shown
 from runner.runs.ledger import MAX_SLOTS
-
-# The columns are chosen from this many rows, so that the rest can be streamed.
-_HEAD_ROWS = 200
-# Beside a reply, a column called `answer` is often the model's own.
-_PLAINLY_GOLD = tuple(
-    name
-    for name in columns.ANSWER_NAMES
-    if name.startswith(("gold", "ground", "gt", "expected", "correct", "reference", "true", "target"))
-)
 
 
 class Collection:
@@ -45,43 +31,53 @@ class Collection:
         self._reader = reader = SampleReader(wanted_columns(settings), response)
         self._models: dict[str, None] = {}
         self.logs: list[Log] = []
+        self._spooled = 0
         logged = self._read(files)
-        if unusable := reader.ungradable(settings.rules):  # which shows only once all the golds are known
-            self._reader = reader = SampleReader(wanted_columns(settings), response, unusable)
-            self.logs.clear()
-            spool.seek(0)
-            logged = self._read(files)
+        rejected = reader.reject_ungradable(settings.rules)
+        logged = {position: sample for position, sample in logged.items() if sample[0] not in rejected}
         self.model = self._model()
         if reader.bad and not (settings.skip_bad_rows and logged):
             raise refusal(reader.bad, any_usable=bool(logged))
-        self.numbering = number_samples(logged)
-        self.warnings = [warning for log in self.logs for warning in log.warnings]
+        absent = (sample for sample in self._absent() if sample[0] not in rejected)
+        self.numbering = number_samples([*logged.values(), *absent])
+        self._places = dict(zip(logged, self.numbering.places, strict=False))
+        self.warnings = list(dict.fromkeys(warning for log in self.logs for warning in log.warnings))
         self.warnings += reader.doubts.warnings(self.numbering.problems)
         kept = {hash(problem.text) for problem in self.numbering.problems}
-        self.left_out = len(reader.left_out - kept) + sum(log.absent for log in self.logs)
+        self.left_out = len(reader.left_out - kept)
         if bad := reader.bad:
             self.warnings.append(f"skipped {len(bad):,} row(s); the first is {bad[0].place}: {bad[0].reason}")
 
-    def _read(self, files: Sequence[Path]) -> list[Logged]:
-        logged: list[Logged] = []
-        shared: dict[Problem, Problem] = {}
+    def _read(self, files: Sequence[Path]) -> dict[int, Logged]:
+        """The samples that count, by their place in the spool."""
+        logged: dict[int, Logged] = {}
         for file in files:
             self.logs.append(log := read_log(file, self._reader.wanted))
-            before = len(logged) + len(self._reader.bad)
+            before, repeats = self._spooled + len(self._reader.bad), _Repeats(log)
             for problem, reply in self._reader.read(log):
                 pickle.dump(reply, self._spool)
-                logged.append(
-                    (
-                        shared.setdefault(problem, problem),
-                        log.number if reply.number is None else reply.number,
-                    )
-                )
-                check_count(len(logged), MAX_SLOTS, "samples", log.name)
+                logged.pop(repeats.replaced_by(problem, reply, self._spooled), None)
+                logged[self._spooled] = problem, log.number if reply.number is None else reply.number
+                self._spooled += 1
+                check_count(self._spooled, MAX_SLOTS, "samples", log.name)
                 if model := reply.model or log.model:
                     self._models[model] = None
-            if len(logged) + len(self._reader.bad) == before:
+            if self._spooled + len(self._reader.bad) == before:
                 raise InputError(f"{log.name} holds no samples")
+            if repeats.count:
+                log.warnings.append(
+                    f"{log.name} has {counted(repeats.count, 'sample')} twice; the last counts"
+                )
         return logged
+
+    def _absent(self) -> Iterator[Logged]:
+        """The samples that were planned and not logged. A problem with none has no text or gold either."""
+        for log in self.logs:
+            for name, number in log.absent:
+                text = f"(The log lacks problem {name!r} of {shown(log.task)}.)"
+                stand_in = Problem(printable(shortened(name, MAX_ID_CHARS)), text)
+                if problem := self._reader.by_id.get((log.task, name), stand_in):
+                    yield problem, number
 
     def _model(self) -> str | None:
         if len(self._models) > 1 and not self._chosen:
@@ -100,81 +96,28 @@ class Collection:
     def samples(self) -> Iterator[tuple[int, int, Reply]]:
         """Each sample's problem, as a row, its number and its reply."""
         self._spool.seek(0)
-        for row, number in self.numbering.places:
-            yield row, number, pickle.load(self._spool)
+        for position in range(self._spooled):
+            reply = pickle.load(self._spool)
+            if place := self._places.get(position):
+                yield *place, reply
 
 
-class SampleReader:
-    """Reads any number of logs, and keeps count of the rows that it cannot use."""
+class _Repeats:
+    """The samples that one log has again under the same id and number, as after a run was resumed."""
 
-    def __init__(
-        self, wanted: NamedColumns, response: str | None, unusable: Mapping[Problem, str] | None = None
-    ) -> None:
-        self._unusable = unusable or {}
-        others = (*([response] if response else RESPONSE_NAMES), *chain(*DETAIL_NAMES.values()))
-        self.wanted, self._response = structs.replace(wanted, others=others), response
-        self.bad: list[BadRow] = []
-        self.left_out: set[int] = set()  # a hash for each problem, or else line, that a bad row is about
-        self.doubts = Doubts()
-        self._seen: dict[Problem, None] = {}
+    def __init__(self, log: Log) -> None:
+        self._last_wins = log.last_wins
+        self._latest: dict[tuple[Problem, int], tuple[int, int | None]] = {}
+        self.count = 0
 
-    def read(self, log: Log) -> Iterator[tuple[Problem, Reply]]:
-        rows = self._filled(log.rows)
-        if not (head := list(islice(rows, _HEAD_ROWS))):
-            return
-        names = dict.fromkeys(name for row in head for name in row.cells)
-        reply_columns = ReplyColumns(list(names), self._response, log.name)
-        layout = self._layout(
-            head, [name for name in names if name not in reply_columns.response.spellings], log
-        )
-        for row in chain(head, rows):
-            if not row.cells.keys() <= names.keys():
-                names |= dict.fromkeys(row.cells)
-                reply_columns.learn(list(row.cells))
-            try:
-                problem, replies = read_problem(row.cells, layout), reply_columns.replies(row.cells)
-                if problem in self._unusable:
-                    raise RowError(self._unusable[problem])
-            except RowError as error:
-                self.bad.append(BadRow(row.place, str(error)))
-                self.left_out.add(hash(str(layout.problem.value(row.cells))))
-                continue
-            if problem not in self._seen:
-                self._seen[problem] = None
-                self.doubts.look_at(row.place, problem, layout.answer and layout.answer.value(row.cells))
-            yield from ((problem, reply) for reply in replies)
-
-    def ungradable(self, rules: str) -> dict[Problem, str]:
-        """The problems read so far whose gold answers these rules cannot take, each with the reason."""
-        seen = list(self._seen)
-        found = {seen[index]: row.reason for index, row in self.doubts.ambiguous().items()}
-        if rules == "value" or (rules == "auto" and are_values([problem.answers for problem in seen])):
-            return found
-        return found | {problem: reason for problem in seen if (reason := why_no_integers(problem.answers))}
-
-    def _filled(self, rows: Iterable[InputRow | BadRow]) -> Iterator[InputRow]:
-        for row in rows:
-            if isinstance(row, BadRow):
-                self.bad.append(row)
-                self.left_out.add(hash(row.place))
-            elif not all(map(is_blank, row.cells.values())):
-                yield InputRow(row.place, flatten(row.cells))
-
-    def _layout(self, head: list[InputRow], names: list[str], log: Log) -> Layout:
-        wanted = self.wanted
-        if wanted.answer is None:
-            golds = (c for c in columns_called(_PLAINLY_GOLD, names) if not c.nested)
-            if gold := next((c for c in golds if any(has_answer(c.value(row.cells)) for row in head)), None):
-                wanted = structs.replace(wanted, answer=gold.name)
-        # One row for each problem, so that a counter of problems can serve as their id.
-        roles = wanted.roles()
-        identifying = [name for name in names if roles_among([name], roles) & {"id", "problem", "context"}]
-        distinct = {
-            repr([row.cells.get(name) for name in identifying]): InputRow(
-                row.place, {name: row.cells.get(name) for name in names}
-            )
-            for row in head
-        }
-        layout = find_layout(Sheet(distinct.values(), log.name), wanted, log.name)
-        log.warnings += layout.warnings
-        return layout
+    def replaced_by(self, problem: Problem, reply: Reply, position: int) -> int:
+        """The position of the sample that this one replaces, or -1. Two different replies are two samples."""
+        if not problem.id or reply.number is None:
+            return -1
+        mark = hash((reply.completion.text, reply.completion.reasoning)) if reply.completion else None
+        earlier, its_mark = self._latest.get((problem, reply.number), (-1, None))
+        self._latest[problem, reply.number] = position, mark
+        if earlier < 0 or not (self._last_wins or its_mark in (None, mark)):
+            return -1
+        self.count += 1
+        return earlier

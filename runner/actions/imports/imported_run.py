@@ -11,7 +11,7 @@ from msgspec import structs
 
 from runner.actions.imports.collection import Collection
 from runner.actions.imports.differences import Differences, find_differences
-from runner.actions.imports.formats import log_files
+from runner.actions.imports.finding import log_files
 from runner.actions.imports.replies import Reply
 from runner.actions.run_files import end_folder
 from runner.config.roles import Role
@@ -48,7 +48,7 @@ def import_logs(paths: Sequence[Path], asked: Settings, response_column: str | N
     """The run that the logs become. `asked.samples` is the most that are kept of each problem."""
     folder = Path(asked.run_dir) if asked.run_dir else new_folder()
     _check_vacant(folder)
-    files, target = log_files(paths), folder.resolve()
+    (files, passed_over), target = log_files(paths), folder.resolve()
     near = next(parent for parent in target.parents if parent.exists())
     if not near.is_dir() or not os.access(near, os.W_OK | os.X_OK):
         raise InputError(f"run_dir: cannot write {folder}, since {near} is not a folder you may write to")
@@ -58,14 +58,17 @@ def import_logs(paths: Sequence[Path], asked: Settings, response_column: str | N
         tempfile.TemporaryFile(dir=draft.parent) as spool,
     ):
         collection = Collection(files, asked, response_column, spool)
-        lock = structs.replace(_lock(collection, asked, paths), inputs=tuple(sorted(map(place_key, files))))
+        lock = structs.replace(
+            _lock(collection, asked, paths), inputs=tuple(sorted(map(place_key, [*files, *passed_over])))
+        )
         imported = _write(draft, collection, lock)
         _check_vacant(folder)
         draft.rename(target)  # this too fails rather than replace a folder that holds anything
     run = Run(folder)
     run.ledger = imported.run.ledger  # which saves reading the journal again
     write_report([run], folder / REPORT)
-    return replace(imported, run=run)
+    notes = [f"log {file} is left out: {reason}" for file, reason in passed_over.items()]
+    return replace(imported, run=run, warnings=[*notes, *imported.warnings])
 
 
 def _check_vacant(folder: Path) -> None:
@@ -108,12 +111,22 @@ def _write(folder: Path, collection: Collection, lock: Lock) -> Imported:
     write_file(folder / PROBLEMS, map(problem_line, problems))
     write_file(folder / JOURNAL, map(encode_line, _entries(lock, problems, kept())))
     end_folder(run := Run(folder))
+    _check_unfinished(collection, run)
     differences = find_differences(run, kept(), collection.logs[0].tool)
     if differences.judged:
         differences.write(folder)
     return Imported(
         run, differences, [*collection.warnings, *unreachable_golds(problems, lock.rules), *_gaps(run)]
     )
+
+
+def _check_unfinished(collection: Collection, run: Run) -> None:
+    """A log that its tool did not finish must show a gap, unless `--samples` has cut that away."""
+    is_cut = run.settings.samples < collection.numbering.samples
+    for log in (log for log in collection.logs if log.unfinished):
+        if run.totals.complete and not is_cut:
+            raise InputError(f"{log.name} is unfinished, and does not show what it lacks: {log.unfinished}")
+        collection.warnings.insert(0, f"{log.name} is unfinished: {log.unfinished}")
 
 
 def _entries(

@@ -1,14 +1,22 @@
 """One large JSON object, a member at a time. Streaming libraries refuse the NaN that Inspect writes."""
 
+import io
 import json
 import re
+import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, TextIO
 
-from runner.core.textfiles import MEGABYTE
+from runner.core.textfiles import MEGABYTE, opened
 
 MAX_VALUE_CHARS = 256 * MEGABYTE
 _TOKEN = re.compile(r"\S")
+
+
+def json_members(path: Path, *split: str) -> Iterator[tuple[str, Any]]:
+    with opened(path, "log", sys.maxsize) as stream:
+        yield from JsonStream(io.TextIOWrapper(stream, "utf-8-sig")).members(*split)
 
 
 class JsonStream:
@@ -18,12 +26,12 @@ class JsonStream:
         self._file, self._text, self._at = file, "", 0
         self._decoder = json.JSONDecoder(strict=False)
 
-    def members(self, split: str) -> Iterator[tuple[str, Any]]:
-        """Each name and value. The list called `split` comes an item at a time, each under that name."""
+    def members(self, *split: str) -> Iterator[tuple[str, Any]]:
+        """Each name and value. A list named in `split` comes an item at a time, each under that name."""
         for _ in self._items("{", "}"):
             name = self._value()
             self._expect(":")
-            if name == split and self._next() == "[":
+            if name in split and self._next() == "[":
                 yield from ((name, self._value()) for _ in self._items("[", "]"))
             elif (value := self._value()) is not None:
                 yield name, value

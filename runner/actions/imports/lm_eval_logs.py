@@ -7,53 +7,52 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from runner.actions.imports.log import Log
+from runner.actions.imports.log import Log, stand_in_ids, summary_at
 from runner.core.errors import InputError
-from runner.core.textfiles import read_text
 from runner.datasets.columns import NamedColumns, roles_among
 from runner.datasets.rows import BadRow, InputRow, shown
+from runner.providers.wire.decoding import count, dig, name_in
 
-_SAMPLES_FILE = re.compile(r"samples_.*_(\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl(?:\.gz)?")
+_SAMPLES_FILE = re.compile(r"samples_(?P<task>.*)_(?P<time>\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl(?:\.gz)?")
+_OF_A_REPLY = ("doc_id", "doc_hash", "resps")  # the same under every filter
 
 
 def is_lm_eval(row: InputRow | BadRow) -> bool:
-    return isinstance(row, InputRow) and {"doc", "resps"} <= row.cells.keys()
+    return isinstance(row, InputRow) and isinstance(row.cells.get("doc"), dict) and "resps" in row.cells
 
 
 def read_lm_eval(path: Path, rows: Iterable[InputRow | BadRow], wanted: NamedColumns, name: str) -> Log:
-    log = Log(name, "lm-eval", model=_model(path))
-    log.warnings.append(
-        "lm-eval logs no finish reasons, so a reply that was cut off is read as a finished one"
-    )
-    log.rows = _rows(rows, wanted, log)
+    # Only the results file beside the samples names the model, and counts the documents.
+    named = _SAMPLES_FILE.fullmatch(path.name)
+    summary = summary_at(path.with_name(f"results_{named['time']}.json")) if named else None
+    log = Log(name, "lm-eval", model=name_in(dig(summary, "model_name")), task=named["task"] if named else "")
+    log.warn_of_no_finishes("lm-eval")
+    log.rows = _rows(rows, wanted, log, count(summary, "n-samples", log.task, "effective") or 0)
     return log
 
 
-def _model(path: Path) -> str | None:
-    """Only the results file beside the samples names it."""
-    with suppress(InputError, ValueError, KeyError, TypeError, RecursionError):
-        if stamp := _SAMPLES_FILE.fullmatch(path.name):
-            return str(json.loads(read_text(path.with_name(f"results_{stamp[1]}.json"), "log"))["model_name"])
-    return None
-
-
-def _rows(rows: Iterable[InputRow | BadRow], wanted: NamedColumns, log: Log) -> Iterator[InputRow | BadRow]:
+def _rows(
+    rows: Iterable[InputRow | BadRow], wanted: NamedColumns, log: Log, documents: int
+) -> Iterator[InputRow | BadRow]:
+    """Each reply once, though it is logged again for every filter. Older logs do not name the filters."""
     first_filter = None
+    seen: set[int] = set()
+    found = 0
     for row in rows:
-        if isinstance(row, BadRow):
-            yield row
-        elif not (isinstance(row.cells.get("doc"), dict) and isinstance(row.cells.get("resps"), list)):
-            yield BadRow(row.place, "lm-eval's 'doc' and 'resps' are missing")
-        else:
-            # Each reply is logged again for every filter.
+        if isinstance(row, InputRow) and not is_lm_eval(row):
+            row = BadRow(row.place, "lm-eval's 'doc' and 'resps' are missing")
+        if isinstance(row, InputRow):
             first_filter = first_filter or row.cells.get("filter")
-            if row.cells.get("filter") == first_filter:
-                log.tool = (
-                    f"lm-eval's filter {shown(first_filter)}"
-                    if first_filter not in (None, "none")
-                    else log.tool
-                )
-                yield InputRow(row.place, _cells(row, wanted))
+            mark = 0 if first_filter else hash(repr([row.cells.get(n) for n in _OF_A_REPLY]))
+            if row.cells.get("filter") != first_filter or (mark and mark in seen):
+                continue
+            seen.add(mark)
+            if first_filter not in (None, "none"):
+                log.tool = f"lm-eval's filter {shown(first_filter)}"
+            row = InputRow(row.place, _cells(row, wanted))
+        found += 1
+        yield row
+    log.expect((absent, 0) for absent in stand_in_ids(documents - found))
 
 
 def _cells(row: InputRow, wanted: NamedColumns) -> dict[str, Any]:
@@ -61,7 +60,8 @@ def _cells(row: InputRow, wanted: NamedColumns) -> dict[str, Any]:
     prompt, options = _request(logged.get("arguments"))
     if isinstance(options, str):
         raise InputError(f"{row.place}: this task scores log-likelihoods, so it has no replies to grade")
-    replies = [reply for item in logged["resps"] for reply in (item if isinstance(item, list) else [item])]
+    requests = logged["resps"] if isinstance(logged["resps"], list) else [logged["resps"]]
+    replies = [reply for item in requests for reply in (item if isinstance(item, list) else [item])]
     roles = wanted.roles()
     own = {
         name: value for name, value in doc.items() if roles_among([name], roles) or isinstance(value, dict)

@@ -23,7 +23,7 @@ def number_samples(logged: Sequence[Logged]) -> Numbering:
     samples = max(len(members) for _, members in groups)
     # Where the log's numbers line up across problems, a gap stays a gap.
     labels = sorted({label for _, members in groups for label in members})
-    shared = {label: number for number, label in enumerate(labels)} if len(labels) == samples else {}
+    shared = {label: number for number, label in enumerate(labels)} if len(labels) <= samples else {}
     places = [(0, 0)] * len(logged)
     for row, (_, members) in enumerate(groups):
         for number, label in enumerate(sorted(members)):

@@ -14,8 +14,9 @@ from runner.core.records import Completion, Usage
 from runner.core.textfiles import shortened
 from runner.datasets.columns import InputColumn, column_named, columns_called, key
 from runner.datasets.rows import RowError, is_blank, listed, shown
-from runner.providers.replay import recorded_finish
+from runner.providers.overflow import read_overflow
 from runner.providers.wire.decoding import amount_in
+from runner.providers.wire.finishes import recorded_finish
 
 _SINGULAR = (
     "response",
@@ -27,29 +28,38 @@ _SINGULAR = (
     "generatedtext",
     "reply",
 )
-RESPONSE_NAMES = (*_SINGULAR, *(f"{name}s" for name in _SINGULAR[:-1]), "replies")
+RESPONSE_NAMES = (
+    *(*_SINGULAR, *(f"{name}s" for name in _SINGULAR[:-1]), "replies", "resps", "generatedresponses"),
+    *("prediction", "predictions", "predict"),  # beside one of the others, these are what was extracted
+)
 # As `key` spells them. Where a row holds a list of replies, each may be a list of the same length.
 DETAIL_NAMES = {
     "sample": ("sample", "sampleindex", "sampleidx", "epoch", "idxanswer"),
     "model": ("model", "modelname"),
     "reasoning": ("reasoning", "reasoningcontent", "fullgeneration"),
-    "finish": ("finishreason", "finishreasons", "stopreason", "finish"),
+    "finish": (
+        *("finishreason", "finishreasons", "finishreason.type", "incompletedetails.reason"),
+        *("stopreason", "stopreasons", "donereason", "finish"),
+    ),
     "error": ("error",),
     "input": ("inputtokens", "prompttokens", "numinputtokens", "usage.prompttokens", "usage.inputtokens"),
     "output": (
         *("outputtokens", "completiontokens", "numgeneratedtokens"),
-        *("usage.completiontokens", "usage.outputtokens", "totaltokens"),
+        *("usage.completiontokens", "usage.outputtokens"),
     ),
+    "total": ("totaltokens", "usage.totaltokens"),
     "reasoned": ("reasoningtokens", "numreasoningtokens"),
     "seconds": ("seconds", "generationtime"),
-    "verdict": ("symboliccorrect", "iscorrect", "correct", "correctness", "exactmatch"),
-    "extracted": ("predictedanswer", "extractedanswer", "parsedanswer", "pred"),
+    "verdict": ("symboliccorrect", "iscorrect", "correct", "correctness", "exactmatch", "acc"),
+    "extracted": ("predictedanswer", "extractedanswer", "parsedanswer", "pred", "filteredresps"),
 }
 _VERDICTS = {
     **dict.fromkeys(("true", "1", "1.0", "c", "yes", "correct"), True),
     **dict.fromkeys(("false", "0", "0.0", "i", "n", "no", "incorrect", "wrong"), False),
 }
-_NO_ERROR = ("", "false", "0", "none", "null", "nan")
+_UNSAID = ("", "none", "null", "nan")
+_NO_ERROR = (*_UNSAID, "false", "0")
+_SUMMED = ("input", "output", "total", "reasoned", "seconds")
 _WRITTEN_LIST = re.compile(r"""\[\s*(?:["'{\d]|true|false|null|True|False|None).*\]\s*""", re.DOTALL)
 _THOUSANDS = re.compile(r"[\s,.'’](?=\d{3}\b)")
 _MAX_NOTE_CHARS = 500
@@ -60,7 +70,7 @@ class Reply(Struct, frozen=True):
     error: str = ""
     number: int | None = None
     model: str | None = None
-    seconds: float = 0.0
+    seconds: float = 0.0  # 0 is unknown, as in the journal
     verdict: bool | None = None  # the other tool's
     extracted: str = ""  # the answer that it read
 
@@ -84,19 +94,55 @@ class ReplyColumns:
             for detail, usual in DETAIL_NAMES.items()
             if (name := next((self._names[each] for each in usual if each in self._names), None))
         }
+        # However deep a finish reason lies, it must not be missed.
+        self._finishes = [
+            name
+            for usual in DETAIL_NAMES["finish"]
+            for spelt, name in self._names.items()
+            if f".{spelt}".endswith(f".{usual}")
+        ]
+
+    @property
+    def details(self) -> set[str]:
+        return {*self._columns.values(), *self._finishes}
+
+    def number(self, cells: dict[str, Any]) -> object:
+        return cells.get(self._columns.get("sample", ""))
 
     def replies(self, cells: dict[str, Any]) -> list[Reply]:
         value = self.response.value(cells)
         texts = _as_list(value, str)
+        if texts and len(texts) == 1 and isinstance(texts[0], list):  # one request's replies, as in `resps`
+            texts = texts[0]
         if texts is None or _is_chat(texts):
             texts = [texts or value]
+        texts = texts or [None]
         details = {detail: cells.get(name) for detail, name in self._columns.items()}
+        details["finish"] = _finishes([cells.get(name) for name in self._finishes], len(texts))
         if len(texts) > 1:  # what is given once is of the whole row, and so of no one reply
             details = {d: v if d in ("model", "error") else _as_list(v, object) for d, v in details.items()}
         return [
-            _reply(_text(text), {d: _item(value, index, len(texts)) for d, value in details.items()})
-            for index, text in enumerate(texts or [None])
+            _reply(_text(text), {d: _item(d, value, index, len(texts)) for d, value in details.items()})
+            for index, text in enumerate(texts)
         ]
+
+
+def _finishes(values: list[Any], count: int) -> list[str]:
+    """The word for how each of a row's replies ended, or "". Of a list by turn, the last one counts."""
+
+    def word(value: object) -> str:
+        if isinstance(value, list):
+            return word(value[-1]) if value else ""
+        text = str(value.get("type", value) if isinstance(value, dict) else value).strip()
+        return "" if text.lower() in _UNSAID else text
+
+    given = next((value for value in values if isinstance(value, list) or word(value)), None)
+    words = [word(item) for item in _as_list(given, object) or [given]]
+    if count == 1 or len(words) == count:
+        return words[-count:]
+    if all(recorded_finish(each) == "stop" for each in words):
+        return [""] * count
+    raise RowError(f"there are {count:,} replies, so the finish {shown(given)} does not say which were whole")
 
 
 def _as_list(value: object, kind: type) -> list[Any] | None:
@@ -110,10 +156,14 @@ def _as_list(value: object, kind: type) -> list[Any] | None:
     return value if isinstance(value, list) else None
 
 
-def _item(value: Any, index: int, count: int) -> Any:
+def _item(detail: str, value: Any, index: int, count: int) -> Any:
     if not isinstance(value, list):
         return value
-    return value[index] if len(value) == count else None
+    if len(value) == count:
+        return value[index]
+    is_by_turn = count == 1 and detail in _SUMMED and value
+    amounts = [amount_in(str(turn)) for turn in value] if is_by_turn else [None]
+    return None if None in amounts else round(sum(filter(None, amounts)), 2)
 
 
 def _is_chat(items: list[Any]) -> bool:
@@ -148,18 +198,23 @@ def _reply(text: str | None, details: dict[str, Any]) -> Reply:
         number = amount_in(_THOUSANDS.sub("", written(detail)))
         return None if number is None else int(number)
 
-    finish = recorded_finish(written("finish"))
+    read, wrote, total = count("input"), count("output"), count("total")
+    if wrote is None and read and total and total >= read:
+        wrote = total - read
+    finish, reasoning = recorded_finish(written("finish")), written("reasoning")
     error = "" if written("error").lower() in _NO_ERROR else written("error")
-    if finish is None:
+    if error and _is_overflow(error):
+        finish, error = "length", ""
+    elif finish is None:
         error = error or f"the recorded reply ended with {shown(written('finish'))}"
-    elif text is None and not written("finish") and not written("reasoning"):
+    elif finish == "stop" and not (text or reasoning or wrote):
         error = error or "the log holds no reply"
-    usage = Usage(count("input"), count("output"), count("reasoned"))
+    usage = Usage(read, wrote, count("reasoned"))
     completion = Completion(
-        text or "", finish or "stop", written("reasoning"), usage=usage if usage != Usage() else None
+        text or "", finish or "stop", reasoning, usage=usage if usage != Usage() else None
     )
     return Reply(
-        None if error else completion,
+        None if error else completion.believed(),
         shortened(error, _MAX_NOTE_CHARS),
         count("sample"),
         written("model") or None,
@@ -167,3 +222,9 @@ def _reply(text: str | None, details: dict[str, Any]) -> Reply:
         _VERDICTS.get(written("verdict").lower()),
         shortened(written("extracted"), _MAX_NOTE_CHARS),
     )
+
+
+def _is_overflow(error: str) -> bool:
+    """Whether the attempt ran out of context, which is the model's doing, and not a cap that was refused."""
+    overflow = read_overflow(error[-_MAX_NOTE_CHARS * 4 :])
+    return recorded_finish(error) == "length" or bool(overflow and overflow.is_of_the_prompt)

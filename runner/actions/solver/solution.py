@@ -41,7 +41,7 @@ def solution(run: Run, row: int, halt: Halt | None, seconds: float) -> Solution:
     samples = run.graded(row)
     answer = answer_of(select(samples, run.grading), samples)
     votes = Counter(sample.vote for sample in voters(samples, run.grading) if sample.vote is not None)
-    costs = [sample.spend.cost for sample in samples if sample.spend.seconds is not None]
+    costs = [run.ledger.spend(slot).cost for slot in run.ledger.slots(row) if run.ledger.has_reply(slot)]
     reason = None
     if answer is None:
         errors = (f"requests failed: {s.standing.note}" for s in samples if s.outcome == "failed")

@@ -1,5 +1,6 @@
 """How a reply ended. Gateways pass on each other's words, so all formats share one vocabulary."""
 
+import re
 from collections.abc import Collection, Mapping
 
 from msgspec import structs
@@ -14,11 +15,15 @@ _WORDS: Mapping[Finish, str] = {
         tool_calls tool_call tool_use function_call""",
     "continue": "pause_turn continuation",
     "length": """length max_tokens max_output_tokens max_completion_tokens max_new_tokens max_length
-        model_length token_limit limit repetition model_context_window_exceeded context_length_exceeded""",
+        model_length token_limit limit repetition model_context_window_exceeded context_length_exceeded
+        context_window_exceeded""",
     "refusal": """content_filter content_filtered refusal safety sensitive guardrail_intervened recitation
         language blocklist prohibited_content spii model_armor escalation pup_limited_disabled""",
 }
 _MEANINGS = {word: finish for finish, words in _WORDS.items() for word in words.split()}
+# A log may keep only the status of a reply that reached its cap, where a server gives the reason too.
+_RECORDED: Mapping[str, Finish] = {**_MEANINGS, "": "stop", "incomplete": "length", "truncated": "length"}
+_STOP_TOKEN = re.compile(r"\d+(?:\.0)?|<.+>")  # vLLM's `stop_reason` is the token that ended the reply
 _LOOP_TOKENS = 30  # Ollama ends a reply at the next equal one
 _LONGEST_LOOP_TOKEN = 64
 _SEVERITY = list(_WORDS)
@@ -76,6 +81,13 @@ def _worst(reply: Completion, reasons: Collection[str]) -> tuple[Finish, str]:
         words = ": ".join(filter(None, (strange, reply.detail)))
         raise Unfinished(f"the server gave up on the reply ({words})", reply)
     return worst
+
+
+def recorded_finish(reason: str | None) -> Finish | None:
+    """How a reply ended, from the word that another program recorded. None unless it is known to have."""
+    word = re.sub(r"[\s-]", "_", (reason or "").strip().rstrip(".").lower().removeprefix("finishreason."))
+    finish = "stop" if _STOP_TOKEN.fullmatch(word) else _RECORDED.get(word)
+    return None if finish == "continue" else finish
 
 
 def with_finish(reply: Completion, finish: Finish) -> Completion:

@@ -1,7 +1,6 @@
 """`aimo import`, on logs that the real tools wrote and on tables."""
 
 import csv
-import gzip
 import io
 import json
 import tracemalloc
@@ -13,46 +12,10 @@ import pyarrow.parquet
 import pytest
 
 from runner.actions.imports import json_stream
-from runner.actions.imports.imported_run import import_logs
-from runner.config.settings import Settings
 from runner.core.errors import InputError
 from runner.core.textfiles import MEGABYTE
-from runner.runs.entries import Replied
-from testkit.commands import ROOT, aimo, read_json
-
-LOGS = ROOT / "tests" / "fixtures" / "logs"
-INSPECT_JSON = gzip.decompress((LOGS / "sums.json.gz").read_bytes())
-RIGHT, WRONG = r"So \boxed{7}", r"So \boxed{8}"
-
-
-def lines(*rows):
-    return "".join(json.dumps(row) + "\n" for row in rows)
-
-
-@pytest.fixture
-def take(tmp_path):
-    """Imports paths, or texts and bytes saved as files."""
-
-    def take(*logs, response=None, **settings):
-        paths = []
-        for number, log in enumerate(logs):
-            if isinstance(log, str | bytes):
-                content, log = log, tmp_path / f"log{number}"
-                log.write_bytes(content.encode() if isinstance(content, str) else content)
-            paths.append(log)
-        asked = Settings(**{"samples": 1000, "run_dir": str(tmp_path / "run")} | settings)
-        return import_logs(paths, asked, response)
-
-    return take
-
-
-def outcomes(imported):
-    run = imported.run
-    return [[sample.outcome for sample in run.graded(row)] for row in range(len(run.problems))]
-
-
-def completions(imported):
-    return [entry.completion for _, entry in imported.run.sample_entries() if isinstance(entry, Replied)]
+from testkit.commands import aimo, read_json
+from testkit.logs import INSPECT_JSON, LOGS, RIGHT, WRONG, completions, lines, outcomes
 
 
 @pytest.mark.parametrize("name", ["sums.eval", "sums.json.gz"])
@@ -84,16 +47,6 @@ def test_inspect_samples_come_in_the_order_of_the_dataset(take):
             )
         archive.writestr("header.json", json.dumps(header))
     assert [problem.id for problem in take(sink.getvalue()).run.problems] == ["a/2", "1"]
-
-
-def test_an_unfinished_inspect_log_says_what_it_lacks(take):
-    log = json.loads(INSPECT_JSON) | {"status": "cancelled", "results": {"stderr": float("nan")}}
-    log["samples"] = [s for s in log["samples"] if s["id"] != "q5" and (s["id"], s["epoch"]) != ("q1", 1)]
-    imported = take(json.dumps(log))
-    assert ["pending", "correct"] in outcomes(imported)
-    assert imported.run.lock.dataset.skipped_rows == 1
-    assert "'cancelled'" in imported.warnings[0]
-    assert "lack 1 of 8 samples" in imported.warnings[-1]
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 7, 50])
@@ -150,7 +103,7 @@ def test_nemo_skills_has_a_file_for_each_seed(take, tmp_path):
     failed = row("Find y.", "", error="context_window_exceeded")
     (folder / "output-rs10.jsonl").write_text(lines(row("Find x.", WRONG), failed))
     imported = take(folder)
-    assert outcomes(imported) == [["correct", "wrong"], ["truncated", "failed"]]
+    assert outcomes(imported) == [["correct", "wrong"], ["truncated", "truncated"]]
     assert imported.run.ledger.totals.output_tokens == 99
     assert "from NeMo-Skills on 1 of 4" in imported.differences.text(folder)
     assert ",'=7," in (imported.run.folder / "differences.csv").read_text()
@@ -197,7 +150,7 @@ def test_a_table_with_lists_of_replies(take, save):
     ],
 )
 def test_rows_of_one_problem_are_its_samples(take, naming):
-    cells = [(p, s, reply) for s, reply in enumerate([RIGHT, WRONG, ""]) for p in range(2)]
+    cells = [(p, s, reply) for s, reply in enumerate([RIGHT, WRONG, "Hmm."]) for p in range(2)]
     rows = ({"problem": f"Find x{p}.", "answer": 7, "output": reply, **naming(p, s)} for p, s, reply in cells)
     assert outcomes(take(lines(*rows))) == [["correct", "wrong", "no_answer"]] * 2
 
@@ -256,7 +209,12 @@ LIKELIHOODS = {
 REFUSED = {
     "holds no samples": "",
     "no column of replies among 'problem', 'answer'": "problem,answer\nFind x.,7\n",
-    "no problem column": lines({"answer": 7, "response": RIGHT}),
+    "no problem column": lines({"Aufgabe": "Was ist 3 + 4?", "answer": 7, "response": RIGHT}),
+    "has no problem column among 'note'": lines({"note": "a", "response": RIGHT}),
+    "does not say which were whole": lines(GOOD | {"response": [RIGHT] * 2, "finish_reason": "length"}),
+    "1 'convos' but 0 'htmls'": '{"htmls": [], "convos": [[]]}',
+    "damaged or cut off": '{"htmls": ["Correct',
+    "lighteval's summary": '{"config_general": {}}',
     "line 2: not valid JSON": lines(GOOD) + '{"problem": "Find',
     "line 2: the answer 'x' is not an integer": lines(GOOD, GOOD | {"answer": "x"}),
     "is not text": lines(GOOD | {"response": [{"a": 1}]}),
@@ -287,11 +245,12 @@ def test_nothing_is_overwritten_or_counted_twice(take, tmp_path):
 @pytest.mark.parametrize("inspect", [False, True])
 def test_a_big_log_is_not_held_in_memory(take, tmp_path, monkeypatch, inspect):
     monkeypatch.setattr("runner.actions.imports.imported_run.write_report", lambda *_: None)
-    monkeypatch.setattr("runner.actions.imports.collection._HEAD_ROWS", 10)
+    monkeypatch.setattr("runner.actions.imports.sample_reader._HEAD_ROWS", 10)
     reply = "x" * 100_000 + RIGHT
     output = {"choices": [{"message": {"content": reply}}]}
     samples = [
-        {"id": n % 10, "input": f"Find x{n % 10}.", "target": "7", "output": output} for n in range(300)
+        {"id": n % 10, "epoch": n // 10 + 1, "input": f"Find x{n % 10}.", "target": "7", "output": output}
+        for n in range(300)
     ]
     rows = ({"problem": s["input"], "answer": 7, "response": reply} for s in samples)
     (log := tmp_path / "big").write_text(
