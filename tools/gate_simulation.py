@@ -111,7 +111,7 @@ class Trial:
                 if night >= POOLED_NIGHTS:
                     samples.append(taken)
         red, most = len(failed) / self.months, MOST_RED_MONTHS[wobble]
-        yield f"red months at a wobble of {wobble:g} (<= {most:.0%})", f"{red:.1%}", red <= most
+        yield f"red first months at a wobble of {wobble:g} (<= {most:.0%})", f"{red:.1%}", red <= most
         measured = [cell.history.wobble for cell in cells if cell.history.wobble]
         median = statistics.median(measured) if measured else 0
         yield (

@@ -202,14 +202,14 @@ class History(Struct, frozen=True, kw_only=True):
         Only the first nights do, as a reference that rolled on would follow a slide down. They are counted
         from the last deep one, so that a reference is never frozen while it is thin.
         """
+        if verdict == "ungated":  # the reference was too thin to judge it
+            return True
         first, *later = pooled = self.pooled
         last_deep = max((place for place, one in enumerate(pooled) if one.deep), default=0)
         if len(pooled) - last_deep >= POOLED_NIGHTS and not night.deep:
             return False
         if verdict == "inconclusive" and Gap(first.counts, night.counts).difference <= -rule.margin:
             return False  # nights that are too small to show a fall would otherwise make it the normal
-        if verdict == "ungated":  # it was taken to deepen the reference
-            return True
         return verdict != "regression" and not _has_sunk(Gap(first.counts, _sum([*later, night])), rule)
 
     def _begun_anew(self, identity: Identity, rule: Rule) -> "History":

@@ -66,9 +66,13 @@ class Looks:
         return samples if decided else min(self.most, math.ceil(_GROWTH * samples))
 
     def verdict(self, gap: Gap, samples: int, *, deep: bool) -> Verdict | Literal["ungated"]:
-        """The verdict, or "ungated" where the reference is too thin to tell and this night deepens it."""
+        """The verdict, or "ungated" where the reference is too thin to tell and this night deepens it.
+
+        Any night that has outgrown its reference can tell no more, however many samples it takes.
+        """
         verdict = self.rule(samples).verdict(gap)
-        deepens = deep and self.is_thin(gap.base) and gap.difference > -self.margin
+        is_outgrown = samples >= self.most and gap.base.taken.min() < _THIN * samples
+        deepens = gap.difference > -self.margin and (is_outgrown or (deep and self.is_thin(gap.base)))
         return "ungated" if verdict == "inconclusive" and deepens else verdict
 
     def depth(self, counts: Counts) -> int:

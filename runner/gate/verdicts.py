@@ -148,8 +148,9 @@ def _judged(run: Run, cell: CellVerdict, judgement: Judgement, gap: Gap, ids: Se
     if not reference.complete:
         return structs.replace(cell, verdict=verdict, reason="its baseline is incomplete")
     # A night under other settings cannot deepen a history, which it joins only by passing.
-    deepens = gating.deep and not (gating.baseline == "history" and edits(reference.changed))
-    shown = looks_of(run.lock).verdict(gap, run.settings.samples, deep=True) if deepens else verdict
+    is_ours = gating.baseline == "previous" or (gating.baseline == "history" and not edits(reference.changed))
+    deepens = is_ours and gating.until == "verdict" and not reference.unlike
+    shown = looks_of(run.lock).verdict(gap, run.settings.samples, deep=gating.deep) if deepens else verdict
     return structs.replace(
         cell,
         verdict=shown,

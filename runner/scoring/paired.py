@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 Verdict = Literal["pass", "regression", "inconclusive"]
 
 Z_ONE_SIDED = 1.6448536269514722
-Z_REPEATED = 2.25  # a night that is looked at several times has several chances to pass by luck
+Z_REPEATED = 2.3  # a night that is looked at several times has several chances to pass by luck
 # A few samples against many have lopsided tails, so at 0.05 over one sound build in 40 could be blamed.
 SIGNIFICANCE_OF_A_BUILD = 0.04
 MAX_SETTLING_SAMPLES = 10_000
@@ -231,7 +231,9 @@ class Rule:
 
     @property
     def z_to_pass(self) -> float:
-        return Z_REPEATED if self.repeated else Z_ONE_SIDED
+        if not self.repeated:
+            return Z_ONE_SIDED
+        return Z_95 if self.is_last_look else Z_REPEATED  # the last look spends what the others have left
 
     def least_that_matters(self, variance: float) -> float:
         """The least drop that may be a regression. A smaller one may yet pass, as a wobbling host's would."""

@@ -176,7 +176,7 @@ def test_a_server_cannot_put_control_codes_on_the_terminal(server, flags, tmp_pa
         (["--samples", "many"], "--samples: samples = 'many' is not valid"),
         (["--output", "set.jsonl"], "would be overwritten"),
         (["--max-cost", 1], "--input-price"),
-        (["--baseline", "nowhere"], "not a run folder"),
+        (["--baseline", "nowhere"], "does not exist"),
     ],
 )
 def test_bad_input_is_refused_before_any_request(more, message, server, flags, tmp_path):

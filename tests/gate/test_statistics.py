@@ -47,6 +47,12 @@ def test_nights_decide(drop, verdict, least):
     assert sum(LOOKS.verdict(look, look.new.taken[0], deep=False) == verdict for look in looks) >= least
 
 
+@pytest.mark.parametrize(("depth", "verdict"), [(16, "ungated"), (128, "inconclusive")])
+def test_a_night_that_has_outgrown_its_reference_deepens_it(depth, verdict):
+    gap = Gap(*(Counts(np.full(4, n * right // 128), np.full(4, n)) for n, right in ((depth, 64), (128, 61))))
+    assert LOOKS.verdict(gap, 128, deep=False) == verdict
+
+
 def test_the_reference_freezes_so_a_slide_ends_in_red():
     history = history_of(np.random.default_rng(2), [1] * 14 + [1 - 0.008 * night for night in range(25)])
     assert [night.name for night in history.pooled] == [str(night) for night in range(14)]
