@@ -114,11 +114,10 @@ def judge_behaviour(
     Hosts may count one prompt differently, so between two a prompt's tokens are named but decide nothing.
     `across_hosts` says that they are two, where the signatures might not show it.
     """
-    pairs = [(base.problems[key], own) for key, own in new.problems.items() if key in base.problems]
-    if not pairs:
+    if not (pairs := _shared(base, new)):
         return Behaviour("unknown", against)
     replied = [(old, own) for old, own in pairs if old.count and own.count]
-    shift = _shift(base, new, replied)
+    shift = _shift(base, new)
     is_one_host = not across_hosts and base.host == new.host and len({*base.upstreams, *new.upstreams}) <= 1
     length = Change("length", _length_words(base, new, replied, shift) if shift else "")
     loops = Change("loops", _loop_words(base, new, replied))
@@ -151,11 +150,30 @@ def _latest(later: Names, earlier: Names) -> Names:
 
 
 def _scale(base: Signature, new: Signature) -> float | None:
-    """The base's tokens for each of the new side's, going by the text. None if there is no common unit."""
+    """The base's tokens for each of the new side's. None if there is no common unit.
+
+    The characters to a token also vary by chance, so they may excuse a gap but never make one.
+    """
     if min(base.characters_per_token, new.characters_per_token) < _ALL_SHOWN:
         return None if base.is_estimated != new.is_estimated else 1.0
-    scale = new.characters_per_token / base.characters_per_token
-    return 1.0 if _is_about_one(scale) else scale
+    if _is_about_one(by_text := new.characters_per_token / base.characters_per_token):
+        return 1.0
+
+    def gap(scale: float) -> float:
+        return abs(sum(own.mean - old.mean for old, own in _lengths(base, new, scale)))
+
+    return min(1.0, by_text, key=gap)
+
+
+def _shared(base: Signature, new: Signature) -> _Pairs:
+    return [(base.problems[key], own) for key, own in new.problems.items() if key in base.problems]
+
+
+def _lengths(base: Signature, new: Signature, scale: float) -> list[tuple[Lengths, Lengths]]:
+    """Both sides' lengths on each problem, in the base's tokens and under one cap."""
+    base_cap, new_cap = _lower_caps(base, new, scale)
+    replied = ((old, own) for old, own in _shared(base, new) if old.count and own.count)
+    return [(old.lengths(1, base_cap), own.lengths(scale, new_cap)) for old, own in replied]
 
 
 def _is_about_one(ratio: float) -> bool:
@@ -170,12 +188,10 @@ def _lower_caps(base: Signature, new: Signature, scale: float) -> tuple[int | No
     return (theirs, None) if theirs and theirs < (base.cap or MOST_TOKENS) else (None, base.cap)
 
 
-def _shift(base: Signature, new: Signature, pairs: _Pairs) -> Shift | None:
+def _shift(base: Signature, new: Signature) -> Shift | None:
     if (scale := _scale(base, new)) is None:
         return None
-    base_cap, new_cap = _lower_caps(base, new, scale)
-    lengths = [(old.lengths(1, base_cap), own.lengths(scale, new_cap)) for old, own in pairs]
-    return length_shift(lengths, base_cap or base.cap)
+    return length_shift(_lengths(base, new, scale), _lower_caps(base, new, scale)[0] or base.cap)
 
 
 def _shares(pairs: _Pairs, what: Literal["truncated", "loops"]) -> list[float]:

@@ -74,6 +74,7 @@ def test_a_host_that_counts_the_same_text_otherwise_has_not_changed():
     base = replace(BASE, characters_per_token=3)
     assert judged(base, drawn(1, 4, 1.5, characters_per_token=2))[0] == "same"
     assert judged(base, drawn(1, 4, 1.5, characters_per_token=3))[0] == "changed"
+    assert judged(base, drawn(1, 4, characters_per_token=4))[0] == "same"  # more words, fewer digits
     assert judged(base, drawn(1, 4, characters_per_token=0.2))[0] == "same"  # it hides the reasoning
 
 
