@@ -8,5 +8,5 @@ TARGETS = [
     *TEXT_TARGETS,
     *("journal", "index", "sweep", "viewer"),
     *(f"stored-{name}" for name in ("lock", "journal", "gate", "history")),
-    *(f"import-{name}" for name in ("inspect", "archive", "lm-eval", "jsonl", "csv")),
+    *(f"import-{name}" for name in ("inspect", "archive", "lm-eval", "evalscope", "gpt-oss", "jsonl", "csv")),
 ]

@@ -98,6 +98,11 @@ def _import(kind: str) -> Target:
     if kind == "lm-eval":
         lines = [path.read_bytes().splitlines(keepends=True) for path in sorted(_LOGS.glob("samples_*"))]
         return partial(files.check_import, "samples.jsonl"), [b"".join(some[:2]) for some in lines]
+    if kind == "evalscope":
+        reviews = (path.read_bytes() for path in sorted(_LOGS.glob("evalscope-*/ignored/reviews/*/*")))
+        return partial(files.check_import, "reviews.jsonl"), list(reviews)
+    if kind == "gpt-oss":
+        return partial(files.check_import, "log.json"), [next(_LOGS.glob("gpt-oss/*")).read_bytes()]
     if kind in _TABLES:
         return partial(files.check_import, f"log.{kind}"), _TABLES[kind]
     log = _small_inspect_log()

@@ -59,7 +59,7 @@ class Stop(Struct, frozen=True):
 
     @property
     def words(self) -> str:
-        if self.reason in ("cost_cap", "host_fault") and self.detail:  # which says it all
+        if self.reason in ("cost_cap", "host_fault", "finished") and self.detail:  # which says it all
             return self.detail
         return _STOPS.get(self.reason, self.reason) + (f": {self.detail}" if self.detail else "")
 

@@ -17,7 +17,7 @@ from runner.core.textfiles import printable, shortened
 from runner.core.words import counted
 from runner.datasets.load import refusal, wanted_columns
 from runner.datasets.problems import MAX_ID_CHARS
-from runner.datasets.rows import check_count, listed, shown
+from runner.datasets.rows import check_count, listed
 from runner.runs.ledger import MAX_SLOTS
 
 
@@ -74,7 +74,7 @@ class Collection:
         """The samples that were planned and not logged. A problem with none has no text or gold either."""
         for log in self.logs:
             for name, number in log.absent:
-                text = f"(The log lacks problem {name!r} of {shown(log.task)}.)"
+                text = f"(The log lacks problem {name!r}{log.task and f' of {log.task!r}'}.)"
                 stand_in = Problem(printable(shortened(name, MAX_ID_CHARS)), text)
                 if problem := self._reader.by_id.get((log.task, name), stand_in):
                     yield problem, number

@@ -141,7 +141,7 @@ def _entries(
         else:
             entry = Attempt(job, lock.prompt, lock.settings).reply_entry(reply.completion, None, None)
             yield structs.replace(entry, seconds=reply.seconds)
-    yield Stopped(time=time.time(), reason="finished")
+    yield Stopped(time=time.time(), reason="finished", detail="its log holds no more")
 
 
 def _gaps(run: Run) -> list[str]:

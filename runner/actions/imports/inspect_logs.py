@@ -69,6 +69,7 @@ class _Sample(Struct):
 
 
 class _Dataset(Struct):
+    name: str | None = None
     samples: int | None = None  # before any limit
     sample_ids: list[int | str] | None = None
 
@@ -166,7 +167,7 @@ def _rows(members: Members, log: Log) -> Iterator[InputRow | BadRow]:
                 yield InputRow(Place(log.name, "sample", len(logged)), _cells(sample, spec.model))
             elif field == "eval":
                 spec = msgspec.convert(value, _Eval)
-                log.model, log.task = spec.model, spec.task
+                log.model, log.task = spec.model, f"{spec.task} {spec.dataset.name or ''}".strip()
                 log.sampling = {name: spec.model_generate_config.get(name) for name in _SAMPLING}
             elif field == "status" and value != "success":
                 status = shortened(repr(value), 20)

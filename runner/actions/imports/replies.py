@@ -61,6 +61,7 @@ _UNSAID = ("", "none", "null", "nan")
 _NO_ERROR = (*_UNSAID, "false", "0")
 _SUMMED = ("input", "output", "total", "reasoned", "seconds")
 _WRITTEN_LIST = re.compile(r"""\[\s*(?:["'{\d]|true|false|null|True|False|None).*\]\s*""", re.DOTALL)
+_OF_ANOTHER_REPLY = re.compile(r"^doc\.|judge|grader")  # a dataset's own, or a judging model's
 _THOUSANDS = re.compile(r"[\s,.'’](?=\d{3}\b)")
 _MAX_NOTE_CHARS = 500
 
@@ -95,12 +96,13 @@ class ReplyColumns:
             if (name := next((self._names[each] for each in usual if each in self._names), None))
         }
         # However deep a finish reason lies, it must not be missed.
-        self._finishes = [
+        finishes = (
             name
             for usual in DETAIL_NAMES["finish"]
             for spelt, name in self._names.items()
-            if f".{spelt}".endswith(f".{usual}")
-        ]
+            if f".{spelt}".endswith(f".{usual}") and not _OF_ANOTHER_REPLY.search(spelt)
+        )
+        self._finishes = sorted(finishes, key=lambda name: name.count("."))
 
     @property
     def details(self) -> set[str]:
@@ -218,7 +220,7 @@ def _reply(text: str | None, details: dict[str, Any]) -> Reply:
         shortened(error, _MAX_NOTE_CHARS),
         count("sample"),
         written("model") or None,
-        amount_in(written("seconds").replace(",", ".")) or 0.0,
+        round(amount_in(written("seconds").replace(",", ".")) or 0.0, 3),
         _VERDICTS.get(written("verdict").lower()),
         shortened(written("extracted"), _MAX_NOTE_CHARS),
     )

@@ -87,6 +87,7 @@ def test_an_unfinished_inspect_log_is_incomplete(take, status, dataset):
     totals = imported.run.totals
     assert (totals.complete, totals.avg_bounds, totals.bounds) == (False, [0.4, 1], [0.4, 1])
     assert (totals.outcomes, totals.caveats) == ({"correct": 4, "pending": 6}, [])
+    assert imported.run.stop.words == "its log holds no more"
     assert repr(status) in imported.warnings[0]
 
 

@@ -14,6 +14,8 @@ ENDINGS = {
         {"finish_reason": ["length", "stop"]},
         {"finish_reason": "stop", "stop_reason": "END OF ANSWER"},
         {"stop_reason": 151645},
+        {"judge": {"finish_reason": "length"}},
+        {"first_try": {"finish_reason": "length"}, "stop_reason": "stop"},
     ],
     "truncated": [
         *({"finish_reason": word} for word in ("max_new_tokens", "incomplete", "MAX_TOKENS", "model_length")),
