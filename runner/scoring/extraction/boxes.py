@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from runner.core.records import Answer
 from runner.scoring.extraction.integers import whole_value
 from runner.scoring.extraction.places import Mark
+from runner.scoring.extraction.quantities import YES_OR_NO
 from runner.scoring.extraction.sentences import concluding_mark
 from runner.scoring.values import MAX_VALUE_CHARS, read_value
 
@@ -95,6 +96,8 @@ def _contained(rule: str, content: str, start: int, any_value: bool, *, firm: bo
     if any_value and _PLACEHOLDER.fullmatch(content[:200]):
         return None
     value = read_value(content) if any_value else whole_value(content)
+    if any_value and value is None and (verdict := YES_OR_NO.match(content)):
+        value = verdict[1]
     may_go_on = value is None or ("=" in content and not any_value)
     is_prose = rule != "boxed" and may_go_on and _WORD.search(content)
     if is_prose and not NO_VALUE.search(content) and (inner := concluding_mark(content, any_value)):
@@ -157,6 +160,8 @@ def json_at(text: str, word_end: int, truncated: bool, any_value: bool) -> Mark 
     if group == 3 and truncated and field.end() == len(text):
         return None
     content = field[group].rstrip(", \r").replace("\\\\", "\\")
+    if any_value and content.startswith('["'):  # of texts, so no interval
+        content = content[1:-1].replace('"', " ")
     if content == "null":
         return Mark("json", None, *field.span(group))
     mark = _contained("json", re.sub(r"\\n(?![a-z])", " ", content), field.start(group), any_value)

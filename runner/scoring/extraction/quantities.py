@@ -32,6 +32,7 @@ _QUALIFIES = re.compile(
     r"(?i)(?:(?:and|or|but) (?:also )?(?:all|any|every|each|not|its|the(?:ir)? \w+s\b)|except|excluding"
     r"|unless|otherwise|(?:for|if|when) (?:\w+ ){0,2}(?:odd|even))"
 )
+YES_OR_NO = re.compile(r"[\s*]*(Yes|No)\**[,.](?!.{0,40}\b(?:answer|wait)\b)")
 _HAS_NUMBER = re.compile(r"\d|\\pi|[π¼-¾²³]|\\infty")
 _OPERATOR = re.compile(r"[+*][^,;:]{0,12}\Z|(?:/|(?:-|\bx) )[ (]*\Z")
 _ASSERTS = re.compile(
@@ -77,6 +78,8 @@ def _changes(words: str, any_value: bool) -> bool:
 
 def leading_value(piece: str) -> Answer | None:
     """The value that `piece` starts with, unless the words after it change its meaning."""
+    if verdict := YES_OR_NO.match(piece):
+        return verdict[1]
     head, *rest = _NOT_VALUE.split(piece, maxsplit=1)
     if not rest or (head.strip() not in ("a", "A", "I") and not _changes("".join(rest), True)):
         return read_value(head.rstrip(" (-"))

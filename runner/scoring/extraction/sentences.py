@@ -55,6 +55,8 @@ _ONE_LETTER_UNIT = re.compile(
     r"(?=\d)(?<![-+*/^\d.,])(?<![-+*/] )(\d[\d,.]{0,20}+)"
     r"([gL]|(?<=\d\d)[mhs]|[mhs](?= (?:of|in|to|long|wide|tall|high)\b))\b(?! ?[-+*/^(=_\\])"
 )
+# A value that is put into the working, with nothing said of what comes out.
+_ONLY_PUTS_IN = re.compile(r"(?i)\b(?:substitut|plug|insert)\w* [^,:]{1,80} (?:back )?in(?:to)? [^\d=]*\Z")
 _GIVES_UP = re.compile(
     r"(?i)\b(?:can(?:not|'t|’t)|unable to|could(?: not|n't)|impossible to|not possible to) (?:be )?"
     r"(?:determine|solve|provide|find|give|answer|help|compute)|\bdo(?: not|n't) know|not enough information"
@@ -174,6 +176,8 @@ def _last_result(text: str, spans: list[Span], start: int, any_value: bool) -> M
         ):
             continue
         mark, weight = read
+        if any_value and _ONLY_PUTS_IN.search(sentence):
+            continue
         if _COMMENTARY.match(sentence):
             remark = remark or mark
         elif repeated:

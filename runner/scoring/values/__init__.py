@@ -33,9 +33,14 @@ def as_written(text: str) -> str:
 
 def read_value(text: str) -> Answer | None:
     """The value that all of `text` denotes: an integer as such, and any other as it was written."""
-    if len(text) > MAX_VALUE_CHARS:
+    from runner.scoring.values.expressions import variables
+    from runner.scoring.values.shapes import parse
+
+    if len(text) > MAX_VALUE_CHARS or (tree := parse(text := as_written(text))) is None:
         return None
-    key = key_of_text(text := as_written(text))
+    if variables(tree):
+        return text  # every formula has a key, which is slow to find and often never needed
+    key = key_of_text(text)
     return text if isinstance(key, str) else key
 
 

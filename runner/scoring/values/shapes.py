@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple
 
 from runner.scoring.values import MAX_VALUE_CHARS
@@ -61,6 +62,7 @@ class _Member(NamedTuple):
     is_condition: bool = False
 
 
+@lru_cache(maxsize=2**10)
 def parse(text: str) -> Tree | None:
     """The tree of the value that all of `text` denotes, or None."""
     if len(text) > MAX_VALUE_CHARS or not " ".join(text.split()).replace("\u200b", "").isprintable():

@@ -38,6 +38,12 @@ _SIGNS = str.maketrans(
 _TEXT = re.compile(r"\\(?:text(?:bf|it|rm|sf|tt|normal|up)?|mathrm|[mh]box|operatorname|emph)\s?\{([^{}]*)\}")
 _STYLE = re.compile(r"\\(?:math(?:bf|it|sf|tt)|boldsymbol|bm|pmb|fbox|boxed|underline|vec)\s?(?=\{)")
 _MATRIX = re.compile(r"\\begin\{(?:[pb]?matrix|smallmatrix|array\} ?\{[lcr]+)\}(.*?)\\end\{\w+\}")
+
+
+def _time_of_day(time: re.Match[str]) -> str:
+    return f"{int(time[1]) % 12 + 12 * (time[3] in 'pP')}:{time[2] or 0}"
+
+
 _REWRITES = tuple(
     (re.compile(pattern), replacement)
     for pattern, replacement in (
@@ -58,6 +64,7 @@ _REWRITES = tuple(
         (r"^ *[ABD-Z](?= ?\([^()]+,[^()]+\) *$)", ""),  # a point's name
         (r"^ *\( ?`?([A-E]) ?\)(?: +`?[A-Za-z]{3,}){1,2} *$", r"\1"),  # a choice, and its text
         (r"[(\[] *(⟦[^⟦⟧]*⟧) *[)\]]", r"\1"),
+        (r"(?i)(?<![\d.:])(1[0-2]|0?\d)(?: ?: ?(\d\d))? *`?([ap])\.? ?`?m\b(?(2)\.?|\.)", _time_of_day),
         (r"(?<=\d) x (?=\d)", "*"),
         (r"\blog(2|10)\(", r"log_{\1}("),
         (r"(?<=\d)(?:th\b|\^\{ ?`(?:st|nd|rd|th) ?\})", ""),
