@@ -76,7 +76,7 @@ class Distinct(Struct, frozen=True, dict=True):
                 from runner.runs.near_copies import Wording
 
                 copies = [self.problems[row] for row in self.rows[place]]
-                golds = frozenset(gold for copy in copies for gold in copy.answers)
+                golds = tuple(_golds(copies))
                 self._wordings[place] = golds, Wording.of(copies[0].text)
             worded[place] = self._wordings[place]
         return worded

@@ -97,6 +97,24 @@ def test_the_tool_checks_a_value_and_its_verdict_holds_for_another_spelling(run,
     assert journal(tmp_path / "a", "tools")[0]["checks"] == [[call[1]["answer"], "passed"]]
 
 
+def test_a_value_counts_in_whichever_field_the_server_put_it(run, server, tmp_path):
+    server.script = lambda call: Reply("", reasoning=r"Hence \boxed{-1/\sqrt{2}}.")
+    run("--run-dir", "a", "--limit", "1", "--samples", "1")
+    assert read_json(tmp_path / "a/results.json")["passed"] == 1
+
+
+def test_an_imported_log_is_graded_by_value(tmp_path):
+    rows = (
+        {"problem": f"Find x{n}.", "answer": g, "response": rf"\boxed{{{SAID[n][2]}}}"}
+        for n, g in enumerate(GOLDS)
+    )
+    (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    aimo_here("import", "log.jsonl", "--run-dir", "a", cwd=tmp_path)
+    aimo_here("import", "log.jsonl", "--run-dir", "b", "--rules", "exact", "--skip-bad-rows", cwd=tmp_path)
+    scores = (read_json(tmp_path / name / "results.json") for name in "ab")
+    assert [(s["rules"], s["passed"], s["total"]) for s in scores] == [("value", 3, 4), ("exact", 1, 2)]
+
+
 def test_the_library_takes_values(run, server, tmp_path):
     asking = {"base_url": server.base_url(), "seed": 0, "samples": 5, "verify": False}
     with Agent("compatible/m", rules="value", **asking).solver() as solver:

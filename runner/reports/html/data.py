@@ -15,7 +15,7 @@ from runner.reports.html.placings import Findings, Placing
 from runner.reports.html.scoreboard import Scoreboard
 from runner.reports.html.showings import Series, Showing
 from runner.reports.html.survey import MAX_HEAT_PROBLEMS, Survey
-from runner.reports.html.transcripts import golds
+from runner.reports.html.transcripts import shown_answers
 from runner.runs.identity import digest
 from runner.runs.run import Run
 from runner.runs.totals import curves_of
@@ -37,9 +37,9 @@ _SHOWN_SETTINGS = (
 
 def dataset_data(dataset: PageDataset, trends: Sequence[Data]) -> Data:
     problems = dataset.problems
-    listed = [(p.id, golds(p.answers), opening(p)) for p in problems[:MAX_HEAT_PROBLEMS]]
+    listed = [(p.id, shown_answers(p.answers), opening(p)) for p in problems[:MAX_HEAT_PROBLEMS]]
     formulas: Formulas = {}
-    add_formulas(formulas, (text for *_, text in listed), _OPENING_TEX_CHARS)
+    add_formulas(formulas, (text for _, *texts in listed for text in texts), _OPENING_TEX_CHARS)
     return {
         "name": dataset.name,
         "graded": dataset.is_graded,

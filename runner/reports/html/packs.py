@@ -18,6 +18,7 @@ from runner.reports.html.transcripts import (
     check_step,
     excerpt,
     heading,
+    heading_texts,
     listing,
     texts,
     typeset_texts,
@@ -120,8 +121,10 @@ class Packer:
     def _add_attempt(self, key: str, entrant: Entrant, pick: Pick, records: Sequence[SampleEntry]) -> None:
         steps = attempt_steps(records, pick.sample, entrant.run.settings.extract, self._share())
         self._waiting -= 1
-        self._tex = add_formulas(self._formulas, typeset_texts(steps), self._tex + self._tex_each)
-        self._add(key, heading(entrant, pick) | {"steps": steps})
+        above = heading(entrant, pick)
+        shown = [*heading_texts(above), *typeset_texts(steps)]
+        self._tex = add_formulas(self._formulas, shown, self._tex + self._tex_each)
+        self._add(key, above | {"steps": steps})
 
     def _add_check(self, key: str, step: ShownStep) -> None:
         item = msgspec.json.decode(self._items[key]) if key in self._items else {"steps": []}

@@ -19,8 +19,10 @@ from runner.scoring.rules import Sample, claimed_answer
 STEP_CHARS = 60  # counted for every step, so that the number of empty steps is limited too
 _LEAST_STEP_CHARS = 200
 _AROUND_MARK = 300
+_VALUE_CHARS = 400
 
 Span = tuple[int, int]
+
 # Text; the number of characters left out; or the text before, of and after the extracted answer.
 Excerpt = list[str | int | tuple[str, str, str]]
 
@@ -95,7 +97,8 @@ def heading(entrant: Entrant, pick: Pick) -> dict[str, Any]:
     read = claimed_answer(sample.standing.reading, extract)
     return {
         "task": problem.id,
-        "gold": golds(problem.answers),
+        "gold": shown_answers(problem.answers),
+        "value": shown_answers([sample.answer]) if isinstance(sample.answer, str) else None,
         "unreduced": None if sample.answer in (None, read) else shortened(str(read), ANSWER_CHARS),
         "rule": sample.standing.reading.rule if extract == "stated" else "last-integer",
         "note": shortened(sample.standing.note or "", 2000),
@@ -106,8 +109,16 @@ def heading(entrant: Entrant, pick: Pick) -> dict[str, Any]:
     }
 
 
-def golds(answers: Sequence[Answer]) -> str:
-    return shortened(" or ".join(map(str, answers)), ANSWER_CHARS)
+def shown_answers(answers: Sequence[Answer]) -> str:
+    """The answers for the page. Any that is in LaTeX stands whole, as a formula to typeset."""
+    text = " or ".join(map(str, answers))
+    if str not in map(type, answers) or len(text) > _VALUE_CHARS:
+        return shortened(text, ANSWER_CHARS)
+    return r"\(" + r" \text{ or } ".join(map(str, answers)) + r"\)" if "\\" in text or "^" in text else text
+
+
+def heading_texts(heading: Mapping[str, Any]) -> list[str]:
+    return [heading["gold"], heading["value"] or ""]
 
 
 def check_step(check: Checked, most: int) -> ShownStep:

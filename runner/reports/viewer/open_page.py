@@ -16,7 +16,14 @@ from runner.reports.html.maths import Formulas, add_formulas
 from runner.reports.html.page import Page
 from runner.reports.html.shortlist import Pick, is_doubtful
 from runner.reports.html.survey import cause_of
-from runner.reports.html.transcripts import attempt_steps, check_step, heading, listing, typeset_texts
+from runner.reports.html.transcripts import (
+    attempt_steps,
+    check_step,
+    heading,
+    heading_texts,
+    listing,
+    typeset_texts,
+)
 from runner.runs.entries import Checked
 from runner.runs.finder import open_all, with_samples
 from runner.runs.transcripts import Transcript, read_transcript, search
@@ -99,10 +106,10 @@ def whole_transcript(
     checks = [record for record in read.records if isinstance(record, Checked)]
     steps += [check_step(check, _WHOLE) for check in checks[-1:]]
     formulas: Formulas = {}
-    add_formulas(formulas, [read.problem.text, *typeset_texts(steps)], _TEX_CHARS)
-    pick = Pick(row, read.sample)
+    above = heading(entrant, pick := Pick(row, read.sample))
+    add_formulas(formulas, [*heading_texts(above), read.problem.text, *typeset_texts(steps)], _TEX_CHARS)
     whole = {"steps": steps, "question": [read.problem.text], "formulas": formulas}
-    return listing(entrant, pick, causes) | heading(entrant, pick) | whole
+    return listing(entrant, pick, causes) | above | whole
 
 
 def _stamps(folders: Sequence[Path]) -> dict[Path, tuple[int, int]]:

@@ -156,7 +156,7 @@ class Evidence:
         words = completion.reasoning if is_blank else reply.text
         if self._tools and symptoms.holds_call(words):
             self.calls_as_text += 1
-            is_lost = symptoms.ends_in_whole_call(words, self._tools)
+            is_lost = symptoms.ends_in_whole_call(words, self._tools, reply.any_value)
         elif is_blank and not symptoms.is_blank(reply.graded_text):
             self.in_reasoning += 1
         elif is_blank and self._tools:

@@ -97,7 +97,7 @@ def is_blank(text: str) -> bool:
     return not text or text.isspace()
 
 
-def ends_in_answer(text: str, any_value: bool = False) -> bool:
+def ends_in_answer(text: str, any_value: bool) -> bool:
     """Whether the text ends in a marked answer, or in one and a block of code that checks it."""
     text = text.rstrip()
     endings = (text, text[:-3].rpartition("```")[0]) if text.endswith("```") else (text,)
@@ -109,9 +109,9 @@ def holds_call(text: str) -> bool:
     return _CALL_MARKUP.search(text) is not None
 
 
-def ends_in_whole_call(text: str, tools: Collection[str]) -> bool:
+def ends_in_whole_call(text: str, tools: Collection[str], any_value: bool) -> bool:
     """Whether a reply waits on a well-formed call to a tool on offer. A malformed one is the model's."""
-    if not (markup := _CALL_MARKUP.search(text)) or ends_in_answer(text):
+    if not (markup := _CALL_MARKUP.search(text)) or ends_in_answer(text, any_value):
         return False
     call = text[markup.start() :][:_LONGEST_CALL]
     if not any(re.search(rf"(?<![A-Za-z]){re.escape(name)}(?![A-Za-z])", call) for name in tools):

@@ -6,14 +6,12 @@ A text is read whole or not at all. All that is left out is a name in front and 
 import itertools
 import re
 from collections.abc import Collection
-from contextlib import suppress
 from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
 from runner.scoring.values import MAX_VALUE_CHARS
 from runner.scoring.values.expressions import (
-    NUMBER_WORDS,
     Node,
     Tree,
     is_letter,
@@ -22,7 +20,20 @@ from runner.scoring.values.expressions import (
     parse_expression,
     variables,
 )
-from runner.scoring.values.tokens import WORD, tokenize
+from runner.scoring.values.leaves import (
+    QUALIFIER,
+    Tokens,
+    expression_or_none,
+    is_constant,
+    is_quantity,
+    is_unknown,
+    is_variable,
+    is_word,
+    leaf,
+    scalar,
+    without_unit,
+)
+from runner.scoring.values.tokens import tokenize
 
 UNORDERED = ("List", "FiniteSet")  # a list may hold a member twice
 INTERVALS = ("[]", "[)", "(]", "()")
@@ -37,23 +48,12 @@ _REALS = node("()", node("-oo"), node("oo"))
 _MOST_DEPTH = 12
 _MOST_SIGNS = 3
 _MOST_STEPS = 50_000  # tokens looked at, since each ± doubles them
-_UNIT_LETTERS = "mgshLNJVWKCF"
-# Words that make what they stand beside mean something else, so that they are no unit and no name.
-_QUALIFIER = re.compile(
-    r"(?i)`(?:and|n?or|not?|but|except|if|iff|when(?:ever)?|where|unless|otherwise|for|all|any|every|some|only"
-    r"|is|are|with|such|than|more|less|fewer|least|most|greater|larger|smaller|above|below|onwards?|to|through"
-    r"|about|around|approx\w*|roughly|maybe|odd|even|twice"
-    r"|plus|minus|negative|over|mod\w*|root|cubed|factorial|choose|half|halves|thirds?|quarters?|\w+ths"
-    r"|dozens?|[a-z]+illions?|hundreds|thousands|pi|[ap]m|bc|etc|\.\.\.|.*[万千亿百倍之到至以不].*)"
-)
 _DECLARATION = re.compile(
     r"(?: ,)? (?:\( )?(?:(?:`for `(?:all|any|every|some)|\\forall)(?: `(?:real|positive|integers?|numbers?"
     r"|constant))* `?[a-zA-Z](?: \\in \\[A-Z](?: \^ (?:\+|\{ \+ \}))?)?"
     r"|(?:`where |`for |`with )?`?[a-zA-Z] (?:\\in \\[ZR]|`is (?:`?a |`an |a n |`any )?(?:`arbitrary )?"
     r"(?:`real )?`(?:constant|integer|number)))(?: \))?$"
 )
-
-Tokens = list[str]
 
 
 class _Member(NamedTuple):
@@ -70,11 +70,9 @@ def parse(text: str) -> Tree | None:
     try:
         tokens = tokenize(text)
         spaced = " ".join(tokens)
-        if (declared := _DECLARATION.search(spaced)) and any(
-            map(is_letter, spaced[: declared.start()].split())
-        ):
-            tokens = spaced[: declared.start()].split()  # such as "for all x", after a formula
-        return _Grammar().whole(tokens)
+        declared = _DECLARATION.search(spaced)  # such as "for all x", after a formula
+        formula = spaced[: declared.start()].split() if declared else []
+        return _Grammar().whole(formula if any(map(is_letter, formula)) else tokens)
     except ValueError:
         return None
 
@@ -89,16 +87,6 @@ def as_tuple(text: str) -> Tree | None:
 def is_scalar(tree: Tree) -> bool:
     shapes = (*UNORDERED, *INTERVALS, *SET_OPERATIONS, *RELATIONS, "Tuple", "Ratio", "Word")
     return isinstance(tree, Fraction) or tree.head not in shapes
-
-
-def _is_word(token: str) -> bool:
-    return token.startswith(WORD)
-
-
-def _expression(tokens: Tokens) -> Tree | None:
-    with suppress(ValueError):
-        return parse_expression(tokens)
-    return None
 
 
 def _gathered(trees: list[Tree]) -> Tree:
@@ -141,7 +129,7 @@ class _Grammar:
         if not depths or depths[-1] or min(depths) < 0 or max(depths) > _MOST_DEPTH:
             raise ValueError
         lead, copulas = self._split(tokens, ("`is", "`are", ":"))
-        if len(copulas) == 1 and any(map(_is_word, lead[0])) and self._is_label(lead[0]):
+        if len(copulas) == 1 and any(map(is_word, lead[0])) and self._is_label(lead[0]):
             tokens = lead[1][lead[1][:1] == [":"] :]
         return self._list(tokens)
 
@@ -191,7 +179,7 @@ class _Grammar:
         if "\\approx" in tokens:
             exact, *_, rounded = self._split(tokens, ("\\approx",))[0]
             is_named = not exact or (self._is_label(exact) and "=" not in exact and "\\pi" not in exact)
-            tokens = rounded if is_named and not _is_constant(exact) else exact
+            tokens = rounded if is_named and not is_constant(exact) else exact
         sides, signs = self._split(tokens, ("=", "\\in", "\\ne", *_ORDERS))
         if not signs:
             return [_Member(tree) for tree in self._terms(tokens)]
@@ -202,20 +190,20 @@ class _Grammar:
             tree = _gathered(self._terms(sides[1]))
             is_list = isinstance(tree, Node) and tree.head == "FiniteSet"
             return [_Member(tree, name, not is_list)]
-        if signs == ["\\ne"] and _is_variable(sides[0]):
+        if signs == ["\\ne"] and is_variable(sides[0]):
             return [_Member(node("Complement", _REALS, _gathered(self._terms(sides[1]))), name, True)]
         return [self._inequality(sides, signs)]
 
     def _equation(self, sides: list[Tokens]) -> list[_Member]:
         *_, left, right = sides
-        if not all(sides) or any(_QUALIFIER.fullmatch(t) for side in sides[:-1] for t in side):
+        if not all(sides) or any(QUALIFIER.fullmatch(t) for side in sides[:-1] for t in side):
             raise ValueError
-        name = "" if _is_constant(sides[0]) else "".join(sides[0])
-        if _is_constant(left):
+        name = "" if is_constant(sides[0]) else "".join(sides[0])
+        if is_constant(left):
             # `1/3 = 0.33` is a third, and `125 = m + n` is 125.
-            is_restated = any("." in token for token in right) or (_is_quantity(right) and len(sides) == 2)
+            is_restated = any("." in token for token in right) or (is_quantity(right) and len(sides) == 2)
             right = left if is_restated else right
-            if len(sides) == 2 and (formula := _expression(right)) is not None and variables(formula):
+            if len(sides) == 2 and (formula := expression_or_none(right)) is not None and variables(formula):
                 return [_Member(node("Eq", parse_expression(left), formula))]
         elif len(sides) == 2 and not self._names(left, right):
             return [_Member(node("Eq", parse_expression(left), parse_expression(right)))]
@@ -223,16 +211,16 @@ class _Grammar:
 
     def _names(self, left: Tokens, right: Tokens) -> bool:
         """Whether the left of an equation only says what the right is the value of."""
-        if _is_variable(left):
-            return left[0] not in right
+        if is_variable(left):
+            return left[0] not in right and not (left == ["x"] and "y" in right)
         is_call = is_letter(left[0]) and left[1:2] == ["("] and left[3:] == [")"]
-        if is_call or _expression(left) is None:
+        if is_call or expression_or_none(left) is None:
             return self._is_label(left)
         is_segment = all(token.isupper() for token in left)
-        return is_segment or (_is_quantity(left) and right != ["0"] and not any(map(_is_unknown, right)))
+        return is_segment or (is_quantity(left) and right != ["0"] and not any(map(is_unknown, right)))
 
     def _is_label(self, tokens: Tokens) -> bool:
-        if not tokens or is_number(tokens[0]) or any(map(_QUALIFIER.fullmatch, tokens)):
+        if not tokens or is_number(tokens[0]) or any(map(QUALIFIER.fullmatch, tokens)):
             return False
         return not self._split(tokens, (",", "=", "\\pm", "\\ne", "\\equiv", *_ORDERS))[1]
 
@@ -241,19 +229,19 @@ class _Grammar:
             sides, signs = sides[::-1], ["<" if sign == ">" else "\\le" for sign in reversed(signs)]
         if not set(signs) <= {"<", "\\le"} or len(signs) > 2:
             raise ValueError
-        if len(signs) == 1 and _is_variable(sides[0]) and not any(map(_is_unknown, sides[1])):
+        if len(signs) == 1 and is_variable(sides[0]) and not any(map(is_unknown, sides[1])):
             sides, signs = [["-", "\\infty"], *sides], ["<", *signs]
-        elif len(signs) == 1 and _is_variable(sides[1]) and not any(map(_is_unknown, sides[0])):
+        elif len(signs) == 1 and is_variable(sides[1]) and not any(map(is_unknown, sides[0])):
             sides, signs = [*sides, ["\\infty"]], [*signs, "<"]
         elif len(signs) == 1:
             relation = node("Lt" if signs == ["<"] else "Le", *map(parse_expression, sides))
             if not variables(relation):
                 raise ValueError
             return _Member(relation)
-        if not _is_variable(sides[1]):
+        if not is_variable(sides[1]):
             raise ValueError
         brackets = ("(" if signs[0] == "<" else "[") + (")" if signs[1] == "<" else "]")
-        return _Member(_interval(brackets, [_scalar(sides[0]), _scalar(sides[2])]), sides[1][0], True)
+        return _Member(_interval(brackets, [scalar(sides[0]), scalar(sides[2])]), sides[1][0], True)
 
     def _terms(self, tokens: Tokens) -> list[Tree]:
         """One tree for each choice of signs. With a ∓ among them, they are all chosen together."""
@@ -277,15 +265,15 @@ class _Grammar:
                 raise ValueError
             return node(_OPERATIONS[signs[0]], *map(self._term, parts))
         if len(parts := self._split(tokens, (":",))[0]) > 1:
-            return node("Ratio", *map(_scalar, parts))
+            return node("Ratio", *map(scalar, parts))
         if tokens in (["\\R"], ["\\emptyset"], ["\\{", "\\}"]):
             return _REALS if tokens == ["\\R"] else node("FiniteSet")
         if tokens[-1:] == ["⟧"] and "⟦" in tokens[1:] and tokens.count("⟦") == 1:
             factor = tokens[: tokens.index("⟦")]
             multiplier = Fraction(-1) if factor == ["-"] else parse_expression(factor)
             return _scaled(self._term(tokens[len(factor) :]), multiplier)
-        tokens = _without_unit(tokens)
-        return self._bracketed(tokens) if _is_bracketed(tokens) else _leaf(tokens)
+        tokens = without_unit(tokens)
+        return self._bracketed(tokens) if _is_bracketed(tokens) else leaf(tokens)
 
     def _bracketed(self, tokens: Tokens) -> Tree:
         opener, inside, closer = tokens[0], tokens[1:-1], tokens[-1]
@@ -299,7 +287,7 @@ class _Grammar:
         rows = [self._split(row, (",",))[0] for row in self._split(inside, (";",))[0]]
         if len(rows) == len(rows[0]) == 1:
             is_shape = opener + closer in ("()", "[]", "⟦⟧") and _is_bracketed(inside)
-            return self._term(inside) if is_shape else _leaf(tokens)
+            return self._term(inside) if is_shape else leaf(tokens)
         if len(rows) > 1 and len(rows[0]) > 1:
             return node("Tuple", *(node("Tuple", *map(self._term, row)) for row in rows))
         members = [self._term(cell) for row in rows for cell in row]
@@ -332,58 +320,3 @@ def _scaled(tree: Tree, factor: Tree) -> Tree:
     if not is_scalar(tree) or tree in (node("oo"), node("-oo")):
         raise ValueError
     return node("*", factor, tree)
-
-
-def _is_unknown(token: str) -> bool:
-    return is_letter(token) and token not in ("e", "i")
-
-
-def _is_variable(tokens: Tokens) -> bool:
-    return len(tokens) == 1 and is_letter(tokens[0])
-
-
-def _is_constant(tokens: Tokens) -> bool:
-    return not any(map(_is_unknown, tokens)) and not _is_variable(tokens) and _expression(tokens) is not None
-
-
-def _is_quantity(tokens: Tokens) -> bool:
-    """Whether it is the kind of thing that a problem asks for, such as m + n or sin θ, and no curve."""
-    if _is_variable(tokens):
-        return True
-    if not any(map(_is_unknown, tokens)) or not {"x", "y", "z", "^", "-"}.isdisjoint(tokens):
-        return False
-    return "+" not in tokens or all(token == "+" or is_letter(token) for token in tokens)
-
-
-def _without_unit(tokens: Tokens) -> Tokens:
-    """As in `12 \\text{ cm}^2`, `3 miles per hour` and `9 (apples)`."""
-    start = next((place for place, token in enumerate(tokens) if _is_word(token)), 0)
-    start -= start > 0 and tokens[start - 1] == "("
-    unit = " ".join(tokens[start:])
-    words = [token for token in tokens[start:] if _is_word(token)]
-    is_unit = re.fullmatch(r"(\( )?(?:`\w+ ?(?:\^ (?:[23]|\{ [23] \}) ?)?(?:[./] ?)?){1,5}+(?(1)\))", unit)
-    is_unit = is_unit if start and words[0] != "`squared" else None
-    return tokens[:start] if is_unit and all(map(_may_be_unit, words)) else tokens
-
-
-def _may_be_unit(word: str) -> bool:
-    if len(word) == 2 and word.isascii():
-        return word[1] in _UNIT_LETTERS
-    return not _QUALIFIER.fullmatch(word) and word[1:].lower() not in NUMBER_WORDS
-
-
-def _scalar(tokens: Tokens) -> Tree:
-    if tokens in (["\\infty"], ["+", "\\infty"], ["-", "\\infty"]):
-        return node("-oo" if tokens[0] == "-" else "oo")
-    return parse_expression([t[1] if len(t) == 2 and _is_word(t) else t for t in _without_unit(tokens)])
-
-
-def _leaf(tokens: Tokens) -> Tree:
-    words = [token for token in tokens if token != "-"] if tokens[1:2] == ["-"] else tokens
-    if not (1 <= len(words) <= 2 and all(map(_is_word, words))) or (
-        len(tokens[0]) == 2 and tokens[0].isascii()
-    ):
-        return _scalar(tokens)
-    name = " ".join(word[1:].casefold() for word in words)
-    number = NUMBER_WORDS.get(name.replace(" ", "-"))
-    return Node("Word", name=name) if number is None else Fraction(number)

@@ -5,10 +5,14 @@ import json
 import subprocess
 import sys
 from collections import Counter, defaultdict
+from contextlib import suppress
 
 import pytest
 
+from runner.datasets.gold import read_answers
+from runner.datasets.rows import RowError
 from runner.scoring.extraction import read_answer
+from runner.scoring.values import accepted_keys, answer_key
 from testkit.commands import ROOT
 
 
@@ -31,6 +35,19 @@ def test_readings_agree_with_the_labels(shared_data):
     same = [got == row["stated"] for row, got in read if row["stated"] is not None]
     assert wrong_verdicts == 0
     assert sum(same) / len(same) >= 0.99
+
+
+def test_verdicts_on_values_agree_with_the_labels(shared_data):
+    def is_right(row):
+        answer = read_answer(row["response"], any_value=True).stated
+        with suppress(RowError):
+            return answer is not None and answer_key(answer) in accepted_keys(read_answers(row["answer"]))
+        return False
+
+    labelled = rows(shared_data / "replies_values.jsonl")
+    wrong = [row["correct"] for row in labelled if is_right(row) != row["correct"]]
+    assert all(wrong), "a wrong reply got credit"
+    assert len(wrong) <= 4
 
 
 @pytest.mark.parametrize(

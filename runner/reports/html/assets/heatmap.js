@@ -100,7 +100,7 @@ function heatLine(board, problem) {
     "tr",
     {},
     el("th", { scope: "row", class: "problem" }, name),
-    board.graded && el("td", { class: "gold" }, problem.gold),
+    board.graded && el("td", { class: "gold" }, valueNode(problem.gold, board.formulas)),
     problem.cells.map(cell),
   );
 }

@@ -25,6 +25,12 @@ function pieceNode(text, start, source, mark, formulas) {
   return el("span", { class: isBlock ? "formula block" : "formula" }, holdsAnswer ? answerMark(shown) : shown);
 }
 
+// An answer that comes as a formula is typeset where it can be, and else shown as it was written.
+function valueNode(text, formulas) {
+  if (!text?.startsWith("\\(")) return text;
+  return (formulas?.[text] && formula(formulas[text], false)) || text.slice(2, -2);
+}
+
 function typeset(text, mark, formulas) {
   const nodes = [];
   let done = 0;

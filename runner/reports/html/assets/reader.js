@@ -16,8 +16,8 @@ function transcriptView(run, transcript, formulas) {
   const { outcome, answer, unreduced, rule, doubtful, tokens, seconds, cost, check } = transcript;
   const inReasoning = transcript.steps.some((one) => one.kind === "reasoning" && one.name === "graded");
   const facts = [
-    ["Answer", !answer ? "none" : unreduced ? `${answer} (from ${unreduced})` : answer],
-    ["Expected", transcript.gold],
+    ["Answer", !answer ? "none" : unreduced ? `${answer} (from ${unreduced})` : (valueNode(transcript.value, formulas) ?? answer)],
+    ["Expected", valueNode(transcript.gold, formulas)],
     ["Read by", rule && rule + (doubtful ? " (doubtful)" : "") + (inReasoning ? ", from the reasoning" : "")],
     ["Check", check && el("span", { title: CHECKS[check] }, check)],
     ["Output tokens", tokens === null ? "unknown" : whole(tokens)],
