@@ -117,7 +117,14 @@ def replay(server, folder, **engine):
     assert [problem.samples[0].check for problem in results.results] == [*CHECKS]
 
 
-@pytest.mark.parametrize("behaviour", [checks_and_tools, early_stop, faults_and_costs, replay])
+def values(server, folder, **engine):
+    server.script = lambda call: checked(r"\sqrt{8}", "print(answer**2 == 8)")
+    benchmark = AIMOBenchmark(write_problems(folder / "set.jsonl", [r"2\sqrt2"]), rules="value")
+    results = Harness(Agent("compatible/m", base_url=server.base_url()), benchmark, **engine).run()
+    assert results.checks == {"passed": {"samples": 1, "correct": 1}}
+
+
+@pytest.mark.parametrize("behaviour", [checks_and_tools, early_stop, faults_and_costs, replay, values])
 def test_both_engines_give_the_same_results(behaviour, shared_cluster, tmp_path, monkeypatch):
     with Loopback() as server:
         behaviour(server, tmp_path, run_dir=str(tmp_path / "local"))
