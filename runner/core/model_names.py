@@ -82,3 +82,13 @@ def _are_two_dates(name: str, other: str) -> bool:
 
 def _has_digit(name: str) -> bool:
     return any(map(str.isdigit, name))
+
+
+def without_address(label: str, address: str | None) -> str:
+    """A cell's label without the address that a sweep added to tell it from another host's."""
+    host = re.sub(r"^.*?//(?:[^/]*@)?|[/?#].*", "", address or "")
+    return (
+        re.sub(rf" at {re.escape(host)}(?= \(|$)|(?<=base_url=){re.escape(host)}", "", label)
+        if host
+        else label
+    )

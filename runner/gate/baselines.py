@@ -103,6 +103,11 @@ def _find(cells: Sequence[_Cell], folder: Path) -> Baselines:
             found = (_in_file if is_file else _in_folder)(base, cells, folder)
         except InputError as error:
             raise _NoSuchBaseline(error) from None
+    if settings.confirm > 1 and name != "previous" and not any(baseline.run for baseline in found.cells):
+        raise InputError(
+            "confirm counts nights running, and a reference file or a figure keeps none: "
+            "on a fresh checkout no regression would ever fail"
+        )
     streaks = map(_streak, _last_runs(tonight, earlier))
     return replace(
         found, cells=[replace(b, nights_running=n) for b, n in zip(found.cells, streaks, strict=True)]
@@ -110,8 +115,16 @@ def _find(cells: Sequence[_Cell], folder: Path) -> Baselines:
 
 
 def _last_runs(cells: Sequence[Identity], earlier: dict[Run, Identity]) -> list[Run | None]:
-    """Each cell's last run, at whatever address."""
-    return pair_up([cell.anywhere for cell in cells], {run: own.anywhere for run, own in earlier.items()})
+    """Each cell's last run that no time limit cut short. `earlier` has the newest first."""
+    nights: dict[object, Path] = {}
+    last = {}
+    for run, own in earlier.items():
+        series = own.name, own.problems
+        if nights.get(series, run.night) == run.night and not (
+            run.settings.time_limit and run.ran_out_of_time
+        ):
+            nights[series], last[run] = run.night, own
+    return pair_up(cells, last)
 
 
 def _streak(run: Run | None) -> int:

@@ -16,8 +16,10 @@ from runner.gate.looks import are_counts
 from runner.runs.finder import runs_under
 from runner.runs.folder import ACCEPTED, HISTORY
 from runner.runs.formats import read_stored, upgrade_history
+from runner.runs.gate_file import GateVerdict
 from runner.runs.guard import own
 from runner.runs.identity import digest
+from runner.runs.lock import Reference
 from runner.runs.run import Run
 from runner.runs.series import Identity, identities, lenders, own_series, pair_up
 from runner.scoring.paired import Rule
@@ -91,8 +93,12 @@ def find_lineages(parent: Path, cells: Sequence[Identity], before: str, rule: Ru
     runs = {} if all(files) else identities(runs_under(parent))
     lost = _lost(runs, stored.values())
     seeds = {run: runs[run] for run in complete_runs(runs, before) if run not in lost}
-    own_runs, lent_runs, seed_runs = own_series(cells, lost), lenders(cells, lost), pair_up(cells, seeds)
-    lent = lenders(cells, dict(_known_as(stored)))
+    own_runs, lent_runs, seed_runs = (
+        own_series(cells, lost),
+        lenders(cells, lost, siblings=True),
+        pair_up(cells, seeds),
+    )
+    lent = lenders(cells, {} if all(files) else dict(_known_as(stored)), siblings=True)
 
     def lineage(place: int, cell: Identity) -> Lineage:
         """By its own history, stored or rebuilt; or else another name's; or else runs that were not gated."""
@@ -102,8 +108,9 @@ def find_lineages(parent: Path, cells: Sequence[Identity], before: str, rule: Ru
         run = own_runs[place] or (None if lender else lent_runs[place])
         rebuilt = _rebuilt(run, lost, rule) if run else None
         history = rebuilt or (stored[lender[0]] if lender else _seeded(seed, seeds, rule) if seed else None)
-        label = history.identity.name[0] if history and history.identity.name != cell.name else None
-        history = history.lent_to(cell.name, rule) if history and label else history
+        label = None
+        if history and (history.identity.name != cell.name or (lender and not rebuilt)):
+            label, history = history.identity.name[0], history.lent_to(cell.name, rule)
         return Lineage(_new_file(cell, stored), history, label, rebuilt is not None)
 
     return [lineage(place, cell) for place, cell in enumerate(cells)]
@@ -118,7 +125,7 @@ def _known_as(stored: Mapping[str, History]) -> Iterator[tuple[tuple[str, object
 
 def _new_file(cell: Identity, taken: Mapping[str, History]) -> str:
     """A name that nights which begin together all choose."""
-    name = digest([cell.name, cell.setup])[:20]
+    name = digest([cell.name, cell.shape])[:20]
     while f"{name}.json" in taken:
         name = digest(name)[:20]
     return f"{name}.json"
@@ -148,10 +155,14 @@ def _lost(runs: Mapping[Run, Identity], stored: Iterable[History]) -> dict[Run, 
 
 
 def _was_judged(run: Run) -> bool:
+    gating = run.lock.gating
+    return bool(gating and gating.baseline == "history" and _verdict(run) != "incomplete")
+
+
+def _verdict(run: Run) -> GateVerdict:
     with suppress(InputError):
-        is_held = run.lock.gating and run.lock.gating.baseline == "history"
-        return bool(is_held and run.verdict and run.verdict.verdict != "incomplete")
-    return False
+        return run.verdict.verdict if run.verdict else "incomplete"
+    return "incomplete"
 
 
 def _rebuilt(found: Run, lost: Mapping[Run, Identity], rule: Rule) -> History | None:
@@ -170,17 +181,22 @@ def _rebuilt(found: Run, lost: Mapping[Run, Identity], rule: Rule) -> History | 
     gating, last = max(judged, key=lambda one: (one[0].acceptances, one[1].created), default=(None, None))
     if not (gating and last and last.verdict) or (acceptance and acceptance.acceptances > gating.acceptances):
         return acceptance
-    floor, reference, verdict = gating.floor or gating.reference, gating.reference, last.verdict
-    history = History(identity=lost[last], acceptances=gating.acceptances)
-    if floor and reference:
-        floor = structs.replace(floor, changed=(), marks={}, signature=None, unlike=False)
-        floor = structs.replace(
-            floor, by_vote=floor.by_vote or (last.grading.stops_early and not reference.unlike)
-        )
-        history = structs.replace(history, floor=floor, signature=reference.signature or history.signature)
+    verdict = last.verdict
+    history = _held_to_its_lock(History(identity=lost[last], acceptances=gating.acceptances), last)
     history = history.with_night(_night(last), lost[last], verdict.verdict, rule)
     night = structs.replace(history.nights[-1], nights_running=verdict.nights_running)
     return structs.replace(history, nights=(night,)) if history.floor or night.pooled else None
+
+
+def _held_to_its_lock(history: History, run: Run) -> History:
+    """The history with what this run was held to for a floor, if that was counts."""
+    gating = run.lock.gating
+    if not (gating and (reference := gating.reference) and reference.counts and reference.complete):
+        return history
+    kept = gating.floor or reference
+    by_vote = kept.by_vote or (run.grading.stops_early and not (reference.unlike or reference.votes))
+    floor = Reference(kept.words, kept.counts, by_vote=by_vote)
+    return structs.replace(history, floor=floor, signature=reference.signature or history.signature)
 
 
 def _seeded(newest: Run, runs: Mapping[Run, Identity], rule: Rule) -> History | None:
@@ -192,9 +208,13 @@ def _seeded(newest: Run, runs: Mapping[Run, Identity], rule: Rule) -> History | 
             nights.setdefault(run.night, run)
     history = History(identity=identity)
     for run in list(nights.values())[:POOLED_NIGHTS][::-1]:
-        if (night := _night(run)).right:
+        night = _night(run)
+        if _verdict(run) == "regression":  # against a file, a figure or a folder
+            history = history if history.pooled else _held_to_its_lock(history, run)
+            history = history.with_night(night.uncounted, runs[run], "regression", rule)
+        elif night.right:
             history = history.with_unjudged(night, runs[run], rule)
-    return history if history.nights else None
+    return history if history.pooled or history.floor else None
 
 
 def _night(run: Run) -> Night:

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Struct, field, structs
@@ -23,6 +23,8 @@ from runner.scoring.behaviour import Replies, Signature
 
 # Free text and JSON, which may hold a problem or a secret.
 _HASHED = ("extra_body", "prompt", "system")
+# A sweep's matrix puts these values into labels.
+_TEXT_IN_LABEL = re.compile(r"(?s)\b(system|prompt|prompt_file|examples|serve|model)=(.*?)(?=, \w+=|\)$)")
 
 
 class _Problem(Struct, frozen=True, omit_defaults=True):
@@ -84,11 +86,10 @@ class _File(Struct, frozen=True):
 def shareable(identity: Identity) -> Identity:
     """A cell as a reference file knows it: at no address, with no path, and with its free text hashed."""
     shape, label = {name: v for name, v in identity.shape.items() if name not in PLACE}, identity.name[0]
-    if host := urlsplit(identity.shape.get("base_url") or "").netloc.rpartition("@")[2]:
-        label = re.sub(rf"(?<= at |url=){re.escape(host)}", f"#{digest(host)[:6]}", label)
+    label = _TEXT_IN_LABEL.sub(lambda found: f"{found[1]}=#{digest(found[2])[:6]}", label)
     model = shape.get("model") or ""
     prefix, _, rest = model.partition("/")
-    if model_path(model) or rest.startswith(("/", "~")):
+    if model_path(model) or rest.startswith(("/", "~", ".")):
         shape["model"] = f"{prefix}/{Path(rest).name}"
         label = label.replace(model, shape["model"])
     shape |= {name: f"#{digest(shape[name])[:12]}" for name in _HASHED if name in shape}
@@ -96,7 +97,13 @@ def shareable(identity: Identity) -> Identity:
 
 
 def write_references(path: Path, cells: Sequence[FiledCell]) -> None:
-    ordered = sorted(cells, key=lambda cell: (cell.label, cell.dataset))
+    ordered = sorted(cells, key=lambda cell: (cell.label, cell.dataset, cell.identity.setup))
+    for one, other in pairwise(ordered):
+        if one.identity == other.identity:
+            raise InputError(
+                f"several cells of {one.label} on {one.dataset} differ only in their addresses, which the "
+                "file does not keep. Name one cell's folder, or give each a label and sweep again"
+            )
     write_file(path, [*_laid_out(msgspec.to_builtins(_File(FORMAT, tuple(ordered)))), b"\n"])
 
 

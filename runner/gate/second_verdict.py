@@ -11,17 +11,19 @@ from runner.runs.identity import scoring_hash
 
 def refuse_second_verdict(folder: Path, plans: Sequence[Plan]) -> None:
     """Refuse to judge again what has been judged, or a CI job that reuses a folder would test nothing."""
-    if not all(plan.earlier for plan in plans) or not (gate := read_gate(folder)):
+    if not any(plan.earlier for plan in plans) or not (gate := read_gate(folder)):
         return
     verdicts = {cell.folder: cell.verdict for cell in gate.cells}
-    for plan in plans:
-        verdict = verdicts.get("." if plan.folder == folder else plan.folder.name, "incomplete")
+    if "incomplete" in verdicts.values():
+        return
+    for plan in plans if all(plan.earlier for plan in plans) else ():  # a new cell renews no other's verdict
+        verdict = verdicts.get("." if plan.folder == folder else plan.folder.name)
         is_decided = plan.settings.until == "verdict" and verdict in ("pass", "regression")
-        if verdict == "incomplete" or _takes_samples(plan, is_decided=is_decided):
+        if verdict is None or _takes_samples(plan, is_decided=is_decided):
             return
     raise InputError(
-        f"{folder} already has its verdict ({gate.verdict}), and no request would be sent. To gate the model "
-        f"as it is now, use a new run folder, or leave out --run-dir. To see that verdict: aimo show {folder}"
+        f"{folder} already has its verdict ({gate.verdict}), which would be given again with no new sample. "
+        f"To gate the model as it is now, use a new run folder. To see that verdict: aimo show {folder}"
     )
 
 

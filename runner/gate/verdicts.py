@@ -25,7 +25,7 @@ from runner.scoring.paired import SIGNIFICANCE_OF_A_BUILD, Counts, FigureGap, Ga
 _MOST_MOVED = 10
 _NO_REFERENCE = {
     None: "no baseline was given",
-    "history": "no earlier night has its problems, so this one becomes its reference",
+    "history": "no earlier night has its name or model, and its problems, so this one becomes its reference",
     "previous": "there is no earlier complete run of this cell",
 }
 
@@ -47,7 +47,7 @@ def gap_of(run: Run) -> tuple[Gap, list[str]] | None:
     if not (reference := run.lock.gating and run.lock.gating.reference):
         return None
     if reference.figure is not None:
-        tonight = count(run, by_vote=False)
+        tonight = _tonight(run, by_vote=False)
         return (FigureGap.of(reference.figure, tonight), task_ids(run)) if run.distinct.keys else None
     if reference.votes is None:  # a history or a file, which has one kind of counts
         by_vote, stored = reference.by_vote or run.grading.stops_early, reference.counts
@@ -58,8 +58,22 @@ def gap_of(run: Run) -> tuple[Gap, list[str]] | None:
     if not stored.keys() <= places.keys():
         raise InputError(f"the run's {LOCK} is damaged: its reference has problems that the run lacks")
     shared, ids = [places[key] for key in stored], task_ids(run)
-    gap = Gap(stored_counts(stored, complete=reference.complete), count(run, by_vote=by_vote)[shared])
+    gap = Gap(stored_counts(stored, complete=reference.complete), _tonight(run, by_vote=by_vote)[shared])
     return gap, [ids[place] for place in shared]
+
+
+def _is_cut_short(run: Run) -> bool:
+    """Whether a time limit has left no fair draw. Two runs that a user names are compared as they are."""
+    gating = run.lock.gating
+    if not (gating and gating.baseline) or (
+        gating.baseline != "previous" and gating.reference and gating.reference.votes
+    ):
+        return False
+    return run.ran_out_of_time
+
+
+def _tonight(run: Run, *, by_vote: bool) -> Counts:
+    return count(run, by_vote=by_vote, late_is_missing=_is_cut_short(run))
 
 
 def looks_of(lock: Lock) -> Looks:
@@ -110,8 +124,7 @@ def _unjudged(run: Run) -> CellVerdict:
         return structs.replace(cell, verdict="incomplete", reason=_what_is_missing(run))
     if not run.distinct.keys:
         return structs.replace(cell, reason="its problems have no gold answers")
-    is_named_run = gating and gating.baseline != "previous" and gating.reference and gating.reference.votes
-    if gating and gating.baseline and not is_named_run and run.ran_out_of_time:
+    if _is_cut_short(run):
         reason = "the time limit skipped samples, and those that finished are no fair draw"
         return structs.replace(cell, verdict="inconclusive", reason=reason)
     baseline = gating.baseline if gating else None
@@ -129,7 +142,7 @@ def _judged(run: Run, cell: CellVerdict, judgement: Judgement, gap: Gap, ids: Se
     gating = run.lock.gating
     assert gating and gating.reference
     reference, verdict = gating.reference, judgement.verdict
-    if cell.verdict == "inconclusive":
+    if cell.verdict == "inconclusive" and verdict != "regression":
         return cell
     if reference.unlike and verdict == "pass":
         verdict = "inconclusive"
@@ -142,8 +155,9 @@ def _judged(run: Run, cell: CellVerdict, judgement: Judgement, gap: Gap, ids: Se
         wobble=reference.wobble,
         behaviour=judge_behaviour(reference.signature or Signature(), signature_of(run), reference.words),
     )
-    if cell.verdict == "incomplete":
-        reason = f"{cell.reason}, and could not save it"
+    if cell.verdict in ("incomplete", "inconclusive"):
+        lacking = cell.reason if cell.verdict == "incomplete" else "the time limit skipped samples"
+        reason = f"{lacking}, and even right answers could not save it"
         return structs.replace(cell, verdict=verdict, reason=reason) if verdict == "regression" else cell
     if not reference.complete:
         return structs.replace(cell, verdict=verdict, reason="its baseline is incomplete")
@@ -154,7 +168,7 @@ def _judged(run: Run, cell: CellVerdict, judgement: Judgement, gap: Gap, ids: Se
     return structs.replace(
         cell,
         verdict=shown,
-        reason=_why_undecided(run, shown),
+        reason=_why_undecided(run, shown, gap),
         difference=judgement.difference,
         lower_bound=judgement.lower_bound,
         p_value=judgement.p_value,
@@ -163,7 +177,7 @@ def _judged(run: Run, cell: CellVerdict, judgement: Judgement, gap: Gap, ids: Se
     )
 
 
-def _why_undecided(run: Run, verdict: GateVerdict) -> str | None:
+def _why_undecided(run: Run, verdict: GateVerdict, gap: Gap) -> str | None:
     if verdict == "ungated":
         return "its reference was too thin to tell, and this night deepens it"
     if verdict != "inconclusive":
@@ -174,6 +188,8 @@ def _why_undecided(run: Run, verdict: GateVerdict) -> str | None:
         return "selected answers can show a fall from a reference of samples, but cannot rule one out"
     if run.scored_by_vote or gating.reference.by_vote:
         remedy = "where samples are skipped, a problem counts as one sample"
+    elif 2 * gap.base.taken.sum() <= gap.new.taken.sum():
+        remedy = "its reference has too few samples; if this run is sound, aimo accept makes it one"
     elif gating.until == "verdict":
         remedy = "raise --samples"
     else:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from runner.core.lazy import np
-from runner.core.records import Problem
+from runner.core.records import Problem, Standing
+from runner.runs.entries import is_late
 from runner.runs.identity import content_keys, digest, problem_groups
 from runner.scoring.paired import Counts
 from runner.scoring.selection import passes
@@ -101,11 +102,16 @@ def _golds(copies: Sequence[Problem]) -> list[Key]:
     return sorted(keys, key=lambda key: (isinstance(key, str), key))
 
 
-def count(run: "Run", *, by_vote: bool) -> Counts:
+def count(run: "Run", *, by_vote: bool, late_is_missing: bool = False) -> Counts:
     """For each distinct problem, its correct samples or, `by_vote`, its correct selected answers.
 
     Copies of a problem are more samples of it. A sample that is still to come is missing, not wrong.
+    With `late_is_missing`, so is one that a time limit skipped.
     """
+
+    def is_undecided(standing: Standing) -> bool:
+        return standing.is_open or standing.check_due or (late_is_missing and is_late(standing))
+
     table = []
     for rows in run.distinct.rows:
         marks: list[bool | None] = []
@@ -116,13 +122,13 @@ def count(run: "Run", *, by_vote: bool) -> Counts:
                     None if s.standing.is_open or s.outcome == "skipped" else s.outcome == "correct"
                     for s in samples
                 )
-            elif any(sample.standing.is_open or sample.standing.check_due for sample in samples):
+            elif any(is_undecided(sample.standing) for sample in samples):
                 marks.append(None)
             else:
                 marks.append(passes(samples, run.problems[row].answers, run.grading))
         table.append((marks.count(True), len(marks), marks.count(None)))
     right, taken, missing = np.array(table, dtype=np.int64).reshape(-1, 3).T
-    return Counts(right, taken, None if run.totals.complete else missing)
+    return Counts(right, taken, None if run.totals.complete and not late_is_missing else missing)
 
 
 def task_ids(run: "Run") -> list[str]:

@@ -8,13 +8,28 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from runner.core.errors import InputError
-from runner.core.records import Answer, CheckStatus, Completion, Ending, Reading, StopReason, ToolResult, Try
+from runner.core.records import (
+    Answer,
+    CheckStatus,
+    Completion,
+    Ending,
+    Reading,
+    Standing,
+    StopReason,
+    ToolResult,
+    Try,
+)
 from runner.runs.caveats.symptoms import NOTICE, ends_in_answer, is_blank, is_notice
 from runner.scoring.extraction import GRADER_VERSION, read_answer
 
 EARLY_STOP = "early stop"  # as a reason for skipping
 # Far above any real figure, yet small enough to add up. A record with a larger one is damaged.
 _LARGEST = 1e200
+
+
+def is_late(standing: Standing) -> bool:
+    """Whether a time limit skipped the sample."""
+    return standing.state == "skipped" and standing.note != EARLY_STOP
 
 
 class _Entry(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):

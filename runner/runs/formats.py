@@ -10,6 +10,7 @@ import msgspec
 
 from runner.config.settings import DEFAULTS
 from runner.core.errors import InputError
+from runner.core.model_names import without_address
 from runner.core.textfiles import MEGABYTE, read_bytes
 
 FORMAT = 3
@@ -74,7 +75,8 @@ def upgrade_history(history: dict[str, Any]) -> None:
     """Format 2 had the address in an unlabelled cell's name, and marked only the nights of regression."""
     identity, nights = history["identity"], history["nights"]
     identity["problems"] = history.pop("problems")
-    identity["name"][0] = identity["name"][0].removesuffix(f" {identity['shape'].get('base_url')}")
+    address = identity["shape"].get("base_url")
+    identity["name"][0] = without_address(identity["name"][0].removesuffix(f" {address}"), address)
     history |= {"format": FORMAT, "acceptances": int(bool(history.pop("started", "")))}
     running = 0
     for night in nights:

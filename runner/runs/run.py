@@ -15,7 +15,7 @@ from runner.core.results import ProblemResult, Results, results_json
 from runner.runs.caveats.evidence import Evidence
 from runner.runs.caveats.fates import Fates, decide_fates
 from runner.runs.distinct import Distinct
-from runner.runs.entries import EARLY_STOP, Entry, SampleEntry, regraded
+from runner.runs.entries import Entry, SampleEntry, is_late, regraded
 from runner.runs.folder import (
     PROBLEMS,
     RESULTS,
@@ -302,7 +302,7 @@ class Run:
     @property
     def ran_out_of_time(self) -> bool:
         """Whether a time limit skipped samples. That leaves the quick ones, which are more often right."""
-        return any(standing.state == "skipped" and standing.note != EARLY_STOP for standing in self.standings)
+        return any(map(is_late, self.standings))
 
     @property
     def stop(self) -> Stop | None:

@@ -4,8 +4,10 @@ A series is a label, or else a model, on a dataset. All else may change within i
 series yet is held to one of the same model.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +17,7 @@ from msgspec import Struct
 from runner.config.roles import Role
 from runner.config.settings import DEFAULTS, changes, named
 from runner.core.errors import InputError
+from runner.core.model_names import without_address
 from runner.runs.distinct import Distinct
 from runner.runs.identity import digest
 from runner.runs.lock import Lock
@@ -56,7 +59,7 @@ class Identity(Struct, frozen=True):
             shape["serve"] = lock.serve_digest
         if Grading.of(settings).stops_early:
             shape |= settings.given(Role.SCORE) | {_SELECTED: True}
-        name = lock.name, Path(lock.dataset.source).name
+        name = without_address(lock.name, settings.base_url), Path(lock.dataset.source).name
         return cls(msgspec.json.decode(msgspec.json.encode(shape)), name, distinct.keys)
 
     @property
@@ -80,11 +83,11 @@ class Identity(Struct, frozen=True):
         return digest(self.anywhere.shape)
 
     def is_same_set(self, other: "Identity") -> bool:
-        """Whether they share half of the smaller one's problems. Many sets are in files of one name."""
+        """Whether they share a fifth of the smaller one's problems. Many sets are in files of one name."""
         if self.shape.get(_PROBLEMS) == other.shape.get(_PROBLEMS):
             return True
         shared = len(set(self.problems).intersection(other.problems))
-        return shared > 0 and 2 * shared >= min(len(self.problems), len(other.problems))
+        return shared > 0 and 5 * shared >= min(len(self.problems), len(other.problems))
 
     def changes_since(self, old: "Identity", *, brief: bool = False) -> tuple[str, ...]:
         """What has changed, in words, without the changes that others imply. `brief` omits old values."""
@@ -137,32 +140,61 @@ def own_series(cells: Sequence[Identity], earlier: Mapping[Home, Identity]) -> l
     for likeness in _LIKENESSES:
         for place, cell in enumerate(cells):
             free = by_name.get(cell.name, {})
-            if not found[place] and (home := _first_alike(cell, free, likeness)):
-                found[place] = home
-                del free[home]
+            if found[place] or not (alike := list(islice(_alike(cell, free, likeness), 2))):
+                continue
+            if alike[1:] and likeness is not _LIKENESSES[0]:
+                _refuse_twins(
+                    cell, [one for one, home in zip(cells, found, strict=True) if not home], likeness
+                )
+            found[place] = alike[0]
+            del free[alike[0]]
     return found
 
 
-def lenders(cells: Sequence[Identity], earlier: Mapping[Home, Identity]) -> list[Home | None]:
-    """For each cell, the most alike of `earlier` that has its model, under a name that no cell has."""
+def _refuse_twins(cell: Identity, unmatched: Sequence[Identity], likeness: "_Likeness") -> None:
+    twins = (one for one in unmatched if (one.name, likeness(one)) == (cell.name, likeness(cell)))
+    if sum(one.setup == cell.setup for one in twins) > 1:
+        raise InputError(
+            f"several cells of {cell.name[0]} on {cell.name[1]} differ only in addresses that have changed, "
+            "so which was which cannot be told. Give each its own label"
+        )
+
+
+def lenders(
+    cells: Sequence[Identity], earlier: Mapping[Home, Identity], *, siblings: bool = False
+) -> list[Home | None]:
+    """For each cell, the most alike of `earlier` that has its model.
+
+    One that has the name of any of the cells serves only with `siblings`, and if its settings are the same.
+    """
     names = {cell.name for cell in cells}
-    free = {home: identity for home, identity in earlier.items() if identity.name not in names}
-    by_model = _grouped(free, lambda identity: str(identity.shape.get("model")))
+    by_model = _grouped(earlier, lambda identity: str(identity.shape.get("model")))
 
     def find(cell: Identity) -> Home | None:
-        same_model = by_model.get(str(cell.shape.get("model")), {})
-        return next(filter(None, (_first_alike(cell, same_model, like) for like in _LIKENESSES)), None)
+        same_model = by_model.get(str(cell.shape.get("model")), {}).items()
+        setup = cell.anywhere.shape
+        free = {
+            h: old
+            for h, old in same_model
+            if old.name not in names or (siblings and old.anywhere.shape == setup)
+        }
+        return next((home for likeness in _LIKENESSES for home in _alike(cell, free, likeness)), None)
 
     return list(map(find, cells))
 
 
 _Likeness = Callable[[Identity], object]
-_LIKENESSES: tuple[_Likeness, ...] = (lambda one: one.shape, lambda one: one.anywhere.shape, lambda one: None)
+_LIKENESSES: tuple[_Likeness, ...] = (
+    lambda one: one.shape,
+    lambda one: (one.anywhere.shape, re.sub(r":\d+(?=/|$)", "", str(one.shape.get("base_url")))),
+    lambda one: one.anywhere.shape,
+    lambda one: None,
+)
 
 
-def _first_alike(cell: Identity, earlier: Mapping[Home, Identity], likeness: _Likeness) -> Home | None:
+def _alike(cell: Identity, earlier: Mapping[Home, Identity], likeness: _Likeness) -> Iterator[Home]:
     wanted = likeness(cell)
-    return next((h for h, old in earlier.items() if likeness(old) == wanted and cell.is_same_set(old)), None)
+    return (home for home, old in earlier.items() if likeness(old) == wanted and cell.is_same_set(old))
 
 
 def _grouped(

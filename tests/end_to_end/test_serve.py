@@ -10,6 +10,7 @@ import pytest
 from runner import Agent
 from runner.core.errors import InputError
 from runner.providers.serving.command import ServeCommand, short_names
+from runner.providers.serving.user_server import _claimed
 from testkit.commands import (
     PATIENCE,
     aimo_here,
@@ -162,6 +163,9 @@ def test_servers_on_one_fixed_port_take_turns_and_a_stranger_there_is_refused(he
     monkeypatch.setattr("runner.providers.serving.user_server._VACATING_SECONDS", 0)
     flags = ("--base-url", server.base_url(), "--run-dir", "other")
     assert "already answers" in evaluate(here, command(port=server.port), *flags, expect=2).stderr
+    with _claimed(port):  # as by a job whose server is still loading
+        flags = ("--base-url", f"http://127.0.0.1:{port}", "--run-dir", "third")
+        assert "another aimo process" in evaluate(here, command(port=port), *flags, expect=2).stderr
     assert lives(here) == "+a -a +b -b" and not server.calls
 
 

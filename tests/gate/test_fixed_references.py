@@ -105,7 +105,18 @@ def test_a_reference_file_that_cannot_serve_is_refused_before_any_request(aimo, 
     ):
         (tmp_path / "ref.json").write_text(damaged)
         assert cause in build(1, "--baseline", "ref.json", expect=2)
+    (tmp_path / "ref.json").write_text(text)
+    assert "keeps none" in build(1, "--baseline", "ref.json", "--confirm", 2, expect=2)
     assert server.call_count == paid
+
+
+def test_a_matrix_puts_no_text_into_a_reference_file(aimo, host, server, tmp_path):
+    config = write_config(tmp_path, server, ["a"], samples=4, margin=0.25)
+    config.write_text(config.read_text() + '[matrix]\nsystem = ["Open sesame", "sesame, too"]\n')
+    aimo("sweep", config, "--run-dir", "first")
+    aimo("accept", "first", "--output", "ref.json")
+    assert "sesame" not in (tmp_path / "ref.json").read_text()
+    assert "Verdict: pass" in aimo("sweep", config, "--baseline", "ref.json")
 
 
 def test_a_figure_gates_avg_and_a_path_of_its_name_wins(aimo, build, server, tmp_path):

@@ -16,6 +16,7 @@ from runner.runs.finder import open_run, open_stored
 from runner.runs.gate_file import read_gate, verdict_words
 from testkit.commands import question, write_problems
 from testkit.loopback import Loopback, Reply
+from testkit.nights import Host
 
 BOTH = pytest.mark.parametrize("baseline", ["history", "previous"])
 
@@ -143,6 +144,41 @@ def test_a_fall_stays_red_though_the_port_changes_every_night(night, label):
     assert night({"a": 1}, models, server_moved=True).gate["cells"][0]["changed"] == []
 
 
+def test_unlabelled_hosts_of_one_model_keep_their_histories_while_they_can_be_told_apart(night, server):
+    def hosts(*servers):
+        return night({"a": 1}, [{"model": "compatible/a", "base_url": one.base_url()} for one in servers])
+
+    with Loopback(Host(a=0.5)) as poor, Loopback(Host(a=0.5)) as fallen, Loopback(Host(a=0.5)) as other:
+        hosts(poor, server)
+        assert [cell["verdict"] for cell in hosts(fallen, poor).gate["cells"]] == ["regression", "pass"]
+        with pytest.raises(InputError, match="Give each its own label"):
+            hosts(server, other)
+
+
+def test_a_label_that_joins_a_red_one_of_the_same_settings_is_red_too(night):
+    night({"a": 1})
+    second = night({"a": 0.3}, ["a", model("a", "new"), model("a", "cold", temperature=0)])
+    assert second.verdicts == {"a": "regression", "new": "regression", "cold": "ungated"}
+
+
+def test_a_run_that_was_red_against_another_baseline_seeds_no_history(night):
+    good = night({"a": 1}, baseline=None)
+    night({"a": 0.3}, baseline=str(good.folder))
+    shutil.rmtree(good.folder)
+    assert night({"a": 0.3}).status == 1
+
+
+def test_a_reference_too_thin_to_tell_is_named_as_the_cause(night):
+    night({"a": 1}, samples=1)
+    assert "aimo accept" in night({"a": 0.7}).cells["a"]["reason"]
+
+
+def test_skipped_samples_cannot_hide_a_fall(night, server):
+    night({"a": 1})
+    server.script = lambda call: Reply(night.host(call), delay=30 * (question(call) == 5))
+    assert night({"a": 0}, time_limit=1, concurrency=72, fail_on="regression").status == 1
+
+
 def test_labels_that_take_turns_on_one_port_have_a_history_each(night):
     for _ in range(2):
         night({"a": 0.5}, [model("a", "int4")])
@@ -221,6 +257,8 @@ def test_a_folder_that_has_its_verdict_is_not_gated_again(night, settings):
     for more in ({}, {"margin": 0.3}, {"baseline": "50%"}):
         with pytest.raises(InputError, match=r"already has its verdict \(pass\)"):
             night({"a": 0}, again=passed, **settings | more)
+    with pytest.raises(InputError, match="already has its verdict"):
+        night({"a": 0, "new": 1}, again=passed, **settings)
 
 
 def test_a_cell_that_stops_early_counts_its_selected_answers(night):

@@ -1,19 +1,23 @@
 """Running the user's `serve` command until it answers."""
 
+import fcntl
 import os
 import socket
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager
+import tempfile
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
 
 import anyio
 import httpx
 
 from runner.config.settings import Settings
 from runner.core.errors import Halt
+from runner.core.files import storage_errors
 from runner.providers.credentials import Scrubber, variables_in
 from runner.providers.endpoint import Endpoint
 from runner.providers.presets import PRESETS
-from runner.providers.serving.command import ServeCommand, keys_near
+from runner.providers.serving.command import ServeCommand, fixed_port, keys_near
 from runner.providers.serving.keeper import GRACE_SECONDS
 from runner.providers.serving.process import Child, Server, open_child
 
@@ -62,11 +66,32 @@ async def serve_command(
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
     argv, endpoint, (env, scrubber) = ServeCommand.of(settings).argv(port), endpoint_at(port), environment
-    await _require_vacant(endpoint, transport)
-    notify(f"Starting {name}")
-    async with open_child(name, argv, env, notify, scrubber=scrubber) as child:
-        await child.wait_for(_first_answer(child, endpoint, transport), settings.serve_timeout)
-        yield Server(port, child)
+    with _claimed(fixed_port(settings)):
+        await _require_vacant(endpoint, transport)
+        notify(f"Starting {name}")
+        async with open_child(name, argv, env, notify, scrubber=scrubber) as child:
+            await child.wait_for(_first_answer(child, endpoint, transport), settings.serve_timeout)
+            yield Server(port, child)
+
+
+@contextmanager
+def _claimed(port: int | None) -> Iterator[None]:
+    """Keep other runs off a fixed port. One whose server is still loading does not answer there yet."""
+    if port is None:
+        yield
+        return
+    path = Path(tempfile.gettempdir(), f"aimo-{os.getuid()}-port-{port}")
+    with storage_errors(path):
+        descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    with open(descriptor, "rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Halt(
+                f"another aimo process serves on port {port}. Wait for it, or use {{port}} in serve",
+                bad_input=True,
+            ) from None
+        yield
 
 
 async def _require_vacant(endpoint: Endpoint, transport: httpx.AsyncBaseTransport) -> None:
