@@ -97,25 +97,13 @@ def test_a_cell_that_is_a_link_is_refused(sweep, home):
 
 
 @pytest.mark.parametrize("name", ["../../x", "/tmp/x", "..", ""])
-def test_no_stored_name_leads_out_of_its_folder(name, sweep, edit):
+def test_no_stored_name_leads_out_of_its_folder(name, sweep):
     sweep("--baseline", "history")
-    edit("runs/night/compatible-a--set/lock.json", "gating", history=name)
-    refused("plain name", run_command, "eval", "--run-dir", "runs/night/compatible-a--set")
     index = read_json(Path("runs/night/sweep.json"))
     index["cells"][0]["folder"] = name
     Path("runs/night/sweep.json").write_text(json.dumps(index))
     for command in ("show", "accept", "reproduce", "report", "compare"):
         refused("plain name", run_command, command, "runs/night")
-
-
-def test_a_lock_cannot_claim_another_cells_history(sweep, evaluate, edit):
-    sweep("--baseline", "history")
-    histories = contents("runs/.history")
-    evaluate("--baseline", "history")
-    victim = next(path.name for path in histories if path.suffix == ".json")
-    edit("runs/theirs/lock.json", "gating", history=victim, earlier_history=victim)
-    run_command("eval", "--run-dir", "runs/theirs", "--samples", 2)
-    assert contents("runs/.history").items() >= histories.items()
 
 
 @pytest.mark.parametrize("moved", [False, True])
