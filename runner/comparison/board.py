@@ -9,7 +9,8 @@ from typing import Any
 from msgspec import Struct
 
 from runner.comparison.differences import token_limits, unasked_differences
-from runner.comparison.hosts import likeness
+from runner.comparison.factors import Count, Factor, factors
+from runner.comparison.hosts import compares_hosts, likeness
 from runner.comparison.peers import caveats_among
 from runner.comparison.ranking import AgainstBest, against_best
 from runner.comparison.recommendation import Candidate, Recommendation, recommend, traits
@@ -63,6 +64,7 @@ class Line(Struct, frozen=True, kw_only=True):
     rank: int | None  # None unless it is complete and graded
     estimate: Score  # on its table's basis
     complete: bool
+    is_partial: bool  # whether another run in its table has more problems
     total: int
     samples: int
     passed: int
@@ -93,13 +95,15 @@ class Advice(Struct, frozen=True):
     basis: str  # of the scores: "samples", or "selected" answers where a run skipped samples
     recommendation: Recommendation | None  # None unless two runs can be compared, and one recommended
     differences: list[str]  # in words: the limits, defaults, problems and versions that they do not share
+    compares_hosts: bool  # whether two of its runs are hosts of one model, so that their service matters
 
 
 class Overall(Struct, frozen=True):
     """One label across the datasets."""
 
     label: str
-    score: float | None  # None unless it has a score on every dataset
+    score: float | None  # None unless it has a score on the whole of every dataset
+    metrics: dict[str, float]  # those that it has on the whole of every dataset, such as pass@4
     total_cost: float | None
     truncated_share: float | None
     mean_output_tokens: float | None
@@ -110,6 +114,7 @@ class Board(Struct, frozen=True, kw_only=True):
     cells: list[Line]
     datasets: dict[str, Advice]
     means: list[Overall]  # empty for one dataset
+    factors: list[Factor]
     total_cost: float | None  # of the cells whose cost is known
     unsettled_cost: float | None
     unpriced_cells: int
@@ -122,6 +127,14 @@ class Board(Struct, frozen=True, kw_only=True):
             tables[line.dataset].append(line)
         return tables
 
+    @property
+    def by_label(self) -> dict[str, dict[str, Line]]:
+        """Each label's lines by dataset, in the order of the means."""
+        rows: dict[str, dict[str, Line]] = {mean.label: {} for mean in self.means}
+        for line in self.cells:
+            rows.setdefault(line.label, {})[line.dataset] = line
+        return rows
+
 
 def make_board(runs: Sequence[Run], datasets: Sequence[str] = (), *, keep_order: bool = False) -> Board:
     """The board of these runs. Each table has its best first, or with `keep_order` the order given.
@@ -132,7 +145,8 @@ def make_board(runs: Sequence[Run], datasets: Sequence[str] = (), *, keep_order:
     for run, dataset in zip(runs, datasets or dataset_names(runs), strict=True):
         groups.setdefault(dataset, []).append(run)
     cells = dict(zip(runs, cell_names(runs), strict=True))
-    tables = {dataset: _Table(dataset, members) for dataset, members in groups.items()}
+    counts = cache(count)
+    tables = {dataset: _Table(dataset, members, counts) for dataset, members in groups.items()}
     lines = [
         table.line(run, cells[run])
         for table in tables.values()
@@ -145,6 +159,7 @@ def make_board(runs: Sequence[Run], datasets: Sequence[str] = (), *, keep_order:
         means=means
         if keep_order
         else sorted(means, key=lambda mean: (mean.score is None, -(mean.score or 0))),
+        factors=factors(runs, counts),
         total_cost=known_sum(line.total_cost for line in lines),
         unsettled_cost=known_sum(line.unsettled_cost for line in lines),
         unpriced_cells=sum(bool(line.unpriced_requests) for line in lines),
@@ -162,15 +177,15 @@ def night_verdict(runs: Sequence[Run]) -> GateVerdict | None:
 class _Table:
     """The runs on one dataset. An incomplete one is placed by the least that it can score."""
 
-    def __init__(self, dataset: str, runs: Sequence[Run]) -> None:
-        self.runs, self._dataset = runs, dataset
+    def __init__(self, dataset: str, runs: Sequence[Run], count: Count) -> None:
+        self.runs, self._dataset, self._count = runs, dataset, count
         self._labels = dict(zip(runs, run_labels(runs), strict=True))
         self._likeness = likeness(self._labels)
         self._caveats = caveats_among(runs, self._likeness)
         self._traits = dict(zip(runs, traits([run.measures.service for run in runs]), strict=True))
         graded = [run for run in runs if run.totals.pass_rate is not None]
         self._by_vote = any(run.scored_by_vote for run in graded)
-        self._count = cache(count)
+        self._problems = max((len(run.distinct.keys) for run in graded), default=0)
         # One run alone needs no count, and so no numpy.
         self._least = {
             run: self._count(run, by_vote=self._by_vote).score if runs[1:] else 0 for run in graded
@@ -224,6 +239,7 @@ class _Table:
             matrix=run.cell.matrix if run.cell else {},
             rank=self._ranks[run] if totals.complete and run in self._least else None,
             estimate=Score.of(run, by_vote=self._by_vote),
+            is_partial=run in self._least and len(run.distinct.keys) < self._problems,
             samples=run.settings.samples,
             caveats=[*unfinished(run), *self._caveats[run]],
             service=run.measures.service,
@@ -292,6 +308,7 @@ class _Table:
             "selected" if self._by_vote else "samples",
             self._recommendation(),
             [*limits, *unasked_differences(self.runs, labels)],
+            compares_hosts(self.runs),
         )
 
 
@@ -315,13 +332,16 @@ def _means(lines: Sequence[Line], datasets: int) -> list[Overall]:
     means = []
     for label, own in by_label.items():
         costs = [line.total_cost for line in own]
+        whole = [line for line in own if line.complete and not line.is_partial]
+        metrics = {name: mean([line.metrics.get(name) for line in whole]) for name in own[0].metrics}
         means.append(
             Overall(
                 label,
-                mean([line.estimate.value for line in own]),
+                mean([line.estimate.value for line in whole]),
+                {name: value for name, value in metrics.items() if value is not None},
                 None if None in costs else known_sum(costs),
-                mean([line.truncated_share for line in own]),
-                mean([line.mean_output_tokens for line in own]),
+                mean([line.truncated_share for line in whole]),
+                mean([line.mean_output_tokens for line in whole]),
             )
         )
     return means

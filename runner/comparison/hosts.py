@@ -56,6 +56,18 @@ def peer_groups(runs: Sequence[Run]) -> Iterator[list[Run]]:
             yield from _grouped(group, _date) if len(set(map(_date, group)) - {""}) > 1 else [group]
 
 
+def compares_hosts(runs: Sequence[Run]) -> bool:
+    """Whether some of these runs ask one model in one way, and of different servers."""
+    return any(len(_grouped(group, _server)) > 1 for group in peer_groups(runs))
+
+
+def _server(run: Run) -> Hashable:
+    settings = run.settings
+    return digest(
+        [settings.model, settings.base_url, run.lock.serve_digest, settings.extra_body.get("provider")]
+    )
+
+
 def _grouped(runs: Sequence[Run], key: Callable[[Run], Hashable]) -> list[list[Run]]:
     groups: dict[Hashable, list[Run]] = {}
     for run in runs:

@@ -39,6 +39,7 @@ from runner.runs.folder import (
     is_sweep,
     new_folder,
     read_sweep,
+    short_value,
     timestamp,
 )
 from runner.runs.guard import check_sweep_folder, input_keys
@@ -189,9 +190,11 @@ def _with_commands_named(configs: Sequence[CellConfig], env: Mapping[str, str]) 
     def with_name(config: CellConfig) -> CellConfig:
         values, model = config.values, config.values.get("model")
         if "serve" in config.matrix:
-            return structs.replace(config, matrix=config.matrix | {"serve": _short(axis[values["serve"]])})
+            return structs.replace(
+                config, matrix=config.matrix | {"serve": short_value(axis[values["serve"]])}
+            )
         if "label" not in values and (name := twins.get(model, {}).get(values.get("serve", ""))):
-            label = f"{model or env.get('AIMO_MODEL')} (serve={_short(name)})"
+            label = f"{model or env.get('AIMO_MODEL')} (serve={short_value(name)})"
             return structs.replace(config, values=values | {"label": label})
         return config
 
@@ -236,7 +239,7 @@ def _label(config: CellConfig, hosts: Mapping[str | None, Sized], env: Mapping[s
         for name, value in config.matrix.items()
         if name != "label" and ("label" in values or name not in ("model", "base_url"))
     }
-    point = ", ".join(f"{name}={_short(value)}" for name, value in varied.items())
+    point = ", ".join(f"{name}={short_value(value)}" for name, value in varied.items())
     return f"{label} ({point})" if point else label
 
 
@@ -245,11 +248,6 @@ def _host(url: str) -> str:
         return urlsplit(url).netloc.rpartition("@")[2]
     except ValueError:  # refused later, with a better message
         return "?"
-
-
-def _short(value: object) -> str:
-    text = "+".join(value) or "none" if isinstance(value, tuple) else str(value)
-    return text if len(text) <= 30 and not isinstance(value, dict) else f"#{digest(value)[:6]}"
 
 
 def _slug(text: str) -> str:

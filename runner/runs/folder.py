@@ -45,6 +45,12 @@ class Cell(Struct, frozen=True):
     matrix: dict[str, Any]
 
 
+def short_value(value: object) -> str:
+    """A value of the matrix, as a cell's label gives it."""
+    text = "+".join(map(str, value)) or "none" if isinstance(value, tuple | list) else str(value)
+    return text if len(text) <= 30 and not isinstance(value, dict) else f"#{digest(value)[:6]}"
+
+
 class SweepIndex(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     created: str

@@ -43,6 +43,11 @@ class Counts:
     taken: Array
     missing: Array | None = None  # how many of those samples are still to come; None for a complete run
 
+    @classmethod
+    def joined(cls, parts: Sequence[Counts]) -> Counts:
+        """The problems of complete runs, one run after another."""
+        return cls(np.concatenate([c.right for c in parts]), np.concatenate([c.taken for c in parts]))
+
     def __add__(self, other: Counts) -> Counts:
         return Counts(self.right + other.right, self.taken + other.taken)
 

@@ -1,0 +1,75 @@
+"""A board at a glance: one table of models by datasets, and a line for each factor. Every form uses these."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from runner.comparison.board import Board, Line
+from runner.comparison.factors import Factor
+from runner.core.words import counted, points
+from runner.runs.folder import short_value
+from runner.scoring.significance import SIGNIFICANCE
+
+MISSING = "-"
+_DOUBTED, _PARTIAL = "*", "+"
+
+
+class Overview(NamedTuple):
+    rows: list[tuple[str, ...]]  # headings first. They hold users' text, unescaped
+    notes: list[str]  # what the figures are, then what each mark in use means
+
+
+def overview(board: Board) -> Overview:
+    """With several datasets, the last column is the mean."""
+    voted = [name for name, advice in board.datasets.items() if advice.basis == "selected"]
+    means = {mean.label: mean.score for mean in board.means}
+    rows = [("Model", *(f"{n} (vote)" if n in voted else n for n in board.datasets), *["Mean"] * bool(means))]
+    for label, lines in board.by_label.items():
+        mean = [_mean(means[label], list(lines.values()))] if means else []
+        rows.append((label, *(_entry(lines.get(dataset)) for dataset in board.datasets), *mean))
+    scored = [line for line in board.cells if line.estimate.value is not None or line.estimate.bounds]
+    notes = {
+        "avg: the percentage of samples that are correct.": len(voted) < len(board.datasets),
+        "(vote): the percentage of problems passed, as samples were skipped.": voted,
+        "Each dataset weighs the same in the mean.": means,
+        "A range holds all that an incomplete run can still score.": any(s.estimate.bounds for s in scored),
+        f"{_PARTIAL} On fewer problems than others in its column.": any(s.is_partial for s in scored),
+        f"{_DOUBTED} Has a caveat.": any(line.caveats for line in scored),
+        "A mean needs a whole score on every dataset.": None in means.values(),
+    }
+    return Overview(rows, [note for note, applies in notes.items() if applies])
+
+
+def _entry(line: Line | None) -> str:
+    if not line:
+        return MISSING
+    marks = _PARTIAL * line.is_partial + _DOUBTED * bool(line.caveats)
+    if (value := line.estimate.value) is not None:
+        return f"{100 * value:.1f}{marks}"
+    if bounds := line.estimate.bounds:
+        return f"{100 * bounds[0]:.0f}-{100 * bounds[1]:.0f}{marks}"
+    return "ungraded"
+
+
+def _mean(score: float | None, lines: Sequence[Line]) -> str:
+    return MISSING if score is None else f"{100 * score:.1f}{_DOUBTED * any(line.caveats for line in lines)}"
+
+
+def split_marks(entry: str) -> tuple[str, str]:
+    """A figure of the table and the marks after it, for a form that sets those apart."""
+    figure = entry.rstrip(_DOUBTED + _PARTIAL)
+    return figure, entry[len(figure) :]
+
+
+def factor_words(factor: Factor) -> str:
+    """Such as "few_shot=4 against 0: +6.2 points, more than noise (p = 0.003)". It is unescaped."""
+    name = f"{factor.factor}={short_value(factor.value)} against {short_value(factor.against)}"
+    if factor.difference is None or (p := factor.adjusted_p_value) is None:
+        return f"{name}: not tested, as no pair of its cells is complete and graded"
+    basis = " by vote" if factor.basis == "selected" else ""
+    noise = "more than noise" if p < SIGNIFICANCE else "within noise"
+    said = [f"{name}: {points(factor.difference)}{basis}, {noise} (p = {p:.2g})"]
+    if vote := factor.by_vote:
+        said.append(f"by vote {100 * vote.difference:+.1f} (p = {vote.p_value:.2g})")
+    if factor.left_out:
+        said.append(f"{factor.left_out:,} of {counted(factor.pairs + factor.left_out, 'pair')} left out")
+    return "; ".join(said)
