@@ -12,7 +12,7 @@ from runner.core.errors import InputError
 from runner.core.records import Problem, Reading, Usage
 from runner.core.words import counted
 from runner.datasets.load import Dataset, load_dataset
-from runner.runs.caveats.fates import wanted_for_vote
+from runner.runs.caveats.fates import NOT_THE_MODELS, wanted_for_vote
 from runner.runs.caveats.symptoms import NOTICE, written_size
 from runner.runs.caveats.token_limits import hosts_limit
 from runner.runs.entries import Entry, Reopened, Replied, SampleEntry, Skipped, regraded
@@ -22,14 +22,6 @@ from runner.scoring.rules import resolve_rules, unreachable_golds
 from runner.scoring.selection import check_strategy
 
 _SAME_PROBLEM_RATIO = 0.8
-# A reply with one of these faults says nothing of how long the model's own would have been.
-_NOT_THE_MODELS = (
-    "context_dropped",
-    "identical_replies",
-    "echoed_replies",
-    "model_name_changed",
-    "host_notices",
-)
 
 _Address = tuple[str, int]  # a sample's key and index
 
@@ -134,7 +126,7 @@ class _LowerCap:
                 return structs.replace(entry, completion=unasked, seconds=0.0)
             case Replied():
                 return self._capped(entry, address)
-            case Reopened() if address in self.reached and entry.fault not in _NOT_THE_MODELS:
+            case Reopened() if address in self.reached and entry.fault not in NOT_THE_MODELS:
                 return None  # a second draw for the long replies alone would favour short ones
             case Reopened():
                 self.reached.discard(address)

@@ -60,6 +60,15 @@ class CellVerdict(Struct, frozen=True, kw_only=True):
     def has_changed(self) -> bool:
         return bool(self.behaviour and self.behaviour.verdict == "changed")
 
+    @property
+    def is_news(self) -> bool:
+        return self.verdict not in ("pass", "ungated") or self.has_changed or self.drift is not None
+
+    @property
+    def urgency(self) -> tuple[int, float]:
+        """A key that puts the worst verdict first, and within it the largest fall."""
+        return _WORST_FIRST.index(self.verdict), self.difference or 0
+
     def in_place_of(self, cell: "CellVerdict") -> "CellVerdict":
         """This verdict under the names that a sweep gives that cell."""
         return structs.replace(self, label=cell.label, dataset=cell.dataset, folder=cell.folder)

@@ -139,15 +139,20 @@ class JournalReader:
 
 
 def ended_at_cap(folder: Path) -> bool:
-    """By its journal's last record alone, so that many runs can be asked."""
+    stopped = last_stop(folder)
+    return bool(stopped and stopped.reason == "cost_cap")
+
+
+def last_stop(folder: Path) -> Stopped | None:
+    """Why work last ended, by the journal's last record alone, so that many runs can be asked."""
     journal = JournalReader(folder)
     try:
         with gzip.open(journal.path) if journal.is_gzipped() else journal.path.open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - _LONGEST_STOP_BYTES))
             last = decode_line(file.read().rstrip().rpartition(b"\n")[2])
     except (OSError, EOFError, zlib.error):
-        return False
-    return isinstance(last, Stopped) and last.reason == "cost_cap"
+        return None
+    return last if isinstance(last, Stopped) else None
 
 
 def read_entries_at(folder: Path, offsets: list[int]) -> list[Entry]:

@@ -53,11 +53,15 @@ class Measures:
     sample_tokens: Quantiles
     replied: int  # samples with a reply
     cost_per_sample: float | None
+    has_false_counts: bool  # whether some reply's count of tokens cannot be true
 
 
 def measure(run: "Run") -> Measures:
     tries, ledger, tokens = _Tries(), run.ledger, Quantiles()
+    has_false_counts = False
     for _, entry in run.sample_entries(discarded=True):
+        if isinstance(entry, Replied):
+            has_false_counts |= entry.completion.believed() is not entry.completion
         if isinstance(entry, Replied | Released) and entry.tried:
             tries.add(entry.tried, entry.completion if isinstance(entry, Replied) else None)
         if isinstance(entry, Replied) and not run.lock.is_replay:
@@ -95,7 +99,7 @@ def measure(run: "Run") -> Measures:
     )
     fault_range = wilson(faults / judged, judged) if judged else None
     per_sample = cost / replied if cost is not None and replied else None
-    return Measures(service, each, fault_range, tries.samples, tokens, replied, per_sample)
+    return Measures(service, each, fault_range, tries.samples, tokens, replied, per_sample, has_false_counts)
 
 
 class _Tries:

@@ -12,12 +12,15 @@ from msgspec import Struct, structs
 from runner.core.errors import InputError
 from runner.core.records import Spend
 from runner.core.results import Caveat, Results, Served
+from runner.core.words import counted
 from runner.runs.caveats.fates import CAUSES
 from runner.runs.finder import folders_under, open_stored
 from runner.runs.folder import LEADERBOARDS, has_problems, is_claimed, is_stored, is_sweep
-from runner.runs.gate_file import Gate, GateVerdict
+from runner.runs.gate_file import CellVerdict, Gate, GateVerdict
+from runner.runs.journal import last_stop
 from runner.runs.run import Run, Stop, Sweep
 from runner.runs.service import Service
+from runner.runs.totals import read_results
 from runner.scoring.metrics import known_sum
 from runner.scoring.rules import grade
 
@@ -52,14 +55,25 @@ class Status(Struct, frozen=True, kw_only=True):
     planned: int = 0
     done: int = 0  # samples that are no longer pending
     outcomes: dict[str, int] = {}
-    # Only `in_detail` gives these.
-    stopped: Stop | None = None
-    service: Service | None = None
+    stopped: Stop | None = None  # a complete run has it only from `in_detail`
     gate: Gate | None = None
+    service: Service | None = None  # only from `in_detail`
 
     @property
     def caveat_kinds(self) -> list[str]:
         return list(dict.fromkeys(caveat.kind for caveat in self.caveats))
+
+    @property
+    def was_killed(self) -> bool:
+        stops = (one.stopped for one in self.cells or [self])
+        return self.state == "incomplete" and any(stop and stop.reason == "killed" for stop in stops)
+
+    @property
+    def alarms(self) -> list[tuple["Status", CellVerdict]]:
+        """The runs whose verdicts call for attention, with the worst verdict and the largest fall first."""
+        cells = {cell.name: cell for cell in self.cells}
+        verdicts = [own for own in self.gate.cells if own.is_news] if self.gate else []
+        return [(cells.get(own.folder, self), own) for own in sorted(verdicts, key=lambda own: own.urgency)]
 
 
 def status_at(folder: Path, follow: Follow | None = None) -> Status:
@@ -98,7 +112,10 @@ def _run(run: Run, follow: Follow | None) -> Status:
         dataset=run.lock.dataset.source,
         state=_state(running=claimed and not totals, complete=bool(totals and totals.complete)),
         verdict=run.verdict.verdict if run.verdict else None,
+        gate=run.gate,
     )
+    if status.state == "incomplete" and not is_claimed(run.night):
+        status = structs.replace(status, stopped=_brief_stop(run, has_results=bool(totals)))
     if totals:
         score, avg = (totals.pass_rate, totals.metrics.get("avg")) if totals.complete else (None, None)
         status = _with_totals(structs.replace(status, score=score, avg=avg), totals)
@@ -107,6 +124,21 @@ def _run(run: Run, follow: Follow | None) -> Status:
         run = follow(run)
         return _counted(status, _outcomes(run), run.ledger.known_cost)
     return status
+
+
+def _brief_stop(run: Run, *, has_results: bool) -> Stop | None:
+    """Why an incomplete run stopped, without reading its journal whole."""
+    stopped = last_stop(run.folder)
+    if not has_results and not stopped:
+        return Stop("killed") if has_problems(run.folder) else None
+    if stopped and (stopped.detail or stopped.reason != "finished"):
+        return Stop(stopped.reason, stopped.detail)
+    results = read_results(run.folder, whole=True)
+    samples = (sample for problem in (results.results if results else ()) for sample in problem.samples)
+    if not (errors := Counter(sample.error for sample in samples if sample.error)):
+        return None
+    error, count = errors.most_common(1)[0]
+    return Stop("finished", f"{counted(count, 'sample')} failed: {error}")
 
 
 def _with_totals(status: Status, totals: Results) -> Status:
@@ -143,6 +175,11 @@ def other_failures(run: Run) -> Counter[str]:
     told = {CAUSES.get(caveat.kind) for caveat in run.totals.caveats}
     errors = (standing.note or "" for standing in run.standings if standing.state == "failed")
     return Counter(error for error in errors if error not in told)
+
+
+def is_under_way(run: Run) -> bool:
+    """Whether a live process has it or its sweep, and has yet to end it."""
+    return not run.ledger.stopped and (is_claimed(run.folder) or is_claimed(run.night))
 
 
 def unfinished(run: Run) -> list[Caveat]:
@@ -195,6 +232,7 @@ def _sweep(sweep: Sweep, follow: Follow | None) -> Status:
         created=sweep.created,
         state=_state(running=claimed or "running" in states, complete=states == {"complete"}),
         verdict=sweep.gate.verdict if sweep.gate else None,
+        gate=sweep.gate,
     )
     return _with_cells(status, cells)
 
@@ -237,12 +275,12 @@ class Follower:
 
 
 def in_detail(stored: Run | Sweep, *, reads_journal: bool = True) -> Status:
-    """The status with the gate's record, the service figures and the reason for stopping.
+    """The status with the service figures and the reason for stopping.
 
     Of a sweep, only the journals of unfinished cells are read.
     """
     follower = Follower()
-    status = structs.replace(status_of(stored, follower), gate=stored.gate)
+    status = status_of(stored, follower)
     if isinstance(stored, Run):
         return _with_journal(status, stored) if reads_journal else structs.replace(status, service=Service())
     services, cells = _published_services(stored.folder), []

@@ -152,7 +152,7 @@ def test_what_is_not_known_is_not_shown_as_a_number(show, tmp_path):
     assert texts(page, "[data-label='Cost']") == ["$2.00", "unknown", "$1.00", "unknown"]
     assert texts(page, "[data-label='maj@2']") == ["100.0%", "undecided", "withheld"]
     incomplete, withheld = texts(page, ".notes .caution:first-child")
-    assert "4 of 8 samples" in incomplete and "early stop" in withheld
+    assert "4 of 8 samples; 4 failed" in incomplete and "early stop" in withheld
     for chart in ("#cost", "#pass", "#maj"):
         assert "half (incomplete)" in page.inner_text(chart)
     assert texts(page, ".heat button")[:2] == ["2/2 ✓", "1–2/2 ?"]

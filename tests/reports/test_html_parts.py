@@ -123,7 +123,7 @@ def test_steady_nights_list_next_to_no_moved_problem(tmp_path):
         for d in range(10, 20)
     ]
     page = page_of(tmp_path, *runs)
-    assert page.count("earlier night") >= 9 and page.count("only_problem=") <= 1
+    assert page.count("earlier night") >= 9 and page.count("&amp;only_problem=") <= 1
 
 
 def test_a_gap_is_given_the_paired_verdict_and_datasets_their_mean(tmp_path):

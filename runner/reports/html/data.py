@@ -1,7 +1,7 @@
 """What the page's scripts draw from."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from runner.comparison.board import Score
@@ -14,8 +14,9 @@ from runner.reports.html.maths import PIECES, Formulas, add_formulas
 from runner.reports.html.placings import Findings, Placing
 from runner.reports.html.scoreboard import Scoreboard
 from runner.reports.html.showings import Series, Showing
-from runner.reports.html.survey import MAX_HEAT_PROBLEMS, Survey
+from runner.reports.html.survey import MAX_HEAT_PROBLEMS, Survey, heat_orders
 from runner.reports.html.transcripts import shown_answers
+from runner.runs.budgets import budget_curve
 from runner.runs.identity import digest
 from runner.runs.run import Run
 from runner.runs.totals import curves_of
@@ -23,6 +24,7 @@ from runner.scoring.quantiles import Quantiles
 
 Data = dict[str, Any]
 
+MAX_DRAWN_RUNS = 40
 OPENING_CHARS = 110
 _OPENING_TEX_CHARS = 8000
 _FACT_CHARS = 600
@@ -70,10 +72,15 @@ def trend_data(
             )
 
 
-def night_data(scoreboard: Scoreboard) -> Data:
+def night_data(scoreboard: Scoreboard, shares: Mapping[Entrant, Sequence[float]]) -> Data:
     showing = scoreboard.showing
     boards = [
-        {"dataset": table.dataset.number, "measure": table.measure, "entrants": list(map(_row, table.rows))}
+        {
+            "dataset": table.dataset.number,
+            "measure": table.measure,
+            "entrants": list(map(_row, table.rows)),
+            **heat_orders([shares[row.entrant] for row in table.rows[:MAX_DRAWN_RUNS]]),
+        }
         for table in scoreboard.tables
     ]
     return {
@@ -127,6 +134,7 @@ def run_data(entrant: Entrant, survey: Survey, kept: int) -> Data:
         "seconds": _box(measures.sample_seconds),
         "tokens": _box(measures.sample_tokens),
         "curves": curves_of(run),
+        "budgets": budget_curve(run),
         "cells": survey.tiles,
         "facts": dict(_facts(run)),
     }

@@ -1,12 +1,13 @@
 """The runs on a page, and the datasets whose rows they share."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from runner.comparison.tables import dataset_names
 from runner.core.records import Problem
 from runner.core.words import numbered
+from runner.runs.distinct import Distinct
 from runner.runs.folder import RUNS
 from runner.runs.identity import problem_keys
 from runner.runs.run import Run
@@ -32,7 +33,7 @@ class Entrant:
     id: str
     run: Run
     dataset: PageDataset
-    rows: Sequence[int]  # for each of the run's problems, the dataset's row with the same text
+    rows: Sequence[int]  # for each of the run's problems, the dataset's row for the same problem
 
     def problem_id(self, row: int) -> str:
         return self.dataset.problems[self.rows[row]].id
@@ -62,18 +63,33 @@ def enter(runs: Sequence[Run]) -> list[Entrant]:
 
 def _merged(runs: Sequence[Run]) -> tuple[Sequence[Problem], dict[str, Sequence[int]]]:
     """These runs' problems with their newest gold answers, and by each file's hash its rows among them."""
-    files = {run.lock.dataset.sha256: run.problems for run in sorted(runs, key=lambda run: run.created)}
+    files = {run.lock.dataset.sha256: run for run in sorted(runs, key=lambda run: run.created)}
     if len(files) == 1:
         return runs[0].problems, dict.fromkeys(files, range(len(runs[0].problems)))
-    keys = {sha256: problem_keys(problems) for sha256, problems in files.items()}
+    keys: dict[str, list[str]] = {}
     merged: dict[str, Problem] = {}
-    for sha256, problems in files.items():
-        for key, problem in zip(keys[sha256], problems, strict=True):
+    for sha256, run in files.items():
+        keys[sha256] = _keys_among(merged, run)
+        for key, problem in zip(keys[sha256], run.problems, strict=True):
             first = merged.get(key, problem)
             merged[key] = Problem(first.id, first.text, problem.answers or first.answers)
     rows, ids = {key: row for row, key in enumerate(merged)}, numbered(p.id for p in merged.values())
     named = [Problem(name, p.text, p.answers) for name, p in zip(ids, merged.values(), strict=True)]
     return named, {sha256: [rows[key] for key in own] for sha256, own in keys.items()}
+
+
+def _keys_among(known: Mapping[str, Problem], run: Run) -> list[str]:
+    """A key for each of a run's problems: a known one's, where comparisons take the two for the same."""
+    keys = problem_keys(run.problems)
+    own, theirs = set(keys), list(known)
+    if own <= known.keys() or known.keys() <= own:
+        return keys
+    earlier = Distinct.of(list(known.values()))
+    for there, here in zip(*earlier.shared(run.distinct), strict=True):
+        free = (theirs[row] for row in earlier.rows[there] if theirs[row] not in own)
+        for row, key in zip((r for r in run.distinct.rows[here] if keys[r] not in known), free, strict=False):
+            keys[row] = key
+    return keys
 
 
 def planned_samples(run: Run) -> int:

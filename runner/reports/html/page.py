@@ -46,10 +46,11 @@ class Page:
         self.entrants = enter(runs)
         self.causes: dict[Entrant, dict[str, int]] = {}
         self._picks: dict[Entrant, list[Pick]] = {}
+        self._shares: dict[Entrant, Sequence[float]] = {}
         self._run_data = []
         for entrant, transcripts in zip(self.entrants, self._allowed.transcripts, strict=True):
             survey = Survey(entrant, transcripts)
-            self._picks[entrant] = survey.shortlist.picks()
+            self._picks[entrant], self._shares[entrant] = survey.shortlist.picks(), survey.shares
             self.causes[entrant] = dict(survey.causes.most_common())
             self._run_data.append(encoded(run_data(entrant, survey, len(self._picks[entrant]))))
         self._series = list(find_series(self.entrants))
@@ -102,7 +103,7 @@ class Page:
             "served": self._served,
             "pieces": PIECES,
             "datasets": [dataset_data(dataset, trends[dataset]) for dataset in datasets],
-            "nights": list(map(night_data, nights)),
+            "nights": [night_data(night, self._shares) for night in nights],
             "runs": self._run_data,
         }
         # With no "<" in it, data can neither close its element nor open a comment.

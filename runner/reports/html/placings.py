@@ -17,6 +17,7 @@ from runner.reports.html.showings import Showing
 from runner.runs.caveats.fates import CAUSES
 from runner.runs.gate_file import Moved, verdict_details
 from runner.runs.run import Run
+from runner.runs.status import is_under_way
 
 _LEAST_MOVE = 0.2  # of those that the gate lists, smaller moves are not worth a link
 _CAVEAT_CHARS = 1000
@@ -103,12 +104,34 @@ class Placing:
         return list(_cautions(self.line, self.entrant.run))
 
 
+def _shortfall(run: Run) -> str:
+    """How far an incomplete run got, and whether it is still going."""
+    failed, pending = (run.totals.outcomes.get(name, 0) for name in ("failed", "pending"))
+    planned = planned_samples(run)
+    done = f"{planned - pending - failed:,} of {planned:,} samples"
+    failures = f"; {failed:,} failed" if failed else ""
+    if is_under_way(run):
+        return f"Under way: {done} are done{failures}."
+    if run.stop and run.stop.reason == "killed":
+        return (
+            f"Killed after {done}{failures}. To continue, repeat its command with --run-dir and its folder."
+        )
+    if not (failed or pending):
+        return "Incomplete: some checks have yet to run."
+    lacking = (
+        f"{count:,} {words}" for count, words in ((failed, "failed"), (pending, "were not taken")) if count
+    )
+    return f"Incomplete: of {planned:,} samples, {' and '.join(lacking)}."
+
+
 def _cautions(line: Line, run: Run) -> Iterator[str]:
     totals = run.totals
+    caveats = line.caveats
     if not totals.complete:
-        what = f"{run.scores.missing:,} of {planned_samples(run):,} samples failed or are pending"
-        yield f"Incomplete: {what if run.scores.missing else 'some checks have yet to run'}."
-    yield from (shortened(caveat.message, _CAVEAT_CHARS) for caveat in line.caveats)
+        yield _shortfall(run)
+        if not run.ledger.stopped:  # which that has said
+            caveats = [caveat for caveat in caveats if caveat.kind != "unfinished"]
+    yield from (shortened(caveat.message, _CAVEAT_CHARS) for caveat in caveats)
     if totals.withheld and totals.pass_rate is not None and totals.complete:
         yield f"Per-sample metrics withheld: {totals.withheld}."
     if totals.right_after_reduction:

@@ -1,16 +1,18 @@
 """One showing's leaderboard, arranged for the templates."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from runner.comparison.board import Advice, Board, Score, make_board
 from runner.comparison.tables import cell_names
-from runner.core.words import counted, listed
-from runner.reports.columns import COST, LENGTHS, PASSED, Column, metric
+from runner.core.words import counted, listed, percent
+from runner.reports.columns import COST, LENGTHS, PASSED, Column, Figure, metric
 from runner.reports.html.entrants import PageDataset
 from runner.reports.html.placings import Findings, Placing
 from runner.reports.html.showings import Showing
+from runner.runs.totals import curves_of
 from runner.scoring.metrics import Range
 
 _RANGES = {
@@ -59,9 +61,19 @@ class BoardCard:
             return (
                 f"{problems}. Scored by each one’s selected answer, since not every run took all its samples."
             )
-        paired = " Gaps are by a paired test." if self.advice.recommendation else ""
         basis = "Accuracy is the share of samples that are correct; Passed counts selected answers."
-        return f"{problems}. {basis}{paired}"
+        return f"{problems}. {basis}"
+
+    @property
+    def test(self) -> str:
+        """How its gaps were tested, since a p-value depends on how many runs stand together."""
+        if not (others := sum(bool(row.line.against_best) for row in self.rows)):
+            return ""
+        corrected = (
+            f", with p corrected for all {math.comb(others + 1, 2):,} pairs of these {others + 1:,} runs. "
+            "A gap that shows between two alone may not show here"
+        )
+        return f"Gaps are by a paired test{corrected if others > 1 else ''}."
 
     @property
     def key(self) -> dict[str, str]:
@@ -70,14 +82,29 @@ class BoardCard:
     @cached_property
     def columns(self) -> list[Column]:
         counts = {row.line.samples for row in self.rows}
-        samples = min(counts) if len(counts) == 1 else None
-        metrics = [metric("pass", samples), metric("maj", samples)] if self.is_graded and samples != 1 else []
+        if not self.is_graded or counts == {1}:
+            metrics = []
+        elif len(counts) == 1:
+            metrics = [metric(name, min(counts)) for name in ("pass", "maj")]
+        else:
+            curves = {row.line.cell: curves_of(row.entrant.run) or {} for row in self.rows}
+            metrics = [_at_shared_k(name, curves) for name in ("pass", "maj") if any(curves.values())]
         return [*LENGTHS, PASSED, *metrics, COST]
 
     @property
     def served(self) -> list[Placing]:
         """The rows with service figures."""
         return [row for row in self.rows if row.line.service.tries and not row.entrant.run.lock.is_replay]
+
+
+def _at_shared_k(name: str, curves: Mapping[str, Mapping[str, Sequence[tuple[int, float | None]]]]) -> Column:
+    """The column of `pass` or `maj` at the largest k that every cell with such a curve has."""
+    points = {cell: dict(own[name]) for cell, own in curves.items() if own}
+    k = max(set.intersection(*map(set, points.values())))
+    return Column(
+        f"{name}@{k}",
+        lambda line: Figure(percent(points[line.cell][k])) if line.cell in points else Figure(ending="-"),
+    )
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,12 @@
 """One pass over a run's graded samples, which keeps only aggregates."""
 
+import math
 import re
+from array import array
 from collections import Counter
 from collections.abc import Container, Sequence
 from functools import lru_cache
+from statistics import fmean
 
 from msgspec import Struct
 
@@ -17,6 +20,7 @@ from runner.scoring.values import accepted_keys
 MAX_HEAT_PROBLEMS = 5000
 ANSWER_CHARS = 40
 MAX_CAUSES = 12
+_SHADES = 5
 _OTHER_CAUSES = "other errors"
 # Request ids, counts and waits vary within one cause. Three digits may be an HTTP status.
 _VARYING = re.compile(r"\b(?=[\w-]{8})[a-zA-Z_-]*\d[\w-]*|\b\d+\.\d+|\b(?:\d{1,2}|\d{4,})(?!\d)")
@@ -30,6 +34,7 @@ class HeatTile(Struct, array_like=True, gc=False):
     taken: int  # not skipped
     answer: str | None  # as text, since a browser would round a long integer
     passed: bool
+    shade: int  # from 0 for none right to 5
 
 
 class Survey:
@@ -39,6 +44,8 @@ class Survey:
         self.run = run = entrant.run
         # None where the run lacks a problem that another has.
         self.tiles: list[HeatTile | None] = [None] * min(len(entrant.dataset.problems), MAX_HEAT_PROBLEMS)
+        # NaN where samples are open, which must not make a problem look hard.
+        self.shares = array("d", [math.nan]) * len(self.tiles)
         self.doubtful = 0
         self.causes: Counter[str] = Counter()
         self.shortlist = Shortlist(transcripts, run.grading)
@@ -57,13 +64,26 @@ class Survey:
         if shared_row < MAX_HEAT_PROBLEMS:
             outcomes, vote = Counter(sample.outcome for sample in samples), select(samples, grading)
             answer = answer_of(vote, samples)
-            self.tiles[shared_row] = HeatTile(
+            taken = len(samples) - outcomes["skipped"]
+            self.tiles[shared_row] = tile = HeatTile(
                 correct=outcomes["correct"],
                 open=outcomes["failed"] + outcomes["pending"],
-                taken=len(samples) - outcomes["skipped"],
+                taken=taken,
                 answer=None if answer is None else shortened(str(answer), ANSWER_CHARS),
                 passed=vote in accepted_keys(golds),
+                shade=math.ceil(_SHADES * outcomes["correct"] / max(1, taken)),
             )
+            if golds and taken and not tile.open:
+                self.shares[shared_row] = tile.correct / taken
+
+
+def heat_orders(shares: Sequence[Sequence[float]]) -> dict[str, list[float]]:
+    """What the heat map sorts by: each row's mean share, and its widest gap. Rows with neither come last."""
+    known = [[share for share in row if not math.isnan(share)] for row in zip(*shares, strict=True)]
+    return {
+        "means": [round(fmean(row), 4) if row else 2 for row in known],
+        "gaps": [round(max(row) - min(row), 4) if row else -1 for row in known],
+    }
 
 
 def cause_of(sample: Sample, causes: Container[str]) -> str | None:

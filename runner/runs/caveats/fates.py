@@ -40,6 +40,14 @@ CAUSES = {
     "model_name_changed": "its reply may be another model's",
     "lost_votes": "early stop went by a vote that the host's failures could have changed",
 }
+# A reply with one of these faults says nothing of how long the model's own would have been.
+NOT_THE_MODELS = (
+    "context_dropped",
+    "identical_replies",
+    "echoed_replies",
+    "model_name_changed",
+    "host_notices",
+)
 _FAILED = {fault: Standing("failed", note=cause) for fault, cause in CAUSES.items()}
 
 

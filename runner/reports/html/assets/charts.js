@@ -98,6 +98,32 @@ function curveChart(board, metric) {
   );
 }
 
+function budgetChart(board) {
+  const runs = board.runs.filter((run) => run.budgets?.length > 1);
+  if (!runs.length) return null;
+  const caps = [...new Set(runs.flatMap((run) => run.budgets.map(([cap]) => cap)))].sort((a, b) => a - b);
+  const place = (cap) => 0.03 + (0.94 * Math.log(cap / caps[0])) / Math.log(caps.at(-1) / caps[0]);
+  const x = { ticks: caps.filter((cap) => caps.length < 5 || Number.isInteger(Math.log2(cap))), format: whole, isLog: true, place };
+  const y = shareAxis(runs.flatMap((run) => run.budgets.map(([, share]) => share)));
+  const marks = (px, py) =>
+    runs.map((run) => [
+      polyline(run.series, run.budgets.map(([cap, share]) => [px(cap), py(share)])),
+      run.budgets.map(([cap, share]) => marker(run.series, px(cap), py(share), `${run.name} · ${percent(share)} at ${whole(cap)} tokens`)),
+    ]);
+  const shares = runs.map((run) => new Map(run.budgets));
+  const row = (cap) => [whole(cap), ...shares.map((own) => (own.has(cap) ? percent(own.get(cap)) : "–"))];
+  const why = (run) => !runs.includes(run) && (!run.complete ? "incomplete" : (run.withheld ?? "too few token counts"));
+  return card(
+    "budget",
+    "Accuracy against token budget",
+    "The accuracy under a lower max_tokens: a sample with a longer reply counts as truncated.",
+    plot({ label: "Accuracy against token budget", x, y, xTitle: "Tokens for a reply" }, marks),
+    legend(runs),
+    leftOut(board.runs, why),
+    numbers(["Tokens", ...runs.map((run) => run.name)], caps.map(row)),
+  );
+}
+
 function outcomeChart(board) {
   const seen = Object.keys(OUTCOMES).filter((name) => board.runs.some((run) => run.outcomes[name]));
   const bar = (run) => {

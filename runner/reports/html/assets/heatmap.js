@@ -1,14 +1,14 @@
 // Problems against runs, a page at a time so that a large dataset stays quick.
 
 const HEAT_PAGE = 30;
-const HEAT_LEVELS = 5;
 
 function heatMap(board) {
-  const rows = board.problems.map(([id, gold, opening], row) => heatRow(board, { id, gold, opening, row }));
+  const rows = board.problems.map(([id, gold, opening], row) => ({ id, gold, opening, row, words: `${id} ${opening}`.toLowerCase() }));
+  const { means, gaps } = DATA.nights.find((night) => night.id === board.night).boards.find((one) => one.entrants[0].run === board.runs[0].id);
   const orders = {
     dataset: ["Dataset order", (a, b) => a.row - b.row],
-    ...(board.graded && { hardest: ["Hardest first", (a, b) => a.mean - b.mean] }),
-    ...(board.graded && board.runs.length > 1 && { gap: ["Widest gap first", (a, b) => b.gap - a.gap] }),
+    ...(board.graded && { hardest: ["Hardest first", (a, b) => means[a.row] - means[b.row]] }),
+    ...(board.graded && board.runs.length > 1 && { gap: ["Widest gap first", (a, b) => gaps[b.row] - gaps[a.row]] }),
   };
   const state = { order: "dataset", search: "", page: 0 };
   const body = el("tbody");
@@ -61,24 +61,9 @@ function heatMap(board) {
   );
 }
 
-function heatRow(board, problem) {
-  const cells = board.runs.map((run) => {
-    const [correct, open, taken, answer, passed] = run.cells[problem.row] ?? [];
-    return { run, correct, open, taken, answer, passed };
-  });
-  // A cell with open samples has no share yet, and must not make its problem look hard.
-  const shares = cells.filter((cell) => cell.taken && !cell.open).map((cell) => cell.correct / cell.taken);
-  return {
-    ...problem,
-    cells,
-    words: `${problem.id} ${problem.opening}`.toLowerCase(),
-    mean: shares.length ? sum(shares) / shares.length : 2,
-    gap: shares.length ? Math.max(...shares) - Math.min(...shares) : -1,
-  };
-}
-
 function heatLine(board, problem) {
-  const cell = ({ run, correct, open, taken, answer, passed }) => {
+  const cell = (run) => {
+    const [correct, open, taken, answer, passed, shade] = run.cells[problem.row] ?? [];
     if (taken === undefined) return el("td", {}, el("button", { class: "h0", tabindex: -1, "aria-label": `${run.name} lacks this problem` }));
     const isScored = problem.gold && taken;
     const count = open ? `${correct}–${correct + open}` : correct;
@@ -88,9 +73,8 @@ function heatLine(board, problem) {
       open && `${open} failed or pending`,
       answer === null ? "no answer selected" : `selected ${answer}${open ? " so far" : ""}`,
     ];
-    const level = isScored ? Math.ceil((correct / taken) * HEAT_LEVELS) : 0;
     const title = facts.filter(Boolean).join(" · ");
-    const attributes = { class: open ? "open" : `h${level}`, title, "aria-label": title, tabindex: -1 };
+    const attributes = { class: open ? "open" : `h${shade}`, title, "aria-label": title, tabindex: -1 };
     const text = isScored ? `${count}/${taken}` : (answer ?? "–");
     const click = (event) => openTranscripts({ only_run: run.id, only_problem: problem.id }, event.currentTarget);
     return el("td", {}, el("button", { ...attributes, click }, text, open ? " ?" : passed && " ✓"));
@@ -101,6 +85,6 @@ function heatLine(board, problem) {
     {},
     el("th", { scope: "row", class: "problem" }, name),
     board.graded && el("td", { class: "gold" }, valueNode(problem.gold, board.formulas)),
-    problem.cells.map(cell),
+    board.runs.map(cell),
   );
 }
