@@ -157,6 +157,8 @@ def test_restored_latex_is_named_keeps_its_id_and_serves_in_a_gold(load):
         " Find:\n\tthe total,\r\nnext\u00a0the equal one. ",
         "Eat:\n\tan apple for $5\tto $6,\fthen\nnot one",
         "$$\nu = 3\ne = 2\n\tab = 1\n$$ and $x =\nu + v$",
+        "$$a &\tbc \\\\ \nu = 2\rb = 1$$",
+        "Tea\t$3\tmilk\t$x, in the \nmid way of \neq. (1)",
         "[asy]pair a;\nmid = (0, 0);\neq = 1;[/asy]",
     ],
 )

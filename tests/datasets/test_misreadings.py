@@ -91,6 +91,13 @@ def test_what_may_not_be_context_is_refused_with_the_flags_that_settle_it(load, 
         "Find the sum. The answer is $102$.",
         "Find the sum.\n#### 102",
         "Find the sum. So it is \boxed{102}.",
+        "Find the sum. (Answer: 102)",
+        "Find the sum. Answer: 102 apples",
+        r"Find the sum. Solution: Compute it. If we add, we get \boxed{102}.",
+        # Where the question ends is a guess.
+        r"Find the sum. We count 0 as even. Order is ignored. We add them. So \boxed{102}.",
+        r"Find the sum of the following. We use 100 and 2. Add them. That is all. So \boxed{102}.",
+        r"Find the sum. We add. Is it even? We see that it is. Go on. That is all. So \boxed{102}.",
     ],
 )
 def test_a_statement_that_gives_its_answer_is_a_bad_row(refusal, text):
@@ -107,6 +114,15 @@ def test_a_statement_that_gives_its_answer_is_a_bad_row(refusal, text):
         "Q: 100 + 2?\nAnswer: 102\n\nQ: What is 51 + 51?\nAnswer:",
         "Find x if x + 0 = 102.",
         "Find x. We know that y = x. Also, y = 102.",
+        "Find the least n. We use n cards. Each turn takes two. The last card is 102.",
+        "Find the number of pairs. By a pair we mean two integers. They may be equal. Take $n = 102$.",
+        r"Is 91 prime? Write \boxed{101} for yes and \boxed{102} for no.",
+        "Find the least n. In case none exists, the answer is 102.",
+        "What is Tom's number? He doubles it and subtracts 102. His answer is 102.",
+        r"Let \boxed{n} be n. Simplify $\boxed{102}$.",
+        "Q: What is 100 + 2?\nSolution: 102\n\nQ: Solve 2x - 102 = 102",
+        "A saline solution: 1 g of salt a litre. Give the salt when the volume is 102.",
+        "Find the sum. Reply like this:\nAnswer: 102",
     ],
 )
 def test_one_that_only_mentions_it_is_asked_as_it_is(load, text):
@@ -116,7 +132,7 @@ def test_one_that_only_mentions_it_is_asked_as_it_is(load, text):
 @pytest.mark.parametrize("end", [r"$\boxed{102}$.", "$a + b = 102$."])
 def test_working_that_runs_on_from_the_question_is_left_out(load, end):
     question = "Let a be 100 and b be 2. Find $a + b$."
-    dataset = load(lines({"problem": f"{question} We take a. Add b.\n\nThat gives {end}", "answer": 102}))
+    dataset = load(lines({"problem": f"{question} We use a. Add b.\n\nHence {end}", "answer": 102}))
     assert dataset.problems[0].text == question
     assert "a worked solution after the question was left out" in dataset.warnings[0]
 

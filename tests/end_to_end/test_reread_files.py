@@ -8,7 +8,7 @@ from runner.core.errors import InputError
 from runner.scoring.extraction import GRADER_VERSION
 from testkit.commands import aimo_here, read_json
 
-TEXTS = ["Find $\frac{4}{2}$.", "Find $1 + 1$. We take one. Add another. That is all. So $\\boxed{2}$."]
+TEXTS = ["Find $\frac{4}{2}$.", "Find $1 + 1$. We use one. Add another. That is all. So $\\boxed{2}$."]
 COMMAND = ("eval", "--dataset", "set.jsonl", "--model", "replay/replies.jsonl", "--samples", "1")
 
 
