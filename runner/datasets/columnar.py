@@ -13,12 +13,11 @@ import pyarrow.parquet
 from runner.core.errors import InputError
 from runner.core.lenient_json import MAX_NESTING
 from runner.core.textfiles import MEGABYTE, Place, printable, shortened, too_large
-from runner.datasets.columns import NamedColumns, key, roles_among
+from runner.datasets.columns import GLANCED_ROWS, NamedColumns, key, roles_among
 from runner.datasets.rows import (
     MAX_CELLS,
     MAX_FILE_BYTES,
     MAX_ROWS,
-    BadRow,
     InputRow,
     Table,
     cells_from,
@@ -29,6 +28,7 @@ from runner.datasets.rows import (
 _FRAME = re.compile(rb"\x00\x00(?:\x28\xb5\x2f\xfd|\x04\x22\x4d\x18)")
 # What a value costs as a Python object, roughly; it also bounds the number of empty ones.
 _VALUE_BYTES = MAX_FILE_BYTES // MAX_CELLS
+_SHORT_BYTES = 256  # a row, in a column that may hold answers
 
 
 def read_within_memory_limit(data: bytes, name: str, wanted: NamedColumns) -> Table:
@@ -43,7 +43,13 @@ def read_columnar(data: bytes, name: str, wanted: NamedColumns) -> Table:
     is_parquet = data.startswith(b"PAR1")
     try:
         schema, batches = (_open_parquet if is_parquet else _open_arrow)(data, name, wanted)
-        return Table(list(_rows(schema.names, batches, name)))
+        rows = list(_rows(schema.names, batches, name))
+        if rows and wanted.answer is None and not wanted.others:
+            used = set(_used_fields(schema, wanted, name))
+            unread = [field.name for i, field in enumerate(schema) if i not in used and _is_plain(field.type)]
+            for row, cells in zip(rows, _glance(data, unread) if unread else (), strict=False):
+                row.cells.update(cells)
+        return Table(rows)
     except InputError:
         raise
     except MemoryError:
@@ -63,6 +69,31 @@ def _used_fields(schema: Any, wanted: NamedColumns, name: str) -> list[int]:
         for index, field in enumerate(schema)
         if key(field.name) == "ismultipleanswer" or roles_among(_names(field, name, MAX_NESTING), roles)
     ]
+
+
+def _is_plain(kind: Any) -> bool:
+    types = pyarrow.types
+    tests = (types.is_integer, types.is_floating, types.is_decimal, types.is_string, types.is_large_string)
+    return any(test(kind) for test in tests)
+
+
+def _glance(data: bytes, names: list[str]) -> list[dict[str, Any]]:
+    """The first rows of those of these columns that are short, in case one holds the answers."""
+    if data.startswith(b"PAR1"):
+        file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data))
+        group = file.metadata.row_group(0)
+        chunks = map(group.column, range(group.num_columns))
+        most = _SHORT_BYTES * (group.num_rows + 1)
+        short = {chunk.path_in_schema for chunk in chunks if chunk.total_uncompressed_size <= most}
+        batches = file.iter_batches(GLANCED_ROWS, None, [n for n in names if n in short], use_threads=False)
+    else:
+        batches = (batch.slice(0, GLANCED_ROWS) for batch in _arrow_batches(data)[1])
+    rows: list[dict[str, Any]] = []
+    while len(rows) < GLANCED_ROWS and (batch := next(batches, None)) is not None:
+        plain = batch.select([index for index, name in enumerate(batch.schema.names) if name in names])
+        plain.validate(full=True)
+        rows += plain.to_pylist()
+    return rows
 
 
 def _names(field: Any, name: str, depth: int) -> Iterator[str]:
@@ -108,16 +139,20 @@ def _open_arrow(data: bytes, name: str, wanted: NamedColumns) -> tuple[Any, Iter
     ends = (frame.start() + 2 for frame in _FRAME.finditer(data))
     if sum(int.from_bytes(data[end - 8 : end], "little") for end in ends if end % 8 == 0) > MAX_FILE_BYTES:
         raise too_large(name, MAX_FILE_BYTES)
+    schema, batches = _arrow_batches(data)
+    used = _used_fields(schema, wanted, name)
+    return schema, (batch.select(used or [0]) for batch in batches)
+
+
+def _arrow_batches(data: bytes) -> tuple[Any, Iterator[Any]]:
     if data.startswith(b"ARROW1"):
         reader = pyarrow.ipc.open_file(data)
-        batches = map(reader.get_batch, range(reader.num_record_batches))
-    else:
-        batches = reader = pyarrow.ipc.open_stream(data)
-    used = _used_fields(reader.schema, wanted, name)
-    return reader.schema, (batch.select(used or [0]) for batch in batches)
+        return reader.schema, map(reader.get_batch, range(reader.num_record_batches))
+    reader = pyarrow.ipc.open_stream(data)
+    return reader.schema, iter(reader)
 
 
-def _rows(names: list[str], batches: Iterator[Any], name: str) -> Iterator[InputRow | BadRow]:
+def _rows(names: list[str], batches: Iterator[Any], name: str) -> Iterator[InputRow]:
     count = size = 0
     for batch in batches:
         check_count(count + batch.num_rows, MAX_ROWS, "rows", name)

@@ -27,10 +27,14 @@ LOOSE_ANSWER_NAMES = ("solution", "label", "output", "result", "reference")
 # These hold numbers that are never answers.
 NUMBERING_NAMES = (
     *("year", "level", "difficulty", "points", "marks", "grade", "round", "day", "part", "seed"),
-    *("number", "no", "#", "problemnumber", "questionnumber", "problem", "question", "unnamed0"),
+    *("number", "no", "#", "problemnumber", "questionnumber", "problem", "question"),
+    *("unnamed0", "indexlevel0"),  # pandas' index
 )
 # These hold what a question refers to.
 CONTEXT_NAMES = ("body", "context", "passage", "story", "premise", "background")
+
+# A column of another name is judged on this many rows.
+GLANCED_ROWS = 50
 
 _REMARK = re.compile(r"(?<=\w)\s*[(\[][^()\[\]]*[)\]]\s*$")
 _FILLER = re.compile(r"[^\w.#]|_")

@@ -40,6 +40,17 @@ class _Address(NamedTuple):
     split: str | None
 
 
+class _Listing(msgspec.Struct):
+    """What the hub says of a commit. This is cached, and not the choice of files, whose rules may change."""
+
+    commit: str
+    files: list[str]
+    configs: Any  # from the dataset card
+
+    def of_split(self, address: _Address, name: str) -> list[str]:
+        return _choose(_splits(self.files, self.configs, address.config, name), address.split, name)
+
+
 def fetch(source: str) -> tuple[str, dict[str, str], list[str]]:
     """The commit, the split's files in the hub's local cache under the names for messages, and warnings."""
     parts = _ADDRESS.fullmatch(source)
@@ -47,14 +58,14 @@ def fetch(source: str) -> tuple[str, dict[str, str], list[str]]:
         raise InputError(f"dataset {shown(source)} should look like hf:OWNER/NAME[@REVISION][:SPLIT]")
     address, name, warnings = _Address(*parts.groups()), f"dataset {source}", []
     # A commit never changes, so there is nothing to ask the hub about one that is cached.
-    found = _recall(address) if re.fullmatch("[0-9a-f]{40}", address.revision or "") else None
+    found = _recall(address, name) if re.fullmatch("[0-9a-f]{40}", address.revision or "") else None
     try:
         found = found or _ask(address, name)
     except InputError:
         raise
     except Exception as error:  # the library lets out its HTTP client's errors, and a card may hold anything
         refused = isinstance(error, errors.HfHubHTTPError) and error.response.status_code in (401, 403, 404)
-        if refused or not (found := _recall(address)):
+        if refused or not (found := _recall(address, name)):
             raise InputError(f"{name}: {_explain(error)}") from None
         warnings.append(f"{name}: the hub was not reached, so the cached commit {found[0][:12]} is used")
     commit, paths = found
@@ -70,30 +81,32 @@ def _ask(address: _Address, name: str) -> Fetched:
         raise InputError(f"{name}: the hub named no commit for it")
     sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
     declared = info.card_data.get("configs") if info.card_data else None
-    files = _choose(_splits(sorted(sizes), declared, address.config, name), address.split, name)
+    listing = _Listing(info.sha, sorted(sizes), declared)
+    files = listing.of_split(address, name)
     if sum(sizes[file] for file in files) > MAX_FILE_BYTES:
         raise too_large(name, MAX_FILE_BYTES)
     paths = {file: _download(api, address.repository, info.sha, file) for file in files}
-    # The hub's cache keeps files, but not which of them make up a split.
+    # The hub's cache keeps files, but nothing to tell a split by.
     with suppress(OSError, StorageError):
         for each in (address, address._replace(revision=info.sha)):
-            write_file(_listing(each), [msgspec.json.encode([info.sha, files])])
+            write_file(_listing_path(each), [msgspec.json.encode(listing)])
     return info.sha, paths
 
 
-def _listing(address: _Address) -> Path:
+def _listing_path(address: _Address) -> Path:
     digest = hashlib.sha256(msgspec.json.encode(list(address))).hexdigest()
     return Path(
         constants.HF_HUB_CACHE, f"datasets--{address.repository.replace('/', '--')}", f".aimo-{digest}"
     )
 
 
-def _recall(address: _Address) -> Fetched | None:
+def _recall(address: _Address, name: str) -> Fetched | None:
     """What an earlier `_ask` found, if all of it is still cached."""
     try:
-        commit, files = msgspec.json.decode(_listing(address).read_bytes(), type=tuple[str, list[str]])
+        listing = msgspec.json.decode(_listing_path(address).read_bytes(), type=_Listing)
     except (OSError, msgspec.DecodeError):
         return None
+    commit, files = listing.commit, listing.of_split(address, name)
     cached = partial(try_to_load_from_cache, address.repository, revision=commit, repo_type="dataset")
     paths = {file: path for file in files if isinstance(path := cached(file), str)}
     return (commit, paths) if len(paths) == len(files) else None

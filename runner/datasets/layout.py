@@ -17,7 +17,7 @@ from runner.scoring.values import Key, answer_key
 
 # Rivals for the answer are judged on this many rows.
 _TRIAL_ROWS = 2000
-_FEW_ROWS = 50
+_MOST_OTHERS = 50
 _PROSE_SPACES = 6
 NO_ANSWERS = "none"  # as the answer column, where the file has none of that name
 
@@ -157,13 +157,12 @@ def _about_no_answers(records: Sheet, names: list[str], wanted: NamedColumns, na
     """A note on the columns that were passed over, or InputError if one holds what may be the answers."""
     known = columns.ID_NAMES + columns.COUNTER_NAMES + columns.ANSWER_NAMES + columns.NUMBERING_NAMES
     others = [other for other in names if columns.usual_name(other) not in known]
-    trial = list(islice(records, _FEW_ROWS))
+    trial = list(islice(records, columns.GLANCED_ROWS))
     # A log has many columns of numbers, and costs nothing to import again.
-    for other in [] if wanted.others else others[:_FEW_ROWS]:
+    for other in [] if wanted.others else others[:_MOST_OTHERS]:
         numbers = [cells for cells in trial if any(map(str.isdigit, str(cells.get(other))[:20]))]
-        if other != wanted.id and 2 * sum(bool(_answers(InputColumn((other,)), c)) for c in numbers) >= len(
-            trial
-        ):
+        readable = sum(bool(_answers(InputColumn((other,)), cells)) for cells in numbers)
+        if other != wanted.id and 2 * readable >= len(trial):
             raise InputError(
                 f"{name} has no usual answer column, but {shown(other)} may be one; give "
                 f"--answer-column {shown(other)}, or --answer-column {NO_ANSWERS} to run ungraded"

@@ -12,6 +12,7 @@ from contextlib import suppress
 
 import openpyxl
 import pyarrow
+import pyarrow.feather
 import pyarrow.parquet
 import pytest
 from hypothesis import HealthCheck, example, given, settings
@@ -287,3 +288,13 @@ def test_a_damaged_file_gives_legal_problems_or_an_input_error(load, name, where
     with suppress(InputError):
         problems = load(data[:start] + patch + data[start + cut :], skip_bad_rows=True).problems
         assert load(b"".join(map(problem_line, problems))).problems == problems
+
+
+@pytest.mark.parametrize("save", [pyarrow.parquet.write_table, pyarrow.feather.write_feather])
+def test_answers_under_an_unknown_name_are_refused_as_in_csv(load, refusal, save):
+    def saved(**columns):
+        save(pyarrow.table({"problem": ["Find x.", "Find y."], **columns}), sink := io.BytesIO())
+        return sink.getvalue()
+
+    assert "--answer-column 'Antwort'" in refusal(saved(Antwort=["7", "8"]))
+    assert len(load(saved(__index_level_0__=[3, 9], topic=["sums", "sums"])).problems) == 2

@@ -14,6 +14,7 @@ import pytest
 
 from runner.config.catalogue import CATALOGUE
 from runner.config.settings import Settings
+from runner.datasets import hub
 from runner.datasets.load import at_revision, load_dataset
 from testkit.commands import aimo, write_problems
 
@@ -182,6 +183,14 @@ def test_what_was_read_once_is_read_without_the_hub(process, cache, how):
     *cached, uncached = json.loads(done.stdout).values()
     assert cached == [online[source] for source in (*LOADED, "hf:o/splits", "aimo1")]
     assert "hub" in uncached.lower()
+
+
+def test_a_split_that_other_rules_chose_is_not_recalled(process, cache, monkeypatch):
+    monkeypatch.setattr(hub.constants, "HF_HUB_CACHE", str(cache / "hub"))
+    address = hub._Address("o/evaluated", NEW, None, None)
+    assert list(hub._recall(address, "")[1]) == ["evaluation.jsonl"]
+    monkeypatch.setitem(hub._SPLIT_WORDS, "test", "train")
+    assert hub._recall(address, "") is None  # train.jsonl was never fetched
 
 
 def test_a_name_brings_its_rules_and_a_file_of_that_name_wins(process, cache, tmp_path):
