@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from itertools import product
 from typing import Literal, NamedTuple
@@ -16,6 +16,7 @@ _LONGEST = 20_000
 # With less beside it, a diagram is the problem.
 _SHORTEST_WITHOUT_DIAGRAM = 100
 _FEWEST_WORDS = 8
+_WORDS_OF_AN_EDIT = 3
 _MOST_COMPARED = 400
 _DIAGRAM = re.compile(
     r"\[asy\].*?(?:\[/asy\]|\Z)|\\begin\{(asy|tikzpicture)\}.*?(?:\\end\{\1\}|\Z)"
@@ -25,16 +26,23 @@ _DIAGRAM = re.compile(
 _SENTENCE_END = re.compile(r"(?<=[.?!])\s+|(?<=[.?]\$)\s+|\n")
 _INSTRUCTION = re.compile(
     r"(?i)(?:please |remember to |let's )?(?:reason|think|solve|put|give|write|output|return|the last line)\b"
-    r".{0,99}(?:step.by.step|boxed|your (?:final )?(?:answer|response)|following (?:math )?problem)"
+    r".{0,99}(?:step.by.step|\bbox|following (?:math )?problem"
+    r"|your (?:final )?(?:answer|response)\b.{0,40}(?:\bform|\bline\b|\btags?\b|\ban integer|answer:))"
 )
 _HEADING = re.compile(r"\A\W*(?:problem|question) ?\d{0,3}[.:]", re.IGNORECASE)
 _MARKUP = re.compile(
     r"\\(?:(?:begin|end)\{[a-z*]+\}(?:\{[lcr| ]+\})?|[^a-zA-Z]"
     r"|(?:left|right|[bB]ig+[lr]?|text[a-z]*|math[a-z]+|emph|operatorname|displaystyle|q?quad|item|hline|n)\b)"
-    r"|</?[a-z]{1,6}>|\*\*"
+    r"|</[a-z]{1,6}>|(?<!\w)<[a-z]{1,6}>|<(?:br ?/?|su[bp])>|(?<![\w)])\*\*|\*\*(?![\w(])"
 )
 _THOUSANDS = re.compile(r"(?<=\d)(?:,|\{,\}|,\\!)(?=\d{3}\b)")
-_TOKEN = re.compile(r"\d+(?:\.\d+)?|[a-z]+|[^\W\d_]+|\.\.\.|[-+*/=<>^!|()×·√≤≥≠]")
+# Braces are markup, unless they hold the terms of a sum together.
+_GROUPED_SUM = re.compile(r"(?:(?<=[\^}])|(?<=frac)|(?<=sqrt))\{([^{}][^{}+-]*+[-+][^{}]++)\}")
+_SUPERSCRIPT = re.compile("[⁰¹²³⁴-⁹]+")
+_TOKEN = re.compile(
+    r"\d+(?:\.\d+)?|[a-z]+|[^\W\d_]+|\.\.\.|(?<=\b[a-z])'(?![a-z])|[-+*/=<>^!|()%±×÷·\u2200-\u230b]"
+)
+_HYPHEN = re.compile(r"(?<=[a-z]{3})-(?=[a-z]{3})")
 _NUMBER = re.compile(r"(?<![\d_])(?<!_\{)\d+(?:\.\d+)?")
 _SPELLINGS = {
     spelling: usual
@@ -42,11 +50,29 @@ _SPELLINGS = {
         "frac": "dfrac tfrac",
         "binom": "dbinom tbinom",
         "sqrt": "√",
-        "...": "dots ldots cdots",
-        "*": "cdot times × ·",
+        "arc": "widehat wideparen overarc overparen",
+        "overline": "bar",
+        "mod": "bmod pmod modulo",
+        "phi": "varphi",
+        "epsilon": "varepsilon",
+        "...": "dots ldots cdots ⋯",
+        "*": "cdot times × · ⋅",
         "≤": "le leq leqslant",
         "≥": "ge geq geqslant",
         "≠": "ne neq",
+        "in": "∈",
+        "angle": "∠",
+        "infty": "∞",
+        "pm": "±",
+        "div": "÷",
+        "cup": "∪",
+        "cap": "∩",
+        "lfloor": "⌊",
+        "rfloor": "⌋",
+        "lceil": "⌈",
+        "rceil": "⌉",
+        "perp": "⊥",
+        "parallel": "∥",
         "find": "compute determine calculate",
         "greatest": "largest maximum",
         "least": "smallest minimum",
@@ -59,6 +85,9 @@ _PIVOTAL = re.compile(r"greatest|least|sum|product|odd|even|area|perimeter|sin|c
 _FILLER = re.compile(
     r"and|are|has|have|can|for|with|while|where|then|such|each|every|any|all|suppose|shown|figure|below"
 )
+_ENDING = re.compile(r"(?<=\w{4})(?:ing|e[sd]?)$|(?<=\w{3})s$")
+_SHORT_NUMBERS = ("one", "two", "six", "ten")
+_OPERATORS = frozenset("+-/^!%'")
 
 
 class Wording(NamedTuple):
@@ -78,8 +107,10 @@ class Wording(NamedTuple):
         sentences = _SENTENCE_END.split(_HEADING.sub("", text).strip())
         instructions = [one for one in sentences if _INSTRUCTION.match(one) and not _NUMBER.search(one)]
         text = " ".join(one for one in sentences if one not in instructions)
-        text = _MARKUP.sub(" ", _THOUSANDS.sub("", unicodedata.normalize("NFKC", text))).lower()
-        spelt = (_SPELLINGS.get(token, token) for token in _TOKEN.findall(text.replace("−", "-")))
+        text = unicodedata.normalize("NFKC", _SUPERSCRIPT.sub(r"^\g<0>", text)).replace("\\%", "%")
+        text = _MARKUP.sub(" ", _GROUPED_SUM.sub(r"{(\1)}", _THOUSANDS.sub("", text))).lower()
+        text = _HYPHEN.sub(" ", text).replace("−", "-")
+        spelt = (_SPELLINGS.get(token, token) for token in _TOKEN.findall(text))
         tokens = tuple(filter(None, (*spelt, whole[_LONGEST:])))
         # A 1 comes and goes with the wording, as in "gcd(m, n) = 1".
         facts = frozenset(
@@ -128,17 +159,38 @@ def _grouped(
 
 def _are_close(one: Wording, other: Wording) -> bool:
     fewer, more = sorted((_words(one), _words(other)), key=len)
-    if len(one.tokens) == len(other.tokens):
-        # A sign, a number or a variable in another's place is an edit of the problem, not of its wording.
-        changed = [a + b for a, b in zip(one.tokens, other.tokens, strict=True) if a != b]
-        if len(changed) < 5 and not all(pair.isalpha() and len(pair) > 4 for pair in changed):
-            return False
-    if "not" in fewer ^ more and len(fewer ^ more) < 4:
+    # Who only rewords a problem changes several words. One alone may make another problem of it.
+    if len(changed := fewer ^ more) <= _WORDS_OF_AN_EDIT and (
+        "not" in changed or _swaps(one, other, changed)
+    ):
         return False
     common = len(fewer & more)
-    return len(fewer) >= _FEWEST_WORDS and common >= 0.8 * len(fewer) and common >= 0.5 * len(more)
+    is_near = len(fewer) >= _FEWEST_WORDS and common >= 0.8 * len(fewer) and common >= 0.5 * len(more)
+    return is_near and not _edits_mathematics(one.tokens, other.tokens)
+
+
+def _swaps(one: Wording, other: Wording, words: set[str]) -> bool:
+    """Whether one of these words stands in another's place. A short one is as likely a slip."""
+
+    def placed(tokens: tuple[str, ...]) -> set[tuple[str, str]]:
+        return {
+            (before, after)
+            for before, token, after in zip(("", *tokens), tokens, (*tokens[1:], ""), strict=False)
+            if _ENDING.sub("", token) in words and (len(token) > 3 or token in _SHORT_NUMBERS)
+        }
+
+    return not placed(one.tokens).isdisjoint(placed(other.tokens))
+
+
+def _edits_mathematics(ours: tuple[str, ...], theirs: tuple[str, ...]) -> bool:
+    """Whether a sign, a number or a variable stands in another's place, or a term was added."""
+    if len(ours) == len(theirs):
+        changed = [a + b for a, b in zip(ours, theirs, strict=True) if a != b]
+        return len(changed) < 5 and not all(pair.isalpha() and len(pair) > 4 for pair in changed)
+    fewer, more = sorted((Counter(ours), Counter(theirs)), key=Counter.total)
+    return fewer <= more and len(added := more - fewer) < 5 and not _OPERATORS.isdisjoint(added)
 
 
 def _words(wording: Wording) -> set[str]:
     words = (token for token in set(wording.tokens) if len(token) > 2 and token.isalpha())
-    return {word.removesuffix("s") for word in words if not _FILLER.fullmatch(word)}
+    return {_ENDING.sub("", word) for word in words if not _FILLER.fullmatch(word)}

@@ -48,6 +48,8 @@ def test_a_copy_pairs_and_its_difference_is_named(copy, difference):
     ("old", "new"),
     [
         *(("200", "300"), ("greatest", "least"), ("x+3", "x-3"), ("{x+3}{4}", "{x+4}{3}"), ("x+", "y+")),
+        *(("x+3", "x+3+y"), ("x+", "x'+"), ("$ metres", r"\%$ metres")),
+        *(("straight", "circular"), ("standing", "eaten")),
         *(
             ("left standing", "not left standing"),
             ("Rabbits nibble alternate flowers overnight", "Hungry deer trample some blooms"),
@@ -60,8 +62,17 @@ def test_an_edited_problem_does_not_pair(old, new):
 
 def test_like_words_do_not_pair_in_unrelated_sets_or_with_a_rival():
     assert differences(contest("Add 3 and 4.", TEXT), contest("Add 2 and 5.", REWORDED)) == []
-    rival = TEXT.replace("straight", "winding")
+    rival = TEXT.replace("straight", "long straight")
     assert differences(contest("Add 3 and 4.", TEXT, rival), contest("Add 3 and 4.", REWORDED)) == []
+
+
+def test_braces_that_group_terms_are_no_markup():
+    assert differences(contest("Find $1^{2+3}$."), contest("Find $1^2+3$.")) == []
+
+
+def test_an_instruction_that_says_what_to_find_is_part_of_the_problem():
+    ours, theirs = (contest(f"{TEXT} Give your answer in {unit}.") for unit in ("dozens", "scores"))
+    assert differences(ours, theirs) == []
 
 
 def test_a_problem_that_is_all_diagram_goes_by_its_diagram():
