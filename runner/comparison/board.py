@@ -18,7 +18,7 @@ from runner.comparison.tables import cell_names, dataset_names, run_labels
 from runner.comparison.truncation import explanation, is_held_to_a_limit
 from runner.core.results import Behaviour, Caveat, Served
 from runner.core.words import listed
-from runner.runs.distinct import count
+from runner.runs.distinct import count, paired_gap
 from runner.runs.formats import FORMAT
 from runner.runs.gate_file import CellVerdict, GateVerdict, worst
 from runner.runs.run import Run
@@ -226,8 +226,9 @@ class _Table:
             theirs, ours = best.distinct.shared(run.distinct)
             by_vote = best.scored_by_vote or run.scored_by_vote
             if ours:
-                own = self._count(run, by_vote=by_vote).at_best
-                gaps[run] = Gap(self._count(best, by_vote=by_vote)[theirs], own[ours])
+                counts = self._count(best, by_vote=by_vote), self._count(run, by_vote=by_vote)
+                gap = paired_gap((best, run), counts, (theirs, ours))
+                gaps[run] = Gap(gap.base, gap.new.at_best)
         return against_best(gaps, self._labels[best], cells)
 
     def line(self, run: Run, cell: str) -> Line:

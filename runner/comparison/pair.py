@@ -14,7 +14,7 @@ from runner.core.errors import InputError
 from runner.core.results import Behaviour, Caveat
 from runner.runs.caveats.echoes import marks_of
 from runner.runs.caveats.finders import echoed_replies
-from runner.runs.distinct import count, task_ids
+from runner.runs.distinct import count, paired_gap, task_ids
 from runner.runs.run import Run, Sweep
 from runner.runs.series import identities, match_cells
 from runner.runs.service import Service
@@ -198,9 +198,8 @@ class _Pairing:
         self.gap = self._counted(by_vote=self._by_vote)
 
     def _counted(self, *, by_vote: bool) -> Gap:
-        return Gap(
-            count(self._base, by_vote=by_vote)[self._in_base], count(self._new, by_vote=by_vote)[self._in_new]
-        )
+        counts = count(self._base, by_vote=by_vote), count(self._new, by_vote=by_vote)
+        return paired_gap((self._base, self._new), counts, (self._in_base, self._in_new))
 
     def comparison(self, rule: Rule, judgement: Judgement) -> Comparison:
         base, new, gap = self._base, self._new, self.gap

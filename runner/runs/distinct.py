@@ -10,13 +10,15 @@ from runner.core.lazy import np
 from runner.core.records import Problem, Standing
 from runner.runs.entries import is_late
 from runner.runs.identity import content_keys, digest, problem_groups
-from runner.scoring.paired import Counts
+from runner.scoring.paired import Counts, Gap
 from runner.scoring.selection import passes
 from runner.scoring.values import Key, answer_key
 
 if TYPE_CHECKING:
     from runner.runs.near_copies import Difference, Unpaired, Wording
     from runner.runs.run import Run
+
+Places = tuple[list[int], list[int]]  # of the same problems in two sets
 
 
 class Distinct(Struct, frozen=True, dict=True):
@@ -37,7 +39,7 @@ class Distinct(Struct, frozen=True, dict=True):
         own_keys, own_texts, rows = zip(*ordered, strict=True) if ordered else ((), (), ())
         return cls(own_keys, own_texts, rows, problems)
 
-    def shared(self, other: "Distinct") -> tuple[list[int], list[int]]:
+    def shared(self, other: "Distinct") -> Places:
         """The places here and in `other` of the problems that both have, in the other's row order.
 
         A problem whose gold answer differs is left out, since the same replies would score otherwise.
@@ -129,6 +131,37 @@ def count(run: "Run", *, by_vote: bool, late_is_missing: bool = False) -> Counts
         table.append((marks.count(True), len(marks), marks.count(None)))
     right, taken, missing = np.array(table, dtype=np.int64).reshape(-1, 3).T
     return Counts(right, taken, None if run.totals.complete and not late_is_missing else missing)
+
+
+def paired_gap(runs: tuple["Run", "Run"], counts: tuple[Counts, Counts], places: Places) -> Gap:
+    """The gap on the problems at these places and, after them, on those that an imported log lacks.
+
+    Such a problem has no text to pair by. It may be any that only the other run has, so it is taken for
+    the one that leaves the second run best placed.
+    """
+    lacking = [_lacking(run) for run in runs]
+    if not any(lacking):
+        return Gap(counts[0][places[0]], counts[1][places[1]])
+    rest = [set(range(len(own.right))).difference(used) for own, used in zip(counts, places, strict=True)]
+    only_base = sorted(rest[0], key=counts[0].rates.__getitem__)[: lacking[1]]
+    only_new = sorted(rest[1], key=counts[1].at_best.rates.__getitem__, reverse=True)[: lacking[0]]
+    neither = min(lacking[0] - len(only_new), lacking[1] - len(only_base))
+
+    def side(which: int, order: list[int]) -> Counts:
+        """A place of -1 is a problem with every sample missing."""
+        own, samples = counts[which], 1 if counts[which].taken.max() == 1 else runs[which].settings.samples
+        missing = None if own.missing is None else np.append(own.missing, samples)
+        return Counts(np.append(own.right, 0), np.append(own.taken, samples), missing)[places[which] + order]
+
+    return Gap(
+        side(0, only_base + [-1] * (len(only_new) + neither)),
+        side(1, [-1] * len(only_base) + only_new + [-1] * neither),
+    )
+
+
+def _lacking(run: "Run") -> int:
+    """How many problems of an unfinished run have no gold answer, since its log never came to them."""
+    return 0 if run.totals.complete else sum(not problem.answers for problem in run.problems)
 
 
 def task_ids(run: "Run") -> list[str]:

@@ -56,7 +56,7 @@ class Collection:
             before, repeats = self._spooled + len(self._reader.bad), _Repeats(log)
             for problem, reply in self._reader.read(log):
                 pickle.dump(reply, self._spool)
-                logged.pop(repeats.replaced_by(problem, reply, self._spooled), None)
+                repeats.look_at(problem, reply, self._spooled)
                 logged[self._spooled] = problem, log.number if reply.number is None else reply.number
                 self._spooled += 1
                 check_count(self._spooled, MAX_SLOTS, "samples", log.name)
@@ -64,10 +64,11 @@ class Collection:
                     self._models[model] = None
             if self._spooled + len(self._reader.bad) == before:
                 raise InputError(f"{log.name} holds no samples")
-            if repeats.count:
-                log.warnings.append(
-                    f"{log.name} has {counted(repeats.count, 'sample')} twice; the last counts"
-                )
+            for position in (replaced := repeats.replaced()):
+                del logged[position]
+            if replaced:
+                twice = counted(len(replaced), "sample")
+                log.warnings.append(f"{log.name} has {twice} twice; the last counts")
         return logged
 
     def _absent(self) -> Iterator[Logged]:
@@ -108,16 +109,25 @@ class _Repeats:
     def __init__(self, log: Log) -> None:
         self._last_wins = log.last_wins
         self._latest: dict[tuple[Problem, int], tuple[int, int | None]] = {}
-        self.count = 0
+        self._earlier: list[int] = []
+        self._numbers_samples = True
 
-    def replaced_by(self, problem: Problem, reply: Reply, position: int) -> int:
-        """The position of the sample that this one replaces, or -1. Two different replies are two samples."""
+    def look_at(self, problem: Problem, reply: Reply, position: int) -> None:
         if not problem.id or reply.number is None:
-            return -1
+            return
         mark = hash((reply.completion.text, reply.completion.reasoning)) if reply.completion else None
-        earlier, its_mark = self._latest.get((problem, reply.number), (-1, None))
+        if before := self._latest.get((problem, reply.number)):
+            earlier, its_mark = before
+            if self._last_wins or its_mark in (None, mark):
+                self._earlier.append(earlier)
+            elif mark is not None:
+                self._numbers_samples = False
         self._latest[problem, reply.number] = position, mark
-        if earlier < 0 or not (self._last_wins or its_mark in (None, mark)):
-            return -1
-        self.count += 1
-        return earlier
+
+    def replaced(self) -> list[int]:
+        """The positions of those that a later one replaces.
+
+        None if one number has two different replies. It then counts something else, such as epochs of
+        training, and replies that agree are separate samples too.
+        """
+        return self._earlier if self._numbers_samples else []

@@ -1,7 +1,8 @@
 """Finds the logs to import, so that no sample is in two of them."""
 
-import filecmp
-from collections import defaultdict
+import hashlib
+import re
+import sys
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
@@ -9,11 +10,14 @@ from pathlib import Path
 from runner.actions.imports.formats import NEMO_SEED, head_of
 from runner.actions.imports.inspect_logs import inspect_task
 from runner.core.errors import InputError
+from runner.core.textfiles import MEGABYTE, opened
 
 _USUAL_NAMES = (
     *("*.eval", "????-??-??T*_*.json", "samples_*.jsonl", "output-rs*.jsonl", "output.jsonl"),
     *("reviews/*/*.jsonl", "details_*.parquet", "*_allresults.json"),
+    "output*.jsonl-async",  # which is refused, since the files beside it are only a part of the run
 )
+_CHUNK = re.compile(r"(?<=^output)(-rs\d+)?_chunk_\d+(?=\.jsonl$)")
 _DEEPEST = 4  # lighteval's are in details/OWNER/MODEL/TIME/
 
 
@@ -25,6 +29,7 @@ def log_files(paths: Sequence[Path]) -> tuple[list[Path], dict[Path, str]]:
             raise InputError(f"log {file} is named twice, so its samples would count twice")
         named[file.resolve()] = file
     passed_over = _retried(list(named.values()))
+    passed_over |= _merged_chunks(list(named.values()))
     passed_over |= _copies([file for file in named.values() if file not in passed_over])
     return [file for file in named.values() if file not in passed_over], passed_over
 
@@ -55,15 +60,25 @@ def _retried(files: Sequence[Path]) -> dict[Path, str]:
     }
 
 
+def _merged_chunks(files: Sequence[Path]) -> dict[Path, str]:
+    """NeMo-Skills' chunks that lie beside the file that it made of them."""
+    wholes = {file: file.with_name(_CHUNK.sub(r"\1", file.name)) for file in files}
+    return {
+        file: f"it is a part of {whole.name}"
+        for file, whole in wholes.items()
+        if whole != file and whole in wholes
+    }
+
+
 def _copies(files: Sequence[Path]) -> dict[Path, str]:
-    """Files with the very bytes of an earlier one. Those of two seeds are two samples even so."""
-    alike: dict[tuple[int, str], list[Path]] = defaultdict(list)
+    """Files with the very bytes of an earlier one, gzipped or not. Those of two seeds are two samples."""
+    first: dict[tuple[bytes, str], Path] = {}
     copies = {}
-    for file in filter(Path.is_file, files):
-        seed = NEMO_SEED.match(file.name)
-        earlier = alike[file.stat().st_size, seed[1] if seed else ""]
-        if original := next((other for other in earlier if filecmp.cmp(other, file, shallow=False)), None):
+    for file in filter(Path.is_file, files if len(files) > 1 else ()):
+        seed, digest = NEMO_SEED.match(file.name), hashlib.sha256()
+        with opened(file, "log", sys.maxsize) as stream:
+            while block := stream.read(MEGABYTE):
+                digest.update(block)
+        if (original := first.setdefault((digest.digest(), seed[1] if seed else ""), file)) != file:
             copies[file] = f"it is a copy of {original}"
-        else:
-            earlier.append(file)
     return copies

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
@@ -16,12 +17,12 @@ from runner.core.textfiles import numbered_lines, opened
 from runner.datasets.columns import NamedColumns
 from runner.datasets.formats import read_table
 from runner.datasets.jsonfiles import is_json_lines, line_rows
-from runner.datasets.rows import Table
+from runner.datasets.rows import BadRow, InputRow, Table
 
 _HEAD_BYTES = 1 << 16
 _LIGHTEVAL_SUMMARY = re.compile(rb'\W*\{\s*"config_general"')
 _LM_EVAL_SUMMARY = re.compile(rb'\W*\{\s*"results"\s*:\s*\{\s*"[^"]*"\s*:\s*\{')
-NEMO_SEED = re.compile(r"output-rs(\d{1,9})\b")
+NEMO_SEED = re.compile(r"output-rs(\d{1,9})(?!\d)")
 
 
 def read_log(path: Path, wanted: NamedColumns) -> Log:
@@ -41,7 +42,7 @@ def read_log(path: Path, wanted: NamedColumns) -> Log:
     if path.name.endswith(".jsonl-async"):
         raise InputError(f"{path} is a file that NeMo-Skills has not finished; run it again to finish it")
     if _is_streamed(path, head):
-        table = Table(line_rows(numbered_lines(path, "log"), name))
+        table = Table(_to_the_end(line_rows(numbered_lines(path, "log"), name)))
     else:
         table = read_table(path, name, wanted, "log")
     rest = iter(table.rows)
@@ -56,6 +57,18 @@ def read_log(path: Path, wanted: NamedColumns) -> Log:
     if seed := NEMO_SEED.match(path.name):
         return Log(name, "NeMo-Skills", rows, number=int(seed[1]), warnings=list(table.warnings))
     return Log(name, rows=rows, warnings=list(table.warnings))
+
+
+def _to_the_end(rows: Iterable[InputRow | BadRow]) -> Iterator[InputRow | BadRow]:
+    """Raises InputError for a torn last line. To skip it would give a score to a writer that was killed."""
+    row = None
+    for row in rows:
+        yield row
+    if isinstance(row, BadRow) and row.reason.startswith("not valid JSON"):
+        raise InputError(
+            f"{row.place}: {row.reason}. That is the last line, so the log is unfinished or cut off; "
+            "finish it or copy it again"
+        )
 
 
 def _is_streamed(path: Path, head: bytes) -> bool:

@@ -125,7 +125,7 @@ def _check_unfinished(collection: Collection, run: Run) -> None:
     is_cut = run.settings.samples < collection.numbering.samples
     for log in (log for log in collection.logs if log.unfinished):
         if run.totals.complete and not is_cut:
-            raise InputError(f"{log.name} is unfinished, and does not show what it lacks: {log.unfinished}")
+            raise log.unbounded()
         collection.warnings.insert(0, f"{log.name} is unfinished: {log.unfinished}")
 
 

@@ -172,6 +172,9 @@ def _rows(members: Members, log: Log) -> Iterator[InputRow | BadRow]:
             elif field == "status" and value != "success":
                 status = shortened(repr(value), 20)
                 log.unfinished = f"its status is {status}; finish it with `inspect eval-retry`"
+        is_counted = spec.dataset.sample_ids or (spec.dataset.samples and not spec.config.sample_id)
+        if log.unfinished and not is_counted:
+            raise log.unbounded()
         ids, epochs = dict.fromkeys(_planned_ids(spec, logged)), range(1, (spec.config.epochs or 1) + 1)
         log.expect(((str(name), epoch) for name in ids for epoch in epochs), set(logged))
 

@@ -37,6 +37,9 @@ class Log:
         if len(self.absent) > _MOST_ABSENT:
             raise InputError(f"{self.name} lacks more than {_MOST_ABSENT:,} of its samples; finish it first")
 
+    def unbounded(self) -> InputError:
+        return InputError(f"{self.name} is unfinished, and does not show what it lacks: {self.unfinished}")
+
     def warn_of_no_finishes(self, tool: str) -> None:
         self.warnings.append(
             f"{tool} logs no finish reasons, so a reply that was cut off is read as a finished one"

@@ -1,16 +1,19 @@
 """A sample is never counted twice, and an unfinished log is never a score."""
 
+import gzip
 import json
 import shutil
 
 import pytest
 
+from runner.comparison.pair import compare_runs
 from runner.core.errors import InputError
 from testkit.commands import aimo_here
 from testkit.logs import INSPECT_JSON, LOGS, RIGHT, WRONG, lines, outcomes
 
 OLD_LM_EVAL = LOGS / "lm-eval-0.4.5"
 ROW = {"id": "a", "problem": "Find x.", "answer": 7, "response": RIGHT}
+OTHER = ROW | {"id": "b", "problem": "Find y."}
 
 
 def inspect_log(status, logged, epochs=1, **spec):
@@ -150,3 +153,60 @@ def test_a_file_that_nemo_skills_is_still_writing_is_refused(take, tmp_path):
     (file := tmp_path / "output-rs0.jsonl-async").write_text(lines(ROW))
     with pytest.raises(InputError, match="has not finished"):
         take(file)
+
+
+def test_a_folder_with_such_a_file_is_refused_too(take, tmp_path):
+    (tmp_path / "output-rs0_chunk_0.jsonl").write_text(lines(ROW))
+    (tmp_path / "output-rs0_chunk_1.jsonl-async").write_text(lines(OTHER))
+    with pytest.raises(InputError, match="has not finished"):
+        take(tmp_path)
+
+
+def test_chunks_count_once_for_each_seed_merged_or_not(take, tmp_path):
+    for seed in (0, 1, 2):
+        for chunk, row in enumerate((ROW, OTHER)):
+            (tmp_path / f"output-rs{seed}_chunk_{chunk}.jsonl").write_text(lines(row))
+    (tmp_path / "output-rs0.jsonl").write_text(lines(ROW, OTHER))
+    assert outcomes(take(tmp_path)) == [["correct"] * 3] * 2
+
+
+def test_a_gzipped_copy_counts_once(take):
+    assert outcomes(take(lines(ROW), gzip.compress(lines(ROW).encode()))) == [["correct"]]
+
+
+def test_a_number_that_several_samples_share_drops_none_of_them(take):
+    rows = (ROW | {"epoch": 3, "response": reply} for reply in (RIGHT, RIGHT, WRONG))
+    assert outcomes(take(lines(*rows))) == [["correct", "correct", "wrong"]]
+
+
+def test_a_torn_last_line_is_no_row_to_skip(take):
+    with pytest.raises(InputError, match=r"line 2: .*unfinished or cut off"):
+        take(lines(ROW, OTHER)[:-9], skip_bad_rows=True)
+
+
+def test_fewer_samples_make_no_score_of_a_log_that_hides_its_size(take):
+    with pytest.raises(InputError, match="does not show what it lacks"):
+        take(inspect_log("started", 4, epochs=2, dataset={}), samples=1)
+
+
+def test_documents_that_lm_eval_was_told_to_pass_over_are_not_missing(take, tmp_path):
+    summary = next(shutil.copytree(OLD_LM_EVAL, tmp_path / "own").glob("results_*"))
+    counts = {"results": {"old": {"sample_len": 4}}, "n-samples": {"old": {"effective": 30}}}
+    summary.write_text(json.dumps(counts))
+    assert take(summary.parent).run.totals.complete
+
+
+def test_a_comparison_bounds_the_problems_that_a_log_lacks(take, tmp_path):
+    def run(name, status, logged, wrong=()):
+        log = json.loads(inspect_log(status, logged))
+        for number in wrong:
+            log["samples"][number]["output"] = {"choices": [{"message": {"content": WRONG}}]}
+        return take(json.dumps(log), run_dir=str(tmp_path / name)).run
+
+    whole, part = run("whole", "success", 10, range(4, 10)), run("part", "started", 4)
+    assert compare_runs(part, whole, 0.05).base.bounds == (0.4, 1)
+    both = compare_runs(part, run("longer", "started", 6), 0.05)
+    assert (both.base.bounds, both.new.bounds) == ((0.4, 1), (0.6, 1))
+    # It is wrong on all that it logged, and may still end ahead.
+    behind = compare_runs(whole, run("behind", "started", 4, range(4)), 0.05)
+    assert (behind.base.score, behind.new.bounds, behind.at_best[0]) == (0.4, (0, 0.6), 0.2)
