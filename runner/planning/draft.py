@@ -92,11 +92,9 @@ def _gradable(dataset: Dataset, settings: Settings) -> tuple[Dataset, list[str]]
     """The part of a mixed set that this run scores, and a note if a stored run decided that."""
     if not dataset.non_integers:
         return dataset, []
-    if settings.rules == "auto" and (earlier := integer_predecessor(settings, dataset.source)):
-        note = (
-            f"only integer answers are scored, as in {earlier.folder}; a new run with --rules value takes all"
-        )
-        return dataset.under(earlier.lock.rules, skip_bad_rows=True), [note]
+    if settings.rules == "auto" and (earlier := integer_predecessor(settings, dataset)):
+        note = f"only integer answers are scored, as in {earlier}; a new run with --rules value takes all"
+        return dataset.under("exact", skip_bad_rows=True), [note]
     return dataset.under(settings.rules, settings.skip_bad_rows), []
 
 

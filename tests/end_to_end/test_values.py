@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 
 import pytest
 
@@ -80,6 +81,19 @@ def test_a_run_on_the_integer_part_continues_and_gates_as_that(run, server, tmp_
         assert read_json(tmp_path / f"runs/{night}/results.json")["total"] == 2
     run("--run-dir", "runs/whole", "--skip-bad-rows")
     assert read_json(tmp_path / "runs/whole/results.json")["total"] == 4
+
+
+@pytest.mark.parametrize("baseline", ["history", "reference.json"])
+@pytest.mark.parametrize(("rules", "total"), [("mod1000", 2), ("value", 4)])
+def test_a_series_keeps_to_its_part_when_its_runs_are_gone(run, tmp_path, baseline, rules, total):
+    run("--run-dir", "runs/old", "--rules", rules, "--skip-bad-rows", "--baseline", "history")
+    aimo_here("accept", "runs/old", "--output", "reference.json", cwd=tmp_path)
+    shutil.rmtree(tmp_path / ("runs/old" if baseline == "history" else "runs"))
+    run("--run-dir", "runs/new", "--skip-bad-rows", "--baseline", baseline, "--fail-on", "regression")
+    results = read_json(tmp_path / "runs/new/results.json")
+    assert (results["rules"], results["total"]) == (rules, total)
+    (cell,) = read_json(tmp_path / "runs/new/gate.json")["cells"]
+    assert cell["verdict"] != "ungated" and not cell.get("changed")
 
 
 def test_a_gold_that_is_only_respelt_is_the_same_problem():
