@@ -33,7 +33,11 @@ _LABELLED = re.compile(r"(?:\A|\n|\. )(?:the )?(?:final )?answer(?: is:?| ?:) *(
 _THOUSANDS = re.compile(r",\\! ?|\{,\}")
 # A range, a date or an accountant's negative, which the parser would work out.
 _NO_SUM = re.compile(r"\d+(?:-\d+)+|\d+/\d+/\d+|\(\d+\)")
-_STAND_IN = re.compile(r"(?i)tb[acd]|to ?do|unknown|missing|pending|error|not ?found|proof|see \w+|x{3,}")
+_STAND_IN = re.compile(
+    r"(?i)tb[acd]|to ?(?:do|follow|come)|un(?:known|solved|available|answered)|missing|pending|error|proof"
+    r"|omitted|withheld|hidden|redacted|placeholder|answer|see \w+|x{3,}|no (?:idea|answer|data)"
+    r"|not ?(?:found|given|known|available|applicable|provided|sure)"
+)
 # Where every other answer is an integer, these may be thousands or a decimal as Europe writes them.
 _LOCAL_NUMBER = re.compile(rf"{_DOT_OR_THOUSANDS.pattern}|-?\d+,\d+")
 _ARITHMETIC = re.compile(r"(?:\\[A-Za-z]++|[\d\s.+*/^!(){}×·÷²³-])++")
@@ -166,7 +170,9 @@ def are_values(golds: Sequence[Sequence[Answer]]) -> bool:
     """Whether so many of these problems' golds are no integers that the set is of values, and not damaged."""
     others = [str(answers[0]) for answers in golds if str in map(type, answers)]
     is_mixed = len(others) >= 2 and 10 * len(others) >= len(golds)
-    return is_mixed and not all(map(_LOCAL_NUMBER.fullmatch, others))
+    # One word that fills every gap among integers is a placeholder, in whatever language.
+    is_filler = len(set(others)) == 1 and len(others) < len(golds) and others[0].replace(" ", "").isalpha()
+    return is_mixed and not is_filler and not all(map(_LOCAL_NUMBER.fullmatch, others))
 
 
 def why_no_integers(answers: Sequence[Answer]) -> str | None:

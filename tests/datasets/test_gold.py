@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runner.core.records import MAX_ANSWER_DIGITS
-from runner.datasets.gold import read_answers
+from runner.datasets.gold import are_values, read_answers
 from runner.datasets.rows import RowError
 
 
@@ -76,6 +76,7 @@ def test_commas_separate_where_the_file_says_so():
     "value",
     [
         *("about 2", "(7)", "1 2", "5 (mod 7)", r"5\pmod{7}", "3 or more", "2 and all odd primes", "TBD"),
+        *("no idea", "Not given", r"\text{omitted}", "see solution", "unknown"),
         *("3-5", "2024-1-3", "12/3/2", "There is no such triangle"),
         *(True, float("inf"), Decimal("1e-999999999"), [[1]], [1, None]),
     ],
@@ -107,3 +108,8 @@ def test_doubtful_and_oversized_answers_are_refused(value, reason):
 @given(st.integers(-(10**60), 10**60), st.sampled_from(["{}", "{:,}", "{:05}", "${}$", "{}.0", "{:+}"]))
 def test_no_digit_is_lost(number, form):
     assert read_answers(form.format(number)) == (number,)
+
+
+def test_one_word_that_fills_the_gaps_among_integers_makes_no_set_of_values():
+    assert not are_values([(7,), ("unbekannt",), ("unbekannt",)])
+    assert are_values([(7,), ("east",), ("west",)])
