@@ -39,7 +39,7 @@ def shows(printed: str, answer: Tree) -> bool | None:
     is_number = is_scalar(answer) and not variables(answer)
     if is_number and _FLOAT.fullmatch(printed):
         try:
-            size = Calculator().scalar(answer).size
+            size = float(Calculator().scalar(answer).size)
         except (ArithmeticError, OverBudget):
             return None
         return abs(float(printed) - size) <= _ROUNDING_SHARE * abs(size)

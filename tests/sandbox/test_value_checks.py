@@ -19,6 +19,7 @@ CHECKS = [
         "print([n in answer for n in (-1, 0, 2)] == [True, False, True])",
     ),
     ("passed", "n^2 + n", "print(all(answer.subs('n', k) == 2 * sum(range(k + 1)) for k in range(9)))"),
+    ("passed", "[7, 2]", "a, b = answer\nprint(a * b == 14 and a - b == 5)"),
     ("failed", "0.833", "print(Fraction(1, 2) + Fraction(1, 3) == answer)"),
     ("failed", r"\sqrt{2}", "print(sympy.sqrt(8))"),
     ("vacuous", r"\frac{3}{7}", "print(answer)"),

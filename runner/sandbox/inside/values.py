@@ -33,6 +33,8 @@ def built(value: wire.Value) -> Any:
             base, exponent = args
             is_odd_root = base.is_negative and exponent.is_Rational and exponent.q % 2
             return sympy.real_root(base, exponent.q) ** exponent.p if is_odd_root else base**exponent
+        case "[]" if all(end.is_comparable for end in args) and args[0] >= args[1]:
+            return sympy.Tuple(*args)  # no interval, so a vector
         case "[]" | "[)" | "(]" | "()":
             return sympy.Interval(*args, head[0] == "(", head[1] == ")")
         case "Tuple" if len(args) == 2 and (args[0] == -sympy.oo or args[1] == sympy.oo):

@@ -33,10 +33,12 @@ HYPOTHESIS = re.compile(
     r"(?i)\b(?:if|had|were)\b(?! I\b).{0,200}\b(?:would|instead)\b|\be\.g\b|for (?:example|instance)"
     r"|\b(?:common|tempting|naive|earlier|previous) (?:\w+ )?(?:mistake|error|answer|guess)|\bformat:"
 )
-_BETWEEN_ALTERNATIVES = re.compile(
-    r"(?:[\s$*]|\\[(),; ]|\\q?quad|\\text\{|\})*+(?:,|,? ?(?:or|and)\b|或|和)"
-    r"(?:[\s$*}]|\\[(),; ]|\\q?quad|possibly|maybe|perhaps)*+(?:[a-z] ?= ?)?\\?"
+_SPACING = r"(?:[\s$*}]|\\[()\[\],; \\]|\\q?quad|\\text\{|(?<=\n)- )*+"
+_BETWEEN_BOXES = re.compile(
+    rf"{_SPACING}(?P<link>,? ?(?:or|and)\b|[,或和])?;?{_SPACING}"
+    rf"(?:possibly|maybe|perhaps)?{_SPACING}(?:[a-z](?:_\w)? ?= ?)?\\?"
 )
+_UNSURE = re.compile(r"(?i)\b(?:maybe|perhaps|possibly|not sure|unsure|guess)\b")
 _TAG = re.compile(r"(?i)<(?:(?:final ?|[a-z]{1,9}[_-])?answer|\|begin_of_box\|)>\Z")
 _TAG_CLOSES = re.compile(r"(?i)<(?:/?(?:final ?|[a-z]{1,9}[_-])?answer|\|(?:begin|end)_of_box\|)>")
 _JSON_KEY = re.compile(r"""(?i)["'](?:final[_ ]?)?answer\Z""")
@@ -124,14 +126,19 @@ def _has_variable_result(content: str) -> bool:
     return bool(re.search(r"[a-zA-Z]", result))
 
 
-def are_alternatives(text: str, first: Mark, second: Mark) -> bool:
-    """Whether two boxes are offered side by side: `\\boxed{3} or \\boxed{5}`."""
-    gap = text[first.end + 1 : second.start]
-    return len(gap) < 60 and bool(_BETWEEN_ALTERNATIVES.fullmatch(re.sub(r"(?:boxed|fbox)\s*\{$", "", gap)))
+def are_side_by_side(text: str, first: Mark, second: Mark, any_value: bool) -> bool:
+    """As in `\\boxed{3} or \\boxed{5}`. Where a list may be the answer, no word need link them."""
+    if not first.rule == second.rule == "boxed" or second.start - first.end > 60:
+        return False
+    gap = _BETWEEN_BOXES.fullmatch(re.sub(r"(?:boxed|fbox)\s*\{$", "", text[first.end + 1 : second.start]))
+    return bool(gap and (gap["link"] or any_value))
 
 
 def as_list(text: str, boxes: Sequence[Mark]) -> Answer | None:
-    """The value of boxes side by side, each under the name that stands before it."""
+    """The value of boxes side by side, each under the name that stands before it. Guesses have none."""
+    start, end = boxes[0].start, boxes[-1].end
+    if _UNSURE.search(sentence_lead(text, start) + text[start:end] + text[end : end + 40].partition(".")[0]):
+        return None
     names = (_NAME_BEFORE_BOX.search(text, max(box.start - 20, 0), box.start) for box in boxes)
     members = (
         (name[0] if name else "") + text[b.start : b.end] for name, b in zip(names, boxes, strict=True)

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 
-from runner.scoring.extraction.boxes import are_alternatives, as_list, box_at, json_at, sentence_lead, tag_at
+from runner.scoring.extraction.boxes import are_side_by_side, as_list, box_at, json_at, sentence_lead, tag_at
 from runner.scoring.extraction.fences import Regions, regions
 from runner.scoring.extraction.places import Mark, join_spans, original_span
 from runner.scoring.extraction.sentences import concludes, concluding_mark, looks_finished
@@ -161,15 +162,17 @@ def _marked(text: str, truncated: bool, any_value: bool) -> Mark | None:
 
 def _against_earlier(text: str, last: Mark, earlier: Iterator[Mark], any_value: bool) -> Mark:
     previous = next((mark for mark in earlier if mark.firm), None)
-    if previous is None or are_equal(previous.value, last.value):
+    if previous is None:
         return last
-    if previous.rule == last.rule == "boxed" and are_alternatives(text, previous, last):
-        boxes = [previous, last]
-        for box in earlier if any_value else ():
-            if box.rule != "boxed" or not are_alternatives(text, box, boxes[0]):
-                break
-            boxes.insert(0, box)
+    boxes = [last]
+    for box in chain([previous], earlier if any_value else ()):
+        if not are_side_by_side(text, box, boxes[0], any_value):
+            break
+        boxes.insert(0, box)
+    if not all(are_equal(box.value, last.value) for box in boxes):
         return Mark("several-answers", as_list(text, boxes) if any_value else None, boxes[0].start, last.end)
+    if are_equal(previous.value, last.value):
+        return last
     if previous.rule == "json" != last.rule and _NEXT_KEY.match(text, previous.end):
         return previous  # the later mark is inside another field of the same object
     if previous.rule == "answer-tag" and last.end <= previous.end:

@@ -62,6 +62,12 @@ _SPELLINGS = tuple(
     )
 )
 _GROUPED = re.compile(r"(?<![\d.])(?<!\d,)\d{1,3}([, _'])\d{3}(?:\1\d{3})*+(?!\d|,\d)")
+# A bracket of nothing but arithmetic, set apart from the number before it.
+_BRACKET_APART = re.compile(
+    r"(?<=[\d}!]) \((?=[^()]{0,60}[-+*/^!\\(])(?=[^()]{0,60}(?:\d|\\pi))"
+    r"((?:[-+*/^!{}\d ]|\\(?:frac|sqrt|binom|pi)|[a-z](?![a-z])|\([^()=]{1,60}\)){1,120}+)\)"
+)
+_LONE_NUMBER = re.compile(r"(?<![\d^*/.])-?\d{1,30}\Z")
 # Where mathematics gives way to prose: a word, an aside in brackets, a dash or a stop.
 _PROSE = re.compile(
     r"(?<![\\A-Za-z])[^\W\d_]{2}|[\u0400-\u1fff\u3040-\u9fff\uac00-\ud7af]|(?<=[\d}!]) \((?! ?-?\d+ ?\))"
@@ -81,7 +87,7 @@ CHANGES_VALUE = re.compile(
     r"|or (?:more|less|fewer|so)\b|(?:pi|squared|cubed|factorial|and a half)\b"
     r"|(?:thirds|fifths|(?:halves|quarters) of|(?:third|fifth)(?![- ](?!of)[a-z]))\b"
     rf"|(?:root|over|plus|minus|choose|out of|point|ln|log|sin|cos|tan|exp)(?:_|{_OPERAND})"
-    r"|(?:times|divided by) ?[\d\\]|分之"
+    r"|(?:times|divided by) ?(?:[\d\\]|pi\b|(?:the )?(?:square |cube )?root\b)|分之"
     r"|(?:hours?|minutes?|feet|ft) (?:and )?\d)"
 )
 # What follows the first term of a sum that has units in it: `600 (wine) + 1800 (beer) =`.
@@ -115,7 +121,14 @@ def undress(piece: str) -> str:
         if cue.search(piece):
             piece = pattern.sub(replacement, piece)
     piece = _GROUPED.sub(lambda number: number[0].replace(number[1], ""), piece)
-    return " ".join(piece.split()).rstrip(_EDGES).lstrip(" :*_'")
+    piece = " ".join(piece.split()).rstrip(_EDGES).lstrip(" :*_'")
+    return _BRACKET_APART.sub(_joined_if_factor, piece) if " (" in piece else piece
+
+
+def _joined_if_factor(bracket: re.Match[str]) -> str:
+    """The bracket of `12 (3 + 9)` restates the number. That of `7^3 (5^4 - 4^4)` multiplies it."""
+    number = _LONE_NUMBER.search(bracket.string, max(bracket.start() - 32, 0), bracket.start())
+    return bracket[0] if number and evaluate(bracket[1]) == int(number[0]) else bracket[0].lstrip()
 
 
 def leading_maths(piece: str) -> str | None:

@@ -101,7 +101,15 @@ class _Parser:
     def _stacked(self) -> Tree:
         tree = self._sum()
         if self._take("\\bmod"):
-            tree = node("Mod", tree, self._sum())
+            modulus = self._sum()
+            if (
+                not self._plain
+                and isinstance(tree, Fraction)
+                and isinstance(modulus, Fraction)
+                and tree < modulus
+            ):
+                raise ValueError  # 1 mod 4 is a class of numbers, and not the number 1
+            tree = node("Mod", tree, modulus)
         if self._take("\\choose"):
             return node("binomial", tree, self._sum())
         return node("/", tree, self._sum()) if self._take("\\over") else tree

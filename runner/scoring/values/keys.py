@@ -90,7 +90,8 @@ def _form(tree: Tree, calculator: Calculator, *, is_member: bool = False) -> For
     if head in UNORDERED:
         texts = {_text(part): part for part in parts}
         members = sorted(parts if head == "List" else texts.values(), key=_text)
-        return members[0] if len(members) == 1 and not is_member else ("set", *members)
+        is_bare = len(members) == 1 and not is_member and members[0][0] != "set"  # {3} is 3
+        return members[0] if is_bare else ("set", *members)
     if head in INTERVALS:
         low, high = parts
         assert isinstance(low, Scalar) and isinstance(high, Scalar)

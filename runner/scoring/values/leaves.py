@@ -11,8 +11,9 @@ _UNIT_LETTERS = "mgshLNJVWKCF"
 # Words that make what they stand beside mean something else, so that they are no unit and no name.
 QUALIFIER = re.compile(
     r"(?i)`(?:and|n?or|not?|but|except|if|iff|when(?:ever)?|where|unless|otherwise|for|all|any|every|some|only"
-    r"|is|are|with|such|than|more|less|fewer|least|most|greater|larger|smaller|above|below|onwards?|to|through"
-    r"|about|around|approx\w*|roughly|maybe|odd|even|twice"
+    r"|is|are|with|such|than|more|less|fewer|least|most|greater|larger|smaller|above|below|(?:on|up)wards?|to"
+    r"|through|at|exclu\w+|about|around|approx\w*|roughly|maybe|odd|even|twice|lakhs?|crores?"
+    r"|(?:four|fif|six|seven|eigh|nin|ten|hundred|thousand)th"
     r"|plus|minus|negative|over|mod\w*|root|cubed|factorial|choose|half|halves|thirds?|quarters?|\w+ths"
     r"|dozens?|[a-z]+illions?|hundreds|thousands|pi|[ap]m|bc|etc|\.\.\.|.*[万千亿百倍之到至以不].*)"
 )

@@ -21,6 +21,11 @@ _COUNTING = "nmkdpqjlNMK"
 _RUN = (12, 7, 16, 9, 18, 13, 8, 15, 11, 17, 10, 14)
 _SCALES = (40, 40, 90, 90, 90, 90, 400, 400, 400, 1200, 1200, 3000)
 POINTS = len(_RUN) + 4
+# At the two points after the run, letters that go together divide one another: ⌈n/m⌉ is not ⌊n/m⌋ + 1.
+_MULTIPLES = (
+    {"n": 60, "m": 20, "k": 5, "d": 10, "a": 48, "b": 16, "p": 54, "q": 27, "x": 56, "y": 28},
+    {"n": 25, "m": 50, "k": 75, "d": 5, "a": 21, "b": 42, "p": 22, "q": 44, "x": 23, "y": 46},
+)
 _QUOTIENTS = {"tan": ("sin", "cos"), "cot": ("cos", "sin"), "sec": (None, "cos"), "csc": (None, "sin")}
 
 Number = Any  # a Fraction, or a real or complex float of mpmath's
@@ -29,7 +34,7 @@ Number = Any  # a Fraction, or a real or complex float of mpmath's
 class Scalar(NamedTuple):
     """A number in the form that all its spellings share."""
 
-    size: float  # orders the reals; NaN for the rest
+    size: Fraction | float  # orders the reals. Only infinity is a float, and NaN for what is not real
     key: int | str
 
 
@@ -50,6 +55,8 @@ def _at(name: str, point: int) -> Fraction:
     """A variable's value at a point."""
     if point < len(_RUN) and name in _COUNTING and len(name) == 1:
         return Fraction(_RUN[(point + _COUNTING.index(name)) % len(_RUN)])
+    if 0 <= (place := point - len(_RUN)) < len(_MULTIPLES) and name in _MULTIPLES[place]:
+        return Fraction(_MULTIPLES[place][name])
     drawn = int.from_bytes(hashlib.sha256(f"{name} {point}".encode()).digest()[:4])
     if point >= len(_RUN):
         return Fraction(19 + drawn % 41)
@@ -100,6 +107,11 @@ class Calculator:
             self.sides.setdefault(tree, set()).add(rivals.index(max(rivals)))
         elif tree.head in ("floor", "ceiling", "Mod") and all(isinstance(arg, Fraction) for arg in args):
             part = (args[0] / args[1] if tree.head == "Mod" else args[0]) % 1
+            inner = tree.args[0]
+            if tree.head == "ceiling" and isinstance(inner, Node) and inner.head == "/":
+                divisor = self.number(inner.args[1], {})
+                if isinstance(divisor, Fraction) and (part * divisor).denominator == 1:
+                    part = (part - 1 / divisor) % 1  # ⌈n/m⌉ is ⌊(n + m - 1)/m⌋
             self.steps |= {part} if part.denominator > len(_RUN) else set()
 
     def apply(self, head: str, *args: Number) -> Number:
@@ -215,8 +227,8 @@ class Calculator:
         value = self._recognised(value)
         if isinstance(value, Fraction):
             whole = as_integer(value)
-            size = float(value if abs(value) < 2**1000 else 2**1000 * (1 if value > 0 else -1))
-            return Scalar(size, f"{value.numerator:x}/{value.denominator:x}" if whole is None else whole)
+            return Scalar(value, f"{value.numerator:x}/{value.denominator:x}" if whole is None else whole)
         mp = _context(self._precision)
         shift = _KEPT_BITS - min(mp.mag(value), 0)
-        return Scalar(float(value), f"{int(mp.nint(mp.ldexp(value, shift))):x}>>{shift}")
+        digits = int(mp.nint(mp.ldexp(value, shift)))
+        return Scalar(Fraction(digits, 2**shift), f"{digits:x}>>{shift}")

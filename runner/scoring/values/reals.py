@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from fractions import Fraction
 
 from runner.scoring.values.numeric import Scalar
 
@@ -20,10 +21,11 @@ def stretch(low: Scalar, high: Scalar, brackets: str) -> Stretch:
     )
 
 
-def _place(cut: Cut) -> tuple[float, str, bool]:
-    if math.isnan(cut[0].size):
+def _place(cut: Cut) -> tuple[Fraction | float, bool]:
+    size = cut[0].size
+    if isinstance(size, float) and math.isnan(size):
         raise ArithmeticError
-    return cut[0].size, str(cut[0].key), cut[1]
+    return size, cut[1]
 
 
 def union(stretches: Iterable[Stretch]) -> list[Stretch]:

@@ -59,8 +59,12 @@ _REWRITES = tuple(
         (r"\\mathbb ?\{? ?([A-Z]) ?\}|\\mathbb ([A-Z])", r"\\\1\2 "),
         (r"(?<![\d.])(\d+)_(?:\{ ?\d\d? ?\}|\d\d?)", r"\1"),  # the base that the problem asked for
         # 2e+12 may be Euler's number, unlike 2.5e+12 and 1e-12.
-        (r"(?<![\w.])(\d+\.\d+|1|\d+(?![eE][-+][1-9]))[eE]([-+]\d\d+|\d+)\b", r"(\1*10^{\2})"),
-        (r"(?<=[}\d]) +\( *(?:`?or|`?about|\\approx)? *\d*\.\d+ *\) *$", ""),  # a decimal as an aside
+        (r"(?<![\w.])(\d+\.\d+|1|\d+(?![eE][-+][1-9]))[eE]([-+]?\d+)\b", r"(\1*10^{\2})"),
+        # A decimal as an aside. After a plain number, it is a factor unless it says otherwise.
+        (r"(?<=[}\d]) +\( *(?:`?or|`?about|\\approx) *\d*\.\d+ *\) *$", ""),
+        (r"(\}|/\d+) +\( *\d*\.\d+ *\) *$", r"\1"),
+        (r"(?<=[)\]]) *U *(?=[(\[])", r"\\cup "),
+        (r"(?<![A-Za-z])(sin|cos|tan|cot|ln|log)([nx])\b", r"\1 \2"),
         (r"^ *[ABD-Z](?= ?\([^()]+,[^()]+\) *$)", ""),  # a point's name
         (r"^ *\( ?`?([A-E]) ?\)(?: +`?[A-Za-z]{3,}){1,2} *$", r"\1"),  # a choice, and its text
         (r"[(\[] *(⟦[^⟦⟧]*⟧) *[)\]]", r"\1"),
@@ -72,7 +76,7 @@ _REWRITES = tuple(
     )
 )
 _GROUPED = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})++(?!\d|,\d)")
-_REPEATING = re.compile(r"(\d*)\.(\d*)\\(?:overline|bar|dot) ?(?:\{(\d+)\}|(\d))")
+_REPEATING = re.compile(r"(?<!\d)(\d*+)\.(\d*)\\(?:overline|bar|dot) ?(?:\{(\d+)\}|(\d))")
 # Not the end of an exponent, a root or a fraction, as the 2 of x^2 \frac{1}{3} is.
 _MIXED = re.compile(
     r"(?<![\w.^/])(?<![a-z^/] )(\d+)"

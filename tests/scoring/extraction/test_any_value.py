@@ -30,6 +30,14 @@ REPLIES = [
     ("Hence the diagonal is 6√2 metres long.", r"6\sqrt2"),
     (r"Therefore the maximum is $\frac{n(n-1)}{2}$.", r"\binom{n}{2}"),
     ("So the sum is 5/6. I am sure the answer is correct.", "5/6"),
+    ("The roots are\n\\[\\boxed{3}\\]\n\\[\\boxed{5}\\]", "3, 5"),
+    (r"$\boxed{3}$; $\boxed{5}$", "3, 5"),
+    (r"The roots are \boxed{3}, \boxed{5} and \boxed{5}.", "3, 5, 5"),
+    (r"\[\boxed{0.5}\] \[\boxed{\frac12}\]", "1/2"),
+    # Guesses are no list.
+    (r"It is \boxed{3}, or possibly \boxed{5}.", None),
+    (r"Either \boxed{\frac12} or \boxed{\frac13}, I am not sure which.", None),
+    ("The answer is 3 times pi.", None),
     # A value is read whole or not at all.
     (r"\boxed{2 \text{ and all odd primes}}", None),
     ("The answer is 2 and all odd primes.", None),

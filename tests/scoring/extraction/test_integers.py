@@ -152,6 +152,13 @@ def test_the_longest_legal_integer_is_exact_and_one_more_digit_is_no_answer(fram
     ("written", "value"),
     [
         ("2^{10} - 20", 1004),
+        ("7^3 (5^4-4^4)", 126567),
+        (r"2 \left(3 + 4\right)", 14),
+        (r"3 (\sqrt{2} + 1)", None),
+        ("2 (n+1)", None),
+        (r"12 (3 \times 4)", 12),
+        ("25 (m+n)", 25),
+        ("12 (3 + 9 = 12)", 12),
         (r"2^{3} \cdot 4!", 192),
         (r"12,\! 345,\! 678", 12345678),
         ("১৪", 14),
