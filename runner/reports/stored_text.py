@@ -6,6 +6,7 @@ from runner.core.records import Problem
 from runner.core.results import ProblemResult, Results
 from runner.core.textfiles import printable, shortened
 from runner.core.words import counted, dollars, percent
+from runner.reports.endings import ending_words
 from runner.reports.listing import local_time
 from runner.reports.summary import caveat_rows, length_clauses, metric_rows, outcome_row, summary
 from runner.reports.text import Labelled, brief_range, fitted_table, labelled, table, tokens, wrapped
@@ -151,7 +152,8 @@ def transcript_text(transcript: Transcript) -> str:
     facts = [row["outcome"], f"answer {_short(row['answer'])}", f"expected {_short(row['expected'])}"]
     facts += [counted(row["output_tokens"], "output token")] if row["output_tokens"] else []
     facts += [] if row["cost"] is None else [dollars(row["cost"])]
-    parts = [f"Problem {row['task_id']}, sample {row['sample']}: {', '.join(facts)}"]
+    ending = wrapped(ending_words(transcript.sample, transcript.records, transcript.grading), "")
+    parts = [f"Problem {row['task_id']}, sample {row['sample']}: {', '.join(facts)}\n{ending}"]
     for step in transcript.steps:
         name = f" ({printable(step.name)})" if step.name else ""
         parts.append(f"{step.kind.replace('_', ' ').capitalize()}{name}:\n{_quoted(step.text)}")

@@ -17,7 +17,7 @@ from runner.runs.index import find_entries
 from runner.runs.ledger import Ledger
 from runner.runs.rows import SampleRow, problem_rows
 from runner.runs.run import Run
-from runner.scoring.rules import Sample, grade
+from runner.scoring.rules import Grading, Sample, grade
 from runner.scoring.scores import problem_result
 
 StepKind = Literal[
@@ -33,6 +33,10 @@ StepKind = Literal[
     "failed",
     "skipped",
 ]
+
+# Markdown and TeX that a reader of the page does not see. The page's search.js has the same patterns.
+_MARK = r'(?:[*_`$#|{}]|\\[()\[\]]|\\(?:boxed|text[a-z]{0,2}|emph|underline)\{|\\(?="))'
+_SPACE = r"(?:\s|\\n)"  # a tool's arguments are JSON
 
 
 class Step(Struct, frozen=True):
@@ -79,6 +83,7 @@ def _reply_steps(reply: Replied) -> Iterator[Step]:
 class Transcript(Struct, frozen=True):
     problem: Problem
     sample: Sample
+    grading: Grading
     row: SampleRow
     records: Sequence[SampleEntry]  # as the journal has them
     steps: list[Step]  # the same for reading, after the prompt
@@ -109,9 +114,8 @@ def read_transcript(run: Run, task_id: str, index: int) -> Transcript:
         raise InputError(f"{run.folder} has no sample {index}; they are numbered from 0 to {last}")
     records, (sample,) = _look_up(run, problem, index)
     (row,) = problem_rows(run, problem_result(problem, [sample], run.grading), [sample])
-    return Transcript(
-        problem, sample, row, records, [*prompt_steps(run.lock.prompt, problem.text), *record_steps(records)]
-    )
+    steps = [*prompt_steps(run.lock.prompt, problem.text), *record_steps(records)]
+    return Transcript(problem, sample, run.grading, row, records, steps)
 
 
 def _look_up(run: Run, problem: Problem, index: int | None = None) -> tuple[list[SampleEntry], list[Sample]]:
@@ -144,11 +148,36 @@ def _may_have_failed_samples(run: Run) -> bool:
 
 
 def search(run: Run, text: str) -> Iterator[tuple[int, int]]:
-    """The row and the index of each sample that holds this text, in any case, as the journal is read."""
-    pattern, matched = re.compile(re.escape(text), re.IGNORECASE), set()
+    """The row and the index of each sample that has this text in its problem, its steps or its error."""
+    holds, samples = _phrase_pattern(text).search, run.settings.samples
+    asked = {row for row, problem in enumerate(run.problems) if holds(problem.text)}
+    matched, ended = set(), set()
+    for slot, standing in enumerate(run.standings):
+        if slot // samples in asked or (standing.note and holds(standing.note)):
+            matched.add(slot)
+            yield divmod(slot, samples)
     for row, entry in run.sample_entries():
-        if (row, entry.sample) not in matched and any(
-            pattern.search(step.text) for step in record_steps([entry])
-        ):
-            matched.add((row, entry.sample))
+        slot = row * samples + entry.sample
+        # A transcript has no error that was since overcome, and no reply that came after its last.
+        if slot in matched or not isinstance(entry, Checked if slot in ended else Replied | ToolsRan):
+            continue
+        if any(holds(step.text) for step in record_steps([entry])):
+            matched.add(slot)
             yield row, entry.sample
+        elif isinstance(entry, Replied) and entry.ending:
+            ended.add(slot)
+
+
+def _phrase_pattern(text: str) -> re.Pattern[str]:
+    """A pattern for the text in any case and spacing, with any marks between its characters."""
+    steps = re.findall(r"(?<=(\S))(\s*)(\S)", text)
+    rest = "".join(_gap(before, space, sign) + re.escape(sign) for before, space, sign in steps)
+    return re.compile(re.escape(text.strip()[:1]) + rest, re.IGNORECASE)
+
+
+def _gap(before: str, space: str, sign: str) -> str:
+    """A pattern for what may stand between two characters of a phrase."""
+    # Marks before a mark that is sought could be matched in very many ways. And 2*3 is not 23.
+    if sign in "*_`$#|{}" or (sign == "\\" and not space) or (before + space + sign).isdecimal():
+        return f"{_SPACE}+" if space else ""
+    return f"{_MARK}{{0,9}}" + (f"{_SPACE}(?:{_MARK}|{_SPACE}){{0,200}}" if space else "")

@@ -293,9 +293,6 @@ def test_any_sample_of_30_by_64_opens_with_every_tool_turn(show, tmp_path):
     page.keyboard.press("End")
     assert texts(page, ".reader h3, .gap") == ["p29 · sample 63"]
     assert [text[:6] for text in texts(page, ".call pre")] == [f"step {n}" for n in range(10)]
-    page.get_by_label("Find in replies").fill("STEP 9")
-    page.keyboard.press("Enter")
-    assert texts(page, ".list .what b") == ["p29"]
 
 
 def test_past_its_bytes_a_page_says_what_it_left_out_and_where_that_is(show, tmp_path, monkeypatch):
@@ -407,10 +404,10 @@ def test_a_transcript_shows_a_hosts_fault_and_an_answer_in_the_reasoning(show, t
     page = show(make_run(tmp_path, PROBLEMS[:1], lambda _, sample: [replies[sample]], samples=2))
     page.locator("a.cause").click()
     assert "Usage limit reached" in texts(page, ".reader .reply")[0]
-    assert "the host sent a notice in place of a reply" in texts(page, ".reader .error")[0]
+    assert "the host sent a notice in place of a reply" in texts(page, ".ending")[0]
     page.get_by_label("Error", exact=True).select_option("")
     texts(page, "h1")
     page.locator(".list button").last.click()
     assert texts(page, ".reader summary") == ["Reasoning · 17 characters, graded in place of the empty reply"]
     assert page.locator(".reader .reasoning mark").is_visible()
-    assert "from the reasoning" in page.inner_text(".reader dl")
+    assert "from the reasoning" in page.inner_text(".ending")

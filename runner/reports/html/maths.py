@@ -30,6 +30,8 @@ _EXPANDS = re.compile(
     r"\\(?:(?:(?:re)?new|provide)(?:command|environment)|[gex]?def|let|DeclareMathOperator)(?![a-zA-Z])|\}\{\*\{"
 )
 _NUMBERED = re.compile(r"(\\(?:begin|end)\{(?:align|equation|gather))\}")
+# The converter would print the extra space that a line break asks for, as in \\[2pt].
+_SPACED_BREAK = re.compile(r"\\\\\*?\[ *[-+]?[0-9.]+ *(?:pt|mm|cm|in|ex|em|mu|bp|pc|\\[a-z]+) *\]")
 _HTML_ENTITY = re.compile(r"&(?!amp;|lt;|gt;|quot;)\w+;")
 _STYLE = re.compile(r"(<[^<>]*) style=")
 _MACROS = {
@@ -70,6 +72,8 @@ def typeset(tex: str, display: bool = False) -> str | None:
         return None
     if r"\begin" in tex:
         tex = _NUMBERED.sub(r"\1*}", tex)  # numbers would start again in each formula
+    if "[" in tex:
+        tex = _SPACED_BREAK.sub(r"\\\\ ", tex)
     try:
         mathml = _CONVERTER.convert_with_local_state(tex, displaystyle=display)
     except LatexError:

@@ -121,7 +121,7 @@ class Packer:
     def _add_attempt(self, key: str, entrant: Entrant, pick: Pick, records: Sequence[SampleEntry]) -> None:
         steps = attempt_steps(records, pick.sample, entrant.run.settings.extract, self._share())
         self._waiting -= 1
-        above = heading(entrant, pick)
+        above = heading(entrant, pick, records)
         shown = [*heading_texts(above), *typeset_texts(steps)]
         self._tex = add_formulas(self._formulas, shown, self._tex + self._tex_each)
         self._add(key, above | {"steps": steps})

@@ -26,7 +26,7 @@ from runner.scoring.metrics import known_sum
 
 _SCRIPTS = (
     *("dom.js", "address.js", "source.js", "plot.js", "charts.js", "trend.js", "heatmap.js"),
-    *("maths.js", "prose.js", "reader.js", "transcripts.js", "main.js"),
+    *("maths.js", "prose.js", "search.js", "reader.js", "beside.js", "panes.js", "transcripts.js", "main.js"),
 )
 
 

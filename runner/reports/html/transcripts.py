@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from runner.core.records import Answer
 from runner.core.textfiles import shortened
+from runner.reports.endings import ending_words
 from runner.reports.html.entrants import Entrant
 from runner.reports.html.shortlist import Pick, is_doubtful
 from runner.reports.html.survey import ANSWER_CHARS, cause_of
@@ -14,7 +15,7 @@ from runner.runs.caveats.fates import CAUSES
 from runner.runs.entries import Checked, Replied, SampleEntry, ToolsRan
 from runner.runs.transcripts import Step, record_steps
 from runner.scoring.extraction import answer_span
-from runner.scoring.rules import Sample, claimed_answer
+from runner.scoring.rules import Sample
 
 STEP_CHARS = 60  # counted for every step, so that the number of empty steps is limited too
 _LEAST_STEP_CHARS = 200
@@ -91,16 +92,14 @@ def listing(entrant: Entrant, pick: Pick, causes: Mapping[str, int]) -> dict[str
     }
 
 
-def heading(entrant: Entrant, pick: Pick) -> dict[str, Any]:
+def heading(entrant: Entrant, pick: Pick, records: Iterable[SampleEntry]) -> dict[str, Any]:
     """What a transcript shows above its steps, besides its listing."""
-    sample, problem, extract = pick.sample, entrant.run.problems[pick.row], entrant.run.settings.extract
-    read = claimed_answer(sample.standing.reading, extract)
+    sample, problem = pick.sample, entrant.run.problems[pick.row]
     return {
         "task": problem.id,
         "gold": shown_answers(problem.answers),
         "value": shown_answers([sample.answer]) if isinstance(sample.answer, str) else None,
-        "unreduced": None if sample.answer in (None, read) else shortened(str(read), ANSWER_CHARS),
-        "rule": sample.standing.reading.rule if extract == "stated" else "last-integer",
+        "ending": ending_words(sample, records, entrant.run.grading),
         "note": shortened(sample.standing.note or "", 2000),
         "hostsFault": sample.standing.note in CAUSES.values(),
         "tokens": sample.spend.output_tokens,

@@ -106,7 +106,7 @@ def whole_transcript(
     checks = [record for record in read.records if isinstance(record, Checked)]
     steps += [check_step(check, _WHOLE) for check in checks[-1:]]
     formulas: Formulas = {}
-    above = heading(entrant, pick := Pick(row, read.sample))
+    above = heading(entrant, pick := Pick(row, read.sample), read.records)
     add_formulas(formulas, [*heading_texts(above), read.problem.text, *typeset_texts(steps)], _TEX_CHARS)
     whole = {"steps": steps, "question": [read.problem.text], "formulas": formulas}
     return listing(entrant, pick, causes) | above | whole

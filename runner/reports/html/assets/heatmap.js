@@ -10,15 +10,21 @@ function heatMap(board) {
     ...(board.graded && { hardest: ["Hardest first", (a, b) => means[a.row] - means[b.row]] }),
     ...(board.graded && board.runs.length > 1 && { gap: ["Widest gap first", (a, b) => gaps[b.row] - gaps[a.row]] }),
   };
-  const state = { order: "dataset", search: "", page: 0 };
+  const state = {};
+  const change = (changes) => go({ ...board.place, page: "", ...changes }, { replace: true });
   const body = el("tbody");
   const status = el("span", { role: "status" });
-  const turn = (label, step) => el("button", { click: () => show({ page: state.page + step }) }, label);
+  const turn = (label, step) => el("button", { click: () => change({ page: state.page + step + 1 }) }, label);
   const [back, on] = [turn("Previous", -1), turn("Next", 1)];
 
-  function show(changes) {
-    Object.assign(state, { page: 0 }, changes);
-    const found = rows.filter((row) => row.words.includes(state.search)).sort(orders[state.order][1]);
+  function show({ order, problems, page: number }) {
+    const wanted = JSON.stringify([order, problems, number]);
+    if (wanted === state.shown) return;
+    state.shown = wanted;
+    menu.control.value = Object.hasOwn(orders, order) ? order : "dataset";
+    search.value = isPaged ? problems : "";
+    const found = rows.filter((row) => row.words.includes(search.value.toLowerCase())).sort(orders[menu.control.value][1]);
+    state.page = Math.max(0, Math.min(parseInt(number) || 1, Math.ceil(found.length / HEAT_PAGE)) - 1);
     const from = state.page * HEAT_PAGE;
     const page = found.slice(from, from + HEAT_PAGE);
     fill(body, page.map((row) => heatLine(board, row)));
@@ -28,18 +34,18 @@ function heatMap(board) {
     on.disabled = from + HEAT_PAGE >= found.length;
   }
 
-  show({});
   arrowKeys(body, board.runs.length);
   const search = el("input", {
     type: "search",
     placeholder: "Find a problem",
     "aria-label": "Find a problem",
-    input: () => show({ search: search.value.toLowerCase() }),
+    input: () => change({ problems: search.value }),
   });
   const isPaged = rows.length > HEAT_PAGE;
   const options = Object.entries(orders).map(([key, [text]]) => [key, text]);
+  const menu = choice("Order", options, (order) => change({ order }));
   const controls = [
-    options.length > 1 && choice("Order", options, (order) => show({ order })),
+    options.length > 1 && menu,
     isPaged && [search, el("div", { class: "pager" }, status, back, on)],
   ];
   const headings = [
@@ -50,7 +56,7 @@ function heatMap(board) {
   const about = board.graded
     ? "Correct samples on each problem; ✓ where the selected answer is right, ? where samples are still open."
     : "The answer that each run selected; ? where samples are still open.";
-  return card(
+  const section = card(
     "problems",
     "Problems",
     `${board.when}${about} Choose a cell to read its transcripts.`,
@@ -59,6 +65,7 @@ function heatMap(board) {
     note(board.unshown),
     rows.length < board.total && note(`Only the first ${whole(rows.length)} of ${whole(board.total)} problems are listed; the scores cover them all.`),
   );
+  return Object.assign(section, { show });
 }
 
 function heatLine(board, problem) {

@@ -2,8 +2,9 @@
 
 const MAX_DRAWN_RUNS = 40;
 const RUNS = new Map(DATA.runs.map((run) => [run.id, run]));
+const PLACED = placeRuns();
 const byId = (id) => document.getElementById(id);
-const shown = { night: null, board: null, browser: null, cameFrom: null };
+const shown = { night: null, board: null, heat: null, browser: null, cameFrom: null };
 
 function setup(board) {
   const values = (name) => board.runs.map((run) => run.facts[name] ?? "");
@@ -27,6 +28,8 @@ function boardOf(night, { dataset, measure, entrants }) {
     runs,
     allRuns,
     night: night.id,
+    // What keeps the page on this board, once no run in the address does.
+    place: { night: night === DATA.nights[0] ? "" : night.id, dataset: DATA.datasets.length > 1 ? DATA.datasets[dataset].name : "" },
     when: DATA.nights.length > 1 ? `${night.title}. ` : "",
     unshown: runs.length < allRuns.length && `Charts, problems and setup show the first ${runs.length} of ${whole(allRuns.length)} runs.`,
   };
@@ -42,8 +45,8 @@ function showBoard(board) {
     spreadChart(board, "tokens"),
     spreadChart(board, "seconds"),
   ];
-  shown.browser = transcriptBrowser(board);
-  fill(byId("details"), trendChart(board), el("div", { class: "charts", id: "charts" }, charts), heatMap(board), shown.browser, setup(board));
+  [shown.heat, shown.browser] = [heatMap(board), transcriptBrowser(board)];
+  fill(byId("details"), trendChart(board), el("div", { class: "charts", id: "charts" }, charts), shown.heat, shown.browser, setup(board));
 }
 
 function showNight(night) {
@@ -57,7 +60,15 @@ function showNight(night) {
   shown.night = night;
 }
 
-const chooseNight = (night) => go({ ...NO_SELECTION, night });
+async function chooseNight(night) {
+  const { top, bottom } = shown.browser.getBoundingClientRect();
+  const isReading = top < innerHeight / 2 && bottom > innerHeight / 2;
+  await go({ dataset: shown.browser.place.dataset, ...carriedTo(night, address(), shown.browser.opened()) });
+  if (!isReading) return;
+  // What lies above has another height on another night.
+  shown.browser.scrollIntoView();
+  if (address().problem) shown.browser.reveal();
+}
 
 function showPickers(night, board) {
   const focused = document.activeElement.closest("#pickers *")?.ariaLabel;
@@ -68,7 +79,7 @@ function showPickers(night, board) {
   };
   const nights = choice("Night", DATA.nights.map((one) => [one.id, present([one.title, one.verdict]).join(" · ")]), chooseNight);
   const names = night.boards.map((one) => DATA.datasets[one.dataset].name);
-  const datasets = choice("Details for", names.map((name) => [name, name]), (dataset) => go({ ...NO_SELECTION, dataset }));
+  const datasets = choice("Details for", names.map((name) => [name, name]), (dataset) => go({ ...NO_SELECTION, dataset, problems: "", page: "" }));
   nights.control.value = night.id;
   datasets.control.value = DATA.datasets[board.dataset].name;
   const stepper = el("div", { class: "stepper" }, nights, turn("Earlier night", "‹", -1), turn("Later night", "›", 1));
@@ -78,8 +89,8 @@ function showPickers(night, board) {
 
 function render() {
   const state = address();
-  // A link to a run still finds it once later nights have joined the page.
-  const holds = (board) => board.entrants.some(({ run }) => run === (state.run || state.only_run));
+  // A link to a run still finds it once later nights have joined the page. A search's hit is read in place.
+  const holds = (board) => board.entrants.some(({ run }) => run === ((!state.find && state.run) || state.only_run));
   const night =
     DATA.nights.find((one) => one.id === state.night) ?? DATA.nights.find((one) => one.boards.some(holds)) ?? DATA.nights[0];
   const board =
@@ -90,15 +101,25 @@ function render() {
     showPickers(night, board);
     showBoard(boardOf(night, board));
   }
+  shown.heat.show(state);
   return shown.browser.show(state);
 }
 
 async function openTranscripts(filters, from) {
   shown.cameFrom = from;
-  const dataset = DATA.datasets.length > 1 ? DATA.datasets[RUNS.get(filters.only_run).dataset].name : "";
-  await go({ ...NO_SELECTION, dataset, ...filters });
-  shown.browser.scrollIntoView();
+  const run = RUNS.get(filters.run ?? filters.only_run);
+  const dataset = DATA.datasets.length > 1 ? DATA.datasets[run.dataset].name : "";
+  const isHere = shown.night.boards.some((board) => board.entrants.some((entrant) => entrant.run === run.id));
+  await go({ ...NO_SELECTION, dataset, ...(!isHere && { night: "" }), ...filters });
   shown.browser.enter();
+}
+
+// A link that was followed or pasted leads to its transcripts. After Back or a reload the browser knows the place.
+async function arrive() {
+  const isNew = history.state !== VISITED;
+  await render();
+  history.replaceState(VISITED, "");
+  if (isNew && Object.keys(NO_SELECTION).some((name) => address()[name])) shown.browser.enter();
 }
 
 function leaveTranscripts() {
@@ -112,19 +133,18 @@ function jump(id) {
   byId(id).scrollIntoView();
 }
 
-async function start() {
+function start() {
   const parts = ["Scores", "Charts", "Problems", "Transcripts", "Setup"];
   build(byId("nav"), {}, [parts.map((name) => el("button", { class: "link", click: () => jump(name.toLowerCase()) }, name)), themeButton()]);
   byId("scores").addEventListener("click", (event) => {
     const link = event.target.closest("a[href^='#']");
-    if (!link || event.ctrlKey || event.metaKey) return;
+    if (!/[#&](only_)?run=/.test(link?.hash) || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
     openTranscripts(fields(link.hash), link);
   });
-  addEventListener("popstate", render);
+  addEventListener("popstate", arrive);
   showNight(DATA.nights[0]);
-  await render();
-  if (Object.keys(NO_SELECTION).some((name) => address()[name])) shown.browser.scrollIntoView();
+  arrive();
 }
 
 start();

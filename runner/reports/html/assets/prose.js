@@ -22,7 +22,8 @@ function pieceNode(text, start, source, mark, formulas) {
   const shown = formulas[source] && formula(formulas[source], isBlock);
   if (!shown) return el("code", { class: "tex", title: "Shown as written" }, marked(text, start, end, mark));
   const holdsAnswer = mark[0] < end && start < mark[1];
-  return el("span", { class: isBlock ? "formula block" : "formula" }, holdsAnswer ? answerMark(shown) : shown);
+  const node = el("span", { class: isBlock ? "formula block" : "formula" }, holdsAnswer ? answerMark(shown) : shown);
+  return Object.assign(node, { written: source });
 }
 
 // An answer that comes as a formula is typeset where it can be, and else shown as it was written.
@@ -103,7 +104,7 @@ function trimmedAroundBlocks(nodes) {
   });
 }
 
-// Markdown's bold and headings, which may run across formulas but end with their line.
+// Markdown's tables, bold and headings, which may run across formulas but end with their line.
 function emphasised(nodes) {
   const tokens = nodes.flatMap((node) => (typeof node === "string" ? node.split(/(\*\*|\n|^#{1,6} )/m) : [node]));
   const lines = [[]];
@@ -112,7 +113,42 @@ function emphasised(nodes) {
     if (token === "\n" || token.matches?.("pre, .block")) lines.push([]);
   }
   const isHeading = (line) => typeof line[0] === "string" && /^#{1,6} $/.test(line[0]);
-  return lines.map((line) => (isHeading(line) ? el("strong", {}, bolded(line.slice(1))) : bolded(line)));
+  const shown = [];
+  for (let at = 0; at < lines.length; ) {
+    const [line, rows] = [lines[at], tableRows(lines, at)];
+    shown.push(rows ? markdownTable(rows) : isHeading(line) ? el("strong", {}, bolded(line.slice(1))) : bolded(line));
+    at += rows?.length ?? 1;
+  }
+  return shown;
+}
+
+const hasPipe = (line) => line?.some((token) => typeof token === "string" && token.includes("|"));
+
+// The cells of each line of the table that starts at this line, if one does. The second is its rule.
+function tableRows(lines, at) {
+  const isRule = (cell) => cell.length === 1 && /^:?-+:?$/.test(cell[0]);
+  if (!hasPipe(lines[at]) || !hasPipe(lines[at + 1])) return null;
+  const rows = [tableCells(lines[at]), tableCells(lines[at + 1])];
+  if (rows[0].length !== rows[1].length || !rows[1].length || !rows[1].every(isRule)) return null;
+  while (hasPipe(lines[at + rows.length])) rows.push(tableCells(lines[at + rows.length]));
+  return rows;
+}
+
+// A pipe inside a formula or code is already in a node, so it parts nothing.
+function tableCells(line) {
+  const cells = [[]];
+  for (const token of line.flatMap((one) => (typeof one === "string" ? one.split(/(?<!\\)(\|)/) : [one]))) {
+    if (token === "|") cells.push([]);
+    else cells.at(-1).push(typeof token === "string" ? token.replaceAll("\\|", "|") : token);
+  }
+  const trimmed = cells.map((cell) => present(trimmedEnds(present(cell.map((token) => (token === "\n" ? "" : token))))));
+  return trimmed.filter((cell, at) => cell.length || (at > 0 && at < cells.length - 1));
+}
+
+function markdownTable([head, , ...rows]) {
+  const line = (tag, cells) => el("tr", {}, cells.map((cell) => el(tag, {}, bolded(cell))));
+  const grid = el("table", {}, el("thead", {}, line("th", head)), el("tbody", {}, rows.map((row) => line("td", row))));
+  return el("div", { class: "scroll block" }, grid);
 }
 
 function bolded(line) {

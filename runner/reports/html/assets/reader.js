@@ -1,4 +1,4 @@
-// One transcript. `formulas` is null where text is to be shown as it was written.
+// One transcript. Its `look` has the `formulas`, or null for text as it was written, and the `pattern` of any search.
 
 const CHECKS = {
   passed: "The model’s own code confirms its answer.",
@@ -12,54 +12,67 @@ const shellWord = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.rep
 const command = (...words) => el("code", {}, words.map((word) => shellWord(String(word))).join(" "));
 const showCommand = (run, problem, sample) => command("aimo", "show", run.folder, problem, "--sample", sample);
 
-function transcriptView(run, transcript, formulas) {
-  const { outcome, answer, unreduced, rule, doubtful, tokens, seconds, cost, check } = transcript;
-  const inReasoning = transcript.steps.some((one) => one.kind === "reasoning" && one.name === "graded");
+function transcriptView(run, transcript, formulas, pattern = null) {
+  const { outcome, answer, tokens, seconds, cost, check } = transcript;
+  const look = { formulas, pattern };
   const facts = [
-    ["Answer", !answer ? "none" : unreduced ? `${answer} (from ${unreduced})` : (valueNode(transcript.value, formulas) ?? answer)],
+    ["Answer", answer ? (valueNode(transcript.value, formulas) ?? answer) : "none"],
     ["Expected", valueNode(transcript.gold, formulas)],
-    ["Read by", rule && rule + (doubtful ? " (doubtful)" : "") + (inReasoning ? ", from the reasoning" : "")],
     ["Check", check && el("span", { title: CHECKS[check] }, check)],
     ["Output tokens", tokens === null ? "unknown" : whole(tokens)],
     ["Time", seconds && duration(seconds)],
     ["Cost", cost === null ? "unknown" : dollars(cost)],
   ].filter(([, value]) => value);
-  const isCut = transcript.steps.some((one) => one.kind === "gap" || one.text.some(Number.isInteger));
   const isChecked = transcript.steps.some((one) => one.kind === "check");
+  const ending = el("p", { class: "ending" }, transcript.ending);
+  const hasError = outcome === "failed" && !transcript.hostsFault;
+  if (pattern && !hasError && holdsPhrase([transcript.note], pattern)) markHits(ending, pattern);
   return [
     el(
       "header",
       {},
       el("h3", {}, `${transcript.problem} · sample ${transcript.sample}`),
       el("span", { class: "verdict" }, outcomeGlyph(outcome), OUTCOMES[outcome][0]),
-      named(run),
+      el("p", { class: "whose" }, named(run), run.when && el("span", { class: "when" }, run.when)),
     ),
+    ending,
     el("dl", {}, facts.map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value)))),
-    isCut && note(["Parts are left out to keep this file small. For all of it: ", showCommand(run, transcript.task, transcript.sample)]),
-    transcript.hostsFault && step("error", "Failed for the host’s fault", el("p", {}, `This sample does not count: ${transcript.note}.`)),
-    step("question", "Problem", prose(transcript.question, formulas)),
-    transcript.steps.map((one) => stepView(one, formulas, transcript)),
+    isCut(transcript) && note(["Parts are left out to keep this file small. For all of it: ", showCommand(run, transcript.task, transcript.sample)]),
+    step("question", "Problem", prose(transcript.question, look)),
+    transcript.steps.map((one) => stepView(one, look, transcript)),
     check && !isChecked && step("tool", `Check: ${check}`, note(CHECKS[check])),
-    transcript.note && !transcript.hostsFault && step("error", outcome === "skipped" ? "Skipped" : "Error", el("pre", {}, transcript.note)),
+    hasError && step("error", "Error", verbatim([transcript.note], look)),
   ];
 }
 
-function prose(pieces, formulas) {
-  const text = el("div", { class: formulas ? "prose" : "prose source" }, excerptNodes(pieces, formulas));
+const isCut = ({ steps }) => steps.some((one) => one.kind === "gap" || one.text.some(Number.isInteger));
+
+// The text as `draw(formulas)` shows it, with its hits marked. It is shown as written if typesetting hides them.
+function withHits(pieces, { formulas, pattern }, draw) {
+  const node = draw(formulas);
+  if (!pattern || !holdsPhrase(pieces, pattern) || markHits(node, pattern)) return node;
+  const written = draw(null);
+  markHits(written, pattern);
+  return written;
+}
+
+function prose(pieces, look) {
+  const text = withHits(pieces, look, (formulas) => el("div", { class: formulas ? "prose" : "prose source" }, excerptNodes(pieces, formulas)));
   const why = "Some maths is shown as written: it could not be typeset, or is past this page’s limit on typesetting.";
   return [text, text.querySelector(".tex") && note(why)];
 }
 
-const verbatim = (pieces) => el("pre", {}, excerptNodes(pieces, null));
+const verbatim = (pieces, look, readable = pieces) => withHits(pieces, look, (formulas) => el("pre", {}, excerptNodes(formulas ? readable : pieces, null)));
 const step = (kind, title, ...body) => el("section", { class: `step ${kind}` }, el("h4", {}, title), body);
 
 // Laid out only once it is opened, since it is often most of a transcript.
-function reasoning(pieces, formulas, isOpen, isGraded) {
+function reasoning(pieces, look, isWanted, isGraded) {
+  const isOpen = isWanted || (!!look.pattern && holdsPhrase(pieces, look.pattern));
   const length = sum(pieces.map((piece) => (typeof piece === "number" ? piece : [piece].flat().join("").length)));
   const use = isGraded ? "graded in place of the empty reply" : "not graded";
   const summary = el("summary", {}, `Reasoning · ${counted(length, "character")}, ${use}`);
   const details = el("details", { class: "step reasoning" }, summary);
-  const layOut = () => details.children.length === 1 && build(details, {}, prose(pieces, formulas));
+  const layOut = () => details.children.length === 1 && build(details, {}, prose(pieces, look));
   details.addEventListener("toggle", layOut);
   if (isOpen || length < 2000) layOut();
   details.open = isOpen;
@@ -78,24 +91,24 @@ function callArguments(pieces) {
   }
 }
 
-function stepView({ kind, name, text }, formulas, { steps }) {
+function stepView({ kind, name, text }, look, { steps }) {
   switch (kind) {
     case "reasoning":
-      return reasoning(text, formulas, !!name || steps.some((one) => one.kind === "reply" && !one.text.length), !!name);
+      return reasoning(text, look, !!name || steps.some((one) => one.kind === "reply" && !one.text.length), !!name);
     case "turn":
-      return step("reply", "Model", prose(text, formulas));
+      return step("reply", "Model", prose(text, look));
     case "call":
-      return step("tool call", `Call to ${name}`, verbatim(formulas ? callArguments(text) : text));
+      return step("tool call", `Call to ${name}`, verbatim(text, look, callArguments(text)));
     case "output":
-      return step("tool output", `Output of ${name}`, verbatim(text));
+      return step("tool output", `Output of ${name}`, verbatim(text, look));
     case "tool_error":
-      return step("error output", `Error from ${name}`, verbatim(text));
+      return step("error output", `Error from ${name}`, verbatim(text, look));
     case "check":
       if (!name) return step("tool", "Check: not run", note("The time limit came first."));
-      return step("tool", `Check: ${name}`, note(CHECKS[name]), text.length > 0 && verbatim(text));
+      return step("tool", `Check: ${name}`, note(CHECKS[name]), text.length > 0 && verbatim(text, look));
     case "gap":
       return el("p", { class: "gap" }, `${counted(Number(name), "step")} left out`);
     default:
-      return step("reply", "Reply", text.length ? prose(text, formulas) : note("The reply is empty."), note(name));
+      return step("reply", "Reply", text.length ? prose(text, look) : note("The reply is empty."), note(name));
   }
 }

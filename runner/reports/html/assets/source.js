@@ -20,16 +20,20 @@ function fileSource() {
 
   const contents = () => (index ??= unpack("index"));
   const key = (one) => `${one.run}/${one.row}/${one.sample}`;
-  const words = (steps) => steps.map((step) => [step.text].flat(2).filter((piece) => typeof piece === "string").join(""));
+  let searched = {};
 
-  async function holding(samples, text) {
-    const found = new Set();
-    for (const name of new Set(samples.flatMap((one) => one.packs))) {
-      const { items } = await unpack(name);
-      const has = (one) => words(items[key(one)]?.steps ?? []).some((said) => said.toLowerCase().includes(text));
-      samples.filter((one) => one.packs.includes(name) && has(one)).forEach((one) => found.add(one));
+  // The keys of the samples and problems that hold the phrase, and whether any text was cut from the file.
+  async function search(text) {
+    const [pattern, keys] = [phrasePattern(text), new Set()];
+    let isPartial = false;
+    for (const { id } of document.querySelectorAll("[id^=pack-]:not(#pack-index)")) {
+      for (const [name, item] of Object.entries((await unpack(id.slice("pack-".length))).items)) {
+        const steps = item.steps ?? [item];
+        if ([[item.note ?? ""], ...steps.map((step) => step.text)].some((pieces) => holdsPhrase(pieces, pattern))) keys.add(name);
+        isPartial ||= isCut({ steps });
+      }
     }
-    return samples.filter((one) => found.has(one));
+    return { keys, isPartial };
   }
 
   return {
@@ -40,9 +44,11 @@ function fileSource() {
       const matches = (one) =>
         order.has(one.run) && (one.doubtful || !filters.doubtful) && tests.every(([name, value]) => one[name] === value);
       let found = (await contents()).samples.filter(matches);
-      if (filters.find) found = await holding(found, filters.find.toLowerCase());
-      found.sort((a, b) => a.row - b.row || order.get(a.run) - order.get(b.run) || a.sample - b.sample);
-      return { samples: found.slice(0, most), count: found.length };
+      if (filters.find && filters.find !== searched.text) searched = { text: filters.find, result: search(filters.find) };
+      const { keys, isPartial } = filters.find ? await searched.result : {};
+      if (keys) found = found.filter((one) => keys.has(key(one)) || keys.has(`${RUNS.get(one.run).dataset}/${one.row}`));
+      found.sort((a, b) => (keys ? 0 : a.row - b.row) || order.get(a.run) - order.get(b.run) || a.row - b.row || a.sample - b.sample);
+      return { samples: found.slice(0, most), count: found.length, isPartial };
     },
 
     async transcript(run, problem, sample) {
@@ -70,7 +76,12 @@ function servedSource() {
   }
 
   return {
-    list: (runs, filters, most) => ask("samples", { ...filters, runs: runs.map((run) => run.id), most }),
+    async list(runs, filters, most) {
+      const ids = runs.map((run) => run.id);
+      const found = await ask("samples", { ...filters, runs: ids, most });
+      if (filters.find) found.samples.sort((a, b) => ids.indexOf(a.run) - ids.indexOf(b.run));
+      return found;
+    },
     transcript: (run, problem, sample) => ask("transcript", { run: run.id, problem, sample }),
   };
 }

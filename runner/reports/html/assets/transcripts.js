@@ -1,17 +1,20 @@
-// The list of samples and its filters, beside the transcript being read. All of it follows the address.
+// The list of samples and its filters, beside the one or two transcripts being read. All of it follows the address.
 
 const LIST_PAGE = 400;
+const NARROW = matchMedia("(max-width: 860px)");
 
 function transcriptFilters(board) {
   const runs = board.allRuns;
   const total = (count) => sum(runs.map((run) => count(run) ?? 0));
-  const set = (name) => (value) => go({ ...NO_TRANSCRIPT, [name]: value });
+  const set = (name, also) => (value) => go({ ...board.place, ...NO_TRANSCRIPT, beside_sample: "", ...also, [name]: value });
   const counts = (labels, count) =>
     labels.filter(([key]) => total((run) => count(run)[key])).map(([key, text]) => [key, `${text} (${whole(total((run) => count(run)[key]))})`]);
   const menu = (name, label, options) => options.length > 0 && choice(label, [["", "All"], ...options], set(name));
   const causes = [...new Set(runs.flatMap((run) => Object.keys(run.causes)))];
-  const find = el("input", { type: "search", placeholder: "Find in replies", "aria-label": "Find in replies" });
-  find.addEventListener("change", () => set("find")(find.value));
+  const find = el("input", { type: "search", placeholder: DATA.nights.length > 1 ? "Find in all nights" : "Find in replies", "aria-label": "Find in replies" });
+  // A new search is of the whole page, whichever run and problem were being read.
+  const search = () => find.value.trim() !== address().find && set("find", { only_run: "", only_problem: "", ...NO_BESIDE })(find.value.trim());
+  build(find, { change: search, search }, []);
   return {
     only_run: runs.length > 1 && menu("only_run", "Run", runs.map((run) => [run.id, run.name])),
     outcome: menu("outcome", "Outcome", counts(Object.entries(OUTCOMES).map(([key, [text]]) => [key, text]), (run) => run.outcomes)),
@@ -26,44 +29,42 @@ function transcriptFilters(board) {
 function transcriptBrowser(board) {
   const controls = transcriptFilters(board);
   const list = el("div", { class: "list", role: "group", "aria-label": "Samples" });
-  const reader = el("article", { class: "reader", tabindex: 0, "aria-label": "Transcript" });
+  const panes = transcriptPanes();
   const status = el("p", { class: "note", role: "status" });
   const chip = el("button", { class: "chip", hidden: "", click: () => go({ only_problem: "" }) });
   const more = el("button", { class: "more", hidden: "", click: () => ((most += LIST_PAGE), show(address())) }, "List more");
   const back = el("button", { class: "back", click: leaveTranscripts }, "↑ Problems ", el("kbd", {}, "Esc"));
-  const runs = new Map(board.allRuns.map((run) => [run.id, run]));
-  let [most, listed, listing, reading, turn] = [LIST_PAGE, null, null, null, 0];
+  let [most, listed, listing, turn] = [LIST_PAGE, null, [], 0];
+
+  const open = (place, options) => go({ ...place, ...(place.problem !== panes.opened()[0]?.problem && { beside_sample: "" }) }, options);
 
   async function showList(state, isLatest) {
     const filters = Object.fromEntries(FILTERS.map((name) => [name, state[name]]));
     const wanted = JSON.stringify([filters, most]);
     if (wanted === listed) return;
+    listed = null;
     if (state.find) fill(status, "Searching…");
-    const chosen = runs.has(state.only_run) ? [runs.get(state.only_run)] : board.allRuns;
+    const offered = state.find ? [...PLACED.values()] : board.allRuns;
+    const chosen = offered.some((run) => run.id === state.only_run) ? [PLACED.get(state.only_run)] : offered;
     const found = await SOURCE.list(chosen, filters, most);
     if (!isLatest()) return;
     [listed, listing] = [wanted, found.samples];
-    fill(list, listing.map((one) => listItem(one, runs.get(one.run))));
+    const runs = new Map(offered.map((run) => [run.id, run]));
+    fill(list, listing.map((one) => listItem(one, runs.get(one.run), async (place) => (await open(place), reveal()))));
     fill(status, listSummary(chosen, state, found));
     more.hidden = found.count !== null && found.count <= listing.length;
   }
 
-  async function showTranscript(state, isLatest) {
-    const { run, problem, sample } = state.problem ? state : (listing[0] ?? {});
-    const at = listing.findIndex((one) => one.run === run && one.problem === problem && one.sample === Number(sample));
+  async function showTranscripts(state, isLatest) {
+    const main = await mainSample(state, listing);
+    if (!isLatest()) return;
+    const at = listing.findIndex((one) => one.run === main?.run && one.problem === main.problem && one.sample === main.sample);
     [...list.children].forEach((button, index) => {
       button.tabIndex = index === Math.max(0, at) ? 0 : -1;
       button.ariaCurrent = index === at ? "true" : null;
     });
     keepInView(list, list.children[at]);
-    const wanted = JSON.stringify([run, problem, String(sample), state.raw]);
-    if (wanted === reading) return;
-    const found = runs.has(run) && (await SOURCE.transcript(runs.get(run), problem, Number(sample)));
-    if (!isLatest()) return;
-    reading = wanted;
-    const missing = runs.has(run) ? ["This page does not hold that sample. Try ", showCommand(runs.get(run), problem, sample)] : "No sample matches.";
-    fill(reader, found ? transcriptView(runs.get(run), found, state.raw ? null : found.formulas) : note(missing));
-    reader.scrollTop = 0;
+    await panes.show(state, main, isLatest);
   }
 
   async function show(state) {
@@ -75,26 +76,39 @@ function transcriptBrowser(board) {
     section.ariaBusy = "true";
     try {
       await showList(state, isLatest);
-      if (isLatest()) await showTranscript(state, isLatest);
+      if (isLatest()) await showTranscripts(state, isLatest);
     } catch (error) {
-      reading = null;
-      fill(reader, note(`The transcripts cannot be read: ${error.message}`));
+      if (listed === null) fill(status);
+      panes.fail(error);
     }
     if (isLatest()) section.ariaBusy = "false";
   }
 
-  arrowKeys(list, 1, (button) => go(button.place, { replace: true }));
+  // Brings what is open into view. On a narrow screen it lies below the filters and the list.
+  function reveal() {
+    if (NARROW.matches) panes.node.scrollIntoView();
+    panes.showHit(0);
+  }
+
+  function enter() {
+    section.scrollIntoView();
+    (list.querySelector("[aria-current]") ?? panes.first).focus({ preventScroll: true });
+    reveal();
+  }
+
+  arrowKeys(list, 1, (button) => open(button.place, { replace: true }));
+  panes.node.firstChild.prepend(el("button", { class: "up", click: () => jump("transcripts") }, "↑ Samples"));
   const section = card(
     "transcripts",
     "Transcripts",
     keptExplanation(board.allRuns),
     el("div", { class: "controls" }, Object.values(controls), chip),
     status,
-    el("div", { class: "browser" }, el("div", { class: "side" }, list, more), reader),
+    el("div", { class: "browser" }, el("div", { class: "side" }, list, more), panes.node),
   );
   section.firstChild.prepend(back);
   section.addEventListener("keydown", (event) => event.key === "Escape" && !event.target.matches("[type=search]") && leaveTranscripts());
-  return Object.assign(section, { show, enter: () => (list.querySelector("[tabindex='0']") ?? reader).focus({ preventScroll: true }) });
+  return Object.assign(section, { show, enter, reveal, opened: panes.opened, place: board.place });
 }
 
 function setControl(control, value) {
@@ -122,22 +136,26 @@ function keptExplanation(runs) {
   ];
 }
 
-function listSummary(runs, state, { samples, count }) {
+function listSummary(runs, state, { samples, count, isPartial }) {
   if (count === null) return `Showing the first ${counted(samples.length, "sample")} found.`;
   const isNarrowed = ["outcome", "check", "cause", "doubtful", "find"].some((name) => state[name]);
   const planned = sum(runs.map((run) => (state.only_problem ? run.samples : run.planned)));
   const listed = count > samples.length ? ` The first ${whole(samples.length)} are listed.` : "";
-  const scope = runs.every(isWhole) ? "" : " in this file";
-  return `${whole(count)} of ${counted(planned, "sample")}${isNarrowed ? " match" : ""}${scope}.${listed}`;
+  const nights = new Set(runs.map((run) => run.night)).size;
+  const scope = `${state.find && nights > 1 ? ` in ${nights} nights` : ""}${runs.every(isWhole) ? "" : ", of those in this file"}`;
+  const cut = isPartial ? " Parts of long texts are not in this file; aimo view searches them too." : "";
+  return `${whole(count)} of ${counted(planned, "sample")}${isNarrowed ? " match" : ""}${scope}.${listed}${cut}`;
 }
 
-function listItem({ outcome, problem, sample, answer, doubtful }, run) {
+// A search's hits come from any night and dataset, so each says which.
+function listItem({ outcome, problem, sample, answer, doubtful }, run, open) {
   const place = { run: run.id, problem, sample };
+  const where = run.date && [DATA.datasets.length > 1 && DATA.datasets[run.dataset].name, DATA.nights.length > 1 && run.date];
   const button = el(
     "button",
-    { tabindex: -1, click: () => go(place) },
+    { tabindex: -1, click: () => open(place) },
     outcomeGlyph(outcome),
-    el("span", { class: "what" }, el("b", {}, problem), ` #${sample}`, el("small", {}, run.name)),
+    el("span", { class: "what" }, el("b", {}, problem), ` #${sample}`, present([run.name, where]).map((text) => el("small", {}, text))),
     el("span", { class: "result" }, answer ?? "–", el("small", {}, OUTCOMES[outcome][0], doubtful && ", doubtful")),
   );
   return Object.assign(button, { place });
