@@ -67,6 +67,7 @@ _BRACKET_APART = re.compile(
     r"(?<=[\d}!]) \((?=[^()]{0,60}[-+*/^!\\(])(?=[^()]{0,60}(?:\d|\\pi))"
     r"((?:[-+*/^!{}\d ]|\\(?:frac|sqrt|binom|pi)|[a-z](?![a-z])|\([^()=]{1,60}\)){1,120}+)\)"
 )
+_RANGE_OR_SHARE = re.compile(r"\d+[-/]\d+")
 _LONE_NUMBER = re.compile(r"(?<![\d^*/.])-?\d{1,30}\Z")
 # Where mathematics gives way to prose: a word, an aside in brackets, a dash or a stop.
 _PROSE = re.compile(
@@ -84,7 +85,7 @@ _OPERAND = (
 CHANGES_VALUE = re.compile(
     rf"(?i)(?:(?:{_OR}|{_AND_OR_TO}) ?(?:(?:maybe|perhaps|possibly|about) )?[-\d\\]"
     rf"|([^\W\d]{{2,20}}+),? (?:{_OR}) \d+ \1\b"
-    r"|or (?:more|less|fewer|so)\b|(?:pi|squared|cubed|factorial|and a half)\b"
+    r"|or (?:more|less|fewer|so)\b|(?:pi|squared|cubed|factorial|and a half|to the power)\b"
     r"|(?:thirds|fifths|(?:halves|quarters) of|(?:third|fifth)(?![- ](?!of)[a-z]))\b"
     rf"|(?:root|over|plus|minus|choose|out of|point|ln|log|sin|cos|tan|exp)(?:_|{_OPERAND})"
     r"|(?:times|divided by) ?(?:[\d\\]|pi\b|(?:the )?(?:square |cube )?root\b)|分之"
@@ -128,7 +129,8 @@ def undress(piece: str) -> str:
 def _joined_if_factor(bracket: re.Match[str]) -> str:
     """The bracket of `12 (3 + 9)` restates the number. That of `7^3 (5^4 - 4^4)` multiplies it."""
     number = _LONE_NUMBER.search(bracket.string, max(bracket.start() - 32, 0), bracket.start())
-    return bracket[0] if number and evaluate(bracket[1]) == int(number[0]) else bracket[0].lstrip()
+    is_aside = number and (_RANGE_OR_SHARE.fullmatch(bracket[1]) or evaluate(bracket[1]) == int(number[0]))
+    return bracket[0] if is_aside else bracket[0].lstrip()
 
 
 def leading_maths(piece: str) -> str | None:

@@ -32,7 +32,14 @@ _QUALIFIES = re.compile(
     r"(?i)(?:(?:and|or|but) (?:also )?(?:all|any|every|each|not|its|the(?:ir)? \w+s\b)|except|excluding"
     r"|unless|otherwise|(?:for|if|when) (?:\w+ ){0,2}(?:odd|even))"
 )
-YES_OR_NO = re.compile(r"[\s*]*(Yes|No)\**[,.](?!.{0,40}\b(?:answer|wait)\b)")
+# Words before a number that make it only a part of what is meant.
+_OPERATES_ON = re.compile(
+    r"(?i)\b(?:(?:root|half|multiples?|power|reciprocal) of|negative|minus|is not|except|between"
+    r"|(?:less|greater) than)[ *]*\Z"
+)
+YES_OR_NO = re.compile(
+    r"[\s*]*(Yes|No)\**[,.](?!.{0,40}\b(?:answer|wait|(?:yes|no),? (?:if|when|otherwise))\b)"
+)
 _HAS_NUMBER = re.compile(r"\d|\\pi|[π¼-¾²³]|\\infty")
 _OPERATOR = re.compile(r"[+*][^,;:]{0,12}\Z|(?:/|(?:-|\bx) )[ (]*\Z")
 _ASSERTS = re.compile(
@@ -116,7 +123,8 @@ def quantities(sentence: str, any_value: bool) -> list[Quantity]:
         if found and not aside and "=" in core:
             operands = set(map(int, _NUMBER.findall(core.rpartition("=")[0])))
             found[-8:] = [earlier for earlier in found[-8:] if earlier.value not in operands]
-        follows, joins = joins, _changes(after, any_value) or bool(_LIST_GOES_ON.match(after))
+        follows = joins or bool(not equated and _OPERATES_ON.search(lead[-24:]))
+        joins = _changes(after, any_value) or bool(_LIST_GOES_ON.match(after))
         found.append(Quantity(value, equated, asserted, aside, follows or joins))
         lead = maths[len(core) :]
     return found

@@ -63,7 +63,8 @@ _GIVES_UP = re.compile(
 )
 # Numbers that are never a result: a modulus only named, the range of answers, a label, a time of day.
 _INCIDENTAL = re.compile(
-    r"(?i)(?:\\pmod|divi(?:ded|sion) by|(?=[\\m])(?<![\w\\])(?<!\d )(?:\\b?)?mod(?:ulo)?(?!.{4,9}=))"
+    r"(?i)(?:\\pmod(?![{}\d^ ]{4,10}(?:=|\\equiv))|divi(?:ded|sion) by"
+    r"|(?=[\\m])(?<![\w\\])(?<!\d )(?:\\b?)?mod(?:ulo)?(?!.{4,9}=))"
     r"[\s$\\({]{0,4}10(?:[0,]*0|\^\{?\d\}?)[$\\)}]{0,3}"
     r"|(?:between|from) \$?0+\$? (?:and|to) \$?[9,]+\$?|\b(?:step|case|python) \d+|^[\s#*]*\d+[.)](?=\s+\S|$)"
     r"|<?/?answer>|\b\d\d?:\d\d\b|(?<=\d) out of (?:the )?\d+(?= [a-z]{4})"

@@ -43,6 +43,11 @@ REPLIES = [
     ("The answer is 2 and all odd primes.", None),
     (r"\boxed{\frac12} No: \boxed{\int_0^1 x\,dx}", None),
     ("The answer is a prime.", None),
+    ("The answer is negative 1/2.", None),
+    ("Final answer: all integers except 3", None),
+    ("Final answer: any multiple of 3", None),
+    ("So the answer is less than 1/2.", None),
+    ("Answer: Yes, if n is odd; no, if n is even.", None),
     ("The answer is 3 to 5.", None),
     (r"So it is \boxed{\frac{1}{2", None),
 ]
