@@ -254,6 +254,10 @@ class _Pairing:
         caveats: list[Caveat],
     ) -> Side:
         paired, totals = {row for place in places for row in run.distinct.rows[place]}, run.totals
+        # A problem that a log lacks has no gold answer, and is not known to be this run's alone.
+        alone = (
+            p for row, p in enumerate(run.problems) if row not in paired and (p.answers or totals.complete)
+        )
         has_scores = self._base.totals.complete and self._new.totals.complete
         return Side(
             name=run.lock.name,
@@ -264,7 +268,7 @@ class _Pairing:
             outcomes=dict(sorted(sum(outcomes, Counter[str]()).items())),
             truncated_share=totals.truncated_share,
             mean_output_tokens=totals.mean_output_tokens,
-            unpaired=[problem.id for row, problem in enumerate(run.problems) if row not in paired],
+            unpaired=[problem.id for problem in alone],
             caveats=caveats if totals.complete else [*unfinished(run), *caveats],
             service=None if has_scores else run.measures.service,
         )

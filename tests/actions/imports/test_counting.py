@@ -205,6 +205,7 @@ def test_a_comparison_bounds_the_problems_that_a_log_lacks(take, tmp_path):
 
     whole, part = run("whole", "success", 10, range(4, 10)), run("part", "started", 4)
     assert compare_runs(part, whole, 0.05).base.bounds == (0.4, 1)
+    assert compare_runs(part, whole, 0.05).base.unpaired == []
     both = compare_runs(part, run("longer", "started", 6), 0.05)
     assert (both.base.bounds, both.new.bounds) == ((0.4, 1), (0.6, 1))
     # It is wrong on all that it logged, and may still end ahead.
