@@ -66,9 +66,9 @@ def _end(last: Replied) -> str:
         return f"The model was stopped at the limit of {counted(last.turn + 1, 'turn')}."
     if completion.detail == REPETITION:
         return "The server cut the reply off for repeating itself."
-    if completion.detail and not completion.size:
-        return "The conversation outgrew the model’s context."
     length = completion.usage and completion.usage.output
+    if completion.detail and not (completion.size or length):  # the request was turned away
+        return "The conversation outgrew the model’s context."
     return f"The reply was cut off at the token limit{f', after {length:,} tokens' if length else ''}."
 
 

@@ -137,7 +137,7 @@ def test_a_failing_sample_stands_beside_an_earlier_right_one(visit):
     right = "q2 · sample 0 ✓Correct falls Night of 2026-03-08 02:00"
     page = visit("only_run=falls10&only_problem=q2&beside=earlier")
     assert sides(page) == [failing, right]
-    assert is_in_view(page, ".reader .ending") and is_in_view(page, ".beside .ending")
+    assert is_in_view(page, ".reader .reply") and is_in_view(page, ".beside .reply")
     page.keyboard.press("ArrowDown")
     assert sides(page) == ["q2 · sample 2 …Truncated falls Night of 2026-03-10 02:00", right]
     page.get_by_label("Beside", exact=True).select_option(label="steady · 2026-03-10 02:00")
@@ -159,6 +159,8 @@ def test_an_earlier_night_keeps_the_problem_and_the_failing_sample(visit):
         page.get_by_label("Earlier night").press("Enter")
         assert sides(page) == [f"q2 · sample 0 ✓Correct falls Night of 2026-03-0{day} 02:00", failing]
         assert len(texts(page, ".list button")) == 3 and is_in_view(page, ".beside .ending")
+    page.get_by_label("Night", exact=True).select_option("steady8")
+    assert sides(page) == [failing, "q2 · sample 0 ✓Correct falls Night of 2026-03-07 02:00"]
 
 
 def test_a_pasted_link_leads_to_its_transcript_and_a_reload_keeps_the_place(visit):
@@ -185,7 +187,8 @@ def test_on_a_phone_a_sample_and_the_night_are_both_at_hand(visit):
     page.locator(".sides button").last.tap()
     assert all(is_in_view(page, part) for part in (".beside .reply", ".sides", ".stepper select"))
     assert page.evaluate("document.documentElement.scrollWidth") == 360
-    assert is_in_view(visit("find=pigeonhole", **PHONE), ".hit")
+    page = visit("find=pigeonhole", **PHONE)
+    assert is_in_view(page, ".hit") and is_in_view(page, ".bar > button:last-child")
 
 
 def test_spaced_line_breaks_and_markdown_tables_are_laid_out(visit):

@@ -71,14 +71,15 @@ function besideOptions(run) {
 
 // The address for another night, with the same run and problem. A failing sample that is open stays, beside that night's.
 function carriedTo(night, state, [main, other]) {
-  const there = (id) => (PLACED.has(id) && repeatsOf(PLACED.get(id)).find((run) => run.night === night)?.id) || "";
+  const ids = new Set(DATA.nights.find((one) => one.id === night).boards.flatMap((board) => board.entrants.map(({ run }) => run)));
+  const there = (id) => (ids.has(id) ? id : (PLACED.has(id) && repeatsOf(PLACED.get(id)).find((run) => ids.has(run.id))?.id) || "");
   const kept = { night, only_run: there(state.only_run), cause: "" };
   if (state.find) return kept;
   const run = (state.problem || state.only_problem) && main ? there(main.run) : "";
   if (!run) return { ...kept, ...NO_TRANSCRIPT, ...NO_BESIDE };
+  if (run === main.run) return kept;
   const opened = { ...kept, ...NO_BESIDE, run, problem: main.problem, sample: "" };
-  const isOneNight = other && PLACED.get(other.run).night === PLACED.get(main.run).night;
-  if (isOneNight) return { ...opened, beside: there(other.run) };
+  if (other && PLACED.get(other.run).night === PLACED.get(main.run).night) return { ...opened, beside: there(other.run) };
   const pinned = state.beside_sample && other && !isRight(other) ? other : main;
   if (isRight(pinned) || pinned.outcome === "ungraded") return opened;
   if (pinned.run === run) return { ...opened, sample: pinned.sample, beside: EARLIER };

@@ -6,23 +6,22 @@ function transcriptPanes() {
   const runMenu = choice("Beside", [], (beside) => go({ ...place(), beside, beside_sample: "" }));
   const sampleMenu = choice("Its sample", [], (beside_sample) => go({ ...place(), beside_sample }));
   const nextHit = el("button", { hidden: "", click: () => showHit(hit + 1) });
+  const up = el("button", { class: "up", click: () => jump("transcripts") }, "↑ Samples");
   const sides = el("div", { class: "sides" });
   const pair = el("div", { class: "pair" }, first);
-  const node = el("div", { class: "panes" }, el("div", { class: "bar" }, runMenu, sampleMenu, nextHit), sides, pair);
+  const node = el("div", { class: "panes" }, el("div", { class: "bar" }, up, runMenu, sampleMenu, nextHit), sides, pair);
   let [opened, hit] = [[], 0];
   const place = () => ({ run: opened[0].run, problem: opened[0].problem, sample: opened[0].sample });
 
-  async function read(side) {
-    const found = side?.run && (await SOURCE.transcript(PLACED.get(side.run), side.problem, side.sample));
-    return found || null;
-  }
+  const read = async (side) => (side?.run && (await SOURCE.transcript(PLACED.get(side.run), side.problem, side.sample))) || null;
 
   function draw(pane, side, found, state) {
-    const drawn = JSON.stringify([side?.run, side?.problem, side?.sample, side?.missing, found?.outcome, state.raw, state.find]);
+    const drawn = JSON.stringify([side?.run, side?.problem, side?.sample, side?.missing, found?.outcome, state.raw, state.find, !state.beside]);
     if (pane.drawn === drawn) return false;
     const run = PLACED.get(side?.run);
     const missing = run ? ["This page does not hold that sample. Try ", showCommand(run, side.problem, side.sample)] : (side?.missing ?? "No sample matches.");
-    fill(pane, found ? transcriptView(run, found, state.raw ? null : found.formulas, phrasePattern(state.find)) : note(missing));
+    const options = { pattern: phrasePattern(state.find), isPaired: !!state.beside };
+    fill(pane, found ? transcriptView(run, found, state.raw ? null : found.formulas, options) : note(missing));
     Object.assign(pane, { drawn, scrollTop: 0 });
     return true;
   }
@@ -55,15 +54,18 @@ function transcriptPanes() {
     const foundOther = await read(other);
     if (!isLatest()) return;
     opened = [found, foundOther];
-    if (other) pair.append(...(second.isConnected ? [] : [second]));
-    else second.remove();
+    if (!other) second.remove();
+    else if (!second.isConnected) pair.append(second);
     showMenus(state, found, other);
     if (other) draw(second, other, foundOther, state);
     if (draw(first, main, found, state)) showHit(0, { movesPage: false });
   }
 
   function fail(error) {
+    opened = [];
     second.remove();
+    showMenus({}, null, null);
+    nextHit.hidden = true;
     first.drawn = null;
     fill(first, note(`The transcripts cannot be read: ${error.message}`));
   }

@@ -1,4 +1,4 @@
-// One transcript. Its `look` has the `formulas`, or null for text as it was written, and the `pattern` of any search.
+// One transcript. A `look` has the `formulas`, or null for text as it was written, and the `pattern` of any search.
 
 const CHECKS = {
   passed: "The model’s own code confirms its answer.",
@@ -12,7 +12,7 @@ const shellWord = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.rep
 const command = (...words) => el("code", {}, words.map((word) => shellWord(String(word))).join(" "));
 const showCommand = (run, problem, sample) => command("aimo", "show", run.folder, problem, "--sample", sample);
 
-function transcriptView(run, transcript, formulas, pattern = null) {
+function transcriptView(run, transcript, formulas, { pattern = null, isPaired = false } = {}) {
   const { outcome, answer, tokens, seconds, cost, check } = transcript;
   const look = { formulas, pattern };
   const facts = [
@@ -38,7 +38,7 @@ function transcriptView(run, transcript, formulas, pattern = null) {
     ending,
     el("dl", {}, facts.map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value)))),
     isCut(transcript) && note(["Parts are left out to keep this file small. For all of it: ", showCommand(run, transcript.task, transcript.sample)]),
-    step("question", "Problem", prose(transcript.question, look)),
+    question(transcript.question, look, isPaired),
     transcript.steps.map((one) => stepView(one, look, transcript)),
     check && !isChecked && step("tool", `Check: ${check}`, note(CHECKS[check])),
     hasError && step("error", "Error", verbatim([transcript.note], look)),
@@ -64,6 +64,13 @@ function prose(pieces, look) {
 
 const verbatim = (pieces, look, readable = pieces) => withHits(pieces, look, (formulas) => el("pre", {}, excerptNodes(formulas ? readable : pieces, null)));
 const step = (kind, title, ...body) => el("section", { class: `step ${kind}` }, el("h4", {}, title), body);
+
+// Beside another it starts closed, so that the replies are what is compared.
+function question(pieces, look, isPaired) {
+  if (!isPaired) return step("question", "Problem", prose(pieces, look));
+  const details = el("details", { class: "step question" }, el("summary", {}, "Problem"), prose(pieces, look));
+  return Object.assign(details, { open: !!details.querySelector(".hit") });
+}
 
 // Laid out only once it is opened, since it is often most of a transcript.
 function reasoning(pieces, look, isWanted, isGraded) {

@@ -70,7 +70,8 @@ function fileSource() {
 
 function servedSource() {
   async function ask(what, values) {
-    const response = await fetch(`${what}${location.search}`, { method: "POST", body: JSON.stringify(values) });
+    const response = await fetch(`${what}${location.search}`, { method: "POST", body: JSON.stringify(values) }).catch(() => null);
+    if (!response) throw new Error("the viewer does not answer. Start aimo view again, and open the address that it prints.");
     if (!response.ok) throw new Error(await response.text());
     return response.json();
   }

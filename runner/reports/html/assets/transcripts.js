@@ -84,9 +84,9 @@ function transcriptBrowser(board) {
     if (isLatest()) section.ariaBusy = "false";
   }
 
-  // Brings what is open into view. On a narrow screen it lies below the filters and the list.
+  // Brings what is open into view, and its first hit. On a narrow screen it lies below the list.
   function reveal() {
-    if (NARROW.matches) panes.node.scrollIntoView();
+    panes.node.scrollIntoView({ block: NARROW.matches ? "start" : "nearest" });
     panes.showHit(0);
   }
 
@@ -97,7 +97,6 @@ function transcriptBrowser(board) {
   }
 
   arrowKeys(list, 1, (button) => open(button.place, { replace: true }));
-  panes.node.firstChild.prepend(el("button", { class: "up", click: () => jump("transcripts") }, "↑ Samples"));
   const section = card(
     "transcripts",
     "Transcripts",
