@@ -187,28 +187,6 @@ def test_nights_make_a_trend_and_shuffled_problems_stay_paired(show, tmp_path):
     assert texts(page, ".reader mark") == ["99"]
 
 
-def test_the_address_holds_what_is_read_and_the_theme_is_kept(show, tmp_path):
-    page = show(*(make_run(tmp_path / n, PROBLEMS, mixed, samples=4, label=n) for n in "ab"))
-    page.get_by_label("Outcome", exact=True).select_option("wrong")
-    assert len(texts(page, ".list button")) == 16
-    page.locator(".list button").nth(7).click()
-    assert texts(page, ".reader h3, .reader .named") == ["p2 · sample 2", "b"]
-    assert page.url.endswith("#outcome=wrong&run=b&problem=p2&sample=2")
-    page.locator(".list button").nth(8).click()
-    page.get_by_role("button", name="Dark").click()
-    page.reload()
-    assert texts(page, ".reader h3, .reader .named") == ["p3 · sample 1", "a"]
-    assert page.get_by_label("Outcome", exact=True).input_value() == "wrong"
-    page.get_by_role("button", name="Light").click()
-    page.go_back()
-    assert texts(page, ".reader h3, .reader .named") == ["p2 · sample 2", "b"]
-    page.go_back()
-    page.go_back()
-    assert len(texts(page, ".list button")) == 32
-    page.goto(page.url.partition("#")[0] + "#run=a&problem=nowhere&sample=x&night=none")
-    assert "does not hold that sample" in texts(page, ".reader")[0]
-
-
 def ten_nights(folder):
     """Two models. From the seventh night on, one of them misses six problems."""
     problems = [Problem(f"q{n}", f"Question {n}", (n,)) for n in range(12)]
@@ -397,17 +375,3 @@ def test_narrow_and_dark(show, tmp_path):
 def test_the_scores_show_without_scripts(show, tmp_path):
     page = show(make_run(tmp_path, PROBLEMS, mixed, samples=4), java_script_enabled=False)
     assert page.inner_text("td.score b") == "25.0%"
-
-
-def test_a_transcript_shows_a_hosts_fault_and_an_answer_in_the_reasoning(show, tmp_path):
-    replies = [reply("Usage limit reached. Try again in 4 hours."), reply("", reasoning=r"Hence $\boxed{1}$")]
-    page = show(make_run(tmp_path, PROBLEMS[:1], lambda _, sample: [replies[sample]], samples=2))
-    page.locator("a.cause").click()
-    assert "Usage limit reached" in texts(page, ".reader .reply")[0]
-    assert "the host sent a notice in place of a reply" in texts(page, ".ending")[0]
-    page.get_by_label("Error", exact=True).select_option("")
-    texts(page, "h1")
-    page.locator(".list button").last.click()
-    assert texts(page, ".reader summary") == ["Reasoning · 17 characters, graded in place of the empty reply"]
-    assert page.locator(".reader .reasoning mark").is_visible()
-    assert "from the reasoning" in page.inner_text(".ending")

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 
 import pytest
 
@@ -12,7 +13,6 @@ from runner.runs.transcripts import search
 from testkit.journals import NOBODY, boxed, make_run, reply
 from testkit.pages import MARKUP, chromium, texts, tool_turn
 
-PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True}
 PROBLEMS = [Problem(f"q{n}", f"Question {n}" + " on a kite" * (n == 3), (n,)) for n in range(4)]
 WORKING = "Let us go on.\n" * 200
 LAID_OUT = rf"""$$f = \begin{{cases}} 1 & x \\[2pt] 2 & y \\[-1.5mm] [0,1] & z \end{{cases}}$$
@@ -39,6 +39,10 @@ def night_of(name, day):
                 return [overcome, *tool_turn(call), boxed(1, reasoning=thought), late]
             case "steady", 2, "q0", 0:
                 return [Failed(**NOBODY, error="HTTP 503: badger")]
+            case "steady", 2, "q1", 0:
+                return [reply("Usage limit reached. Try again in 4 hours.")]
+            case "steady", 3, "q1", 0:
+                return [reply("", reasoning=r"Hence $\boxed{1}$")]
             case "steady", 10, "q0", 0:
                 return [reply(LAID_OUT)]
             case "falls", 10, "q2", 2:
@@ -79,8 +83,8 @@ def tabs():
 def visit(tabs, runs):
     """Goes to a place on the ten nights' page, as by pasting its link into the open tab."""
 
-    def opened(place="", **options):
-        page = tabs.open(f"{(runs[0].folder.parent / 'report.html').as_uri()}#{place}", **options)
+    def opened(place=""):
+        page = tabs.open(f"{(runs[0].folder.parent / 'report.html').as_uri()}#{place}")
         texts(page, "h1")
         return page
 
@@ -173,21 +177,44 @@ def test_a_pasted_link_leads_to_its_transcript_and_a_reload_keeps_the_place(visi
     )
     page.get_by_role("button", name="Problems", exact=True).click()
     page.get_by_label("Order").select_option("hardest")
+    page.get_by_role("button", name="Dark").click()
     page.reload()
     assert texts(page, ".heat tbody b")[0] == "q2" and is_in_view(page, "#problems h2")
+    assert texts(page, "#theme, .reader h3") == ["Light", "q2 · sample 2"]
 
 
-def test_on_a_phone_a_sample_and_the_night_are_both_at_hand(visit):
-    page = visit("only_run=falls10&only_problem=q2", **PHONE)
-    page.get_by_role("button", name="Samples").tap()
-    page.locator(".list button").nth(2).tap()
+def test_back_retraces_what_was_read(visit):
+    page = visit("outcome=wrong&run=steady10&problem=nowhere&sample=x&night=none")
+    assert "does not hold that sample" in texts(page, ".reader")[0]
+    page.locator(".list button").click()
+    assert texts(page, ".reader h3") == ["q2 · sample 1"]
+    assert page.get_by_label("Outcome", exact=True).input_value() == "wrong"
+    page.go_back()
+    assert "does not hold that sample" in texts(page, ".reader")[0]
+
+
+def test_a_transcript_shows_a_hosts_fault_and_an_answer_in_the_reasoning(visit):
+    page = visit("only_run=steady2&only_problem=q1")
+    assert "Usage limit reached" in texts(page, ".reader .reply")[0]
+    assert "the host sent a notice in place of a reply" in texts(page, ".ending")[0]
+    page = visit("run=steady3&problem=q1&sample=0")
+    assert texts(page, ".reader summary") == ["Reasoning · 17 characters, graded in place of the empty reply"]
+    assert is_in_view(page, ".reasoning mark")
+
+
+def test_on_a_phone_a_sample_and_the_night_are_both_at_hand(visit, request):
+    page = visit("only_run=falls10&only_problem=q2")
+    request.addfinalizer(partial(page.set_viewport_size, page.viewport_size))
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.get_by_role("button", name="Samples").click()
+    page.locator(".list button").nth(2).click()
     assert all(is_in_view(page, part) for part in (".reader h3", ".reply .prose", ".stepper select"))
     page.get_by_label("Beside", exact=True).select_option("earlier")
     assert texts(page, ".sides button") == ["…falls2026-03-10 02:00", "✓falls2026-03-08 02:00"]
-    page.locator(".sides button").last.tap()
+    page.locator(".sides button").last.click()
     assert all(is_in_view(page, part) for part in (".beside .reply", ".sides", ".stepper select"))
     assert page.evaluate("document.documentElement.scrollWidth") == 360
-    page = visit("find=pigeonhole", **PHONE)
+    page = visit("find=pigeonhole")
     assert is_in_view(page, ".hit") and is_in_view(page, ".bar > button:last-child")
 
 
