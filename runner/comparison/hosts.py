@@ -1,5 +1,6 @@
 """Among hosts of one model: whether each behaves like the rest, and which is the odd one out."""
 
+import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, reduce
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from runner.config.roles import Role
 from runner.config.settings import named
-from runner.core.model_names import checkpoint_key, snapshot
+from runner.core.model_names import checkpoint_key, snapshot, steps_named
 from runner.core.results import Behaviour
 from runner.core.words import listed
 from runner.runs.identity import digest
@@ -22,6 +23,8 @@ _PANEL = 12
 _MOST_PROBLEMS = 300
 _ANY_HOST = ("compatible", "openai")  # prefixes that say nothing of who serves
 _UNSHAPING = {"model", "max_tokens", "seed"}  # the test allows for these
+_SHAPING = ("thinking", "temperature", "top_p")  # these are meant to change the replies
+_SHAPING_FIELD = re.compile(r"(?i)think|reason|template|temperature|top_|min_p|penalty|verbosity")
 
 
 @dataclass
@@ -98,18 +101,33 @@ def _recipe(run: Run) -> Hashable:
     varied = {name: matrix[name] for name in matrix.keys() & set(named(Role.SAMPLES)) - _UNSHAPING}
     if "extra_body" in varied:  # pinning a router's upstream only chooses a host
         varied["extra_body"] = {key: value for key, value in settings.extra_body.items() if key != "provider"}
-    model = checkpoint_key(settings.model or "")
-    return digest([model, run.lock.prompt, settings.thinking, settings.temperature, varied])
+    varied |= {name: getattr(settings, name) for name in _SHAPING}
+    fields = {key: value for key, value in settings.extra_body.items() if _SHAPING_FIELD.search(key)}
+    # Checkpoints are often served under one name.
+    steps = steps_named(" ".join([settings.label or "", settings.serve or "", *run.ledger.reported_models]))
+    return digest([checkpoint_key(settings.model or ""), sorted(set(steps)), run.lock.prompt, varied, fields])
 
 
 def _against_reference(group: Sequence[Run]) -> dict[Run, Behaviour]:
     """The gate's verdicts, if it held all of them to one reference. Each one's own past would not do."""
-    references = [run.lock.gating and run.lock.gating.reference for run in group]
-    if len(group) < 2 or len({digest(one.counts) if one else None for one in references}) > 1:
+    if len(group) < 2 or len(references := set(map(_fitting_reference, group))) > 1 or None in references:
         return {}
     verdicts = {run: run.verdict.behaviour for run in group if run.verdict and run.verdict.behaviour}
     is_known = any(behaviour.verdict != "unknown" for behaviour in verdicts.values())
     return verdicts if is_known and len(verdicts) == len(group) else {}
+
+
+def _fitting_reference(run: Run) -> str | None:
+    """A digest of the replies that the gate held it to, unless they are of another model or settings."""
+    reference = run.lock.gating and run.lock.gating.reference
+    if not (reference and reference.signature) or any(c.startswith(_SHAPING) for c in reference.changed):
+        return None
+    own, theirs = signature_of(run), reference.signature
+    return (
+        digest(theirs)
+        if not own.problems or (own.asked, own.prompt) == (theirs.asked, theirs.prompt)
+        else None
+    )
 
 
 def brief_signature(run: Run) -> Signature:

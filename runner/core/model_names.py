@@ -5,8 +5,8 @@ from functools import lru_cache
 
 _MAKER = re.compile(r"^(?:[a-z-]+\.){1,2}(?=[a-z])")  # Bedrock's "us.anthropic."
 _DECORATION = re.compile(
-    r"""(?: :(?:latest|free|nitro|floor|exacto|cloud) | -v\d:\d | -\d:\d
-        | [-_@](?: latest | instruct | it | hf | gguf | tput | versatile
+    r"""(?: :(?:latest|free|nitro|floor|exacto|cloud) | -v\d:\d | -\d:\d | \.i?q\d\w*
+        | [-_@](?: latest | instruct | it | hf | gguf | tput | versatile | ud | mlx | \dbit | \d{5}-of-\d{5}
                  | [bf]f?p?(?:4|8|16|32) | (?:nv|mx)fp4 | awq | gptq | int[48] | i?q\d\w*
                  | 20\d\d-?\d\d-?\d\d | \d\d-\d\d | \d{4} | 0\d\d )
         )$""",
@@ -17,6 +17,9 @@ _TIERS = frozenset(
     ("mini", "nano", "lite", "small", "flash", "fast", "turbo", "air", "pro", "base", "distill")
 )
 _STEP = re.compile(r"(?i)^(?:replay|agent)/|step[-_]?\d\d|epoch|ckpt|checkpoint")
+_NUMBERED_STEP = re.compile(r"(?i)(?:step[-_ =]?\d|(?:epoch|ckpt|checkpoint)[-_ =]?)\d+")
+# What a server calls whatever it has loaded, and a snapshot's folder.
+_PLACEHOLDER = re.compile(r"(?:default)?(?:model)?|tgi|ensemble|unknown|[0-9a-f]{32,}")
 ROUTERS = ("auto", "modelrouter")  # these families promise no one model
 
 
@@ -36,9 +39,13 @@ def _plain(name: str) -> str:
 
 def checkpoint_key(model: str) -> str:
     """Its family, or all of its name where that tells one checkpoint or file from the next."""
-    is_path = model.partition("/")[2].startswith(("/", ".", "~"))
-    is_nameless = is_path and not _has_digit(model_family(model))  # such as "run-7/final"
-    return model.partition("/")[2] if is_nameless or _STEP.search(model) else model_family(model)
+    name = model.partition("/")[2]
+    return name if (is_file(name) and is_nameless(name)) or _STEP.search(model) else model_family(model)
+
+
+def steps_named(text: str) -> list[str]:
+    """The points of a training run that a label, a path or a command names, such as "step-500"."""
+    return _NUMBERED_STEP.findall(text)
 
 
 def snapshot(name: str) -> str:
@@ -57,7 +64,7 @@ def may_answer_as(asked: str, reported: str) -> bool:
     if _are_two_dates(asked, reported):
         return False
     family, its_family = model_family(asked), model_family(reported)
-    if family in (its_family, *ROUTERS) or is_any_file(reported):
+    if family in (its_family, *ROUTERS) or is_nameless(reported):
         return True
     if not _has_digit(family) and _has_digit(its_family):  # "deepseek-chat" stands for some version
         return True
@@ -65,9 +72,14 @@ def may_answer_as(asked: str, reported: str) -> bool:
     return fewer <= more and _TIERS.isdisjoint(more - fewer)
 
 
-def is_any_file(name: str) -> bool:
-    """Whether it is a file's name that says nothing of the model in it, such as "weights.gguf"."""
-    return name.lower().endswith(".gguf") and not _has_digit(model_family(name))
+def is_file(name: str) -> bool:
+    return name.startswith(("/", ".", "~")) or name.lower().endswith(".gguf")
+
+
+def is_nameless(name: str) -> bool:
+    """Whether it says nothing of which model it is, such as "weights.gguf", "/opt/ml/model" or "default"."""
+    family = model_family(name)
+    return bool(_PLACEHOLDER.fullmatch(family)) or (is_file(name) and not _has_digit(family))
 
 
 def _words(name: str) -> set[str]:

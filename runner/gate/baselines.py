@@ -21,7 +21,7 @@ from runner.runs.folder import RUNS, night_folder
 from runner.runs.lock import FAILING, Gating, Lock, Reference
 from runner.runs.run import Run, Sweep
 from runner.runs.series import Identity, identities, match_cells, pair_up
-from runner.runs.signature import signature_of
+from runner.runs.signature import signature_for
 from runner.scoring.paired import Rule
 from runner.scoring.rules import Grading
 
@@ -231,7 +231,7 @@ def _of_run(cell: _Cell, run: Run | None, *, is_ours: bool) -> Baseline:
         by_vote=run.scored_by_vote,
         complete=run.totals.complete,
         marks=marks_of(run),
-        signature=signature_of(run),
+        signature=signature_for(run, cell.distinct),
     )
     return Baseline(reference, run=run)
 

@@ -101,6 +101,10 @@ class History(Struct, frozen=True, kw_only=True):
         found = find_drift([n.counts for n in nights], regressed, self.wobble or 0.0) if nights else None
         return (nights[found[0]], found[1]) if found else None
 
+    def is_pooling(self, tonight: Identity) -> bool:
+        """Whether it has a reference of its own under tonight's settings."""
+        return bool(self.pooled) and tonight.setup == self.identity.setup
+
     def before(self, run_id: str) -> "History":
         ids = [night.run_id for night in self.nights]
         return structs.replace(self, nights=self.nights[: ids.index(run_id)]) if run_id in ids else self
@@ -162,7 +166,7 @@ class History(Struct, frozen=True, kw_only=True):
         is_red = verdict == "regression"
         night = structs.replace(night, nights_running=past.nights_running + 1 if is_red else 0)
         past = past._settled(identity)
-        if past.pooled and identity.setup == past.identity.setup:
+        if past.is_pooling(identity):
             pooled = bool(night.right) and past._may_pool(night, verdict, rule)
             is_signed = (pooled or verdict == "pass") and past.signed < POOLED_NIGHTS
             night = structs.replace(night, pooled=pooled, signature=night.signature if is_signed else None)

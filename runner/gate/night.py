@@ -45,16 +45,17 @@ def remember(run: Run, cell: CellVerdict, lineage: Lineage) -> CellVerdict:
     gating, night, verdict = run.lock.gating, Night.of(run), cell.verdict
     if not (gating and run.distinct.keys and (night.right or verdict == "regression")):
         return cell
-    if cell.has_changed:
-        night = structs.replace(night, signature=None)
-        # Or any edit would clear a change that is to fail until it is accepted.
-        verdict = "inconclusive" if gating.fail_on_change and verdict == "pass" else verdict
+    if cell.has_changed and gating.fail_on_change and verdict == "pass":
+        verdict = "inconclusive"  # or any edit would clear a change that is to fail until it is accepted
     identity, histories = Identity.of(run.lock, run.distinct), Histories(run.night.parent)
     rule = nightly_rule(run.lock)
     with histories.held():
         history = histories.read(lineage.file) or lineage.history or History(identity=identity)
         if history.acceptances != gating.acceptances:  # it was held to a level that is no longer the normal
             return cell
+        # A change is kept out of the signature, unless this night begins the history anew.
+        if cell.has_changed and history.before(night.run_id).is_pooling(identity):
+            night = structs.replace(night, signature=None)
         if gating.reference:
             history = history.with_night(night, identity, verdict, rule)
         else:  # another night may have begun the history meanwhile

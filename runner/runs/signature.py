@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from runner.core.model_names import model_family
+from runner.core.model_names import is_nameless, may_answer_as, model_family
 from runner.runs.caveats.symptoms import SELDOM_REPEATED_REPLY, SHORT_OF_CAP, is_greedy
 from runner.runs.distinct import Distinct
 from runner.runs.identity import digest
@@ -54,10 +54,12 @@ def signature_of(run: Run) -> Signature:
         asked=model_family(settings.model or "")[:80],
         host=_host(run),
         prompt=digest(run.lock.prompt)[:12],
-        models=_names(ledger.reported_models, _STRAY_SHARE),
+        day=run.lock.created[:10],
+        models=_models(ledger.reported_models, settings.model or ""),
         upstreams=_names(ledger.upstreams),
         fingerprints=_names(ledger.fingerprints),
         cap=_cap(run, tokens, is_estimated),
+        has_turns=run.evidence.calls > 0,
         characters_per_token=0.0 if manners.hides_reasoning else round(characters_per_token, 2),
         is_estimated=is_estimated,
         thinks=2 * sum(manners.thinks[slot] for slot in ended) > len(ended),
@@ -131,11 +133,22 @@ def _host(run: Run) -> str:
     return digest([(run.settings.model or "").partition("/")[0], domain and domain[0]])[:8]
 
 
-def _names(reported: Counter[str], least_share: float = 0) -> tuple[str, ...]:
+def _models(reported: Counter[str], asked: str) -> tuple[str, ...]:
+    """The names that say which model answered."""
+
+    def is_telling(name: str) -> bool:
+        if _shareable(name).startswith("#"):  # a digest would make any spelling look like another model
+            return not may_answer_as(asked, name)
+        return not is_nameless(name)
+
+    least = _STRAY_SHARE * reported.total()
+    return _names(Counter({name: n for name, n in reported.items() if n >= least and is_telling(name)}))
+
+
+def _names(reported: Counter[str]) -> tuple[str, ...]:
     """The commonest, fit to be committed: a path is cut to its last part, and an address to a digest."""
     ordered = sorted(reported, key=lambda name: (-reported[name], name))[:MOST_NAMES]
-    common = (name for name in ordered if reported[name] >= least_share * reported.total())
-    return tuple(dict.fromkeys(map(_shareable, common)))
+    return tuple(dict.fromkeys(map(_shareable, ordered)))
 
 
 def _shareable(name: str) -> str:

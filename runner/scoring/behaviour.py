@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from runner.core.model_names import are_two_models, is_any_file, may_answer_as
+from runner.core.model_names import are_two_models, is_file, may_answer_as
 from runner.core.results import Behaviour, Change
 from runner.core.words import listed
 from runner.scoring.lengths import Lengths, Shift, length_shift
@@ -20,6 +20,7 @@ _FEWEST_LOOPS = 0.05  # as a share of replies, more or fewer than before
 _ALL_SHOWN = 1.5
 _MUCH_THE_SAME = 1.05
 _MORE_AT_CAP = 0.05
+_DATE_TOKENS = 2  # some chat templates hold the day's date, whose count varies by this much
 
 Count = Annotated[int, Meta(ge=0, le=_MOST_REPLIES)]
 Tokens = Annotated[int, Meta(ge=1, le=MOST_TOKENS)]
@@ -64,10 +65,12 @@ class Signature(Struct, frozen=True, omit_defaults=True, kw_only=True):
     asked: Name = ""  # the family of the model that was asked for
     host: Name = ""  # a digest that is equal for one provider
     prompt: Name = ""  # a digest of its wording
+    day: Name = ""  # on which its first run began
     models: Names = ()  # these three are what the host said of itself, the latest first
     upstreams: Names = ()
     fingerprints: Names = ()
     cap: Tokens | None = None  # the run's, or the host's own if that ended replies sooner
+    has_turns: bool = False  # whether tools were called, so that a length is of several replies, each capped
     characters_per_token: Annotated[float, Meta(ge=0, le=1000)] = 0.0  # 0 if the host hides reasoning
     is_estimated: bool = False  # whether the tokens are our estimate, for want of the host's count
     thinks: bool | None = None  # whether most replies show a sign of thinking
@@ -94,10 +97,12 @@ class Signature(Struct, frozen=True, omit_defaults=True, kw_only=True):
             asked=later.asked,
             host=later.host,
             prompt=later.prompt,
+            day=self.day,
             models=_latest(later.models, self.models),
             upstreams=_latest(later.upstreams, self.upstreams),
             fingerprints=_latest(later.fingerprints, self.fingerprints),
             cap=own_cap or self.cap,
+            has_turns=self.has_turns or later.has_turns,
             characters_per_token=self.characters_per_token,
             is_estimated=self.is_estimated,
             thinks=later.thinks if self.thinks is None else self.thinks,
@@ -121,12 +126,13 @@ def judge_behaviour(
     is_one_host = not across_hosts and base.host == new.host and len({*base.upstreams, *new.upstreams}) <= 1
     length = Change("length", _length_words(base, new, replied, shift) if shift else "")
     loops = Change("loops", _loop_words(base, new, replied))
-    prompt = Change("prompt_tokens", _prompt_words(pairs) if base.prompt == new.prompt else "")
+    gaps = _prompt_gaps(pairs) if base.prompt == new.prompt else []
+    prompt = Change("prompt_tokens", _prompt_words(gaps))
     name = Change("model_name", _name_words(base, new, is_one_host=is_one_host))
     is_changed = (
         length.message
         or loops.message
-        or (prompt.message and is_one_host)
+        or (gaps and is_one_host and _is_new_template(base, new, gaps))
         or (name.message and base.asked == new.asked)
     )
     changes = tuple(c for c in (length, loops, prompt, name, *_builds(base, new)) if c.message)
@@ -154,15 +160,31 @@ def _scale(base: Signature, new: Signature) -> float | None:
 
     The characters to a token also vary by chance, so they may excuse a gap but never make one.
     """
-    if min(base.characters_per_token, new.characters_per_token) < _ALL_SHOWN:
-        return None if base.is_estimated != new.is_estimated else 1.0
-    if _is_about_one(by_text := new.characters_per_token / base.characters_per_token):
+    if _is_cut_between_turns(base, new) or _is_cut_between_turns(new, base):
+        return None
+    is_hidden = min(base.characters_per_token, new.characters_per_token) < _ALL_SHOWN
+    if base.is_estimated != new.is_estimated:
+        by_text, counted = (base, new) if base.is_estimated else (new, base)
+        # A host that neither counts nor shows its thinking may still think.
+        if is_hidden or (counted.thinks and not by_text.thinks):
+            return None
+    if is_hidden:
+        return 1.0
+    if _is_about_one(ratio := new.characters_per_token / base.characters_per_token):
         return 1.0
 
     def gap(scale: float) -> float:
         return abs(sum(own.mean - old.mean for old, own in _lengths(base, new, scale)))
 
-    return min(1.0, by_text, key=gap)
+    return min(1.0, ratio, key=gap)
+
+
+def _is_cut_between_turns(side: Signature, other: Signature) -> bool:
+    """Whether its lower cap ended attempts with tools. What that cap would do to the other's is not known."""
+    if not (side.has_turns or other.has_turns) or (side.cap or MOST_TOKENS) >= (other.cap or MOST_TOKENS):
+        return False
+    problems = side.problems.values()
+    return sum(own.truncated for own in problems) > _MORE_AT_CAP * sum(own.count for own in problems)
 
 
 def _shared(base: Signature, new: Signature) -> _Pairs:
@@ -183,7 +205,7 @@ def _is_about_one(ratio: float) -> bool:
 def _lower_caps(base: Signature, new: Signature, scale: float) -> tuple[int | None, int | None]:
     """For each side, the other's cap in the base's tokens, if that is the lower one."""
     theirs = min(max(1, round(new.cap * scale)), MOST_TOKENS) if new.cap else None
-    if base.cap and theirs and _is_about_one(theirs / base.cap):
+    if base.has_turns or new.has_turns or (base.cap and theirs and _is_about_one(theirs / base.cap)):
         return None, None
     return (theirs, None) if theirs and theirs < (base.cap or MOST_TOKENS) else (None, base.cap)
 
@@ -219,8 +241,9 @@ def _loop_words(base: Signature, new: Signature, pairs: _Pairs) -> str:
         return ""
     before, after = _shares(pairs, "loops")
     fewer, more = (base, new) if before < after else (new, base)
-    if (fewer.cap or MOST_TOKENS) < (more.cap or MOST_TOKENS):
-        # What the lower cap truncated might have gone on to loop.
+    is_hidden = fewer.characters_per_token < _ALL_SHOWN <= more.characters_per_token
+    if is_hidden or (fewer.cap or MOST_TOKENS) < (more.cap or MOST_TOKENS):
+        # What was truncated might have looped out of sight, or have gone on to under the higher cap.
         pairs = [(_all_loop(old), own) if fewer is base else (old, _all_loop(own)) for old, own in pairs]
     low, high = _shares(pairs, "loops")[:: 1 if fewer is base else -1]
     if high - low < _FEWEST_LOOPS or high < 2 * low:
@@ -234,11 +257,23 @@ def _all_loop(replies: Replies) -> Replies:
     return Replies(replies.count, loops=max(replies.truncated, replies.loops))
 
 
-def _prompt_words(pairs: _Pairs) -> str:
-    """The words, if most problems' counts lie outside all that were seen before."""
+def _prompt_gaps(pairs: _Pairs) -> list[int]:
+    """In order, how far the problems' counts lie outside all that were seen before. Empty unless most do."""
     ranges = [(old.prompt, own.prompt) for old, own in pairs if old.prompt and own.prompt]
     gaps = sorted(filter(None, (max(0, own[0] - old[1]) or min(0, own[1] - old[0]) for old, own in ranges)))
-    if 2 * len(gaps) <= len(ranges):
+    return gaps if 2 * len(gaps) > len(ranges) else []
+
+
+def _is_new_template(base: Signature, new: Signature, gaps: Sequence[int]) -> bool:
+    """Whether every prompt has moved alike, as they do not with a cache, and no date could have done it."""
+    usual = gaps[len(gaps) // 2]
+    is_even = 2 * sum(abs(gap - usual) <= 1 for gap in gaps) > len(gaps)
+    is_rebuilt = not set(new.fingerprints) <= set(base.fingerprints)
+    return is_even and (abs(usual) > _DATE_TOKENS or base.day == new.day or is_rebuilt)
+
+
+def _prompt_words(gaps: Sequence[int]) -> str:
+    if not gaps:
         return ""
     gap, about = gaps[len(gaps) // 2], "" if gaps[0] == gaps[-1] else "about "
     size = f"{abs(gap):,} {'more' if gap > 0 else 'fewer'} token{'' if abs(gap) == 1 else 's'}"
@@ -247,13 +282,16 @@ def _prompt_words(pairs: _Pairs) -> str:
 
 def _name_words(base: Signature, new: Signature, *, is_one_host: bool) -> str:
     def is_other(name: str, old: str) -> bool:
-        if is_one_host:
+        if is_one_host and not (is_file(name) or is_file(old)):  # whoever packs a file adds to its name
             return are_two_models(name, old)
         return not (may_answer_as(name, old) or may_answer_as(old, name))
 
-    known = [name for name in base.models if is_one_host or not is_any_file(name)]
-    others = [name for name in new.models if all(is_other(name, old) for old in known)]
-    return f"the host answers as {listed(others)}, against {listed(known)}" if others and known else ""
+    others = [name for name in new.models if all(is_other(name, old) for old in base.models)]
+    return (
+        f"the host answers as {listed(others)}, against {listed(base.models)}"
+        if others and base.models
+        else ""
+    )
 
 
 def _builds(base: Signature, new: Signature) -> Iterator[Change]:

@@ -18,6 +18,7 @@ _MOST_FROM_ONE = 12.0  # so that one freak reply cannot raise the alarm
 _BORROWED = 6  # each problem's variance leans on the others' as if on this many replies
 _FEWEST_DEGREES = 8  # of freedom, to know how much one problem's replies vary
 _FEWEST_PROBLEMS = 5
+_END_MARKS = 2  # tokens, which one server counts and another does not
 _LEAST_VARIANCE = 0.02**2
 _SMALL, _SURE = math.log(1.5), 2.0
 _NEAR = 0.05
@@ -110,7 +111,8 @@ def length_shift(pairs: Sequence[tuple[Lengths, Lengths]], cap: float | None = N
         size > _LEAST_SHIFT and _as_normal((size - _OVERALL_TOLERANCE) / error, degrees) > _OVERALL_ALARM
     )
     is_small = _as_normal((_SMALL - size) / error, degrees) > _SURE
-    return Shift(math.exp(fmean(gaps)), is_overall or is_by_problem, is_small)
+    is_wide = fmean(abs(new.typical - old.typical) for old, new in pairs) > _END_MARKS + 0.5
+    return Shift(math.exp(fmean(gaps)), is_wide and (is_overall or is_by_problem), is_small)
 
 
 def _noise(old: Lengths, new: Lengths, squares: float, common: float) -> float:

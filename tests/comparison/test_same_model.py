@@ -10,13 +10,13 @@ from msgspec.structs import replace
 from runner.comparison.board import make_board
 from runner.comparison.pair import compare_runs
 from runner.core.model_names import may_answer_as
-from runner.core.records import Completion, Problem, Usage
+from runner.core.records import Completion, Problem, ToolCall, ToolResult, Usage
 from runner.core.results import Behaviour, Change
 from runner.reports.comparison import comparison_text
 from runner.reports.leaderboard import board_json, board_text
 from runner.reports.summary import summary
 from runner.runs.caveats.manners import ends_in_loop
-from runner.runs.entries import EARLY_STOP, Skipped
+from runner.runs.entries import EARLY_STOP, Skipped, ToolsRan
 from runner.runs.gate_file import CellVerdict, Gate
 from runner.runs.lock import Gating, Reference
 from runner.runs.signature import signature_of
@@ -115,8 +115,9 @@ def test_the_odd_one_out_is_named_and_not_recommended(run):
     assert (stored["against"], stored["length_ratio"]) == ("a, b and c", pytest.approx(0.6, abs=0.05))
 
 
-def test_a_host_that_answers_as_another_model_is_the_odd_one_out(run):
-    names = {"a": "Qwen/Qwen3-8B", "b": "/models/weights.gguf", "c": "qwen3-8b-fp8", "odd": "qwen3-4b"}
+@pytest.mark.parametrize("other", ["qwen3-4b", "s3://bucket/qwen3-4b"])
+def test_a_host_that_answers_as_another_model_is_the_odd_one_out(run, other):
+    names = {"a": "Qwen/Qwen3-8B", "b": "/models/weights.gguf", "c": "qwen3-8b-fp8", "odd": other}
     board = make_board([run(label, host(model=name)) for label, name in names.items()])
     assert kinds(board) == {"odd": ["model_name_changed", "odd_one_out"]}
 
@@ -136,9 +137,10 @@ def test_with_no_majority_none_is_blamed(run):
 
 
 def test_a_common_reference_outranks_the_majority(run):
-    def gated(label, factor, verdict, right):
+    def gated(label, factor, verdict, signature, *edits):
         one, changes = run(label, host(factor)), (Change("length", "replies are longer"),)
-        gating = Gating(baseline="x", until=None, most_samples=4, reference=Reference("x", {"p": (right, 4)}))
+        reference = Reference("x", {"p": (4, 4)}, changed=edits, signature=signature)
+        gating = Gating(baseline="x", until=None, most_samples=4, reference=reference)
         behaviour = Behaviour(verdict, "x", factor, changes if verdict == "changed" else ())
         cell = CellVerdict(label=label, dataset="", verdict="pass", samples=4, behaviour=behaviour)
         one.lock, one.gate = (
@@ -147,9 +149,64 @@ def test_a_common_reference_outranks_the_majority(run):
         )
         return one
 
-    two = [gated(label, 2, "changed", 4) for label in "ab"]
-    assert [*kinds(make_board([*two, gated("c", 1, "same", 4)]))] == ["a", "b"]
-    assert [*kinds(make_board([*two, gated("d", 1, "same", 3)]))] == ["d"]  # each was held to its own past
+    common, own = (signature_of(run("past", host(cost=cost))) for cost in (1, 2))
+    two = [gated(label, 2, "changed", common) for label in "ab"]
+    assert [*kinds(make_board([*two, gated("c", 1, "same", common)]))] == ["a", "b"]
+    assert [*kinds(make_board([*two, gated("d", 1, "same", own)]))] == [
+        "d"
+    ]  # its own past, at the same score
+    for unfit in ([replace(common, asked="llama70b")], [common, "thinking changed from low to unset"]):
+        assert kinds(make_board([gated(label, 2, "changed", *unfit) for label in "ab"])) == {}
+
+
+@pytest.mark.parametrize(
+    ("label", "said", "settings"),
+    [
+        ("step-900", {}, {}),
+        ("c", {"model": "/run/checkpoint-900/qwen3-8b"}, {}),
+        ("c", {}, {"serve": "vllm serve run/epoch_3 --port {port}"}),
+        ("c", {}, {"top_p": 0.5}),
+        ("c", {}, {"extra_body": {"chat_template_kwargs": {"enable_thinking": False}}}),
+    ],
+)
+def test_a_cell_that_the_user_set_apart_is_no_odd_one_out(run, label, said, settings):
+    two = [run("a", host()), run("b", host(cost=1), extra_body={"service_tier": "flex"})]
+    board = make_board([*two, run(label, host(0.3, **said), **settings)])
+    assert (verdicts(board), kinds(board)) == ({"a": "same", "b": "same", label: None}, {})
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "/opt/ml/model",
+        "/repository",
+        "default_model",
+        "weights.gguf",
+        "s3://bucket/Qwen3-8B",
+        "/hub/snapshots/" + "9c925d64" * 5,
+        "Qwen_Qwen3-8B.Q8_0.gguf",
+        "/m/Qwen3-8B-UD-Q4_K_XL-00001-of-00002.gguf",
+    ],
+)
+def test_a_path_or_a_placeholder_is_no_other_model(run, name):
+    base, new = run("a", host(model="qwen3-8b-mlx-4bit")), run("b", host(model=name))
+    assert (compare_runs(base, new, 0.05).behaviour.changes, new.totals.caveats) == ((), [])
+
+
+def test_a_cap_on_each_turn_is_no_cap_on_an_attempt(run):
+    def in_turns(name, cap, is_cut=lambda sample: False):
+        def records(problem, sample):
+            if is_cut(sample):
+                return [reply("So", "length", tokens=cap)]
+            first = replace(reply("Let me run it.", tokens=900), ending=None, reading=None)
+            ran = ToolsRan(**NOBODY, turn=0, results=(ToolResult(ToolCall("1", "python", "{}"), "1"),))
+            return [first, ran, boxed(1, tokens=800 + sample, turn=1)]
+
+        return run(name, records, max_tokens=cap)
+
+    base = in_turns("a", 8000)
+    assert compare_runs(base, in_turns("b", 1000), 0.05).behaviour == Behaviour("same", "a", 1.0)
+    assert compare_runs(base, in_turns("c", 950, lambda s: s < 2), 0.05).behaviour.verdict == "unknown"
 
 
 @pytest.mark.parametrize(

@@ -77,6 +77,25 @@ def test_a_change_of_behaviour_is_told_and_fails_only_on_request_until_it_is_acc
     assert at_length(200, fail_on_change=True, seed=1).status == 0
 
 
+def test_the_night_of_an_edit_is_what_later_behaviour_is_held_to(night, server):
+    def at_length(tokens, **settings):
+        server.script = lambda call: Reply(night.host(call), output_tokens=tokens + call.number % 7)
+        return (night({"a": 1}, **settings).cells["a"]["behaviour"] or {}).get("verdict")
+
+    at_length(100)
+    assert [at_length(tokens, top_p=0.9) for tokens in (200, 50, 200)] == ["changed", "changed", "same"]
+
+
+def test_a_reworded_copy_is_held_to_a_folders_behaviour(night, server):
+    for wording, tokens, baseline in (("${}$", 100, None), (r"\({}\)", 200, "runs/1")):
+        texts = (f"Question {n}: find the least prime above {wording.format(n)}." for n in range(6))
+        rows = (json.dumps({"problem": text, "answer": n + 1}) for n, text in enumerate(texts))
+        (night.home / "set.jsonl").write_text("\n".join(rows))
+        server.script = lambda call, tokens=tokens: Reply(night.host(call), output_tokens=tokens)
+        last = night({"a": 1}, baseline=baseline)
+    assert last.cells["a"]["behaviour"]["length_ratio"] == 2
+
+
 def test_a_webhook_that_is_unset_or_gone_changes_no_status(night, webhook):
     unset = night({"a": 1}, notify="${NO_SUCH_HOOK}")
     assert (unset.status, "${NO_SUCH_HOOK} is not set" in unset.said) == (0, True)

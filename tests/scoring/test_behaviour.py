@@ -87,6 +87,33 @@ def test_a_prompts_tokens_decide_on_one_host_only():
     assert judged(each(BASE, prompt=(50, 56)), new) == ("same", [])
 
 
+def test_a_date_in_the_template_or_a_cache_is_named_but_decides_nothing():
+    base = each(replace(BASE, day="2026-03-09", fingerprints=("b1",)), prompt=(50, 50))
+
+    def verdict(count, **fields):
+        return judged(
+            base.pooled(replace(base, day="2026-03-10")), each(replace(base, **fields), prompt=(count, count))
+        )[0]
+
+    assert verdict(51, day="2026-03-10") == "same"
+    assert verdict(51) == verdict(54, day="2026-03-10") == "changed"
+    assert verdict(51, day="2026-03-10", fingerprints=("b2",)) == "changed"
+    uncached_part, said = judged(BASE, each(BASE, prompt=(1, 1)))
+    assert (uncached_part, len(said)) == ("same", 1)
+
+
+def test_what_a_host_keeps_back_is_no_change():
+    shown = replace(BASE, characters_per_token=3, thinks=True)
+    uncounted = drawn(1, 4, 0.02, is_estimated=True, characters_per_token=3, thinks=False)
+    assert judged(shown, uncounted) == judged(uncounted, shown) == ("unknown", [])
+    assert judged(each(shown, truncated=6, loops=6), each(BASE, truncated=6)) == ("same", [])
+
+
+def test_an_end_mark_is_no_change_in_very_short_replies():
+    two, three, many = (each(BASE, tokens=tokens, spread=0) for tokens in (2, 3, 9))
+    assert (judged(two, three), judged(two, many)[0]) == (("unknown", []), "changed")
+
+
 def test_it_explains_itself():
     longer = each(drawn(0, 32, 1.35), truncated=8)
     assert judged(BASE, longer)[1] == ["replies are 35% longer, and 25% reach the cap, against 0%"]
