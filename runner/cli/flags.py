@@ -45,7 +45,7 @@ def add_flags(
             choices = choices_of(name) if name != "tools" else ()
             options = {"metavar": "|".join(choices) or about.extra["value"]}
             text += f" (default: {default:{'g' if isinstance(default, float) else ''}})" if default else ""
-        text = argparse.SUPPRESS if name in unlisted else text
+        text = argparse.SUPPRESS if name in unlisted else text.replace("%", "%%")
         groups[title].add_argument(_flag(name), default=argparse.SUPPRESS, help=text, **options)
 
 
