@@ -5,12 +5,13 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from runner.cli.console import Exit, show, warn
 from runner.cli.flags import run_path
 from runner.config.settings import Settings
 from runner.core.errors import InputError
+from runner.core.records import Outcome
 from runner.core.words import counted
 from runner.planning.outputs import check_outputs
 from runner.reports.export import TABLE_FORMS, check_table_path, write_table
@@ -19,7 +20,10 @@ from runner.runs.guard import stored_input_keys
 from runner.runs.run import Run
 
 SETTINGS = ()
-EXAMPLES = ("aimo export runs/* --output samples.parquet", "aimo export latest --output samples.csv --text")
+EXAMPLES = (
+    "aimo export runs/* --output samples.parquet",
+    "aimo export latest --output train.jsonl --text --outcome correct",
+)
 
 
 def add_operands(parser: ArgumentParser) -> None:
@@ -27,7 +31,14 @@ def add_operands(parser: ArgumentParser) -> None:
         "runs", metavar="RUN", nargs="+", type=run_path, help="runs, sweeps or folders of them"
     )
     parser.add_argument("--output", metavar="FILE", required=True, help="a .csv, .jsonl or .parquet file")
-    parser.add_argument("--text", action="store_true", help="add each sample's response and reasoning")
+    parser.add_argument("--text", action="store_true", help="add the problem, the reply and the conversation")
+    parser.add_argument(
+        "--outcome",
+        action="append",
+        choices=get_args(Outcome),
+        metavar="OUTCOME",
+        help="only such samples, as in correct; may be repeated",
+    )
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
@@ -41,16 +52,18 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     )
     check_outputs(Settings(**flags), inputs, forms=TABLE_FORMS)
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own keeps what it frees
-    count = write_table(output, partial(_rows, folders, arguments.text), text=arguments.text)
+    count = write_table(
+        output, partial(_rows, folders, arguments.text, arguments.outcome), text=arguments.text
+    )
     show(f"{output}: {counted(count, 'sample')} from {counted(len(folders), 'run')}")
     return Exit.COMPLETE
 
 
-def _rows(folders: Sequence[Path], text: bool) -> Iterator[dict[str, Any]]:
+def _rows(folders: Sequence[Path], text: bool, outcomes: Sequence[str] | None) -> Iterator[dict[str, Any]]:
     for folder in folders:
         run = Run(folder)  # opened anew, so that one ledger is held at a time
         if not run.has_lost_journal:
             warn(run.warnings())
         elif text:
-            warn([f"{folder} has no journal, so its rows have no text"])
-        yield from map(dict, run.samples(text=text))
+            warn([f"{folder} has no journal, so its rows have no replies"])
+        yield from (dict(row) for row in run.samples(text=text) if not outcomes or row["outcome"] in outcomes)

@@ -17,7 +17,7 @@ from runner.runs.rows import SampleRow
 Rows = Iterable[dict[str, Any]]
 
 TABLE_FORMS = (".csv", ".jsonl", ".parquet")
-_TEXT_COLUMNS = ("response", "reasoning")
+_TEXT_COLUMNS = ("response", "reasoning", "problem", "messages", "tools")
 _ANSWER_COLUMNS = ("expected", "answer")
 _GROUP_BYTES = 2 * 2**20
 
@@ -53,7 +53,8 @@ def write_table(path: Path, rows: Callable[[], Rows], *, text: bool) -> int:
 def _refill(lines: IO[bytes], rows: Rows) -> None:
     lines.seek(0)
     lines.truncate()
-    lines.writelines(map(_json_line, rows))
+    # A tool's parameters have no fixed shape, which a column needs.
+    lines.writelines(_json_line(_with_json(row, "tools")) for row in rows)
     lines.seek(0)
 
 
@@ -61,7 +62,7 @@ def _write_csv(file: BinaryIO, rows: Rows, columns: Sequence[str]) -> int:
     stream = io.TextIOWrapper(file, encoding="utf-8", newline="")
     writer, count = csv.writer(stream), 0
     writer.writerow(columns)
-    for row in rows:
+    for row in (_with_json(row, "messages", "tools") for row in rows):
         # A NUL ends the cell for pandas, and the file for some spreadsheets.
         writer.writerow(
             csv_cell(v).replace("\0", "\ufffd") if isinstance(v, str) else v for v in row.values()
@@ -69,6 +70,10 @@ def _write_csv(file: BinaryIO, rows: Rows, columns: Sequence[str]) -> int:
         count += 1
     stream.detach()
     return count
+
+
+def _with_json(row: dict[str, Any], *names: str) -> dict[str, Any]:
+    return row | {name: msgspec.json.encode(row[name]).decode() for name in names if row.get(name)}
 
 
 def _with_integer_answers(row: dict[str, Any]) -> dict[str, Any]:
@@ -92,7 +97,13 @@ def _write_parquet(file: BinaryIO, lines: IO[bytes], types: Sequence[tuple[str, 
     import pyarrow as pa
     from pyarrow import json, parquet
 
-    schema, count = pa.schema(types), 0
+    def texts(*names: str) -> list[tuple[str, Any]]:
+        return [(name, pa.string()) for name in names]
+
+    call = pa.struct([*texts("id", "type"), ("function", pa.struct(texts("name", "arguments")))])
+    fields = [*texts("role", "content", "reasoning_content", "tool_call_id"), ("tool_calls", pa.list_(call))]
+    chat = pa.list_(pa.struct(fields))
+    schema, count = pa.schema([(name, chat if name == "messages" else kind) for name, kind in types]), 0
     parsing = json.ParseOptions(explicit_schema=schema)
     with parquet.ParquetWriter(file, schema, compression="zstd") as writer:
         while block := lines.read(_GROUP_BYTES) + lines.readline():

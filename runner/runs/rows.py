@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, NotRequired, TypedDict
 
 from runner.core.records import Answer, CheckStatus, Outcome
 from runner.core.results import ProblemResult
-from runner.runs.entries import Replied, decode_line
+from runner.runs.conversation import Json, chat_messages, chat_tools
+from runner.runs.entries import Replied, ToolsRan, decode_line
 from runner.runs.journal import JournalReader
 from runner.scoring.rules import Sample
 from runner.scoring.scores import problem_result
@@ -37,6 +38,9 @@ class SampleRow(TypedDict):
     error: str | None
     response: NotRequired[str | None]
     reasoning: NotRequired[str | None]
+    problem: NotRequired[str]
+    messages: NotRequired[list[Json] | None]
+    tools: NotRequired[list[Json] | None]
 
 
 def problem_rows(run: "Run", problem: ProblemResult, graded: Sequence[Sample] = ()) -> Iterator[SampleRow]:
@@ -72,7 +76,7 @@ def _within_64_bits(answer: Answer | None) -> Answer | None:
 
 
 def sample_rows(run: "Run", *, text: bool = False) -> Iterator[SampleRow]:
-    """Every planned sample, in the dataset's order. With `text`, one reply is in memory at a time."""
+    """Every planned sample, in the dataset's order. With `text`, one sample is in memory at a time."""
     if run.has_lost_journal:
         rows = (row for problem in run.results.results for row in problem_rows(run, problem))
     else:
@@ -85,31 +89,41 @@ def sample_rows(run: "Run", *, text: bool = False) -> Iterator[SampleRow]:
     if not text:
         yield from rows
         return
-    for row, reply in zip(rows, repeat(None) if run.has_lost_journal else _last_replies(run), strict=False):
+    prompt, texts = run.lock.prompt, {problem.id: problem.text for problem in run.problems}
+    for row, records in zip(rows, repeat(()) if run.has_lost_journal else _attempts(run), strict=False):
+        reply = records[-1] if records and isinstance(records[-1], Replied) else None
+        problem = texts[row["task_id"]]
         row["response"] = reply.text if reply else None
         row["reasoning"] = reply.completion.reasoning if reply else None
+        row["problem"] = problem
+        row["messages"] = chat_messages(prompt, problem, records, run.settings.tool_mode) if reply else None
+        row["tools"] = chat_tools(prompt)
         yield row
 
 
-def _last_replies(run: "Run") -> Iterator[Replied | None]:
-    """For each slot, the reply that was graded."""
+def _attempts(run: "Run") -> Iterator[Sequence[Replied | ToolsRan]]:
+    """For each slot, its turns up to the reply that was graded. There are none if no reply was."""
     journal, ledger = JournalReader(run.folder), run.ledger
-    offsets = array("q", [-1]) * len(ledger.standings)
+    lasts = array("q", [-1]) * len(ledger.standings)
+    earlier: dict[int, list[int]] = {}
     for offset, entry in journal:
-        if isinstance(entry, Replied) and entry.ending:
-            slot = ledger.slot(entry.key, entry.sample)
-            if slot is None or offset < ledger.reopened_at.get(slot, 0):
-                continue
-            # A run under way may have gained the reply since its ledger was made.
-            if offsets[slot] < 0 and ledger.standings[slot].state == entry.ending:
-                offsets[slot] = offset
-    if max(offsets) < 0:
-        yield from [None] * len(offsets)
+        if not isinstance(entry, Replied | ToolsRan):
+            continue
+        slot = ledger.slot(entry.key, entry.sample)
+        if slot is None or offset < ledger.reopened_at.get(slot, 0) or lasts[slot] >= 0:
+            continue
+        if isinstance(entry, ToolsRan) or not entry.ending:
+            earlier.setdefault(slot, []).append(offset)
+        # A run under way may have gained the reply since its ledger was made.
+        elif ledger.standings[slot].state == entry.ending:
+            lasts[slot] = offset
+    if max(lasts) < 0:
+        yield from [()] * len(lasts)
         return
     with journal.seekable() as file:
-        for offset in offsets:
-            found = None
-            if offset >= 0:
+        for slot, last in enumerate(lasts):
+            records = []
+            for offset in (*earlier.get(slot, ()), last) if last >= 0 else ():
                 file.seek(offset)
-                found = decode_line(file.readline())
-            yield found if isinstance(found, Replied) else None
+                records.append(decode_line(file.readline()))
+            yield [record for record in records if isinstance(record, Replied | ToolsRan)]

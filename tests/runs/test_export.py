@@ -1,14 +1,18 @@
 import csv
+import json
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from pyarrow import parquet
 
 import runner
 from runner.core.errors import InputError
-from runner.core.records import Problem
-from runner.runs.entries import Failed
+from runner.core.records import Completion, Problem, ToolCall, ToolResult
+from runner.runs.entries import Failed, Reopened, Replied, ToolsRan
+from testkit.commands import aimo_here, model_flags, write_problems
 from testkit.journals import NOBODY, boxed, reply
+from testkit.loopback import Loopback, Reply
 from testkit.stored import contents, plain_run, plain_sweep, three_in_four
 
 READERS = {
@@ -86,3 +90,54 @@ def test_export_replaces_no_input(output, said):
     with pytest.raises(InputError, match="output: "):
         said("export", "night", "--output", output)
     assert contents(".") == before
+
+
+def test_the_messages_are_what_the_model_was_sent_and_then_its_reply():
+    here, sent = Path.cwd(), {}
+
+    def script(call):
+        if not call.tool_results:
+            return Reply(tool_calls=[("think", {"thought": "6 * 7"})])
+        sent[call.seed] = call.body
+        return Reply(rf"\boxed{{{42 + call.seed}}}", reasoning="so")
+
+    flags = ("--tools", "think", "--no-verify", "--few-shot", 1, "--system", "Be brief.", "--seed", 0)
+    with Loopback(script) as server:
+        dataset = ("--dataset", write_problems(here / "set.jsonl", [42]), "--samples", 2)
+        aimo_here("eval", *model_flags(server), *dataset, *flags, "--run-dir", "run", cwd=here)
+    for suffix in READERS:
+        aimo_here("export", "run", "--output", f"out{suffix}", "--text", "--outcome", "correct", cwd=here)
+    (row,) = map(json.loads, Path("out.jsonl").read_text().splitlines())
+    last = {"role": "assistant", "content": r"\boxed{42}", "reasoning_content": "so"}
+    assert row["messages"] == [*sent[0]["messages"], last]
+    roles = ["system", "user", "assistant", "user", "assistant", "tool"]
+    assert [message["role"] for message in row["messages"][:-1]] == roles
+    assert (row["problem"], row["tools"]) == ("Question 0: [[42]]", sent[0]["tools"])
+    assert json.loads(pd.read_csv("out.csv").messages[0]) == row["messages"]
+    (typed,) = parquet.read_table("out.parquet").to_pylist()
+    assert [{k: v for k, v in m.items() if v is not None} for m in typed["messages"]] == row["messages"]
+
+
+def test_a_conversation_has_only_the_attempt_that_counts_and_none_with_a_gap():
+    def paused(text, turn=0):
+        return Replied(**NOBODY, turn=turn, completion=Completion(text, "continue"))
+
+    printed = ToolResult(ToolCall("", "python", ""), "42\n")
+    attempts = [
+        [paused("old "), boxed(0), Reopened(**NOBODY, fault="x", error="x"), boxed(1)],
+        [paused("First "), boxed(1, turn=1, lead="First ")],
+        [paused("lost before ", turn=1), boxed(1, turn=2)],
+        [paused("unfinished")],
+        [reply("code", ending=None), ToolsRan(**NOBODY, turn=0, results=(printed,)), boxed(1, turn=1)],
+    ]
+    plain_run(
+        "run", lambda _, sample: attempts[sample], [Problem("p", "Q", (1,))], samples=5, tool_mode="fenced"
+    )
+    said = [row["messages"] for row in runner.open_run("run").samples(text=True)]
+    assert [own and [message["content"] for message in own] for own in said] == [
+        ["Q", r"So $\boxed{1}$"],
+        ["Q", r"First So $\boxed{1}$"],
+        None,
+        None,
+        ["Q", "code", "```output\n42\n```", r"So $\boxed{1}$"],
+    ]

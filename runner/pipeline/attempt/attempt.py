@@ -14,13 +14,12 @@ from runner.core.records import (
     Prompt,
     Request,
     ToolCall,
-    ToolResults,
     Try,
-    UserText,
     opening_messages,
 )
 from runner.pipeline.attempt.toolbox import TurnLog
 from runner.pipeline.attempt.tools import fenced_call
+from runner.runs.conversation import turn_messages
 from runner.runs.entries import Entry, Replied, ToolsRan, regraded
 from runner.scoring.extraction import last_python_block
 from runner.scoring.rules import claimed_answer
@@ -89,14 +88,7 @@ class Attempt:
     def request(self) -> Request:
         job, prompt, seed = self.job, self._prompt, self._settings.seed
         messages = opening_messages(prompt, job.text)
-        for reply in self._replies:
-            messages.append(reply.completion)
-            if not (ran := self._tools.get(reply.turn)):
-                continue
-            if self._settings.tool_mode == "native":
-                messages.append(ToolResults(ran.results))
-            else:
-                messages.append(UserText(f"```output\n{ran.results[0].output.rstrip()}\n```"))
+        messages += turn_messages(self._replies, self._tools, self._settings.tool_mode)
         seed = None if seed is None else (seed + job.sample) % 2**31
         return Request(job.problem_id, job.sample, tuple(messages), prompt.system, prompt.tools, seed)
 
