@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from runner.core.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from runner.api.checks import verify_answer
     from runner.api.harness import Agent, AIMOBenchmark, Harness, InputError
     from runner.api.library import asweep, compare, open_run, sweep
 
@@ -19,6 +20,7 @@ __all__ = [
     "compare",
     "open_run",
     "sweep",
+    "verify_answer",
 ]
 
 
@@ -26,9 +28,8 @@ def __getattr__(name: str) -> object:
     # Lazy, so that `aimo --help` and the sandbox's processes do not import the pipeline.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(
-        importlib.import_module("runner.api.harness" if name[0].isupper() else "runner.api.library"), name
-    )
+    module = "checks" if name == "verify_answer" else "harness" if name[0].isupper() else "library"
+    return getattr(importlib.import_module(f"runner.api.{module}"), name)
 
 
 def __dir__() -> list[str]:

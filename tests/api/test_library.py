@@ -44,7 +44,7 @@ class RunsWithEnv:
 def test_the_public_names():
     assert set(runner.__all__) == {
         *("AIMOBenchmark", "Agent", "Harness", "InputError", "__version__"),
-        *("open_run", "compare", "sweep", "asweep"),
+        *("open_run", "compare", "sweep", "asweep", "verify_answer"),
     }
 
 
