@@ -87,10 +87,11 @@ class Loading(ProviderError):
 
 
 class Crowded(ProviderError):
-    """The replies under way have together filled a context that they share."""
+    """The replies under way, together or one alone, have filled the server's context."""
 
     def __init__(self, words: str, *, maybe_billed: bool = False) -> None:
-        remedy = "the server's slots share one context: give llama-server --parallel, or a larger --ctx-size"
+        # One that had company is sent again with less, so only one that was alone ends in this error.
+        remedy = "give llama-server a larger --ctx-size, or lower --max-tokens"
         super().__init__("transient", f"{words} ({remedy})", maybe_billed=maybe_billed)
 
 

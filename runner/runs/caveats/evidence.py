@@ -38,6 +38,7 @@ class Evidence:
         self.faults: Counter[str] = Counter()  # replies, by what spoiled them
         self.reopened: Counter[str] = Counter()
         self.cuts: Counter[int] = Counter()  # by slot, the tries that broke off
+        self.cut_in_company = False  # whether one of those was sent beside others of ours
         self.ended = 0
         self.in_reasoning = 0
         self.calls_as_text = 0
@@ -67,6 +68,7 @@ class Evidence:
                     self.held_up.add(slot)
                 if symptoms.broke_off(tried):
                     self.cuts[slot] += 1
+                    self.cut_in_company |= tried.in_flight > 1
                     silence = 0.0 if tried.output_bytes else tried.seconds
                     self._raise_bar(
                         slot,

@@ -71,7 +71,7 @@ def cut_replies(run: Run) -> Caveat | None:
         cuts.total(),
         f"cut replies: {_replies(cuts.total())}, in {len(cuts):,} of {len(run.ledger.standings):,} samples, "
         "broke off after output began. Only a reply that gets as far is a fair stand-in. "
-        "Look for a time limit in the host, a proxy, --timeout or --idle-timeout, or a shared context",
+        + remedies.against_cuts(run.settings.model, in_company=run.evidence.cut_in_company),
     )
 
 
@@ -242,7 +242,7 @@ def hidden_token_cap(run: Run, longest_elsewhere: int = 0) -> Caveat | None:
         early.total(),
         f"hidden token cap: {_replies(early.total())} {'was' if early.total() == 1 else 'were'} truncated at "
         f"about {median(early.elements()):,.0f} tokens, below {against}. The host has an output limit of its "
-        f"own, or its context was full. {remedies.larger_context(run.lock.settings.model)}, or change hosts"
+        f"own, or its context was full. {remedies.longer_replies(run.settings.model)}"
         + _cap_for_a_score(run, "hidden_token_cap"),
     )
 
@@ -254,7 +254,7 @@ def _uncounted_token_cap(run: Run) -> Caveat | None:
         "hidden_token_cap",
         count,
         f"hidden token cap: {_replies(count)} had no count of tokens, but too few bytes to have reached the "
-        f"cap. {remedies.larger_context(run.lock.settings.model)}, or change hosts",
+        f"cap. {remedies.longer_replies(run.settings.model)}",
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 _SERVERS = {"vllm": "vLLM", "sglang": "SGLang", "llamacpp": "llama.cpp", "ollama": "Ollama"}
+_ANY_SERVER = ("compatible", "openai")
 _TOOL_FLAGS = {
     "vllm": "--enable-auto-tool-choice --tool-call-parser NAME",
     "sglang": "--tool-call-parser NAME",
@@ -27,25 +28,53 @@ EFFORT = "Use the host's own prefix, put its field for thinking in --extra-body,
 
 
 def tool_parser(model: str | None) -> str:
-    if (model or "").startswith("ollama/"):
+    if _prefix(model) == "ollama":
         return "Use a model whose template has tools, or --tool-mode fenced"
+    if not _has_flags(model):
+        return "Use another model or host, or --tool-mode fenced"
     flags = _flags(_TOOL_FLAGS, model)
     return f"Give the server this model's tool parser ({flags}), or use --tool-mode fenced"
 
 
 def reasoning_parser(model: str | None) -> str:
+    if not _has_flags(model) or _prefix(model) == "ollama":
+        return "Use another host, or another build of the model"
     return f"Give the server this model's reasoning parser, or none ({_flags(_REASONING_FLAGS, model)})"
 
 
 def larger_context(model: str | None) -> str:
+    if not _has_flags(model):
+        return "Use a model or a host with a larger context"
     return f"Give the server a larger context ({_flags(_CONTEXT_FLAGS, model)})"
 
 
+def longer_replies(model: str | None) -> str:
+    return f"{larger_context(model)}, or change hosts" if _has_flags(model) else "Change hosts"
+
+
+def against_cuts(model: str | None, *, in_company: bool) -> str:
+    """Only llama.cpp breaks off a reply for want of context, and one that was alone shared it with none."""
+    limits = "Look for a time limit in the host, a proxy, --timeout or --idle-timeout"
+    if _prefix(model) not in ("llamacpp", *_ANY_SERVER):
+        return limits
+    return f"{limits}, or " + ("a shared context (llama.cpp: --parallel)" if in_company else "a full context")
+
+
 def pin_upstream(model: str | None) -> str:
-    how = _PINS.get((model or "").partition("/")[0], "use the router's own setting, in --extra-body")
+    how = _PINS.get(_prefix(model), "use the router's own setting, in --extra-body")
     return f"To pin one, {how}"
 
 
+def _prefix(model: str | None) -> str:
+    return (model or "").partition("/")[0]
+
+
+def _has_flags(model: str | None) -> bool:
+    """Whether the server may be the user's own, and not a service."""
+    return _prefix(model) in (*_SERVERS, *_ANY_SERVER)
+
+
 def _flags(table: Mapping[str, str], model: str | None) -> str:
-    prefix = (model or "").partition("/")[0]
-    return table.get(prefix) or "; ".join(f"{_SERVERS[name]}: {flags}" for name, flags in table.items())
+    return table.get(_prefix(model)) or "; ".join(
+        f"{_SERVERS[name]}: {flags}" for name, flags in table.items()
+    )
