@@ -1,31 +1,26 @@
 """What a plan would send and what it could cost."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from runner.actions.forecast import forecast
+from runner.actions.forecast import MOST_CELLS_LISTED, forecast
 from runner.actions.work import Work
 from runner.core.records import ToolResults
 from runner.core.textfiles import printable
-from runner.core.words import counted, dollars
+from runner.core.words import counted, dollars, listed
 from runner.planning.plan import Plan
 from runner.providers.serving.command import ServeCommand
-from runner.reports.text import fitted_table
+from runner.reports.text import fitted_table, wrapped
+
+Need = tuple[int, float | None]  # requests, and their cost ceiling
 
 
 def dry_run(work: Work) -> str:
     plans = [plan.at_samples(plan.lock.most_samples) for plan in work.plans]
     needs = [_needs(plan) for plan in plans]
-    rows = [("Model and dataset", "Rules", "Problems", "Samples", "Requests", "Cost ceiling")]
-    for plan, (requests, ceiling) in zip(plans, needs, strict=True):
-        lock = plan.lock
-        size = (f"{len(plan.problems):,}", f"{lock.settings.samples:,}", f"{requests:,}")
-        rows.append((f"{lock.name} on {lock.dataset.source}", lock.rules, *size, dollars(ceiling)))
-    ceilings = [ceiling for _, ceiling in needs if ceiling is not None]
-    total = (
-        dollars(sum(ceilings)) if len(ceilings) == len(plans) else "unknown (it needs prices and max_tokens)"
-    )
+    ceiling = _total(needs)[1]
+    total = "unknown (it needs prices and max_tokens)" if ceiling is None else dollars(ceiling)
     requests_in_all = counted(sum(n for n, _ in needs), "request")
     notes = [f"{requests_in_all} before retries; cost ceiling {total}. Nothing was sent."]
     if turns := max((plan.settings.max_turns for plan in plans if plan.settings.tools), default=0):
@@ -35,16 +30,70 @@ def dry_run(work: Work) -> str:
         )
     if cap := plans[0].settings.max_cost:
         notes.append(f"Spending stops at {dollars(cap)}.")
-    firsts = {plan.lock.name: plan for plan in reversed(plans)}
-    previews = [
-        f"First request for {printable(name)}:\n{_preview(plan)}" for name, plan in reversed(firsts.items())
+    blocks = [
+        *_tables(work, plans, needs),
+        "\n".join(map(wrapped, notes)),
+        *forecast(work),
+        *_servers(plans, needs),
     ]
-    return "\n\n".join(
-        [fitted_table(rows), "\n".join(notes), *forecast(work), *_servers(plans, needs), *previews]
-    )
+    return "\n\n".join([*blocks, *_first_requests(plans)])
 
 
-def _servers(plans: Sequence[Plan], needs: Sequence[tuple[int, float | None]]) -> list[str]:
+def _tables(work: Work, plans: Sequence[Plan], needs: Sequence[Need]) -> list[str]:
+    """A row for each cell or, for a large sweep, sums by dataset and by model."""
+    headings = ("Rules", "Problems", "Samples", "Requests", "Cost ceiling")
+    is_large, datasets, models = len(plans) > MOST_CELLS_LISTED, defaultdict(list), defaultdict(list)
+    for plan, need, source in zip(plans, needs, work.datasets, strict=True):
+        lock = plan.lock
+        name = source if is_large else f"{lock.name} on {source}"
+        datasets[name, lock.rules, f"{len(plan.problems):,}", f"{lock.settings.samples:,}"].append(need)
+        models[lock.name].append(need)
+    rows = [(*row, *_figures(own)) for row, own in datasets.items()]
+    if not is_large:
+        return [fitted_table([("Model and dataset", *headings), *rows])]
+    alike = defaultdict(list)
+    for name, own in models.items():
+        alike[_figures(own)].append(name)
+    each = [(f"{'each of ' * (len(own) > 1)}{listed(own)}", *figures) for figures, own in alike.items()]
+    return [
+        fitted_table([("Dataset", *headings), *rows]),
+        fitted_table([(counted(len(models), "model"), *headings[-2:]), *each]),
+    ]
+
+
+def _total(needs: Sequence[Need]) -> Need:
+    ceilings = [ceiling for _, ceiling in needs if ceiling is not None]
+    return sum(requests for requests, _ in needs), sum(ceilings) if len(ceilings) == len(needs) else None
+
+
+def _figures(needs: Sequence[Need]) -> tuple[str, str]:
+    requests, ceiling = _total(needs)
+    return f"{requests:,}", dollars(ceiling)
+
+
+def _first_requests(plans: Sequence[Plan]) -> list[str]:
+    """One for each model, but for those that differ from an earlier one only in their name and address."""
+    firsts: dict[str, Plan] = {}
+    for plan in plans:
+        firsts.setdefault(plan.lock.name, plan)
+    alike = defaultdict(list)
+    for plan in firsts.values():
+        alike[_shape(plan)].append(plan)
+    previews = []
+    for first, *rest in alike.values():
+        more = f" (the same for {len(rest):,} more, but for the model and its address)" if rest else ""
+        previews.append(f"{wrapped(f'First request for {first.lock.name}{more}:')}\n{_preview(first)}")
+    return previews
+
+
+def _shape(plan: Plan) -> str:
+    if not plan.source.endpoint:
+        return _preview(plan)
+    sent = plan.source.endpoint.preview(plan.first_request(plan.problems[0]))
+    return json.dumps([sent["headers"], sent["body"] | {"model": None}])
+
+
+def _servers(plans: Sequence[Plan], needs: Sequence[Need]) -> list[str]:
     commands = {
         plan.lock.serve_digest: printable(ServeCommand.of(plan.settings).shown(plan.env))
         for plan, (requests, _) in zip(plans, needs, strict=True)
@@ -53,10 +102,13 @@ def _servers(plans: Sequence[Plan], needs: Sequence[tuple[int, float | None]]) -
     most = plans[0].settings.max_servers
     turns = f", {most:,} at a time" if len(commands) > most else ""
     heading = f"{counted(len(commands), 'server')} to start{turns}:"
-    return ["\n  ".join([heading, *commands.values()])] if commands else []
+    shown = list(commands.values())
+    if len(shown) > MOST_CELLS_LISTED:
+        shown[2:] = [f"and {len(shown) - 2:,} more"]
+    return ["\n  ".join([heading, *shown])] if commands else []
 
 
-def _needs(plan: Plan) -> tuple[int, float | None]:
+def _needs(plan: Plan) -> Need:
     counts = _open_samples(plan)
     price, cap = plan.source.price, plan.settings.max_tokens
     if price is None or cap is None:

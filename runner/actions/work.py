@@ -51,6 +51,13 @@ class Work:
     warnings: Sequence[str]
     sweep: SweepPlan | None = None
 
+    @property
+    def datasets(self) -> list[str]:
+        """The name of each plan's."""
+        if self.sweep:
+            return [cell.dataset for cell in self.sweep.index.cells]
+        return [plan.lock.dataset.source for plan in self.plans]
+
 
 @dataclass
 class WorkResult:
@@ -220,16 +227,15 @@ def _noting(ending: WorkResult) -> Iterator[None]:
 
 def _write_leaderboards(ending: WorkResult, runs: Sequence[Run]) -> None:
     from runner.comparison.board import make_board
-    from runner.reports.leaderboard import FORMS
+    from runner.reports.leaderboard import board_file
 
     work = ending.work
     board = ending.board = make_board(runs, keep_order=work.settings.keep_order)
-    forms = {suffix: form(board).encode() for suffix, form in FORMS.items()}
     for path in (work.folder / name for name in LEADERBOARDS):
         with _noting(ending):
-            write_file(own(path), [forms[path.suffix]])
+            write_file(own(path), [board_file(board, path)])
     if output := work.settings.output:
-        write_file(Path(output), [forms.get(Path(output).suffix.lower(), forms[".json"])])
+        write_file(Path(output), [board_file(board, Path(output))])
 
 
 async def _post(gate: Gate, work: Work, notify: Notify) -> None:

@@ -63,12 +63,20 @@ def show_comparisons(work: Work, ending: WorkResult) -> None:
     if not (cells and ending.gate):
         return
     from runner.comparison.pair import compare_cells
-    from runner.reports.comparison import comparison_text
+    from runner.reports.comparison import explanation_text
+
+    verdicts = {end.run.folder.name: cell for end, cell in zip(ending.ended, ending.gate.cells, strict=True)}
 
     for name, found in compare_cells(cells, work.settings.margin).items():
-        if not work.sweep or found.verdict != "pass" or found.base.caveats or found.new.caveats:
+        if (
+            not work.sweep
+            or found.verdict != "pass"
+            or found.base.caveats
+            or found.new.caveats != cells[name][1].totals.caveats
+        ):
             against = f"{name}, against" if work.sweep else "Against"
-            show(f"\n{against} {found.base.folder}:\n\n{comparison_text(found)}")
+            text = explanation_text(found, verdicts[name], cells[name][1].totals.caveats)
+            show(f"\n{against} {found.base.folder}:\n\n{text}")
 
 
 def show_gate(work: Work, ending: WorkResult) -> None:

@@ -45,7 +45,7 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
         if end.halt:
             note(f"error: {end.plan.folder.name}: {end.halt}")
     if ending.board:
-        show(with_page(board_text(ending.board), ending))
+        show(with_page(board_text(ending.board, gate=not ending.gate), ending))
     if not ending.complete:
         note_how_to_continue(work.folder)
     show_comparisons(work, ending)

@@ -1,15 +1,16 @@
 """The one leaderboard: the cells in order, each dataset's recommendation, and the sums across datasets."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 from itertools import groupby
 from statistics import fmean
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from runner.comparison.differences import token_limits, unasked_differences
-from runner.comparison.factors import Count, Factor, factors
+from runner.comparison.factors import Count, Factor, can_be_tested, factors, pooled_gap
 from runner.comparison.hosts import compares_hosts, likeness
 from runner.comparison.peers import caveats_among
 from runner.comparison.ranking import AgainstBest, against_best
@@ -85,6 +86,7 @@ class Line(Struct, frozen=True, kw_only=True):
     traits: list[str]  # such as "flaky" or "slow to start"
     against_best: AgainstBest | None  # None for the best, and for a run that was not tested
     comparison: str  # the same, in words
+    is_truncation_a_cause: bool  # whether that could explain much of its gap from the best
     behaviour: Behaviour | None  # beside the other hosts of its model; None if there is none
     gate: CellVerdict | None
 
@@ -107,6 +109,7 @@ class Overall(Struct, frozen=True):
     total_cost: float | None
     truncated_share: float | None
     mean_output_tokens: float | None
+    against_best: AgainstBest | None = None  # the best mean, on all the datasets' problems together
 
 
 class Board(Struct, frozen=True, kw_only=True):
@@ -152,7 +155,7 @@ def make_board(runs: Sequence[Run], datasets: Sequence[str] = (), *, keep_order:
         for table in tables.values()
         for run in (table.runs if keep_order else table.order)
     ]
-    means = _means(lines, len(tables)) if len(tables) > 1 else []
+    means = _tested(_means(lines, len(tables)), list(tables.values()), counts) if len(tables) > 1 else []
     return Board(
         cells=lines,
         datasets={dataset: table.advice() for dataset, table in tables.items()},
@@ -247,6 +250,7 @@ class _Table:
             traits=self._traits[run],
             against_best=self._gaps.get(run),
             comparison=self._comparison(run),
+            is_truncation_a_cause=run in self._excuses,
             behaviour=self._likeness.behaviours.get(run),
             gate=run.verdict,
             **{name: getattr(totals, name) for name in _FROM_RESULTS},
@@ -301,6 +305,10 @@ class _Table:
         left_out = [self._labels[run] for run in self.order if run in odd]
         return recommend(candidates, rivals, [*doubts, *self._likeness.splits], left_out)
 
+    @cached_property
+    def by_label(self) -> dict[str, Run]:
+        return {label: run for run, label in self._labels.items()}
+
     def advice(self) -> Advice:
         labels = list(self._labels.values())
         do_limits_matter = self._excuses or any(map(is_held_to_a_limit, self.runs))
@@ -346,3 +354,16 @@ def _means(lines: Sequence[Line], datasets: int) -> list[Overall]:
             )
         )
     return means
+
+
+def _tested(means: Sequence[Overall], tables: Sequence[_Table], count: Count) -> list[Overall]:
+    """The means, each with its gap from the highest."""
+    scored = sorted((mean for mean in means if mean.score is not None), key=lambda mean: -(mean.score or 0))
+    gaps = {}
+    for mean in scored[1:]:
+        pairs = [(table.by_label[scored[0].label], table.by_label[mean.label]) for table in tables]
+        if all(can_be_tested(*pair) for pair in pairs):
+            by_vote = any(run.scored_by_vote for pair in pairs for run in pair)
+            gaps[mean.label] = pooled_gap(pairs, count, by_vote=by_vote)
+    found = against_best(gaps, scored[0].label, len(scored)) if gaps else {}
+    return [replace(mean, against_best=found.get(mean.label)) for mean in means]

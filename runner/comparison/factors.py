@@ -68,7 +68,7 @@ def _pairs(cells: Sequence[Cell]) -> Iterator[tuple[str, Cell, Cell]]:
 
 
 def _tested(factor: Factor, pairs: Sequence[tuple[Run | None, Run | None]], count: Count) -> Factor:
-    whole = [(base, new) for base, new in pairs if base and new and _can_be_tested(base, new)]
+    whole = [(base, new) for base, new in pairs if base and new and can_be_tested(base, new)]
     factor = replace(factor, pairs=len(whole), left_out=len(pairs) - len(whole))
     if not whole:
         return factor
@@ -85,16 +85,20 @@ def _tested(factor: Factor, pairs: Sequence[tuple[Run | None, Run | None]], coun
     )
 
 
-def _can_be_tested(base: Run, new: Run) -> bool:
+def can_be_tested(base: Run, new: Run) -> bool:
     return base.totals.complete and new.totals.complete and bool(base.distinct.shared(new.distinct)[0])
 
 
 def _effect(pairs: Iterable[tuple[Run, Run]], count: Count, *, by_vote: bool) -> Effect:
-    """Each pair's problems are further problems of one test, so no sample meets another model's."""
+    gap = pooled_gap(pairs, count, by_vote=by_vote)
+    return Effect(gap.difference, gap.p_value)
+
+
+def pooled_gap(pairs: Iterable[tuple[Run, Run]], count: Count, *, by_vote: bool) -> Gap:
+    """One gap on the problems of all these pairs of complete runs. No sample meets another pair's."""
     bases, news = [], []
     for base, new in pairs:
         theirs, ours = base.distinct.shared(new.distinct)
         bases.append(count(base, by_vote=by_vote)[theirs])
         news.append(count(new, by_vote=by_vote)[ours])
-    gap = Gap(Counts.joined(bases), Counts.joined(news))
-    return Effect(gap.difference, gap.p_value)
+    return Gap(Counts.joined(bases), Counts.joined(news))

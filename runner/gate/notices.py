@@ -2,6 +2,7 @@
 
 import html
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from xml.etree import ElementTree
 
@@ -9,7 +10,7 @@ import anyio
 import msgspec
 
 from runner.core.textfiles import printable
-from runner.core.words import points_apart
+from runner.core.words import counted, listed, points, points_apart
 from runner.providers.credentials import VARIABLE
 from runner.runs.gate_file import CellVerdict, Gate, Moved, verdict_words
 from runner.runs.series import edits
@@ -20,18 +21,28 @@ _MOVES_SHOWN = 5
 
 
 def gate_text(gate: Gate) -> str:
-    """A sweep's clean passes are left to its leaderboard."""
-    cells = _news(gate) if len(gate.cells) > 1 else gate.cells
-    lines = [line for cell in cells for line in _cell_lines(cell)]
+    """Each verdict once. Cells of which the same is said share its lines, and clean passes share one."""
+    if len(gate.cells) == 1 and not gate.missing:
+        (cell,) = gate.cells
+        return "\n".join(map(printable, [f"Verdict: {verdict_words(cell)}", *_details(cell)]))
+    names, changes = defaultdict(list), []
+    for cell in gate.cells:
+        if _is_news(cell) or cell.reason or _behaviour_lines(cell):
+            names[verdict_words(cell), *_details(cell)].append(_name(cell))
+        else:
+            changes.append(cell.difference or 0)
+    lines = [line for (words, *more), own in names.items() for line in (f"{listed(own)}: {words}", *more)]
+    if changes:
+        span = " to ".join(dict.fromkeys(map(points, (min(changes), max(changes)))))
+        lines.append(f"No drop beyond the margin in {counted(len(changes), 'cell')}: {span}")
     return "\n".join(map(printable, [*lines, *_missing_lines(gate), f"Verdict: {gate.verdict}"]))
 
 
-def _news(gate: Gate) -> list[CellVerdict]:
-    return [c for c in gate.cells if c.verdict != "pass" or c.drift or c.has_changed or edits(c.changed)]
+def _is_news(cell: CellVerdict) -> bool:
+    return bool(cell.verdict != "pass" or cell.drift or cell.has_changed or edits(cell.changed))
 
 
-def _cell_lines(cell: CellVerdict) -> Iterator[str]:
-    yield _sentence(cell)
+def _details(cell: CellVerdict) -> Iterator[str]:
     if cell.verdict == "regression" and cell.moved:
         yield f"  Moved: {_moves(cell.moved)}"
     elif cell.drift:
@@ -54,8 +65,12 @@ def _what_they_catch(drop: float | None) -> str:
     return f"would catch a drop of {points_apart(drop)} four times in five"
 
 
+def _name(cell: CellVerdict) -> str:
+    return f"{cell.label} on {cell.dataset}"
+
+
 def _sentence(cell: CellVerdict) -> str:
-    return f"{cell.label} on {cell.dataset}: {verdict_words(cell)}"
+    return f"{_name(cell)}: {verdict_words(cell)}"
 
 
 def _missing_lines(gate: Gate) -> list[str]:
@@ -74,7 +89,9 @@ def junit(gate: Gate, name: str) -> bytes:
         if cell.verdict != "pass" or cell.fails:
             tag = "error" if cell.verdict == "incomplete" else "failure" if cell.fails else "skipped"
             ElementTree.SubElement(case, tag, message=_xml(verdict_words(cell)))
-        ElementTree.SubElement(case, "system-out").text = "\n".join(map(_xml, _cell_lines(cell)))
+        ElementTree.SubElement(case, "system-out").text = "\n".join(
+            map(_xml, [_sentence(cell), *_details(cell)])
+        )
     for folder in gate.missing:
         case = ElementTree.SubElement(suite, "testcase", classname="missing", name=_xml(folder))
         ElementTree.SubElement(case, "failure" if gate.fails else "skipped", message="only in the baseline")
@@ -100,7 +117,7 @@ def webhook_address(template: str, env: Mapping[str, str]) -> str:
 
 async def post(gate: Gate, name: str, address: str, env: Mapping[str, str]) -> str | None:
     """Tell a webhook of a night that is not a clean pass. Returns what went wrong, if anything."""
-    news = _news(gate)
+    news = list(filter(_is_news, gate.cells))
     if not (news or gate.missing):
         return None
     import httpx

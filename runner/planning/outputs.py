@@ -10,6 +10,8 @@ from runner.datasets.submission import check_submission_path, write_submission
 from runner.runs.guard import check_form, check_output, input_keys, place_key
 from runner.runs.run import Run
 
+BOARD_FORMS = (".json", ".csv", ".md", ".tex")
+
 
 def check_outputs(
     settings: Settings,

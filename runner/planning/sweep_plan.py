@@ -25,7 +25,7 @@ from runner.planning.continuation import (
     stored_locks,
 )
 from runner.planning.draft import Draft, Inputs, make_draft
-from runner.planning.outputs import check_outputs
+from runner.planning.outputs import BOARD_FORMS, check_outputs
 from runner.planning.plan import Plan, plan_in
 from runner.planning.shared_caps import shared_caps
 from runner.providers.credentials import with_keys_named
@@ -63,7 +63,7 @@ def plan_sweep(path: Path, flags: Mapping[str, Any]) -> SweepPlan:
     asked = [settings_from(config.values) for config in configs]
     shared = asked[0]
     read = {key for settings in asked for key in input_keys(settings, path)}
-    check_outputs(shared, read, forms=[Path(name).suffix for name in LEADERBOARDS], rewrites=LEADERBOARDS)
+    check_outputs(shared, read, forms=BOARD_FORMS, rewrites=LEADERBOARDS)
     cells = _cells(_with_commands_named(configs, env), env)
     drafts = dict(_drafts(cells, asked, Inputs(env, config=path)))
     capped, warnings = shared.max_cost is not None, []

@@ -126,8 +126,8 @@ LENGTHS = (
 )
 FAILED = Column("Failed", lambda line: _known(line.outcomes.get("failed", 0), _whole))
 SCORES = (
-    PASSED,
     Column("avg", _avg),
+    PASSED,
     Column("Similar problems", _interval("similar_problems"), "Similar"),
     Column("Rerun", _interval("rerun")),
     *LENGTHS,

@@ -3,8 +3,10 @@
 import json
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from runner.comparison.pair import Comparison, Side, SweepComparison
-from runner.core.results import Behaviour
+from runner.core.results import Behaviour, Caveat
 from runner.core.textfiles import printable
 from runner.core.words import counted, dollars, percent, percent_range
 from runner.reports.stored_text import service_lines
@@ -17,6 +19,7 @@ from runner.reports.text import (
     labelled,
     tokens,
 )
+from runner.runs.gate_file import CellVerdict
 
 _SHOWN_PROBLEMS = 10
 _BEHAVIOURS = {
@@ -27,8 +30,29 @@ _BEHAVIOURS = {
 
 
 def comparison_text(comparison: Comparison, *, gate: bool = True) -> str:
-    rows = [*_scores(comparison), *_causes(comparison), *_moves(comparison)]
+    rows = [
+        *_scores(comparison),
+        *_behaviour(comparison.behaviour),
+        *_causes(comparison),
+        *_moves(comparison),
+    ]
     return labelled([*rows, *_verdict(comparison)] if gate else rows)
+
+
+def explanation_text(comparison: Comparison, verdict: CellVerdict, caveats: Sequence[Caveat]) -> str:
+    """What lies behind a gate's verdict, less what that and the run's own caveats have said."""
+    new = replace(comparison.new, caveats=[c for c in comparison.new.caveats if c not in caveats])
+    rows = list(_scores(comparison))
+    if not (verdict.behaviour and verdict.behaviour.changes):
+        rows += _behaviour(comparison.behaviour)
+    rows += _causes(replace(comparison, new=new))
+    if verdict.verdict != "regression":
+        rows += _moves(comparison)
+    if verdict.verdict == comparison.verdict == "inconclusive" and not comparison.echoed:
+        if (bound := comparison.lower_bound) is not None:
+            rows.append(("Not ruled out", f"a drop of up to {-100 * bound:.1f} points"))
+        rows += _to_settle(comparison)
+    return labelled(rows)
 
 
 def sweep_comparison_text(sweep: SweepComparison) -> str:
@@ -48,7 +72,10 @@ def sweep_comparison_text(sweep: SweepComparison) -> str:
         if cell.verdict != "pass" or is_news or cell.base.caveats or cell.new.caveats:
             moves = _moves(cell) if cell.verdict == "regression" else ()
             body = labelled(
-                [(f"  {label}", text) for label, text in (*_causes(cell), *moves, *_verdict(cell))]
+                [
+                    (f"  {label}", text)
+                    for label, text in (*_behaviour(cell.behaviour), *_causes(cell), *moves, *_verdict(cell))
+                ]
             )
             details.append(f"{printable(name)}\n{body}")
     strays = [f"Only in the base sweep: {name}" for name in sweep.only_in_base]
@@ -96,7 +123,6 @@ def _scores(comparison: Comparison) -> Iterator[Labelled]:
 
 def _causes(comparison: Comparison) -> Iterator[Labelled]:
     base, new = comparison.base, comparison.new
-    yield from _behaviour(comparison.behaviour)
     for name, values in comparison.settings.items():
         yield "Setting differs", f"{name}: {' → '.join(map(_value, values))}"
     for name, versions in comparison.versions.items():
@@ -164,13 +190,14 @@ def _verdict(comparison: Comparison) -> Iterator[Labelled]:
             "Verdict",
             f"inconclusive: no significant drop, but one of up to {-100 * bound:.1f} points is possible",
         )
-        if need := comparison.to_settle:
-            price = "at an unknown cost" if need.more_cost is None else f"for about {dollars(need.more_cost)}"
-            where = "in the new run alone" if need.runs == "new" else "in two fresh runs"
-            yield (
-                "To settle it",
-                f"--samples {need.samples} {where}: {need.more_samples:,} more samples, {price}",
-            )
-            yield "", "Leave the base run as it is: its host may no longer serve the same model."
-        else:
-            yield "To settle it", "use more problems or a wider --margin; more samples would not do"
+        yield from _to_settle(comparison)
+
+
+def _to_settle(comparison: Comparison) -> Iterator[Labelled]:
+    if need := comparison.to_settle:
+        price = "at an unknown cost" if need.more_cost is None else f"for about {dollars(need.more_cost)}"
+        where = "in the new run alone" if need.runs == "new" else "in two fresh runs"
+        yield "To settle it", f"--samples {need.samples} {where}: {need.more_samples:,} more samples, {price}"
+        yield "", "Leave the base run as it is: its host may no longer serve the same model."
+    elif comparison.lower_bound is not None:
+        yield "To settle it", "use more problems or a wider --margin; more samples would not do"

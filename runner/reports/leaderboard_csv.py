@@ -29,6 +29,7 @@ def _rows(board: Board) -> list[Fields]:
     for dataset, advice in board.datasets.items():
         for label, role in _roles(advice.recommendation) if advice.recommendation else ():
             roles.setdefault((dataset, label), []).append(role)
+    curves = _curves(board)
     rows = []
     for line in board.cells:
         gap, verdict = line.against_best, line.gate
@@ -47,8 +48,15 @@ def _rows(board: Board) -> list[Fields]:
             "gate_verdict": verdict and verdict.verdict,
             "gate_difference": verdict and verdict.difference,
         }
-        rows.append(_scores(line) | _service(line) | advice_columns)
+        metrics = {name: line.metrics.get(name) if line.complete else None for name in curves}
+        rows.append(_scores(line) | _service(line) | advice_columns | metrics)
     return rows
+
+
+def _curves(board: Board) -> list[str]:
+    """Each pass@k and maj@k that any cell has, so that a column holds one k."""
+    names = {name.partition("@") for line in board.cells for name in line.metrics if "@" in name}
+    return ["".join(name) for name in sorted(names, key=lambda name: (name[0] != "pass", int(name[2])))]
 
 
 def _roles(found: Recommendation) -> Iterator[tuple[str, str]]:

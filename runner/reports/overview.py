@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from runner.comparison.board import Board, Line
+from runner.comparison.board import Board, Line, Overall
 from runner.comparison.factors import Factor
 from runner.core.words import counted, points
 from runner.runs.folder import short_value
 from runner.scoring.significance import SIGNIFICANCE
 
-MISSING = "-"
-_DOUBTED, _PARTIAL = "*", "+"
+_MISSING = "-"
+_DOUBTED, _PARTIAL, _WORSE = "*", "+", "<"
 
 
 class Overview(NamedTuple):
@@ -18,14 +18,19 @@ class Overview(NamedTuple):
     notes: list[str]  # what the figures are, then what each mark in use means
 
 
-def overview(board: Board) -> Overview:
-    """With several datasets, the last column is the mean."""
+def overview(board: Board, *, marks_worse: bool = False) -> Overview:
+    """With several datasets, the last column is the mean. `marks_worse` adds the paired tests' verdicts."""
     voted = [name for name, advice in board.datasets.items() if advice.basis == "selected"]
-    means = {mean.label: mean.score for mean in board.means}
+    means = {mean.label: mean for mean in board.means}
     rows = [("Model", *(f"{n} (vote)" if n in voted else n for n in board.datasets), *["Mean"] * bool(means))]
     for label, lines in board.by_label.items():
-        mean = [_mean(means[label], list(lines.values()))] if means else []
-        rows.append((label, *(_entry(lines.get(dataset)) for dataset in board.datasets), *mean))
+        own = [lines.get(dataset) for dataset in board.datasets]
+        entries = [_entry(line) + _WORSE * (marks_worse and _is_worse(line)) for line in own]
+        if mean := means.get(label):
+            entries.append(
+                _mean(mean.score, list(lines.values())) + _WORSE * (marks_worse and _is_worse(mean))
+            )
+        rows.append((label, *entries))
     scored = [line for line in board.cells if line.estimate.value is not None or line.estimate.bounds]
     notes = {
         "avg: the percentage of samples that are correct.": len(voted) < len(board.datasets),
@@ -33,30 +38,36 @@ def overview(board: Board) -> Overview:
         "Each dataset weighs the same in the mean.": means,
         "A range holds all that an incomplete run can still score.": any(s.estimate.bounds for s in scored),
         f"{_PARTIAL} On fewer problems than others in its column.": any(s.is_partial for s in scored),
-        f"{_DOUBTED} Has a caveat.": any(line.caveats for line in scored),
-        "A mean needs a whole score on every dataset.": None in means.values(),
+        f"{_DOUBTED} Has a caveat.": any(line.caveats for line in board.cells),
+        f"{_WORSE} Shown to be worse than the best in its column; other gaps may be noise.": marks_worse
+        and len(rows) > 2,
+        "A mean needs a whole score on every dataset.": any(mean.score is None for mean in board.means),
     }
     return Overview(rows, [note for note, applies in notes.items() if applies])
 
 
+def _is_worse(one: Line | Overall | None) -> bool:
+    return bool(one and one.against_best and one.against_best.is_worse)
+
+
 def _entry(line: Line | None) -> str:
     if not line:
-        return MISSING
+        return _MISSING
     marks = _PARTIAL * line.is_partial + _DOUBTED * bool(line.caveats)
     if (value := line.estimate.value) is not None:
         return f"{100 * value:.1f}{marks}"
     if bounds := line.estimate.bounds:
         return f"{100 * bounds[0]:.0f}-{100 * bounds[1]:.0f}{marks}"
-    return "ungraded"
+    return f"ungraded{marks}"
 
 
 def _mean(score: float | None, lines: Sequence[Line]) -> str:
-    return MISSING if score is None else f"{100 * score:.1f}{_DOUBTED * any(line.caveats for line in lines)}"
+    return _MISSING if score is None else f"{100 * score:.1f}{_DOUBTED * any(line.caveats for line in lines)}"
 
 
 def split_marks(entry: str) -> tuple[str, str]:
     """A figure of the table and the marks after it, for a form that sets those apart."""
-    figure = entry.rstrip(_DOUBTED + _PARTIAL)
+    figure = entry.rstrip(_DOUBTED + _PARTIAL + _WORSE)
     return figure, entry[len(figure) :]
 
 

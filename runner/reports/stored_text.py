@@ -8,7 +8,7 @@ from runner.core.textfiles import printable, shortened
 from runner.core.words import counted, dollars, percent
 from runner.reports.endings import ending_words
 from runner.reports.listing import local_time
-from runner.reports.summary import caveat_rows, length_clauses, metric_rows, outcome_row, summary
+from runner.reports.summary import caveat_rows, length_clauses, metric_rows, outcome_row, score_words, summary
 from runner.reports.text import Labelled, brief_range, fitted_table, labelled, table, tokens, wrapped
 from runner.runs.gate_file import verdict_words
 from runner.runs.rows import SampleRow
@@ -79,8 +79,7 @@ def service_lines(service: Service | None) -> Iterator[str]:
 def _written_scores(run: Run, results: Results) -> Iterator[Labelled]:
     yield "Model", f"{run.lock.name} on {run.lock.dataset.source}"
     if results.pass_rate is not None:
-        score = f"{results.passed}/{results.total} = {percent(results.pass_rate)}"
-        yield "Score", f"{score}; avg {percent(results.metrics.get('avg'))}{length_clauses(results)}"
+        yield "Score", score_words(results, run.settings.samples) + length_clauses(results)
     yield from caveat_rows(results)
     if results.pass_rate is not None:
         yield from metric_rows(results, run.settings.samples)

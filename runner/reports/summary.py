@@ -34,20 +34,34 @@ def summary(run: Run, *, is_recapped: bool = False) -> str:
 
 
 def _score(run: Run) -> Iterator[Labelled]:
-    totals = run.totals
-    chosen = f", by {totals.select} vote" if run.settings.samples > 1 else ""
+    totals, vote = run.totals, _vote(run.totals, run.settings.samples)
     if totals.bounds is None:
         answered = sum(result.answer is not None for result in run.problem_results())
         state = "" if totals.complete else "INCOMPLETE; "
         score = f"{state}ungraded, as there are no gold answers; {answered}/{totals.total} answered"
     elif totals.complete:
-        avg = f"; avg {percent(totals.metrics['avg'])}" if chosen and not totals.withheld else ""
-        passed = f"{totals.passed}/{totals.total} = {percent(totals.pass_rate)}"
-        score = f"{passed}{chosen}{avg}"
+        score = score_words(totals, run.settings.samples)
     else:
-        low, high = map(percent, totals.bounds)
-        score = f"INCOMPLETE: between {low} and {high} ({totals.passed}/{totals.total} so far){chosen}"
+        score = f"between {' and '.join(map(percent, totals.bounds))} ({totals.passed}/{totals.total} so far)"
+        if vote and not run.scored_by_vote:
+            score = f"avg {percent_range(run.scores.avg_bounds)}; {score}"
+        score = f"INCOMPLETE: {score}{vote}"
     yield "Score", score + length_clauses(totals)
+
+
+def _vote(totals: Results, samples: int) -> str:
+    """How the answers were chosen. One sample makes no vote, and with no check there is none to weigh."""
+    is_plain = totals.select == "verified" and not totals.checks
+    return f", by {'majority' if is_plain else totals.select} vote" if samples > 1 else ""
+
+
+def score_words(totals: Results, samples: int) -> str:
+    """A complete, graded run's `avg`, then the problems that it passed."""
+    passed, avg = f"{totals.passed}/{totals.total} = {percent(totals.pass_rate)}", totals.metrics.get("avg")
+    vote = _vote(totals, samples)
+    if avg is None:
+        return passed + vote
+    return f"avg {passed}" if not vote and avg == totals.pass_rate else f"avg {percent(avg)}; {passed}{vote}"
 
 
 def length_clauses(totals: Results) -> str:
@@ -75,12 +89,8 @@ def caveat_rows(totals: Results) -> Iterator[Labelled]:
 
 def _metrics(run: Run) -> Iterator[Labelled]:
     totals = run.totals
-    if totals.pass_rate is None:
-        return
-    if totals.complete:
+    if totals.pass_rate is not None and totals.complete:
         yield from metric_rows(totals, run.settings.samples)
-    elif run.settings.samples > 1 and not run.scored_by_vote:
-        yield "Metrics", f"withheld until the run is complete; avg is {percent_range(run.scores.avg_bounds)}"
 
 
 def metric_rows(totals: Results, samples: int) -> Iterator[Labelled]:
@@ -88,7 +98,9 @@ def metric_rows(totals: Results, samples: int) -> Iterator[Labelled]:
     if totals.withheld:
         yield "Metrics", f"avg and pass@k are withheld: {totals.withheld}"
     elif samples > 1:
-        figures = [f"{name} {percent(v)}" for name, v in totals.metrics.items() if name != "pass@1"]
+        figures = [
+            f"{name} {percent(v)}" for name, v in totals.metrics.items() if name not in ("avg", "pass@1")
+        ]
         for start in range(0, len(figures), _FIGURES_A_LINE):
             yield "" if start else "Metrics", "  ".join(figures[start : start + _FIGURES_A_LINE])
     of = "avg: " if samples > 1 and not totals.withheld else ""

@@ -45,13 +45,30 @@ def table(rows: Sequence[Sequence[str]], *, right: Sequence[int] = ()) -> str:
 def fitted_table(rows: Sequence[Sequence[str]]) -> str:
     """Names, then figures, within WIDTH. A name too long for that goes whole above its figures."""
     columns = range(1, len(rows[0]))
-    room = WIDTH - sum(2 + max(len(row[column]) for row in rows) for column in columns)
+    room = WIDTH - sum(2 + max(_width(printable(row[column])) for row in rows) for column in columns)
     fits = [_width(printable(row[0])) <= room for row in rows]
-    grid = table([row if fit else ("", *row[1:]) for row, fit in zip(rows, fits, strict=True)], right=columns)
+    grid = table(
+        [row if fit else (" " * room, *row[1:]) for row, fit in zip(rows, fits, strict=True)], right=columns
+    )
     return "\n".join(
         line if fit else f"{wrapped(row[0])}\n{line}"
         for row, fit, line in zip(rows, fits, grid.split("\n"), strict=True)
     )
+
+
+def banded_table(rows: Sequence[Sequence[str]]) -> str:
+    """As `fitted_table`, but columns that WIDTH cannot hold go on in another table below."""
+    names, *columns = zip(*rows, strict=True)
+    bands: list[list[Sequence[str]]] = []
+    room = 0
+    for column in columns:
+        needed = 2 + max(_width(printable(cell)) for cell in column)
+        if needed > room:
+            bands.append([names])
+            room = WIDTH - _width(names[0])
+        bands[-1].append(column)
+        room -= needed
+    return "\n\n".join(fitted_table(list(zip(*band, strict=True))) for band in bands)
 
 
 def wrapped(text: str, indent: str = "  ") -> str:

@@ -33,9 +33,10 @@ _OPENINGS = {
     GATE: rb'\{\s*"format": ?\d+,\s*"verdict"',
     "leaderboard.json": rb'\{\s*"format": ?\d+,\s*"cells"',
     "leaderboard.csv": rb"dataset,label,model,cell,complete,",
-    "leaderboard.md": rb"## .*\n\n\| Model \| Passed \| avg \|",
+    "leaderboard.md": rb"## (Models by datasets\n\n(.+\n)+\n.+\n\n## )?.*\n\n"
+    rb"\| Model \| (Passed \| avg|avg \| Passed) \|",
 }
-_OPENING_BYTES = 2**16
+_OPENING_BYTES = 2**22  # the table that a leaderboard opens with may have 2,000 long labels
 # Not ".5-7b" or the random ending of a temporary file, which promise no form.
 _FORM = re.compile(r"\.[a-z][a-z0-9]{0,7}")
 

@@ -198,9 +198,9 @@ def test_a_lock_runs_the_same_config_elsewhere(server, flags, tmp_path):
 def test_baseline_previous_gates_against_the_last_complete_run(server, flags, tmp_path):
     flags += ["--samples", 16, "--baseline", "previous"]
     assert "not gated" in aimo(*flags, cwd=tmp_path).stderr
-    assert "pass: a drop" in aimo(*flags, cwd=tmp_path).stdout
+    assert aimo(*flags, cwd=tmp_path).stdout.count("pass: ") == 1
     server.script = lambda call: boxed(1)
-    assert "regression" in aimo(*flags, cwd=tmp_path, expect=1).stdout
+    assert aimo(*flags, cwd=tmp_path, expect=1).stdout.count("regression") == 1
 
 
 def test_a_lock_does_not_carry_its_address_to_another_provider_and_its_limit_can_grow(

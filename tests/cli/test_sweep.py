@@ -61,7 +61,7 @@ def test_planted_faults_are_named_and_a_restart_takes_only_the_failed_samples(tm
         aimo("sweep", "sweep.toml", "--resume", cwd=tmp_path)
         assert [len(host.calls) for host in hosts.values()] == [24, 24 + 12, 24, 24]
     assert all(cell["complete"] for cell in read_json(folder / "leaderboard.json")["cells"])
-    assert "| sound | 4/4 |" in (folder / "leaderboard.md").read_text()
+    assert "| sound | 100.0% | 4/4 |" in (folder / "leaderboard.md").read_text()
     assert aimo("reproduce", folder, cwd=tmp_path).stdout.count("reproduces") == 8
 
 

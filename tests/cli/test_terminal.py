@@ -105,7 +105,7 @@ def test_a_large_run_is_shown_without_reading_its_journal(monkeypatch, capsys):
     (folder / "journal.jsonl").write_text("")
     run_command("show", "first")
     text = capsys.readouterr().out
-    assert "3/3 = 100.0%; avg 75.0%" in text and "9 correct, 3 wrong" in text and "not read" in text
+    assert "avg 75.0%; 3/3 = 100.0%" in text and "9 correct, 3 wrong" in text and "not read" in text
 
 
 def test_a_live_reproduction_can_be_previewed(server, tmp_path):

@@ -156,7 +156,7 @@ def test_the_terminal_fits_80_columns_and_cuts_no_label(host, tmp_path):
     runs = [host("a", before=[lost("cut", 1.0, output_bytes=9)]), host("b", 3), dead_run(tmp_path / "dead")]
     lines = board_text(make_board(labelled(runs, labels))).splitlines()
     assert max(map(len, lines)) <= 80
-    assert lines.count(labels[0]) == 2
+    assert lines.count(labels[0]) == 1
 
 
 def test_every_form_has_the_gates_verdict(host, tmp_path):

@@ -141,7 +141,7 @@ def test_a_host_that_cannot_finish_has_its_place_and_its_cause_is_said_once(stor
     def records(problem, sample):
         return [] if stops_early and sample == 3 else ending_at(4096, 60)(problem, sample)
 
-    capped = stored("capped", records, max_tokens=32_000)
+    capped = stored("capped", records, max_tokens=32_000, base_url="http://127.0.0.1:1/v1")
     halt = Stopped(time=0, reason="host_fault", detail="the host cannot give a score; see the caveat")
     with capped.journal.path.open("ab") as journal:
         journal.write(encode_line(halt if stops_early else Stopped(time=0, reason="finished")))

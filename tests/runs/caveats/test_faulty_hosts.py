@@ -217,9 +217,24 @@ def test_the_summary_gives_avg_beside_the_vote_fits_a_terminal_and_says_why_it_s
         return [lost("cut", output_bytes=9), boxed_reply(8 if sample % 4 == 0 else 7)]
 
     run = make_run(tmp_path, ONE, records, samples=128, model="compatible/" + "long-name-" * 9)
-    assert "1/1 = 100.0%, by verified vote; avg 75.0%;" in summary(run)
+    assert "avg 75.0%; 1/1 = 100.0%, by majority vote;" in summary(run)
     with (tmp_path / JOURNAL).open("ab") as journal:
         journal.write(encode_line(Stopped(time=0, reason="cost_cap", detail="$5 is spent")))
     text = summary(Run(tmp_path, (run.lock, ONE)))
     assert "$5 is spent" in text
     assert max(map(len, text.splitlines())) <= 80
+
+
+@pytest.mark.parametrize(
+    ("model", "in_flight", "ending"),
+    [
+        ("llamacpp/m", 4, "or a shared context (llama.cpp: --parallel)"),
+        ("llamacpp/m", 1, "or a full context"),
+        ("anthropic/m", 4, "--timeout or --idle-timeout"),
+    ],
+)
+def test_the_remedy_for_cuts_fits_the_server(tmp_path, model, in_flight, ending):
+    tried = Try(began=0, seconds=1, in_flight=in_flight, output_bytes=5, error="cut")
+    records = [Released(**NOBODY, lost=0, tried=tried), boxed_reply(1)]
+    run = make_run(tmp_path, [Problem("p", "Q", (1,))], lambda *_: records, model=model)
+    assert f"{ending}. " in run.totals.caveats[0].message
