@@ -185,12 +185,13 @@ def context_dropped(run: Run) -> Caveat | None:
 def skipped_rows(run: Run) -> Caveat | None:
     if not (count := run.lock.dataset.skipped_rows):
         return None
+    other = "" if run.lock.rules == "value" else ". --rules value takes answers that are not integers"
     return Caveat(
         "skipped_rows",
         count,
         f"skipped rows: {count:,} bad {'row was' if count == 1 else 'rows were'} left out of the dataset, so "
         f"this scores {len(run.problems):,} and not the whole set. `aimo problems FILE` names the first "
-        "fault; mend the file, and drop --skip-bad-rows",
+        f"fault; mend the file, and drop --skip-bad-rows{other}",
     )
 
 

@@ -196,6 +196,7 @@ def test_skipped_rows_and_the_librarys_results(server, tmp_path):
     )
     results = Harness(agent, benchmark, verify=False, run_dir=tmp_path / "run").run()
     assert only(open_run(tmp_path / "run"), "skipped_rows").count == 16
+    assert "--rules value" in str(only(open_run(tmp_path / "run"), "skipped_rows"))
     assert results.to_dict() == read_json(tmp_path / "run" / "results.json")
     assert repr(results) == "<Results of compatible/m: 14/14 passed, avg 100.0%, caveats: skipped_rows>"
 
