@@ -178,6 +178,8 @@ def _phrase_pattern(text: str) -> re.Pattern[str]:
 def _gap(before: str, space: str, sign: str) -> str:
     """A pattern for what may stand between two characters of a phrase."""
     # Marks before a mark that is sought could be matched in very many ways. And 2*3 is not 23.
-    if sign in "*_`$#|{}" or (sign == "\\" and not space) or (before + space + sign).isdecimal():
+    if sign == "\\" and space:
+        return r"\s[\s*$]{0,200}"
+    if sign in "*_`$#|{}\\" or (before + space + sign).isdecimal():
         return f"{_SPACE}+" if space else ""
     return f"{_MARK}{{0,9}}" + (f"{_SPACE}(?:{_MARK}|{_SPACE}){{0,200}}" if space else "")

@@ -41,6 +41,8 @@ def night_of(name, day):
                 return [Failed(**NOBODY, error="HTTP 503: badger")]
             case "steady", 2, "q1", 0:
                 return [reply("Usage limit reached. Try again in 4 hours.")]
+            case "steady", 3, "q0", 0:
+                return [reply(r"\( " * 300)]
             case "steady", 3, "q1", 0:
                 return [reply("", reasoning=r"Hence $\boxed{1}$")]
             case "steady", 10, "q0", 0:
@@ -128,7 +130,8 @@ def test_a_search_covers_every_night_and_marks_its_hits(visit):
 
 def test_the_file_and_the_viewer_find_the_same_and_each_hit_is_marked(visit, runs):
     counts = {"principle, k boxes": 1, "**pigeonhole**": 1, 'print("otter")': 1, "HERON": 1, "badger": 1}
-    counts |= {"a kite": 60, "so 999": 6, r"\boxed{999}": 6, "= 2*3": 1, "= 23": 0, "walrus": 0, "(.*": 0}
+    counts |= {"a kite": 60, "so 999": 6, r"so \boxed{3}": 60, "= 2*3": 1, "= 23": 0, "walrus": 0, "(.*": 0}
+    counts[r"\( " * 12 + "x"] = 0  # would never end, if its marks could be skipped as well as matched
     for phrase, count in counts.items():
         page = visit(f"find={phrase}")
         assert len(texts(page, ".list button")) == count, phrase

@@ -19,7 +19,8 @@ function transcriptPanes() {
     const drawn = JSON.stringify([side?.run, side?.problem, side?.sample, side?.missing, found?.outcome, state.raw, state.find, !state.beside]);
     if (pane.drawn === drawn) return false;
     const run = PLACED.get(side?.run);
-    const missing = run ? ["This page does not hold that sample. Try ", showCommand(run, side.problem, side.sample)] : (side?.missing ?? "No sample matches.");
+    const none = [...PLACED.values()].every(isWhole) ? "No sample matches." : "No sample in this file matches. aimo view has them all.";
+    const missing = run ? ["This page does not hold that sample. Try ", showCommand(run, side.problem, side.sample)] : (side?.missing ?? none);
     const options = { pattern: phrasePattern(state.find), isPaired: !!state.beside };
     fill(pane, found ? transcriptView(run, found, state.raw ? null : found.formulas, options) : note(missing));
     Object.assign(pane, { drawn, scrollTop: 0 });

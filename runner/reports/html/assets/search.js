@@ -9,8 +9,8 @@ const MAX_HITS = 500; // marked in one step
 function phrasePattern(text) {
   const gap = (before, space, sign) => {
     // Marks before a mark that is sought could be matched in very many ways. And 2*3 is not 23.
-    const isTight = "*_`$#|{}".includes(sign) || (sign === "\\" && !space) || /^\p{Nd}+$/u.test(before + space + sign);
-    if (isTight) return space && `${SPACE}+`;
+    if (sign === "\\" && space) return /\s[\s*$]{0,200}/.source;
+    if ("*_`$#|{}\\".includes(sign) || /^\p{Nd}+$/u.test(before + space + sign)) return space && `${SPACE}+`;
     return `${MARK}{0,9}${space && `${SPACE}(?:${MARK}|${SPACE}){0,200}`}`;
   };
   const signs = [...text.trim().matchAll(/(\s*)(\S)/gu)];
