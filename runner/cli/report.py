@@ -9,7 +9,7 @@ from runner.cli.flags import run_path
 from runner.config.settings import Settings
 from runner.planning.outputs import check_outputs
 from runner.reports.html import write_report
-from runner.runs.finder import open_all, with_samples
+from runner.runs.finder import open_all, runs_of, with_samples
 from runner.runs.folder import REPORT
 from runner.runs.guard import check_own, stored_input_keys
 
@@ -25,14 +25,16 @@ def add_operands(parser: ArgumentParser) -> None:
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
-    runs, warnings = with_samples(open_all(arguments.runs))
+    stored = open_all(arguments.runs)
+    runs, warnings = with_samples(stored)
+    pruned = [run for run in runs_of(stored) if run.has_lost_journal]
     if "output" not in flags:
         check_own([Path(REPORT)], "output")
     output = flags.setdefault("output", REPORT)
     settings = Settings(**flags)
-    inputs = {key for run in runs for key in stored_input_keys(run.folder, run.lock)}
+    inputs = {key for run in (*runs, *pruned) for key in stored_input_keys(run.folder, run.lock)}
     check_outputs(settings, inputs, forms=(".html", ".htm"), rewrites=[REPORT])
     warn(warnings)
-    write_report(runs, Path(output), keep_order=settings.keep_order)
+    write_report(runs, Path(output), keep_order=settings.keep_order, pruned=pruned)
     show(output)
     return Exit.COMPLETE

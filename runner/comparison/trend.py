@@ -1,8 +1,11 @@
 """How each night of a series stands against the nights before it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 
+from runner.comparison.board import Score
+from runner.core.model_names import without_address
 from runner.runs.distinct import count, task_ids
 from runner.runs.gate_file import Moved, moves
 from runner.runs.run import Run
@@ -36,3 +39,63 @@ def changes_in(series: Sequence[Run]) -> Iterator[tuple[Run, Change]]:
         moved = moves(gap, [ids[place] for place in order], gap.moved_beyond_chance)
         yield run, Change(earlier, gap.difference, gap.p_value, moved)
         pooled += gap.new
+
+
+def series_name(run: Run) -> tuple[str, str]:
+    """Its name and its dataset's, which stay the same when a server's port changes."""
+    return without_address(run.lock.name, run.settings.base_url), PurePath(run.lock.dataset.source).name
+
+
+def stored_score(run: Run) -> tuple[Score, bool]:
+    """A run's score by its results alone, which outlive its journal, and whether that counts votes."""
+    if not ((totals := run.summary) and totals.bounds):
+        return Score(), False
+    if not totals.complete:
+        low, high = totals.avg_bounds or totals.bounds
+        return Score(bounds=(low, high)), not totals.avg_bounds
+    avg, ranges = totals.metrics["avg"], {name: (low, high) for name, (low, high) in totals.intervals.items()}
+    value = totals.pass_rate if avg is None else avg
+    return Score(value, ranges.get("similar_problems"), ranges.get("rerun")), avg is None
+
+
+def has_fallen(run: Run) -> bool:
+    """Whether the gate found it worse than it was, tonight or by drift."""
+    verdict = run.verdict
+    return bool(
+        verdict and (verdict.verdict == "regression" or (verdict.drift and verdict.drift.difference < 0))
+    )
+
+
+def is_before_the_fall(old: Run, run: Run) -> bool:
+    """Whether `old` shows the model as it was before whatever the gate found in `run`."""
+    now, then = run.verdict, old.verdict
+    if then and then.verdict in ("regression", "incomplete"):
+        return False
+    if now and now.drift and (old.night.name == now.drift.since or "" < now.drift.created <= old.created):
+        return False
+    return not (now and then and now.has_changed and then.has_changed)
+
+
+def forerunners(run: Run, others: Iterable[Run]) -> list[Run]:
+    """The earlier runs of its series, and its baseline: the best to set beside it first."""
+    name, baseline = series_name(run), run.verdict.baseline_folder if run.verdict else None
+
+    def is_kin(old: Run) -> bool:
+        if old.night.name != baseline:
+            return old.created < run.created and old.night != run.night and series_name(old) == name
+        return not old.sweep or series_name(old) == name or old.folder.name == run.folder.name
+
+    kin = filter(is_kin, others)
+    return sorted(kin, key=lambda old: (is_before_the_fall(old, run), old.night.name == baseline, old.created), reverse=True)
+
+
+def first_red_night(run: Run, earlier: Iterable[Run]) -> Run | None:
+    """The run with which its nights of regression began, if that is itself or one of `earlier`."""
+    nights = sorted((run, *earlier), key=lambda one: one.created, reverse=True)
+    red = [(one, one.verdict.nights_running) for one in nights if one.verdict and one.verdict.nights_running]
+    for counted, (one, running) in enumerate(red):
+        if running + counted != red[0][1]:
+            break  # a night is not at hand, so the rest may be of an earlier fall
+        if running == 1:
+            return one
+    return None

@@ -1,24 +1,77 @@
-"""Stored runs as a table, for `aimo ls`."""
+"""Stored runs as a list, for `aimo ls` and the viewer."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
-from runner.core.words import counted, dollars, percent
+from runner.core.textfiles import shortened
+from runner.core.words import counted, dollars, listed, percent
 from runner.reports.text import brief_share, brief_tokens, table, wrapped
+from runner.runs.gate_file import verdict_details
 from runner.runs.status import Status
 
 _HEADINGS = ("Name", "Date", "Score", "avg", "Trunc.", "Tokens", "Verdict", "Cost", "State", "Holds")
 _FIGURES = ("Score", "avg", "Trunc.", "Tokens", "Cost")
 _MOVABLE = ("Date", "Verdict", "State")  # in this order, they join the name where a line has no room
+_MOST_NAMED = 3
+_CAUSE_CHARS = 240
 _LISTED = (
     *("name", "path", "kind", "created", "label", "dataset", "state", "score", "avg"),
     *("truncated_share", "mean_output_tokens", "verdict", "cost"),
 )
+
+
+class Finding(NamedTuple):
+    """Something about a night that calls for attention. It holds users' text, unescaped."""
+
+    tone: str  # a verdict or a state
+    who: str
+    what: str
+
+
+def badges(status: Status) -> list[str]:
+    """Its verdict and its state. An unfinished cell hides no regression in another."""
+    if status.state == "running":
+        return ["under way"]
+    state = "killed" if status.was_killed else status.state
+    if status.state == "complete":
+        return [status.verdict or state]
+    return ["regression", state] if status.verdict == "regression" else [state]
+
+
+def findings(status: Status) -> list[Finding]:
+    """The worst verdicts with their cells and changes, and then why cells are incomplete."""
+    if status.state == "running":
+        return []
+    alarms = [(cell, own) for cell, own in status.alarms if own.verdict != "incomplete"]
+    # Most nights with few samples have inconclusive cells, which would bury the rest.
+    judged = [(c, own) for c, own in alarms if own.verdict == "regression" or own.has_changed or own.drift]
+    found = [
+        Finding(own.verdict, _who(cell), verdict_details(own if own.difference is None else replace(own, reason=None)))
+        for cell, own in judged[:_MOST_NAMED] or alarms[:1]
+    ]
+    if rest := judged[_MOST_NAMED:]:
+        found.append(Finding(rest[0][1].verdict, counted(len(rest), "more cell"), "fell or changed"))
+    if status.gate and status.gate.missing:
+        found.append(Finding("inconclusive", listed(status.gate.missing), "only in the baseline"))
+    causes: dict[str, list[Status]] = {}
+    for cell in status.cells or [status]:
+        if cause := cell.stopped.words if cell.stopped else status.cells and cell.error:
+            causes.setdefault(shortened(cause, _CAUSE_CHARS), []).append(cell)
+    for cause, cells in list(causes.items())[:_MOST_NAMED]:
+        who = counted(len(cells), "cell") if cells[1:] else _who(cells[0])
+        found.append(Finding("incomplete", who, f"incomplete: {cause}"))
+    return found
+
+
+def _who(run: Status) -> str:
+    return f"{run.label} on {Path(run.dataset or '').name}"
 
 
 def as_json(value: object) -> str:
@@ -89,4 +142,4 @@ def _span(values: Iterable[float | None], words: Callable[[float], str] = percen
 def _holds(status: Status) -> str:
     if status.kind == "sweep":
         return f"a sweep of {counted(len(status.cells), 'cell')}" if status.cells else "a sweep"
-    return f"{status.label} on {Path(status.dataset or '').name}" if status.label else "-"
+    return _who(status) if status.label else "-"

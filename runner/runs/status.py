@@ -49,6 +49,7 @@ class Status(Struct, frozen=True, kw_only=True):
     verdict: GateVerdict | None = None
     cost: float | None = None
     caveats: list[Caveat] = []
+    is_pruned: bool = False  # whether its replies were deleted, in every cell
     error: str | None = None  # why it is unreadable
     cells: tuple["Status", ...] = ()
     # An unfinished run has these only if its journal is read.
@@ -113,6 +114,7 @@ def _run(run: Run, follow: Follow | None) -> Status:
         state=_state(running=claimed and not totals, complete=bool(totals and totals.complete)),
         verdict=run.verdict.verdict if run.verdict else None,
         gate=run.gate,
+        is_pruned=run.has_lost_journal,
     )
     if status.state == "incomplete" and not is_claimed(run.night):
         status = structs.replace(status, stopped=_brief_stop(run, has_results=bool(totals)))
@@ -233,6 +235,7 @@ def _sweep(sweep: Sweep, follow: Follow | None) -> Status:
         state=_state(running=claimed or "running" in states, complete=states == {"complete"}),
         verdict=sweep.gate.verdict if sweep.gate else None,
         gate=sweep.gate,
+        is_pruned=bool(cells) and all(cell.is_pruned for cell in cells),
     )
     return _with_cells(status, cells)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from runner.comparison.board import Score
+from runner.comparison.trend import stored_score
 from runner.config.roles import Role
 from runner.config.settings import named
 from runner.core.records import Problem
@@ -53,23 +54,27 @@ def dataset_data(dataset: PageDataset, trends: Sequence[Data]) -> Data:
 
 
 def trend_data(
-    series: Sequence[Series], showings: Sequence[Showing], findings: Findings
+    series: Sequence[Series], showings: Sequence[Showing], findings: Findings, scored: Mapping[Run, str]
 ) -> Iterator[tuple[PageDataset, Data]]:
-    homes = {entrant: night.id for night in showings if night.is_night for entrant in night.entrants}
-    for one in series if homes else ():
-        if one.entrants[0].run.totals.bounds:
-            points = [
-                {
-                    "run": e.id,
-                    "night": homes[e],
-                    "regressed": bool(e.run.verdict and e.run.verdict.verdict == "regression"),
-                }
-                for e in one.entrants
-            ]
-            yield (
-                one.entrants[0].dataset,
-                {"name": one.name, "series": findings.colour(one.name), "nights": points},
-            )
+    """`scored` are the runs of which the page has only scores, each with the viewer's name for its night."""
+    if not (scored or any(showing.is_night for showing in showings)):
+        return
+    nights_last = sorted(showings, key=lambda showing: showing.is_night)
+    homes = {entrant.run: showing.id for showing in nights_last for entrant in showing.entrants}
+
+    def point(run: Run) -> Data:
+        return {
+            "created": run.created,
+            "score": Score.of(run, by_vote=run.scored_by_vote) if run in homes else stored_score(run)[0],
+            "verdict": run.verdict.verdict if run.verdict else None,
+            "night": homes.get(run),
+            "elsewhere": scored.get(run),
+            "pruned": run in scored and run.has_lost_journal,
+        }
+
+    for one in series:
+        if points := [p for p in map(point, one.runs) if p["score"] != Score()]:
+            yield one.dataset, {"name": one.name, "series": findings.colour(one.name), "nights": points}
 
 
 def night_data(scoreboard: Scoreboard, shares: Mapping[Entrant, Sequence[float]]) -> Data:

@@ -38,6 +38,11 @@ class Entrant:
     def problem_id(self, row: int) -> str:
         return self.dataset.problems[self.rows[row]].id
 
+    def has_solved(self, problem_id: str) -> bool:
+        """Whether any of its samples of that problem is right."""
+        rows = (row for row in range(len(self.rows)) if self.problem_id(row) == problem_id)
+        return any(sample.outcome == "correct" for row in rows for sample in self.run.graded(row))
+
     @property
     def place(self) -> str:
         """Its folder as a command would name it, without the rest of this machine's path."""

@@ -1,7 +1,7 @@
 """Putting the page together. It is written as a stream."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -11,7 +11,7 @@ from runner.comparison.trend import changes_in
 from runner.core.errors import InputError
 from runner.core.files import write_file
 from runner.core.words import counted, dollars
-from runner.reports.html.data import dataset_data, night_data, run_data, trend_data
+from runner.reports.html.data import MAX_DRAWN_RUNS, dataset_data, night_data, run_data, trend_data
 from runner.reports.html.entrants import Entrant, enter, planned_samples, started
 from runner.reports.html.markup import render
 from runner.reports.html.maths import PIECES
@@ -30,18 +30,31 @@ _SCRIPTS = (
 )
 
 
-def write_report(runs: Sequence[Run], path: Path, *, keep_order: bool = False) -> None:
-    """Write one self-contained page about the runs, in place of whatever is at `path`."""
+def write_report(
+    runs: Sequence[Run], path: Path, *, keep_order: bool = False, pruned: Sequence[Run] = ()
+) -> None:
+    """Write one self-contained page about the runs, in place of whatever is at `path`.
+
+    The `pruned` have their scores in its trend.
+    """
     if not runs:
         raise InputError("report: name at least one run")
-    write_file(path, Page(runs).pieces(keep_order=keep_order))
+    write_file(path, Page(runs, dict.fromkeys(pruned, "")).pieces(keep_order=keep_order))
 
 
 class Page:
     """A page about some runs. One that is `served` holds no transcripts, and asks its server for each."""
 
-    def __init__(self, runs: Sequence[Run], *, served: bool = False, notices: Sequence[str] = ()) -> None:
-        self._runs, self._served, self._notices = runs, served, notices
+    def __init__(
+        self,
+        runs: Sequence[Run],
+        scored: Mapping[Run, str],
+        *,
+        served: bool = False,
+        notices: Sequence[str] = (),
+    ) -> None:
+        """`scored` are further runs for the trend, each with the viewer's name for its night."""
+        self._runs, self._scored, self._served, self._notices = runs, scored, served, notices
         self._allowed = Portions([0] * len(runs), 0, fits=False) if served else allowance(runs)
         self.entrants = enter(runs)
         self.causes: dict[Entrant, dict[str, int]] = {}
@@ -53,9 +66,11 @@ class Page:
             self._picks[entrant], self._shares[entrant] = survey.shortlist.picks(), survey.shares
             self.causes[entrant] = dict(survey.causes.most_common())
             self._run_data.append(encoded(run_data(entrant, survey, len(self._picks[entrant]))))
-        self._series = list(find_series(self.entrants))
+        self._series = list(find_series(self.entrants, scored))
         changes = (found for one in self._series for found in changes_in([e.run for e in one.entrants]))
-        self._findings = Findings(dict(changes), self.causes, {})
+        self._findings = Findings(
+            dict(changes), self.causes, {e.run: e for e in self.entrants}, list(scored), {}
+        )
         self._showings = arrange(self.entrants, self._series)
 
     def pieces(self, *, keep_order: bool = False) -> Iterator[bytes]:
@@ -96,12 +111,13 @@ class Page:
 
     def _data(self, nights: Sequence[Scoreboard]) -> Markup:
         trends = defaultdict(list)
-        for dataset, trend in trend_data(self._series, self._showings, self._findings):
+        for dataset, trend in trend_data(self._series, self._showings, self._findings, self._scored):
             trends[dataset].append(trend)
         datasets = dict.fromkeys(entrant.dataset for entrant in self.entrants)
         data = {
             "served": self._served,
             "pieces": PIECES,
+            "mostDrawn": MAX_DRAWN_RUNS,
             "datasets": [dataset_data(dataset, trends[dataset]) for dataset in datasets],
             "nights": [night_data(night, self._shares) for night in nights],
             "runs": self._run_data,

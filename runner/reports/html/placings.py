@@ -8,19 +8,21 @@ from urllib.parse import urlencode
 from msgspec import structs
 
 from runner.comparison.board import Line
-from runner.comparison.trend import Change
+from runner.comparison.trend import Change, first_red_night, forerunners, has_fallen
 from runner.core.textfiles import shortened
-from runner.core.words import counted, points
+from runner.core.words import counted, percent, points, points_apart
 from runner.reports.columns import behaviour_words
-from runner.reports.html.entrants import Entrant, planned_samples
+from runner.reports.html.entrants import Entrant, planned_samples, started
 from runner.reports.html.showings import Showing
 from runner.runs.caveats.fates import CAUSES
-from runner.runs.gate_file import Moved, verdict_details
-from runner.runs.run import Run
+from runner.runs.gate_file import CellVerdict, Moved, verdict_details
+from runner.runs.run import Run, Stop
 from runner.runs.status import is_under_way
+from runner.scoring.behaviour import change_words
 
 _LEAST_MOVE = 0.2  # of those that the gate lists, smaller moves are not worth a link
 _CAVEAT_CHARS = 1000
+_BEHAVIOUR = {"same": "as before", "changed": "changed", "unknown": "too little is known to compare"}
 _FAULTS = {cause: kind.replace("_", " ") for kind, cause in CAUSES.items()}
 
 
@@ -30,6 +32,8 @@ class Findings:
 
     changes: Mapping[Run, Change]
     causes: Mapping[Entrant, Mapping[str, int]]
+    entrants: Mapping[Run, Entrant]
+    scored: Sequence[Run]  # those of which the page has only scores
     colours: dict[str, int]
 
     def colour(self, name: str) -> int:
@@ -77,13 +81,62 @@ class Placing:
         return "#" + urlencode({"night": self.showing.id, "only_run": self.entrant.id, **filters})
 
     @property
+    def has_fallen(self) -> bool:
+        return has_fallen(self.entrant.run)
+
+    @cached_property
+    def earlier(self) -> list[Entrant]:
+        """The runs on the page that it follows, with the best to set beside it first."""
+        entrants = self.findings.entrants
+        alike = (run for run, entrant in entrants.items() if entrant.dataset is self.entrant.dataset)
+        return [entrants[run] for run in forerunners(self.entrant.run, alike)]
+
+    def move_link(self, move: Moved) -> str:
+        """The address of a problem's samples, beside an earlier run that got it right if it fell."""
+        right = (old.id for old in self.earlier if move.after < move.before and old.has_solved(move.task_id))
+        beside = next(right, None)
+        return self.link(only_problem=move.task_id, **({"beside": beside} if beside else {}))
+
+    @cached_property
+    def gate_facts(self) -> dict[str, str]:
+        """What the gate knows besides its verdict. A quiet pass says only what it could have missed."""
+        if not (gate := self.line.gate):
+            return {}
+        facts = {}
+        if self.has_fallen and gate.baseline_score is not None and gate.difference is not None:
+            after = max(0.0, gate.baseline_score + gate.difference)
+            p = "" if gate.p_value is None else f" (p = {gate.p_value:.2g})"
+            facts["Score"] = f"from {percent(gate.baseline_score)} to {percent(after)}{p}"
+        if gate.nights_running:
+            facts["Since"] = self._since(gate)
+        # On a regression's first night, drift would only repeat the verdict.
+        if (drift := gate.drift) and gate.nights_running != 1:
+            facts["Drift"] = f"{points(drift.difference)} since {drift.created[:10] or drift.since}"
+        if gate.behaviour and (self.has_fallen or gate.has_changed or gate.behaviour.changes):
+            words = change_words(gate.behaviour) or _BEHAVIOUR[gate.behaviour.verdict]
+            facts["Behaviour"] = shortened(words, _CAVEAT_CHARS)
+        if gate.detectable_drop is not None and gate.verdict != "regression":
+            facts["Sensitivity"] = (
+                f"catches a drop of {points_apart(gate.detectable_drop)} four times in five"
+            )
+        return facts
+
+    def _since(self, gate: CellVerdict) -> str:
+        if gate.nights_running == 1:
+            return "this night"
+        run, running = self.entrant.run, f"{gate.nights_running:,} nights running"
+        earlier = [*(old.run for old in self.earlier), *forerunners(run, self.findings.scored)]
+        first = first_red_night(run, earlier)
+        return f"{started(first)}, {running}" if first else running
+
+    @property
     def setup(self) -> str:
         return f"{counted(self.line.samples, 'sample')} each · {self.entrant.run.totals.rules} rules"
 
     @property
     def change_words(self) -> str:
         if gate := self.line.gate:
-            return verdict_details(structs.replace(gate, drift=None))
+            return verdict_details(structs.replace(gate, drift=None, behaviour=None, nights_running=0))
         if change := self.change:
             earlier = counted(change.earlier, "earlier night")
             return f"{points(change.difference)} against {earlier} (p = {change.p_value:.2g})"
@@ -92,12 +145,6 @@ class Placing:
     @property
     def behaviour(self) -> str:
         return shortened(behaviour_words(self.line), _CAVEAT_CHARS)
-
-    @property
-    def has_changed(self) -> bool:
-        """Whether the gate found that it behaves otherwise than its reference."""
-        gate = self.line.gate
-        return bool(gate and gate.behaviour and gate.behaviour.verdict == "changed")
 
     @cached_property
     def cautions(self) -> list[str]:
@@ -129,7 +176,7 @@ def _cautions(line: Line, run: Run) -> Iterator[str]:
     caveats = line.caveats
     if not totals.complete:
         yield _shortfall(run)
-        if not run.ledger.stopped:  # which that has said
+        if run.stop in (None, Stop("killed"), Stop("finished")):  # that line and the errors say it all
             caveats = [caveat for caveat in caveats if caveat.kind != "unfinished"]
     yield from (shortened(caveat.message, _CAVEAT_CHARS) for caveat in caveats)
     if totals.withheld and totals.pass_rate is not None and totals.complete:

@@ -12,6 +12,7 @@ from runner.reports.columns import COST, LENGTHS, PASSED, Column, Figure, metric
 from runner.reports.html.entrants import PageDataset
 from runner.reports.html.placings import Findings, Placing
 from runner.reports.html.showings import Showing
+from runner.reports.overview import factor_words, overview, split_marks
 from runner.runs.totals import curves_of
 from runner.scoring.metrics import Range
 
@@ -133,6 +134,23 @@ class Scoreboard:
         )
 
     @property
+    def missing(self) -> Sequence[str]:
+        """The cells that only its baseline has."""
+        sweeps = {entrant.run.night: entrant.run.sweep for entrant in self.showing.entrants}
+        sweep, *others = sweeps.values()
+        return sweep.gate.missing if sweep and sweep.gate and not others else ()
+
+    @property
+    def overview(self) -> tuple[Sequence[str], list[tuple[str, list[tuple[str, str]]]], str]:
+        """The table of models by datasets: its headings, each label's figures with their marks, and notes."""
+        (headings, *rows), notes = overview(self.board)
+        return headings, [(label, list(map(split_marks, rest))) for label, *rest in rows], " ".join(notes)
+
+    @property
+    def factors(self) -> list[str]:
+        return list(map(factor_words, self.board.factors))
+
+    @property
     def headline(self) -> str:
         if (verdict := self.board.verdict) is None:
             if moved := sum(len(row.moved) for row in self.watched):
@@ -144,16 +162,23 @@ class Scoreboard:
                 else "Nothing moved by more than chance"
             )
         gated = [line for line in self.board.cells if line.gate]
-        names = [line.label for line in gated if line.gate and line.gate.verdict == verdict]
+        names = [
+            line.label + f" on {line.dataset}" * bool(self.tables[1:])
+            for line in gated
+            if line.gate and line.gate.verdict == verdict
+        ]
         which = f": {listed(list(dict.fromkeys(names)))}" if 0 < len(names) < len(gated) else ""
         if verdict != "pass":
             return verdict.capitalize() + which
-        changed = list(dict.fromkeys(row.line.label for row in self.watched if row.has_changed))
+        changed = list(
+            dict.fromkeys(
+                row.line.label for row in self.watched if row.line.gate and row.line.gate.has_changed
+            )
+        )
         return f"Pass, but behaviour changed: {listed(changed)}" if changed else "Pass"
 
 
-def _calm(row: Placing) -> tuple[bool, bool]:
-    """A key that puts regressions first, and then whatever else calls for attention."""
+def _calm(row: Placing) -> tuple[bool, tuple[int, float]]:
+    """A key that puts what calls for attention first, and the worst of that before the rest."""
     gate = row.line.gate
-    is_news = row.moved or row.has_changed or (gate and (gate.verdict != "pass" or gate.drift))
-    return not (gate and gate.verdict == "regression"), not is_news
+    return (False, gate.urgency) if gate and gate.is_news else (True, (not row.moved, 0))

@@ -1,15 +1,19 @@
 """The runs that a viewer may show. A request picks among them by name, and never gives a path."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import structs
 
 from runner.core.errors import InputError
 from runner.core.words import numbered
+from runner.reports.viewer.surroundings import Surroundings
 from runner.runs.finder import folders_at, open_stored
 from runner.runs.folder import RUNS, is_claimed
+from runner.runs.identity import digest
+from runner.runs.run import Run
 from runner.runs.status import Follower, Status, status_at
 
 
@@ -29,9 +33,25 @@ class Catalogue:
 
     def named(self, names: Sequence[str]) -> dict[str, Path]:
         folders = self.folders()
+        if not names:
+            raise InputError("name a run")
         if unknown := [name for name in names if name not in folders]:
             raise InputError(f"this viewer has no run named {unknown[0]!r:.80}")
         return {name: folders[name] for name in names}
+
+    def edition(self) -> str:
+        """A mark that changes when a run begins, ends or is removed, but not while it is under way."""
+        marks = {}
+        for name, folder in self.folders().items():
+            with suppress(OSError):
+                marks[name] = 0 if is_claimed(folder) else folder.stat().st_mtime_ns
+        return digest(marks)[:16]
+
+    def for_page(self, names: Sequence[str]) -> tuple[list[Path], Mapping[Run, str]]:
+        """The folders that a page holds, and other runs for its trend. A lone night gets its neighbours."""
+        first, *others = self.named(names).values()
+        around = Surroundings() if others else Surroundings.of(first, self.folders())
+        return [first, *others, *around.joined], around.scored
 
     def listed(self) -> list[Status]:
         """Each one's status, newest first."""

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from runner.core.errors import InputError
+from runner.core.words import listed
 from runner.reports.html.entrants import Entrant
 from runner.reports.html.maths import Formulas, add_formulas
 from runner.reports.html.page import Page
@@ -24,12 +25,17 @@ from runner.reports.html.transcripts import (
     listing,
     typeset_texts,
 )
+from runner.reports.viewer.catalogue import Catalogue
 from runner.runs.entries import Checked
-from runner.runs.finder import open_all, with_samples
+from runner.runs.finder import open_all, runs_of, with_samples
 from runner.runs.transcripts import Transcript, read_transcript, search
 
 _WHOLE = sys.maxsize
 _TEX_CHARS = 1_000_000
+
+
+class PrunedError(InputError):
+    """Every run that a page would hold has lost its replies."""
 
 
 class Filters(Struct, frozen=True):
@@ -52,10 +58,20 @@ class Wanted(Struct, frozen=True):
 class OpenPage:
     """The runs as they stood when their page was asked for. A transcript is read afresh."""
 
-    def __init__(self, folders: Sequence[Path]) -> None:
-        self._folders, self._stamps = folders, _stamps(folders)
-        runs, warnings = with_samples(open_all(folders))
-        self.page = Page(runs, served=True, notices=warnings)
+    def __init__(self, catalogue: Catalogue, names: Sequence[str]) -> None:
+        self._catalogue, self._edition = catalogue, catalogue.edition()
+        self._folders, scored = catalogue.for_page(names)
+        self._stamps, stored = _stamps(self._folders), open_all(self._folders)
+        gone = [one for one in stored if one.runs and all(run.has_lost_journal for run in one.runs)]
+        if gone == stored:
+            raise PrunedError("its replies were pruned")
+        runs, notices = with_samples([one for one in stored if one not in gone])
+        if gone:
+            nights = listed([one.folder.name for one in gone])
+            notices.insert(0, f"The replies of {nights} were pruned, so only the trend has those scores.")
+        pruned = dict.fromkeys((run for run in runs_of(stored) if run.has_lost_journal), "")
+        self.page = Page(runs, {**scored, **pruned}, served=True, notices=notices)
+        self._has_neighbours = len(names) == 1
         self._entrants = {entrant.id: entrant for entrant in self.page.entrants}
 
     @cached_property
@@ -63,6 +79,8 @@ class OpenPage:
         return b"".join(self.page.pieces())
 
     def is_stale(self) -> bool:
+        if self._has_neighbours and self._catalogue.edition() != self._edition:
+            return True
         return _stamps(self._folders) != self._stamps
 
     def samples(self, filters: Filters) -> dict[str, Any]:
@@ -71,8 +89,8 @@ class OpenPage:
         offered = _found(entrants, filters.find) if filters.find else _in_order(entrants, filters)
         matching = (pair for pair in offered if self._matches(*pair, filters))
         found = [listing(e, pick, self.page.causes[e]) for e, pick in islice(matching, filters.most + 1)]
-        listed = sorted(found[: filters.most], key=lambda sample: sample["row"])
-        return {"samples": listed, "count": len(found) if len(found) <= filters.most else None}
+        shown = sorted(found[: filters.most], key=lambda sample: sample["row"])
+        return {"samples": shown, "count": len(found) if len(found) <= filters.most else None}
 
     def transcript(self, wanted: Wanted) -> dict[str, Any] | None:
         entrant = self._entrant(wanted.run)

@@ -4,8 +4,9 @@ import asyncio
 import errno
 import os
 import secrets
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from itertools import dropwhile
 from pathlib import Path
 
 import msgspec
@@ -14,13 +15,14 @@ from aiohttp.typedefs import Handler
 
 from runner.core.errors import InputError
 from runner.reports.html.markup import render
+from runner.reports.listing import badges, findings
 from runner.reports.viewer.catalogue import Catalogue
 from runner.reports.viewer.cover import Cover
-from runner.reports.viewer.open_page import Filters, OpenPage, Wanted
+from runner.reports.viewer.open_page import Filters, OpenPage, PrunedError, Wanted
+from runner.reports.viewer.surroundings import TREND_NIGHTS
 
 HOST = "127.0.0.1"
 USUAL_PORT = 8642
-TREND_NIGHTS = 14
 _KEPT_PAGES = 3
 _MAX_ADDRESS_BYTES = 2**17  # room for the names of a few years of nights
 _HEADERS = {
@@ -88,7 +90,11 @@ class _Viewer:
         # A site that points its own name at this machine still sends that name. The port may be a tunnel's.
         host = request.headers.get("Host", "").partition(":")[0].lower()
         token = request.raw_path.removeprefix("/").partition("/")[0]
-        if host not in (HOST, "localhost") or not secrets.compare_digest(ascii(token), ascii(self.token)):
+        is_local = host in (HOST, "localhost")
+        if not (is_local and secrets.compare_digest(ascii(token), ascii(self.token))):
+            if is_local and "text/html" in request.headers.get("Accept", ""):
+                page = _notice("outdated", "This link is not from this viewer")
+                return web.Response(status=403, body=page, content_type="text/html", headers=_HEADERS)
             return web.Response(status=403, text="Open the address that aimo view printed.", headers=_HEADERS)
         try:
             response = await handler(request)
@@ -106,7 +112,10 @@ class _Viewer:
         def page() -> bytes:
             values = {
                 "title": "Stored runs",
+                "edition": self._catalogue.edition(),  # first, so that no later change is missed
                 "stored": self._catalogue.listed(),
+                "badges": badges,
+                "findings": findings,
                 "trend_nights": TREND_NIGHTS,
             }
             return b"".join(render("index.html", ("dom.js", "live.js", "index.js"), served=True, **values))
@@ -116,6 +125,30 @@ class _Viewer:
     async def _report(self, request: web.Request) -> web.Response:
         if "run" not in request.query:
             return web.Response(status=303, headers={"Location": "./"})
+        try:
+            return await self._page_or_cover(request)
+        except PrunedError:
+            return await _answer(lambda: self._pruned(_names(request)), "text/html")
+        except InputError as error:
+            reason = f"{str(error)[:1].upper()}{str(error)[1:]}."
+            page = _notice("unopened", "This run cannot be opened", reason=reason)
+            return web.Response(status=400, body=page, content_type="text/html")
+
+    def _pruned(self, names: Sequence[str]) -> bytes:
+        """Their scores, and a link to their trend as far as the next night that has its replies."""
+        nights = [one for one in self._catalogue.listed()[::-1] if one.state != "unreadable"]
+        since = list(dropwhile(lambda one: one.name not in names, nights))
+        end = next((at for at, one in enumerate(since) if not one.is_pruned), -1)
+        return _notice(
+            "pruned",
+            "These replies were pruned",
+            stored=[one for one in since if one.name in names],
+            trend=[("run", one.name) for one in since[: end + 1]],
+            badges=badges,
+            findings=findings,
+        )
+
+    async def _page_or_cover(self, request: web.Request) -> web.Response:
         if "whole" not in request.query and _names(request) not in self._pages:
             cover = await asyncio.to_thread(lambda: Cover(self._folders(_names(request))))
             if await asyncio.to_thread(cover.is_needed):
@@ -126,7 +159,12 @@ class _Viewer:
         return await _answer(lambda: opened.html, "text/html")
 
     async def _progress(self, request: web.Request) -> web.Response:
-        return await _json(lambda: self._catalogue.progress(_names(request)))
+        return await _json(
+            lambda: {
+                "running": self._catalogue.progress(_names(request)),
+                "edition": self._catalogue.edition(),
+            }
+        )
 
     async def _samples(self, request: web.Request) -> web.Response:
         filters, opened = msgspec.json.decode(await request.read(), type=Filters), await self._opened(request)
@@ -155,11 +193,18 @@ class _Viewer:
         """Open a page. They go one at a time, so that asking again does not read the journals twice."""
         async with self._opening:
             if self._pages.get(names) in (None, stale):
-                self._pages[names] = await asyncio.to_thread(lambda: OpenPage(self._folders(names)))
+                self._pages[names] = await asyncio.to_thread(lambda: OpenPage(self._catalogue, names))
             return self._pages[names]
 
     def _folders(self, names: tuple[str, ...]) -> list[Path]:
-        return list(self._catalogue.named(names).values())
+        return self._catalogue.for_page(names)[0]
+
+
+def _notice(kind: str, title: str, **values: object) -> bytes:
+    """A page that says why a link cannot be followed, and what to do."""
+    return b"".join(
+        render("notice.html", ("dom.js", "notice.js"), served=True, kind=kind, title=title, **values)
+    )
 
 
 def _names(request: web.Request) -> tuple[str, ...]:

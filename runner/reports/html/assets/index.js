@@ -18,9 +18,15 @@ function startIndex() {
   });
   const enable = () => (together.disabled = !document.querySelector(".stored :checked"));
   together.form.addEventListener("change", enable);
+  // The list reloads when its runs change, which must not lose what was typed or ticked.
+  const boxes = [...document.querySelectorAll(".stored input")];
+  const kept = () => ({ find: find.value, ticked: boxes.filter((box) => box.checked).map((box) => box.value) });
+  together.form.addEventListener("input", () => history.replaceState(kept(), ""));
   // A page reads its runs' journals whole, which for large ones takes seconds.
   addEventListener("beforeunload", () => fill(count, "Reading the journals…"));
   addEventListener("pageshow", () => {
+    find.value = history.state?.find ?? "";
+    for (const box of boxes) box.checked = history.state?.ticked.includes(box.value);
     enable();
     narrow();
   });

@@ -1,6 +1,6 @@
 // The page for one night and one dataset at a time.
 
-const MAX_DRAWN_RUNS = 40;
+const MAX_DRAWN_RUNS = DATA.mostDrawn;
 const RUNS = new Map(DATA.runs.map((run) => [run.id, run]));
 const PLACED = placeRuns();
 const byId = (id) => document.getElementById(id);
@@ -39,6 +39,7 @@ function showBoard(board) {
   const charts = [
     tradeChart(board, "cost", ["cost", "tokens"], "price"),
     tradeChart(board, "speed", ["rate", "wait", "time"], "speed"),
+    budgetChart(board),
     outcomeChart(board),
     curveChart(board, "pass"),
     curveChart(board, "maj"),
@@ -129,12 +130,14 @@ function leaveTranscripts() {
 }
 
 function jump(id) {
+  if (!byId(id)) return jump("charts"); // only another dataset has a trend
   build(byId(id), { tabindex: -1 }, []).focus({ preventScroll: true });
   byId(id).scrollIntoView();
 }
 
 function start() {
-  const parts = ["Scores", "Charts", "Problems", "Transcripts", "Setup"];
+  const hasTrend = DATA.datasets.some((one) => one.trends.length);
+  const parts = present(["Scores", hasTrend && "Trend", "Charts", "Problems", "Transcripts", "Setup"]);
   build(byId("nav"), {}, [parts.map((name) => el("button", { class: "link", click: () => jump(name.toLowerCase()) }, name)), themeButton()]);
   byId("scores").addEventListener("click", (event) => {
     const link = event.target.closest("a[href^='#']");

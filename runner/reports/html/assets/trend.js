@@ -9,11 +9,18 @@ function timeAxis(times) {
   return { ticks, place, format: (time) => dates.format(time) };
 }
 
-function trendPoint({ run: id, night, regressed }) {
-  const { created, score } = RUNS.get(id);
+function trendPoint({ created, score, verdict, night, elsewhere, pruned }) {
   const result = score.bounds ? `${span(score.bounds)} (incomplete)` : percent(score.value);
   const when = created.slice(0, 16).replace("T", " ");
-  return { id, night, regressed, when, result, time: Date.parse(created), value: score.value, range: interval(score) };
+  const href = night ? `#${query({ night })}` : elsewhere && `report?${query({ run: elsewhere })}`;
+  const remark = present([verdict, pruned && "replies pruned"]).join(", ");
+  const regressed = verdict === "regression";
+  return { night, href, remark, regressed, pruned, when, result, time: Date.parse(created), value: score.value, range: interval(score) };
+}
+
+function openNight({ night, href }) {
+  if (night) chooseNight(night);
+  else if (href) location.assign(href);
 }
 
 function trendChart(board) {
@@ -31,9 +38,9 @@ function trendChart(board) {
     const point = (night) =>
       svg(
         "g",
-        { class: "night", click: () => chooseNight(night.night) },
+        { class: night.href ? "night" : "night gone", click: () => openNight(night) },
         svg("circle", { class: night.regressed ? "regressed" : "reach", cx: at(night), cy: py(night.value), r: 10 }),
-        marker(series, at(night), py(night.value), `${name} · ${night.when} · ${night.result}`),
+        marker(series, at(night), py(night.value), present([name, night.when, night.result, night.remark]).join(" · ")),
       );
     return [
       nights.map((night) => segment(kind(night), at(night), py(night.range[0]), at(night), py(night.range[1]))),
@@ -49,6 +56,7 @@ function trendChart(board) {
   const about = [
     "A series is one name with one setup. Upright lines are 95% intervals. Choose a point to see its night.",
     nights.some((night) => night.regressed) && "A ring marks a regression.",
+    nights.some((night) => night.pruned) && "A pruned night has only its score.",
     nights.some((night) => night.value === null) && "Dashed lines are the bounds of incomplete runs.",
   ];
   return card(
@@ -59,8 +67,8 @@ function trendChart(board) {
     legend(trends),
     trends.length < board.trends.length && note(`The first ${trends.length} of ${whole(board.trends.length)} series are drawn.`),
     numbers(
-      ["Run", "Started (UTC)", "Score"],
-      trends.flatMap(({ name, nights }) => nights.map((night) => [name, night.when, night.result])),
+      ["Run", "Started (UTC)", "Score", "Verdict"],
+      trends.flatMap(({ name, nights }) => nights.map((night) => [name, night.href ? el("a", { href: night.href }, night.when) : night.when, night.result, night.remark || "–"])),
     ),
   );
 }
