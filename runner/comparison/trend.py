@@ -86,7 +86,11 @@ def forerunners(run: Run, others: Iterable[Run]) -> list[Run]:
         return not old.sweep or series_name(old) == name or old.folder.name == run.folder.name
 
     kin = filter(is_kin, others)
-    return sorted(kin, key=lambda old: (is_before_the_fall(old, run), old.night.name == baseline, old.created), reverse=True)
+    return sorted(
+        kin,
+        key=lambda old: (is_before_the_fall(old, run), old.night.name == baseline, old.created),
+        reverse=True,
+    )
 
 
 def first_red_night(run: Run, earlier: Iterable[Run]) -> Run | None:

@@ -53,7 +53,11 @@ def findings(status: Status) -> list[Finding]:
     # Most nights with few samples have inconclusive cells, which would bury the rest.
     judged = [(c, own) for c, own in alarms if own.verdict == "regression" or own.has_changed or own.drift]
     found = [
-        Finding(own.verdict, _who(cell), verdict_details(own if own.difference is None else replace(own, reason=None)))
+        Finding(
+            own.verdict,
+            _who(cell),
+            verdict_details(own if own.difference is None else replace(own, reason=None)),
+        )
         for cell, own in judged[:_MOST_NAMED] or alarms[:1]
     ]
     if rest := judged[_MOST_NAMED:]:

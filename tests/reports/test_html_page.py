@@ -79,7 +79,7 @@ def test_markup_stays_text_everywhere(show, tmp_path):
     problems = [Problem(MARKUP, MARKUP, (1,))]
     runs = [make_run(tmp_path / n, problems, records, label=MARKUP, dataset="hf:" + MARKUP) for n in "ab"]
     page = show(*runs)
-    assert page.locator("img, #planted, main [href], [onerror]").count() == 0
+    assert page.locator("img, #planted, main [href]:not([href^='#night=']), [onerror]").count() == 0
     places = ("h1", "td + .name", ".heat tbody b", ".reader h3", ".question", ".reasoning", "#trend .legend")
     for place in places:
         assert MARKUP in page.locator(place).first.text_content(), place
@@ -187,6 +187,38 @@ def test_nights_make_a_trend_and_shuffled_problems_stay_paired(show, tmp_path):
     assert texts(page, ".reader mark") == ["99"]
 
 
+def test_like_stands_against_like(show, tmp_path):
+    reset = [Problem(f"x{p.id}", p.text.replace(r"\frac", r"\dfrac"), p.answers) for p in PROBLEMS[::-1]]
+
+    def run(name, samples, rights):
+        def records(problem, sample):
+            return [boxed(problem.answers[0] if sample < rights else 99, tokens=100 * 2**sample)]
+
+        problems = reset if name == "none" else PROBLEMS
+        return make_run(tmp_path / name, problems, records, samples=samples, label=name)
+
+    runs = [run("best", 4, 3), run("eight", 8, 1), run("near", 4, 1), run("none", 4, 0)]
+    page = show(runs[0], runs[2])
+    assert "points worse than best" in page.inner_text(".board") and "corrected" not in page.inner_text(
+        ".board"
+    )
+    page = show(*runs)
+    assert "not shown to be worse than best" in page.inner_text(".board tbody:nth-of-type(2)")
+    assert "p corrected for all 6 pairs of these 4 runs" in page.inner_text(".board header")
+    # One right in eight is among four of them half the time.
+    assert texts(page, "[data-label^='pass@']") == texts(page, "[data-label='pass@4']")
+    assert texts(page, "[data-label='pass@4']") == ["100.0%", "100.0%", "50.0%", "0.0%"]
+    at_256 = page.locator("#budget tbody tr", has=page.get_by_text("256", exact=True))
+    assert at_256.locator("td").all_text_contents() == ["50.0%", "25.0%", "12.5%", "0.0%"]
+    assert page.locator(".heat tbody tr:first-child button").evaluate_all(
+        "all => all.map(b => b.className)"
+    ) == ["h4", "h2", "h1", "h0"]
+    assert texts(page, ".heat tbody b") == ["p1", "p2", "p3", "p4"]
+    page.locator(".heat button").nth(3).click()
+    page.get_by_label("As written").check()
+    assert texts(page, ".question .prose") == [reset[-1].text]
+
+
 def ten_nights(folder):
     """Two models. From the seventh night on, one of them misses six problems."""
     problems = [Problem(f"q{n}", f"Question {n}", (n,)) for n in range(12)]
@@ -230,11 +262,11 @@ def test_a_night_can_be_chosen_and_shows_its_verdict_and_what_moved(show, tmp_pa
     page.reload()
     assert texts(page, ".gate h2") == ["Regression"]
     assert texts(page, ".said")[0] == "-50.0 points against night 1"
-    assert texts(page, ".gate .caution") == ["Drift of -50.0 points since 2026-03-07."]
+    assert texts(page, ".findings > *") == ["Drift", "-50.0 points since 2026-03-07"]
     assert texts(page, ".moves a") == [f"q{n} 100% → 0%" for n in range(6)]
     assert texts(page, ".heat tbody tr:first-child button") == ["4/4 ✓", "0/4"]
     page.locator(".moves a").nth(2).click()
-    assert texts(page, ".reader h3, .reader mark") == ["q2 · sample 0", "999"]
+    assert texts(page, ".reader h3, .reader mark") == ["q2 · sample 0", "999", "q2 · sample 0", "2"]
     page.locator("#trend .night").first.dispatch_event("click")
     assert texts(page, "#problems header p")[0].startswith("2026-03-01 02:00.")
 

@@ -137,7 +137,7 @@ def test_a_gap_is_given_the_paired_verdict_and_datasets_their_mean(tmp_path):
     ]
     said = words(page_of(tmp_path, *runs))
     assert "half 50.0 points worse than right (p = " in said and "right is the most accurate" in said
-    assert "Mean score Truncated Mean tokens right 100.0% 0.0% - half 50.0% 0.0% -" in said
+    assert "Mean Truncated Mean tokens right 100.0 100.0 100.0 0.0% - half 50.0 50.0 50.0 0.0% -" in said
 
 
 def test_a_sweeps_page_names_each_hosts_character(tmp_path):

@@ -3,9 +3,13 @@
 import asyncio
 import http.client
 import json
+import re
+import shutil
 import signal
 import socket
 import threading
+from datetime import UTC, datetime
+from unittest import mock
 from urllib.parse import urlencode, urlsplit
 
 import pytest
@@ -14,9 +18,11 @@ from runner.core.records import Problem
 from runner.reports.html import write_report
 from runner.reports.viewer.cover import SLOW_SAMPLES
 from runner.runs.finder import open_run
-from testkit.commands import aimo, kill, start_aimo, wait_until, write_problems
+from testkit.commands import aimo, aimo_here, kill, start_aimo, wait_until, write_problems
 from testkit.firefox import firefox
 from testkit.journals import boxed, reply
+from testkit.loopback import Loopback
+from testkit.nights import Host, write_config
 from testkit.pages import MARKUP, PROBLEMS, chromium, mixed, right, stored_run, texts
 
 LONG = "word " * 500_000
@@ -62,7 +68,8 @@ def viewer(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def tabs():
+def tabs(nights):
+    """After the nights, which cannot be run beside Playwright's own event loop."""
     with chromium() as opened:
         yield opened
 
@@ -91,7 +98,7 @@ def test_it_serves_nothing_outside_its_runs_and_changes_nothing(viewer):
     assert viewer.ask(root + "transcript?run=first", "POST", wanted | {"run": "private"})[0] == 400
     assert viewer.ask(root + "samples?run=first", "POST", {"most": "many"})[0] == 400
     assert viewer.ask(root + "report?run=first", "DELETE")[0] == 405
-    assert viewer.ask(root + "progress") == (200, "[]")
+    assert json.loads(viewer.ask(root + "progress")[1])["running"] == []
     assert files() == before
 
 
@@ -103,14 +110,106 @@ def test_a_page_follows_its_files(viewer):
     assert "still possible" not in viewer.ask(address)[1]
 
 
-def test_with_runs_named_it_has_no_others(viewer):
+def test_a_second_viewer_has_only_its_runs_takes_an_old_link_and_is_missed_when_stopped(viewer, tabs):
     narrow = Viewer(viewer.folder, "first")
     try:
-        assert narrow.ask(narrow.root + "report?run=first")[0] == 200
         assert narrow.ask(narrow.root + "report?run=second")[0] == 400
-        assert narrow.ask(viewer.root)[0] == 403
+        link = "report?run=first#run=first&problem=p2&sample=3"
+        page = tabs.open(f"http://127.0.0.1:{narrow.port}{viewer.root}{link}")
+        assert "a new address each time it starts" in page.inner_text("main")
+        assert narrow.root.strip("/") not in page.content()
+        page.get_by_label("The new address").fill(narrow.address)
+        page.keyboard.press("Enter")
+        page.wait_for_url(narrow.address + link)
+        assert texts(page, ".reader h3") == ["p2 · sample 3"] and page.locator("#trend").count() == 0
     finally:
         kill(narrow.process)
+    page.get_by_label("Find in replies").fill("anything")
+    page.keyboard.press("Enter")
+    assert "Run aimo view again" in page.get_by_role("alert").inner_text()
+    assert "Searching…" not in texts(page, "#transcripts")[0]
+    page = tabs.open(viewer.address + "report?run=deleted")
+    assert "no run named 'deleted'" in page.inner_text("main")
+    assert [
+        trouble
+        for trouble in tabs.troubles
+        if "Failed to load" not in trouble and str(narrow.port) not in trouble
+    ] == []
+    tabs.troubles.clear()
+
+
+@pytest.fixture(scope="module")
+def nights(viewer):
+    """Four gated nights. One model falls on the third, another fails on the fourth, the first is pruned."""
+    host = Host(steady=0.97, falls=0.97, breaks=0.97)
+
+    def script(call):
+        said, is_brief = host(call), host.rates[call.model] == 0
+        return "Step by step. " * (10 if is_brief else 30) + said if isinstance(said, str) else said
+
+    with Loopback(script) as server:
+        write_config(viewer.folder, server, host.rates, problems=6, samples=3, baseline="history")
+        for day, changes, status in ((1, {}, 0), (2, {}, 4), (3, {"falls": 0}, 1), (4, {"breaks": None}, 3)):
+            host.rates |= changes
+            with mock.patch("runner.runs.folder.datetime") as clock:
+                clock.now.return_value = datetime(2026, 2, day, 2, tzinfo=UTC)
+                aimo_here(
+                    "sweep", "sweep.toml", "--run-dir", f"runs/night{day}", cwd=viewer.folder, expect=status
+                )
+    aimo_here("prune", "runs/night1", "--older-than", 1, cwd=viewer.folder)
+
+
+def test_the_morning_after_takes_two_clicks(viewer, tabs):
+    page = tabs.open(viewer.address)
+    night = page.locator(".stored tbody", has=page.get_by_role("link", name="night4"))
+    assert night.locator(".badge").all_inner_texts() == ["regression", "incomplete"]
+    assert night.locator("[data-label=Accuracy]").inner_text().split() == ["0.0%", "falls"]
+    fall, cause = night.locator(".finding").all_inner_texts()
+    assert re.match(r"falls on set -\d+\.\d points against 2 pooled nights; 2 nights running", fall)
+    assert cause.startswith("breaks on set incomplete: ") and "no such problem" in cause
+    night.get_by_role("link").click()
+    page.wait_for_url("**/report?run=night4")
+    assert texts(page, ".gate h2") == ["Regression: falls"]
+    facts = dict(zip(*(texts(page, f".cells li:first-child {part}") for part in ("dt", "dd")), strict=True))
+    assert facts["Since"] == "2026-02-03 02:00, 2 nights running"
+    assert " to 0.0%" in facts["Score"] and "% shorter" in facts["Behaviour"]
+    assert "four times in five" in page.inner_text(".cells li:last-child")
+    page.locator(".moves .down").first.press("Enter")
+    failing, right = texts(page, ".reader")
+    assert "2026-02-04" in failing and "Wrong" in failing and "2026-02-02" in right and "Correct" in right
+    tabs.check()
+
+
+def test_a_night_has_its_trend_with_the_pruned_nights(viewer, tabs):
+    page = tabs.open(viewer.address + "report?run=night3")
+    page.get_by_role("button", name="Trend").click()
+    page.locator("#trend summary").click()
+    falls = page.locator("#trend tbody tr", has_text="falls")
+    verdicts = ["ungated, replies pruned", "inconclusive", "regression", "regression"]
+    assert falls.locator("td:last-child").all_inner_texts() == verdicts
+    falls.get_by_role("link", name="2026-02-01").click()
+    page.wait_for_url("**/report?run=night1")
+    assert page.inner_text("h1") == "These replies were pruned" and "%" in page.inner_text(".stored")
+    page.get_by_role("link", name="in their trend").click()
+    page.wait_for_url("**/report?run=night1&run=night2")
+    assert texts(page, "#trend td:last-child").count(verdicts[0]) == 3
+    aimo_here("report", "runs/night1", "runs/night2", cwd=viewer.folder)
+    page = tabs.open((viewer.folder / "report.html").as_uri())
+    assert texts(page, "#trend td:last-child").count(verdicts[0]) == 3
+    tabs.check()
+
+
+def test_a_list_in_a_hidden_tab_gets_the_new_night_and_keeps_its_search(viewer, tabs):
+    page = tabs.open(viewer.address)
+    page.get_by_label("Find a run").fill("overnight")
+    hide = "hidden => Object.defineProperty(document, 'hidden', { value: hidden, configurable: true })"
+    page.evaluate(hide, True)
+    stored_run(viewer.folder / "runs" / "overnight", PROBLEMS, right, created="2026-01-01T00:00:00+00:00")
+    page.evaluate(hide, False)
+    page.locator("#count", has_text="1 of ").wait_for()
+    assert page.locator(".stored .name a:visible").all_inner_texts() == ["overnight"]
+    page.get_by_label("Find a run").clear()
+    tabs.check()
 
 
 def test_a_port_in_use_and_a_missing_run_get_a_clear_message(tmp_path):
@@ -182,9 +281,11 @@ def sweep(viewer, server):
         return r"\boxed{1}"
 
     server.script = script
-    write_problems(viewer.folder / "set.jsonl", [1, 1, 1])
-    models = (f'[[models]]\nmodel = "compatible/{m}"\nbase_url = "{server.base_url()}"\n' for m in "xy")
-    (viewer.folder / "sweep.toml").write_text('dataset = "set.jsonl"\n' + "".join(models))
+    write_problems(viewer.folder / "three.jsonl", [1, 1, 1])
+    model = f'[[models]]\nmodel = "compatible/x"\nbase_url = "{server.base_url()}"\n'
+    (viewer.folder / "sweep.toml").write_text(
+        f'dataset = "three.jsonl"\n[matrix]\ntop_p = [0.5, 1.0]\n{model}'
+    )
     process = start_aimo("sweep", "sweep.toml", "--run-dir", f"runs/{name}", cwd=viewer.folder)
     wait_until(lambda: server.calls)
     yield f"{viewer.address}report?run={name}", permits.release
@@ -192,14 +293,22 @@ def sweep(viewer, server):
     kill(process)
 
 
-def test_a_running_sweep_advances(sweep, tabs):
+def test_a_running_sweep_advances_and_reads_otherwise_than_a_killed_one(viewer, sweep, tabs):
     address, release = sweep
+    # A copy has the files that a kill would leave, and no process.
+    shutil.copytree(viewer.folder / "runs" / address.partition("run=")[2], viewer.folder / "runs" / "dead")
+    page = tabs.open(viewer.address)
+    assert texts(page, ".badge")[:2] == ["killed", "under way"]
+    page = tabs.open(viewer.address + "report?run=dead")
+    assert {text[:27] for text in texts(page, ".notes .caution")} == {"Killed after 0 of 3 samples"}
     page = tabs.open(address)
+    assert set(texts(page, ".notes .caution")) == {"Under way: 0 of 3 samples are done."}
     page.locator("#progress").get_by_text("0 of 6").wait_for()
     release(2)
     page.locator("#progress").get_by_text("2 of 6").wait_for()
     release(4)
     page.locator("td.score b", has_text="100.0%").filter(has_not_text="–").nth(1).wait_for()
+    assert texts(page, ".factors li") == ["top_p=1.0 against 0.5: +0.0 points, within noise (p = 1)"]
     tabs.check()
 
 

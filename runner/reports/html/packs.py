@@ -92,7 +92,7 @@ class Packer:
 
     def run_packs(self, entrant: Entrant, picks: Sequence[Pick], causes: Mapping[str, int]) -> Iterator[Pack]:
         for row in sorted({pick.row for pick in picks}):
-            self._add_problem(f"{entrant.dataset.number}/{entrant.rows[row]}", entrant.run.problems[row].text)
+            self._add_problem(_problem_key(entrant, row), entrant.run.problems[row].text)
             yield from self._full_pack()
         homes: defaultdict[int, list[str]] = defaultdict(list)
         for pick, records in _transcripts(entrant.run, picks):
@@ -105,7 +105,8 @@ class Packer:
                 homes[id(pick)].append(str(self._number))
             yield from self._full_pack()
         for pick in picks:
-            self._samples.append(encoded(listing(entrant, pick, causes) | {"packs": homes[id(pick)]}))
+            places = {"packs": homes[id(pick)], "asked": _problem_key(entrant, pick.row)}
+            self._samples.append(encoded(listing(entrant, pick, causes) | places))
 
     def last_packs(self) -> Iterator[Pack]:
         yield self._closed_pack()
@@ -150,6 +151,13 @@ class Packer:
         pack = str(self._number), _packed({"items": self._items, "formulas": self._formulas})
         self._items, self._formulas, self._size, self._number = {}, {}, 0, self._number + 1
         return pack
+
+
+def _problem_key(entrant: Entrant, row: int) -> str:
+    """Where the page keeps a problem's text. A run that was asked it in other words has its own."""
+    dataset, shared = entrant.dataset, entrant.rows[row]
+    is_alike = dataset.problems[shared].text == entrant.run.problems[row].text
+    return f"{dataset.number}/{shared}" + ("" if is_alike else f"/{entrant.run.lock.dataset.sha256[:12]}")
 
 
 def _transcripts(run: Run, picks: Sequence[Pick]) -> Iterator[tuple[Pick, Sequence[SampleEntry] | Checked]]:

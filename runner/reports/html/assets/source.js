@@ -46,7 +46,7 @@ function fileSource() {
       let found = (await contents()).samples.filter(matches);
       if (filters.find && filters.find !== searched.text) searched = { text: filters.find, result: search(filters.find) };
       const { keys, isPartial } = filters.find ? await searched.result : {};
-      if (keys) found = found.filter((one) => keys.has(key(one)) || keys.has(`${RUNS.get(one.run).dataset}/${one.row}`));
+      if (keys) found = found.filter((one) => keys.has(key(one)) || keys.has(one.asked));
       found.sort((a, b) => (keys ? 0 : a.row - b.row) || order.get(a.run) - order.get(b.run) || a.row - b.row || a.sample - b.sample);
       return { samples: found.slice(0, most), count: found.length, isPartial };
     },
@@ -55,13 +55,12 @@ function fileSource() {
       const { samples, problems } = await contents();
       const one = samples.find((one) => one.run === run.id && one.problem === problem && one.sample === sample);
       if (!one) return null;
-      const asked = `${run.dataset}/${one.row}`;
-      const packs = await Promise.all([problems[asked], ...one.packs].map(pack));
+      const packs = await Promise.all([problems[one.asked], ...one.packs].map(pack));
       const parts = packs.slice(1).map(({ items }) => items[key(one)]);
       return {
         ...Object.assign({}, one, ...parts),
         steps: parts.flatMap((part) => part.steps),
-        question: packs[0].items[asked].text,
+        question: packs[0].items[one.asked].text,
         formulas: Object.assign({}, ...packs.map(({ formulas }) => formulas)),
       };
     },

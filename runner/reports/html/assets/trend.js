@@ -59,6 +59,9 @@ function trendChart(board) {
     nights.some((night) => night.pruned) && "A pruned night has only its score.",
     nights.some((night) => night.value === null) && "Dashed lines are the bounds of incomplete runs.",
   ];
+  const hasRemarks = nights.some((night) => night.remark);
+  // The dates are links, since a point cannot be reached by keyboard.
+  const row = (name, { href, when, result, remark }) => [name, href ? el("a", { href }, when) : when, result, ...(hasRemarks ? [remark || "–"] : [])];
   return card(
     "trend",
     "Trend",
@@ -67,8 +70,8 @@ function trendChart(board) {
     legend(trends),
     trends.length < board.trends.length && note(`The first ${trends.length} of ${whole(board.trends.length)} series are drawn.`),
     numbers(
-      ["Run", "Started (UTC)", "Score", "Verdict"],
-      trends.flatMap(({ name, nights }) => nights.map((night) => [name, night.href ? el("a", { href: night.href }, night.when) : night.when, night.result, night.remark || "–"])),
+      ["Run", "Started (UTC)", "Score", ...(hasRemarks ? ["Verdict"] : [])],
+      trends.flatMap(({ name, nights }) => nights.map((night) => row(name, night))),
     ),
   );
 }
