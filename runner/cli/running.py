@@ -54,7 +54,7 @@ def with_page(text: str, ending: WorkResult) -> str:
 
 
 def show_comparisons(work: Work, ending: WorkResult) -> None:
-    """Explain each cell that was held to one run at one look. A sweep leaves out its clean passes."""
+    """Explain each cell that was held to one run at one look. A sweep explains only falls and doubts."""
     cells = {
         end.run.folder.name: (baseline.run, end.run)
         for end, baseline in zip(ending.ended, work.baselines.cells, strict=True)
@@ -68,14 +68,13 @@ def show_comparisons(work: Work, ending: WorkResult) -> None:
     verdicts = {end.run.folder.name: cell for end, cell in zip(ending.ended, ending.gate.cells, strict=True)}
 
     for name, found in compare_cells(cells, work.settings.margin).items():
-        if (
-            not work.sweep
-            or found.verdict != "pass"
-            or found.base.caveats
-            or found.new.caveats != cells[name][1].totals.caveats
-        ):
+        verdict, said = verdicts[name], cells[name][1].totals.caveats
+        is_doubted = found.base.caveats or found.new.caveats != said
+        is_unlike = found.notes or found.changed_golds or found.base.unpaired or found.new.unpaired
+        is_brief = bool(work.sweep) and verdict.verdict != "regression"
+        if not is_brief or is_doubted or (is_unlike and verdict.verdict != "pass"):
             against = f"{name}, against" if work.sweep else "Against"
-            text = explanation_text(found, verdicts[name], cells[name][1].totals.caveats)
+            text = explanation_text(found, verdict, said, brief=is_brief)
             show(f"\n{against} {found.base.folder}:\n\n{text}")
 
 

@@ -66,9 +66,8 @@ def compares_hosts(runs: Sequence[Run]) -> bool:
 
 def _server(run: Run) -> Hashable:
     settings = run.settings
-    return digest(
-        [settings.model, settings.base_url, run.lock.serve_digest, settings.extra_body.get("provider")]
-    )
+    route = settings.headers, settings.extra_body.get("provider")  # by which a gateway may choose
+    return digest([settings.model, settings.base_url, run.lock.serve_digest, route])
 
 
 def _grouped(runs: Sequence[Run], key: Callable[[Run], Hashable]) -> list[list[Run]]:

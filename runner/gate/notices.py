@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import anyio
 import msgspec
+from msgspec.structs import replace
 
 from runner.core.textfiles import printable
 from runner.core.words import counted, listed, points, points_apart
@@ -21,21 +22,29 @@ _MOVES_SHOWN = 5
 
 
 def gate_text(gate: Gate) -> str:
-    """Each verdict once. Cells of which the same is said share its lines, and clean passes share one."""
+    """Each verdict once. Cells that differ only in figures share their lines, as do clean passes."""
     if len(gate.cells) == 1 and not gate.missing:
         (cell,) = gate.cells
         return "\n".join(map(printable, [f"Verdict: {verdict_words(cell)}", *_details(cell)]))
-    names, changes = defaultdict(list), []
+    alike, changes = defaultdict(list), []
     for cell in gate.cells:
         if _is_news(cell) or cell.reason or _behaviour_lines(cell):
-            names[verdict_words(cell), *_details(cell)].append(_name(cell))
+            bare = cell if cell.verdict == "regression" else replace(cell, difference=None)
+            alike[cell.baseline, verdict_words(bare), *_details(bare)].append(cell)
         else:
             changes.append(cell.difference or 0)
-    lines = [line for (words, *more), own in names.items() for line in (f"{listed(own)}: {words}", *more)]
+    lines = [line for cells in alike.values() for line in _together(cells)]
     if changes:
         span = " to ".join(dict.fromkeys(map(points, (min(changes), max(changes)))))
         lines.append(f"No drop beyond the margin in {counted(len(changes), 'cell')}: {span}")
     return "\n".join(map(printable, [*lines, *_missing_lines(gate), f"Verdict: {gate.verdict}"]))
+
+
+def _together(cells: Sequence[CellVerdict]) -> list[str]:
+    """The lines for cells that differ only in their figures: the worst one's, and the names of the rest."""
+    worst, *rest = sorted(cells, key=lambda cell: cell.difference or 0)
+    names = [_name(c) + ("" if c.difference is None else f" ({points(c.difference)})") for c in rest]
+    return [_sentence(worst), *_details(worst), *([f"  Likewise {listed(names)}"] if rest else ())]
 
 
 def _is_news(cell: CellVerdict) -> bool:

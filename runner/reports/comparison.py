@@ -39,13 +39,21 @@ def comparison_text(comparison: Comparison, *, gate: bool = True) -> str:
     return labelled([*rows, *_verdict(comparison)] if gate else rows)
 
 
-def explanation_text(comparison: Comparison, verdict: CellVerdict, caveats: Sequence[Caveat]) -> str:
-    """What lies behind a gate's verdict, less what that and the run's own caveats have said."""
+def explanation_text(
+    comparison: Comparison, verdict: CellVerdict, caveats: Sequence[Caveat], *, brief: bool
+) -> str:
+    """What lies behind a gate's verdict, less what that and the run's own caveats have said.
+
+    `brief` leaves only what differs between the runs, and the doubts.
+    """
     new = replace(comparison.new, caveats=[c for c in comparison.new.caveats if c not in caveats])
+    causes = list(_causes(replace(comparison, new=new)))
+    if brief and causes:
+        return labelled(causes)
     rows = list(_scores(comparison))
     if not (verdict.behaviour and verdict.behaviour.changes):
         rows += _behaviour(comparison.behaviour)
-    rows += _causes(replace(comparison, new=new))
+    rows += causes
     if verdict.verdict != "regression":
         rows += _moves(comparison)
     if verdict.verdict == comparison.verdict == "inconclusive" and not comparison.echoed:

@@ -112,7 +112,7 @@ def _overview_text(board: Board) -> str:
         room = max(len(marks) for _, marks in parts)
         for row, (figure, marks) in zip(rows[1:], parts, strict=True):
             row[column] = figure + marks.ljust(room)
-    return f"{banded_table(rows)}\n{wrapped(' '.join(notes), indent='')}"
+    return f"{banded_table(rows)}\n{_paragraphs(notes)}"
 
 
 def _cell(line: Line) -> str:

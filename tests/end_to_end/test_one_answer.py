@@ -108,7 +108,7 @@ def test_copies_count_once_in_the_score_the_difference_and_the_verdict(evaluate,
     assert sum(compared["gap"].values()) == pytest.approx(-1 / 61)
     assert (compared["verdict"], compared["lower_bound"]) == (gated["verdict"], gated["lower_bound"])
     evaluate("runs/c", "--samples", 4)
-    assert " 60/80 98.4% " in said("compare", "runs/a", "runs/b", "runs/c")
+    assert " 98.4% 60/80 " in said("compare", "runs/a", "runs/b", "runs/c")
     assert said("show", "runs/b", "--json")["avg"] == compared["new"]["score"]
 
 
@@ -179,7 +179,8 @@ def test_rate_limits_are_shown_apart_from_faults_everywhere(sweep, server, said)
     server.script = lambda call: Fault(429, retry_after=0) if call.number % 2 else default_script(call)
     sweep("s", 'dataset = "set.jsonl"\nlimit = 4\nconcurrency = 1\nrpm = 1e6\nmodel = "compatible/a"')
     assert read_json(Path("s/leaderboard.json"))["cells"][0]["service"]["fault_rate"] == 0
-    for text in (said("compare", "s"), page_text("s/report.html")):
+    sweep("other", 'dataset = "set.jsonl"\nlimit = 4\nrpm = 1e6\nmodel = "vllm/a"')  # another host
+    for text in (said("compare", "s", "other", "--output", "t.md"), page_text("s/report.html")):
         assert "Faults Limited" in text and re.search(r" 7 0\.0% .{0,20}42\.9%", text)
 
 

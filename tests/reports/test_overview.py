@@ -214,7 +214,8 @@ def test_three_checkpoints_on_five_sets_fit_a_screen_and_give_each_verdict_once(
     with Loopback(lambda call: Reply(rf"\boxed{{{int('step1' not in call.model)}}}")) as server:
         sweep = ("sweep", "s.toml", "--base-url", server.base_url("vllm"), "--baseline", "90%")
         shown = aimo_here(*sweep, "--output", "t.tex", cwd=".", expect=1).stdout
-    assert_fits("\n".join(wrapped(line) if len(line) > 80 else line for line in shown.splitlines()))
+    assert_fits("\n".join(map(wrapped, shown.splitlines())))  # as a terminal folds the gate's lines
+    assert "(-90.0 points)" in shown.partition("Likewise")[2]
     assert_fits(shown.partition("Report: ")[0])
     assert not re.search("host|vote|Cheapest|Gate:|gate:", shown)
     assert (shown.count("regression: "), shown.count("Verdict: ")) == (1, 1)
