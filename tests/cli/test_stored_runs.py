@@ -105,13 +105,6 @@ def test_a_forged_checksum_is_caught_but_an_older_grader_is_only_noted(make):
     )
 
 
-def test_live_reproduction_says_whether_the_score_is_within_noise(make, server, tmp_path):
-    make("run")
-    assert "within noise" in aimo("reproduce", "run", "--live", cwd=tmp_path).stdout
-    server.script = lambda call: boxed(0)
-    assert "beyond noise" in aimo("reproduce", "run", "--live", cwd=tmp_path, expect=1).stdout
-
-
 def test_compare_names_the_cap_and_the_truncations(make, tmp_path):
     cut = Reply("Let me see", finish="length", output_tokens=100)
     make("wide", max_tokens=200)

@@ -168,7 +168,7 @@ def test_replies_that_are_the_bases_prove_nothing(server, tmp_path):
     for text in map(flat, (live, compared)):
         assert "Turn off the host's response cache" in text and "inconclusive: the" in text.lower()
     server.script = lambda call: f"{'Afresh this time. ' * 20}\\boxed{{1}}"
-    aimo_here("reproduce", "a", "--live", "--run-dir", "c", cwd=tmp_path)
+    aimo_here("reproduce", "a", "--live", "--margin", 0.9, "--run-dir", "c", cwd=tmp_path)
     aimo_here("compare", "a", "c", "--gate", "--margin", 0.9, cwd=tmp_path)
 
 
