@@ -39,6 +39,7 @@ def write_config(folder, server, models, problems=6, **settings):
         "base_url": server.base_url(),
         "verify": False,
         "max_attempts": 1,
+        "stream": False,  # which would double the cost of each of many replies
     } | settings
     tables = [{"label": m, "model": f"compatible/{m}"} if isinstance(m, str) else m for m in models]
     parts = [_table(top), *(f"[[models]]\n{_table(table)}" for table in tables)]

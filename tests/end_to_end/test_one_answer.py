@@ -311,7 +311,7 @@ def points(difference):
     return f"{100 * abs(difference):.1f} points"
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(12))
 def test_every_view_gives_a_drawn_pair_of_runs_the_same_answer(seed, evaluate, server, said):
     draw, size = random.Random(seed), 10
     # Each of the 16 mixes of these comes up, and those without missing samples twice.

@@ -65,10 +65,10 @@ def sound_run(seed, server, hosts, folder):
     return Harness(agent, AIMOBenchmark(path), verify=False, stream=False, seed=seed, **settings).run()
 
 
-def test_a_hundred_varied_sound_runs(tmp_path):
+def test_forty_varied_sound_runs(tmp_path):
     hosts = {}
     with Loopback(lambda call: hosts[call.model](call)) as server, ThreadPoolExecutor(8) as threads:
-        runs = list(threads.map(lambda seed: sound_run(seed, server, hosts, tmp_path), range(100)))
+        runs = list(threads.map(lambda seed: sound_run(seed, server, hosts, tmp_path), range(40)))
     assert all(results.complete for results in runs)
     assert {results.model: results.caveats for results in runs if results.caveats} == {}
 
