@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from runner.comparison.board import Score
+from runner.core.errors import InputError
 from runner.core.model_names import without_address
 from runner.runs.distinct import count, task_ids
 from runner.runs.gate_file import Moved, moves
@@ -48,7 +49,11 @@ def series_name(run: Run) -> tuple[str, str]:
 
 def stored_score(run: Run) -> tuple[Score, bool]:
     """A run's score by its results alone, which outlive its journal, and whether that counts votes."""
-    if not ((totals := run.summary) and totals.bounds):
+    try:
+        totals = run.summary
+    except InputError:  # one damaged night must not cost the others their trend
+        totals = None
+    if not (totals and totals.bounds):
         return Score(), False
     if not totals.complete:
         low, high = totals.avg_bounds or totals.bounds

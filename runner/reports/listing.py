@@ -66,12 +66,18 @@ def findings(status: Status) -> list[Finding]:
         found.append(Finding("inconclusive", listed(status.gate.missing), "only in the baseline"))
     causes: dict[str, list[Status]] = {}
     for cell in status.cells or [status]:
-        if cause := cell.stopped.words if cell.stopped else status.cells and cell.error:
+        if cause := _cause(cell):
             causes.setdefault(shortened(cause, _CAUSE_CHARS), []).append(cell)
     for cause, cells in list(causes.items())[:_MOST_NAMED]:
         who = counted(len(cells), "cell") if cells[1:] else _who(cells[0])
         found.append(Finding("incomplete", who, f"incomplete: {cause}"))
     return found
+
+
+def _cause(run: Status) -> str | None:
+    if run.stopped:
+        return run.stopped.words
+    return (run.error or "it has not begun") if run.kind == "cell" and not run.model else None
 
 
 def _who(run: Status) -> str:

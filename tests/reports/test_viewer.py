@@ -10,7 +10,7 @@ import socket
 import threading
 from datetime import UTC, datetime
 from unittest import mock
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import parse_qs, urlencode, urlsplit
 
 import pytest
 
@@ -182,6 +182,8 @@ def test_the_morning_after_takes_two_clicks(viewer, tabs):
 
 def test_a_night_has_its_trend_with_the_pruned_nights(viewer, tabs):
     page = tabs.open(viewer.address + "report?run=night3")
+    together = page.get_by_role("link", name="4 nights together").get_attribute("href")
+    assert sorted(parse_qs(urlsplit(together).query)["run"]) == [f"night{day}" for day in range(1, 5)]
     page.get_by_role("button", name="Trend").click()
     page.locator("#trend summary").click()
     falls = page.locator("#trend tbody tr", has_text="falls")

@@ -7,12 +7,19 @@ from msgspec import structs
 
 from runner.actions.rescore import rescore
 from runner.core.records import Problem, Usage
-from runner.runs.budgets import budget_curve
+from runner.runs.budgets import BudgetCurve
 from runner.runs.entries import Reopened
 from testkit.journals import NOBODY, boxed, make_run, reply
 from testkit.pages import PROBLEMS, tool_turn
 
 WITH_A_COPY = [*PROBLEMS, Problem("copy", PROBLEMS[0].text, PROBLEMS[0].answers)]
+
+
+def budget_curve(run):
+    curve = BudgetCurve(run)
+    for row in range(len(run.problems)):
+        curve.add(row, run.graded(row))
+    return curve.points()
 
 
 def earlier_records(kind, tokens):

@@ -17,7 +17,6 @@ from runner.reports.html.scoreboard import Scoreboard
 from runner.reports.html.showings import Series, Showing
 from runner.reports.html.survey import MAX_HEAT_PROBLEMS, Survey, heat_orders
 from runner.reports.html.transcripts import shown_answers
-from runner.runs.budgets import budget_curve
 from runner.runs.identity import digest
 from runner.runs.run import Run
 from runner.runs.totals import curves_of
@@ -139,7 +138,7 @@ def run_data(entrant: Entrant, survey: Survey, kept: int) -> Data:
         "seconds": _box(measures.sample_seconds),
         "tokens": _box(measures.sample_tokens),
         "curves": curves_of(run),
-        "budgets": budget_curve(run),
+        "budgets": survey.budgets.points(),
         "cells": survey.tiles,
         "facts": dict(_facts(run)),
     }

@@ -1,13 +1,12 @@
 """The runs on a page, and the datasets whose rows they share."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from runner.comparison.tables import dataset_names
 from runner.core.records import Problem
 from runner.core.words import numbered
-from runner.runs.distinct import Distinct
 from runner.runs.folder import RUNS
 from runner.runs.identity import problem_keys
 from runner.runs.run import Run
@@ -74,7 +73,7 @@ def _merged(runs: Sequence[Run]) -> tuple[Sequence[Problem], dict[str, Sequence[
     keys: dict[str, list[str]] = {}
     merged: dict[str, Problem] = {}
     for sha256, run in files.items():
-        keys[sha256] = _keys_among(merged, run)
+        keys[sha256] = _keys_among(merged, next(iter(files.values())), run)
         for key, problem in zip(keys[sha256], run.problems, strict=True):
             first = merged.get(key, problem)
             merged[key] = Problem(first.id, first.text, problem.answers or first.answers)
@@ -83,13 +82,12 @@ def _merged(runs: Sequence[Run]) -> tuple[Sequence[Problem], dict[str, Sequence[
     return named, {sha256: [rows[key] for key in own] for sha256, own in keys.items()}
 
 
-def _keys_among(known: Mapping[str, Problem], run: Run) -> list[str]:
-    """A key for each of a run's problems: a known one's, where comparisons take the two for the same."""
+def _keys_among(known: Collection[str], oldest: Run, run: Run) -> list[str]:
+    """A key for each of a run's problems: the oldest run's, where comparisons take the two for the same."""
     keys = problem_keys(run.problems)
-    own, theirs = set(keys), list(known)
-    if own <= known.keys() or known.keys() <= own:
+    if run is oldest or (own := set(keys)).issubset(known):
         return keys
-    earlier = Distinct.of(list(known.values()))
+    earlier, theirs = oldest.distinct, problem_keys(oldest.problems)
     for there, here in zip(*earlier.shared(run.distinct), strict=True):
         free = (theirs[row] for row in earlier.rows[there] if theirs[row] not in own)
         for row, key in zip((r for r in run.distinct.rows[here] if keys[r] not in known), free, strict=False):

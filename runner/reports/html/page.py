@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -42,19 +43,20 @@ def write_report(
     write_file(path, Page(runs, dict.fromkeys(pruned, "")).pieces(keep_order=keep_order))
 
 
+@dataclass(frozen=True)
+class Served:
+    """What the viewer adds to a page."""
+
+    notices: Sequence[str]
+    nights: Sequence[str]  # the names of its trend's nights, if some have replies that it does not hold
+
+
 class Page:
     """A page about some runs. One that is `served` holds no transcripts, and asks its server for each."""
 
-    def __init__(
-        self,
-        runs: Sequence[Run],
-        scored: Mapping[Run, str],
-        *,
-        served: bool = False,
-        notices: Sequence[str] = (),
-    ) -> None:
+    def __init__(self, runs: Sequence[Run], scored: Mapping[Run, str], served: Served | None = None) -> None:
         """`scored` are further runs for the trend, each with the viewer's name for its night."""
-        self._runs, self._scored, self._served, self._notices = runs, scored, served, notices
+        self._runs, self._scored, self._served = runs, scored, served
         self._allowed = Portions([0] * len(runs), 0, fits=False) if served else allowance(runs)
         self.entrants = enter(runs)
         self.causes: dict[Entrant, dict[str, int]] = {}
@@ -78,10 +80,10 @@ class Page:
         return render(
             "page.html",
             (*_SCRIPTS, "live.js") if self._served else _SCRIPTS,
-            served=self._served,
+            served=bool(self._served),
             title=self._title(),
             facts=" · ".join(self._facts()),
-            notices=self._notices,
+            viewer=self._served,
             nights=nights,
             packs=self._packs(),
             data=self._data(nights),
@@ -115,7 +117,7 @@ class Page:
             trends[dataset].append(trend)
         datasets = dict.fromkeys(entrant.dataset for entrant in self.entrants)
         data = {
-            "served": self._served,
+            "served": bool(self._served),
             "pieces": PIECES,
             "mostDrawn": MAX_DRAWN_RUNS,
             "datasets": [dataset_data(dataset, trends[dataset]) for dataset in datasets],

@@ -68,13 +68,16 @@ class Placing:
     def moved(self) -> Sequence[Moved]:
         gate = self.line.gate
         if gate and gate.verdict == "regression" and gate.moved:
-            return self.linkable(gate.moved)
+            # A fall that is spread thinly still needs transcripts to read.
+            return self.linkable(gate.moved) or self.linkable(
+                [m for m in gate.moved if m.after < m.before][:3], 0
+            )
         return self.linkable(self.change.moved) if self.change else ()
 
-    def linkable(self, moved: Sequence[Moved]) -> list[Moved]:
+    def linkable(self, moved: Sequence[Moved], least: float = _LEAST_MOVE) -> list[Moved]:
         """The larger moves, with this run's problem ids changed for the page's."""
         rows = {problem.id: row for row, problem in enumerate(self.entrant.run.problems)}
-        known = (m for m in moved if m.task_id in rows and abs(m.after - m.before) >= _LEAST_MOVE)
+        known = (m for m in moved if m.task_id in rows and abs(m.after - m.before) >= least)
         return [Moved(self.entrant.problem_id(rows[m.task_id]), m.before, m.after) for m in known]
 
     def link(self, **filters: str) -> str:

@@ -13,6 +13,7 @@ from msgspec import Struct
 from runner.core.textfiles import shortened
 from runner.reports.html.entrants import Entrant
 from runner.reports.html.shortlist import Shortlist, is_doubtful
+from runner.runs.budgets import BudgetCurve
 from runner.scoring.rules import Sample
 from runner.scoring.selection import answer_of, select
 from runner.scoring.values import accepted_keys
@@ -38,7 +39,7 @@ class HeatTile(Struct, array_like=True, gc=False):
 
 
 class Survey:
-    """A run's heat map, its failures by cause, and the samples whose transcripts are kept."""
+    """A run's heat map, budget curve and failures by cause, and the samples whose transcripts are kept."""
 
     def __init__(self, entrant: Entrant, transcripts: int) -> None:
         self.run = run = entrant.run
@@ -46,6 +47,7 @@ class Survey:
         self.tiles: list[HeatTile | None] = [None] * min(len(entrant.dataset.problems), MAX_HEAT_PROBLEMS)
         # NaN where samples are open, which must not make a problem look hard.
         self.shares = array("d", [math.nan]) * len(self.tiles)
+        self.budgets = BudgetCurve(run)
         self.doubtful = 0
         self.causes: Counter[str] = Counter()
         self.shortlist = Shortlist(transcripts, run.grading)
@@ -60,6 +62,7 @@ class Survey:
                 cause = _cause(sample.standing.note or "")
                 has_room = cause in self.causes or len(self.causes) < MAX_CAUSES
                 self.causes[cause if has_room else _OTHER_CAUSES] += 1
+        self.budgets.add(row, samples)
         self.shortlist.offer(row, shared_row, samples)
         if shared_row < MAX_HEAT_PROBLEMS:
             outcomes, vote = Counter(sample.outcome for sample in samples), select(samples, grading)

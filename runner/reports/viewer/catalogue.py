@@ -1,7 +1,7 @@
 """The runs that a viewer may show. A request picks among them by name, and never gives a path."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +13,6 @@ from runner.reports.viewer.surroundings import Surroundings
 from runner.runs.finder import folders_at, open_stored
 from runner.runs.folder import RUNS, is_claimed
 from runner.runs.identity import digest
-from runner.runs.run import Run
 from runner.runs.status import Follower, Status, status_at
 
 
@@ -47,11 +46,12 @@ class Catalogue:
                 marks[name] = 0 if is_claimed(folder) else folder.stat().st_mtime_ns
         return digest(marks)[:16]
 
-    def for_page(self, names: Sequence[str]) -> tuple[list[Path], Mapping[Run, str]]:
-        """The folders that a page holds, and other runs for its trend. A lone night gets its neighbours."""
-        first, *others = self.named(names).values()
-        around = Surroundings() if others else Surroundings.of(first, self.folders())
-        return [first, *others, *around.joined], around.scored
+    def for_page(self, names: Sequence[str]) -> Surroundings:
+        """What the page of these runs has. A lone night gets its neighbours."""
+        named = self.named(names)
+        return (
+            Surroundings.of(names[0], self.folders()) if len(named) == 1 else Surroundings([*named.values()])
+        )
 
     def listed(self) -> list[Status]:
         """Each one's status, newest first."""

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,7 +14,7 @@ from runner.core.errors import InputError
 from runner.core.words import listed
 from runner.reports.html.entrants import Entrant
 from runner.reports.html.maths import Formulas, add_formulas
-from runner.reports.html.page import Page
+from runner.reports.html.page import Page, Served
 from runner.reports.html.shortlist import Pick, is_doubtful
 from runner.reports.html.survey import cause_of
 from runner.reports.html.transcripts import (
@@ -59,9 +59,10 @@ class OpenPage:
     """The runs as they stood when their page was asked for. A transcript is read afresh."""
 
     def __init__(self, catalogue: Catalogue, names: Sequence[str]) -> None:
-        self._catalogue, self._edition = catalogue, catalogue.edition()
-        self._folders, scored = catalogue.for_page(names)
-        self._stamps, stored = _stamps(self._folders), open_all(self._folders)
+        self._survey = partial(catalogue.for_page, names)
+        around = self._survey()
+        self._outline, self._stamps = around.outline, _stamps(around.folders)
+        stored = open_all(around.folders)
         gone = [one for one in stored if one.runs and all(run.has_lost_journal for run in one.runs)]
         if gone == stored:
             raise PrunedError("its replies were pruned")
@@ -70,8 +71,7 @@ class OpenPage:
             nights = listed([one.folder.name for one in gone])
             notices.insert(0, f"The replies of {nights} were pruned, so only the trend has those scores.")
         pruned = dict.fromkeys((run for run in runs_of(stored) if run.has_lost_journal), "")
-        self.page = Page(runs, {**scored, **pruned}, served=True, notices=notices)
-        self._has_neighbours = len(names) == 1
+        self.page = Page(runs, {**around.scored, **pruned}, Served(notices, around.nights))
         self._entrants = {entrant.id: entrant for entrant in self.page.entrants}
 
     @cached_property
@@ -79,9 +79,8 @@ class OpenPage:
         return b"".join(self.page.pieces())
 
     def is_stale(self) -> bool:
-        if self._has_neighbours and self._catalogue.edition() != self._edition:
-            return True
-        return _stamps(self._folders) != self._stamps
+        around = self._survey()
+        return (around.outline, _stamps(around.folders)) != (self._outline, self._stamps)
 
     def samples(self, filters: Filters) -> dict[str, Any]:
         """The samples that match, and their `count`, which is None if there are more than were asked for."""

@@ -93,7 +93,7 @@ class _Viewer:
         is_local = host in (HOST, "localhost")
         if not (is_local and secrets.compare_digest(ascii(token), ascii(self.token))):
             if is_local and "text/html" in request.headers.get("Accept", ""):
-                page = _notice("outdated", "This link is not from this viewer")
+                page = _notice("outdated", "This link is out of date")
                 return web.Response(status=403, body=page, content_type="text/html", headers=_HEADERS)
             return web.Response(status=403, text="Open the address that aimo view printed.", headers=_HEADERS)
         try:
@@ -196,8 +196,8 @@ class _Viewer:
                 self._pages[names] = await asyncio.to_thread(lambda: OpenPage(self._catalogue, names))
             return self._pages[names]
 
-    def _folders(self, names: tuple[str, ...]) -> list[Path]:
-        return self._catalogue.for_page(names)[0]
+    def _folders(self, names: tuple[str, ...]) -> Sequence[Path]:
+        return self._catalogue.for_page(names).folders
 
 
 def _notice(kind: str, title: str, **values: object) -> bytes:

@@ -10,6 +10,7 @@ from runner.comparison.trend import forerunners, has_fallen, is_before_the_fall,
 from runner.core.errors import InputError
 from runner.runs.finder import open_stored
 from runner.runs.run import Run, Sweep
+from runner.runs.totals import read_results
 
 TREND_NIGHTS = 14
 _MOST_JOINED = 3  # each has its journals read
@@ -17,12 +18,21 @@ _MOST_JOINED = 3  # each has its journals read
 
 @dataclass(frozen=True)
 class Surroundings:
-    joined: Sequence[Path] = ()  # the nights that come onto the page
-    scored: Mapping[Run, str] = field(default_factory=dict)  # runs for the trend, with their nights' names
+    """The folders that a page holds, and the runs of which it has only scores."""
+
+    folders: Sequence[Path]
+    scored: Mapping[Run, str] = field(default_factory=dict)  # each with its night's name
+    nights: Sequence[str] = ()  # the names of both kinds, where some that it has only scores of have replies
+
+    @property
+    def outline(self) -> object:
+        """What a page that was made from these must have in common with one made now."""
+        return self.folders, {run.folder: run.folder.stat().st_mtime_ns for run in self.scored}
 
     @classmethod
-    def of(cls, folder: Path, folders: Mapping[str, Path]) -> "Surroundings":
-        """Among `folders`, the nearest nights of its series, and further back to the last good one."""
+    def of(cls, own_name: str, folders: Mapping[str, Path]) -> "Surroundings":
+        """One night, with the nearest of its series, and further back to the last good one."""
+        folder = folders[own_name]
         own, others = open_stored(folder), []
         for name, other in folders.items():
             with suppress(InputError):
@@ -46,7 +56,9 @@ class Surroundings:
             if is_before_the_fall(old, run)
         )
         joined = list(dict.fromkeys(good))[:_MOST_JOINED]
-        return cls(joined, {run: name for run, name in scored.items() if folders[name] not in joined})
+        apart = {run: name for run, name in scored.items() if folders[name] not in joined}
+        has_more = any(run in apart for run in whole)
+        return cls([folder, *joined], apart, [own_name, *dict.fromkeys(scored.values())] if has_more else ())
 
 
 def _related(own: Run | Sweep, others: Sequence[tuple[str, Run | Sweep]]) -> Iterator[tuple[str, list[Run]]]:
@@ -57,5 +69,5 @@ def _related(own: Run | Sweep, others: Sequence[tuple[str, Run | Sweep]]) -> Ite
         with suppress(InputError):
             runs = [run for run in other.runs if series_name(run) in names or run.night.name in baselines]
             _ = other.gate
-            if runs := [run for run in runs if run.summary]:
+            if runs := [run for run in runs if read_results(run.folder, whole=False)]:
                 yield name, runs
