@@ -13,6 +13,7 @@ from runner.config.settings import named
 from runner.core.model_names import checkpoint_key, snapshot, steps_named
 from runner.core.results import Behaviour
 from runner.core.words import listed
+from runner.runs.caveats.serving import is_misnamed
 from runner.runs.identity import digest
 from runner.runs.run import Run
 from runner.runs.signature import signature_of
@@ -140,8 +141,11 @@ class _Hosts:
     def __init__(self, runs: Sequence[Run], labels: Mapping[Run, str]) -> None:
         self._runs, self._labels = runs, labels
         self._signatures = {run: brief_signature(run) for run in runs}
-        ordered = sorted(runs, key=lambda run: run.totals.mean_output_tokens or 0)
-        places = {place * (len(runs) - 1) // (_PANEL - 1) for place in range(_PANEL)}
+        # One that answers as another model cannot stand for this one, unless all do, as under an alias.
+        self._eligible = {run for run in runs if not is_misnamed(run)} or set(runs)
+        eligible = [run for run in runs if run in self._eligible]
+        ordered = sorted(eligible, key=lambda run: run.totals.mean_output_tokens or 0)
+        places = {place * (len(ordered) - 1) // (_PANEL - 1) for place in range(_PANEL)}
         chosen = {ordered[place] for place in places}
         self._panel = [run for run in runs if run in chosen]
         self._pooled, self._against = cache(self._pool), cache(self._hold)
@@ -155,11 +159,10 @@ class _Hosts:
             run for run in majority if self._against(run, self._but(run, majority)).verdict != "changed"
         ]
         verdicts = {run: self._against(run, self._but(run, majority or self._panel)) for run in self._runs}
-        if 2 * sum(verdicts[run].verdict != "changed" for run in majority) > len(voters):
-            found.odd |= {run for run in self._runs if verdicts[run].verdict == "changed"}
-        else:
-            verdicts = {run: self._unblamed(run, verdicts[run]) for run in self._runs}
+        if 2 * sum(verdicts[run].verdict != "changed" for run in majority) <= len(voters):
+            verdicts |= {run: self._unblamed(run, verdicts[run]) for run in self._eligible}
             found.splits += self._split(voters)
+        found.odd |= {run for run in self._runs if verdicts[run].verdict == "changed"}
         found.behaviours |= verdicts
 
     def _unblamed(self, run: Run, fallback: Behaviour) -> Behaviour:

@@ -122,6 +122,16 @@ def test_a_host_that_answers_as_another_model_is_the_odd_one_out(run, other):
     assert kinds(board) == {"odd": ["model_name_changed", "odd_one_out"]}
 
 
+@pytest.mark.parametrize("others", [["odd"], ["odd", "also"]])
+def test_a_host_that_answers_as_another_model_has_no_vote_unless_all_do(run, others):
+    odd = [run(name, host(model="qwen3-4b", cost=len(name) / 1e4)) for name in others]
+    board = make_board([*odd, run("a", host(model="qwen3-8b"))])
+    assert kinds(board) == {name: ["model_name_changed", "odd_one_out"] for name in others}
+    assert board.datasets["set.jsonl"].recommendation.cheapest.label == "a"
+    alike = make_board([*odd, run("b", host(model="qwen3-4b"))])
+    assert set(verdicts(alike).values()) == {"same"}
+
+
 def test_a_host_that_only_the_rest_together_show_up_does_not_stand_for_the_model(run):
     runs = [run(name, host(0.84 if name == "x" else 1, cost=ord(name)), samples=2) for name in "abcdx"]
     assert sum(compare_runs(one, runs[-1], 0.05).behaviour.verdict == "same" for one in runs[:-1]) >= 2

@@ -19,6 +19,14 @@ _NAMED_BY_THE_USER = (*_NO_HOST, "local/", "azure/")  # Azure's is a deployment'
 _UNSEEN_TOKENS = 50  # a sample's; fewer than this may be a template's marks
 
 
+def is_misnamed(run: Run) -> bool:
+    """Whether its host answered only as other models than the one that was asked for."""
+    names, asked = run.ledger.reported_models, run.settings.model or ""
+    if not names or asked.startswith(_NAMED_BY_THE_USER):
+        return False
+    return not any(may_answer_as(asked, name) for name in names)
+
+
 def model_name_changed(run: Run) -> Caveat | None:
     names, asked = run.ledger.reported_models, run.settings.model or ""
     answered = "changed model name: the server answered as " + " and ".join(
@@ -27,7 +35,7 @@ def model_name_changed(run: Run) -> Caveat | None:
     if len(set(map(model_family, names))) > 1 or len({snapshot(name) for name in names} - {""}) > 1:
         message = f"{answered}. Name one dated version, and turn off any fallback in a router"
         return Caveat("model_name_changed", names.total() - max(names.values()), message)
-    if not names or asked.startswith(_NAMED_BY_THE_USER) or any(may_answer_as(asked, n) for n in names):
+    if not is_misnamed(run):
         return None
     return Caveat(
         "model_name_changed",
