@@ -75,8 +75,11 @@ def verify_answer(
 
 def _claimed(answer: object) -> Answer:
     value: Answer | None = None
-    if isinstance(answer, str | Real) and not isinstance(answer, bool):
-        value = int(answer) if isinstance(answer, Integral) else read_value(str(answer))
+    if isinstance(answer, Integral):
+        value = None if isinstance(answer, bool) else int(answer)
+    # As LaTeX, these would be products of three letters.
+    elif isinstance(answer, str | Real) and str(answer) not in ("nan", "inf", "-inf"):
+        value = read_value(str(answer))
     if isinstance(value, int) and abs(value) >= 10**MAX_ANSWER_DIGITS:
         raise InputError(f"verify_answer: the answer has more than {MAX_ANSWER_DIGITS:,} digits")
     if value is None:

@@ -56,6 +56,7 @@ def test_it_checks_as_ours_does_from_any_thread_or_loop_and_leaves_nothing(tmp_p
         (None, 1, {}, "code must be text"),
         ("True", None, {}, "one exact value"),
         ("True", True, {}, "one exact value"),
+        ("True", float("nan"), {}, "one exact value"),
         ("True", r"\frac{", {}, "one exact value"),
         ("True", 7, {"check_timeout": 0}, "check_timeout"),
         pytest.param("True", 10**5000, {}, "4,000 digits", id="huge"),
