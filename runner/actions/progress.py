@@ -14,12 +14,14 @@ from runner.actions.engine import Ended, Engine, plain_errors
 from runner.core.textfiles import printable, shortened
 from runner.core.words import dollars, percent
 from runner.pipeline.pipeline import Snapshot
+from runner.scoring.metrics import known_sum
 
 LIVE_SECONDS = 0.25
 FIRST_LOG_SECONDS = 5.0
 LONGEST_LOG_SECONDS = 60.0
 _COLUMNS = ("done", "right so far", "in flight", "retries", "tokens", "cost", "time left")
 _LIVE_COLUMNS = ("done", "failed", "right", "flight", "retries", "tokens", "cost", "left")
+_MOST_LOGGED = 10  # cells; any more are summed
 _BAR_WIDTH = 8
 _SHORTEST_NAME = 12
 _UNSCORED = ("failed", "skipped", "ungraded")
@@ -115,13 +117,29 @@ async def _watch(engine: Engine, stream: TextIO) -> None:
 
 
 def _log(runs: list[Snapshot], stream: TextIO) -> None:
-    for run in filter(lambda run: run.state == "working", runs):
+    for line in filter(None, log_lines(runs)):
+        print(time.strftime("%H:%M:%S"), line, file=stream, flush=True)
+
+
+def log_lines(runs: list[Snapshot]) -> Iterator[str | None]:
+    """A line for each cell at work or, if they are many, one for all. Each is followed by its troubles."""
+    working = [run for run in runs if run.state == "working"]
+    if len(working) > _MOST_LOGGED:
+        done, planned = sum(run.done for run in runs), sum(run.planned for run in runs)
+        yield (
+            f"{len(working):,} of {len(runs):,} cells at work: done {done:,}/{planned:,}, "
+            f"failed {sum(run.outcomes['failed'] for run in runs):,}, "
+            f"in flight {sum(run.in_flight for run in runs):,}, "
+            f"cost {dollars(known_sum(run.cost for run in runs))}"
+        )
+        yield from (_trouble(run, _name(run, True)) for run in {run.trouble: run for run in working}.values())
+        return
+    for run in working:
         name = _name(run, len(runs) > 1)
         figures = ", ".join(
             f"{column} {value}" for column, value in zip(_COLUMNS, _figures(run), strict=True)
         )
-        for line in filter(None, (f"{name}: {figures}", _trouble(run, name))):
-            print(time.strftime("%H:%M:%S"), line, file=stream, flush=True)
+        yield from (f"{name}: {figures}", _trouble(run, name))
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The one leaderboard: the cells in order, each dataset's recommendation, and the sums across datasets."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 from itertools import groupby
 from statistics import fmean
@@ -65,7 +66,7 @@ class Line(Struct, frozen=True, kw_only=True):
     rank: int | None  # None unless it is complete and graded
     estimate: Score  # on its table's basis
     complete: bool
-    is_partial: bool  # whether another run in its table has more problems
+    is_partial: bool  # whether it lacks some of the problems of its table's set
     total: int
     samples: int
     passed: int
@@ -148,8 +149,8 @@ def make_board(runs: Sequence[Run], datasets: Sequence[str] = (), *, keep_order:
     for run, dataset in zip(runs, datasets or dataset_names(runs), strict=True):
         groups.setdefault(dataset, []).append(run)
     cells = dict(zip(runs, cell_names(runs), strict=True))
-    counts = cache(count)
-    tables = {dataset: _Table(dataset, members, counts) for dataset, members in groups.items()}
+    counts, labels = cache(count), run_labels(groups.values())
+    tables = {dataset: _Table(dataset, members, labels, counts) for dataset, members in groups.items()}
     lines = [
         table.line(run, cells[run])
         for table in tables.values()
@@ -180,15 +181,15 @@ def night_verdict(runs: Sequence[Run]) -> GateVerdict | None:
 class _Table:
     """The runs on one dataset. An incomplete one is placed by the least that it can score."""
 
-    def __init__(self, dataset: str, runs: Sequence[Run], count: Count) -> None:
+    def __init__(self, dataset: str, runs: Sequence[Run], labels: Mapping[Run, str], count: Count) -> None:
         self.runs, self._dataset, self._count = runs, dataset, count
-        self._labels = dict(zip(runs, run_labels(runs), strict=True))
+        self._labels = {run: labels[run] for run in runs}
         self._likeness = likeness(self._labels)
         self._caveats = caveats_among(runs, self._likeness)
         self._traits = dict(zip(runs, traits([run.measures.service for run in runs]), strict=True))
         graded = [run for run in runs if run.totals.pass_rate is not None]
         self._by_vote = any(run.scored_by_vote for run in graded)
-        self._problems = max((len(run.distinct.keys) for run in graded), default=0)
+        self._partial = _lacking_problems(graded)
         # One run alone needs no count, and so no numpy.
         self._least = {
             run: self._count(run, by_vote=self._by_vote).score if runs[1:] else 0 for run in graded
@@ -243,7 +244,7 @@ class _Table:
             matrix=run.cell.matrix if run.cell else {},
             rank=self._ranks[run] if totals.complete and run in self._least else None,
             estimate=Score.of(run, by_vote=self._by_vote),
-            is_partial=run in self._least and len(run.distinct.keys) < self._problems,
+            is_partial=run in self._partial,
             samples=run.settings.samples,
             caveats=[*unfinished(run), *self._caveats[run]],
             service=run.measures.service,
@@ -319,6 +320,15 @@ class _Table:
             [*limits, *unasked_differences(self.runs, labels)],
             compares_hosts(self.runs),
         )
+
+
+def _lacking_problems(runs: Sequence[Run]) -> set[Run]:
+    """Those without the whole of the table's set, which is the largest or, of those, the commonest."""
+    if not runs[1:]:
+        return set()
+    uses = Counter(run.lock.dataset.sha256 for run in runs)
+    whole = max(runs, key=lambda run: (len(run.distinct.keys), uses[run.lock.dataset.sha256])).distinct
+    return {run for run in runs if len(whole.shared(run.distinct)[0]) < len(whole.keys)}
 
 
 _FROM_RESULTS = (

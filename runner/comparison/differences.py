@@ -111,8 +111,11 @@ def _first_few(ids: Sequence[str]) -> str:
 
 
 def _versions(runs: Sequence[Run], labels: Sequence[str]) -> Iterator[str]:
-    for name in sorted({name for run in runs for name in run.lock.versions} - {"grader"}):
-        if spread := _spread([run.lock.versions.get(name, "none recorded") for run in runs], labels):
+    recorded = {label: run.lock.versions for run, label in zip(runs, labels, strict=True)}
+    for name in sorted({name for own in recorded.values() for name in own} - {"grader"}):
+        # Only a run that ran code records packages, with sympy always among them.
+        users = [label for label, own in recorded.items() if name in own or "sympy" in own]
+        if spread := _spread([recorded[label].get(name, "none recorded") for label in users], users):
             yield f"The versions of {name} differ: {spread}."
 
 

@@ -39,6 +39,7 @@ class Side(Struct, frozen=True):
     name: str
     folder: str
     complete: bool
+    imported: bool  # from another tool's log, so it cannot be continued
     score: float | None  # on the paired problems, on the comparison's basis; None if it is incomplete
     bounds: tuple[float, float]  # the least and the most that it can still be
     outcomes: dict[str, int]  # on the paired problems
@@ -263,6 +264,7 @@ class _Pairing:
             name=run.lock.name,
             folder=str(run.folder),
             complete=totals.complete,
+            imported=run.lock.is_import,
             score=counts.score if totals.complete else None,
             bounds=(counts.score, counts.at_best.score),
             outcomes=dict(sorted(sum(outcomes, Counter[str]()).items())),
@@ -302,7 +304,7 @@ class _Pairing:
     def _settling(self, rule: Rule) -> Settling | None:
         """The way to settle it that takes fewer samples."""
         ways = []
-        if samples := rule.samples_to_settle(self.gap, new_only=True):
+        if not self._new.lock.is_import and (samples := rule.samples_to_settle(self.gap, new_only=True)):
             ways.append(Settling(samples, *_price(samples - self._new.settings.samples, self._new), "new"))
         if samples := rule.samples_to_settle(self.gap):
             ways.append(Settling(samples, *_price(samples, self._base, self._new), "fresh"))

@@ -1,12 +1,14 @@
 """Which runs share a table, and under what names. Every view of several runs goes by this."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
+from runner.config.roles import Role
+from runner.config.settings import named
 from runner.core.words import numbered
-from runner.runs.identity import content_keys
+from runner.runs.folder import short_value
+from runner.runs.identity import content_keys, digest
 from runner.runs.run import Run
 
 _SAME_SET = 0.8
@@ -56,10 +58,49 @@ def dataset_names(runs: Sequence[Run]) -> list[str]:
     return homes
 
 
-def run_labels(runs: Sequence[Run]) -> list[str]:
-    """The names of one table's runs, each with its night's folder where two share one."""
-    uses = Counter(run.lock.name for run in runs)
-    return numbered(f"{r.lock.name} ({r.night.name})" if uses[r.lock.name] > 1 else r.lock.name for r in runs)
+def run_labels(tables: Collection[Sequence[Run]]) -> dict[Run, str]:
+    """Each run's name, which is its own in its table, and its row across the tables."""
+    namesakes: dict[str, dict[int, list[Run]]] = {}
+    for place, runs in enumerate(tables):
+        for run in runs:
+            namesakes.setdefault(run.lock.name, {}).setdefault(place, []).append(run)
+    names = {run: name for own in namesakes.values() for run, name in _told_apart(list(own.values()))}
+    return {
+        run: name
+        for runs in tables
+        for run, name in zip(runs, numbered(map(names.__getitem__, runs)), strict=True)
+    }
+
+
+def _told_apart(tables: Sequence[Sequence[Run]]) -> Iterator[tuple[Run, str]]:
+    """Names for the runs of one label, given by table.
+
+    A sweep that is in every table is a row. The rest make one for each way of asking, where the newest
+    whole run stands in each table, whatever its score.
+    """
+    if not any(runs[1:] for runs in tables):
+        yield from ((run, run.lock.name) for (run,) in tables)
+        return
+    whole_nights = set.intersection(*({run.night for run in runs} for runs in tables))
+    rest = [[run for run in runs if run.night not in whole_nights] for runs in tables]
+    yield from ((r, _with(r, r.night.name)) for runs in tables for r in runs if r.night in whole_nights)
+    varied = [
+        name
+        for name in named(Role.SAMPLES)
+        if any(len({digest(getattr(run.settings, name)) for run in runs}) > 1 for runs in rest)
+        and name != "seed"
+    ]
+    for runs in rest:
+        taken = set()
+        for run in sorted(runs, key=lambda run: (run.totals.complete, len(run.problems), run.created))[::-1]:
+            values = {name: getattr(run.settings, name) for name in varied}
+            row = _with(run, ", ".join(f"{k}={short_value(v)}" for k, v in values.items() if v is not None))
+            yield run, _with(run, run.night.name) if row in taken else row
+            taken.add(row)
+
+
+def _with(run: Run, more: str) -> str:
+    return f"{run.lock.name} ({more})" if more else run.lock.name
 
 
 def cell_names(runs: Sequence[Run]) -> list[str]:

@@ -192,7 +192,12 @@ def _verdict(comparison: Comparison) -> Iterator[Labelled]:
     elif comparison.echoed:
         yield "Verdict", "inconclusive: the new run's replies are the base's, word for word"
     elif bound is None:
-        yield "Verdict", "inconclusive: a run is incomplete; continue it, then compare again"
+        sides = {"base": comparison.base, "new": comparison.new}
+        if logs := [title for title, side in sides.items() if side.imported and not side.complete]:
+            step = f"finish the {logs[0]} run in its own tool and import it again"
+        else:
+            step = "continue it, then compare again"
+        yield "Verdict", f"inconclusive: a run is incomplete; {step}"
     else:
         yield (
             "Verdict",

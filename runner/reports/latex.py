@@ -14,6 +14,14 @@ _OPENING = r"""% Compile this alone, or input it in a paper's table environment.
 \documentclass{article}\begin{document}\setbox0\hbox\bgroup
 \def\aimoend{\egroup\pdfpagewidth\dimexpr\wd0+2in\relax
 \pdfpageheight\dimexpr\ht0+\dp0+2in\relax\shipout\box0\end{document}}\fi"""
+# A table that is wider than the text is set smaller and, if it still is, its long labels are folded.
+_CLOSING = r"""\def\aimolabel#1{#1}\sbox2{\aimotable}
+\ifdim\wd2>\linewidth \footnotesize\tabcolsep=3pt \sbox2{\aimotable}\fi
+\ifdim\wd2>\linewidth \def\aimolabel#1{\hspace*{7em}}\sbox2{\aimotable}%
+\edef\aimowidth{\the\dimexpr7em\ifdim\wd2<\linewidth+\linewidth-\wd2\fi\relax}%
+\def\aimolabel#1{\parbox[t]{\aimowidth}{\raggedright\hangindent1em #1\strut}}\sbox2{\aimotable}\fi
+\parbox{\wd2}{\raggedright\usebox2\par\smallskip\footnotesize"""
+_SHORT_LABEL = 12
 _SPECIALS = {
     **{mark: f"\\{mark}" for mark in "_%&#${}"},
     **{mark: f"{{{mark}}}" for mark in "[*`'"},  # or they would join the \\ or the character before them
@@ -30,22 +38,33 @@ _GREEK = "αβγδεζηθικλμνξπρστυφχψω"
 
 
 def board_latex(board: Board) -> str:
-    (headings, *body), notes = overview(board)
+    (headings, *body), notes = overview(board).narrowed()
     columns = "l" + "r" * len(board.datasets) + "|r" * bool(board.means)
     lines = [
         _OPENING,
-        r"\begin{tabular}{@{}l@{}}",  # round the table and its notes, so that a long note widens no column
+        r"\begingroup\def\aimotable{%",
         rf"\begin{{tabular}}{{{columns}}}",
         r"\hline",
         " & ".join(map(_escaped, headings)) + r" \\",
         r"\hline",
-        *(" & ".join([_escaped(label), *map(_figure, entries)]) + r" \\" for label, *entries in body),
+        *(" & ".join([_label(label), *map(_figure, entries)]) + r" \\" for label, *entries in body),
         r"\hline",
-        r"\end{tabular} \\ \noalign{\smallskip}",
-        *(rf"\footnotesize {_escaped(note)} \\" for note in notes),
-        r"\end{tabular}\aimoend",
+        r"\end{tabular}}%",
+        _CLOSING,
+        *(rf"{_breakable(note)}\par" for note in notes),
+        r"}\endgroup\aimoend",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _label(label: str) -> str:
+    return _escaped(label) if len(label) <= _SHORT_LABEL else rf"\aimolabel{{{_breakable(label)}}}"
+
+
+def _breakable(text: str) -> str:
+    """Escaped, and free to be folded after a slash or an underscore, and within a very long word."""
+    pieces = re.findall(r"(?s).+?(?:(?<=[/_])|(?<=\w{4})\w{12}(?=\w)|\Z)", text)
+    return r"\allowbreak{}".join(map(_escaped, pieces))
 
 
 def _figure(entry: str) -> str:

@@ -103,7 +103,7 @@ def _legend(board: Board) -> str:
 
 
 def _overview_text(board: Board) -> str:
-    (headings, *body), notes = overview(board, marks_worse=True)
+    (headings, *body), notes = overview(board, marks_worse=True).narrowed()
     rows = [[*headings, "Trunc.", "Tokens"]]
     for (label, *entries), mean in zip(body, board.means, strict=True):
         rows.append([label, *entries, percent(mean.truncated_share), tokens(mean.mean_output_tokens)])

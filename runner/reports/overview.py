@@ -1,5 +1,6 @@
 """A board at a glance: one table of models by datasets, and a line for each factor. Every form uses these."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,11 +12,23 @@ from runner.scoring.significance import SIGNIFICANCE
 
 _MISSING = "-"
 _DOUBTED, _PARTIAL, _WORSE = "*", "+", "<"
+_NARROW = 64  # characters: an article's text, or a terminal less the two columns that it adds
 
 
 class Overview(NamedTuple):
     rows: list[tuple[str, ...]]  # headings first. They hold users' text, unescaped
     notes: list[str]  # what the figures are, then what each mark in use means
+
+    def narrowed(self) -> "Overview":
+        """If it is too wide, with the words that begin every label moved to a note."""
+        headings, *body = self.rows
+        width = sum(2 + max(map(len, column)) for column in zip(*self.rows, strict=True)) - 2
+        starts = (body[0][0][: mark.end()] for mark in re.finditer(r"[-/_ ]", body[0][0]))
+        shared = [start for start in starts if all(label[:-1].startswith(start) for label, *_ in body)]
+        if width <= _NARROW or not (shared and body[1:]):
+            return self
+        rows = [(label.removeprefix(shared[-1]), *entries) for label, *entries in body]
+        return Overview([headings, *rows], [f"Left off the start of each label: {shared[-1]}", *self.notes])
 
 
 def overview(board: Board, *, marks_worse: bool = False) -> Overview:
@@ -37,7 +50,7 @@ def overview(board: Board, *, marks_worse: bool = False) -> Overview:
         "(vote): the percentage of problems passed, as samples were skipped.": voted,
         "Each dataset weighs the same in the mean.": means,
         "A range holds all that an incomplete run can still score.": any(s.estimate.bounds for s in scored),
-        f"{_PARTIAL} On fewer problems than others in its column.": any(s.is_partial for s in scored),
+        f"{_PARTIAL} Lacks problems that others in its column have.": any(s.is_partial for s in scored),
         f"{_DOUBTED} Has a caveat.": any(line.caveats for line in board.cells),
         f"{_WORSE} Shown to be worse than the best in its column; other gaps may be noise.": marks_worse
         and len(rows) > 2,

@@ -137,6 +137,10 @@ class Lock(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return self.grader == GRADER_VERSION
 
     @property
+    def is_import(self) -> bool:
+        return (self.settings.model or "").startswith("imported/")
+
+    @property
     def is_replay(self) -> bool:
         return (self.settings.model or "").startswith("replay/")
 

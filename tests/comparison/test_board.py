@@ -225,3 +225,4 @@ def test_every_version_that_differs_is_named(host):
     assert all(said in text for said in ("grader: 1 → 2", "sympy: 1.13 → 1.14", "gmpy2: not recorded → 2.2"))
     assert "python" not in text
     assert len(advice([base, new]).differences) == 2
+    assert not advice([new, with_lock(host("no-sandbox"), versions={"python": "3.12.1"})]).differences

@@ -5,14 +5,17 @@ import json
 import re
 import shutil
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 import runner
+from runner.actions.progress import log_lines
 from runner.comparison.board import make_board
 from runner.core.errors import InputError
 from runner.core.records import Problem
+from runner.pipeline.pipeline import Snapshot
 from runner.reports.latex import board_latex
 from runner.reports.leaderboard import board_markdown, board_text
 from runner.reports.overview import factor_words, overview
@@ -230,3 +233,67 @@ def test_the_dry_run_of_twenty_checkpoints_on_five_sets_fits_a_screen(more):
     assert all(said in flat(plan) for said in ("600 requests", "20 models", *SETS))
     assert "the same for 19 more" in request
     assert "First request" not in request
+
+
+def scores(runs):
+    return {label: entries for label, *entries in overview(make_board(runs)).rows[1:]}
+
+
+def test_a_rerun_takes_its_place_in_the_row_and_other_settings_make_another_row():
+    def on(day, dataset, right, **settings):
+        created = f"2026-03-0{day}T00:00:00+00:00"
+        return stored(f"day{day}", "a", dataset, right, created=created, **settings)
+
+    broken = on(4, "x", 4, last=Failed(**NOBODY, error="503"))
+    runs = [on(2, "x", 2), on(1, "x", 4), on(3, "y", 1, max_tokens=900), broken]
+    assert scores(runs) == {
+        "a": ["50.0", "25.0", "37.5"],
+        "a (day1)": ["100.0", "-", "-"],
+        "a (day4)": ["75-100*", "-", "-"],
+    }
+    hot = [on(5, "x", 3, temperature=1.0), on(6, "y", 4, temperature=1.0, max_tokens=900)]
+    assert scores([runs[0], runs[2], *hot]) == {
+        "a (temperature=1.0)": ["75.0", "100.0", "87.5"],
+        "a": ["50.0", "25.0", "37.5"],
+    }
+
+
+def test_as_many_problems_but_other_ones_make_no_mean():
+    runs = [stored(f"{label}{name}", label, name, 2) for label, name in ("ax", "ay", "bx", "by", "cy")]
+    other = store_run(Path("cx"), problems("x", 13)[3:], lambda *_: [boxed(1)], dataset="x", label="c")
+    found = scores([Run(other), *runs])
+    assert (found["a"], found["c"]) == (["50.0"] * 3, ["100.0+", "50.0", "-"])
+
+
+def test_long_labels_take_one_line_each():
+    runs = [stored(f"{n}{name}", label, name, 2) for n, label in enumerate(STEPS[:2]) for name in SETS]
+    lines = board_text(make_board(runs)).splitlines()
+    assert [line.split()[:2] for line in lines[1:3]] == [["step1000", "50.0"], ["step2000", "50.0"]]
+    assert "Left off the start of each label: vllm/qwen3-8b-grpo-" in lines
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+def test_long_labels_keep_the_latex_within_an_articles_text():
+    labels = ["together/deepseek-ai/DeepSeek-R1-Distill-Qwen-32B (thinking=high, few_shot=4)", "x" * 70]
+    runs = [stored(f"{n}{name}", label, name, 2) for n, label in enumerate(labels) for name in SETS]
+    Path("table.tex").write_text(board_latex(make_board(runs)))
+    Path("paper.tex").write_text(
+        r"\documentclass{article}\begin{document}\begin{table}\input{table}\end{table}\end{document}"
+    )
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper"]
+    assert "Overfull" not in subprocess.check_output(command, text=True, timeout=120)
+
+
+def test_a_log_sums_the_progress_of_many_cells():
+    cell = Snapshot("m", "m--x", "working", 10, Counter(correct=3, failed=1), 0, 1.0, 2, 0, 0, 99, 0.5, "503")
+    assert list(log_lines([cell] * 100)) == [
+        "100 of 100 cells at work: done 400/1,000, failed 100, in flight 200, cost $50.00",
+        "m--x: retrying after: 503",
+    ]
+
+
+def test_an_import_is_not_to_be_continued():
+    stored("own", "own", "x", 2)
+    stored("short", "short", "x", 2, last=Failed(**NOBODY, error="503"), model="imported/m")
+    shown = flat(aimo_here("compare", "own", "short", cwd=".").stdout)
+    assert ("continue" in shown, "import it again" in shown) == (False, True)
