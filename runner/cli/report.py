@@ -26,7 +26,7 @@ def add_operands(parser: ArgumentParser) -> None:
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     stored = open_all(arguments.runs)
-    runs, warnings = with_samples(stored)
+    runs, warnings = with_samples(stored, has_trend=True)
     pruned = [run for run in runs_of(stored) if run.has_lost_journal]
     if "output" not in flags:
         check_own([Path(REPORT)], "output")

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from runner.comparison.hosts import are_nights
 from runner.comparison.truncation import lowest_limit, token_limit
 from runner.config.settings import changes
 from runner.core.model_names import model_family
@@ -71,7 +72,7 @@ def _default_sampling(runs: Sequence[Run], labels: Sequence[str]) -> Iterator[st
     left: dict[str, list[str]] = {}
     for members in families.values():
         hosts = {(str(run.settings.model).partition("/")[0], run.settings.base_url) for run, _ in members}
-        for run, label in members if len(hosts) > 1 else ():
+        for run, label in members if len(hosts) > 1 and not are_nights([run for run, _ in members]) else ():
             settings = run.settings
             if unset := [n for n in _SAMPLING if settings.extra_body.get(n, getattr(settings, n)) is None]:
                 left.setdefault(listed(unset), []).append(label)

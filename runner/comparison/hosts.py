@@ -16,6 +16,7 @@ from runner.core.words import listed
 from runner.runs.caveats.serving import is_misnamed
 from runner.runs.identity import digest
 from runner.runs.run import Run
+from runner.runs.series import series_name
 from runner.runs.signature import signature_of
 from runner.scoring.behaviour import Signature, has_change, judge_behaviour
 
@@ -62,7 +63,13 @@ def peer_groups(runs: Sequence[Run]) -> Iterator[list[Run]]:
 
 def compares_hosts(runs: Sequence[Run]) -> bool:
     """Whether some of these runs ask one model in one way, and of different servers."""
-    return any(len(_grouped(group, _server)) > 1 for group in peer_groups(runs))
+    return any(len(_grouped(group, _server)) > 1 and not are_nights(group) for group in peer_groups(runs))
+
+
+def are_nights(runs: Sequence[Run]) -> bool:
+    """Whether these repeat one label. That is one host over time, even if its port or build changes."""
+    series, nights = {series_name(run.lock) for run in runs}, {run.night for run in runs}
+    return len(series) == 1 and len(nights) == len(runs) and all(run.settings.label for run in runs)
 
 
 def _server(run: Run) -> Hashable:
@@ -180,7 +187,8 @@ class _Hosts:
             camp.append(run)
         if any(self._those(run, "changed") for run in voters):
             sides = (f"{self._named(camp)} {'agree' if camp[1:] else 'stands alone'}" for camp in camps)
-            yield f"Hosts of one model behave differently, with no majority: {'; '.join(sides)}."
+            who = "Nights" if are_nights(self._runs) else "Hosts"
+            yield f"{who} of one model behave differently, with no majority: {'; '.join(sides)}."
 
     def _those(self, run: Run, verdict: str) -> list[Run]:
         """The other hosts of the panel against which it has this verdict."""

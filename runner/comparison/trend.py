@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
+from itertools import takewhile
 
 from runner.comparison.board import Score
 from runner.core.errors import InputError
-from runner.core.model_names import without_address
 from runner.runs.distinct import count, task_ids
 from runner.runs.gate_file import Moved, moves
 from runner.runs.run import Run
+from runner.runs.series import series_name
 from runner.scoring.paired import Gap
 from runner.scoring.significance import SIGNIFICANCE
 
@@ -40,11 +40,6 @@ def changes_in(series: Sequence[Run]) -> Iterator[tuple[Run, Change]]:
         moved = moves(gap, [ids[place] for place in order], gap.moved_beyond_chance)
         yield run, Change(earlier, gap.difference, gap.p_value, moved)
         pooled += gap.new
-
-
-def series_name(run: Run) -> tuple[str, str]:
-    """Its name and its dataset's, which stay the same when a server's port changes."""
-    return without_address(run.lock.name, run.settings.base_url), PurePath(run.lock.dataset.source).name
 
 
 def stored_score(run: Run) -> tuple[Score, bool]:
@@ -83,12 +78,12 @@ def is_before_the_fall(old: Run, run: Run) -> bool:
 
 def forerunners(run: Run, others: Iterable[Run]) -> list[Run]:
     """The earlier runs of its series, and its baseline: the best to set beside it first."""
-    name, baseline = series_name(run), run.verdict.baseline_folder if run.verdict else None
+    name, baseline = series_name(run.lock), run.verdict.baseline_folder if run.verdict else None
 
     def is_kin(old: Run) -> bool:
         if old.night.name != baseline:
-            return old.created < run.created and old.night != run.night and series_name(old) == name
-        return not old.sweep or series_name(old) == name or old.folder.name == run.folder.name
+            return old.created < run.created and old.night != run.night and series_name(old.lock) == name
+        return not old.sweep or series_name(old.lock) == name or old.folder.name == run.folder.name
 
     kin = filter(is_kin, others)
     return sorted(
@@ -108,3 +103,17 @@ def first_red_night(run: Run, earlier: Iterable[Run]) -> Run | None:
         if running == 1:
             return one
     return None
+
+
+def uncounted_red_nights(run: Run, earlier: Iterable[Run]) -> list[Run]:
+    """The regressions against the same level that lead up to this one, newest first.
+
+    The gate counts no nights against a reference file or a figure, so only the stored runs can tell.
+    """
+
+    def fall(one: Run) -> object:
+        return one.verdict and (one.verdict.verdict, one.verdict.baseline, one.verdict.baseline_score)
+
+    judged = (old for old in earlier if not (old.verdict and old.verdict.verdict == "incomplete"))
+    nights = sorted(judged, key=lambda old: old.created, reverse=True)
+    return list(takewhile(lambda old: fall(old) == fall(run), nights))

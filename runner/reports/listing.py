@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from runner.core.textfiles import shortened
 from runner.core.words import counted, dollars, listed, percent
 from runner.reports.text import brief_share, brief_tokens, table, wrapped
-from runner.runs.gate_file import verdict_details
+from runner.runs.gate_file import CellVerdict, verdict_details
 from runner.runs.status import Status
 
 _HEADINGS = ("Name", "Date", "Score", "avg", "Trunc.", "Tokens", "Verdict", "Cost", "State", "Holds")
@@ -51,15 +51,9 @@ def findings(status: Status) -> list[Finding]:
         return []
     alarms = [(cell, own) for cell, own in status.alarms if own.verdict != "incomplete"]
     # Most nights with few samples have inconclusive cells, which would bury the rest.
-    judged = [(c, own) for c, own in alarms if own.verdict == "regression" or own.has_changed or own.drift]
-    found = [
-        Finding(
-            own.verdict,
-            _who(cell),
-            verdict_details(own if own.difference is None else replace(own, reason=None)),
-        )
-        for cell, own in judged[:_MOST_NAMED] or alarms[:1]
-    ]
+    judged = [(cell, own) for cell, own in alarms if own.has_moved]
+    named = judged[:_MOST_NAMED] or alarms[:1]
+    found = [Finding(own.verdict, _who(cell), _in_brief(own)) for cell, own in named]
     if rest := judged[_MOST_NAMED:]:
         found.append(Finding(rest[0][1].verdict, counted(len(rest), "more cell"), "fell or changed"))
     if status.gate and status.gate.missing:
@@ -72,6 +66,12 @@ def findings(status: Status) -> list[Finding]:
         who = counted(len(cells), "cell") if cells[1:] else _who(cells[0])
         found.append(Finding("incomplete", who, f"incomplete: {cause}"))
     return found
+
+
+def _in_brief(own: CellVerdict) -> str:
+    """Its details, without advice, and without the drift that would repeat a regression."""
+    reason = own.reason if own.difference is None else None
+    return verdict_details(replace(own, reason=reason, drift=None if own.nights_running else own.drift))
 
 
 def _cause(run: Status) -> str | None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from runner.core.errors import InputError
+from runner.core.words import listed
 from runner.runs.folder import RESULTS, RUNS, has_problems, is_stored, is_sweep
 from runner.runs.gate_file import CellVerdict
 from runner.runs.lock import LOCK
@@ -95,19 +96,24 @@ def runs_of(stored: Iterable[Run | Sweep]) -> list[Run]:
     return list({run.folder.resolve(): run for one in stored for run in one.runs}.values())
 
 
-def with_samples(stored: Sequence[Run | Sweep]) -> tuple[list[Run], list[str]]:
-    """The runs whose samples can be read, and warnings. One that has none yet, or any more, is left out."""
-    runs, warnings = [], []
-    for run in runs_of(stored):
-        if run.has_lost_journal:
-            warnings.append(f"{run.folder} is left out, since its samples were pruned")
-        elif not run.sweep or has_problems(run.folder):
-            runs.append(run)
+def with_samples(stored: Sequence[Run | Sweep], *, has_trend: bool = False) -> tuple[list[Run], list[str]]:
+    """The runs whose samples can be read, and warnings of the rest. A page's trend keeps a pruned one."""
+    runs = [r for r in runs_of(stored) if not r.has_lost_journal and (not r.sweep or has_problems(r.folder))]
+    warnings = []
+    if pruned := [name for one in stored for name in _pruned_names(one)]:
+        fate = "can show only as scores in a trend" if has_trend and runs else "are left out"
+        warnings.append(f"the samples of {listed(pruned)} were pruned, so they {fate}")
     cells = (cell for sweep in stored if isinstance(sweep, Sweep) for cell in sweep.run_folders)
     warnings += (f"{cell} is left out, since it has not begun" for cell in cells if not has_problems(cell))
     if not runs:
         raise InputError(f"there is no run to show: {'; '.join(warnings[:3])}")
     return runs, [*warnings, *(warning for run in runs for warning in run.warnings())]
+
+
+def _pruned_names(stored: Run | Sweep) -> list[str]:
+    """Its name if all of it was pruned, and otherwise those of any pruned cells."""
+    name, lost = stored.folder.absolute().name, [run for run in stored.runs if run.has_lost_journal]
+    return [name] if lost and len(lost) == len(stored.runs) else [f"{name}/{r.folder.name}" for r in lost]
 
 
 def stored_under(parent: Path) -> list[Run | Sweep]:

@@ -61,8 +61,13 @@ class CellVerdict(Struct, frozen=True, kw_only=True):
         return bool(self.behaviour and self.behaviour.verdict == "changed")
 
     @property
+    def has_moved(self) -> bool:
+        """Whether the model is shown not to be as it was."""
+        return self.verdict == "regression" or self.has_changed or self.drift is not None
+
+    @property
     def is_news(self) -> bool:
-        return self.verdict not in ("pass", "ungated") or self.has_changed or self.drift is not None
+        return self.verdict not in ("pass", "ungated") or self.has_moved
 
     @property
     def urgency(self) -> tuple[int, float]:

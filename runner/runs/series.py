@@ -39,6 +39,11 @@ _UNSHOWN = (_WORDING, _PROBLEMS, _GOLDS, _GRADER, "extra_body", "prompt", "syste
 PLACE = ("base_url", "serve")
 
 
+def series_name(lock: Lock) -> tuple[str, str]:
+    """A run's name and its dataset's, which stay the same when a server's port changes."""
+    return without_address(lock.name, lock.settings.base_url), Path(lock.dataset.source).name
+
+
 class Identity(Struct, frozen=True):
     shape: dict[str, Any]  # its address, and all that decides what its counts mean
     name: tuple[str, str]  # its label or model, and its dataset's
@@ -59,8 +64,7 @@ class Identity(Struct, frozen=True):
             shape["serve"] = lock.serve_digest
         if Grading.of(settings).stops_early:
             shape |= settings.given(Role.SCORE) | {_SELECTED: True}
-        name = without_address(lock.name, settings.base_url), Path(lock.dataset.source).name
-        return cls(msgspec.json.decode(msgspec.json.encode(shape)), name, distinct.keys)
+        return cls(msgspec.json.decode(msgspec.json.encode(shape)), series_name(lock), distinct.keys)
 
     @property
     def stops_early(self) -> bool:

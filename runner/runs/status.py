@@ -241,7 +241,14 @@ def _sweep(sweep: Sweep, follow: Follow | None) -> Status:
 
 
 def _with_cells(sweep: Status, cells: Sequence[Status]) -> Status:
-    best = max(cells, key=lambda cell: (cell.score is not None, cell.score, cell.avg or 0), default=sweep)
+    scored = [cell for cell in cells if cell.score is not None]
+    # As on the leaderboard, accuracy decides unless some cell has only its selected answers.
+    by_vote = any(cell.avg is None for cell in scored)
+    best = max(
+        scored or cells,
+        key=lambda cell: (cell.score if by_vote else 0, cell.avg or 0, cell.score or 0),
+        default=sweep,
+    )
     caveats = [caveat for cell in cells for caveat in cell.caveats]
     figures = {name: getattr(best, name) for name in _OF_BEST_CELL}
     sweep = structs.replace(sweep, **figures, caveats=caveats, cells=tuple(cells))

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from runner.core.errors import InputError, StorageError
 from runner.core.records import Problem
+from runner.core.results import Behaviour
 from runner.reports.html import packs, write_report
 from runner.reports.html.entrants import enter
 from runner.reports.html.maths import add_formulas, typeset
@@ -17,12 +18,18 @@ from runner.reports.html.showings import arrange, find_series
 from runner.reports.html.survey import Survey
 from runner.reports.html.transcripts import excerpt
 from runner.runs.entries import Failed
+from runner.runs.finder import open_run
+from runner.runs.folder import SWEEP, Cell, SweepIndex
+from runner.runs.gate_file import GATE, CellVerdict, Gate
+from runner.runs.lock import write_json
+from runner.runs.status import status_at
 from runner.scoring.quantiles import Quantiles
 from testkit.commands import aimo, model_flags, write_problems
 from testkit.hosts import five_hosts
 from testkit.journals import NOBODY, boxed, make_run, reply
 from testkit.loopback import Fault
 from testkit.pages import stored_run
+from testkit.stored import store_run
 
 PROBLEMS = [Problem(f"p{n}", f"What is {n} + 0?", (n,)) for n in range(4)]
 
@@ -137,7 +144,74 @@ def test_a_gap_is_given_the_paired_verdict_and_datasets_their_mean(tmp_path):
     ]
     said = words(page_of(tmp_path, *runs))
     assert "half 50.0 points worse than right (p = " in said and "right is the most accurate" in said
-    assert "Mean Truncated Mean tokens right 100.0 100.0 100.0 0.0% - half 50.0 50.0 50.0 0.0% -" in said
+    assert "2 models on 2 datasets" in said
+    assert (
+        "Mean Truncated Mean tokens right 100.0 100.0 100.0 0.0% - half 50.0 < 50.0 < 50.0 < 0.0% -" in said
+    )
+
+
+def test_nights_of_one_label_are_not_taken_for_hosts(tmp_path):
+    def night(day, label):
+        def records(problem, sample):
+            return [
+                reply(rf"{day} {sample} \boxed{{0}}" * (1 + day // 12), tokens=900 * (1 + day // 12) + sample)
+            ]
+
+        address, created = f"http://127.0.0.1:80{day}/v1", f"2026-03-{day}T02:00:00+00:00"
+        return make_run(
+            tmp_path / f"{label}{day}", PROBLEMS, records, created, samples=8, label=label, base_url=address
+        )
+
+    said = words(page_of(tmp_path, *(night(day, "m") for day in range(10, 14))))
+    assert "Nights of one model behave differently" in said and "Hosts" not in said
+    said = words(page_of(tmp_path, *(night(day, f"m{day}") for day in range(10, 14))))
+    assert "Hosts of one model behave differently" in said and "Left to the host" in said
+
+
+def gated(folder, day, verdict, label="m", **fields):
+    run = stored_run(
+        folder / f"{label}{day}", PROBLEMS, right, created=f"2026-03-0{day}T02:00:00+00:00", label=label
+    )
+    cell = CellVerdict(label=label, dataset="set", verdict=verdict, samples=1, baseline="ref.json", **fields)
+    write_json(run.folder / GATE, Gate(verdict=verdict, margin=0.05, cells=(cell,)))
+    return open_run(run.folder)
+
+
+def test_a_fall_against_a_reference_file_is_dated_by_the_stored_nights(tmp_path):
+    good = gated(tmp_path, 1, "pass")
+    first, second, anew = (
+        gated(tmp_path, day, "regression", nights_running=1, baseline_score=level)
+        for day, level in ((2, 0.9), (4, 0.9), (5, 0.6))
+    )
+    broken = gated(tmp_path, 3, "incomplete")
+    assert "Since 2026-03-02 02:00, 2 nights running" in words(page_of(tmp_path, good, first, broken, second))
+    assert "Since this night" in words(page_of(tmp_path, good, first))
+    assert "Since this night" in words(page_of(tmp_path, first, second, anew))
+    assert "Since" not in words(page_of(tmp_path, second))
+
+
+def test_a_change_of_behaviour_comes_before_noise(tmp_path):
+    changed = Behaviour(verdict="changed", against="ref.json", length_ratio=0.5, changes=[])
+    runs = gated(tmp_path, 1, "inconclusive", "noisy"), gated(tmp_path, 1, "pass", "terse", behaviour=changed)
+    said = words(page_of(tmp_path, *runs))
+    assert re.search("Inconclusive: noisy; behaviour changed: terse pass terse .* inconclusive noisy", said)
+
+
+def test_a_sweeps_best_cell_is_the_most_accurate(tmp_path):
+    def always_by_a_vote(problem, sample):
+        return (right if sample else wrong)(problem, sample)
+
+    def all_but_one_problem(problem, sample):
+        return (right if problem.id != "p0" else wrong)(problem, sample)
+
+    cells = tuple(
+        Cell(how.__name__, how.__name__, "set", {}) for how in (always_by_a_vote, all_but_one_problem)
+    )
+    for how in (always_by_a_vote, all_but_one_problem):
+        store_run(tmp_path / how.__name__, PROBLEMS, how, samples=3)
+    write_json(tmp_path / SWEEP, SweepIndex(created="2026-03-02T02:00:00+00:00", cells=cells))
+    status = status_at(tmp_path)
+    assert [cell.score for cell in status.cells] == [1, 0.75] and (status.avg, status.score) == (0.75, 0.75)
 
 
 def test_a_sweeps_page_names_each_hosts_character(tmp_path):
@@ -164,7 +238,8 @@ def test_a_pruned_night_does_not_hide_the_others(tmp_path):
     for name in ("old", "worse", "new"):
         stored_run(tmp_path / "runs" / name, PROBLEMS, wrong if name == "worse" else right, label=name)
     (tmp_path / "runs" / "old" / "journal.jsonl").rename(tmp_path / "runs" / "old" / "results.json")
-    assert "old is left out" in aimo("report", "old", "worse", "new", "--keep-order", cwd=tmp_path).stderr
+    warned = aimo("report", "old", "worse", "new", "--keep-order", cwd=tmp_path).stderr
+    assert "old were pruned, so they can show only as scores in a trend" in warned
     assert names((tmp_path / "report.html").read_text()) == [["worse", "new"]]
 
 

@@ -166,6 +166,7 @@ def test_the_morning_after_takes_two_clicks(viewer, tabs):
     assert night.locator("[data-label=Accuracy]").inner_text().split() == ["0.0%", "falls"]
     fall, cause = night.locator(".finding").all_inner_texts()
     assert re.match(r"falls on set -\d+\.\d points against 2 pooled nights; 2 nights running", fall)
+    assert "drift" not in fall
     assert cause.startswith("breaks on set incomplete: ") and "no such problem" in cause
     night.get_by_role("link").click()
     page.wait_for_url("**/report?run=night4")
@@ -184,6 +185,10 @@ def test_a_night_has_its_trend_with_the_pruned_nights(viewer, tabs):
     page = tabs.open(viewer.address + "report?run=night3")
     together = page.get_by_role("link", name="4 nights together").get_attribute("href")
     assert sorted(parse_qs(urlsplit(together).query)["run"]) == [f"night{day}" for day in range(1, 5)]
+    page.get_by_placeholder("Find in 2 nights").fill("step by step")
+    page.keyboard.press("Enter")
+    wider = page.get_by_role("link", name="every night of the trend").get_attribute("href")
+    assert wider == f"{viewer.address}{together}#find=step+by+step"
     page.get_by_role("button", name="Trend").click()
     page.locator("#trend summary").click()
     falls = page.locator("#trend tbody tr", has_text="falls")

@@ -91,8 +91,8 @@ class Page:
 
     def _title(self) -> str:
         names, datasets = {run.lock.name for run in self._runs}, {e.dataset.name for e in self.entrants}
-        nights = any(showing.is_night for showing in self._showings)
-        who = names.pop() if len(names) == 1 else counted(len(names), "model" if nights else "run")
+        repeats = len(names) < len(self._runs) and (len(datasets) > 1 or self._showings[1:])
+        who = names.pop() if len(names) == 1 else counted(len(names), "model" if repeats else "run")
         where = datasets.pop() if len(datasets) == 1 else counted(len(datasets), "dataset")
         return f"{who} on {where}"
 

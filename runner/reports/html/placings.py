@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from msgspec import structs
 
 from runner.comparison.board import Line
-from runner.comparison.trend import Change, first_red_night, forerunners, has_fallen
+from runner.comparison.trend import Change, first_red_night, forerunners, has_fallen, uncounted_red_nights
 from runner.core.textfiles import shortened
 from runner.core.words import counted, percent, points, points_apart
 from runner.reports.columns import behaviour_words
@@ -110,8 +110,8 @@ class Placing:
             after = max(0.0, gate.baseline_score + gate.difference)
             p = "" if gate.p_value is None else f" (p = {gate.p_value:.2g})"
             facts["Score"] = f"from {percent(gate.baseline_score)} to {percent(after)}{p}"
-        if gate.nights_running:
-            facts["Since"] = self._since(gate)
+        if gate.nights_running and (since := self._since(gate)):
+            facts["Since"] = since
         # On a regression's first night, drift would only repeat the verdict.
         if (drift := gate.drift) and gate.nights_running != 1:
             facts["Drift"] = f"{points(drift.difference)} since {drift.created[:10] or drift.since}"
@@ -125,12 +125,17 @@ class Placing:
         return facts
 
     def _since(self, gate: CellVerdict) -> str:
-        if gate.nights_running == 1:
-            return "this night"
-        run, running = self.entrant.run, f"{gate.nights_running:,} nights running"
+        """When its regression began. Empty if neither the gate nor an earlier run at hand can tell."""
+        run, nights = self.entrant.run, gate.nights_running
         earlier = [*(old.run for old in self.earlier), *forerunners(run, self.findings.scored)]
-        first = first_red_night(run, earlier)
-        return f"{started(first)}, {running}" if first else running
+        if nights > 1:
+            first = first_red_night(run, earlier)
+        elif red := uncounted_red_nights(run, earlier):
+            first, nights = red[-1], len(red) + 1
+        else:
+            is_counted = gate.baseline_folder or (run.lock.gating and run.lock.gating.baseline == "history")
+            return "this night" if earlier or is_counted else ""
+        return f"{started(first)}, {nights:,} nights running" if first else f"{nights:,} nights running"
 
     @property
     def setup(self) -> str:

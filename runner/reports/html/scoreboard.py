@@ -143,7 +143,7 @@ class Scoreboard:
     @property
     def overview(self) -> tuple[Sequence[str], list[tuple[str, list[tuple[str, str]]]], str]:
         """The table of models by datasets: its headings, each label's figures with their marks, and notes."""
-        (headings, *rows), notes = overview(self.board)
+        (headings, *rows), notes = overview(self.board, marks_worse=True)
         return headings, [(label, list(map(split_marks, rest))) for label, *rest in rows], " ".join(notes)
 
     @property
@@ -168,17 +168,14 @@ class Scoreboard:
             if line.gate and line.gate.verdict == verdict
         ]
         which = f": {listed(list(dict.fromkeys(names)))}" if 0 < len(names) < len(gated) else ""
-        if verdict != "pass":
-            return verdict.capitalize() + which
-        changed = list(
-            dict.fromkeys(
-                row.line.label for row in self.watched if row.line.gate and row.line.gate.has_changed
-            )
-        )
-        return f"Pass, but behaviour changed: {listed(changed)}" if changed else "Pass"
+        changed = list(dict.fromkeys(line.label for line in gated if line.gate and line.gate.has_changed))
+        if verdict == "pass":
+            return f"Pass, but behaviour changed: {listed(changed)}" if changed else "Pass"
+        also = f"; behaviour changed: {listed(changed)}" if changed and verdict != "regression" else ""
+        return verdict.capitalize() + which + also
 
 
-def _calm(row: Placing) -> tuple[bool, tuple[int, float]]:
-    """A key that puts what calls for attention first, and the worst of that before the rest."""
+def _calm(row: Placing) -> tuple[int, tuple[int, float]]:
+    """A key that puts what the gate showed to have moved first, then its other news, each by the worst."""
     gate = row.line.gate
-    return (False, gate.urgency) if gate and gate.is_news else (True, (not row.moved, 0))
+    return (not gate.has_moved, gate.urgency) if gate and gate.is_news else (2, (not row.moved, 0))

@@ -7,13 +7,13 @@ from datetime import datetime, timedelta
 from itertools import chain
 from pathlib import Path
 
-from runner.comparison.trend import series_name, stored_score
+from runner.comparison.trend import stored_score
 from runner.core.textfiles import shortened
 from runner.core.words import numbered
 from runner.reports.html.entrants import Entrant, PageDataset, started
 from runner.runs.identity import digest
 from runner.runs.run import Run
-from runner.runs.series import Identity, identities
+from runner.runs.series import Identity, identities, series_name
 
 # With more runs than this on a dataset, only the newest of each series are set side by side.
 CROWDED = 8
@@ -43,7 +43,7 @@ class Series:
 def arrange(entrants: Sequence[Entrant], series: Sequence[Series]) -> list[Showing]:
     """The page's showings. The first is the one that it opens on."""
     groups = _grouped(entrants)
-    names = {(entrant.dataset, series_name(entrant.run)[0]) for entrant in entrants}
+    names = {(entrant.dataset, series_name(entrant.run.lock)[0]) for entrant in entrants}
     if len(groups) == 1 or len(names) == len(entrants):
         return [Showing("all", "All runs", entrants, is_night=False)]
     ids = numbered(group[0].id for group in groups)
@@ -64,7 +64,7 @@ def _grouped(entrants: Sequence[Entrant]) -> list[list[Entrant]]:
     groups = list(sweeps.values())
     seen: set[object] = set()
     for entrant in sorted((entrant for entrant in entrants if not entrant.run.sweep), key=_began):
-        name = entrant.dataset, series_name(entrant.run)[0]
+        name = entrant.dataset, series_name(entrant.run.lock)[0]
         if not seen or name in seen or _began(entrant) - _began(groups[-1][0]) > _ONE_NIGHT:
             groups.append([])
             seen.clear()
@@ -89,7 +89,7 @@ def find_series(entrants: Sequence[Entrant], scored: Collection[Run] = ()) -> It
     on_page, by_name = {entrant.run: entrant for entrant in entrants}, defaultdict(list)
     datasets = {run: entrant.dataset for run, entrant in on_page.items()} | _datasets_of(scored, entrants)
     for run in sorted(datasets, key=lambda run: datetime.fromisoformat(run.created)):
-        by_name[datasets[run], series_name(run)[0]].append(run)
+        by_name[datasets[run], series_name(run.lock)[0]].append(run)
     repeated = {key: own for key, own in by_name.items() if own[1:]}
     known = {run: own.anywhere for run, own in identities(chain(*repeated.values())).items()}
     for (dataset, name), own in repeated.items():
@@ -107,12 +107,12 @@ def _datasets_of(runs: Collection[Run], entrants: Sequence[Entrant]) -> dict[Run
     if not runs:
         return {}
     examples = {
-        (e.dataset, e.run.cell and e.run.cell.dataset, series_name(e.run)[1]): e.run for e in entrants
+        (e.dataset, e.run.cell and e.run.cell.dataset, series_name(e.run.lock)[1]): e.run for e in entrants
     }
     known, found = identities([*examples.values(), *runs]), {}
     for run in filter(known.__contains__, runs):
         for (dataset, label, file), example in examples.items():
-            is_named = run.cell.dataset == label if run.cell and label else series_name(run)[1] == file
+            is_named = run.cell.dataset == label if run.cell and label else series_name(run.lock)[1] == file
             if is_named and known[run].is_same_set(known[example]):
                 found[run] = dataset
     return found

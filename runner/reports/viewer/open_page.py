@@ -11,7 +11,6 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from runner.core.errors import InputError
-from runner.core.words import listed
 from runner.reports.html.entrants import Entrant
 from runner.reports.html.maths import Formulas, add_formulas
 from runner.reports.html.page import Page, Served
@@ -63,13 +62,9 @@ class OpenPage:
         around = self._survey()
         self._outline, self._stamps = around.outline, _stamps(around.folders)
         stored = open_all(around.folders)
-        gone = [one for one in stored if one.runs and all(run.has_lost_journal for run in one.runs)]
-        if gone == stored:
+        if all(one.runs and all(run.has_lost_journal for run in one.runs) for one in stored):
             raise PrunedError("its replies were pruned")
-        runs, notices = with_samples([one for one in stored if one not in gone])
-        if gone:
-            nights = listed([one.folder.name for one in gone])
-            notices.insert(0, f"The replies of {nights} were pruned, so only the trend has those scores.")
+        runs, notices = with_samples(stored, has_trend=True)
         pruned = dict.fromkeys((run for run in runs_of(stored) if run.has_lost_journal), "")
         self.page = Page(runs, {**around.scored, **pruned}, Served(notices, around.nights))
         self._entrants = {entrant.id: entrant for entrant in self.page.entrants}

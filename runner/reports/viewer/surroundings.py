@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from runner.comparison.trend import forerunners, has_fallen, is_before_the_fall, series_name
+from runner.comparison.trend import forerunners, has_fallen, is_before_the_fall
 from runner.core.errors import InputError
 from runner.runs.finder import open_stored
 from runner.runs.run import Run, Sweep
+from runner.runs.series import series_name
 from runner.runs.totals import read_results
 
 TREND_NIGHTS = 14
@@ -63,11 +64,13 @@ class Surroundings:
 
 def _related(own: Run | Sweep, others: Sequence[tuple[str, Run | Sweep]]) -> Iterator[tuple[str, list[Run]]]:
     """Each night's runs with results that are of one of its series, or its baseline. Damage is skipped."""
-    names = set(map(series_name, own.runs))
+    names = {series_name(run.lock) for run in own.runs}
     baselines = {run.verdict.baseline_folder for run in own.runs if run.verdict}
     for name, other in others:
         with suppress(InputError):
-            runs = [run for run in other.runs if series_name(run) in names or run.night.name in baselines]
+            runs = [
+                run for run in other.runs if series_name(run.lock) in names or run.night.name in baselines
+            ]
             _ = other.gate
             if runs := [run for run in runs if read_results(run.folder, whole=False)]:
                 yield name, runs

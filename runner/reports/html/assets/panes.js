@@ -59,7 +59,8 @@ function transcriptPanes() {
     else if (!second.isConnected) pair.append(second);
     showMenus(state, found, other);
     if (other) draw(second, other, foundOther, state);
-    if (draw(first, main, found, state)) showHit(0, { movesPage: false });
+    const stranger = state.run && !PLACED.has(state.run) && { missing: `This page has no run ${state.run}.` };
+    if (draw(first, main ?? (stranger || null), found, state)) showHit(0, { movesPage: false });
   }
 
   function fail(error) {

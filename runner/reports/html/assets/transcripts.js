@@ -11,7 +11,8 @@ function transcriptFilters(board) {
     labels.filter(([key]) => total((run) => count(run)[key])).map(([key, text]) => [key, `${text} (${whole(total((run) => count(run)[key]))})`]);
   const menu = (name, label, options) => options.length > 0 && choice(label, [["", "All"], ...options], set(name));
   const causes = [...new Set(runs.flatMap((run) => Object.keys(run.causes)))];
-  const find = el("input", { type: "search", placeholder: DATA.nights.length > 1 ? "Find in all nights" : "Find in replies", "aria-label": "Find in replies" });
+  const nights = DATA.nights.filter((one) => one.isNight).length;
+  const find = el("input", { type: "search", placeholder: nights > 1 ? `Find in ${whole(nights)} nights` : "Find in replies", "aria-label": "Find in replies" });
   // A new search is of the whole page, whichever run and problem were being read.
   const search = () => find.value.trim() !== address().find && set("find", { only_run: "", only_problem: "", ...NO_BESIDE })(find.value.trim());
   build(find, { change: search, search }, []);
@@ -51,7 +52,7 @@ function transcriptBrowser(board) {
     [listed, listing] = [wanted, found.samples];
     const runs = new Map(offered.map((run) => [run.id, run]));
     fill(list, listing.map((one) => listItem(one, runs.get(one.run), async (place) => (await open(place), reveal()))));
-    fill(status, listSummary(chosen, state, found));
+    fill(status, listSummary(chosen, state, found), state.find && widerSearch(state));
     more.hidden = found.count !== null && found.count <= listing.length;
   }
 
@@ -144,6 +145,12 @@ function listSummary(runs, state, { samples, count, isPartial }) {
   const scope = `${state.find && nights > 1 ? ` in ${nights} nights` : ""}${runs.every(isWhole) ? "" : ", of those in this file"}`;
   const cut = isPartial ? " Parts of long texts are not in this file; aimo view searches them too." : "";
   return `${whole(count)} of ${counted(planned, "sample")}${isNarrowed ? " match" : ""}${scope}.${listed}${cut}`;
+}
+
+// A night's page has only the scores of most nights in its trend, so the search is offered on a page of them all.
+function widerSearch({ find }) {
+  const all = byId("all-nights");
+  return all && [" ", el("a", { href: `${all.href}#${query({ find })}` }, "Search every night of the trend")];
 }
 
 // A search's hits come from any night and dataset, so each says which.
