@@ -75,6 +75,7 @@ def tabs(nights):
 
 
 def test_it_answers_only_with_its_token_and_its_own_host_name(viewer):
+    assert viewer.ask(viewer.root.removesuffix("/"))[0] == 303
     assert viewer.address.startswith("http://127.0.0.1:")
     assert viewer.ask(viewer.root)[0] == viewer.ask(viewer.root, Host=f"localhost:{viewer.port}")[0] == 200
     refused = (403, "Open the address that aimo view printed.")

@@ -75,6 +75,7 @@ class _Viewer:
         application.add_routes(
             [
                 web.get(root, self._index),
+                web.get(root.removesuffix("/"), self._to_index),
                 web.get(root + "report", self._report),
                 web.get(root + "progress", self._progress),
                 # These only read as well. A body has room for thousands of runs' ids.
@@ -122,9 +123,12 @@ class _Viewer:
 
         return await _answer(page, "text/html")
 
+    async def _to_index(self, request: web.Request) -> web.Response:
+        return web.Response(status=303, headers={"Location": f"/{self.token}/"})
+
     async def _report(self, request: web.Request) -> web.Response:
         if "run" not in request.query:
-            return web.Response(status=303, headers={"Location": "./"})
+            return await self._to_index(request)
         try:
             return await self._page_or_cover(request)
         except PrunedError:
