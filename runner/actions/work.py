@@ -24,7 +24,7 @@ from runner.planning.continuation import is_old
 from runner.planning.outputs import write_outputs
 from runner.planning.plan import Plan
 from runner.planning.sweep_plan import SweepPlan, plan_sweep
-from runner.runs.folder import GATE, LEADERBOARDS, REPORT, SWEEP, claim
+from runner.runs.folder import GATE, LEADERBOARDS, REPORT, SWEEP, UNTOLD, claim
 from runner.runs.gate_file import Gate
 from runner.runs.guard import own
 from runner.runs.lock import write_json
@@ -152,6 +152,9 @@ async def carry_out(
                 await _post(ending.gate, work, notify)
         if ending.stored:
             await anyio.to_thread.run_sync(_write, ending, page)
+        if ending.gate and ending.stored and not ending.unwritten:
+            with _noting(ending), storage_errors(work.folder):
+                (work.folder / UNTOLD).unlink(missing_ok=True)
     return ending
 
 
@@ -190,6 +193,7 @@ def _judge(ending: WorkResult) -> None:
     ending.gate = concluded(cells, work.settings, work.baselines.missing)
     if ending.stored:
         with _noting(ending):
+            write_file(own(work.folder / UNTOLD), [])
             write_json(own(work.folder / GATE), ending.gate)
     if work.settings.junit:
         with _noting(ending):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from runner.core.errors import InputError
 from runner.planning.plan import Plan
+from runner.runs.folder import UNTOLD
 from runner.runs.gate_file import read_gate
 from runner.runs.identity import scoring_hash
 
@@ -14,7 +15,7 @@ def refuse_second_verdict(folder: Path, plans: Sequence[Plan]) -> None:
     if not any(plan.earlier for plan in plans) or not (gate := read_gate(folder)):
         return
     verdicts = {cell.folder: cell.verdict for cell in gate.cells}
-    if "incomplete" in verdicts.values():
+    if "incomplete" in verdicts.values() or (folder / UNTOLD).exists():
         return
     for plan in plans if all(plan.earlier for plan in plans) else ():  # a new cell renews no other's verdict
         verdict = verdicts.get("." if plan.folder == folder else plan.folder.name)

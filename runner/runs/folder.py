@@ -26,6 +26,7 @@ PROBLEMS = "problems.jsonl"
 REPORT = "report.html"
 SWEEP = "sweep.json"
 GATE = "gate.json"
+UNTOLD = ".untold"  # beside a gate.json until the command that wrote it has done all that follows
 ACCEPTED = "accepted.json"
 DIFFERENCES = "differences.csv"
 LEADERBOARDS = ("leaderboard.json", "leaderboard.csv", "leaderboard.md")

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 import runner
+from runner.core.errors import InputError
 from runner.gate.night import accept
 from runner.runs.finder import open_stored
 from runner.runs.gate_file import read_gate
@@ -126,6 +127,17 @@ def test_the_verdict_is_told_whatever_cannot_be_written(name, night, webhook, wi
         3 if "results" in name else 1,
     )
     assert "regression" in (night.home / "gate.xml").read_text()
+
+
+def test_a_night_that_could_not_write_all_that_follows_its_verdict_is_finished_by_repeating_it(night):
+    night({"a": 1})
+    (blocked := night.home / "runs/2/.leaderboard.md.part").mkdir(parents=True)
+    second = night({"a": 1})
+    blocked.rmdir()
+    assert (second.status, night({"a": 1}, again=second).status) == (3, 0)
+    assert (second.folder / "leaderboard.md").exists()
+    with pytest.raises(InputError, match="already has its verdict"):
+        night({"a": 1}, again=second)
 
 
 def test_a_verdict_goes_when_its_sweep_takes_more_samples_without_the_gate(night):

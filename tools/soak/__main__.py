@@ -44,7 +44,7 @@ def clean_run(stage: Stage, evening: int) -> Sweep:
     clean = Sweep(stage, stage.config.parent / "clean", evening)
     clean.launch("clear").end(clean.complete_status)
     # With nothing to do, it shows how many descriptors a process rests at.
-    clean.launch("clear").end(clean.complete_status)
+    clean.launch_again("clear").end(clean.complete_status)
     stage.failures += checks.unscripted(clean)
     outcomes, statuses = Counter(), Counter()
     for cell in stage.night.cells:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from runner.runs.folder import UNTOLD
 from testkit.commands import ROOT, command_line
 from tools.soak.audit import Journals
 from tools.soak.nights import CONCURRENCY
@@ -51,6 +52,12 @@ class Sweep:
             self.cap += self.cap_step
         self.launches.append(Launch(self, weather))
         return self.launches[-1]
+
+    def launch_again(self, weather: str) -> "Launch":
+        """Launch a finished sweep, as if a kill had come before its verdict was told."""
+        if self.stage.night.gated:
+            (self.folder / UNTOLD).touch()
+        return self.launch(weather)
 
 
 class Launch:

@@ -101,7 +101,7 @@ class Mishaps:
         self._finish()
         # Up to a point, so that a draft is still to come.
         delay = self._rng.uniform(0, 0.8) * (self._idle.seconds - self._idle.start_up)
-        launch = self._sweep.launch("faulty")
+        launch = self._sweep.launch_again("faulty")
         launch.until(lambda: launch.working() and launch.seconds >= launch.start_up + delay, 0.005)
         launch.until(launch.drafting, 0)
         return self._kill(launch, "while writing results")
