@@ -226,6 +226,8 @@ def _length_words(base: Signature, new: Signature, pairs: _Pairs, shift: Shift) 
     if not shift.is_real:
         return ""
     words = f"replies are {shift.words}"
+    if any(_lower_caps(base, new, _scale(base, new) or 1.0)):
+        words += " within the lower of the two caps"
     before, after = _shares(pairs, "truncated")
     if shift.ratio > 1 and after - before >= _MORE_AT_CAP:
         words += f", and {after:.0%} reach the cap, against {before:.0%}"

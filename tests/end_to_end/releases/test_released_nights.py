@@ -63,7 +63,7 @@ def test_a_baseline_that_is_in_use_keeps_its_journal(aimo, tmp_path):
 
 
 def test_a_packed_run_continues_and_serves_as_a_baseline(aimo, night, server):
+    night("--run-dir", "packed", "--samples", 13)  # first, since an old baseline takes no more samples
     night("--baseline", "packed", "--run-dir", "new")
-    night("--run-dir", "packed", "--samples", 13)
     assert server.call_count == 2 * 12 + 2
     assert "reproduces" in aimo("reproduce", "packed")

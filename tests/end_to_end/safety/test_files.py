@@ -146,7 +146,7 @@ def test_a_run_does_not_rewrite_the_dataset_that_it_is_given(evaluate, server):
 def test_an_output_is_written_in_the_form_that_its_name_says_or_refused(evaluate, sweep, server):
     plain_run("runs/a")
     for command, *flags in (
-        (sweep, "--output", "t.tex"),
+        (sweep, "--output", "t.pdf"),
         (sweep, "--output", "t.xlsx"),
         (evaluate, "--output", "t.csv"),
         (evaluate, "--junit", "t.json"),
