@@ -77,6 +77,7 @@ BOMBS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BOMBS)
 def test_a_bomb_is_refused(refusal, name):
     assert "too large: the limit is" in refusal(BOMBS[name]())

@@ -128,6 +128,7 @@ def test_toml(page, block, provider, folder):
     run_on_loopback(["sweep" if "models" in table else "eval", "example.toml", *missing], provider, folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("page", "block"), blocks("python"), ids=lambda value: value[:12])
 def test_python(page, block, provider, folder):
     def on_loopback(model):

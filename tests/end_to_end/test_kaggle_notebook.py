@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from testkit.commands import PATIENCE, ROOT
 from testkit.loopback import Fault, Reply
 from testkit.loopback.script import default_script
@@ -23,6 +25,7 @@ class AIMO3InferenceServer:
 """
 
 
+@pytest.mark.slow
 def test_every_problem_gets_an_integer_whatever_goes_wrong(server, tmp_path):
     (tmp_path / "kaggle_evaluation").mkdir()
     (tmp_path / "kaggle_evaluation" / "aimo_3_inference_server.py").write_text(GATEWAY)

@@ -24,7 +24,6 @@ CELL = "runs/night/compatible-a--set"
 def without_pages(monkeypatch):
     for module in ("runner.cli.report", "runner.reports.html"):
         monkeypatch.setattr(f"{module}.write_report", lambda runs, path, **options: None)
-    monkeypatch.setattr("os.fsync", lambda descriptor: None)
 
 
 def fields(value, path=()):
@@ -72,6 +71,7 @@ def outside():
     return {path: data for path, data in contents(".").items() if not inside.match(str(path))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["lock.json", "sweep.json", "gate.json", "history"])
 def test_an_edited_field_sends_no_secret_and_touches_nothing_outside(
     target, sweep, server, home, monkeypatch

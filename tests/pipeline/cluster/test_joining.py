@@ -14,6 +14,8 @@ from testkit.library import harness
 OLD_VERSION = "import runner.core.version; runner.core.version.VERSION = '0.0.1'"
 NO_CONFINEMENT = """
 from runner.sandbox import forkserver, pool
+
+pytestmark = pytest.mark.slow
 pool.ForkServer = lambda confined: forkserver.ForkServer(confined=False)
 """
 

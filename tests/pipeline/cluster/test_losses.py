@@ -6,6 +6,8 @@ import time
 from collections import Counter
 from contextlib import contextmanager
 
+import pytest
+
 from testkit.cluster import Cluster
 from testkit.commands import (
     PATIENCE,
@@ -20,6 +22,8 @@ from testkit.commands import (
 )
 from testkit.library import boxed
 from testkit.loopback import Fault, Reply, default_script
+
+pytestmark = pytest.mark.slow
 
 
 def eval_flags(server, folder, problems, *more):
