@@ -11,11 +11,11 @@ from testkit.cluster import KEY, Cluster
 from testkit.commands import aimo, journal, model_flags, read_json
 from testkit.library import harness
 
+pytestmark = pytest.mark.slow
+
 OLD_VERSION = "import runner.core.version; runner.core.version.VERSION = '0.0.1'"
 NO_CONFINEMENT = """
 from runner.sandbox import forkserver, pool
-
-pytestmark = pytest.mark.slow
 pool.ForkServer = lambda confined: forkserver.ForkServer(confined=False)
 """
 
