@@ -16,7 +16,7 @@ from runner.gate.verdicts import keyed, looks_of, stored_counts
 from runner.planning.plan import Plan
 from runner.runs.caveats.echoes import marks_of
 from runner.runs.distinct import Distinct, count
-from runner.runs.finder import named_folder, open_run, open_stored, runs_under, stands_for_folder
+from runner.runs.finder import is_reference_file, named_folder, open_run, open_stored, runs_under
 from runner.runs.folder import RUNS, night_folder
 from runner.runs.lock import FAILING, Gating, Lock, Reference
 from runner.runs.run import Run, Sweep
@@ -96,11 +96,10 @@ def _find(cells: Sequence[_Cell], folder: Path) -> Baselines:
         found = Baselines(name, [_of_figure(cell, figure) for cell in cells])
     else:
         base = named_folder(name)
+        if not base.exists():
+            raise _NoSuchBaseline(f"{base} does not exist")
         try:
-            if not base.exists():
-                raise InputError(f"{base} does not exist")
-            is_file = base.is_file() and not stands_for_folder(base)
-            found = (_in_file if is_file else _in_folder)(base, cells, folder)
+            found = (_in_file if is_reference_file(base) else _in_folder)(base, cells, folder)
         except InputError as error:
             raise _NoSuchBaseline(error) from None
     if settings.confirm > 1 and name != "previous" and not any(baseline.run for baseline in found.cells):

@@ -90,15 +90,13 @@ def find_lineages(parent: Path, cells: Sequence[Identity], before: str, rule: Ru
     """Each cell's history. Nothing is written. Only runs that began `before` may seed one."""
     stored = Histories(parent).read_all()
     files = own_series(cells, {file: history.identity for file, history in stored.items()})
-    runs = {} if all(files) else identities(runs_under(parent))
+    if all(files):
+        return [Lineage(file, stored[file]) for file in files if file]
+    runs = identities(runs_under(parent))
     lost = _lost(runs, stored.values())
     seeds = {run: runs[run] for run in complete_runs(runs, before) if run not in lost}
-    own_runs, lent_runs, seed_runs = (
-        own_series(cells, lost),
-        lenders(cells, lost, siblings=True),
-        pair_up(cells, seeds),
-    )
-    lent = lenders(cells, {} if all(files) else dict(_known_as(stored)), siblings=True)
+    own_runs, lent_runs = own_series(cells, lost), lenders(cells, lost, siblings=True)
+    lent, seed_runs = lenders(cells, dict(_known_as(stored)), siblings=True), pair_up(cells, seeds)
 
     def lineage(place: int, cell: Identity) -> Lineage:
         """By its own history, stored or rebuilt; or else another name's; or else runs that were not gated."""

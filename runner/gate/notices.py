@@ -15,6 +15,7 @@ from runner.core.words import counted, listed, points, points_apart
 from runner.providers.credentials import VARIABLE
 from runner.runs.gate_file import CellVerdict, Gate, Moved, verdict_words
 from runner.runs.series import edits
+from runner.scoring.behaviour import change_words
 
 _WEBHOOK_SECONDS = 20
 _CELLS_POSTED = 20
@@ -28,7 +29,7 @@ def gate_text(gate: Gate) -> str:
         return "\n".join(map(printable, [f"Verdict: {verdict_words(cell)}", *_details(cell)]))
     alike, changes = defaultdict(list), []
     for cell in gate.cells:
-        if _is_news(cell) or cell.reason or _behaviour_lines(cell):
+        if _is_worth_telling(cell) or cell.reason or _behaviour_lines(cell):
             bare = cell if cell.verdict == "regression" else replace(cell, difference=None)
             alike[cell.baseline, verdict_words(bare), *_details(bare)].append(cell)
         else:
@@ -47,8 +48,8 @@ def _together(cells: Sequence[CellVerdict]) -> list[str]:
     return [_sentence(worst), *_details(worst), *([f"  Likewise {listed(names)}"] if rest else ())]
 
 
-def _is_news(cell: CellVerdict) -> bool:
-    return bool(cell.verdict != "pass" or cell.drift or cell.has_changed or edits(cell.changed))
+def _is_worth_telling(cell: CellVerdict) -> bool:
+    return cell.is_news or cell.verdict == "ungated" or bool(edits(cell.changed))
 
 
 def _details(cell: CellVerdict) -> Iterator[str]:
@@ -64,8 +65,8 @@ def _details(cell: CellVerdict) -> Iterator[str]:
 
 
 def _behaviour_lines(cell: CellVerdict) -> list[str]:
-    changes = cell.behaviour.changes if cell.behaviour else ()
-    return [f"  Behaviour: {'; '.join(change.message for change in changes)}"] if changes else []
+    behaviour = cell.behaviour
+    return [f"  Behaviour: {change_words(behaviour)}"] if behaviour and behaviour.changes else []
 
 
 def _what_they_catch(drop: float | None) -> str:
@@ -126,7 +127,7 @@ def webhook_address(template: str, env: Mapping[str, str]) -> str:
 
 async def post(gate: Gate, name: str, address: str, env: Mapping[str, str]) -> str | None:
     """Tell a webhook of a night that is not a clean pass. Returns what went wrong, if anything."""
-    news = list(filter(_is_news, gate.cells))
+    news = list(filter(_is_worth_telling, gate.cells))
     if not (news or gate.missing):
         return None
     import httpx

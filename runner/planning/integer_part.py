@@ -10,7 +10,7 @@ from runner.config.settings import Settings
 from runner.core.errors import InputError
 from runner.datasets.load import Dataset
 from runner.runs.distinct import Distinct
-from runner.runs.finder import named_folder, open_stored, runs_under, stands_for_folder
+from runner.runs.finder import is_reference_file, named_folder, open_stored, runs_under
 from runner.runs.folder import HISTORY, RUNS, is_stored
 from runner.runs.formats import read_stored, upgrade_history
 from runner.runs.run import Run
@@ -62,7 +62,7 @@ def _precedents(settings: Settings, dataset: Dataset) -> Iterator[_Precedent]:
         yield from _among_runs(runs_under(parent), dataset)
     elif settings.baseline:
         base = named_folder(settings.baseline)
-        if base.is_file() and not stands_for_folder(base):
+        if is_reference_file(base):
             cells = read_stored(base, _ReferenceFile).references
             yield from _among_keys([(base, cell.problems) for cell in cells], dataset)
         else:

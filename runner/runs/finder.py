@@ -47,6 +47,11 @@ def stands_for_folder(path: Path) -> bool:
     return path.is_file() and path.name in (LOCK, RESULTS)
 
 
+def is_reference_file(baseline: Path) -> bool:
+    """Whether a baseline is to be read as a reference file, and not as a run or a sweep."""
+    return baseline.is_file() and not stands_for_folder(baseline)
+
+
 def open_stored(path: Path) -> Run | Sweep:
     folder = path.parent if stands_for_folder(path) else path
     if is_sweep(folder):
