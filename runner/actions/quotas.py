@@ -8,7 +8,7 @@ from typing import TypeVar
 from runner.core.errors import InputError
 from runner.pipeline.workers import Workers, WorkerShare
 from runner.planning.plan import Plan
-from runner.planning.sources import Served
+from runner.planning.sources import ServedSource
 from runner.traffic.open_files import ensure_open_files
 from runner.traffic.quota import Quota
 
@@ -79,7 +79,7 @@ def fit_open_files(plans: Sequence[Plan], quotas: Mapping[str, Quota], notify: C
             requests[plan.source.quota_name] += planned
         if "python" in plan.settings.tools:
             sessions += planned
-    served = {plan.source.quota_name for plan in plans if isinstance(plan.source, Served)}
+    served = {plan.source.quota_name for plan in plans if isinstance(plan.source, ServedSource)}
     at_once = {name: min(count, quotas[name].ceiling) for name, count in requests.items()}
     for name in sorted(served, key=at_once.__getitem__)[: -plans[0].settings.max_servers]:
         del at_once[name]  # servers take turns

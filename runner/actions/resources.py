@@ -14,7 +14,7 @@ from runner.config.settings import Settings
 from runner.pipeline.cluster import require_cluster_extra
 from runner.pipeline.pipeline import RunResources
 from runner.planning.plan import Plan
-from runner.planning.sources import Served, Source
+from runner.planning.sources import ServedSource, Source
 from runner.providers.base import Provider
 from runner.providers.endpoint import Endpoint
 from runner.providers.serving.command import fixed_port
@@ -88,7 +88,7 @@ class SharedResources:
         """Find each local model's file, and make ready to start each server. None is started."""
         users: dict[str, list[Plan]] = {}
         for plan in self._plans:
-            if isinstance(plan.source, Served):
+            if isinstance(plan.source, ServedSource):
                 users.setdefault(plan.source.quota_name, []).append(plan)
         if not users:
             return
@@ -109,7 +109,7 @@ class SharedResources:
         from runner.providers.serving.user_server import serve_command, server_environment
 
         plan = max(users, key=lambda user: user.settings.serve_timeout)
-        assert isinstance(plan.source, Served)
+        assert isinstance(plan.source, ServedSource)
         return partial(
             serve_command,
             f"the server for {users[0].lock.name}",
@@ -134,7 +134,7 @@ class SharedResources:
             timeout=max(plan.settings.serve_timeout for plan in users),
         )
 
-    def served_provider(self, source: Served) -> Provider:
+    def served_provider(self, source: ServedSource) -> Provider:
         async def provider_for(server: "Server") -> Provider:
             return await self.provider_at(source.endpoint_at(server.port, server.key), source.settings)
 

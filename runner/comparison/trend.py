@@ -15,7 +15,7 @@ from runner.scoring.significance import SIGNIFICANCE
 
 
 @dataclass(frozen=True)
-class Change:
+class ScoreChange:
     """A run against the earlier runs of its series, pooled, by the paired test."""
 
     earlier: int
@@ -28,7 +28,7 @@ class Change:
         return self.p_value < SIGNIFICANCE
 
 
-def changes_in(series: Sequence[Run]) -> Iterator[tuple[Run, Change]]:
+def changes_in(series: Sequence[Run]) -> Iterator[tuple[Run, ScoreChange]]:
     """The change of each complete run but the first. The series is on one set of problems, oldest first."""
     runs = [run for run in series if run.totals.complete and run.distinct.keys]
     if len(runs) < 2:
@@ -38,7 +38,7 @@ def changes_in(series: Sequence[Run]) -> Iterator[tuple[Run, Change]]:
     for earlier, run in enumerate(runs[1:], 1):
         gap, ids = Gap(pooled, count(run, by_vote=run.scored_by_vote)[order]), task_ids(run)
         moved = moves(gap, [ids[place] for place in order], gap.moved_beyond_chance)
-        yield run, Change(earlier, gap.difference, gap.p_value, moved)
+        yield run, ScoreChange(earlier, gap.difference, gap.p_value, moved)
         pooled += gap.new
 
 

@@ -34,7 +34,7 @@ class Links(Protocol):
 
     async def provider_at(self, endpoint: Endpoint, settings: Settings) -> Provider: ...
 
-    def served_provider(self, source: "Served") -> Provider: ...
+    def served_provider(self, source: "ServedSource") -> Provider: ...
 
 
 class Source(Protocol):
@@ -108,7 +108,7 @@ class _Hosted(Source):
         return await links.provider_at(self.endpoint, self._settings)
 
 
-class Served(Source, ABC):
+class ServedSource(Source, ABC):
     """A server that is started for the run. Runs with one `quota_name` share it."""
 
     settings: Settings
@@ -121,7 +121,7 @@ class Served(Source, ABC):
         return links.served_provider(self)
 
 
-class _ByCommand(Served):
+class _ByCommand(ServedSource):
     def __init__(self, settings: Settings, env: Mapping[str, str]) -> None:
         _refuse(settings, ("batch", "scheduler"), "serve")
         command, preset = ServeCommand.of(settings), PRESETS[str(settings.model).partition("/")[0]]
@@ -139,7 +139,7 @@ class _ByCommand(Served):
         return endpoint_on(self.settings, self._env, port)
 
 
-class _Local(Served):
+class _Local(ServedSource):
     def __init__(self, settings: Settings, name: str) -> None:
         from runner.providers.local import require_local_extra
 

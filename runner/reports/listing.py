@@ -27,7 +27,7 @@ _LISTED = (
 )
 
 
-class Finding(NamedTuple):
+class Concern(NamedTuple):
     """Something about a night that calls for attention. It holds users' text, unescaped."""
 
     tone: str  # a verdict or a state
@@ -45,7 +45,7 @@ def badges(status: Status) -> list[str]:
     return ["regression", state] if status.verdict == "regression" else [state]
 
 
-def findings(status: Status) -> list[Finding]:
+def findings(status: Status) -> list[Concern]:
     """The worst verdicts with their cells and changes, and then why cells are incomplete."""
     if status.state == "running":
         return []
@@ -53,18 +53,18 @@ def findings(status: Status) -> list[Finding]:
     # Most nights with few samples have inconclusive cells, which would bury the rest.
     judged = [(cell, own) for cell, own in alarms if own.has_moved]
     named = judged[:_MOST_NAMED] or alarms[:1]
-    found = [Finding(own.verdict, _who(cell), _in_brief(own)) for cell, own in named]
+    found = [Concern(own.verdict, _who(cell), _in_brief(own)) for cell, own in named]
     if rest := judged[_MOST_NAMED:]:
-        found.append(Finding(rest[0][1].verdict, counted(len(rest), "more cell"), "fell or changed"))
+        found.append(Concern(rest[0][1].verdict, counted(len(rest), "more cell"), "fell or changed"))
     if status.gate and status.gate.missing:
-        found.append(Finding("inconclusive", listed(status.gate.missing), "only in the baseline"))
+        found.append(Concern("inconclusive", listed(status.gate.missing), "only in the baseline"))
     causes: dict[str, list[Status]] = {}
     for cell in status.cells or [status]:
         if cause := _cause(cell):
             causes.setdefault(shortened(cause, _CAUSE_CHARS), []).append(cell)
     for cause, cells in list(causes.items())[:_MOST_NAMED]:
         who = counted(len(cells), "cell") if cells[1:] else _who(cells[0])
-        found.append(Finding("incomplete", who, f"incomplete: {cause}"))
+        found.append(Concern("incomplete", who, f"incomplete: {cause}"))
     return found
 
 

@@ -15,7 +15,7 @@ from runner.scoring.selection import passes
 from runner.scoring.values import Key, answer_key
 
 if TYPE_CHECKING:
-    from runner.runs.near_copies import Difference, Unpaired, Wording
+    from runner.runs.near_copies import Difference, Gist, Unpaired
     from runner.runs.run import Run
 
 Places = tuple[list[int], list[int]]  # of the same problems in two sets
@@ -76,16 +76,16 @@ class Distinct(Struct, frozen=True, dict=True):
         worded = {}
         for place in places:
             if place not in self._wordings:
-                from runner.runs.near_copies import Wording
+                from runner.runs.near_copies import Gist
 
                 copies = [self.problems[row] for row in self.rows[place]]
                 golds = tuple(_golds(copies))
-                self._wordings[place] = golds, Wording.of(copies[0].text)
+                self._wordings[place] = golds, Gist.of(copies[0].text)
             worded[place] = self._wordings[place]
         return worded
 
     @cached_property
-    def _wordings(self) -> dict[int, tuple[Hashable, "Wording"]]:
+    def _wordings(self) -> dict[int, tuple[Hashable, "Gist"]]:
         return {}
 
     @property

@@ -90,7 +90,7 @@ _SHORT_NUMBERS = ("one", "two", "six", "ten")
 _OPERATORS = frozenset("+-/^!%'")
 
 
-class Wording(NamedTuple):
+class Gist(NamedTuple):
     """What a problem says, apart from how it is set."""
 
     tokens: tuple[str, ...]
@@ -99,7 +99,7 @@ class Wording(NamedTuple):
     instructions: str
 
     @classmethod
-    def of(cls, whole: str) -> "Wording":
+    def of(cls, whole: str) -> "Gist":
         text = with_latex_restored(whole[:_LONGEST])
         diagram = " ".join(found[0] for found in _DIAGRAM.finditer(text))
         if diagram and len(bare := _DIAGRAM.sub(" ", text)) >= _SHORTEST_WITHOUT_DIAGRAM:
@@ -118,7 +118,7 @@ class Wording(NamedTuple):
         )
         return cls(tokens, facts, "".join(diagram.split()), " ".join(instructions))
 
-    def difference(self, other: "Wording") -> Difference:
+    def difference(self, other: "Gist") -> Difference:
         """The weightiest way in which two copies differ."""
         if self.tokens != other.tokens:
             return "words"
@@ -128,7 +128,7 @@ class Wording(NamedTuple):
 
 
 # Problems by their places, each with its gold answers.
-Unpaired = Mapping[int, tuple[Hashable, Wording]]
+Unpaired = Mapping[int, tuple[Hashable, Gist]]
 
 
 def set_alike(ours: Unpaired, theirs: Unpaired) -> dict[int, int]:
@@ -148,7 +148,7 @@ def reworded(ours: Unpaired, theirs: Unpaired) -> dict[int, int]:
 
 
 def _grouped(
-    ours: Unpaired, theirs: Unpaired, key: Callable[[Wording], Hashable]
+    ours: Unpaired, theirs: Unpaired, key: Callable[[Gist], Hashable]
 ) -> Iterator[tuple[list[int], list[int]]]:
     groups: dict[Hashable, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
     for side, problems in enumerate((ours, theirs)):
@@ -157,7 +157,7 @@ def _grouped(
     return iter(groups.values())
 
 
-def _are_close(one: Wording, other: Wording) -> bool:
+def _are_close(one: Gist, other: Gist) -> bool:
     fewer, more = sorted((_words(one), _words(other)), key=len)
     # Who only rewords a problem changes several words. One alone may make another problem of it.
     if len(changed := fewer ^ more) <= _WORDS_OF_AN_EDIT and (
@@ -169,7 +169,7 @@ def _are_close(one: Wording, other: Wording) -> bool:
     return is_near and not _edits_mathematics(one.tokens, other.tokens)
 
 
-def _swaps(one: Wording, other: Wording, words: set[str]) -> bool:
+def _swaps(one: Gist, other: Gist, words: set[str]) -> bool:
     """Whether one of these words stands in another's place. A short one is as likely a slip."""
 
     def placed(tokens: tuple[str, ...]) -> set[tuple[str, str]]:
@@ -191,6 +191,6 @@ def _edits_mathematics(ours: tuple[str, ...], theirs: tuple[str, ...]) -> bool:
     return fewer <= more and len(added := more - fewer) < 5 and not _OPERATORS.isdisjoint(added)
 
 
-def _words(wording: Wording) -> set[str]:
+def _words(wording: Gist) -> set[str]:
     words = (token for token in set(wording.tokens) if len(token) > 2 and token.isalpha())
     return {_ENDING.sub("", word) for word in words if not _FILLER.fullmatch(word)}

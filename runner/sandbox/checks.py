@@ -31,24 +31,24 @@ _ROUNDING_SHARE, _ROUNDING_AT_MOST = 1e-9, 1e-3
 Execute = Callable[[Snippet, float], Awaitable[Execution]]
 
 
-class Candidate(NamedTuple):
+class Binding(NamedTuple):
     """What `answer` is bound to in one run of a check."""
 
     value: Value
     is_shown_by: Callable[[str], bool | None]  # None for a printed text that cannot be compared
 
 
-def candidates(answer: Answer) -> list[Candidate]:
+def candidates(answer: Answer) -> list[Binding]:
     """The answer, then its decoys."""
     if isinstance(answer, int):
-        return [Candidate(hex(n), partial(_shows_integer, answer=n)) for n in (answer, *decoys_for(answer))]
+        return [Binding(hex(n), partial(_shows_integer, answer=n)) for n in (answer, *decoys_for(answer))]
     from runner.sandbox import claims  # with the grammar of values, which integers never need
     from runner.scoring.values.shapes import parse
 
     if (tree := parse(answer)) is None:
         raise InputError(f"the answer {answer!r:.60} is no value that can be read")
     trees = (tree, *(claims.shifted(tree, by) for by in _DECOYS[:_DECOYS_TRIED]))
-    return [Candidate(claims.on_the_wire(each), partial(claims.shows, answer=each)) for each in trees]
+    return [Binding(claims.on_the_wire(each), partial(claims.shows, answer=each)) for each in trees]
 
 
 async def run_check(execute: Execute, code: str, claimed: Answer, timeout: float) -> CheckResult:
@@ -79,7 +79,7 @@ def decoys_for(answer: int) -> list[int]:
     return [decoy for decoy in _DECOYS if decoy != answer][:_DECOYS_TRIED]
 
 
-def status_of(execution: Execution, answer: Candidate, *, asserts: bool) -> CheckStatus:
+def status_of(execution: Execution, answer: Binding, *, asserts: bool) -> CheckStatus:
     """The status of a single run, so never `vacuous`."""
     if execution.ending == "timeout":
         return "timeout"
@@ -97,7 +97,7 @@ def status_of(execution: Execution, answer: Candidate, *, asserts: bool) -> Chec
     return "failed" if execution.ending in ("finished", "exit") and agrees is False else "error"
 
 
-def _agrees(line: str, answer: Candidate) -> bool | None:
+def _agrees(line: str, answer: Binding) -> bool | None:
     """Whether a line confirms the answer; None if it holds neither a truth value nor a result."""
     if len(line) > _LONGEST_LINE:
         return None

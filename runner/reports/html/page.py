@@ -44,7 +44,7 @@ def write_report(
 
 
 @dataclass(frozen=True)
-class Served:
+class ViewerAdditions:
     """What the viewer adds to a page."""
 
     notices: Sequence[str]
@@ -54,7 +54,9 @@ class Served:
 class Page:
     """A page about some runs. One that is `served` holds no transcripts, and asks its server for each."""
 
-    def __init__(self, runs: Sequence[Run], scored: Mapping[Run, str], served: Served | None = None) -> None:
+    def __init__(
+        self, runs: Sequence[Run], scored: Mapping[Run, str], served: ViewerAdditions | None = None
+    ) -> None:
         """`scored` are further runs for the trend, each with the viewer's name for its night."""
         self._runs, self._scored, self._served = runs, scored, served
         self._allowed = Portions([0] * len(runs), 0, fits=False) if served else allowance(runs)

@@ -8,7 +8,13 @@ from urllib.parse import urlencode
 from msgspec import structs
 
 from runner.comparison.board import Line
-from runner.comparison.trend import Change, first_red_night, forerunners, has_fallen, uncounted_red_nights
+from runner.comparison.trend import (
+    ScoreChange,
+    first_red_night,
+    forerunners,
+    has_fallen,
+    uncounted_red_nights,
+)
 from runner.core.textfiles import shortened
 from runner.core.words import counted, percent, points, points_apart
 from runner.reports.columns import behaviour_words
@@ -30,7 +36,7 @@ _FAULTS = {cause: kind.replace("_", " ") for kind, cause in CAUSES.items()}
 class Findings:
     """What is known about each run, whichever showing has it."""
 
-    changes: Mapping[Run, Change]
+    changes: Mapping[Run, ScoreChange]
     causes: Mapping[Entrant, Mapping[str, int]]
     entrants: Mapping[Run, Entrant]
     scored: Sequence[Run]  # those of which the page has only scores
@@ -55,7 +61,7 @@ class Placing:
         return self.findings.colour(self.line.label)
 
     @property
-    def change(self) -> Change | None:
+    def change(self) -> ScoreChange | None:
         return self.findings.changes.get(self.entrant.run) if self.showing.is_night else None
 
     @property

@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 from runner.core.errors import InputError
 from runner.reports.html.entrants import Entrant
 from runner.reports.html.maths import Formulas, add_formulas
-from runner.reports.html.page import Page, Served
+from runner.reports.html.page import Page, ViewerAdditions
 from runner.reports.html.shortlist import Pick, is_doubtful
 from runner.reports.html.survey import cause_of
 from runner.reports.html.transcripts import (
@@ -66,7 +66,7 @@ class OpenPage:
             raise PrunedError("its replies were pruned")
         runs, notices = with_samples(stored, has_trend=True)
         pruned = dict.fromkeys((run for run in runs_of(stored) if run.has_lost_journal), "")
-        self.page = Page(runs, {**around.scored, **pruned}, Served(notices, around.nights))
+        self.page = Page(runs, {**around.scored, **pruned}, ViewerAdditions(notices, around.nights))
         self._entrants = {entrant.id: entrant for entrant in self.page.entrants}
 
     @cached_property
