@@ -67,7 +67,7 @@ class Host:
             draw = (name[0], 0, 1)
         answer, tokens, calls = self._drawn(draw)
         reply = self._reply(draw, answer, tokens, calls and not is_later_turn)
-        outcome = self._spoiled(reply, luck) if is_hit and not is_later_turn else reply
+        outcome = spoiled(self.fault, reply, luck) if is_hit and not is_later_turn else reply
         written = outcome if isinstance(outcome, int) else outcome.usage.output
         await asyncio.sleep(written * SECONDS_A_TOKEN)
         self.tokens += written
@@ -98,30 +98,31 @@ class Host:
         text = "I could not find it." if answer is None else f"So it is \\boxed{{{answer}}}."
         return Completion(text.ljust(30), "stop", reasoning, usage=usage, model="m")
 
-    def _spoiled(self, reply, luck):
-        """What the host gives in its place, or the tokens after which it fails."""
-        tokens, reasoning = reply.usage.output, reply.reasoning
-        same = partial(Completion, finish="stop", usage=reply.usage, model="m")
-        match self.fault:
-            case "cut":
-                return luck.randrange(1, tokens)
-            case "cut_long" | "timeout" if tokens > LONG:
-                return LONG
-            case "limit" if tokens > LONG:
-                return Completion("", "length", reasoning[:LONG], usage=Usage(900, LONG), model="m")
-            case "unclosed":
-                return same("So it is \\boxed{1", reasoning=reasoning)
-            case "in_reasoning":
-                return same("", reasoning=f"{reasoning} {reply.text}")
-            case "leak" if reply.tool_calls:
-                return same('<tool_call>{"name": "think", "arguments": {"thought": "Hm"}}</tool_call>')
-            case "dropped":
-                return same("So it is \\boxed{1}.", usage=Usage(256, tokens))
-            case "fallback":
-                return same("So it is \\boxed{1}.", model="small")
-            case "notice":
-                return same("Usage limit reached. Try again in 4 hours.", usage=Usage(0, 0))
-        return reply
+
+def spoiled(fault, reply, luck):
+    """What a host with the fault gives in the reply's place, or the tokens after which it fails."""
+    tokens, reasoning = reply.usage.output, reply.reasoning
+    same = partial(Completion, finish="stop", usage=reply.usage, model=reply.model)
+    match fault:
+        case "cut":
+            return luck.randrange(1, tokens)
+        case "cut_long" | "timeout" if tokens > LONG:
+            return LONG
+        case "limit" if tokens > LONG:
+            return Completion("", "length", reasoning[:LONG], usage=Usage(900, LONG), model=reply.model)
+        case "unclosed":
+            return same("So it is \\boxed{1", reasoning=reasoning)
+        case "in_reasoning":
+            return same("", reasoning=f"{reasoning} {reply.text}")
+        case "leak" if reply.tool_calls:
+            return same('<tool_call>{"name": "think", "arguments": {"thought": "Hm"}}</tool_call>')
+        case "dropped":
+            return same("So it is \\boxed{1}.", usage=Usage(256, tokens))
+        case "fallback":
+            return same("So it is \\boxed{1}.", model="small")
+        case "notice":
+            return same("Usage limit reached. Try again in 4 hours.", usage=Usage(0, 0))
+    return reply
 
 
 @dataclass(frozen=True)

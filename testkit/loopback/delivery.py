@@ -75,7 +75,7 @@ async def _send_reply(request, call, reply):
 
 
 async def _send_half(request, call, fault):
-    wire, reply = FORMATS[call.format], settle(DOOMED, call)
+    wire, reply = FORMATS[call.format], settle(fault.doomed or DOOMED, call)
     if fault.kind == "error_in_200" and not call.stream:
         body = responses.failed(call, reply, fault) if wire is responses else wire.error(fault)[1]
         return json_response(body, headers=fault.headers)

@@ -86,6 +86,7 @@ class Fault:
     status: int | None = None
     body: Any = None  # sent in place of the error body: JSON, or bytes as they are
     delay: float = 0.0
+    doomed: Reply | None = None  # the reply of which half is sent, in place of a short one
 
     def __post_init__(self):
         if not isinstance(self.kind, int) and self.kind not in (*FAULT_STATUS, *BROKEN_DELIVERIES):
