@@ -36,102 +36,115 @@ _COMMAND = R.INVOCATION | R.SWEEP | R.COMMAND
 
 # fmt: off
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    benchmark: Annotated[Literal["aimo", "aimo3"], about("problems", "the benchmark")] = "aimo"
+    benchmark: Annotated[Literal["aimo", "aimo3"], about(
+        "problems", "the benchmark; both names mean AIMO")] = "aimo"
     dataset: Annotated[Text | None, about(
         "problems", "a file, a name such as aime25, hf:OWNER/NAME[:SPLIT] or builtin",
         R.INPUT | _READ, "SOURCE")] = None
     limit: Annotated[Count | None, about("problems", "use only the first N problems")] = None
     id_column: Annotated[Text | None, about(
-        "problems", "the id's column; a.b if nested", _READ, "NAME")] = None
-    problem_column: Annotated[Text | None, about("problems", "the problem's column", _READ, "NAME")] = None
-    answer_column: Annotated[Text | None, about("problems", "the gold answer's column", _READ, "NAME")] = None
+        "problems", "the column of ids; a.b for a nested field", _READ, "NAME")] = None
+    problem_column: Annotated[Text | None, about("problems", "the column of problems", _READ, "NAME")] = None
+    answer_column: Annotated[Text | None, about(
+        "problems", "the column of gold answers", _READ, "NAME")] = None
     skip_bad_rows: Annotated[bool, about(
         "problems", "skip and count rows that cannot be used", _READ)] = False
 
     model: Annotated[Text | None, about(
-        "model", "the model; AIMO_MODEL if not given", _SENT, "PREFIX/NAME")] = None
+        "model", "the model, as in vllm/qwen; AIMO_MODEL if not given", _SENT, "PREFIX/NAME")] = None
     label: Annotated[Text | None, about(
         "model", "the model's name in tables and reports", R.OF_MODEL, "TEXT")] = None
     base_url: Annotated[Text | None, about(
         "model", "the server's address", R.PROVIDER | R.OF_HOST | R.LIVE, "URL")] = None
     api_key_env: Annotated[Text | None, about(
-        "model", "the variable that holds the key", R.OF_HOST | R.LIVE, "NAME")] = None
+        "model", "the environment variable that holds the key", R.OF_HOST | R.LIVE, "NAME")] = None
     headers: Annotated[dict[str, str], about(
-        "model", "more HTTP headers; ${NAME} is expanded", R.PROVIDER | R.OF_HOST | R.LIVE, "JSON")] = {}
+        "model", "extra HTTP headers; ${NAME} is read from the environment",
+        R.PROVIDER | R.OF_HOST | R.LIVE, "JSON")] = {}
     extra_body: Annotated[dict[str, Any], about(
-        "model", "merged into each request's body", _SENT | R.LIVE, "JSON")] = {}
+        "model", "extra fields for each request's body, such as top_k", _SENT | R.LIVE, "JSON")] = {}
     serve: Annotated[Text | None, about(
-        "model", "start the server with this; it may hold {model} and {port}", _SERVED | R.PROVIDER, "COMMAND"
-    )] = None
-    serve_timeout: Annotated[Positive, about("model", "time for it to answer", _SERVED, "S")] = 1800.0
-    max_servers: Annotated[Count, about("model", "servers at once in a sweep", R.OF_MACHINE | R.SWEEP)] = 1
+        "model", "the command that starts the server; it may hold {model} and {port}",
+        _SERVED | R.PROVIDER, "COMMAND")] = None
+    serve_timeout: Annotated[Positive, about(
+        "model", "seconds to wait for a started server", _SERVED, "S")] = 1800.0
+    max_servers: Annotated[Count, about(
+        "model", "the most servers that a sweep runs at once", R.OF_MACHINE | R.SWEEP)] = 1
 
     samples: Annotated[Count, about("asking", "samples per problem", R.SCORE, "K")] = 1
     temperature: Annotated[NotNegative | None, about("asking", "sampling temperature", _SENT, "T")] = None
-    top_p: Annotated[PositiveShare | None, about("asking", "nucleus sampling", _SENT, "P")] = None
+    top_p: Annotated[PositiveShare | None, about(
+        "asking", "the probability mass for nucleus sampling", _SENT, "P")] = None
     max_tokens: Annotated[Count | None, about(
-        "asking", "output cap per request, reasoning included", _SENT | R.RESCORE)] = None
-    seed: Annotated[Seed | None, about("asking", "sample i is sent this seed plus i", _SENT)] = None
+        "asking", "the most output tokens in a reply, reasoning included", _SENT | R.RESCORE)] = None
+    seed: Annotated[Seed | None, about(
+        "asking", "the sampling seed; sample i is sent the seed plus i", _SENT)] = None
     thinking: Annotated[Whole | Text | None, about(
-        "asking", "low, medium, high, a provider's own level, or a token budget", _SENT, "LEVEL")] = None
+        "asking", "reasoning effort: low, medium, high, a provider's own level, or a number of tokens",
+        _SENT, "LEVEL")] = None
     system: Annotated[Text | None, about("asking", "a system prompt", _WORDED, "TEXT")] = None
     prompt: Annotated[Text | None, about(
         "asking", "a prompt template that holds {problem}", _WORDED, "TEXT")] = None
     prompt_file: Annotated[Text | None, about(
-        "asking", "a file that holds the template", R.INPUT, "FILE")] = None
-    few_shot: Annotated[Whole, about("asking", "worked examples before the problem", _WORDED)] = 0
+        "asking", "a file that holds the prompt template", R.INPUT, "FILE")] = None
+    few_shot: Annotated[Whole, about("asking", "worked examples to show before the problem", _WORDED)] = 0
     examples: Annotated[Text | None, about(
-        "asking", "your own examples: JSON Lines of problem, solution", R.INPUT | R.PROMPT, "FILE")] = None
+        "asking", "your own worked examples, as JSON Lines with problem and solution",
+        R.INPUT | R.PROMPT, "FILE")] = None
 
     rules: Annotated[Literal["auto", "aimo3", "mod1000", "exact", "value"], about(
-        "grading", "how answers compare", _WORDED | R.RESCORE)] = "auto"
+        "grading", "how answers are compared", _WORDED | R.RESCORE)] = "auto"
     extract: Annotated[Literal["stated", "last-integer"], about(
-        "grading", "how a reply is read", _GRADED)] = "stated"
+        "grading", "how the answer is read from a reply", _GRADED)] = "stated"
     select: Annotated[Text, about(
-        "grading", "majority, verified or confidence", _GRADED, "STRATEGY")] = "verified"
+        "grading", "how a problem's answer is chosen: majority, verified or confidence",
+        _GRADED, "STRATEGY")] = "verified"
     passed_weight: Annotated[Positive, about(
-        "grading", "a vote's weight with a passed check", _GRADED, "W")] = 2.0
+        "grading", "the weight of a vote whose check passed", _GRADED, "W")] = 2.0
     failed_weight: Annotated[NotNegative, about(
-        "grading", "a vote's weight with a failed check", _GRADED, "W")] = 0.5
+        "grading", "the weight of a vote whose check failed", _GRADED, "W")] = 0.5
     early_stop: Annotated[bool, about(
-        "grading", "end a problem once its leader cannot be overtaken", _STOPS)] = False
-    stop_at: Annotated[Count | None, about("grading", "end a problem at N agreeing answers", _STOPS)] = None
+        "grading", "end a problem once its leading answer cannot be overtaken", _STOPS)] = False
+    stop_at: Annotated[Count | None, about("grading", "end a problem once N answers agree", _STOPS)] = None
     stop_confidence: Annotated[Annotated[float, Meta(gt=0.5, lt=1)] | None, about(
-        "grading", "end a problem once its leader is this likely to be the most frequent answer", _STOPS, "P"
-    )] = None
+        "grading", "end a problem once its leading answer is the model's commonest with probability P",
+        _STOPS, "P")] = None
 
-    verify: Annotated[bool, about("code", "ask for a Python check, and run it", _WORDED)] = True
+    verify: Annotated[bool, about("code", "ask the model for a Python check, and run it", _WORDED)] = True
     check_timeout: Annotated[Positive, about(
-        "code", "running time for a check or a code cell", value="S")] = 10.0
+        "code", "seconds that a check or a code cell may run", value="S")] = 10.0
     tools: Annotated[tuple[Tool, ...], about(
-        "code", "any of verify_answer,python,think", _WORDED | R.PROVIDER | R.NO_BATCH, "LIST")] = ()
+        "code", "tools that the model may call: verify_answer, python, think",
+        _WORDED | R.PROVIDER | R.NO_BATCH, "LIST")] = ()
     tool_mode: Annotated[Literal["native", "fenced"], about(
-        "code", "tool calls, or code blocks", _WORDED)] = "native"
-    max_turns: Annotated[Count, about("code", "replies in one attempt with tools", R.SAMPLES)] = 64
+        "code", "tools as native calls or as fenced code blocks", _WORDED)] = "native"
+    max_turns: Annotated[Count, about("code", "the most replies in one attempt with tools", R.SAMPLES)] = 64
     unconfined: Annotated[bool, about("code", "run model-written code with NO sandbox", _MACHINE)] = False
 
     concurrency: Annotated[Count | None, about(
-        "limits", "requests in flight; adapts if not given", R.LIVE)] = None
-    rpm: Annotated[Positive | None, about("limits", "requests per minute", R.LIVE)] = None
-    tpm: Annotated[Positive | None, about("limits", "tokens per minute", R.LIVE)] = None
+        "limits", "requests in flight; adapts to the host if not given", R.LIVE)] = None
+    rpm: Annotated[Positive | None, about("limits", "the most requests a minute", R.LIVE)] = None
+    tpm: Annotated[Positive | None, about("limits", "the most tokens a minute", R.LIVE)] = None
     max_cost: Annotated[Positive | None, about(
-        "limits", "never spend more than this", R.SWEEP | R.PROVIDER | R.LIVE, "USD")] = None
+        "limits", "the most to spend, in US dollars", R.SWEEP | R.PROVIDER | R.LIVE, "USD")] = None
     time_limit: Annotated[Positive | None, about(
-        "limits", "seconds shared among the problems", _STOPS, "S")] = None
+        "limits", "seconds for the whole run, shared among the problems", _STOPS, "S")] = None
     input_price: Annotated[NotNegative | None, about(
-        "limits", "per million input tokens", R.OF_MODEL, "USD")] = None
+        "limits", "dollars per million input tokens", R.OF_MODEL, "USD")] = None
     output_price: Annotated[NotNegative | None, about(
-        "limits", "per million output tokens", R.OF_MODEL, "USD")] = None
+        "limits", "dollars per million output tokens", R.OF_MODEL, "USD")] = None
     cached_price: Annotated[NotNegative | None, about(
-        "limits", "per million cached input tokens", R.OF_MODEL, "USD")] = None
+        "limits", "dollars per million cached input tokens", R.OF_MODEL, "USD")] = None
 
-    max_attempts: Annotated[Count, about("requests", "tries at each request")] = 8
-    timeout: Annotated[Positive, about("requests", "total time for one try", value="S")] = 7200.0
-    idle_timeout: Annotated[Positive, about("requests", "silence allowed in a stream", value="S")] = 300.0
+    max_attempts: Annotated[Count, about("requests", "the most tries at each request")] = 8
+    timeout: Annotated[Positive, about("requests", "seconds allowed for one try", value="S")] = 7200.0
+    idle_timeout: Annotated[Positive, about(
+        "requests", "seconds of silence allowed in a stream", value="S")] = 300.0
     stream: Annotated[bool, about("requests", "stream replies")] = True
     batch: Annotated[bool, about("requests", "use the provider's batch API", R.PROVIDER)] = False
     scheduler: Annotated[Text | None, about(
-        "requests", "work on this Dask cluster", _MACHINE | R.PROVIDER | R.NO_BATCH, "ADDRESS")] = None
+        "requests", "the address of a Dask cluster to work on",
+        _MACHINE | R.PROVIDER | R.NO_BATCH, "ADDRESS")] = None
 
     run_dir: Annotated[Text | None, about(
         "run", "the run folder, continued if it exists", R.INVOCATION | R.SWEEP | R.OUTPUT | R.LIVE, "DIR"
@@ -139,31 +152,35 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     resume: Annotated[bool, about(
         "run", "continue the newest unfinished run with these settings", _COMMAND)] = False
     server_moved: Annotated[bool, about(
-        "run", "the same server or replay file is now at another address", R.INVOCATION)] = False
-    output: Annotated[Text | None, about("run", "copy the results here", _RESULT | R.SWEEP, "FILE")] = None
+        "run", "continue a run whose server or replay file is now at another address", R.INVOCATION)] = False
+    output: Annotated[Text | None, about(
+        "run", "also write the results to this file", _RESULT | R.SWEEP, "FILE")] = None
     submission: Annotated[Text | None, about(
-        "run", "write id,answer as .csv or .parquet", _RESULT, "FILE")] = None
+        "run", "write a Kaggle submission, as .csv or .parquet", _RESULT, "FILE")] = None
     keep_order: Annotated[bool, about(
-        "run", "list a sweep's cells as its config does, not by score", _COMMAND)] = False
+        "run", "list a sweep's cells in its config's order, not by score", _COMMAND)] = False
     dry_run: Annotated[bool, about(
         "run", "show the plan and the first request; send nothing", _COMMAND)] = False
 
     baseline: Annotated[Text | None, about(
-        "gate", "gate against history, previous, a run, a reference file or a figure such as 79%",
+        "gate", "what to gate against: history, previous, a run, a reference file or a figure such as 79%",
         _COMMAND | R.INPUT, "WHAT")] = None
-    margin: Annotated[Share, about("gate", "the drop that a gate tolerates", R.SWEEP, "M")] = 0.05
+    margin: Annotated[Share, about(
+        "gate", "the drop in accuracy that the gate tolerates; 0.05 is 5 points", R.SWEEP, "M")] = 0.05
     until: Annotated[Until | None, about(
-        "gate", f"sample in batches until then; --samples is the most, {MOST_SAMPLES} unless given", _COMMAND
-    )] = None
+        "gate", f"sample in batches until this is reached; samples is the most, {MOST_SAMPLES} unless given",
+        _COMMAND)] = None
     fail_on: Annotated[FailOn, about(
         "gate", "the mildest verdict that exits non-zero", _COMMAND)] = "inconclusive"
-    fail_on_change: Annotated[bool, about("gate", "exit 1 if behaviour has changed", _COMMAND)] = False
+    fail_on_change: Annotated[bool, about(
+        "gate", "exit 1 if the replies' behaviour has changed", _COMMAND)] = False
     confirm: Annotated[Count, about(
-        "gate", "nights running that a regression must show to fail", _COMMAND)] = 1
+        "gate", "nights in a row that must show a regression before it fails", _COMMAND)] = 1
     junit: Annotated[Text | None, about(
-        "gate", "write a JUnit test case for each cell", _COMMAND | R.OUTPUT, "FILE")] = None
+        "gate", "write a JUnit file, with a test case for each cell", _COMMAND | R.OUTPUT, "FILE")] = None
     notify: Annotated[Text | None, about(
-        "gate", "POST the verdicts here unless all pass; ${NAME} is expanded", _COMMAND, "URL")] = None
+        "gate", "a webhook that gets the verdicts unless all pass; ${NAME} is read from the environment",
+        _COMMAND, "URL")] = None
 
     @property
     def needs_logprobs(self) -> bool:
