@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from runner.core.records import Answer
-from runner.scoring.extraction.integers import whole_value
+from runner.scoring.extraction.integers import is_equation, undress, whole_value
 from runner.scoring.extraction.places import Mark
 from runner.scoring.extraction.quantities import YES_OR_NO
 from runner.scoring.extraction.sentences import concluding_mark
@@ -110,7 +110,7 @@ def _contained(rule: str, content: str, start: int, any_value: bool, *, firm: bo
             if _is_placeholder(head):
                 return None
             firm = firm and (rule != "boxed" or any_value)
-        elif rule == "boxed" and not any_value and _LEMMA.search(head) and _has_variable_result(head):
+        elif rule == "boxed" and not any_value and _LEMMA.search(head) and _is_step(head):
             firm = False
     return Mark(rule, value, start, start + len(content), firm)
 
@@ -120,10 +120,10 @@ def _is_placeholder(content: str) -> bool:
     return bool(re.search(r"\A\W*\Z|ans|result|integer|number|value|here|xx|答案", words))
 
 
-def _has_variable_result(content: str) -> bool:
-    """A boxed formula is a step of the argument, unlike `x = 1/2`."""
+def _is_step(content: str) -> bool:
+    """Whether a box holds a formula or an equation on the way to the answer, unlike `x = 1/2`."""
     result = re.sub(r"\\[a-zA-Z]+", "", content.rpartition("=")[2])
-    return bool(re.search(r"[a-zA-Z]", result))
+    return bool(re.search(r"[a-zA-Z]", result)) or is_equation(undress(content))
 
 
 def are_side_by_side(text: str, first: Mark, second: Mark, any_value: bool) -> bool:

@@ -1,17 +1,17 @@
 """From a short piece of LaTeX, Markdown or plain text to the integer that it denotes."""
 
 import re
-import unicodedata
+from contextlib import suppress
 from itertools import islice
 
 from runner.core.records import MAX_ANSWER_DIGITS
 from runner.scoring.values import MAX_VALUE_CHARS
 from runner.scoring.values.arithmetic import evaluate
 from runner.scoring.values.expressions import NUMBER_WORDS
+from runner.scoring.values.leaves import is_unsolved
+from runner.scoring.values.tokens import tokenize, with_plain_digits
 
 _PLAIN = re.compile(rf"-?[0-9]{{1,{MAX_ANSWER_DIGITS}}}")
-_SUPERSCRIPTS = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+")
-_OTHER_DIGIT = re.compile(r"[^\D0-9]")
 _TIGHT_COMMA = re.compile(r"(?:\{,\}|,\\!) ?")
 _SIGNS = str.maketrans(
     {"−": "-", "–": "-", "—": " ; ", "×": "*", "·": "*", "⋅": "*", "÷": "/", "⁄": "/", "≡": "=", "、": ","}
@@ -102,15 +102,14 @@ _ALTERNATIVES = re.compile(r",|\b(?:and|or)\b|[<>≤≥≠]|\\(?:[lgn]eq?|in)\b"
 _ARGUMENTS = re.compile(r"[({][^(){}]*[)}]")
 _NAMES_SUM = re.compile(r"[a-z] ?\+ ?[a-z] ?\Z")
 _COPULA = re.compile(r"=|\b(?:is|are|equals)\b:?|(?<=[^\W\d]) ?:|[为是]:?")
+_ONE_EQUATION = re.compile(r"(?=[^=]*[A-Za-z])([^=]{1,200})= ?(0(?![\d.]))?[^=]*")
 _EDGES = " .,:*_'"
 
 
 def undress(piece: str) -> str:
     """The piece without formatting, with one spelling for each operator."""
     if not piece.isascii():
-        piece = _SUPERSCRIPTS.sub(r"^{\g<0>}", piece)
-        piece = unicodedata.normalize("NFKC", re.sub("(?=[¼-¾⅐-⅞])", " ", piece))
-        piece = _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), piece)
+        piece = with_plain_digits(piece)
     piece = _TIGHT_COMMA.sub(",", piece).replace("\\!", "").replace("\\$", "").replace("\\%", "")
     piece = _DRESSING.sub(" ", piece.translate(_SIGNS))
     for _ in range(4):
@@ -157,6 +156,14 @@ def _leading(plain: str) -> str | None:
     return head.rstrip(_EDGES + "(").removesuffix(" -")
 
 
+def is_equation(maths: str, *, is_asserted: bool = False) -> bool:
+    """Whether undressed mathematics is an equation still to be solved, whose right side is no answer."""
+    if sides := _ONE_EQUATION.fullmatch(maths):
+        with suppress(ValueError):  # too many tokens
+            return is_unsolved(tokenize(sides[1]), equals_zero=bool(sides[2]), is_asserted=is_asserted)
+    return False
+
+
 def integer_of(maths: str) -> int | None:
     """The value of undressed mathematics; of its last side, if it is a chain of equalities."""
     if _PLAIN.fullmatch(maths):
@@ -164,6 +171,8 @@ def integer_of(maths: str) -> int | None:
     *left, right = maths.split("=")
     is_list = any(_ALTERNATIVES.search(_ARGUMENTS.sub("", side)) for side in left[1:])
     if is_list and not _NAMES_SUM.search(left[-1]):  # m = 3, n = 22, m + n = 25
+        return None
+    if is_equation(maths, is_asserted=True):
         return None
     right = right.rstrip(_EDGES).lstrip(" *")
     if right.count(")") > right.count("(") or right.count("}") > right.count("{"):
@@ -182,6 +191,8 @@ def whole_value(piece: str) -> int | None:
     if len(piece) > MAX_VALUE_CHARS:
         return None
     plain = undress(piece)
+    if is_equation(plain):
+        return None
     maths = _leading(plain)
     value = None if maths is None else integer_of(maths)
     return _named_value(plain) if value is None else value

@@ -7,7 +7,7 @@ import re
 from typing import NamedTuple
 
 from runner.core.records import Answer
-from runner.scoring.extraction.integers import CHANGES_VALUE, integer_of, undress
+from runner.scoring.extraction.integers import CHANGES_VALUE, integer_of, is_equation, undress
 from runner.scoring.values import as_written, read_value
 
 # Words in any script, and punctuation. A lone Latin letter is a variable only beside an operator or a digit.
@@ -20,8 +20,8 @@ _NOT_MATHS = re.compile(
 # The same where any value may stand, so that a comma, a letter or the `and` of a list does not end one.
 _NOT_VALUE = re.compile(
     r"((?:(?<![\\A-Za-z\d_^{])(?<!\\text\{ )"
-    r"(?!(?:pi|sqrt|log|ln|exp|sin|cos|tan|cot|(?!a[mnt]|[bm]y|up|[ckm]m|kg|ft|lb|ml)[a-df-hj-np-rt-z]{2})"
-    r"(?![a-z]))"
+    r"(?!(?:pi|sqrt|log|ln|exp|sin|cos|tan|cot"
+    r"|(?!a[mnt]|(?<!\+)(?<!\+ )[bm]y|up|[ckm]m|kg|ft|lb|ml)[a-df-hj-np-rt-z]{2})(?![a-z]))"
     r"(?!(?<=[^A-Za-z] )(?:or|and) [$\\( ]{0,4}(?:[a-z](?:_\d)? ?[=<>\\]|[-−\d\\√π]))"
     r"(?:[A-Za-z]{2,}(?:'[a-z]+)?|[aAI](?= [\d$\\])(?<![^a-z] .)|a(?= [a-z]{3})(?<=\d a))"
     r"(?![^{}]{0,20}\}(?<!\\\}))"
@@ -117,7 +117,10 @@ def quantities(sentence: str, any_value: bool) -> list[Quantity]:
         computed = bool((found or lead.endswith("- ")) and not asserted and _OPERATOR.search(lead))
         if found and (computed or "=" in lead) and not opens_side and not re.search("[,;:]", lead):
             found.pop()
-        value = None if computed and not equated else read(core)
+        if any_value and asserted and is_equation(core) and not is_equation(core, is_asserted=True):
+            value = read(core.partition("=")[2])
+        else:
+            value = None if computed and not equated else read(core)
         is_attribute = maths.endswith("-")  # a 3-digit number
         aside = (in_side_clause or bool(_CIRCUMSTANCE.search(lead[-24:]))) + is_attribute
         if found and not aside and "=" in core:

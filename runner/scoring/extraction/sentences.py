@@ -2,8 +2,9 @@
 
 import re
 
+from runner.scoring.extraction.integers import is_equation, undress
 from runner.scoring.extraction.places import Mark, Span
-from runner.scoring.extraction.quantities import has_number, likeliest, quantities
+from runner.scoring.extraction.quantities import STRONG, has_number, likeliest, quantities
 from runner.scoring.values import MAX_VALUE_CHARS
 
 _TAIL_CHARS = MAX_VALUE_CHARS
@@ -104,6 +105,8 @@ def read_sentence(text: str, span: Span, any_value: bool) -> tuple[Mark, int] | 
     clause = without_exclamation(_INCIDENTAL.sub(" ; ", with_units_apart(text, (start, end))))
     if not (found := quantities(clause, any_value)):
         return None
+    if not any_value and "=" in clause and is_equation(undress(clause).lstrip(", ").removeprefix("- ")):
+        return Mark("conclusion", None, start, end, firm=False), STRONG
     plain = len(found) == 1 and (leads or found[0].equated or found[0].asserted or end - start <= 30)
     lines = [] if plain else sentences(text, max(start - _WORKING_CHARS, 0), start)
     working = [text[slice(*line)] for line in lines if _DIGIT.search(text, *line)][-4:]

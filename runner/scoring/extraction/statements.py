@@ -4,7 +4,7 @@ import re
 
 from runner.core.records import Answer
 from runner.scoring.extraction.boxes import HYPOTHESIS, NO_VALUE, sentence_lead
-from runner.scoring.extraction.integers import integer_of, leading_maths
+from runner.scoring.extraction.integers import integer_of, is_equation, leading_maths, undress
 from runner.scoring.extraction.places import Mark, Span
 from runner.scoring.extraction.quantities import STRONG, leading_value
 from runner.scoring.extraction.sentences import (
@@ -81,6 +81,8 @@ def statement_at(text: str, word: Span, next_keyword: int, truncated: bool, any_
     piece = without_exclamation(piece.removesuffix(" |") if link["label"] == "|" else piece)
     if "boxed" in piece:
         return None  # read as a box
+    if "=" in piece and is_equation(undress(piece), is_asserted=bool(link["verb"])) and not any_value:
+        return Mark(rule, None, start, end, firm=False)
     maths = leading_maths(piece)
     value: Answer | None = None if maths is None else integer_of(maths)
     if any_value:

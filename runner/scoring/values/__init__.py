@@ -12,6 +12,8 @@ from runner.core.records import MAX_ANSWER_DIGITS, Answer
 # Room for the longest legal integer with its separators.
 MAX_VALUE_CHARS = MAX_ANSWER_DIGITS * 2 + 200
 
+_SPACING_AT_ENDS = re.compile(r"\A(?:\\[,;:! ]|[ *,])+|(?:(?<!\\)\\(?:[,;:! ]|\Z)|[ *,]){1,20}\Z")
+
 # An integer is its own key. That of any other value is a digest, and not for showing.
 Key = int | str
 
@@ -26,9 +28,10 @@ def key_of_text(text: str) -> Key | None:
 
 
 def as_written(text: str) -> str:
-    """A value's text on one line, without the dollars and the full stop around its mathematics."""
+    """A value's text on one line, without the dollars, spacing and full stop around its mathematics."""
     text = re.sub(r"\$ ?, ?\$", ", ", " ".join(text.split()))
-    return re.sub(r"(?<!\\)(?:\$|\\[()\[\]])", "", text).strip(" *,").removesuffix(".").strip()
+    text = re.sub(r"(?<!\\)(?:\$|\\[()\[\]])", "", text)
+    return _SPACING_AT_ENDS.sub("", _SPACING_AT_ENDS.sub("", text).removesuffix("."))
 
 
 def read_value(text: str) -> Answer | None:

@@ -3,8 +3,18 @@
 import re
 from contextlib import suppress
 from fractions import Fraction
+from itertools import pairwise
 
-from runner.scoring.values.expressions import NUMBER_WORDS, Node, Tree, is_letter, node, parse_expression
+from runner.scoring.values.expressions import (
+    NUMBER_WORDS,
+    Node,
+    Tree,
+    is_letter,
+    is_number,
+    node,
+    parse_expression,
+    variables,
+)
 from runner.scoring.values.tokens import WORD
 
 _UNIT_LETTERS = "mgshLNJVWKCF"
@@ -53,14 +63,42 @@ def is_quantity(tokens: Tokens) -> bool:
         return True
     if not any(map(is_unknown, tokens)) or not {"x", "y", "z", "^", "-"}.isdisjoint(tokens):
         return False
-    return "+" not in tokens or all(token == "+" or is_letter(token) for token in tokens)
+    is_plain = "+" not in tokens or all(token == "+" or is_letter(token) for token in tokens)
+    return is_plain and not is_unsolved(tokens, equals_zero=False)
+
+
+def is_unsolved(side: Tokens, *, equals_zero: bool, is_asserted: bool = False) -> bool:
+    """Whether setting this side equal to a number makes an equation, and does not name that number.
+
+    `2n = 4` and `2x - y + 4 = 0` are equations. `m + n = 4`, `100a + b = 4` and `s^2 = 4` give what
+    a problem asks for. So does `2n = 4` if it `is_asserted`, as in "the total is 2n = 4".
+    """
+    # In P(3), 5C2 and 3x4 the letter is no unknown.
+    is_applied = any(is_letter(a) and (is_number(b) or b in ("(", "[")) for a, b in pairwise(side))
+    if is_applied or (tree := expression_or_none(side)) is None or not variables(tree):
+        return False
+    terms = _operands(tree, "+", "-")
+    if equals_zero and terms[1:] and not all(isinstance(t, Node) and t.head == "Symbol" for t in terms):
+        return True
+    if is_asserted:
+        return False
+    parts = terms if terms[1:] or len(variables(tree)) > 1 else _operands(tree, "*", "/")
+    is_exponent = isinstance(tree, Node) and tree.head == "^" and isinstance(tree.args[0], Fraction)
+    return is_exponent or any(isinstance(part, Fraction) for part in parts)
+
+
+def _operands(tree: Tree, *heads: str) -> list[Tree]:
+    """The terms of a sum, or the factors of a product."""
+    if isinstance(tree, Node) and tree.head in heads:
+        return [operand for part in tree.args for operand in _operands(part, *heads)]
+    return [tree]
 
 
 def without_unit(tokens: Tokens) -> Tokens:
     """As in `12 \\text{ cm}^2`, `3 miles per hour` and `9 (apples)`."""
     start = next((place for place, token in enumerate(tokens) if is_word(token)), 0)
     start -= start > 0 and tokens[start - 1] == "("
-    unit = " ".join(tokens[start:])
+    unit = re.sub(r"(?<=/ )[hs]$", r"`\g<0>", " ".join(tokens[start:]))  # the h of km/h is no unknown
     words = [token for token in tokens[start:] if is_word(token)]
     is_unit = re.fullmatch(r"(\( )?(?:`\w+ ?(?:\^ (?:[23]|\{ [23] \}) ?)?(?:[./] ?)?){1,5}+(?(1)\))", unit)
     is_unit = is_unit if start and words[0] != "`squared" else None

@@ -47,12 +47,15 @@ def _time_of_day(time: re.Match[str]) -> str:
 _REWRITES = tuple(
     (re.compile(pattern), replacement)
     for pattern, replacement in (
-        (r"(?<=\d)(?:\{,\}|,\\!|\\,) ?(?=\d{3}(?!\d))|\\!", ""),
+        (r"(?<=\d)(?:\{,\}|,\\!|\\[, ]) ?(?=\d{3}(?!\d))|\\!", ""),
         (r"(?<![\w.^/])(?<![a-z] )\d{1,3}(?: \d{3})+(?![\d/^])", lambda number: number[0].replace(" ", "")),
         (r"\\(?:begin|end)\{(?:align|equation|gather|cases)[a-z]{0,2}\*?\}|&(?= ?=)", " "),
         (r"\\\\(?:\[\w+\])?", ","),
-        (r"\\(?:left|right)\.|\\(?:left|right|[bB]igg?[lr]?|(?:display|text)style|[lL]arge)(?![a-zA-Z])", ""),
-        (r"\\(?:[,;: ()\[\]]|q?quad|(?:text)?color\{\w+\}|checkmark|(?:black)?square)|\\?\$", " "),
+        (
+            r"\\(?:left|right)\.|\\(?:left|right|[bB]igg?[lr]?|(?:display|text)style|[lL]arge)(?![a-zA-Z])",
+            "",
+        ),
+        (r"\\(?:[,;: ()\[\]]|q?quad|bf\b|(?:text)?color\{\w+\}|checkmark|(?:black)?square)|\\?\$", " "),
         (r"(?<=[\w)]) ?\*\* ?(?=[\w(-])", "^"),
         (r"\*\*|\\?%", " "),
         (r"\^ ?(?:\\circ|\{ ?\\circ ?\})|\\degree", "°"),
@@ -71,7 +74,7 @@ _REWRITES = tuple(
         (r"(?i)(?<![\d.:])(1[0-2]|0?\d)(?: ?: ?(\d\d))? *`?([ap])\.? ?`?m\b(?(2)\.?|\.)", _time_of_day),
         (r"(?<=\d) x (?=\d)", "*"),
         (r"\blog(2|10)\(", r"log_{\1}("),
-        (r"(?<=\d)(?:th\b|\^\{ ?`(?:st|nd|rd|th) ?\})", ""),
+        (r"(?<=\d)(?:th\b|(?<=1)st\b|(?<=2)nd\b|(?<=3)rd\b|\^\{ ?`(?:st|nd|rd|th) ?\})", ""),
         (r"^ *(?:\( ?`?[A-E] ?\)|[A-E]\)) +(?=[-\d\\])", ""),  # a multiple-choice letter
     )
 )
@@ -130,12 +133,17 @@ def tokenize(text: str) -> list[str]:
     return _with_subscripts(tokens) if "_" in tokens else tokens
 
 
+def with_plain_digits(text: str) -> str:
+    """The text with ASCII for the digits of any script, for raised ones and for those of signs such as ½."""
+    text = re.sub("(?=[¼-¾⅐-⅞])", " ", _SUPERSCRIPTS.sub(r"^{\g<0>}", text))
+    return _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), unicodedata.normalize("NFKC", text))
+
+
 def _respelt(text: str) -> str:
     text = text.translate(_SIGNS)
     if not text.isascii():
-        text = _SUBSCRIPTS.sub(r"_{\g<0>}", _SUPERSCRIPTS.sub(r"^{\g<0>}", text))
-        text = unicodedata.normalize("NFKC", re.sub("(?=[¼-¾⅐-⅞])", " ", text)).translate(_SIGNS)
-        text = _GREEK.sub(_greek_command, _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), text))
+        text = with_plain_digits(_SUBSCRIPTS.sub(r"_{\g<0>}", text)).translate(_SIGNS)
+        text = _GREEK.sub(_greek_command, text)
     if "\\\\" in text and not re.search(r"(?<!\\)\\[a-zA-Z]", text):
         text = text.replace("\\\\", "\\")  # as in JSON that nobody decoded
     text = _STYLE.sub("", " ".join(text.split()))

@@ -23,6 +23,8 @@ REPLIES = [
     ('{"answer": ["D", "A"]}', "A, D"),
     (r"They arrive at \boxed{7:15 \text{ p.m.}}.", "19:15"),
     ("So b = 5/2. Then substitute a = 1/2 into the second equation.", "5/2"),
+    (r"\boxed{\,\tfrac{3}{4}\,}", "3/4"),
+    ("So the number of red pens is 3k = 12.", 12),
     ("#### 2.75", "11/4"),
     ("8/18 = 4/9.\n\nTherefore 4/9 of the 18 books are new.", "4/9"),
     (r"Thus the lines meet at the point $(3, \frac{\pi}{2})$.", r"(3, \pi/2)"),

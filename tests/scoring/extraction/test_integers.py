@@ -5,6 +5,7 @@ import pytest
 from runner.core.records import MAX_ANSWER_DIGITS
 from runner.scoring.extraction import read_answer
 from runner.scoring.extraction.integers import whole_value
+from runner.scoring.values import are_equal
 
 INTEGERS = {
     12345: ["12,345", "12{,}345", r"12\,345", r"12,\!345", "12 345", "12\u202f345", "１２３４５", r"12\ 345"],
@@ -121,6 +122,7 @@ NON_INTEGERS = [
     *("9^{9^{9}}", "100000!", r"\binom{10^9}{10^8}", "10^{4000}", r"\sqrt{-4}", r"\text{no solution}", "5!!"),
     r"\begin{pmatrix} 2 \\ 1 \end{pmatrix}",
 ]
+EQUATIONS = ["2x-y+4=0", "ax + by = 0", "x^2 - 5x = 0", "2n=4", "n+1 = 4", r"\frac{n}{2}=4", "2^n=4", "4=2n"]
 FRAMES = [r"Case 7 settles it: $\boxed{%s}$, as 9 shows.", "After 7 steps:\n<answer>\n%s\n</answer>"]
 
 
@@ -136,6 +138,35 @@ def test_a_stated_non_integer_is_no_answer_and_no_digit_of_it_is(written):
         reading = read_answer(frame % written)
         assert reading.stated is None, frame
         assert reading.rule is not None, frame
+
+
+@pytest.mark.parametrize("written", EQUATIONS)
+def test_the_side_of_an_unsolved_equation_is_no_answer(written):
+    for frame in [*FRAMES, "Final answer: $%s$", "We add them up.\nTherefore, $%s$."]:
+        assert read_answer(frame % written).stated is None, frame
+        assert are_equal(read_answer(frame % written, any_value=True).stated, written), frame
+
+
+@pytest.mark.parametrize(
+    ("reply", "value"),
+    [
+        *((rf"\boxed{{{left} = 12}}", 12) for left in ("100a + b", "s^2", "P(3)", "3x4", r"\log_2 N")),
+        (r"\boxed{a + b = 0}", 0),
+        ("So the number of red pens is 3k = 12.", 12),
+        ("So the line is x - 3y + 1 = 0.", None),
+        (r"We get \boxed{2n = 24}. Therefore n = 12.", 12),
+    ],
+)
+def test_a_left_side_that_names_the_result_makes_no_equation(reply, value):
+    assert read_answer(reply).stated == value
+
+
+def test_value_rules_read_the_same_integers():
+    # A residue, a variable, an index and a word, where any value may stand.
+    otherwise = ("mod", "73 m", "1_234", "万")
+    for value, forms in INTEGERS.items():
+        for written in (form for form in forms if not any(part in form for part in otherwise)):
+            assert read_answer(rf"\boxed{{{written}}}", any_value=True).stated == value, written
 
 
 @pytest.mark.parametrize("frame", [r"\boxed{%s}", "ANSWER: %s", "%s", "So we get %s."])
