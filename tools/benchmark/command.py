@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from runner.traffic.open_files import ensure_open_files
-from tools.benchmark import dialects, sizes, speed
+from tools.benchmark import checks, dialects, sizes, speed
 from tools.benchmark.process import BenchmarkError
 from tools.benchmark.scale import Scale
 from tools.benchmark.table import Row, line
@@ -24,7 +24,7 @@ from tools.benchmark.trials import AIMO, aimo, trial
 from tools.benchmark.work import Work
 
 NAMES = (
-    *("cpu", "crowd", "events", "long", "dialects", "slots", "checks", "start"),
+    *("cpu", "crowd", "events", "long", "dialects", "slots", "checks", "defaults", "start"),
     *("flood", "sweeps", "memory", "stored", "million"),
 )
 _OPEN_FILES = 5000  # the mock holds a socket for each of 4,096 requests
@@ -72,7 +72,8 @@ def rows(options: argparse.Namespace) -> Iterator[Row]:
             "long": partial(speed.long_replies, with_peers=not options.no_peers),
             "dialects": dialects.parsing,
             "slots": speed.full_slots,
-            "checks": speed.sandbox_checks,
+            "checks": checks.in_the_sandbox,
+            "defaults": checks.in_a_run,
             "start": speed.start_up,
             "flood": sizes.long_replies_in_flight,
             "sweeps": sizes.sweeps,

@@ -54,13 +54,25 @@ def filler(size: int) -> str:
     return (FILLER * (size // len(FILLER) + 1))[:size]
 
 
-def conclusion(answer: int) -> str:
-    return f"\nThe answer is \\boxed{{{answer}}}\nANSWER: {answer}"
+def plain_check(answer: int) -> str:
+    """A few lines of arithmetic, with no import, that pass for this answer below 1,000 and for no other."""
+    return (
+        "total = 0\n"
+        "for n in range(100):\n"
+        "    total += n * n\n"
+        f"print((total + {1650 + answer}) % 1000 == answer)\n"
+    )
+
+
+def conclusion(answer: int, with_check: bool) -> str:
+    check = f"\n```python\n{plain_check(answer)}```" if with_check else ""
+    return f"{check}\nThe answer is \\boxed{{{answer}}}\nANSWER: {answer}"
 
 
 class Replies:
-    def __init__(self, size: int, chunks: int) -> None:
+    def __init__(self, size: int, chunks: int, with_check: bool = False) -> None:
         self._size = size
+        self._with_check = with_check
         self._usage = {"prompt_tokens": 50, "completion_tokens": size // 4, "total_tokens": 50 + size // 4}
         step = max(1, size // max(1, chunks - 1))
         text = filler(step * (chunks - 1))
@@ -73,13 +85,14 @@ class Replies:
         self.stream_end = functools.lru_cache(4096)(self._stream_end)
 
     def _whole(self, answer: int) -> bytes:
-        text = filler(max(0, self._size - len(conclusion(answer)))) + conclusion(answer)
+        ending = conclusion(answer, self._with_check)
+        text = filler(max(0, self._size - len(ending))) + ending
         message = {"role": "assistant", "content": text}
         choice = {"message": message, "finish_reason": "stop", "logprobs": None}
         return json_reply(envelope("chat.completion", choice, usage=self._usage))
 
     def _stream_end(self, answer: int) -> bytes:
-        last = event({"content": conclusion(answer)}, "stop", usage=self._usage)
+        last = event({"content": conclusion(answer, self._with_check)}, "stop", usage=self._usage)
         return last + frame(b"data: [DONE]\n\n") + frame(b"")
 
 
@@ -184,7 +197,7 @@ class Connection(asyncio.Protocol):
 
 
 async def serve(options: argparse.Namespace) -> None:
-    replies, stats = Replies(options.reply_bytes, options.chunks), Stats(options.warm_up)
+    replies, stats = Replies(options.reply_bytes, options.chunks, options.check), Stats(options.warm_up)
     server = await asyncio.get_running_loop().create_server(
         lambda: Connection(options, replies, stats), "127.0.0.1", options.port, backlog=8192
     )
@@ -200,5 +213,6 @@ if __name__ == "__main__":
     parser.add_argument("--reply-bytes", type=int, default=4096)
     parser.add_argument("--chunks", type=int, default=2000, help="events in a stream")
     parser.add_argument("--chunk-interval", type=float, default=0.0, help="seconds between events")
+    parser.add_argument("--check", action="store_true", help="put a plain check in each reply")
     parser.add_argument("--warm-up", type=int, default=1, help="requests before steady state")
     uvloop.run(serve(parser.parse_args()))

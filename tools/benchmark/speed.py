@@ -4,9 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
-import anyio
-
-from tools.benchmark import checks, peers
+from tools.benchmark import peers
 from tools.benchmark.mock_provider import Stats
 from tools.benchmark.process import BenchmarkError, expect, measure
 from tools.benchmark.table import Row, Target, mb, ms, ratio_at_least, ratio_at_most, us
@@ -125,13 +123,6 @@ def full_slots(repeats: int) -> Iterator[Row]:
         # The baseline shows what the machine allows.
         yield Row(f"Slots kept full at 1 s latency, {slots:,} in flight: baseline", f"{bare:.1%}")
         yield Row("  aimo", f"{ours:.1%}", target=Target(f">= {_FULL:.0%}", ours >= _FULL))
-
-
-def sandbox_checks(repeats: int) -> Iterator[Row]:
-    costs = anyio.run(checks.paired_costs, repeats)
-    fresh, warm = (median(column) for column in zip(*costs, strict=True))
-    yield Row("Checks per CPU second: a fresh interpreter each", f"{1 / fresh:.1f}")
-    yield ratio_at_least("  the sandbox, decoy runs included", f"{1 / warm:.1f}", fresh / warm, 10)
 
 
 def start_up(repeats: int) -> Iterator[Row]:

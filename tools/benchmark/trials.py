@@ -49,6 +49,8 @@ def serving(work: Work) -> Iterator[Server]:
     command = [sys.executable, str(HERE / "mock_provider.py"), f"--latency={work.latency}"]
     command += [f"--reply-bytes={work.reply_bytes}", f"--warm-up={RAMP_UP_WAVES * work.in_flight + 1}"]
     command += [f"--chunks={work.events}", f"--chunk-interval={work.event_interval}"]
+    if work.with_check:
+        command.append("--check")
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
             assert process.stdout

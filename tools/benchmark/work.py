@@ -21,6 +21,7 @@ class Work:
     events: int = 500  # in a streamed reply
     event_interval: float = 0.01  # 0 sends them all at once
     cells: int = 1
+    with_check: bool = False  # whether each reply holds a plain check
 
     @property
     def requests(self) -> int:
