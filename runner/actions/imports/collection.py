@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
+from runner.actions.imports.cut_replies import as_truncated
 from runner.actions.imports.formats import read_log
 from runner.actions.imports.log import Log
 from runner.actions.imports.numbering import Logged, number_samples
@@ -18,11 +19,12 @@ from runner.core.words import counted
 from runner.datasets.load import refusal, wanted_columns
 from runner.datasets.problems import MAX_ID_CHARS
 from runner.datasets.rows import check_count, listed
+from runner.providers.wire.decoding import count
 from runner.runs.ledger import MAX_SLOTS
 
 
 class Collection:
-    """Every sample of the logs, or InputError."""
+    """Every sample of the logs. Raises InputError if they cannot make one run."""
 
     def __init__(
         self, files: Sequence[Path], settings: Settings, response: str | None, spool: IO[bytes]
@@ -31,7 +33,7 @@ class Collection:
         self._reader = reader = SampleReader(wanted_columns(settings), response)
         self._models: dict[str, None] = {}
         self.logs: list[Log] = []
-        self._spooled = 0
+        self._spooled = self._cut = 0
         logged = self._read(files)
         rejected = reader.reject_ungradable(settings.rules)
         logged = {position: sample for position, sample in logged.items() if sample[0] not in rejected}
@@ -45,6 +47,11 @@ class Collection:
         self.warnings += reader.doubts.warnings(self.numbering.problems)
         kept = {hash(problem.text) for problem in self.numbering.problems}
         self.left_out = len(reader.left_out - kept)
+        if self._cut:
+            self.warnings.append(
+                f"{counted(self._cut, 'sample')} had no finish reason and stopped in mid-sentence, which is "
+                "graded as truncated. A cut just after a sentence or a number does not show"
+            )
         if bad := reader.bad:
             self.warnings.append(f"skipped {len(bad):,} row(s); the first is {bad[0].place}: {bad[0].reason}")
 
@@ -55,7 +62,9 @@ class Collection:
             self.logs.append(log := read_log(file, self._reader.wanted))
             before, repeats = self._spooled + len(self._reader.bad), _Repeats(log)
             for problem, reply in self._reader.read(log):
-                pickle.dump(reply, self._spool)
+                truncated = as_truncated(reply, count(log.sampling, "max_tokens"))
+                self._cut += truncated is not None
+                pickle.dump(truncated or reply, self._spool)
                 repeats.look_at(problem, reply, self._spooled)
                 logged[self._spooled] = problem, log.number if reply.number is None else reply.number
                 self._spooled += 1
@@ -127,7 +136,7 @@ class _Repeats:
     def replaced(self) -> list[int]:
         """The positions of those that a later one replaces.
 
-        None if one number has two different replies. It then counts something else, such as epochs of
+        Empty if one number has two different replies. It then counts something else, such as epochs of
         training, and replies that agree are separate samples too.
         """
         return self._earlier if self._numbers_samples else []

@@ -81,7 +81,7 @@ def _rows(
     rows: Iterable[InputRow | BadRow], predictions: Path | None, requested: int, log: Log
 ) -> Iterator[InputRow | BadRow]:
     logged: set[SampleName] = set()
-    repeats, is_explained = 1, True
+    repeats = 1
     with ExitStack() as stack:
         outputs = (
             _Outputs(stack.enter_context(opened(predictions, "log", sys.maxsize))) if predictions else None
@@ -93,9 +93,7 @@ def _rows(
                 yield BadRow(row.place, "evalscope's 'sample_score' is missing")
             else:
                 index, group = _number(row.cells, "index"), _number(row.cells, "sample_score", "group_id")
-                output = outputs.of(index) if outputs else None
-                is_explained &= output is not None
-                cells = _cells(row.cells, output)
+                cells = _cells(row.cells, outputs.of(index) if outputs else None)
                 if index is not None and group is not None:
                     cells |= {"id": group, "sample": index}
                     logged.add((str(group), index))
@@ -104,8 +102,6 @@ def _rows(
                 yield InputRow(row.place, cells)
     if logged:
         log.expect(((str(index // repeats), index) for index in range(requested)), logged)
-    if not is_explained:
-        log.warn_of_no_finishes("without its predictions/ folder, evalscope")
 
 
 def _number(review: dict[str, Any], *keys: str) -> int | None:

@@ -60,11 +60,11 @@ def read_log(path: Path, wanted: NamedColumns) -> Log:
 
 
 def _to_the_end(rows: Iterable[InputRow | BadRow]) -> Iterator[InputRow | BadRow]:
-    """Raises InputError for a torn last line. To skip it would give a score to a writer that was killed."""
+    """The rows, or InputError for a torn last line. To skip it would score the log of a killed writer."""
     row = None
     for row in rows:
         yield row
-    if isinstance(row, BadRow) and row.reason.startswith("not valid JSON"):
+    if isinstance(row, BadRow):
         raise InputError(
             f"{row.place}: {row.reason}. That is the last line, so the log is unfinished or cut off; "
             "finish it or copy it again"
@@ -72,7 +72,7 @@ def _to_the_end(rows: Iterable[InputRow | BadRow]) -> Iterator[InputRow | BadRow
 
 
 def _is_streamed(path: Path, head: bytes) -> bool:
-    """True of JSON Lines. One line alone is a JSON document, unless it begins as lm-eval's do."""
+    """Whether it is JSON Lines. One line alone is a JSON document, unless it begins as lm-eval's do."""
     start = head.lstrip(b"\xef\xbb\xbf \t\r\n")
     return start.startswith(b'{"doc_id"') or (
         start.startswith(b"{") and is_json_lines(numbered_lines(path, "log", warn=False))
@@ -80,7 +80,7 @@ def _is_streamed(path: Path, head: bytes) -> bool:
 
 
 def head_of(path: Path) -> bytes:
-    """Empty for a pipe, which can be read only once and so is read whole, as a table."""
+    """The file's first bytes. Empty for a pipe, which can be read only once."""
     if not path.is_file():
         return b""
     with opened(path, "log", sys.maxsize) as stream:

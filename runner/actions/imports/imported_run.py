@@ -11,7 +11,7 @@ from msgspec import structs
 
 from runner.actions.imports.collection import Collection
 from runner.actions.imports.differences import Differences, find_differences
-from runner.actions.imports.finding import log_files
+from runner.actions.imports.log_files import log_files
 from runner.actions.imports.replies import Reply
 from runner.actions.run_files import end_folder
 from runner.config.roles import Role
@@ -121,7 +121,7 @@ def _write(folder: Path, collection: Collection, lock: Lock) -> Imported:
 
 
 def _check_unfinished(collection: Collection, run: Run) -> None:
-    """A log that its tool did not finish must show a gap, unless `--samples` has cut that away."""
+    """Refuse an unfinished log that shows no gap, unless `--samples` has cut that away."""
     is_cut = run.settings.samples < collection.numbering.samples
     for log in (log for log in collection.logs if log.unfinished):
         if run.totals.complete and not is_cut:

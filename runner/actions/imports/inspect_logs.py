@@ -91,7 +91,7 @@ class _Eval(Struct):
 
 
 def read_inspect(path: Path, head: bytes, name: str) -> Log | None:
-    """None if the file is not one of Inspect's."""
+    """The log, or None if the file is not one of Inspect's."""
     if not (members := _members(path, head, name)):
         return None
     log = Log(name, "Inspect")
@@ -220,5 +220,5 @@ def _cells(sample: _Sample, model: str) -> dict[str, Any]:
 
 
 def _cause(message: str) -> str:
-    """Inspect puts the whole request before the host's error."""
+    """The host's error, without the request that Inspect puts before it."""
     return message.rpartition("\\n\\n")[2].replace("\\'", "'").removesuffix("')") or "an error"

@@ -20,7 +20,7 @@ def json_members(path: Path, *split: str) -> Iterator[tuple[str, Any]]:
 
 
 class JsonStream:
-    """Its methods raise ValueError where the text is damaged."""
+    """A reader of one JSON object. Its methods raise ValueError where the text is damaged."""
 
     def __init__(self, file: TextIO) -> None:
         self._file, self._text, self._at = file, "", 0

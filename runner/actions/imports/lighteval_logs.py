@@ -28,20 +28,19 @@ def read_lighteval(path: Path, rows: Iterable[InputRow | BadRow], name: str) -> 
     asked = dig(config, "model_config", "generation_parameters")
     log = Log(name, "lighteval", model=name_in(dig(config, "model_name")))
     log.sampling = {ours: dig(asked, theirs) for ours, theirs in _SAMPLING.items()}
-    log.rows = _rows(rows, count(asked, "max_new_tokens"), log)
+    log.rows = _rows(rows, count(asked, "max_new_tokens"))
     return log
 
 
 def _summary(path: Path) -> Any:
-    """details/MODEL/TIME/*.parquet goes with results/MODEL/results_TIME.json. MODEL may have slashes."""
+    """The results/MODEL/results_TIME.json of details/MODEL/TIME/*.parquet. MODEL may have slashes."""
     if not (top := next((folder for folder in path.parents[1:] if folder.name == "details"), None)):
         return None
     model = path.parents[1].relative_to(top)
     return summary_at(top.with_name("results") / model / f"results_{path.parent.name}.json")
 
 
-def _rows(rows: Iterable[InputRow | BadRow], cap: int | None, log: Log) -> Iterator[InputRow | BadRow]:
-    is_measured = True
+def _rows(rows: Iterable[InputRow | BadRow], cap: int | None) -> Iterator[InputRow | BadRow]:
     for row in sorted(rows, key=_dataset_order):
         if isinstance(row, BadRow):
             yield row
@@ -50,15 +49,11 @@ def _rows(rows: Iterable[InputRow | BadRow], cap: int | None, log: Log) -> Itera
         elif dig(row.cells, "model_response", "logprobs") and not dig(row.cells, "model_response", "text"):
             raise InputError(f"{row.place}: this task scores log-likelihoods, so it has no replies to grade")
         else:
-            cells = _cells(row.cells, cap)
-            is_measured &= "finish_reason" in cells
-            yield InputRow(row.place, cells)
-    if not is_measured:
-        log.warn_of_no_finishes("lighteval")
+            yield InputRow(row.place, _cells(row.cells, cap))
 
 
 def _dataset_order(row: InputRow | BadRow) -> tuple[int, str]:
-    """lighteval shuffles the problems, whose ids are their rows' numbers."""
+    """A key that undoes lighteval's shuffle. Its ids are the rows' numbers."""
     number = str(dig(row.cells, "doc", "id")) if isinstance(row, InputRow) else ""
     return len(number), number
 
@@ -85,7 +80,7 @@ def _cells(detail: dict[str, Any], cap: int | None) -> dict[str, Any]:
 
 
 def _verdicts(metrics: object, samples: int) -> list[Any] | None:
-    """It scores a problem and not its samples, so several have verdicts only where all are alike."""
+    """The problem's score for each of its samples, which is a verdict only where all are alike."""
     for name, value in metrics.items() if isinstance(metrics, dict) else ():
         if samples == 1 or (_MEAN_OF_SAMPLES.search(name) and f"n={samples}&" in f"{name}&"):
             return [value] * samples

@@ -26,7 +26,6 @@ def read_lm_eval(path: Path, rows: Iterable[InputRow | BadRow], wanted: NamedCol
     named = _SAMPLES_FILE.fullmatch(path.name)
     summary = summary_at(path.with_name(f"results_{named['time']}.json")) if named else None
     log = Log(name, "lm-eval", model=name_in(dig(summary, "model_name")), task=named["task"] if named else "")
-    log.warn_of_no_finishes("lm-eval")
     # `effective` takes no account of --samples, so it serves only in releases that have no other count.
     scored = count(summary, "results", log.task, "sample_len")
     log.rows = _rows(rows, wanted, log, scored or count(summary, "n-samples", log.task, "effective") or 0)

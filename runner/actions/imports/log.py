@@ -1,4 +1,4 @@
-"""What every reader of a log produces."""
+"""A log as a table of samples, which is what the reader of every format returns."""
 
 import json
 from collections.abc import Collection, Iterable
@@ -38,12 +38,8 @@ class Log:
             raise InputError(f"{self.name} lacks more than {_MOST_ABSENT:,} of its samples; finish it first")
 
     def unbounded(self) -> InputError:
+        """The error for an unfinished log whose score has no bounds."""
         return InputError(f"{self.name} is unfinished, and does not show what it lacks: {self.unfinished}")
-
-    def warn_of_no_finishes(self, tool: str) -> None:
-        self.warnings.append(
-            f"{tool} logs no finish reasons, so a reply that was cut off is read as a finished one"
-        )
 
 
 def stand_in_ids(count: int) -> list[str]:

@@ -36,7 +36,7 @@ Group = tuple[Problem, dict[tuple[int, int], int]]
 
 
 def _with_ids_of_problems(logged: Sequence[Logged]) -> Sequence[Logged]:
-    """Where most ids name a copy of another problem, they are ids of samples, and the first one serves."""
+    """The samples, each under its problem's first id if most ids turn out to name samples."""
     named = dict.fromkeys(problem for problem, _ in logged)
     first = {(problem.text, problem.answers): problem for problem in reversed(named)}
     if 2 * len(first) > len(named):
@@ -54,7 +54,7 @@ def _grouped(logged: Sequence[Logged]) -> list[Group]:
 
 
 def _split_copies(groups: list[Group]) -> list[Group]:
-    """A problem with no id and twice the usual samples was in the set twice."""
+    """The groups, with one for each copy. A problem with no id and twice the usual samples has two."""
     sizes = Counter(len(members) for _, members in groups)
     usual = max(sizes, key=lambda size: (sizes[size], size))
     split: list[Group] = []
@@ -71,6 +71,6 @@ def _split_copies(groups: list[Group]) -> list[Group]:
 
 
 def _with_distinct_ids(problems: list[Problem]) -> list[Problem]:
-    """Ids restart in each task's log, so one that names several problems is dropped."""
+    """The problems, with new ids where one names several. Ids restart in each task's log."""
     uses = Counter(problem.id for problem in problems)
     return with_content_ids([p if uses[p.id] == 1 else replace(p, id="") for p in problems])

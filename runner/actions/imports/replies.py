@@ -74,9 +74,12 @@ class Reply(Struct, frozen=True):
     seconds: float = 0.0  # 0 is unknown, as in the journal
     verdict: bool | None = None  # the other tool's
     extracted: str = ""  # the answer that it read
+    has_finish: bool = False  # whether the log says how it ended
 
 
 class ReplyColumns:
+    """Which of a table's columns hold its replies and their details."""
+
     def __init__(self, names: list[str], response: str | None, log: str) -> None:
         usual = columns_called(RESPONSE_NAMES, names)
         found = column_named(response, names) if response else usual[0] if usual else None
@@ -88,7 +91,7 @@ class ReplyColumns:
         self.learn(names)
 
     def learn(self, names: list[str]) -> None:
-        """A later row may be the first to have a column, as with `error`."""
+        """Take in more columns. A later row may be the first to have one, as with `error`."""
         self._names |= {key(name): name for name in names if name not in self.response.spellings}
         self._columns = {
             detail: name
@@ -169,7 +172,7 @@ def _item(detail: str, value: Any, index: int, count: int) -> Any:
 
 
 def _is_chat(items: list[Any]) -> bool:
-    """One conversation, as against several replies that are each a message."""
+    """Whether these are one conversation, and not several replies that are each a message."""
     return any(isinstance(item, dict) and item.get("role") not in (None, "assistant") for item in items)
 
 
@@ -223,6 +226,7 @@ def _reply(text: str | None, details: dict[str, Any]) -> Reply:
         round(amount_in(written("seconds").replace(",", ".")) or 0.0, 3),
         _VERDICTS.get(written("verdict").lower()),
         shortened(written("extracted"), _MAX_NOTE_CHARS),
+        has_finish=bool(written("finish")) or finish != "stop",
     )
 
 

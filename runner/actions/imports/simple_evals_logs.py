@@ -22,13 +22,11 @@ _REFUSED_REQUEST = "No response (bad request)."
 
 
 def read_simple_evals(path: Path, head: bytes, name: str) -> Log | None:
-    """None if the file is not one of these."""
+    """The log, or None if the file is not one of these."""
     if not _START.match(head):
         return None
     named = _FILE_NAME.match(path.name)
-    log = Log(name, "simple-evals", _rows(path, name), named["model"].replace("__", "/") if named else None)
-    log.warn_of_no_finishes("simple-evals")
-    return log
+    return Log(name, "simple-evals", _rows(path, name), named["model"].replace("__", "/") if named else None)
 
 
 def _rows(path: Path, name: str) -> Iterator[InputRow | BadRow]:
@@ -52,7 +50,7 @@ def _rows(path: Path, name: str) -> Iterator[InputRow | BadRow]:
 
 
 def _results(report: str) -> dict[str, str]:
-    """What follows the reply, which may itself say "Correct Answer"."""
+    """The gold answer, their reading and their verdict. A reply may itself say "Correct Answer"."""
     tail = report[report.rfind("Correct Answer: ") :]
     return {_COLUMNS[label]: html.unescape(value.strip()) for label, value in _RESULT.findall(tail)}
 

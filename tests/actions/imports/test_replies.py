@@ -44,6 +44,24 @@ def test_how_a_reply_ended(take, outcome):
     ]
 
 
+WORKING = "We add the two numbers, and then look at what remains. " * 6
+
+
+def test_with_no_finish_reason_a_reply_that_stops_in_mid_sentence_is_truncated(take):
+    rows = [
+        ({"response": WORKING + PERHAPS}, "truncated"),
+        ({"response": WORKING + "So x = 7. Next we"}, "truncated"),
+        ({"response": WORKING * 2 + "One case gives 7", "output_tokens": 512}, "truncated"),
+        ({"response": WORKING + PERHAPS, "finish_reason": "stop"}, "correct"),
+        ({"response": WORKING + RIGHT + ". As a check, we"}, "correct"),
+        ({"response": WORKING + "So x = 7."}, "correct"),
+        ({"response": WORKING + "\n#### 7 miles"}, "correct"),
+    ]
+    imported = take(lines(*(ROW | row for row, _ in rows)))
+    assert outcomes(imported) == [[outcome for _, outcome in rows]]
+    assert imported.warnings[0].startswith("4 samples had no finish reason and stopped in mid-sentence")
+
+
 def test_each_of_several_replies_may_have_turns(take):
     row = ROW | {"response": [PERHAPS] * 2, "finish_reasons": [["stop", "length"], ["tool_calls", "stop"]]}
     assert outcomes(take(lines(row))) == [["truncated", "correct"]]

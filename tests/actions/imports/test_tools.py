@@ -41,7 +41,6 @@ def test_evalscopes_reviews_are_read_without_the_rest_of_the_run(take):
     imported = take((LOGS / "evalscope-1.2/sums/reviews/m/aime24_default.jsonl").read_bytes())
     assert by_gold(imported)[:3] == TWICE[:3]
     assert ("1", "0", "42", "42", "correct", "2", "wrong") in imported.differences.rows
-    assert "no finish reasons" in imported.warnings[0]
 
 
 def test_a_bare_review_of_evalscope(take):

@@ -1,4 +1,4 @@
-"""Finds the logs to import, so that no sample is in two of them."""
+"""The files to import, chosen so that no sample is in two of them."""
 
 import hashlib
 import re
@@ -35,7 +35,7 @@ def log_files(paths: Sequence[Path]) -> tuple[list[Path], dict[Path, str]]:
 
 
 def _files_at(path: Path) -> list[Path]:
-    """Of a folder, the logs that lie nearest its top."""
+    """The file itself, or the logs that lie nearest the top of a folder."""
     if not path.is_dir():
         return [path]
     for depth in range(_DEEPEST + 1):
