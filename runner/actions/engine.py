@@ -17,6 +17,7 @@ from runner.actions.purse import (
     worst_case,
 )
 from runner.actions.quotas import worker_shares
+from runner.actions.reply_lengths import earlier_lengths, likely_lengths, may_reorder
 from runner.actions.resources import open_resources
 from runner.actions.run_files import begin_folder, end_folder
 from runner.actions.servers import SharedServer
@@ -29,6 +30,7 @@ from runner.runs.entries import Replied
 from runner.runs.folder import claim
 from runner.runs.lock import LOCK, write_json
 from runner.runs.run import Run
+from runner.scoring.lengths import Lengths
 from runner.traffic.budget import Budget
 from runner.traffic.dispatch import Terms
 from runner.traffic.open_files import ensure_open_files
@@ -63,6 +65,8 @@ class Engine:
         self._pipelines: dict[Path, Pipeline] = {}
         self._stages: dict[Path, tuple[RunResources, WorkerShare]] = {}
         self._servers: dict[Path, SharedServer] = {}
+        self._earlier_lengths: dict[Path, list[Lengths]] = {}  # of the runs that may be reordered
+        self._at_worst: dict[Path, float] = {}  # what each batch under way may cost, if there is a cap
         self._purse = Purse(lambda: self.interrupted)
         self.interrupted = False
 
@@ -93,6 +97,9 @@ class Engine:
             async with open_resources(self._plans, self._notify, self._budget) as shared:
                 self._on_begin()
                 shares = worker_shares(self._plans, shared.quotas)
+                # A limit on tokens is kept by a forecast, which needs long and short replies mixed.
+                unpaced = (p for p in self._plans if not shared.quotas[p.source.quota_name].counts_tokens)
+                self._earlier_lengths = earlier_lengths(list(filter(may_reorder, unpaced)))
                 for plan in self._plans:
                     run = stored.get(plan.folder) or self._open(plan, claims)
                     begin_folder(plan, run.journal)
@@ -102,7 +109,8 @@ class Engine:
                     if server := shared.servers.get(plan.source.quota_name):
                         self._servers[plan.folder] = server
                     ended.append(Ended(plan, run))
-                at_worst = sum(map(self._worst_case, ended)) if shared.budget.cap else 0.0
+                    self._note_worst_case(ended[-1])
+                at_worst = sum(self._at_worst.values())
                 for end in ended:
                     resources, share = self._stages[end.plan.folder]
                     frugal = is_frugal(
@@ -117,9 +125,11 @@ class Engine:
                         tasks.start_soon(self._work, [ended[row] for row in group], writer)
         return ended
 
-    def _worst_case(self, end: Ended) -> float:
-        open_samples = sum(standing.is_open for standing in end.run.ledger.standings)
-        return worst_case(end.plan, self._stages[end.plan.folder][0].terms, open_samples)
+    def _note_worst_case(self, end: Ended) -> None:
+        terms = self._stages[end.plan.folder][0].terms
+        if terms.budget.cap is not None:
+            open_samples = sum(standing.is_open for standing in end.run.ledger.standings)
+            self._at_worst[end.plan.folder] = worst_case(end.plan, terms, open_samples)
 
     def _open(self, plan: Plan, claims: ExitStack) -> Run:
         claims.enter_context(claim(plan.folder))
@@ -159,6 +169,7 @@ class Engine:
                 for end in due:
                     with _noting_storage_errors(end):
                         await anyio.to_thread.run_sync(_replan, end, more[end.plan.folder], limiter=writer)
+                        self._note_worst_case(end)
                         self._new_pipeline(end)
             if not due:
                 short = {*wanted, *(end.plan.folder for end in gone_back)}
@@ -181,7 +192,11 @@ class Engine:
     def _new_pipeline(self, end: Ended) -> Pipeline:
         """A pipeline for the run's next batch. It must be put to work, since other runs may wait for it."""
         resources, share = self._stages[end.plan.folder]
-        pipeline = self._pipelines[end.plan.folder] = Pipeline(end.run, resources, share)
+        earlier = self._earlier_lengths.get(end.plan.folder)
+        # A cap that may cut the batch short must leave whole rounds.
+        is_taken_whole = earlier is not None and sum(self._at_worst.values()) <= resources.terms.budget.left
+        lengths = likely_lengths(end.run, earlier or ()) if is_taken_whole else ()
+        pipeline = self._pipelines[end.plan.folder] = Pipeline(end.run, resources, share, lengths=lengths)
         self._purse.watch(end.plan, end.run, resources.terms, pipeline)
         return pipeline
 
@@ -204,6 +219,7 @@ class Engine:
             with plain_errors(), self._interruptible():
                 await pipeline.work()
             end.halt = pipeline.halted
+        self._at_worst.pop(end.plan.folder, None)
         self._purse.look_again()
 
     async def _wait_for(self, server: SharedServer, pipeline: Pipeline) -> None:

@@ -24,7 +24,6 @@ _LIVE_COLUMNS = ("done", "failed", "right", "flight", "retries", "tokens", "cost
 _MOST_LOGGED = 10  # cells; any more are summed
 _BAR_WIDTH = 8
 _SHORTEST_NAME = 12
-_UNSCORED = ("failed", "skipped", "ungraded")
 
 
 def _name(run: Snapshot, sweep: bool) -> str:
@@ -35,7 +34,7 @@ def _figures(run: Snapshot) -> tuple[str, ...]:
     failed = run.outcomes["failed"]
     return (
         f"{run.done:,}/{run.planned:,}" + (f" ({failed:,} failed)" if failed else ""),
-        _right(run),
+        percent(run.share_right),
         f"{run.in_flight:,}",
         f"{run.retries:,}",
         f"{run.tokens:,}",
@@ -49,16 +48,11 @@ def _live_figures(run: Snapshot) -> tuple[str, ...]:
     return (
         f"{run.done}/{run.planned}",
         _abridged(run.outcomes["failed"]),
-        _right(run),
+        percent(run.share_right),
         *map(_abridged, (run.in_flight, run.retries, run.tokens)),
         "-" if run.cost is None else dollars(run.cost),
         _time_left(run),
     )
-
-
-def _right(run: Snapshot) -> str:
-    scored = run.done - sum(run.outcomes[name] for name in _UNSCORED)
-    return percent(run.outcomes["correct"] / scored if scored else None)
 
 
 def _abridged(count: int) -> str:

@@ -110,14 +110,15 @@ def longest_request(plan: Plan) -> Request:
 
 
 def worst_case(plan: Plan, terms: Terms, samples: int) -> float:
-    """The most that so many samples reserve, were each cancelled once and taken again."""
+    """The most that so many samples reserve."""
     turns = plan.settings.max_turns if plan.settings.tools else 1
-    return 2 * samples * turns * (terms.ceiling(longest_request(plan)) or 0.0)
+    return samples * turns * (terms.ceiling(longest_request(plan)) or 0.0)
 
 
 def is_frugal(budget: Budget, at_worst: float, *, has_deadline: bool) -> bool:
     """Not cancelling costs time and a server's slots, so against a deadline only a tight cap is worth it."""
-    return budget.cap is not None and (not has_deadline or budget.left < at_worst)
+    # Each sample may be cancelled once and taken again.
+    return budget.cap is not None and (not has_deadline or budget.left < 2 * at_worst)
 
 
 def whole_rounds(run: Run) -> int:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runner.core.errors import InputError
+from runner.pipeline.pipeline import has_open_samples
 from runner.planning.plan import Plan
 from runner.runs.folder import UNTOLD
 from runner.runs.gate_file import read_gate
-from runner.runs.identity import scoring_hash
 
 
 def refuse_second_verdict(folder: Path, plans: Sequence[Plan]) -> None:
@@ -33,7 +33,4 @@ def _takes_samples(plan: Plan, *, is_decided: bool) -> bool:
     if plan.settings.samples > plan.earlier.most_samples and not is_decided:
         return True
     run = plan.at_samples(plan.earlier.settings.samples).stored_run()
-    is_rescored = scoring_hash(run.settings) != scoring_hash(plan.earlier.settings)  # skipped samples reopen
-    return (
-        not run.totals.complete or run.is_short_of_aim or (is_rescored and "skipped" in run.totals.outcomes)
-    )
+    return not run.totals.complete or run.is_short_of_aim or has_open_samples(run)

@@ -14,6 +14,7 @@ from runner.scoring.rules import grade
 
 MAX_ERROR_CHARS = 500
 _NO_SPEND = Spend()
+_UNSCORED = ("failed", "skipped", "ungraded")
 
 
 class Aggregator:
@@ -23,8 +24,15 @@ class Aggregator:
         self.flushed = self.writer.flushed
         self._rows = {problem.id: row for row, problem in enumerate(run.problems)}
         self.outcomes: Counter[str] = Counter()  # so far, for the progress display
+        self._right, self._scored = [0] * len(run.problems), [0] * len(run.problems)  # the same, by row
         self.finished_before = 0
         self.silence: Silence | None = None  # watched only under a time limit
+
+    @property
+    def share_right(self) -> float | None:
+        """The mean over problems. Pooled samples would read low while the long, hard ones go first."""
+        shares = [right / scored for right, scored in zip(self._right, self._scored, strict=True) if scored]
+        return sum(shares) / len(shares) if shares else None
 
     def record(self, entry: Entry) -> None:
         self.ledger.apply(entry, self.writer.append(entry))
@@ -54,10 +62,12 @@ class Aggregator:
         self.record(Reopened(**self.job(slot).address, fault=fault, error=CAUSES[fault]))
 
     def _count(self, slot: int, step: int = 1) -> None:
-        golds = self.run.problems[slot // self.ledger.samples].answers
-        self.outcomes[grade(0, self.ledger.standings[slot], _NO_SPEND, golds, self.run.grading).outcome] += (
-            step
-        )
+        row, standing = slot // self.ledger.samples, self.ledger.standings[slot]
+        outcome = grade(0, standing, _NO_SPEND, self.run.problems[row].answers, self.run.grading).outcome
+        self.outcomes[outcome] += step
+        if outcome not in _UNSCORED:
+            self._scored[row] += step
+            self._right[row] += step if outcome == "correct" else 0
 
     def job(self, slot: int) -> Job:
         row, sample = divmod(slot, self.ledger.samples)

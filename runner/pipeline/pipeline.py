@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
@@ -19,7 +19,7 @@ from runner.pipeline.aggregator import MAX_ERROR_CHARS, Aggregator
 from runner.pipeline.early_stop import EarlyStop
 from runner.pipeline.redraws import Redraws
 from runner.pipeline.sampler import Sampler, Stragglers
-from runner.pipeline.schedule import Schedule
+from runner.pipeline.schedule import LongestFirst, Schedule
 from runner.pipeline.silence import Silence
 from runner.pipeline.verification import Verifier
 from runner.pipeline.workers import WorkerShare
@@ -70,6 +70,7 @@ class Snapshot:
     state: Literal["waiting", "working", "ended", "stopped"]
     planned: int
     outcomes: Counter[str]
+    share_right: float | None  # so far, with every problem weighing the same
     done_before: int  # by earlier processes
     seconds: float  # since this process began on it
     in_flight: int
@@ -84,17 +85,32 @@ class Snapshot:
         return self.outcomes.total()
 
 
+def has_open_samples(run: Run) -> bool:
+    """Whether continuing it would take any. Skipped ones are opened again once it is scored otherwise."""
+    reopens = scoring_hash(run.settings) != run.ledger.scoring
+    return any(s.is_open or (reopens and s.state == "skipped") for s in run.standings)
+
+
 class Pipeline:
     def __init__(
-        self, run: Run, resources: RunResources, share: WorkerShare, keeper: Keeper | None = None
+        self,
+        run: Run,
+        resources: RunResources,
+        share: WorkerShare,
+        keeper: Keeper | None = None,
+        lengths: Sequence[float] = (),
     ) -> None:
+        """`lengths` ranks the rows, for the longest to go first. Only for a batch that is taken whole."""
         self._run, self._resources, self._share, self._keeper = run, resources, share, keeper
         self._aggregator = aggregator = Aggregator(run, keeper.writer if keeper else None)
         self._dispatcher = Dispatcher(resources.provider, resources.quota, resources.terms, aggregator)
         early_stop = EarlyStop(run, frugal=resources.is_frugal)
         self._redraws = Redraws(run)
         self._schedule = Schedule(
-            run.ledger, early_stop if run.grading.stops_early else None, anyio.current_time
+            run.ledger,
+            early_stop if run.grading.stops_early else None,
+            anyio.current_time,
+            LongestFirst(lengths, share.most) if lengths else None,
         )
         self._sampler = Sampler(
             aggregator, self._schedule, self._dispatcher, resources.sandbox, self._on_reply
@@ -111,9 +127,7 @@ class Pipeline:
 
     @property
     def has_samples_to_take(self) -> bool:
-        run = self._run
-        reopens = scoring_hash(run.settings) != run.ledger.scoring  # those that were skipped
-        return not self.halted and any(s.is_open or (reopens and s.state == "skipped") for s in run.standings)
+        return not self.halted and has_open_samples(self._run)
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
@@ -133,6 +147,7 @@ class Pipeline:
             state=going if not self._ended else "stopped" if self.halted else "ended",
             planned=len(ledger.standings),
             outcomes=self._aggregator.outcomes.copy(),
+            share_right=self._aggregator.share_right,
             done_before=self._aggregator.finished_before,
             seconds=time.monotonic() - self._since,
             in_flight=dispatcher.in_flight + sum(len(batch.plan.items) for batch in ledger.batches.values()),

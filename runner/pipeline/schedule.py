@@ -1,11 +1,15 @@
 """The policy that says which sample is next, and which are no longer wanted. No I/O happens here."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from runner.pipeline.early_stop import EarlyStop
 from runner.runs.ledger import Ledger
+
+# Only the end of a batch has idle workers, so only so many samples for each worker leave their rounds.
+# On recorded runs, more gained nothing.
+_REORDERED_PER_WORKER = 8
 
 
 class TimeShare:
@@ -55,7 +59,27 @@ class TimeShare:
         return max(usual, left * len(self._started) / (others + 1))
 
 
-class _Rounds:
+class LongestFirst:
+    """An order for a batch that nothing looks at before its end, so that no long reply starts last."""
+
+    def __init__(self, lengths: Sequence[float], workers: int) -> None:
+        """`lengths` ranks the rows."""
+        self._lengths, self._most = lengths, _REORDERED_PER_WORKER * workers
+
+    def order(self, in_rounds: Iterator[int], ledger: Ledger) -> Iterator[int]:
+        """The open slots, with the last of them by length.
+
+        One sample of every problem still goes first. So a run that is interrupted has seen them all, and
+        a fault that only long replies meet is not taken for a host that always fails.
+        """
+        slots, samples = list(in_rounds), ledger.samples
+        firsts = set({slot // samples: slot for slot in reversed(slots)}.values())
+        last = slots[-self._most :]
+        last.sort(key=lambda slot: (slot not in firsts, -self._lengths[slot // samples]))
+        return iter(slots[: -self._most] + last)
+
+
+class _InOrder:
     def __init__(self, slots: Iterator[int]) -> None:
         self._slots, self._next = slots, next(slots, None)
 
@@ -116,13 +140,20 @@ class Schedule:
     There is another pass if problems were put off for taking too long.
     """
 
-    def __init__(self, ledger: Ledger, early_stop: EarlyStop | None, clock: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        early_stop: EarlyStop | None,
+        clock: Callable[[], float],
+        longest_first: LongestFirst | None = None,
+    ) -> None:
         self.deadline: float | None = None
         self.checks_run = True  # False once the sandbox has failed one, which then stays due
         self._ledger, self._early_stop, self._clock = ledger, early_stop, clock
+        self._longest_first = longest_first
         self._has_begun = False
         self._time_share: TimeShare | None = None
-        self._queue: _Rounds | _Rations = _Rounds(iter(()))
+        self._queue: _InOrder | _Rations = _InOrder(iter(()))
 
     def open_slots(self) -> Iterator[int]:
         """In rounds: every problem's first sample, then its second, so a partial run is usable."""
@@ -145,8 +176,10 @@ class Schedule:
         self._has_begun = True
         if self._early_stop and self._early_stop.rations:
             self._queue = _Rations(self._ledger, self._early_stop)
+        elif self._longest_first:
+            self._queue = _InOrder(self._longest_first.order(self.open_slots(), self._ledger))
         else:
-            self._queue = _Rounds(self.open_slots())
+            self._queue = _InOrder(self.open_slots())
         if self.deadline is not None:
             self._time_share = TimeShare(self.deadline, self.open_slots(), self._ledger.samples)
         return not self.all_taken or self.awaits_checks

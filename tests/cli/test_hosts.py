@@ -65,6 +65,7 @@ def test_the_live_display_has_cost_and_fits_80_columns(monkeypatch):
         state="working",
         planned=32_000,
         outcomes=Counter(correct=12_000, failed=1_234),
+        share_right=1.0,
         done_before=0,
         seconds=9_000,
         in_flight=1_024,

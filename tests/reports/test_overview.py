@@ -285,7 +285,9 @@ def test_long_labels_keep_the_latex_within_an_articles_text():
 
 
 def test_a_log_sums_the_progress_of_many_cells():
-    cell = Snapshot("m", "m--x", "working", 10, Counter(correct=3, failed=1), 0, 1.0, 2, 0, 0, 99, 0.5, "503")
+    cell = Snapshot(
+        "m", "m--x", "working", 10, Counter(correct=3, failed=1), 1.0, 0, 1.0, 2, 0, 0, 99, 0.5, "503"
+    )
     assert list(log_lines([cell] * 100)) == [
         "100 of 100 cells at work: done 400/1,000, failed 100, in flight 200, cost $50.00",
         "m--x: retrying after: 503",
