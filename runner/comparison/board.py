@@ -11,16 +11,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from runner.comparison.differences import token_limits, unasked_differences
-from runner.comparison.factors import Count, Factor, can_be_tested, factors, pooled_gap
+from runner.comparison.factors import Factor, factors
 from runner.comparison.hosts import compares_hosts, likeness
 from runner.comparison.peers import caveats_among
-from runner.comparison.ranking import AgainstBest, against_best
+from runner.comparison.ranking import AgainstBest, against_best, mean_effect
 from runner.comparison.recommendation import Candidate, Recommendation, recommend, traits
 from runner.comparison.tables import cell_names, dataset_names, run_labels
 from runner.comparison.truncation import explanation, is_held_to_a_limit
 from runner.core.results import Behaviour, Caveat, Served
 from runner.core.words import listed
-from runner.runs.distinct import count, paired_gap
+from runner.runs.distinct import Count, count, shared_gap
 from runner.runs.formats import FORMAT
 from runner.runs.gate_file import CellVerdict, GateVerdict, worst
 from runner.runs.run import Run
@@ -110,7 +110,7 @@ class Overall(Struct, frozen=True):
     total_cost: float | None
     truncated_share: float | None
     mean_output_tokens: float | None
-    against_best: AgainstBest | None = None  # the best mean, on all the datasets' problems together
+    against_best: AgainstBest | None = None  # the best mean
 
 
 class Board(Struct, frozen=True, kw_only=True):
@@ -156,7 +156,7 @@ def make_board(runs: Sequence[Run], datasets: Sequence[str] = (), *, keep_order:
         for table in tables.values()
         for run in (table.runs if keep_order else table.order)
     ]
-    means = _tested(_means(lines, len(tables)), list(tables.values()), counts) if len(tables) > 1 else []
+    means = _tested(_means(lines, len(tables)), list(tables.values())) if len(tables) > 1 else []
     return Board(
         cells=lines,
         datasets={dataset: table.advice() for dataset, table in tables.items()},
@@ -167,14 +167,14 @@ def make_board(runs: Sequence[Run], datasets: Sequence[str] = (), *, keep_order:
         total_cost=known_sum(line.total_cost for line in lines),
         unsettled_cost=known_sum(line.unsettled_cost for line in lines),
         unpriced_cells=sum(bool(line.unpriced_requests) for line in lines),
-        verdict=night_verdict(runs),
+        verdict=_night_verdict(runs),
     )
 
 
-def night_verdict(runs: Sequence[Run]) -> GateVerdict | None:
+def _night_verdict(runs: Sequence[Run]) -> GateVerdict | None:
     """The worst of these runs' verdicts, with any cell that their sweep's gate found missing."""
-    cells, sweep = [run.verdict for run in runs if run.verdict], runs[0].sweep
-    whole = sweep.gate if sweep and all(run.night == sweep.folder for run in runs) else None
+    cells, sweep = [run.verdict.verdict for run in runs if run.verdict], runs[0].sweep
+    whole = sweep.gate if sweep and len({run.night for run in runs}) == 1 else None
     return worst(cells, whole.missing if whole and len(whole.cells) == len(cells) else ()) if cells else None
 
 
@@ -227,11 +227,8 @@ class _Table:
             return {}
         best, gaps = best or self._ranked[0], {}
         for run in runs:
-            theirs, ours = best.distinct.shared(run.distinct)
-            by_vote = best.scored_by_vote or run.scored_by_vote
-            if ours:
-                counts = self._count(best, by_vote=by_vote), self._count(run, by_vote=by_vote)
-                gap = paired_gap((best, run), counts, (theirs, ours))
+            if best.distinct.shared(run.distinct)[0]:
+                gap = shared_gap(best, run, self._count, by_vote=best.scored_by_vote or run.scored_by_vote)
                 gaps[run] = Gap(gap.base, gap.new.at_best)
         return against_best(gaps, self._labels[best], cells)
 
@@ -307,8 +304,14 @@ class _Table:
         return recommend(candidates, rivals, [*doubts, *self._likeness.splits], left_out)
 
     @cached_property
-    def by_label(self) -> dict[str, Run]:
+    def _by_label(self) -> dict[str, Run]:
         return {label: run for run, label in self._labels.items()}
+
+    def gap(self, base_label: str, new_label: str) -> Gap | None:
+        """The gap between two runs, on the basis of the table's scores. None with no problem in common."""
+        base, new = self._by_label[base_label], self._by_label[new_label]
+        is_shared = base.distinct.shared(new.distinct)[0]
+        return shared_gap(base, new, self._count, by_vote=self._by_vote) if is_shared else None
 
     def advice(self) -> Advice:
         labels = list(self._labels.values())
@@ -366,14 +369,13 @@ def _means(lines: Sequence[Line], datasets: int) -> list[Overall]:
     return means
 
 
-def _tested(means: Sequence[Overall], tables: Sequence[_Table], count: Count) -> list[Overall]:
-    """The means, each with its gap from the highest."""
+def _tested(means: Sequence[Overall], tables: Sequence[_Table]) -> list[Overall]:
+    """The means, each with its gap from the highest. The test weighs the datasets as the mean does."""
     scored = sorted((mean for mean in means if mean.score is not None), key=lambda mean: -(mean.score or 0))
     gaps = {}
     for mean in scored[1:]:
-        pairs = [(table.by_label[scored[0].label], table.by_label[mean.label]) for table in tables]
-        if all(can_be_tested(*pair) for pair in pairs):
-            by_vote = any(run.scored_by_vote for pair in pairs for run in pair)
-            gaps[mean.label] = pooled_gap(pairs, count, by_vote=by_vote)
+        own = [gap for table in tables if (gap := table.gap(scored[0].label, mean.label))]
+        if len(own) == len(tables):
+            gaps[mean.label] = mean_effect(own)
     found = against_best(gaps, scored[0].label, len(scored)) if gaps else {}
     return [replace(mean, against_best=found.get(mean.label)) for mean in means]

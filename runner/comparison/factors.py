@@ -1,26 +1,20 @@
 """The effect of each value in a sweep's matrix against its first, with other things equal."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from runner.comparison.ranking import Effect, pooled_effect
+from runner.runs.distinct import Count, shared_gap
 from runner.runs.folder import Cell
 from runner.runs.identity import digest
 from runner.runs.run import Run
-from runner.scoring.paired import Counts, Gap
 from runner.scoring.significance import holm
 
 # These do much or all of their work in the vote, where the share of correct samples cannot show it.
 _VOTING = ("verify", "tools", "check_timeout", "select", "passed_weight", "failed_weight", "samples")
-
-Count = Callable[..., Counts]
-
-
-class Effect(Struct, frozen=True):
-    difference: float
-    p_value: float
 
 
 class Factor(Struct, frozen=True, kw_only=True):
@@ -39,7 +33,7 @@ class Factor(Struct, frozen=True, kw_only=True):
 
 
 def factors(runs: Sequence[Run], count: Count) -> list[Factor]:
-    """`count` is the one in `runs.distinct`, or a cache of it."""
+    """Each value's effect, over the sweeps that these runs are cells of."""
     found: dict[str, tuple[Factor, list[tuple[Run | None, Run | None]]]] = {}
     begun = {(run.night, run.cell.folder): run for run in runs if run.cell}
     sweeps = {run.night: run.sweep for run in runs if run.sweep} if runs[1:] else {}
@@ -68,7 +62,7 @@ def _pairs(cells: Sequence[Cell]) -> Iterator[tuple[str, Cell, Cell]]:
 
 
 def _tested(factor: Factor, pairs: Sequence[tuple[Run | None, Run | None]], count: Count) -> Factor:
-    whole = [(base, new) for base, new in pairs if base and new and can_be_tested(base, new)]
+    whole = [(base, new) for base, new in pairs if base and new and _can_be_tested(base, new)]
     factor = replace(factor, pairs=len(whole), left_out=len(pairs) - len(whole))
     if not whole:
         return factor
@@ -85,20 +79,9 @@ def _tested(factor: Factor, pairs: Sequence[tuple[Run | None, Run | None]], coun
     )
 
 
-def can_be_tested(base: Run, new: Run) -> bool:
+def _can_be_tested(base: Run, new: Run) -> bool:
     return base.totals.complete and new.totals.complete and bool(base.distinct.shared(new.distinct)[0])
 
 
 def _effect(pairs: Iterable[tuple[Run, Run]], count: Count, *, by_vote: bool) -> Effect:
-    gap = pooled_gap(pairs, count, by_vote=by_vote)
-    return Effect(gap.difference, gap.p_value)
-
-
-def pooled_gap(pairs: Iterable[tuple[Run, Run]], count: Count, *, by_vote: bool) -> Gap:
-    """One gap on the problems of all these pairs of complete runs. No sample meets another pair's."""
-    bases, news = [], []
-    for base, new in pairs:
-        theirs, ours = base.distinct.shared(new.distinct)
-        bases.append(count(base, by_vote=by_vote)[theirs])
-        news.append(count(new, by_vote=by_vote)[ours])
-    return Gap(Counts.joined(bases), Counts.joined(news))
+    return pooled_effect([shared_gap(*pair, count, by_vote=by_vote) for pair in pairs])

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from msgspec import Struct
 
@@ -14,14 +14,15 @@ from runner.core.errors import InputError
 from runner.core.results import Behaviour, Caveat
 from runner.runs.caveats.echoes import marks_of
 from runner.runs.caveats.finders import echoed_replies
-from runner.runs.distinct import count, paired_gap, task_ids
+from runner.runs.distinct import shared_gap, task_ids
+from runner.runs.gate_file import worst
 from runner.runs.run import Run, Sweep
 from runner.runs.series import identities, match_cells
 from runner.runs.service import Service
 from runner.runs.signature import signature_for, signature_of
 from runner.runs.status import unfinished
 from runner.scoring.behaviour import judge_behaviour
-from runner.scoring.paired import Counts, Gap, Judgement, Rule, Verdict
+from runner.scoring.paired import Counts, Judgement, Rule, Verdict
 from runner.scoring.significance import SIGNIFICANCE, Pair, sign_flip_p
 
 _TITLES = ("base", "new")
@@ -128,10 +129,6 @@ def compare_runs(base: Run, new: Run, margin: float) -> Comparison:
     return compare_cells({"": (base, new)}, margin)[""]
 
 
-def gap_between(base: Run, new: Run) -> Gap:
-    return _Pairing(base, new).gap
-
-
 def compare_cells(cells: Mapping[str, tuple[Run, Run]], margin: float) -> dict[str, Comparison]:
     """Each base with its new run, judged together."""
     pairings, rule = [_Pairing(*runs) for runs in cells.values()], Rule(margin)
@@ -151,18 +148,11 @@ def _compare_sweeps(base: Sweep, new: Sweep, margin: float) -> SweepComparison:
     if not cells:
         raise InputError(f"{base.folder} and {new.folder} have no cell that can be compared")
     used = {run.folder.name for run in matched.values()}
-    dropped, added = (
-        [name for name in base.cells if name not in used],
-        [name for name in new.cells if name not in pairs],
-    )
-    verdicts = {cell.verdict for cell in cells.values()}
-    is_whole = not (dropped or not_compared) and all(
-        name in tonight and tonight[name].is_complete for name in added
-    )
-    verdict: Verdict = "pass" if is_whole and verdicts == {"pass"} else "inconclusive"
-    return SweepComparison(
-        "regression" if "regression" in verdicts else verdict, cells, dropped, added, not_compared
-    )
+    dropped = [name for name in base.cells if name not in used]
+    added = [name for name in new.cells if name not in pairs]
+    lacking = [name for name in added if not (name in tonight and tonight[name].is_complete)]
+    verdict = worst((cell.verdict for cell in cells.values()), [*dropped, *not_compared, *lacking])
+    return SweepComparison(cast(Verdict, verdict), cells, dropped, added, not_compared)
 
 
 def refuse_copies(*runs: Run) -> None:
@@ -196,15 +186,11 @@ class _Pairing:
         self._base, self._new = base, new
         self._in_base, self._in_new = base.distinct.shared(new.distinct)
         self._by_vote = base.scored_by_vote or new.scored_by_vote
-        self.gap = self._counted(by_vote=self._by_vote)
-
-    def _counted(self, *, by_vote: bool) -> Gap:
-        counts = count(self._base, by_vote=by_vote), count(self._new, by_vote=by_vote)
-        return paired_gap((self._base, self._new), counts, (self._in_base, self._in_new))
+        self.gap = shared_gap(base, new, by_vote=self._by_vote)
 
     def comparison(self, rule: Rule, judgement: Judgement) -> Comparison:
         base, new, gap = self._base, self._new, self.gap
-        votes = gap if self._by_vote else self._counted(by_vote=True)
+        votes = gap if self._by_vote else shared_gap(base, new, by_vote=True)
         before, after = _outcomes(base, self._in_base), _outcomes(new, self._in_new)
         echo, behaviour = echoed_replies(new, marks_of(base)), Behaviour("unknown", base.lock.name)
         if not echo:

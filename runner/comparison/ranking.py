@@ -1,9 +1,9 @@
 """Several cells on the same problems: which gaps are real, and which need more samples. All pure."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import combinations
-from statistics import NormalDist
+from statistics import NormalDist, fmean
 from typing import TypeVar
 
 from msgspec import Struct
@@ -17,6 +17,32 @@ FIRST_LOOK = 8
 _GROWTH = 1.5
 # Each look reuses the samples of the last, so the eight up to 128 err about as often as four separate ones.
 _SEPARATE_LOOKS = 4
+
+
+class Effect(Struct, frozen=True):
+    difference: float
+    p_value: float
+
+
+def pooled_effect(gaps: Sequence[Gap]) -> Effect:
+    """Several complete gaps as one, with each problem weighing the same. No sample meets another gap's."""
+    pooled = Gap(Counts.joined([gap.base for gap in gaps]), Counts.joined([gap.new for gap in gaps]))
+    return Effect(pooled.difference, pooled.p_value)
+
+
+def mean_effect(gaps: Sequence[Gap]) -> Effect:
+    """Several complete gaps as one, with each gap weighing the same.
+
+    The exact test weighs samples, so gaps with unequal numbers of them go by the normal curve.
+    """
+    sizes = {(len(gap.new.taken), int(gap.base.taken.sum()), int(gap.new.taken.sum())) for gap in gaps}
+    if len(sizes) == 1:
+        return pooled_effect(gaps)
+    differences, variance = [gap.difference for gap in gaps], sum(gap.variance for gap in gaps)
+    # The coarsest gap moves in steps of this much, and half of one is allowed for that.
+    step = max(1 / in_base + 1 / in_new for _, in_base, in_new in sizes)
+    beyond = max(0.0, abs(math.fsum(differences)) - step / 2)
+    return Effect(fmean(differences), math.erfc(beyond / math.sqrt(2 * variance)) if variance else 1.0)
 
 
 class AgainstBest(Struct, frozen=True):
@@ -41,7 +67,9 @@ class AgainstBest(Struct, frozen=True):
         return f"not shown to be worse than {self.label} ({gap}, {p})"
 
 
-def against_best(gaps: Mapping[Name, Gap], best: str, cells: int | None = None) -> dict[Name, AgainstBest]:
+def against_best(
+    gaps: Mapping[Name, Gap | Effect], best: str, cells: int | None = None
+) -> dict[Name, AgainstBest]:
     """Each cell's gap from the best, with its corrected p-value. `cells` counts them, if some are left out.
 
     The best was picked by these same samples, so any pair might have been the one tested. Holm's

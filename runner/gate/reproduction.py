@@ -2,9 +2,9 @@
 
 import math
 
-from runner.comparison.pair import gap_between
 from runner.core.words import points, points_apart
 from runner.gate.verdicts import rule_of
+from runner.runs.distinct import shared_gap
 from runner.runs.run import Run
 from runner.scoring.paired import Gap, Rule, Verdict
 
@@ -13,14 +13,18 @@ def reproduction(original: Run, fresh: Run, *, is_echo: bool) -> tuple[Verdict, 
     """The verdict, where "regression" is any real difference, and a sentence that gives it."""
     if is_echo:
         return "inconclusive", "Inconclusive: the replies are the original's word for word, so none is fresh."
-    gap, margin, gating = gap_between(original, fresh), fresh.settings.margin, fresh.lock.gating
+    by_vote = original.scored_by_vote or fresh.scored_by_vote
+    gap, margin, gating = (
+        shared_gap(original, fresh, by_vote=by_vote),
+        fresh.settings.margin,
+        fresh.lock.gating,
+    )
     rule = rule_of(fresh.lock) if gating and gating.until == "verdict" else Rule(margin)
     verdict, beyond = rule.verdict(gap.downward), f"a gap of more than {points_apart(margin)}"
     if verdict == "pass":
         return verdict, f"Reproduces: {beyond} is ruled out."
     if verdict == "regression":
         return verdict, f"Does NOT reproduce: {points(gap.difference)}, two-sided p = {gap.p_value:.3g}."
-    by_vote = original.scored_by_vote or fresh.scored_by_vote
     return verdict, f"Inconclusive: {beyond} is not ruled out. {_remedy(gap.downward, rule, by_vote)}"
 
 

@@ -209,7 +209,7 @@ def concluded(cells: Sequence[CellVerdict], settings: Settings, missing: Sequenc
     """The night's record, with which of its cells fail the command."""
     cells = [_failing(cell, settings) for cell in cells]
     return Gate(
-        verdict=worst(cells, missing),
+        verdict=worst((cell.verdict for cell in cells), missing),
         fails=any(cell.fails for cell in cells) or bool(missing and settings.fail_on == "inconclusive"),
         margin=settings.margin,
         cells=tuple(cells),
@@ -231,8 +231,8 @@ def verdict_faults(run: Run) -> list[str]:
     if not (gate and stored):
         is_due = gating and gating.reference and run.totals.complete and not run.sweep
         return [f"there is no {GATE} to match; continuing the run writes it"] if is_due else []
-    if gate.verdict != worst(gate.cells, gate.missing):
-        return [f"{GATE} says {gate.verdict!r}, but its cells give {worst(gate.cells, gate.missing)!r}"]
+    if gate.verdict != (of_cells := worst((cell.verdict for cell in gate.cells), gate.missing)):
+        return [f"{GATE} says {gate.verdict!r}, but its cells give {of_cells!r}"]
     said = f"{GATE} says {verdict_words(stored)!r}"
     must_fail = stored.verdict == "regression" and gating and stored.nights_running >= gating.confirm
     if (must_fail and not stored.fails) or (any(cell.fails for cell in gate.cells) and not gate.fails):

@@ -1,6 +1,6 @@
 """A set's distinct problems, and the one count of right answers that every comparison rests on."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from runner.runs.near_copies import Difference, Gist, Unpaired
     from runner.runs.run import Run
 
-Places = tuple[list[int], list[int]]  # of the same problems in two sets
+Count = Callable[..., Counts]  # `count`, or a cache of it
 
 
 class Distinct(Struct, frozen=True, dict=True):
@@ -39,7 +39,7 @@ class Distinct(Struct, frozen=True, dict=True):
         own_keys, own_texts, rows = zip(*ordered, strict=True) if ordered else ((), (), ())
         return cls(own_keys, own_texts, rows, problems)
 
-    def shared(self, other: "Distinct") -> Places:
+    def shared(self, other: "Distinct") -> tuple[list[int], list[int]]:
         """The places here and in `other` of the problems that both have, in the other's row order.
 
         A problem whose gold answer differs is left out, since the same replies would score otherwise.
@@ -133,13 +133,14 @@ def count(run: "Run", *, by_vote: bool, late_is_missing: bool = False) -> Counts
     return Counts(right, taken, None if run.totals.complete and not late_is_missing else missing)
 
 
-def paired_gap(runs: tuple["Run", "Run"], counts: tuple[Counts, Counts], places: Places) -> Gap:
-    """The gap on the problems at these places and, after them, on those that an imported log lacks.
+def shared_gap(base: "Run", new: "Run", count: Count = count, *, by_vote: bool) -> Gap:
+    """The gap on the problems that two runs share and, after them, on those that an imported log lacks.
 
     Such a problem has no text to pair by. It may be any that only the other run has, so it is taken for
     the one that leaves the second run best placed.
     """
-    lacking = [_lacking(run) for run in runs]
+    runs, places = (base, new), base.distinct.shared(new.distinct)
+    counts, lacking = [count(run, by_vote=by_vote) for run in runs], [_lacking(run) for run in runs]
     if not any(lacking):
         return Gap(counts[0][places[0]], counts[1][places[1]])
     rest = [set(range(len(own.right))).difference(used) for own, used in zip(counts, places, strict=True)]

@@ -103,10 +103,10 @@ def read_gate(folder: Path) -> Gate | None:
     return read_stored(folder / GATE, Gate, upgrade_gate) if (folder / GATE).is_file() else None
 
 
-def worst(cells: Iterable[CellVerdict], missing: Sequence[str] = ()) -> GateVerdict:
-    """A night's verdict: its worst cell's, where one that has gone missing is inconclusive."""
-    verdicts = {cell.verdict for cell in cells} | ({"inconclusive"} if missing else set())
-    return next((verdict for verdict in _WORST_FIRST if verdict in verdicts), "ungated")
+def worst(verdicts: Iterable[GateVerdict], missing: Sequence[str] = ()) -> GateVerdict:
+    """A night's verdict: the worst of its cells', where a cell that has gone missing is inconclusive."""
+    found = {*verdicts, "inconclusive" if missing else "ungated"}
+    return next(verdict for verdict in _WORST_FIRST if verdict in found)
 
 
 def moves(gap: Gap, ids: Sequence[str], places: Sequence[int]) -> tuple[Moved, ...]:

@@ -172,10 +172,14 @@ class Run:
     @property
     def is_finished(self) -> bool:
         """Whether nothing is left to do: no sample, no batch that the cost cap denied, and no verdict."""
-        gating = self.lock.gating
-        if not self.is_complete or (gating and gating.until and ended_at_cap(self.folder)):
+        if not self.is_complete or self.is_capped:
             return False
-        return not (gating and gating.baseline) or self.gate is not None
+        return not (self.lock.gating and self.lock.gating.baseline) or self.gate is not None
+
+    @property
+    def is_capped(self) -> bool:
+        """Whether the cost cap ended its sampling under `until`. Only the journal's last record is read."""
+        return bool(self.lock.gating and self.lock.gating.until) and ended_at_cap(self.folder)
 
     # What its journal says.
 
@@ -314,10 +318,7 @@ class Run:
     @property
     def is_short_of_aim(self) -> bool:
         """Whether it is complete only in that the cost cap ended its sampling under `until`."""
-        stopped, gating = self.ledger.stopped, self.lock.gating
-        return bool(
-            gating and gating.until and stopped and stopped.reason == "cost_cap" and self.totals.complete
-        )
+        return self.is_capped and self.totals.complete
 
     @property
     def lacks_entropy(self) -> bool:
@@ -338,7 +339,7 @@ class Sweep:
 
     def __init__(self, folder: Path) -> None:
         index = read_sweep(folder)
-        self.folder = self.night = folder
+        self.folder = folder
         self.created, self.cells = index.created, {cell.folder: cell for cell in index.cells}
 
     def adopt(self, run: Run) -> Run:
@@ -374,7 +375,8 @@ class Sweep:
         if not later:
             return gate
         fails = any(cell.fails for cell in cells) or (gate.fails and bool(gate.missing))
-        return structs.replace(gate, cells=cells, verdict=worst(cells, gate.missing), fails=fails)
+        verdict = worst((cell.verdict for cell in cells), gate.missing)
+        return structs.replace(gate, cells=cells, verdict=verdict, fails=fails)
 
     @cached_property
     def verdicts(self) -> dict[str, CellVerdict]:

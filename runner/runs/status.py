@@ -40,7 +40,7 @@ class Status(Struct, frozen=True, kw_only=True):
     model: str | None = None
     dataset: str | None = None
     state: State = "unreadable"
-    score: float | None = None  # the pass rate, once complete; a sweep has its best cell's
+    score: float | None = None  # the pass rate, once no sample is missing; a sweep has its best cell's
     avg: float | None = None
     avg_bounds: list[float] | None = None
     truncated_share: float | None = None
@@ -103,6 +103,7 @@ def status_of(stored: Run | Sweep, follow: Follow | None = None) -> Status:
 def _run(run: Run, follow: Follow | None) -> Status:
     # In this order, since a run writes its results before it gives up its claim.
     claimed, totals = is_claimed(run.folder), run.summary
+    is_complete = bool(totals and totals.complete) and not run.is_capped
     status = Status(
         name=run.folder.name,
         path=str(run.folder),
@@ -111,7 +112,7 @@ def _run(run: Run, follow: Follow | None) -> Status:
         label=run.lock.name,
         model=run.settings.model,
         dataset=run.lock.dataset.source,
-        state=_state(running=claimed and not totals, complete=bool(totals and totals.complete)),
+        state=_state(running=claimed and not totals, complete=is_complete),
         verdict=run.verdict.verdict if run.verdict else None,
         gate=run.gate,
         is_pruned=run.has_lost_journal,

@@ -151,6 +151,16 @@ def test_the_mean_weighs_datasets_alike_and_config_order_can_be_kept(host):
     assert kept["cells"][0]["against_best"]["label"] == "b"
 
 
+@pytest.mark.parametrize(("small", "large", "is_worse"), [((7, 1), (4, 6), True), ((4, 5), (6, 4), False)])
+def test_the_mean_is_tested_with_the_weights_that_it_is_taken_with(host, small, large, is_worse):
+    """With each problem weighing the same, the large set would decide, and the other way."""
+    sets = {"x": (small, PROBLEMS[:4]), "y": (large, [Problem(f"q{n}", f"Q{n}", (1,)) for n in range(40)])}
+    runs = [host(f"{n}{i}", r, problems=own) for n, (pair, own) in sets.items() for i, r in enumerate(pair)]
+    best, other = make_board(labelled(runs, "abab"), "xxyy").means
+    assert other.against_best.difference == pytest.approx(other.score - best.score)
+    assert (other.label, other.against_best.is_worse) == ("b", is_worse)
+
+
 def test_the_terminal_fits_80_columns_and_cuts_no_label(host, tmp_path):
     labels = ["together/openai/gpt-oss-120b (thinking=high, temperature=0.6)", "模型", "dead"]
     runs = [host("a", before=[lost("cut", 1.0, output_bytes=9)]), host("b", 3), dead_run(tmp_path / "dead")]

@@ -85,7 +85,10 @@ def test_a_sweeps_cells_find_their_own_references_and_none_may_go_missing(aimo, 
     sweep(["a", "b"], "--run-dir", "first")
     aimo("accept", "first", "--output", "both.json")
     sweep(["b", "a"], "--baseline", "both.json")
-    assert "Only in the baseline: a on set" in sweep(["b"], "--baseline", "both.json", expect=4)
+    assert "Only in the baseline: a on set" in sweep(
+        ["b"], "--baseline", "both.json", "--run-dir", "less", expect=4
+    )
+    assert read_json(tmp_path / "less/leaderboard.json")["verdict"] == "inconclusive"
     assert "no reference for 'c'" in sweep(["c"], "--baseline", "both.json", expect=2)
     aimo("accept", "first/a--set", "--output", "a.json")
     assert "b on set: regression" in sweep(["a", "b"], "--baseline", "a.json", expect=1)
