@@ -8,7 +8,7 @@ from typing import Any
 from runner.actions.work import Work, prepare_run
 from runner.cli.console import Exit, note, show, warn
 from runner.cli.flags import user_path
-from runner.cli.running import (
+from runner.cli.work import (
     exit_status,
     note_how_to_continue,
     run_work,

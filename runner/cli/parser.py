@@ -58,7 +58,7 @@ def parse(argv: Sequence[str]) -> Callable[[], int]:
         parser.error("the command comes first")
     from runner.cli.flags import add_flags, read_flags
 
-    name = "importing" if argv[0] == "import" else argv[0]  # a module cannot be named by a keyword
+    name = "import_" if argv[0] == "import" else argv[0]  # a module cannot be named by a keyword
     module, chosen = importlib.import_module(f"runner.cli.{name}"), parsers[argv[0]]
     chosen.epilog = "\n".join(["examples:", *map(_example, module.EXAMPLES)])
     module.add_operands(chosen)

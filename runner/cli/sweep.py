@@ -7,7 +7,7 @@ from runner.actions.dry_run import dry_run
 from runner.actions.work import prepare_sweep
 from runner.cli.console import Exit, note, show, warn
 from runner.cli.flags import user_path
-from runner.cli.running import (
+from runner.cli.work import (
     exit_status,
     note_how_to_continue,
     run_work,

@@ -7,7 +7,7 @@ import pytest
 
 from runner.actions.engine import Engine
 from runner.actions.work import carry_out, prepare_sweep
-from runner.cli.running import exit_status
+from runner.cli.work import exit_status
 from testkit.commands import read_json
 from testkit.nights import Host, write_config
 

@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from runner.actions.work import carry_out, prepare_run, prepare_sweep
-from runner.cli.running import exit_status
+from runner.cli.work import exit_status
 from runner.config.validate import checked_values
 from runner.planning.invocation import configured
 from runner.planning.plan import make_plan
