@@ -152,7 +152,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     resume: Annotated[bool, about(
         "run", "continue the newest unfinished run with these settings", _COMMAND)] = False
     server_moved: Annotated[bool, about(
-        "run", "continue a run whose server or replay file is now at another address", R.INVOCATION)] = False
+        "run", "continue a run on the same model at another address, path or command", R.INVOCATION)] = False
     output: Annotated[Text | None, about(
         "run", "also write the results to this file", _RESULT | R.SWEEP, "FILE")] = None
     submission: Annotated[Text | None, about(

@@ -53,7 +53,14 @@ def conflicts(earlier: Lock, draft: Draft) -> list[str]:
         names.append("base_url")
     if earlier.serve_digest != draft.serve_digest and not now.server_moved:
         names.append("serve")
+    elif _has_other_weights(earlier, draft) and not now.server_moved:
+        names.append("weights")
     return [*names, "samples"] if now.samples < before.samples else names
+
+
+def _has_other_weights(earlier: Lock, draft: Draft) -> bool:
+    """Whether a served path holds something else now. One that is gone may belong to a finished cell."""
+    return any(draft.served_files.get(path, held) != held for path, held in earlier.served_files.items())
 
 
 def check_continuable(folder: Path, earlier: Lock, draft: Draft) -> None:
@@ -67,18 +74,13 @@ def check_continuable(folder: Path, earlier: Lock, draft: Draft) -> None:
         )
     names = conflicts(earlier, draft)
     shown = structs.replace(before, base_url=before.base_url and without_keys(before.base_url))
-    found = [
-        _other_command(earlier, draft)
-        if name == "serve"
-        else f"{name} was {_shown(getattr(shown, name))} and is now {_shown(getattr(now, name))}"
-        for name in names
-    ]
+    found = [_conflict_text(name, earlier, shown, draft) for name in names]
     if not found and _has_other_examples(earlier, draft):
         found.append("examples now holds other examples")
     if found:
         moved = " If it is the same one and has only moved, add --server-moved."
         hint = moved if set(names) & set(_moved(before, now)) else ""
-        if names == ["serve"]:
+        if names in (["serve"], ["weights"]):
             hint = " If it serves the same build and weights, add --server-moved."
         raise InputError(
             f"cannot continue {folder}, since its samples were taken under other settings: "
@@ -86,7 +88,12 @@ def check_continuable(folder: Path, earlier: Lock, draft: Draft) -> None:
         )
 
 
-def _other_command(earlier: Lock, draft: Draft) -> str:
+def _conflict_text(name: str, earlier: Lock, before: Settings, draft: Draft) -> str:
+    if name == "weights":
+        return "the weights or the program that it was served from have been replaced"
+    if name != "serve":
+        was, now = (_shown(getattr(settings, name)) for settings in (before, draft.settings))
+        return f"{name} was {was} and is now {now}"
     if earlier.serve_digest and draft.serve_digest:
         return "serve was another command"
     return "serve was given and is now unset" if earlier.serve_digest else "serve was unset and is now given"
@@ -97,6 +104,7 @@ def is_old(lock: Lock) -> bool:
 
 
 def late_top_up(folder: Path, earlier: Lock, now: Settings) -> tuple[str, ...]:
+    """The warning for adding samples to an old run. Raises InputError if that run is a baseline."""
     if now.samples <= earlier.most_samples or not is_old(earlier):
         return ()
     night = night_folder(folder)

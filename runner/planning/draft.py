@@ -15,6 +15,7 @@ from runner.core.textfiles import read_text
 from runner.datasets.load import Dataset, load_dataset
 from runner.planning.integer_part import integer_predecessor
 from runner.planning.outputs import check_outputs
+from runner.planning.served_files import served_files
 from runner.planning.sources import identified
 from runner.providers.credentials import refuse_written_keys
 from runner.providers.serving.command import ServeCommand
@@ -40,6 +41,8 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Draft:
+    """Checked settings and their problems, before a folder is chosen."""
+
     settings: Settings
     inputs: Inputs
     dataset: Dataset
@@ -58,9 +61,13 @@ class Draft:
     def serve_digest(self) -> str | None:
         return ServeCommand.of(self.settings).digest if self.settings.serve else None
 
+    @cached_property
+    def served_files(self) -> dict[str, str]:
+        return served_files(self.settings)
+
 
 def make_draft(settings: Settings, inputs: Inputs, in_sweep: Settings | None = None) -> Draft:
-    """`in_sweep` are a cell's settings with those of its sweep, such as the folder."""
+    """The checked draft. `in_sweep` are a cell's settings with those of its sweep, such as the folder."""
     check_strategy(settings.select)
     if settings.prompt and settings.prompt_file:
         raise InputError("give either prompt or prompt_file, not both")

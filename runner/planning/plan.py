@@ -43,6 +43,8 @@ from runner.traffic.budget import check_cap
 
 @dataclass(frozen=True)
 class Plan:
+    """One run that is ready to begin or to go on."""
+
     settings: Settings  # resolved, and with this invocation's own
     lock: Lock
     problems: Sequence[Problem]
@@ -195,13 +197,16 @@ def _lock(draft: Draft, settings: Settings, rules_reason: str, continued: Lock |
             settings=settings,
             first_model=None if first_model == settings.model else first_model,
             serve_digest=draft.serve_digest,
+            served_files=continued.served_files | draft.served_files,
             dataset=locked,
             versions=continued.versions | {"grader": str(GRADER_VERSION)},
             gating=None,
             inputs=inputs,
         )
     lock = new_lock(asked, settings, _prompt(draft, settings), locked, rules_reason)
-    return structs.replace(lock, serve_digest=draft.serve_digest, inputs=inputs)
+    return structs.replace(
+        lock, serve_digest=draft.serve_digest, served_files=draft.served_files, inputs=inputs
+    )
 
 
 def new_lock(asked: Settings, settings: Settings, prompt: Prompt, dataset: DatasetLock, why: str) -> Lock:
