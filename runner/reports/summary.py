@@ -117,9 +117,8 @@ def _outcomes(run: Run) -> Iterator[Labelled]:
 
 
 def _truncated(run: Run) -> Iterator[Labelled]:
-    outcomes = run.totals.outcomes
-    if (truncated := outcomes.get("truncated")) and run.totals.metrics["avg"] is not None:
-        ceiling = percent((outcomes.get("correct", 0) + truncated) / len(run.standings))
+    if (truncated := run.totals.outcomes.get("truncated")) and run.totals.metrics["avg"] is not None:
+        ceiling = percent(run.scores.avg_without_truncation)
         limit, looped = main_limit(run), loops(run)
         advice = _ADVICE[limit]
         if looped:

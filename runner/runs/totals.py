@@ -1,6 +1,5 @@
 """A run's totals: worked out from its journal, or read from its results.json."""
 
-from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,8 +11,6 @@ from runner.runs.caveats.finders import find_caveats
 from runner.runs.folder import RESULTS
 from runner.runs.formats import FORMAT
 from runner.runs.identity import problem_groups
-from runner.scoring.curves import count_votes, majority_curve
-from runner.scoring.metrics import reported_ks
 from runner.scoring.scores import Scores
 
 if TYPE_CHECKING:
@@ -63,21 +60,6 @@ def totals_of(run: "Run") -> Results:
         unsettled_cost=ledger.unsettled_cost or None,
         results=[],
     )
-
-
-def curves_of(run: "Run") -> dict[str, list[tuple[int, float | None]]] | None:
-    """pass@k and maj@k at each k that is reported. None where the run has no such metrics."""
-    metrics, samples = run.totals.metrics, run.settings.samples
-    if not run.totals.complete or run.scored_by_vote or samples == 1:
-        return None
-    votes = Counter(
-        count_votes((sample.vote for sample in run.graded(row)), problem.answers)
-        for row, problem in enumerate(run.problems)
-    )
-    return {
-        "pass": [(k, metrics[f"pass@{k}"]) for k in reported_ks(samples)],
-        "maj": [*majority_curve(votes, reported_ks(samples)[:-1]), (samples, metrics[f"maj@{samples}"])],
-    }
 
 
 def read_results(folder: Path, *, whole: bool) -> Results | None:

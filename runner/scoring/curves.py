@@ -1,7 +1,7 @@
-"""maj@k for k below the sample count: the exact mean over every choice of k samples."""
+"""maj@k: the exact mean over every choice of k samples, with ties split."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from math import comb, lcm
 
@@ -20,6 +20,13 @@ class Votes(Struct, frozen=True):
     wrong: tuple[int, ...]
     samples: int  # including those that cast no vote
 
+    @property
+    def credit(self) -> Fraction:
+        """The share of the most frequent answers that are right."""
+        most = max(self.right + self.wrong, default=0)
+        right = self.right.count(most)
+        return Fraction(right, right + self.wrong.count(most) or 1)
+
 
 def count_votes(votes: Iterable[Key | None], answers: Sequence[Answer]) -> Votes:
     counts, golds = Counter(votes), accepted_keys(answers)
@@ -30,20 +37,20 @@ def count_votes(votes: Iterable[Key | None], answers: Sequence[Answer]) -> Votes
     return Votes(tuple(right), tuple(wrong), samples)
 
 
-def majority_curve(problems: Counter[Votes], ks: Sequence[int]) -> list[tuple[int, float]]:
-    """maj@k over all the problems, for each k that is small enough to work out."""
+def majority_curve(weights: Mapping[Votes, Fraction], ks: Sequence[int]) -> list[tuple[int, float]]:
+    """maj@k for each k that is small enough to work out, given each vote's share of the problems."""
     ks = [k for k in ks if k <= MAX_MAJORITY_K]
     sums = dict.fromkeys(ks, 0.0)
-    for votes, count in problems.items():
+    for votes, weight in weights.items():
         for k, chance in zip(ks, majority_at(votes, ks), strict=True):
-            sums[k] += count * float(chance)
-    return [(k, total / problems.total()) for k, total in sums.items()]
+            sums[k] += float(weight) * float(chance)
+    return list(sums.items())
 
 
 def majority_at(votes: Votes, ks: Sequence[int]) -> list[Fraction]:
     """For each k, the chance that a majority of k samples, drawn without replacement, is right.
 
-    Ties are split, as in `majority_credit`. The work grows steeply with the largest k.
+    Ties are split, as in `Votes.credit`. The work grows steeply with the largest k.
     """
     wins = dict.fromkeys(ks, 0)
     most = max(ks, default=0)

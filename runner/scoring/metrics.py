@@ -1,11 +1,8 @@
 """Order-free estimates of accuracy, and their intervals."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from fractions import Fraction
-
-from runner.scoring.values import Key
 
 Z_95 = 1.959963984540054
 
@@ -20,14 +17,6 @@ def reported_ks(samples: int) -> list[int]:
 def pass_at_k(samples: int, correct: int, k: int) -> Fraction:
     """The chance that k of the samples, drawn without replacement, hold a correct one."""
     return 1 - Fraction(math.comb(samples - correct, k), math.comb(samples, k))
-
-
-def majority_credit(votes: Iterable[Key | None], golds: Sequence[Key]) -> Fraction:
-    """The share of the most frequent answers that are right."""
-    counts = Counter(vote for vote in votes if vote is not None)
-    most = max(counts.values(), default=0)
-    tied = [answer for answer, count in counts.items() if count == most]
-    return Fraction(sum(answer in golds for answer in tied), len(tied) or 1)
 
 
 def wilson(share: float, trials: int) -> Range:

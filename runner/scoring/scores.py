@@ -1,13 +1,15 @@
 """From graded samples to a run's scores."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from functools import cached_property
 from typing import get_args
 
 from runner.core.records import Answer, CheckStatus, Ending, Outcome, Problem
 from runner.core.results import ProblemResult, SampleResult, expected_answer
-from runner.scoring.metrics import majority_credit, pass_at_k, reported_ks, wilson
+from runner.scoring.curves import Votes, count_votes, majority_curve
+from runner.scoring.metrics import pass_at_k, reported_ks, wilson
 from runner.scoring.rules import Grading, Sample, claimed_answer
 from runner.scoring.selection import answer_of, pass_bounds, select
 from runner.scoring.values import accepted_keys
@@ -43,9 +45,10 @@ def _sample_result(sample: Sample) -> SampleResult:
 
 
 class Scores:
-    """Sums over problems, added one at a time. Every planned sample stays in every denominator.
+    """Sums over problems, which are added one at a time and read only once all are in.
 
-    The copies of a problem share one problem's weight in the metrics. `passed` and `total` count rows.
+    Every planned sample stays in every denominator. The copies of a problem share one problem's weight in
+    the metrics. `passed` and `total` count rows.
     """
 
     def __init__(self, grading: Grading) -> None:
@@ -57,7 +60,8 @@ class Scores:
         self._outcomes: Counter[str] = Counter()
         self._checks: Counter[tuple[CheckStatus, bool]] = Counter()
         self._rows: Counter[tuple[int, int, int]] = Counter()  # by correct samples, missing ones and copies
-        self._majority = Fraction(0)
+        self._votes: Counter[tuple[Votes, int]] = Counter()  # rows, by their votes and copies
+        self._truncated: Counter[int] = Counter()  # samples, by their problem's copies
         self._ended = self._measured = self._output_tokens = 0
 
     def add(self, answers: Sequence[Answer], samples: Sequence[Sample], copies: int = 1) -> None:
@@ -73,10 +77,12 @@ class Scores:
         self._at_worst += at_worst
         self._at_best += at_best
         self._graded |= bool(golds)
-        self._outcomes.update(sample.outcome for sample in samples)
+        outcomes = Counter(sample.outcome for sample in samples)
+        self._outcomes.update(outcomes)
+        self._truncated[copies] += outcomes["truncated"]
         self._checks.update((s.check, s.outcome == "correct") for s in samples if s.check)
         self._rows[len(correct), missing, copies] += 1
-        self._majority += majority_credit((sample.vote for sample in samples), golds) / copies
+        self._votes[count_votes((sample.vote for sample in samples), answers), copies] += 1
         lengths = [s.spend.output_tokens for s in samples if s.standing.state in _ENDINGS]
         self._ended += len(lengths)
         self._measured += len(lengths) - lengths.count(None)
@@ -121,7 +127,7 @@ class Scores:
         """The samples that failed or are pending."""
         return self._outcomes["pending"] + self._outcomes["failed"]
 
-    @property
+    @cached_property
     def avg_bounds(self) -> tuple[float, float]:
         """The bounds of `avg`: with every missing sample wrong, and with every one right."""
         samples = self._grading.samples
@@ -129,6 +135,12 @@ class Scores:
         return low, self._mean(lambda correct, missing: Fraction(correct + missing, samples))
 
     @property
+    def avg_without_truncation(self) -> float:
+        """What `avg` would be, had every truncated sample been right."""
+        truncated = sum(Fraction(count, copies) for copies, count in self._truncated.items())
+        return self.avg_bounds[0] + float(truncated / (self._problems * self._grading.samples))
+
+    @cached_property
     def _problems(self) -> Fraction:
         return sum((Fraction(rows, copies) for (_, _, copies), rows in self._rows.items()), Fraction(0))
 
@@ -157,14 +169,32 @@ class Scores:
             return "the time limit dropped the slower samples, which would bias them"
         return None
 
-    @property
+    @cached_property
     def metrics(self) -> dict[str, float | None]:
         samples = self._grading.samples
         means = {"avg": self.avg_bounds[0]}
         for k in reported_ks(samples):
             means[f"pass@{k}"] = self._pass_at(k)
-        means[f"maj@{samples}"] = float(self._majority / self._problems)
+        means[f"maj@{samples}"] = float(sum(share * v.credit for v, share in self._vote_shares().items()))
         return dict.fromkeys(means) if self.withheld else {**means}
+
+    def curves(self) -> dict[str, list[tuple[int, float | None]]] | None:
+        """pass@k and maj@k at each k that is reported. None where the run has no such metrics."""
+        if not self.complete or self.bias or (samples := self._grading.samples) == 1:
+            return None
+        metrics, ks = self.metrics, reported_ks(samples)
+        return {
+            "pass": [(k, metrics[f"pass@{k}"]) for k in ks],
+            "maj": [*majority_curve(self._vote_shares(), ks[:-1]), (samples, metrics[f"maj@{samples}"])],
+        }
+
+    def _vote_shares(self) -> dict[Votes, Fraction]:
+        """For each count of votes, the share of the problems that have it."""
+        shares: defaultdict[Votes, Fraction] = defaultdict(Fraction)
+        problems = self._problems
+        for (votes, copies), rows in self._votes.items():
+            shares[votes] += Fraction(rows, copies) / problems
+        return shares
 
     def _pass_at(self, k: int) -> float:
         return self._mean(lambda correct, _: pass_at_k(self._grading.samples, correct, k))

@@ -17,6 +17,7 @@ from runner.reports.html.maths import add_formulas, typeset
 from runner.reports.html.showings import arrange, find_series
 from runner.reports.html.survey import Survey
 from runner.reports.html.transcripts import excerpt
+from runner.reports.summary import summary
 from runner.runs.entries import Failed
 from runner.runs.finder import open_run
 from runner.runs.folder import SWEEP, Cell, SweepIndex
@@ -98,6 +99,19 @@ def test_without_nights_one_early_stopped_run_puts_all_on_selected_answers(tmp_p
     ]
     assert re.findall(r'"score"><b>(.*?)<', page_of(tmp_path, *runs)) == ["100.0%", "100.0%"]
     assert re.findall(r'"score"><b>(.*?)<', page_of(tmp_path, runs[0])) == ["66.7%"]
+
+
+def test_copies_of_a_problem_weigh_as_one_in_the_curves_and_in_what_truncation_cost(tmp_path):
+    def records(problem, sample):
+        return right(problem, sample) if problem.answers == (0,) else [reply("and so", "length")]
+
+    copies = [Problem(f"copy{n}", PROBLEMS[1].text, (1,)) for n in range(3)]
+    run = make_run(tmp_path, [PROBLEMS[0], *copies], records, samples=2)
+    assert data_of(page_of(tmp_path, run))["runs"][0]["curves"]["maj"] == [[1, 0.5], [2, 0.5]]
+    half_wrong = make_run(
+        tmp_path / "b", [PROBLEMS[0], *copies], lambda p, s: (records if p.id != "p0" else wrong)(p, s)
+    )
+    assert "avg would be 50.0%" in " ".join(summary(half_wrong).split())
 
 
 def test_colliding_names_are_made_unique(tmp_path):

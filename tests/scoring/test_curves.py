@@ -1,14 +1,19 @@
 from fractions import Fraction
 from itertools import combinations
+from statistics import multimode
 
 from hypothesis import given
 from hypothesis import strategies as st
 
 from runner.scoring.curves import count_votes, majority_at
-from runner.scoring.metrics import majority_credit
 
 VOTES = st.lists(st.none() | st.integers(0, 4), min_size=1, max_size=10)
 GOLDS = st.sampled_from([(), (0,), (0, 1)])
+
+
+def majority_credit(votes, golds):
+    tied = multimode(vote for vote in votes if vote is not None)
+    return Fraction(sum(answer in golds for answer in tied), len(tied) or 1)
 
 
 @given(VOTES, GOLDS)
@@ -16,6 +21,7 @@ def test_agrees_with_trying_every_draw(votes, golds):
     ks = range(1, len(votes) + 1)
     draws = [[majority_credit(draw, golds) for draw in combinations(votes, k)] for k in ks]
     assert majority_at(count_votes(votes, golds), ks) == [sum(each) / len(each) for each in draws]
+    assert count_votes(votes, golds).credit == majority_credit(votes, golds)
 
 
 @given(VOTES, GOLDS, st.data())

@@ -19,7 +19,6 @@ from runner.reports.html.survey import MAX_HEAT_PROBLEMS, Survey, heat_orders
 from runner.reports.html.transcripts import shown_answers
 from runner.runs.identity import digest
 from runner.runs.run import Run
-from runner.runs.totals import curves_of
 from runner.scoring.quantiles import Quantiles
 
 Data = dict[str, Any]
@@ -137,7 +136,7 @@ def run_data(entrant: Entrant, survey: Survey, kept: int) -> Data:
         "costPerSample": measures.cost_per_sample,
         "seconds": _box(measures.sample_seconds),
         "tokens": _box(measures.sample_tokens),
-        "curves": curves_of(run),
+        "curves": run.scores.curves(),
         "budgets": survey.budgets.points(),
         "cells": survey.tiles,
         "facts": dict(_facts(run)),

@@ -13,7 +13,6 @@ from runner.reports.html.entrants import PageDataset
 from runner.reports.html.placings import Findings, Placing
 from runner.reports.html.showings import Showing
 from runner.reports.overview import factor_words, overview, split_marks
-from runner.runs.totals import curves_of
 from runner.scoring.metrics import Range
 
 _RANGES = {
@@ -88,7 +87,7 @@ class BoardCard:
         elif len(counts) == 1:
             metrics = [metric(name, min(counts)) for name in ("pass", "maj")]
         else:
-            curves = {row.line.cell: curves_of(row.entrant.run) or {} for row in self.rows}
+            curves = {row.line.cell: row.entrant.run.scores.curves() or {} for row in self.rows}
             metrics = [_at_shared_k(name, curves) for name in ("pass", "maj") if any(curves.values())]
         return [*LENGTHS, PASSED, *metrics, COST]
 
