@@ -10,7 +10,7 @@ import os
 import re
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -110,6 +110,12 @@ def find_entries(folder: Path, key: str, sample: int | None = None) -> Iterator[
                 isinstance(entry, SampleEntry) and entry.key == key and sample in (None, entry.sample)
             ):
                 yield entry
+
+
+def about_other_samples(samples: Iterable[tuple[str, int]]) -> Callable[[bytes], bool]:
+    """A quick test of whether a line is only about samples other than these, each a key and an index."""
+    wanted = {(key.encode(), b"%d" % index) for key, index in samples}
+    return lambda line: bool(named := _ADDRESS.findall(line)) and wanted.isdisjoint(named)
 
 
 def _blocks_naming(folder: Path, names: tuple[bytes, ...]) -> Iterator[bytes]:

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -52,8 +52,9 @@ def reading(path: Path) -> Iterator[None]:
 class JournalReader:
     """Yields each record with its offset. After one pass, `damaged` holds the bad lines' numbers."""
 
-    def __init__(self, folder: Path) -> None:
-        self.path = journal_path(folder)
+    def __init__(self, folder: Path, skips: Callable[[bytes], bool] | None = None) -> None:
+        """A line for which `skips` holds is not decoded, which is most of the work."""
+        self.path, self._skips = journal_path(folder), skips
         self.damaged: list[int] = []
         self.sound_bytes = 0  # where a torn last line starts, or else the end
         self._lines = 0
@@ -94,7 +95,9 @@ class JournalReader:
             number = self._lines + 1
             if len(line) == MAX_LINE_BYTES:
                 raise InputError(f"{self.path}, line {number}: longer than {MAX_LINE_BYTES >> 20} MiB")
-            if entry := self._decode(line, number):
+            if self._skips and self._skips(line):
+                pass
+            elif entry := self._decode(line, number):
                 yield self.sound_bytes, entry
             elif not line.endswith(b"\n"):
                 return

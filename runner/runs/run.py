@@ -1,7 +1,7 @@
 """A stored run and a stored sweep. Each reads only as much as it is asked for, and neither writes."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ from runner.runs.folder import (
 )
 from runner.runs.gate_file import CellVerdict, Gate, read_gate, worst
 from runner.runs.identity import dataset_hash, problem_keys
+from runner.runs.index import about_other_samples
 from runner.runs.journal import JournalReader, ended_at_cap, has_lost_journal
 from runner.runs.ledger import Ledger, check_size
 from runner.runs.lock import LOCK, Lock, read_lock
@@ -256,13 +257,17 @@ class Run:
             for index, slot in enumerate(ledger.slots(row))
         ]
 
-    def sample_entries(self, *, discarded: bool = False) -> Iterator[tuple[int, SampleEntry]]:
+    def sample_entries(
+        self, *, discarded: bool = False, needed: Collection[tuple[int, int]] = ()
+    ) -> Iterator[tuple[int, SampleEntry]]:
         """Each record about a sample, with its problem's row, streamed from disk.
 
-        `discarded` takes in the attempts that were drawn again.
+        `discarded` takes in the attempts that were drawn again. If only some samples are `needed`, each a row
+        and an index, the records of the rest may be left out.
         """
         ledger = self.ledger
-        for offset, entry in JournalReader(self.folder):
+        skips = about_other_samples((ledger.keys[row], index) for row, index in needed) if needed else None
+        for offset, entry in JournalReader(self.folder, skips):
             if not isinstance(entry, SampleEntry) or (slot := ledger.slot(entry.key, entry.sample)) is None:
                 continue
             if discarded or offset >= ledger.reopened_at.get(slot, 0):

@@ -165,7 +165,7 @@ def _transcripts(run: Run, picks: Sequence[Pick]) -> Iterator[tuple[Pick, Sequen
     wanted = {(pick.row, pick.sample.index): pick for pick in picks}
     attempts: dict[tuple[int, int], list[SampleEntry]] = {slot: [] for slot in wanted}
     unchecked: set[tuple[int, int]] = set()
-    for row, entry in run.sample_entries() if picks else ():
+    for row, entry in run.sample_entries(needed=wanted) if picks else ():
         slot = row, entry.sample
         if slot in unchecked and isinstance(entry, Checked):
             if entry.status or not wanted[slot].sample.check:  # a dropped check may have run later
