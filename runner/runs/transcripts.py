@@ -1,7 +1,6 @@
 """One problem's samples, or one sample's conversation step by step, read without the rest of the run."""
 
 import difflib
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
@@ -33,10 +32,6 @@ StepKind = Literal[
     "failed",
     "skipped",
 ]
-
-# Markdown and TeX that a reader of the page does not see. The page's search.js has the same patterns.
-_MARK = r'(?:[*_`$#|{}]|\\[()\[\]]|\\(?:boxed|text[a-z]{0,2}|emph|underline)\{|\\(?="))'
-_SPACE = r"(?:\s|\\n)"  # a tool's arguments are JSON
 
 
 class Step(Struct, frozen=True):
@@ -145,41 +140,3 @@ def _may_have_failed_samples(run: Run) -> bool:
     if totals := run.summary:
         return "failed" in totals.outcomes
     return not is_claimed(run.folder)
-
-
-def search(run: Run, text: str) -> Iterator[tuple[int, int]]:
-    """The row and the index of each sample that has this text in its problem, its steps or its error."""
-    holds, samples = _phrase_pattern(text).search, run.settings.samples
-    asked = {row for row, problem in enumerate(run.problems) if holds(problem.text)}
-    matched, ended = set(), set()
-    for slot, standing in enumerate(run.standings):
-        if slot // samples in asked or (standing.note and holds(standing.note)):
-            matched.add(slot)
-            yield divmod(slot, samples)
-    for row, entry in run.sample_entries():
-        slot = row * samples + entry.sample
-        # A transcript has no error that was since overcome, and no reply that came after its last.
-        if slot in matched or not isinstance(entry, Checked if slot in ended else Replied | ToolsRan):
-            continue
-        if any(holds(step.text) for step in record_steps([entry])):
-            matched.add(slot)
-            yield row, entry.sample
-        elif isinstance(entry, Replied) and entry.ending:
-            ended.add(slot)
-
-
-def _phrase_pattern(text: str) -> re.Pattern[str]:
-    """A pattern for the text in any case and spacing, with any marks between its characters."""
-    steps = re.findall(r"(?<=(\S))(\s*)(\S)", text)
-    rest = "".join(_gap(before, space, sign) + re.escape(sign) for before, space, sign in steps)
-    return re.compile(re.escape(text.strip()[:1]) + rest, re.IGNORECASE)
-
-
-def _gap(before: str, space: str, sign: str) -> str:
-    """A pattern for what may stand between two characters of a phrase."""
-    # Marks before a mark that is sought could be matched in very many ways. And 2*3 is not 23.
-    if sign == "\\" and space:
-        return r"\s[\s*$]{0,200}"
-    if sign in "*_`$#|{}\\" or (before + space + sign).isdecimal():
-        return f"{_SPACE}+" if space else ""
-    return f"{_MARK}{{0,9}}" + (f"{_SPACE}(?:{_MARK}|{_SPACE}){{0,200}}" if space else "")

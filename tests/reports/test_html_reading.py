@@ -8,8 +8,8 @@ import pytest
 
 from runner.core.records import Problem
 from runner.reports.html import write_report
+from runner.reports.html.search import search
 from runner.runs.entries import Failed
-from runner.runs.transcripts import search
 from testkit.journals import NOBODY, boxed, make_run, reply
 from testkit.pages import MARKUP, chromium, texts, tool_turn
 

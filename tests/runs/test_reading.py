@@ -6,10 +6,11 @@ from msgspec.structs import replace
 import runner
 from runner.core.errors import InputError
 from runner.core.records import Completion, Problem, ToolCall, ToolResult
+from runner.reports.html.search import search
 from runner.runs import index
 from runner.runs.entries import Failed, Replied, Skipped, Started, Stopped, ToolsRan, encode_line
 from runner.runs.run import Run
-from runner.runs.transcripts import problem_samples, read_transcript, search
+from runner.runs.transcripts import problem_samples, read_transcript
 from testkit.commands import read_json
 from testkit.journals import NOBODY, boxed, reply
 from testkit.stored import plain_run, three_in_four

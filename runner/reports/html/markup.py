@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
 from markupsafe import Markup
 
 from runner.core.version import VERSION
@@ -35,6 +36,11 @@ def render(template: str, scripts: Sequence[str], *, served: bool, **values: obj
     values |= {"policy": Markup(policy), "style": Markup(style), "script": Markup(script)}
     for piece in _environment().get_template(template).generate(values, served=served, version=VERSION):
         yield piece.encode(errors="replace")
+
+
+def script_data(value: object) -> Markup:
+    """The value as JSON with no "<" in it, so that it can neither close its element nor open a comment."""
+    return Markup(msgspec.json.encode(value).replace(b"<", rb"\u003c").decode())
 
 
 @cache

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 from markupsafe import Markup
 
 from runner.comparison.trend import changes_in
@@ -14,11 +13,12 @@ from runner.core.files import write_file
 from runner.core.words import counted, dollars
 from runner.reports.html.data import MAX_DRAWN_RUNS, dataset_data, night_data, run_data, trend_data
 from runner.reports.html.entrants import Entrant, enter, planned_samples, started
-from runner.reports.html.markup import render
+from runner.reports.html.markup import render, script_data
 from runner.reports.html.maths import PIECES
 from runner.reports.html.packs import Packer, Portions, allowance, encoded
 from runner.reports.html.placings import Findings
 from runner.reports.html.scoreboard import Scoreboard
+from runner.reports.html.search import GAPS
 from runner.reports.html.shortlist import Pick
 from runner.reports.html.showings import arrange, find_series
 from runner.reports.html.survey import Survey
@@ -121,10 +121,10 @@ class Page:
         data = {
             "served": bool(self._served),
             "pieces": PIECES,
+            "gaps": GAPS,
             "mostDrawn": MAX_DRAWN_RUNS,
             "datasets": [dataset_data(dataset, trends[dataset]) for dataset in datasets],
             "nights": [night_data(night, self._shares) for night in nights],
             "runs": self._run_data,
         }
-        # With no "<" in it, data can neither close its element nor open a comment.
-        return Markup(msgspec.json.encode(data).replace(b"<", rb"\u003c").decode())
+        return script_data(data)

@@ -4,11 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from markupsafe import Markup
-from msgspec import json
-
 from runner.reports.html.entrants import Entrant, PageDataset
-from runner.reports.html.markup import render
+from runner.reports.html.markup import render, script_data
 from runner.reports.html.maths import PIECES
 from runner.reports.viewer.open_page import Wanted, whole_transcript
 from runner.runs.finder import open_all, runs_of
@@ -33,7 +30,7 @@ class Cover:
         return self._samples > SLOW_SAMPLES or size > _SLOW_BYTES
 
     def html(self, whole_address: str) -> bytes:
-        data = Markup(json.encode({"pieces": PIECES}).replace(b"<", rb"\u003c").decode())
+        data = script_data({"pieces": PIECES})
         values = {"title": f"Reading {self._samples:,} samples", "whole": whole_address, "data": data}
         return b"".join(render("cover.html", _SCRIPTS, served=True, **values))
 

@@ -14,6 +14,7 @@ from runner.core.errors import InputError
 from runner.reports.html.entrants import Entrant
 from runner.reports.html.maths import Formulas, add_formulas
 from runner.reports.html.page import Page, ViewerAdditions
+from runner.reports.html.search import search
 from runner.reports.html.shortlist import Pick, is_doubtful
 from runner.reports.html.survey import cause_of
 from runner.reports.html.transcripts import (
@@ -27,7 +28,7 @@ from runner.reports.html.transcripts import (
 from runner.reports.viewer.catalogue import Catalogue
 from runner.runs.entries import Checked
 from runner.runs.finder import open_all, runs_of, with_samples
-from runner.runs.transcripts import Transcript, read_transcript, search
+from runner.runs.transcripts import Transcript, read_transcript
 
 _WHOLE = sys.maxsize
 _TEX_CHARS = 1_000_000

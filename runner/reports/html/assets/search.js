@@ -1,18 +1,11 @@
 // Finding a phrase in a model's text, and marking it where it is shown.
 
-// Markdown and TeX that a reader does not see. runs/transcripts.py has the same patterns, for the viewer.
-const MARK = /(?:[*_`$#|{}]|\\[()[\]]|\\(?:boxed|text[a-z]{0,2}|emph|underline)\{|\\(?="))/.source;
-const SPACE = /(?:\s|\\n)/.source;
 const MAX_HITS = 500; // marked in one step
 
 // A pattern for the text in any case and spacing, with any marks between its characters. Null for no text.
 function phrasePattern(text) {
-  const gap = (before, space, sign) => {
-    // Marks before a mark that is sought could be matched in very many ways. And 2*3 is not 23.
-    if (sign === "\\" && space) return /\s[\s*$]{0,200}/.source;
-    if ("*_`$#|{}\\".includes(sign) || /^\p{Nd}+$/u.test(before + space + sign)) return space && `${SPACE}+`;
-    return `${MARK}{0,9}${space && `${SPACE}(?:${MARK}|${SPACE}){0,200}`}`;
-  };
+  // search.py gives the gaps, so that the file and the viewer find the same.
+  const gap = (before, space, sign) => DATA.gaps.find(([between]) => new RegExp(`^(?:${between})$`, "u").test(before + (space && " ") + sign))[1];
   const signs = [...text.trim().matchAll(/(\s*)(\S)/gu)];
   const parts = signs.map(([, space, sign], at) => (at ? gap(signs[at - 1][2], space, sign) : "") + sign.replace(/[\\^$.*+?()[\]{}|]/, "\\$&"));
   return parts.length ? new RegExp(parts.join(""), "giu") : null;
