@@ -1,41 +1,52 @@
 """Every shipped config, and every example in the README and the docs, runs against the loopback provider."""
 
+import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
-import tomllib
 from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
 
-from runner.config.settings import NAMES
 from runner.providers.presets import PRESETS
-from testkit.commands import ROOT, aimo_here, kill, start_aimo, write_problems
+from testkit import fake_server
+from testkit.commands import PATIENCE, ROOT, aimo_here, kill, start_aimo, write_problems
 from testkit.library import boxed
 from testkit.loopback import Loopback, Reply
+from tools import settings_table
 
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-CONFIGS = sorted(path.name for path in ROOT.glob("configs/*.toml"))
+# These are followed from a folder with no config and no run. The other pages may assume both.
+FROM_NOTHING = (
+    "README.md",
+    "first-run.md",
+    "nightly.md",
+    "choosing-a-host.md",
+    "reproducing.md",
+    "solving.md",
+)
 KEYS = {name: "test-key-0123456789" for preset in PRESETS.values() for name in preset.key_envs}
-KEYS["GATEWAY_TOKEN"] = "test-token-0123456789"
-STORED_RUNS = ("first", "second", "host-a", "host-b")
+# The first that a command holds gives its exit status, which is otherwise 0.
+STATUSES = {
+    "probe ": 1,  # the provider has one reply to everything
+    "import ": 3,  # two requests in the log failed
+    "--live": 4,  # one problem settles nothing
+    "--baseline 80%": 1,  # the provider's answer is wrong
+}
 
 
-def blocks(*languages):
-    pattern = re.compile(rf"^```(?:{'|'.join(languages)})\n(.*?)^```", re.MULTILINE | re.DOTALL)
-    return [(page, block) for page, text in PAGES.items() for block in pattern.findall(text)]
+def blocks(page, *languages):
+    return re.findall(rf"(?ms)^```(?:{'|'.join(languages)})\n(.*?)^```", PAGES[page])
 
 
-def commands():
-    lines = (
-        line for _, block in blocks("sh", "cron", "yaml") for line in block.replace("\\\n", " ").splitlines()
-    )
-    found = (re.search(r"(?:^|bin/|run: )aimo ([^#>]*)", line) for line in lines)
-    in_readme = re.findall(r"\| `aimo ([^`]*)`", PAGES["README.md"])
-    return sorted({*in_readme, *(match[1].strip() for match in found if match)})
+def commands(page):
+    """The page's `aimo` commands, in order."""
+    text = "".join(blocks(page, "sh", "cron", "yaml"))
+    found = re.findall(r"(?m)(?:^|bin/|run: )aimo ([^#>\n]*)", text)
+    return [command.strip() for command in found + re.findall(r"\| `aimo ([^`]*)` \|\n", PAGES[page])]
 
 
 @pytest.fixture(scope="module")
@@ -46,113 +57,124 @@ def provider():
         yield server
 
 
-@pytest.fixture(scope="module")
-def template(provider, tmp_path_factory):
-    from runner import Agent, AIMOBenchmark, Harness
-
-    folder = tmp_path_factory.mktemp("examples")
-    shutil.copytree(ROOT / "configs", folder / "configs")
-    shutil.copytree(ROOT / "tests" / "fixtures" / "logs", folder / "logs")
-    write_problems(folder / "corrected.jsonl", [42])
-    benchmark = AIMOBenchmark(write_problems(folder / "problems.jsonl", [42]))
-    replies = (f'{{"problem_id": "p0", "sample": {sample}, "response": "42"}}\n' for sample in range(8))
-    (folder / "replies.jsonl").write_text("".join(replies))
-    for name in STORED_RUNS:
-        agent = Agent("compatible/m", base_url=provider.base_url())
-        Harness(agent, benchmark, samples=2, verify=False, run_dir=folder / "runs" / name).run()
-    good = Harness(agent, AIMOBenchmark("builtin"), verify=False, run_dir=folder / "good").run()
-    assert good.complete
-    aimo_here("accept", "good", "--output", "reference.json", cwd=folder)
-    return folder
-
-
 @pytest.fixture
-def folder(template, tmp_path):
-    return shutil.copytree(template, tmp_path / "work")
+def folder(tmp_path):
+    """The files that the manual takes for a user's own, and stand-ins for the servers that it starts."""
+    write_problems(tmp_path / "problems.jsonl", [42])
+    replies = (f'{{"problem_id": "p0", "sample": {sample}, "response": "42"}}\n' for sample in range(8))
+    (tmp_path / "replies.jsonl").write_text("".join(replies))
+    (tmp_path / "logs").symlink_to(ROOT / "tests" / "fixtures" / "logs")
+    (tmp_path / "bin").mkdir()
+    for name in ("vllm", "llama-server"):
+        script = f'until [ "$1" = --port ]; do shift; done\nexec {fake_server.command(port="$2")}\n'
+        (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{script}")
+        (tmp_path / "bin" / name).chmod(0o755)
+    return tmp_path
 
 
 @pytest.fixture(autouse=True)
 def without_a_fork_server(monkeypatch):
-    """No reply here holds code, and each start costs a second. The Python examples start real ones."""
+    """No reply here holds code, and each start costs a second. The Python examples start a real one."""
     monkeypatch.setattr("runner.sandbox.pool.open_sandbox", lambda **_: nullcontext(SimpleNamespace(cores=1)))
 
 
-def run_on_loopback(arguments, provider, folder):
-    text = " ".join(arguments)
-    configs = [folder / name for name in arguments if name.endswith(".toml") and (folder / name).exists()]
-    serves = "--serve" in arguments or any(re.search(r"(?m)^serve =", path.read_text()) for path in configs)
-    if serves or "local/" in text or "quickstart" in text or "--scheduler" in text:
-        # These need a server, a download or a cluster, and have tests of their own.
-        arguments = [*arguments, "--dry-run"]
-    elif arguments[0] in ("eval", "sweep", "probe") and "runs/first" not in text and "replay/" not in text:
-        prefix = re.search(r"--model (\w+)/", text)
-        arguments = [
-            *arguments,
-            "--base-url",
-            provider.base_url(prefix[1] if prefix else "compatible"),
-            "--limit",
-            1,
-        ]
-    elif "runs/first" in text and (arguments[0] == "eval" or "--live" in arguments):
-        arguments = [*arguments, "--base-url", provider.base_url()]  # a lock cannot send the key there
-    # A probe rightly fails a provider with one reply to everything. Two requests in the log failed.
-    expected = {"probe": 1, "import": 3}.get(arguments[0], 0)
-    if "--live" in arguments and "--dry-run" not in arguments:
-        expected = 4  # two samples of one problem settle nothing
+def flags_for_loopback(command, provider, folder):
+    """What sends a command's requests to the provider, and keeps them few."""
+    verb, *words = shlex.split(command)
+    config = "".join((folder / word).read_text() for word in words if word.endswith(".toml"))
+    prefix = re.search(r"--model (\w+)/", command)
+    address = ["--base-url", provider.base_url(prefix[1] if prefix else "compatible")]
+    if verb not in ("eval", "sweep", "probe") or "replay/" in command:
+        return address if "--live" in words else []
+    if "--scheduler" in words:  # a cluster has tests of its own
+        return ["--dry-run"]
+    if "--serve" in words or re.search(r"(?m)^serve =", config):
+        return ["--limit", 1]
+    flags = [*address, "--limit", 1]
+    if re.search(r'(?m)^model = "local/', config):  # so has a download
+        flags += ["--model", "vllm/m"]
+    if "--until" in words or re.search(r"(?m)^until =", config):
+        flags += ["--samples", 8, "--fail-on", "regression"] if "baseline" in config else ["--samples", 8]
+    return flags
+
+
+def run(command, provider, folder):
+    arguments = [*shlex.split(command), *flags_for_loopback(command, provider, folder)]
     if arguments[0] == "view":  # it serves until it is stopped
         viewer = start_aimo(*arguments, cwd=folder)
         try:
             assert "http://" in viewer.stdout.readline()
         finally:
             kill(viewer)
-    else:
-        assert aimo_here(*arguments, cwd=folder, env=KEYS, expect=expected).stdout
+        return
+    env = KEYS | {"PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    env["SLACK_WEBHOOK_URL"] = f"{provider.base_url()}/hook"
+    status = next((status for words, status in STATUSES.items() if words in command), 0)
+    assert aimo_here(*arguments, cwd=folder, env=env, expect=status).stdout, command
 
 
-@pytest.mark.parametrize("command", commands())
-def test_command(command, provider, folder):
-    run_on_loopback(shlex.split(command), provider, folder)
+def add_configs_and_runs(provider, folder):
+    shutil.copytree(ROOT / "configs", folder / "configs")
+    for name in ("first", "second"):
+        run(f"eval --model vllm/m --dataset problems.jsonl --run-dir runs/{name}", provider, folder)
 
 
-@pytest.mark.parametrize("name", [name for name in CONFIGS if not any(name in c for c in commands())])
-def test_config_that_no_command_runs(name, provider, folder):
-    model = [] if "model" in tomllib.loads((folder / "configs" / name).read_text()) else ["--model", "vllm/m"]
-    run_on_loopback(["eval", f"configs/{name}", *model], provider, folder)
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page) or blocks(page, "toml")])
+def test_a_page_can_be_followed_in_order(page, provider, folder):
+    if page not in FROM_NOTHING:
+        add_configs_and_runs(provider, folder)
+    to_run = commands(page)
+    for block in blocks(page, "toml"):
+        named = re.match(r"# (\S+\.toml)\n", block)
+        name = named[1] if named else "example.toml"
+        (folder / name).write_text(block)
+        if not any(name in command for command in to_run):
+            to_run.append(f"sweep {name}")
+    for command in to_run:
+        run(command, provider, folder)
 
 
-@pytest.mark.parametrize(("page", "block"), blocks("toml"), ids=lambda value: value[:12])
-def test_toml(page, block, provider, folder):
-    (folder / "example.toml").write_text(block)
-    table = tomllib.loads(block)
-    missing = [] if table.keys() & {"model", "models"} else ["--model", "vllm/m", "--dataset", "builtin"]
-    run_on_loopback(["sweep" if "models" in table else "eval", "example.toml", *missing], provider, folder)
+def test_the_configs_that_no_page_runs(provider, folder):
+    shutil.copytree(ROOT / "configs", folder / "configs")
+    shown = " ".join(command for page in PAGES for command in commands(page))
+    for path in (folder / "configs").glob("*.toml"):
+        if path.name not in shown:
+            run(f"eval configs/{path.name} --model vllm/m", provider, folder)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("page", "block"), blocks("python"), ids=lambda value: value[:12])
-def test_python(page, block, provider, folder):
+def test_the_python_examples(provider, folder):
     def on_loopback(model):
         return f"{model[0].rstrip(',')}, base_url={provider.base_url(model[1])!r},"
 
-    if page == "providers.md":
-        block = f"from runner.providers.presets import Preset\nprint({{{block}}})"
-    program = "answer = 0\n" + re.sub(r'(?:(?<=Agent\()\s*|model=)"(\w+)/[^"]*",?', on_loopback, block)
+    add_configs_and_runs(provider, folder)
+    # The notebook has test_kaggle_notebook.py.
+    examples = [
+        block for page in PAGES for block in blocks(page, "python") if "kaggle_evaluation" not in block
+    ]
+    examples = [re.sub(r'(?:(?<=Agent\()|model=)"(\w+)/[^"]*",?', on_loopback, block) for block in examples]
+    program = "".join(f"exec({example!r}, {{}})\nprint('ran')\n" for example in examples)
     done = subprocess.run(
-        [sys.executable, "-c", program], cwd=folder, env=KEYS, capture_output=True, text=True
+        [sys.executable, "-c", program],
+        cwd=folder,
+        env=KEYS,
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
     )
     assert (done.returncode, done.stderr) == (0, "")
-    assert done.stdout
+    assert done.stdout.count("\nran\n") == len(examples) > 0
 
 
-def test_every_setting_is_documented():
-    assert [name for name in NAMES if f"`{name}`" not in PAGES["configuration.md"]] == []
+def test_the_table_of_settings_is_current():
+    page = PAGES["settings.md"]
+    assert "| `max_tokens` |" in page
+    assert page == settings_table.with_current_table(page), "run `python -m tools.settings_table`"
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))])
 def test_links_lead_somewhere(page):
-    home = ROOT if page == "README.md" else ROOT / "docs"
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", PAGES[page]):
-        path = home / (target or page)
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / (target or page.name)
         assert path.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
