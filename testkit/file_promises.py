@@ -91,6 +91,7 @@ def _read_every_way():
 
 
 def check_lock(command, data):
+    """With these bytes as its lock, a run can be planned and read in every way, or is refused."""
     (RUN / "lock.json").write_bytes(data)
     _command(*command, "--run-dir", RUN, "--dry-run")
     return _read_every_way()
@@ -106,6 +107,7 @@ def check_run_journal(data):
 
 
 def check_gate(data):
+    """With these bytes as its verdict, a run can be told and read in every way, or is refused."""
     (RUN / "gate.json").write_bytes(data)
     with suppress(InputError):
         gate_text(gate := read_gate(RUN))
@@ -173,6 +175,7 @@ def check_inspect_archive(data):
 
 
 def check_sweep_config(data):
+    """A config expands to cells, or is refused."""
     Path("sweep.toml").write_bytes(data)
     with suppress(InputError):
         cells = [settings_from(cell.values) for cell in read_sweep_config(Path("sweep.toml"), {})]
@@ -210,6 +213,7 @@ def ask_viewer(address, data):
 
 
 def check_viewer(address, data):
+    """No path or body gets a 5xx."""
     status, body = ask_viewer(address, data)
     assert status < 500, f"status {status}"
     return body if status == 200 else None

@@ -137,14 +137,23 @@ class AnnouncedLimits(Struct, frozen=True):
     output_tokens: AnnouncedLimit | None = None
 
 
-TryError = Literal["rate_limit", "server", "cut", "stalled", "unreachable", "rejected", "fatal", "cancelled"]
+TryError = Literal[
+    "rate_limit",
+    "server",  # a 5xx, an error inside a 200, or an empty reply
+    "cut",  # a reset, or a stream that ended before its reply did
+    "stalled",  # past either timeout
+    "unreachable",
+    "rejected",  # a refusal of this one request, such as a 400
+    "fatal",  # a refusal of the key or the model, or no credit
+    "cancelled",  # by our own Ctrl-C, early stop or time limit
+]
 StopReason = Literal[
     "finished",
     "time_limit",
     "interrupted",
     "cost_cap",
-    "provider",
-    "host_fault",
+    "provider",  # an outage, or too long a wait
+    "host_fault",  # the run could not have given a score
     "sandbox",
     "bad_input",
     "crashed",

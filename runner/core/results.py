@@ -31,10 +31,10 @@ class ProblemResult(Struct, frozen=True):
 
 
 class Caveat(Struct, frozen=True):
-    """A reason to doubt a score. docs/caveats.md lists the kinds, and what each one counts."""
+    """A reason to doubt a score. docs/grading.md lists the kinds."""
 
     kind: str
-    count: int
+    count: int  # the replies, tries, calls, rows or checks that showed it, whether or not they were repaired
     message: str  # what was seen, the likely cause and the remedy; plain text that stands by itself
 
 

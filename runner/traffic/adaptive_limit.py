@@ -2,7 +2,7 @@
 
 After a refusal nothing is sent but single probes, until the server accepts tries again. If a reply
 arrives first, the limit is taken to be a cap on concurrency. If a probe gets through first, or the
-refusal came at a concurrency that had been served before, it is taken to be a rate. See docs/traffic.md.
+refusal came at a concurrency that had been served before, it is taken to be a rate.
 """
 
 import math

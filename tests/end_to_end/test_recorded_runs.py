@@ -1,4 +1,4 @@
-"""Real recorded runs give their published scores. See docs/grading.md for the sources."""
+"""Real recorded runs give their published scores. See docs/evidence.md for the sources."""
 
 import pytest
 
