@@ -35,6 +35,12 @@ def show_json(text: str) -> None:
     print(printable(text, lines=True), flush=True)
 
 
+def show_ascii_json(pieces: Iterable[str]) -> None:
+    """JSON that may be too long to hold. In ASCII, it has nothing that a terminal would obey."""
+    sys.stdout.writelines(pieces)
+    print(flush=True)
+
+
 def note(text: str, *, fold: bool = True) -> None:
     """Progress or an error. A log that cannot be written must not end a run."""
     with suppress(OSError):

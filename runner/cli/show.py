@@ -7,10 +7,10 @@ from typing import Any
 
 from msgspec import structs
 
-from runner.cli.console import Exit, note, show, show_json, warn
+from runner.cli.console import Exit, note, show, show_ascii_json, warn
 from runner.cli.flags import run_path
 from runner.core.errors import InputError
-from runner.reports.listing import as_json
+from runner.reports.listing import json_pieces
 from runner.reports.stored_text import problem_text, progress_words, run_text, sweep_text, transcript_text
 from runner.runs.finder import open_run, open_stored
 from runner.runs.run import Run, Sweep
@@ -20,7 +20,10 @@ from runner.runs.transcripts import find_problem, problem_samples, read_transcri
 SETTINGS = ()
 EXAMPLES = ("aimo show latest --follow", "aimo show runs/first p7", "aimo show runs/first p7 --sample 0")
 
+_Shown = str | dict[str, object]  # text, or the fields of its JSON
+
 _FOLLOW_SECONDS = 1.0
+_SAMPLES_AT_ONCE = 1000  # of one problem; to write them one by one takes less memory and more time
 QUICK_SAMPLES = 40_000  # a journal of this many is read in about two seconds
 
 
@@ -40,13 +43,16 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
         _follow(folder)
     if task_id is None:
         stored = open_stored(folder)
-        text = _sweep(stored, in_json) if isinstance(stored, Sweep) else _run(stored, in_json)
+        shown = _sweep(stored, in_json) if isinstance(stored, Sweep) else _run(stored, in_json)
     elif arguments.sample is None:
-        text = _problem(open_run(folder), task_id, in_json)
+        shown = _problem(open_run(folder), task_id, in_json)
     else:
         found = read_transcript(open_run(folder), task_id, arguments.sample)
-        text = as_json({**found.row, "steps": found.steps}) if in_json else transcript_text(found)
-    (show_json if in_json else show)(text)
+        shown = {**found.row, "steps": found.steps} if in_json else transcript_text(found)
+    if isinstance(shown, str):
+        show(shown)
+    else:
+        show_ascii_json(json_pieces(shown))
     return Exit.COMPLETE
 
 
@@ -58,26 +64,36 @@ def _follow(folder: Path) -> None:
         time.sleep(_FOLLOW_SECONDS)
 
 
-def _sweep(sweep: Sweep, in_json: bool) -> str:
+def _sweep(sweep: Sweep, in_json: bool) -> _Shown:
     status = in_detail(sweep)
-    return as_json(status) if in_json else sweep_text(status)
+    return structs.asdict(status) if in_json else sweep_text(status)
 
 
-def _run(run: Run, in_json: bool) -> str:
+def _run(run: Run, in_json: bool) -> _Shown:
     is_large = run.lock.dataset.problems * run.settings.samples > QUICK_SAMPLES
     is_slow = is_large and not in_json and run.is_complete and run.lock.has_todays_grader
     reads_journal = not (run.has_lost_journal or is_slow)
     status = in_detail(run, reads_journal=reads_journal)
     warn(run.warnings() if reads_journal else ())
     if in_json:
-        return as_json(structs.asdict(status) | {"results": run.results})
+        return structs.asdict(status) | {"results": _streamed_results(run)}
     return run_text(run, status, from_journal=reads_journal)
 
 
-def _problem(run: Run, task_id: str, in_json: bool) -> str:
+def _streamed_results(run: Run) -> dict[str, object]:
+    """The fields of `run.results`, with its problems worked out one at a time."""
+    totals = run.results if run.has_lost_journal else run.totals
+    problems = iter(totals.results or run.problem_results())
+    if run.settings.samples <= _SAMPLES_AT_ONCE:
+        return structs.asdict(totals) | {"results": problems}
+    in_pieces = (structs.asdict(problem) | {"samples": iter(problem.samples)} for problem in problems)
+    return structs.asdict(totals) | {"results": in_pieces}
+
+
+def _problem(run: Run, task_id: str, in_json: bool) -> _Shown:
     problem = find_problem(run, task_id)
     result, rows = problem_samples(run, problem)
     if not in_json:
         return problem_text(problem, result, rows)
     selected = {"expected": result.expected, "answer": result.answer, "passed": result.passed}
-    return as_json({"task_id": task_id, "problem": problem.text, **selected, "samples": rows})
+    return {"task_id": task_id, "problem": problem.text, **selected, "samples": iter(rows)}

@@ -1,7 +1,7 @@
 """Stored runs as a list, for `aimo ls` and the viewer."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -87,6 +87,23 @@ def _who(run: Status) -> str:
 def as_json(value: object) -> str:
     """The value as JSON in ASCII, so that nothing in it is altered on its way to a terminal."""
     return json.dumps(msgspec.to_builtins(value), indent=2)
+
+
+def json_pieces(value: object, newline: str = "\n") -> Iterator[str]:
+    """The text of `as_json`, in pieces. An iterator in a dict is a list that is never all in memory."""
+    if not isinstance(value, dict | Iterator):
+        yield as_json(value).replace("\n", newline)
+        return
+    if isinstance(value, dict):
+        opening, closing, items = "{", "}", ((f"{as_json(key)}: ", item) for key, item in value.items())
+    else:
+        opening, closing, items = "[", "]", (("", item) for item in value)
+    inner, before = newline + "  ", opening
+    for name, item in items:
+        yield before + inner + name
+        yield from json_pieces(item, inner)
+        before = ","
+    yield opening + closing if before == opening else newline + closing
 
 
 def listed_fields(status: Status) -> dict[str, object]:

@@ -3,17 +3,20 @@ import threading
 from pathlib import Path
 
 import pytest
+from msgspec.structs import asdict
 
 from runner.core.errors import InputError
+from runner.reports.listing import as_json
 from runner.runs.finder import named_folder
 from runner.runs.folder import GATE, claim, is_claimed
 from runner.runs.gate_file import CellVerdict, Gate
 from runner.runs.lock import write_json
-from runner.runs.status import Follower, status_at
+from runner.runs.run import Run
+from runner.runs.status import Follower, in_detail, status_at
 from testkit.commands import ROOT, journal, kill, model_flags, start_aimo, wait_until, write_problems
 from testkit.journals import boxed
 from testkit.loopback import Reply
-from testkit.stored import contents, plain_run, plain_sweep
+from testkit.stored import contents, plain_run, plain_sweep, run_command
 
 
 def gated_sweep():
@@ -78,6 +81,14 @@ def test_show_of_a_sweep_gives_verdicts_and_bears_a_cell_that_never_began(said):
     found = said("show", early, "--json")
     assert (found["state"], [cell["done"] for cell in found["cells"]]) == ("incomplete", [12, 0])
     assert "killed" in said("show", early)
+
+
+@pytest.mark.parametrize("samples_at_once", [1, 1000])
+def test_json_that_is_shown_in_pieces_is_the_json_of_the_whole(samples_at_once, monkeypatch, capsys):
+    monkeypatch.setattr("runner.cli.show._SAMPLES_AT_ONCE", samples_at_once)
+    run = Run(plain_run("run", label="é\n\u202e"))
+    assert run_command("show", "run", "--json") == 0
+    assert capsys.readouterr().out == as_json(asdict(in_detail(run)) | {"results": run.results}) + "\n"
 
 
 def test_an_onlooker_never_stands_in_the_way_of_a_claim():
