@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from runner.traffic.open_files import ensure_open_files
-from tools.benchmark import checks, dialects, sizes, speed
+from tools.benchmark import checks, dialects, night, sizes, speed
 from tools.benchmark.process import BenchmarkError
 from tools.benchmark.scale import Scale
 from tools.benchmark.table import Row, line
@@ -25,7 +25,7 @@ from tools.benchmark.work import Work
 
 NAMES = (
     *("cpu", "crowd", "events", "long", "dialects", "slots", "checks", "defaults", "start"),
-    *("flood", "sweeps", "memory", "stored", "million"),
+    *("night", "flood", "sweeps", "memory", "stored", "million"),
 )
 _OPEN_FILES = 5000  # the mock holds a socket for each of 4,096 requests
 
@@ -43,6 +43,9 @@ def parse_options() -> argparse.Namespace:
     add("--repeats", type=positive, default=3, metavar="N", help="runs behind each median (default: 3)")
     add("--no-peers", action="store_true", help="leave out lm-eval and Inspect")
     add("--problems", type=positive, default=2000, metavar="N", help="for memory and stored (default: 2000)")
+    add(
+        "--lengths", type=Path, metavar="FILE", help=f"for night, in place of made-up ones: {night.FILE_FORM}"
+    )
     return parser.parse_args()
 
 
@@ -75,6 +78,7 @@ def rows(options: argparse.Namespace) -> Iterator[Row]:
             "checks": checks.in_the_sandbox,
             "defaults": checks.in_a_run,
             "start": speed.start_up,
+            "night": partial(night.batches, file=options.lengths),
             "flood": sizes.long_replies_in_flight,
             "sweeps": sizes.sweeps,
             "memory": scale.memory,

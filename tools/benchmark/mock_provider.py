@@ -2,7 +2,8 @@
 
 Replies are rendered once, so a request costs a header scan, a regex and a write. The answer is N if
 the prompt holds "[[N]]", else 42. A stream is `--chunks` events, in one burst or, with
-`--chunk-interval`, one write each, as a real provider sends them.
+`--chunk-interval`, one write each, as a real provider sends them. With `--tokens`, replies differ in
+their counts of tokens, and take time in proportion.
 """
 
 import argparse
@@ -69,11 +70,14 @@ def conclusion(answer: int, with_check: bool) -> str:
     return f"{check}\nThe answer is \\boxed{{{answer}}}\nANSWER: {answer}"
 
 
+def usage(tokens: int) -> dict[str, int]:
+    return {"prompt_tokens": 50, "completion_tokens": tokens, "total_tokens": 50 + tokens}
+
+
 class Replies:
     def __init__(self, size: int, chunks: int, with_check: bool = False) -> None:
         self._size = size
         self._with_check = with_check
-        self._usage = {"prompt_tokens": 50, "completion_tokens": size // 4, "total_tokens": 50 + size // 4}
         step = max(1, size // max(1, chunks - 1))
         text = filler(step * (chunks - 1))
         self.stream_head = head("200 OK", "text/event-stream", "transfer-encoding: chunked")
@@ -84,15 +88,15 @@ class Replies:
         self.whole = functools.lru_cache(4096)(self._whole)
         self.stream_end = functools.lru_cache(4096)(self._stream_end)
 
-    def _whole(self, answer: int) -> bytes:
+    def _whole(self, answer: int, tokens: int = 0) -> bytes:
         ending = conclusion(answer, self._with_check)
         text = filler(max(0, self._size - len(ending))) + ending
         message = {"role": "assistant", "content": text}
         choice = {"message": message, "finish_reason": "stop", "logprobs": None}
-        return json_reply(envelope("chat.completion", choice, usage=self._usage))
+        return json_reply(envelope("chat.completion", choice, usage=usage(tokens or self._size // 4)))
 
     def _stream_end(self, answer: int) -> bytes:
-        last = event({"content": conclusion(answer, self._with_check)}, "stop", usage=self._usage)
+        last = event({"content": conclusion(answer, self._with_check)}, "stop", usage=usage(self._size // 4))
         return last + frame(b"data: [DONE]\n\n") + frame(b"")
 
 
@@ -107,6 +111,8 @@ class Stats:
     in_flight: int = 0
     peak_in_flight: int = 0
     slot_seconds: float = 0.0  # the number in flight, summed over time
+    busy_seconds: float = 0.0  # from the first request to the last reply
+    began_at: float = 0.0
     changed_at: float = 0.0
     steady_from: tuple[float, float] = (0.0, 0.0)  # a time, and slot_seconds at that time
     steady_until: tuple[float, float] = (0.0, 0.0)
@@ -114,6 +120,7 @@ class Stats:
     def arrive(self, now: float) -> None:
         self._move(1, now)
         self.requests += 1
+        self.began_at = self.began_at or now
         self.peak_in_flight = max(self.peak_in_flight, self.in_flight)
         self.steady_until = now, self.slot_seconds
         if self.requests <= self.warm_up:
@@ -122,6 +129,7 @@ class Stats:
     def leave(self, now: float) -> None:
         self._move(-1, now)
         self.completed += 1
+        self.busy_seconds = now - self.began_at
 
     def steady_in_flight(self) -> float:
         (start, before), (end, after) = self.steady_from, self.steady_until
@@ -163,7 +171,12 @@ class Connection(asyncio.Protocol):
         named = ANSWER.search(body)
         answer = int(named[1]) if named else 42
         reply = self._stream if STREAM.search(body) else self._plain
-        if self._options.latency:
+        if self._options.tokens:
+            tokens = self._options.tokens[answer - 1].pop(0)
+            self._later(
+                tokens * self._options.token_seconds, self._finish, self._replies.whole(answer, tokens)
+            )
+        elif self._options.latency:
             self._later(self._options.latency, reply, answer)
         else:
             reply(answer)
@@ -214,5 +227,7 @@ if __name__ == "__main__":
     parser.add_argument("--chunks", type=int, default=2000, help="events in a stream")
     parser.add_argument("--chunk-interval", type=float, default=0.0, help="seconds between events")
     parser.add_argument("--check", action="store_true", help="put a plain check in each reply")
+    parser.add_argument("--tokens", type=json.loads, help="a JSON list, for each answer from 1, of lengths")
+    parser.add_argument("--token-seconds", type=float, default=0.0)
     parser.add_argument("--warm-up", type=int, default=1, help="requests before steady state")
     uvloop.run(serve(parser.parse_args()))

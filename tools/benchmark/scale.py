@@ -1,5 +1,6 @@
 """The rows about large runs: memory while sampling, and the cost of reading a run back."""
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import cached_property
@@ -26,6 +27,7 @@ SAMPLES_PER_PROBLEM = 10
 _GROWTH = 10
 _LINEAR = 1.2 * _GROWTH  # with room for noise
 _SHARE_OF_REPLIES = 0.25
+_MOST_TO_READ = 150e6
 
 
 class StoredRun:
@@ -58,6 +60,25 @@ class StoredRun:
             check_report(folder / "new.html", self.work)
         return cost
 
+    def shown(self) -> Cost:
+        with scratch() as folder:
+            cost = measure([AIMO, "show", self.folder / RUN], folder)
+            check_report(folder / "output.txt", self.work)
+        return cost
+
+    def shown_as_json(self) -> Cost:
+        with scratch() as folder:
+            cost = measure([AIMO, "show", self.folder / RUN, "--json"], folder)
+            problems = json.loads((folder / "output.txt").read_bytes())["results"]["results"]
+        expect("Samples shown", sum(len(problem["samples"]) for problem in problems), self.work.requests)
+        return cost
+
+    def exported(self) -> Cost:
+        with scratch() as folder:
+            cost = measure([AIMO, "export", self.folder / RUN, "--output=new.jsonl"], folder)
+            expect("Samples exported", (folder / "new.jsonl").read_bytes().count(b"\n"), self.work.requests)
+        return cost
+
 
 class Scale:
     """The larger run takes minutes, so it is made once, and kept until `cleanup` closes."""
@@ -74,7 +95,7 @@ class Scale:
         small, large = self._runs
         peak = median([small.cost.peak, *(trial(aimo, small.work).cost.peak for _ in range(repeats - 1))])
         label = f"Peak memory, {small.work.problems:,} problems x {small.work.samples} samples"
-        yield memory_under(label, peak, 150e6)
+        yield memory_under(label, peak, 67e6)
         label = f"  x {large.work.samples} samples (one run)"
         yield ratio_at_most(label, mb(large.cost.peak), large.cost.peak / peak, 1.5)
 
@@ -82,6 +103,15 @@ class Scale:
         yield from self._growth("Continuing", StoredRun.continued, repeats)
         yield from self._growth("Rescoring", StoredRun.rescored, repeats)
         yield from self._growth("Reporting", StoredRun.reported, repeats)
+        large = self._runs[1]
+        for name, action in {
+            "show": large.shown,
+            "show --json": large.shown_as_json,
+            "export": large.exported,
+        }.items():
+            cost = action()  # once, since peak memory hardly varies
+            label = f"{name} of {large.work.requests:,} samples, in {cost.cpu:.1f} s of CPU"
+            yield memory_under(label, cost.peak, _MOST_TO_READ)
 
     def _growth(self, name: str, action: Callable[[StoredRun], Cost], repeats: int) -> Iterator[Row]:
         costs = list(zip(*([action(run) for run in self._runs] for _ in range(repeats)), strict=True))

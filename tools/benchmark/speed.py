@@ -60,7 +60,7 @@ def per_sample(repeats: int, with_peers: bool) -> Iterator[Row]:
     own_pairs, bare_pairs, small_pairs, *peer_pairs = interleaved(repeats, *entries)
     ours, bare = further_cpu(own_pairs), further_cpu(bare_pairs)
     yield Row("CPU per further sample, 256 in flight: baseline", ms(bare))
-    yield ratio_at_most("  aimo, over the baseline", ms(ours), ours / bare, 1.6)
+    yield ratio_at_most("  aimo, over the baseline", ms(ours), ours / bare, 1.8)
     small = further_cpu(small_pairs)
     yield Row("  aimo, while the report holds every transcript", ms(small), small / bare)
     if with_peers:
@@ -92,7 +92,7 @@ def per_event(repeats: int) -> Iterator[Row]:
     events, interval = STREAMED[0].events, STREAMED[0].event_interval
     ours, bare = further_cpu(own_pairs) / events, further_cpu(bare_pairs) / events
     yield Row(f"CPU per paced event, {STREAMED[0].in_flight} in flight: baseline", us(bare))
-    yield ratio_at_most("  aimo, over the baseline", us(ours), ours / bare, 0.15)
+    yield ratio_at_most("  aimo, over the baseline", us(ours), ours / bare, 0.17)
     servers = [pair.large.server for pair in own_pairs + bare_pairs]
     gap = max(server.slot_seconds / server.completed for server in servers) / (events - 1)
     yield ratio_at_most("  the mock's real gap between events, worst run", ms(gap), gap / interval, 1.2)

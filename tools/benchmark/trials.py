@@ -51,6 +51,7 @@ def serving(work: Work) -> Iterator[Server]:
     command += [f"--chunks={work.events}", f"--chunk-interval={work.event_interval}"]
     if work.with_check:
         command.append("--check")
+    command += [f"--tokens={json.dumps(work.tokens)}", f"--token-seconds={work.token_seconds}"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
             assert process.stdout

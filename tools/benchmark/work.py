@@ -1,6 +1,7 @@
 """The work that every tool is given."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +23,8 @@ class Work:
     event_interval: float = 0.01  # 0 sends them all at once
     cells: int = 1
     with_check: bool = False  # whether each reply holds a plain check
+    tokens: Sequence[Sequence[int]] = ()  # of each problem's unstreamed replies, in the order of asking
+    token_seconds: float = 0.0  # the time that each of those takes
 
     @property
     def requests(self) -> int:
