@@ -19,6 +19,7 @@ from runner.runs.run import Run
 from runner.runs.series import Identity
 from runner.runs.signature import signature_of
 from runner.scoring.behaviour import Signature
+from runner.scoring.extraction import GRADER_VERSION
 from runner.scoring.paired import Counts, Gap, Rule
 
 POOLED_NIGHTS = 14
@@ -70,6 +71,7 @@ class Night(Struct, frozen=True, omit_defaults=True):
 
 class History(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
+    grader: int = GRADER_VERSION  # that counted its nights, or read again those that it could
     identity: Identity  # with the settings and problems of its reference, at its last address
     last_model: str | None = None  # which differs from the reference's until a night passes
     acceptances: int = 0

@@ -22,6 +22,7 @@ from runner.runs.identity import digest
 from runner.runs.lock import Reference
 from runner.runs.run import Run
 from runner.runs.series import Identity, identities, lenders, own_series, pair_up
+from runner.scoring.extraction import GRADER_VERSION
 from runner.scoring.paired import Rule
 
 
@@ -91,7 +92,7 @@ def find_lineages(parent: Path, cells: Sequence[Identity], before: str, rule: Ru
     stored = Histories(parent).read_all()
     files = own_series(cells, {file: history.identity for file, history in stored.items()})
     if all(files):
-        return [Lineage(file, stored[file]) for file in files if file]
+        return [Lineage(file, _regraded(stored[file], parent)) for file in files if file]
     runs = identities(runs_under(parent))
     lost = _lost(runs, stored.values())
     seeds = {run: runs[run] for run in complete_runs(runs, before) if run not in lost}
@@ -101,17 +102,36 @@ def find_lineages(parent: Path, cells: Sequence[Identity], before: str, rule: Ru
     def lineage(place: int, cell: Identity) -> Lineage:
         """By its own history, stored or rebuilt; or else another name's; or else runs that were not gated."""
         if file := files[place]:
-            return Lineage(file, stored[file])
+            return Lineage(file, _regraded(stored[file], parent))
         lender, seed = lent[place], seed_runs[place]
         run = own_runs[place] or (None if lender else lent_runs[place])
-        rebuilt = _rebuilt(run, lost, rule) if run else None
-        history = rebuilt or (stored[lender[0]] if lender else _seeded(seed, seeds, rule) if seed else None)
+        history = rebuilt = _rebuilt(run, lost, rule) if run else None
+        if lender and not history:
+            history = _regraded(stored[lender[0]], parent)
+        elif seed and not history:
+            history = _seeded(seed, seeds, rule)
         label = None
         if history and (history.identity.name != cell.name or (lender and not rebuilt)):
             label, history = history.identity.name[0], history.lent_to(cell.name, rule)
         return Lineage(_new_file(cell, stored), history, label, rebuilt is not None)
 
     return [lineage(place, cell) for place, cell in enumerate(cells)]
+
+
+def _regraded(history: History, parent: Path) -> History:
+    """The history with its nights counted by today's grader, where their journals are still there."""
+    if history.grader == GRADER_VERSION:
+        return history
+    runs = {run.lock.run_id: run for run in runs_under(parent)}
+
+    def regraded(night: Night) -> Night:
+        run = runs.get(night.run_id) if night.right else None
+        today = _night(run) if run else night
+        # Samples that were added later, or other gold answers, are no part of the night that was judged.
+        is_same = run and today.taken == night.taken and run.distinct.keys == history.identity.problems
+        return structs.replace(night, right=today.right) if is_same else night
+
+    return structs.replace(history, grader=GRADER_VERSION, nights=tuple(map(regraded, history.nights)))
 
 
 def _known_as(stored: Mapping[str, History]) -> Iterator[tuple[tuple[str, object], Identity]]:

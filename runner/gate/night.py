@@ -14,6 +14,7 @@ from runner.runs.folder import ACCEPTED
 from runner.runs.gate_file import CellVerdict, Drift, moves
 from runner.runs.run import Run
 from runner.runs.series import Identity, identities
+from runner.scoring.extraction import GRADER_VERSION
 
 REBUILT = "its history was lost, and has been rebuilt from the stored runs"
 _MOST_DRIFTED = 10
@@ -50,7 +51,9 @@ def remember(run: Run, cell: CellVerdict, lineage: Lineage) -> CellVerdict:
     identity, histories = Identity.of(run.lock, run.distinct), Histories(run.night.parent)
     rule = nightly_rule(run.lock)
     with histories.held():
-        history = histories.read(lineage.file) or lineage.history or History(identity=identity)
+        history = histories.read(lineage.file)
+        if not history or history.grader != GRADER_VERSION:  # so no night has been added since it was found
+            history = lineage.history or History(identity=identity)
         if history.acceptances != gating.acceptances:  # it was held to a level that is no longer the normal
             return cell
         # A change is kept out of the signature, unless this night begins the history anew.

@@ -77,7 +77,7 @@ def upgrade_history(history: dict[str, Any]) -> None:
     identity["problems"] = history.pop("problems")
     address = identity["shape"].get("base_url")
     identity["name"][0] = without_address(identity["name"][0].removesuffix(f" {address}"), address)
-    history |= {"format": FORMAT, "acceptances": int(bool(history.pop("started", "")))}
+    history |= {"format": FORMAT, "grader": 2, "acceptances": int(bool(history.pop("started", "")))}
     running = 0
     for night in nights:
         night["nights_running"] = running = running + 1 if night.pop("regressed", False) else 0

@@ -114,6 +114,16 @@ def test_a_new_grader_is_named_until_a_night_passes(night, monkeypatch):
     assert [night({"a": 1}).cells["a"]["changed"] for _ in range(2)] == [["the grader changed"], []]
 
 
+def test_an_older_graders_counts_are_read_again_where_the_journal_is_kept(night):
+    shutil.rmtree(night({"a": 1}).folder)
+    night({"a": 1})
+    (path,), (history,) = (night.home / "runs/.history").glob("*.json"), night.histories()
+    misread = [one | {"right": [4] * 6} for one in history["nights"]]
+    path.write_text(json.dumps(history | {"grader": 2, "nights": misread}))
+    assert night({"a": 0.3}).cells["a"]["baseline_score"] == pytest.approx((4 + 12) / 24)
+    assert [one["right"][0] for one in night.histories()[0]["nights"][:2]] == [4, 12]
+
+
 def test_row_order_and_ids_do_not_matter_and_copies_count_as_one_problem(night):
     rows = write_problems(night.home / "set.jsonl", [1, 2, 3]).read_text().splitlines()
     for prefix, order in (("x", [0, 1, 2, 2, 2]), ("y", [2, 2, 1, 0, 2])):
