@@ -128,7 +128,11 @@ def _unjudged(run: Run) -> CellVerdict:
         reason = "the time limit skipped samples, and those that finished are no fair draw"
         return structs.replace(cell, verdict="inconclusive", reason=reason)
     baseline = gating.baseline if gating else None
-    return structs.replace(cell, reason=_NO_REFERENCE.get(baseline, f"{baseline} has no such cell"))
+    cell = structs.replace(cell, reason=_NO_REFERENCE.get(baseline, f"{baseline} has no such cell"))
+    is_unlabelled = run.lock.name.startswith(str(run.settings.model))  # a sweep then labels it by its model
+    if baseline in ("history", "previous") and is_unlabelled:
+        return cell.with_reason("a model whose name changes from night to night needs a --label")
+    return cell
 
 
 def _what_is_missing(run: Run) -> str:

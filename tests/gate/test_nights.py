@@ -165,6 +165,17 @@ def test_unlabelled_hosts_of_one_model_keep_their_histories_while_they_can_be_to
             hosts(server, other)
 
 
+def test_a_model_with_a_new_name_each_night_is_told_to_take_a_label_and_is_then_gated(night):
+    def step(number, rate, label):
+        return night({f"s{number}": rate}, [{"model": f"compatible/s{number}", "label": label}]).gate[
+            "cells"
+        ][0]
+
+    assert "needs a --label" in step(1, 1, None)["reason"]
+    assert "--label" not in step(2, 1, "training")["reason"]
+    assert step(3, 0, "training")["verdict"] == "regression"
+
+
 def test_a_label_that_joins_a_red_one_of_the_same_settings_is_red_too(night):
     night({"a": 1})
     second = night({"a": 0.3}, ["a", model("a", "new"), model("a", "cold", temperature=0)])
