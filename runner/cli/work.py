@@ -16,7 +16,6 @@ from runner.actions.work import Work, WorkResult, carry_out
 from runner.cli.console import Exit, note, show
 from runner.gate.notices import gate_text
 from runner.runs.gate_file import CellVerdict
-from runner.runs.series import edits
 
 _YOUNG_OBJECTS = 50_000  # fewer than at start-up, since requests do leave garbage
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -93,8 +92,8 @@ def show_gate(work: Work, ending: WorkResult) -> None:
 
 
 def _may_be_accepted(cell: CellVerdict) -> bool:
-    is_unsettled_edit = cell.verdict == "inconclusive" and bool(edits(cell.changed))
-    return cell.verdict == "regression" or (cell.has_changed and not edits(cell.changed)) or is_unsettled_edit
+    is_unsettled = cell.verdict == "inconclusive" if cell.edited else cell.has_changed
+    return cell.verdict == "regression" or is_unsettled
 
 
 def note_how_to_continue(folder: Path) -> None:

@@ -127,7 +127,7 @@ def _against_reference(group: Sequence[Run]) -> dict[Run, Behaviour]:
 def _fitting_reference(run: Run) -> str | None:
     """A digest of the replies that the gate held it to, unless they are of another model or settings."""
     reference = run.lock.gating and run.lock.gating.reference
-    if not (reference and reference.signature) or any(c.startswith(_SHAPING) for c in reference.changed):
+    if not (reference and reference.signature) or set(_SHAPING).intersection(reference.edited):
         return None
     own, theirs = signature_of(run), reference.signature
     return (

@@ -137,11 +137,15 @@ def _of_history(cell: _Cell, lineage: Lineage, rule: Rule) -> Baseline:
     old, label = history.identity, cell.identity.name[0]
     if cell.plan.settings.server_moved:
         old = old.at_place_of(cell.identity)
-    renamed = (
-        [f"label changed from {lineage.lender} to {label}"] if lineage.lender not in (None, label) else []
-    )
-    reference = structs.replace(reference, changed=(*renamed, *cell.identity.changes_since(old)))
+    reference = _with_changes(reference, old, cell.identity)
+    if lineage.lender not in (None, label):
+        changed = (f"label changed from {lineage.lender} to {label}", *reference.changed)
+        reference = structs.replace(reference, changed=changed, edited=("label", *reference.edited))
     return Baseline(_on_tonights_problems(reference, cell), history.nights_running, lineage=lineage)
+
+
+def _with_changes(reference: Reference, old: Identity, tonight: Identity) -> Reference:
+    return structs.replace(reference, changed=tonight.changes_since(old), edited=tonight.edits_since(old))
 
 
 def _on_tonights_problems(reference: Reference, cell: _Cell) -> Reference | None:
@@ -173,9 +177,8 @@ def _in_file(path: Path, cells: Sequence[_Cell], folder: Path) -> Baselines:
             found.append(Baseline())
             continue
         used.add(place)
-        reference = filed[place].reference(path.name)
-        changed = identity.changes_since(known[place])
-        found.append(Baseline(_on_tonights_problems(structs.replace(reference, changed=changed), cell)))
+        reference = _with_changes(filed[place].reference(path.name), known[place], identity)
+        found.append(Baseline(_on_tonights_problems(reference, cell)))
     if not any(baseline.reference for baseline in found):
         raise InputError(f"{path} has none of these problems, with their gold answers")
     missing = [f"{one.label} on {one.dataset}" for place, one in filed.items() if place not in used]
@@ -224,7 +227,6 @@ def _of_run(cell: _Cell, run: Run | None, *, is_ours: bool) -> Baseline:
     reference = Reference(
         words=run.night.name,
         counts=counts,
-        changed=cell.identity.changes_since(Identity.of(run.lock, run.distinct)),
         folder=run.night.name,
         votes=votes,
         by_vote=run.scored_by_vote,
@@ -232,7 +234,7 @@ def _of_run(cell: _Cell, run: Run | None, *, is_ours: bool) -> Baseline:
         marks=marks_of(run),
         signature=signature_for(run, cell.distinct),
     )
-    return Baseline(reference, run=run)
+    return Baseline(_with_changes(reference, Identity.of(run.lock, run.distinct), cell.identity), run=run)
 
 
 def _gated(plan: Plan, baseline: Baseline, baselines: Baselines, both_ways: bool) -> Plan:

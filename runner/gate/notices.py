@@ -14,7 +14,6 @@ from runner.core.textfiles import printable
 from runner.core.words import counted, listed, points, points_apart
 from runner.providers.credentials import VARIABLE
 from runner.runs.gate_file import CellVerdict, Gate, Moved, verdict_words
-from runner.runs.series import edits
 from runner.scoring.behaviour import change_words
 
 _WEBHOOK_SECONDS = 20
@@ -49,7 +48,7 @@ def _together(cells: Sequence[CellVerdict]) -> list[str]:
 
 
 def _is_worth_telling(cell: CellVerdict) -> bool:
-    return cell.is_news or cell.verdict == "ungated" or bool(edits(cell.changed))
+    return cell.is_news or cell.verdict == "ungated" or cell.edited
 
 
 def _details(cell: CellVerdict) -> Iterator[str]:

@@ -17,7 +17,6 @@ from runner.runs.formats import asked_less_of_verdicts
 from runner.runs.gate_file import CellVerdict, Gate, GateVerdict, moves, verdict_words, worst
 from runner.runs.lock import LOCK, Keyed, Lock
 from runner.runs.run import Run
-from runner.runs.series import edits
 from runner.runs.signature import signature_of
 from runner.scoring.behaviour import Signature, judge_behaviour
 from runner.scoring.paired import SIGNIFICANCE_OF_A_BUILD, Counts, FigureGap, Gap, Judgement, Rule
@@ -156,6 +155,7 @@ def _judged(run: Run, cell: CellVerdict, judgement: Judgement, gap: Gap, ids: Se
         baseline_folder=reference.folder,
         baseline_score=gap.base.score if reference.complete else None,
         changed=reference.changed,
+        edited=bool(reference.edited),
         wobble=reference.wobble,
         behaviour=judge_behaviour(reference.signature or Signature(), signature_of(run), reference.words),
     )
@@ -166,7 +166,7 @@ def _judged(run: Run, cell: CellVerdict, judgement: Judgement, gap: Gap, ids: Se
     if not reference.complete:
         return structs.replace(cell, verdict=verdict, reason="its baseline is incomplete")
     # A night under other settings cannot deepen a history, which it joins only by passing.
-    is_ours = gating.baseline == "previous" or (gating.baseline == "history" and not edits(reference.changed))
+    is_ours = gating.baseline == "previous" or (gating.baseline == "history" and not reference.edited)
     deepens = is_ours and gating.until == "verdict" and not reference.unlike
     shown = looks_of(run.lock).verdict(gap, run.settings.samples, deep=gating.deep) if deepens else verdict
     return structs.replace(

@@ -53,9 +53,16 @@ def _written_by_newer(path: Path, sign: object) -> str:
 
 
 def upgrade_lock(lock: dict[str, Any]) -> None:
-    """Format 1 listed the settings chosen for the user, not those asked for. Format 2 named history files."""
+    """Format 1 listed the settings chosen for the user, not those asked for.
+
+    Format 2 named history files, and had a reference's edits only in words.
+    """
+    gating = lock.get("gating") or {}
     for name in ("history", "earlier_history"):
-        (lock.get("gating") or {}).pop(name, None)
+        gating.pop(name, None)
+    if reference := gating.get("reference"):
+        names = (words.partition(" changed")[0] for words in reference.get("changed", ()))
+        reference["edited"] = [name for name in names if name != "base_url"]
     if lock["format"] == 1:
         defaults, chosen = json.loads(msgspec.json.encode(DEFAULTS)), lock.pop("defaulted", ())
         given = lock["settings"].items()

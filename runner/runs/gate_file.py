@@ -53,6 +53,7 @@ class CellVerdict(Struct, frozen=True, kw_only=True):
     fails: bool = False
     nights_running: int = 0  # of regression, this one included
     changed: tuple[str, ...] = ()  # settings that differ from the baseline's, in words
+    edited: bool = False  # whether that is more than a new address or build
     moved: tuple[Moved, ...] = ()  # the largest moves first
     behaviour: Behaviour | None = None  # None with no reference
 

@@ -61,7 +61,8 @@ class Reference(Struct, frozen=True, omit_defaults=True):
     words: str  # what it is, such as "14 pooled nights"
     counts: Keyed
     figure: Share | None = None  # an `avg`, in place of counts
-    changed: tuple[str, ...] = ()  # what shaped their samples otherwise
+    changed: tuple[str, ...] = ()  # what shaped their samples otherwise, in words
+    edited: tuple[str, ...] = ()  # the same by name, less a new address or build
     by_vote: bool = False  # whether the counts are of selected answers, since samples were skipped
     unlike: bool = False  # whether they are of samples, and the run's of votes: that can show only a fall
     marks: dict[str, int] = {}  # checksums of some of its last replies, which a cache would repeat

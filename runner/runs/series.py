@@ -103,10 +103,9 @@ class Identity(Struct, frozen=True):
             implied.add(_WORDING)
         return tuple(_in_words(name, values, brief) for name, values in found.items() if name not in implied)
 
-
-def edits(changed: Iterable[str]) -> list[str]:
-    """Those changes that are more than a new address or build, which some servers have every night."""
-    return [change for change in changed if change.removesuffix(" changed") not in PLACE]
+    def edits_since(self, old: "Identity") -> tuple[str, ...]:
+        """The names of what has changed besides its address and build, which may be new every night."""
+        return tuple(name for name in changes(old.shape, self.shape) if name not in PLACE)
 
 
 def _in_words(name: str, values: tuple[Any, Any], brief: bool) -> str:

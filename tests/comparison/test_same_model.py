@@ -149,7 +149,7 @@ def test_with_no_majority_none_is_blamed(run):
 def test_a_common_reference_outranks_the_majority(run):
     def gated(label, factor, verdict, signature, *edits):
         one, changes = run(label, host(factor)), (Change("length", "replies are longer"),)
-        reference = Reference("x", {"p": (4, 4)}, changed=edits, signature=signature)
+        reference = Reference("x", {"p": (4, 4)}, edited=edits, signature=signature)
         gating = Gating(baseline="x", until=None, most_samples=4, reference=reference)
         behaviour = Behaviour(verdict, "x", factor, changes if verdict == "changed" else ())
         cell = CellVerdict(label=label, dataset="", verdict="pass", samples=4, behaviour=behaviour)
@@ -165,7 +165,7 @@ def test_a_common_reference_outranks_the_majority(run):
     assert [*kinds(make_board([*two, gated("d", 1, "same", own)]))] == [
         "d"
     ]  # its own past, at the same score
-    for unfit in ([replace(common, asked="llama70b")], [common, "thinking changed from low to unset"]):
+    for unfit in ([replace(common, asked="llama70b")], [common, "thinking"]):
         assert kinds(make_board([gated(label, 2, "changed", *unfit) for label in "ab"])) == {}
 
 

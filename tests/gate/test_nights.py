@@ -79,7 +79,7 @@ def test_an_edit_is_named_and_a_history_takes_it_up_only_by_a_pass(night, baseli
     night({"a": 1}, temperature=0.6)
     second, third = (night({"a": 0.4}, temperature=1.5) for _ in range(2))
     assert (second.status, second.cells["a"]["changed"]) == (1, ["temperature changed from 0.6 to 1.5"])
-    assert third.status == later
+    assert (second.cells["a"]["edited"], third.status) == (True, later)
     mended, last = (night({"a": 1}, temperature=1.5) for _ in range(2))
     assert (mended.status, last.status, last.cells["a"]["changed"]) == (0, 0, [])
 
@@ -151,6 +151,7 @@ def test_a_fall_stays_red_though_the_port_changes_every_night(night, label):
             cells += night({"a": rate}, models, base_url=server.base_url()).gate["cells"]
     assert [cell["verdict"] for cell in cells] == ["ungated", "pass", "regression", "regression", "pass"]
     assert (cells[3]["baseline"], cells[3]["changed"]) == ("2 pooled nights", ["base_url changed"])
+    assert not cells[3]["edited"]
     assert night({"a": 1}, models, server_moved=True).gate["cells"][0]["changed"] == []
 
 
