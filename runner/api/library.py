@@ -25,7 +25,11 @@ _log.addHandler(logging.NullHandler())
 
 def open_run(run: StrPath) -> Run:
     """A stored run, finished or under way. The folder is only read."""
-    return finder.open_run(finder.named_folder(run))
+    named = finder.open_run(finder.named_folder(run))
+    # It is read lazily, and by then the program may have changed directory.
+    opened = Run(named.folder.absolute())
+    opened.shown_as = named.shown_as
+    return opened
 
 
 def compare(

@@ -49,7 +49,7 @@ def problem_rows(run: "Run", problem: ProblemResult, graded: Sequence[Sample] = 
     for index, sample in enumerate(problem.samples):
         own = graded[index] if graded else None
         yield {
-            "run": str(run.folder),
+            "run": run.shown_as,
             "created": lock.created,
             "label": lock.name,
             "model": lock.settings.model or "",

@@ -82,6 +82,7 @@ class Run:
         """
         self._judges_host, self._fates = judges_host, (0, Fates())
         self.folder, self.journal, self.revise = folder, JournalReader(folder), revise
+        self.shown_as = str(folder)  # in its rows
         self._is_planned = planned is not None
         if planned:
             self.lock, self.problems = planned
@@ -90,11 +91,10 @@ class Run:
 
     def __repr__(self) -> str:
         size = f"{self.lock.dataset.problems:,} × {self.settings.samples:,} samples"
-        totals = self.summary if self.is_complete else None
-        score = f", {totals.pass_rate:.1%} passed" if totals and totals.pass_rate is not None else ""
-        return (
-            f"<Run {self.folder}: {self.lock.name}, {size}, {'complete' if totals else 'incomplete'}{score}>"
-        )
+        state = "incomplete"
+        if self.is_complete and (totals := self.summary) and totals.complete:
+            state = "complete" if totals.pass_rate is None else f"complete, {totals.pass_rate:.1%} passed"
+        return f"<Run {self.shown_as}: {self.lock.name}, {size}, {state}>"
 
     # What its lock and its place say.
 

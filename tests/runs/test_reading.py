@@ -129,3 +129,12 @@ def test_the_library_opens_and_compares_runs(said):
     assert (compared.verdict, compared.p_value) == ("regression", printed["p_value"])
     with pytest.raises(runner.InputError, match="margin"):
         runner.compare(run, "latest", margin=7)
+
+
+def test_a_run_that_the_library_opened_is_the_same_run_from_another_directory(tmp_path, monkeypatch):
+    plain_run(tmp_path / "here/runs/a")
+    plain_run(tmp_path / "there/runs/a", lambda *_: [boxed(9)])
+    monkeypatch.chdir(tmp_path / "here")
+    run = runner.open_run("runs/a")
+    monkeypatch.chdir(tmp_path / "there")
+    assert (run.results.passed, next(run.samples())["run"]) == (3, "runs/a")
