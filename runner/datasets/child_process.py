@@ -13,7 +13,7 @@ from runner.core.textfiles import printable, shortened
 
 
 def call_in_child(function: str, *arguments: object, env: Mapping[str, str], crash: str) -> Any:
-    """`function` is "module:name", so only the child imports it. `crash` begins the error if it dies."""
+    """The result of "module:name", which only the child imports. `crash` begins the error if it dies."""
     child = subprocess.run(
         [sys.executable, "-P", "-m", __name__, function],
         input=pickle.dumps(arguments),

@@ -32,7 +32,7 @@ _SHORT_BYTES = 256  # a row, in a column that may hold answers
 
 
 def read_within_memory_limit(data: bytes, name: str, wanted: NamedColumns) -> Table:
-    """For a child process only, since the limit cannot be lifted again."""
+    """The table, read under a limit on memory. That cannot be lifted, so call it only in a child."""
     for kind, limit in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_DATA, 3072 * MEGABYTE)):
         with suppress(ValueError, OSError):  # a lower limit already holds, or the system has none
             resource.setrlimit(kind, (limit, limit))
@@ -191,5 +191,5 @@ def _expanded_size(array: Any) -> int:
 
 
 def _as_text(value: object) -> object:
-    """Some writers store text without marking it as such."""
+    """The value, decoded if it is bytes: some writers store text without marking it as such."""
     return value.decode() if isinstance(value, bytes) else value

@@ -159,7 +159,7 @@ def _answer(written: str, original: str) -> Answer:
 
 
 def _value(text: str, original: str, *, may_be_integer: bool) -> Answer:
-    """`f(x) = 3` and `52_8` stay as written: each is matched by an integer, but is not one."""
+    """The integer that the text comes to, or else the text. An integer matches `f(x) = 3` but is not it."""
     key = None if _PROSE.search(text) else key_of_text(text)
     if key is None:
         raise _not_integer(original)

@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,9 +23,9 @@ _ADDRESS = re.compile(r"hf:([\w.-]+/[\w.-]+)(?:@([^:\s]+))?(?::(?:([^:/]+)/)?([^
 _FORMATS = ("parquet", "arrow", "jsonl", "ndjson", "json", "csv", "tsv", "xlsx")
 _NOT_DATA = re.compile(r"(^|/)(\.|(dataset_infos?|dataset_dict|state|config|croissant)\.json$)")
 _SPLIT_WORDS = {
-    "test": "test|testing|eval|evaluation",
-    "validation": "validation|valid|val|dev",
-    "train": "train|training",
+    "test": {"test", "testing", "eval", "evaluation"},
+    "validation": {"validation", "valid", "val", "dev"},
+    "train": {"train", "training"},
 }
 _SHARD = re.compile(r"(?:^|/)(\w+)-\d{5}-of-\d{5}[^/]*$")
 _TIMEOUT = 30.0
@@ -118,7 +119,7 @@ def _download(api: HfApi, repository: str, commit: str, file: str) -> str:
 
 
 def _explain(error: Exception) -> str:
-    """The library's own messages are left out, since they may quote a token or a signed address."""
+    """The cause and its remedy. The library's own message may quote a token or a signed address."""
     if isinstance(error, errors.GatedRepoError):
         return "it is gated; accept its terms on the hub, and set HF_TOKEN"
     if isinstance(error, errors.RevisionNotFoundError):
@@ -166,20 +167,23 @@ def _declared_splits(declared: Any, files: list[str], folder: str) -> Splits:
     splits: Splits = {}
     for item in declared if isinstance(declared, list) else [declared]:
         split, paths = (item["split"], item["path"]) if isinstance(item, dict) else ("train", item)
-        patterns = [
-            folder + path.removeprefix("./") for path in ([paths] if isinstance(paths, str) else paths)
-        ]
-        splits.setdefault(str(split), []).extend(file for file in files if _matches(file, patterns))
+        listed_paths = [paths] if isinstance(paths, str) else paths
+        patterns = [(folder + path.removeprefix("./")).split("/") for path in listed_paths]
+        members = (file for file in files if any(_matches(file.split("/"), each) for each in patterns))
+        splits.setdefault(str(split), []).extend(members)
     return splits
 
 
-def _matches(file: str, patterns: list[str]) -> bool:
-    # fnmatch lets * cross folders, which only ** may do.
-    return any(
-        fnmatchcase(file, pattern.replace("**/", "*"))
-        and ("**" in pattern or file.count("/") == pattern.count("/"))
-        for pattern in patterns
-    )
+def _matches(path: list[str], pattern: list[str]) -> bool:
+    """Whether a glob matches a path, both split at their slashes. Only ** crosses folders."""
+    if pattern[:1] == ["**"]:
+        rest = list(dropwhile(lambda part: part == "**", pattern))
+        return any(_matches(path[skipped:], rest) for skipped in range(len(path) + 1))
+    if not (path and pattern):
+        return path == pattern
+    if len(pattern) == 1 and "**" in pattern[0]:  # as in data/train**, which older cards have
+        return fnmatchcase("/".join(path), pattern[0])
+    return fnmatchcase(path[0], pattern[0]) and _matches(path[1:], pattern[1:])
 
 
 def _implied_splits(files: list[str]) -> Splits:
@@ -204,10 +208,9 @@ def _implied_split(file: str) -> str:
     # As in `datasets`, a folder's name counts before the file's.
     for part in file.lower().rpartition("/")[::2]:
         words = set(re.split(r"[^a-z]+", part))
-        if split := next(
-            (split for split, names in _SPLIT_WORDS.items() if words & set(names.split("|"))), ""
-        ):
-            return split
+        for split, names in _SPLIT_WORDS.items():
+            if words & names:
+                return split
     return ""
 
 

@@ -21,8 +21,7 @@ from runner.datasets.layout import find_layout
 from runner.datasets.problems import to_problems
 from runner.datasets.rows import BadRow, Table
 from runner.datasets.sheet import Sheet
-
-_HUB_VARIABLE = re.compile(r"HF_|HUGGING|SSL_CERT_|\w+_PROXY$", re.IGNORECASE)
+from runner.providers.credentials import hub_variables
 
 
 class Dataset(Struct, frozen=True):
@@ -122,9 +121,9 @@ def _locate(source: str, env: Mapping[str, str]) -> tuple[str | None, Mapping[st
         return None, {source: Path(__file__).with_name("builtin.jsonl")}, []
     if source.startswith("hf:"):
         # In a child, because huggingface_hub takes its settings from the process's environment.
-        network = {name: value for name, value in env.items() if _HUB_VARIABLE.match(name)}
         crash = f"dataset {source} could not be fetched"
-        commit, files, warnings = call_in_child("runner.datasets.hub:fetch", source, env=network, crash=crash)
+        fetch = "runner.datasets.hub:fetch"
+        commit, files, warnings = call_in_child(fetch, source, env=hub_variables(env), crash=crash)
         return commit, files, warnings
     if source.startswith(("http://", "https://")):
         raise InputError("a dataset cannot be a web address; download the file, or use hf:OWNER/NAME")

@@ -162,7 +162,7 @@ def _id(value: object) -> str:
 
 
 def with_content_ids(problems: list[Problem]) -> list[Problem]:
-    """Ids from the text alone, so that correcting an answer or sorting the file changes none."""
+    """The problems, with missing ids made from their text, so that no new answer or order changes one."""
     unnamed = [index for index, problem in enumerate(problems) if not problem.id]
     if not unnamed:
         return problems

@@ -9,8 +9,8 @@ from runner.core.errors import InputError
 from runner.core.files import check_writable, write_file
 from runner.core.records import Answer, Rules
 from runner.core.textfiles import StrPath, csv_cell
+from runner.scoring.rules import is_legal
 
-_LARGEST_AIMO3_ANSWER = 99_999
 # Semicolons and tabs too, since a spreadsheet may split at them and find a formula behind.
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
@@ -34,9 +34,9 @@ def write_submission(path: StrPath, answers: Sequence[tuple[str, Answer | None]]
 def _legal(answer: Answer | None, rules: Rules) -> Answer:
     if isinstance(answer, str):
         return answer
-    if answer is None or (rules == "aimo3" and not 0 <= answer <= _LARGEST_AIMO3_ANSWER):
-        return 0
-    return answer % 1000 if rules == "mod1000" else answer
+    if answer is not None and rules == "mod1000":
+        return answer % 1000
+    return answer if answer is not None and is_legal(answer, rules) else 0
 
 
 def _as_csv(rows: list[tuple[str, Answer]]) -> bytes:

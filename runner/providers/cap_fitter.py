@@ -27,7 +27,7 @@ class CapFitter:
         return min(filter(None, (room, self._largest)), default=None)
 
     def refused(self, request: Request, cap: int | None, overflow: Overflow) -> bool:
-        """Learn from the refusal of `cap`. False if no cap is left to try."""
+        """Whether a lower cap is left to try, once the refusal of `cap` has been learnt from."""
         if overflow.largest_cap:
             self._largest = min(overflow.largest_cap, self._largest or overflow.largest_cap)
             return True
@@ -56,7 +56,7 @@ class CapFitter:
             self._count(request, reply.usage.input)
 
     def _lower_largest(self, cap: int | None) -> bool:
-        """The model takes less, whatever the prompt, and the server does not say how much."""
+        """Whether a lower cap is left, for a model that takes less and does not say how much."""
         if cap is None or (lower := _step_down(cap, self._asked or cap)) < max(self._smallest, _LEAST_LIMIT):
             return False
         self._largest = min(lower, self._largest or lower)
@@ -99,7 +99,7 @@ class CapFitter:
 
 
 def _step_down(cap: int, first: int) -> int:
-    """The steps double, so that a cap which nearly fits loses little."""
+    """The next lower cap. The steps double, so that one which nearly fits loses little."""
     return max(cap - max(first - cap, first // 32, 1), cap // 2)
 
 

@@ -22,6 +22,7 @@ CREDENTIAL_NAME = re.compile(
 
 VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|AUTH|CREDENTIALS?)(_|\d*$)", re.I)
+_HUB_NAME = re.compile(r"HF_|HUGGING|SSL_CERT_|(HTTPS?|ALL|NO)_PROXY$", re.I)
 # Below this, a value that stands in a setting may as well be a name, such as a model's.
 _SHORTEST_SURE_KEY = 16
 _AFTER_THE_HOST = re.compile(r"(?<![:/])/(?!/).*|\?.*")
@@ -105,6 +106,11 @@ def variables_in(*templates: str) -> list[str]:
     return [name for template in templates for name in VARIABLE.findall(template)]
 
 
+def hub_variables(env: Mapping[str, str]) -> dict[str, str]:
+    """The variables that a download from the Hugging Face hub needs."""
+    return {name: value for name, value in env.items() if _HUB_NAME.match(name)}
+
+
 def secrets_in(env: Mapping[str, str]) -> dict[str, str]:
     """The variables that are named like keys, but for those that say where one is kept."""
     named_so = {name: value.strip() for name, value in env.items() if _SECRET_NAME.search(name)}
@@ -122,7 +128,7 @@ def _keys_of(settings: Settings, env: Mapping[str, str]) -> dict[str, str]:
 
 
 def with_keys_named(settings: Settings, env: Mapping[str, str]) -> Settings:
-    """With ${NAME} in place of each key that a shell or .env has written into the address or a header."""
+    """The settings with ${NAME} for each key that a shell or .env wrote into the address or a header."""
     keys = _keys_of(settings, env) if settings.base_url or settings.headers else {}
     if not (names := {key: name for name, key in reversed(keys.items()) if _is_distinctive(key)}):
         return settings
@@ -137,12 +143,12 @@ def with_keys_named(settings: Settings, env: Mapping[str, str]) -> Settings:
 
 
 def without_keys(address: str) -> str:
-    """For showing a stored address, which may hold a key that is no longer in the environment."""
+    """A stored address with anything like a key hidden, since that may have left the environment."""
     return _AFTER_THE_HOST.sub(lambda rest: _KEY_LIKE.sub(HIDDEN, rest[0]), address)
 
 
 def refuse_written_keys(settings: Settings, env: Mapping[str, str]) -> None:
-    """Settings are stored and printed, so they may hold no key that could not be put as ${NAME}."""
+    """Raises InputError for a key that could not be put as ${NAME}, since settings are stored and shown."""
     sent = json.dumps([settings.base_url, settings.headers, settings.extra_body], default=str)
     for name, key in _keys_of(settings, env).items():
         if len(key) >= _SHORTEST_SURE_KEY and any(spelling in sent for spelling in _spellings(key)):
@@ -190,7 +196,7 @@ class Scrubber:
         self._distinctive = sorted({*self._distinctive, *_spellings(token)}, key=len, reverse=True)
 
     def text(self, text: str) -> str:
-        """For messages. Here even a short key is hidden, where it stands as a word."""
+        """A message with secrets hidden: even a short key, where it stands as a word."""
         text = self._reply_text(text)
         return self._words.sub(HIDDEN, text) if self._words else text
 
@@ -198,7 +204,7 @@ class Scrubber:
         """A copy with a one-line message and no chain of causes."""
         return ProviderError(
             error.fault,
-            self._brief(str(error)),
+            self.brief(str(error)),
             retry_after=error.retry_after,
             maybe_billed=error.maybe_billed,
             limits=error.limits,
@@ -206,7 +212,7 @@ class Scrubber:
 
     def completion(self, reply: Completion) -> Completion:
         if reply.detail:
-            reply = msgspec.structs.replace(reply, detail=self._brief(reply.detail))
+            reply = msgspec.structs.replace(reply, detail=self.brief(reply.detail))
         if reply.upstream or reply.fingerprint:
             upstream, fingerprint = self._name(reply.upstream), self._name(reply.fingerprint)
             reply = msgspec.structs.replace(reply, upstream=upstream, fingerprint=fingerprint)
@@ -218,9 +224,10 @@ class Scrubber:
         return msgspec.convert(self._within(msgspec.to_builtins(reply)), Completion)
 
     def _name(self, name: str | None) -> str | None:
-        return (name and self._brief(name, _MAX_NAME)) or None
+        return (name and self.brief(name, _MAX_NAME)) or None
 
-    def _brief(self, message: str, most: int = _MAX_MESSAGE) -> str:
+    def brief(self, message: str, most: int = _MAX_MESSAGE) -> str:
+        """The message on one short line, with secrets hidden."""
         # Shortened only after scrubbing, or half a key could be left.
         words = self.text(message)[: most * 4].split()
         return shortened(printable(" ".join(words)), most)

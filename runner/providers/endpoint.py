@@ -81,7 +81,7 @@ def _joined(base_url: str, path: str) -> str:
 
 
 def resolve_endpoint(settings: Settings, env: Mapping[str, str], *, need_key: bool = True) -> Endpoint:
-    """Raises InputError. Without `need_key`, a missing key or header variable is let pass."""
+    """The model's endpoint, or InputError. Without `need_key`, a missing key or variable is let pass."""
     prefix, model = _split_model(settings.model)
     preset = PRESETS[prefix].for_model(model)
     base_url = _base_url(preset, settings, env)
@@ -139,6 +139,7 @@ def usual_addresses(settings: Settings, env: Mapping[str, str]) -> set[str]:
 
 
 def _wire(preset: Preset, model: str, settings: Settings) -> Wire:
+    """The preset's wire format. It is found by name, so that a run imports only its own."""
     module = importlib.import_module(f"runner.providers.wire.{preset.format}")
     wire: Wire = getattr(module, f"{preset.format.title()}Wire")(preset, model, settings)
     return wire
@@ -202,7 +203,7 @@ def _base_url(preset: Preset, settings: Settings, env: Mapping[str, str]) -> str
 
 
 def _own_address(preset: Preset, env: Mapping[str, str]) -> str | None:
-    """A cloud's address depends on the region or project that its own tools are set to."""
+    """The preset's address, in the region or project that a cloud's own tools are set to."""
     if preset is PRESETS["vertex"] and (project := _place_name(env, "GOOGLE_CLOUD_PROJECT")):
         location = _place_name(env, "GOOGLE_CLOUD_LOCATION") or "global"
         host = "aiplatform" if location == "global" else f"{location}-aiplatform"
@@ -223,7 +224,7 @@ def _place_name(env: Mapping[str, str], variable: str) -> str:
 
 
 def _checked_url(text: str, place: str) -> SplitResult:
-    """No message repeats the address, since it may hold a key."""
+    """The address in parts, or an InputError that does not repeat it, since it may hold a key."""
     malformed = InputError(f"{place} must be an http or https address, such as http://localhost:8000/v1")
     try:
         parts = urlsplit(text)

@@ -7,24 +7,19 @@ from typing import Any
 
 from runner.core.errors import Fault, ProviderError
 from runner.core.records import REPETITION, Completion, Usage
-from runner.providers.overflow import CapTooLarge, read_overflow
+from runner.providers.overflow import CapTooLarge, any_of, read_overflow
 from runner.providers.rate_limits import retry_after
 from runner.providers.wire.decoding import dig, loose
 
 _MAX_SEARCHED = 8000
 
-
-def _any_of(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns), re.I)
-
-
-_FILTERED = _any_of(
+_FILTERED = any_of(
     r"content[_ ](filter|policy|management policy)|ResponsibleAIPolicy|flagged_input|Content Exists Risk",
     r"(cyber|bio)_policy|violating our usage polic|(input|prompt) was flagged",
     r'potentially unsafe or sensitive content|"code": "?1301\b',
 )
 # Gemini says "exceeded your current quota" of every 429, so only codes can tell these apart.
-_EXHAUSTED = _any_of(
+_EXHAUSTED = any_of(
     r"insufficient_quota|credit_balance_exhausted|billing_not_active|billing_hard_limit|billing_error",
     r"spend_limit_(exceeded|reached)|usage_limit_exceeded",
     r"credit balance is too low|reached your specified .{0,20}usage limits",
@@ -35,17 +30,17 @@ _EXHAUSTED = _any_of(
 )
 # Groq's 400 for a reply that it could not parse. It quotes the model, so its words are no guide.
 _BAD_GENERATION = ("tool_use_failed", "output_parse_failed")
-_CAP_OVER_QUOTA = _any_of(r"Request too large for .{0,200}per min")
-_SERVER_LACKS_A_FLAG = _any_of(r"requires? (the )?`?--[a-z]")  # llama.cpp says so with a 500
-_NO_UPSTREAM = _any_of(r"No endpoints found that")  # OpenRouter's 404 for a setting
-_CROWDED = _any_of(r"Context size has been exceeded")  # llama.cpp, of the context that its slots share
-_LOADING = _any_of(
+_CAP_OVER_QUOTA = any_of(r"Request too large for .{0,200}per min")
+_SERVER_LACKS_A_FLAG = any_of(r"requires? (the )?`?--[a-z]")  # llama.cpp says so with a 500
+_NO_UPSTREAM = any_of(r"No endpoints found that")  # OpenRouter's 404 for a setting
+_CROWDED = any_of(r"Context size has been exceeded")  # llama.cpp, of the context that its slots share
+_LOADING = any_of(
     r"(?<!error )(?<!failed )(?<!while )loading (the )?model",
     r"\b(model|is) (is |currently |still )*(loading|warming up)",
 )
-_LOOPED = _any_of(r"token repeat limit reached")  # Ollama
-_ABOUT_A_TURN = _any_of(r"\b(messages|contents|input)(\.\d|\[\d)")
-_ABOUT_A_SETTING = _any_of(
+_LOOPED = any_of(r"token repeat limit reached")  # Ollama
+_ABOUT_A_TURN = any_of(r"\b(messages|contents|input)(\.\d|\[\d)")
+_ABOUT_A_SETTING = any_of(
     r"temperature|\btop_?[pk]\b|max_?\w{0,12}tokens|logprobs|\bseed\b|stream_options|tool.choice",
     r"reasoning[._]|thinking|budget_tokens|\beffort\b|cache_control|anthropic-(version|beta)",
     r"unsupported|not supported|does not support|not permitted|not allowed|must be verified",
@@ -55,14 +50,17 @@ _ABOUT_A_SETTING = _any_of(
     r"\bmodel\b.{0,100}(not found|not exist|not available|is required)",
     r"plain HTTP request|HTTP request to an HTTPS",
 )
+_PROMPT_PARAMETERS = ("", "messages", "input", "prompt")
+_PASSING_STATUSES = (408, 409, 424, 425, 498, 499)  # the 4xx that the same request may not meet again
 # An error inside a 200 has a name in place of a status.
 _STATUS_BY_NAME = (
-    (_any_of(r"rate_limit|RESOURCE_EXHAUSTED|too_many_requests"), 429),
-    (_any_of(r"server_error|overloaded|api_error|timeout"), 500),
-    (_any_of(r"authentication_error|invalid_api_key|UNAUTHENTICATED|permission_(error|denied)"), 401),
-    (_any_of(r"not_found"), 404),
-    (_any_of(r"invalid_(request|argument|prompt)|bad_?request|context_length|content_filter|_policy"), 400),
-    (_any_of(r"^(1261|1301)\b"), 400),  # Z.ai's long prompt and its filter
+    (any_of(r"rate_limit|RESOURCE_EXHAUSTED|too_many_requests"), 429),
+    (any_of(r"server_error|overloaded|api_error|timeout"), 500),
+    (any_of(r"authentication_error|invalid_api_key|UNAUTHENTICATED|permission_(error|denied)"), 401),
+    (any_of(r"not_found"), 404),
+    (any_of(r"request_too_large"), 413),
+    (any_of(r"invalid_(request|argument|prompt)|bad_?request|context_length|content_filter|_policy"), 400),
+    (any_of(r"^(1261|1301)\b"), 400),  # Z.ai's long prompt and its filter
 )
 _ADVICE = {
     401: "check the key",
@@ -96,7 +94,7 @@ class Crowded(ProviderError):
 
 
 def error_response(status: int, headers: Mapping[str, str], body: bytes) -> Completion:
-    """Raise an HTTP error's ProviderError, unless it is really an outcome. Header names are lower case."""
+    """The truncation or refusal that an HTTP error stands for, or ProviderError. Headers are lower case."""
     if 300 <= status < 400:
         target = headers.get("location", "elsewhere")
         raise ProviderError("fatal", f"HTTP {status}: check base_url, which redirects to {target}")
@@ -120,7 +118,7 @@ def error_response(status: int, headers: Mapping[str, str], body: bytes) -> Comp
 
 
 def error_in_reply(error: Any) -> Completion:
-    """The same for an error inside a 200, where tokens may already have been generated."""
+    """The outcome that an error inside a 200 stands for, or a ProviderError that may have been billed."""
     report = _Report(error, None)
     if completion := report.completion(None):
         return completion
@@ -157,7 +155,7 @@ class _Report:
             whole = "an error nested too deeply to show"
         self.text = whole[:_MAX_SEARCHED]
         self.message = _message(error) or whole or "no message"
-        self.status = status or _implied_status(error)
+        self.status = status or implied_status(error)
         self.param = dig(error, "param")
         if dig(error, "code") in _BAD_GENERATION:
             self.text, self.status = "", 500
@@ -187,11 +185,7 @@ class _Report:
             return "fatal"
         if status in (400, 422):
             return "fatal" if self._is_about_a_setting() else "rejected"
-        return (
-            "rejected"
-            if 400 <= status < 500 and status not in (408, 409, 424, 425, 498, 499)
-            else "transient"
-        )
+        return "rejected" if 400 <= status < 500 and status not in _PASSING_STATUSES else "transient"
 
     @property
     def advice(self) -> str | None:
@@ -204,12 +198,7 @@ class _Report:
     def _is_about_a_setting(self) -> bool:
         if _ABOUT_A_TURN.search(self.text):
             return False
-        names_a_setting = isinstance(self.param, str) and self.param not in (
-            "",
-            "messages",
-            "input",
-            "prompt",
-        )
+        names_a_setting = isinstance(self.param, str) and self.param not in _PROMPT_PARAMETERS
         return names_a_setting or bool(_ABOUT_A_SETTING.search(self.text))
 
 
@@ -224,7 +213,8 @@ def _message(error: Any) -> str | None:
     return message + (f": {upstream}" if isinstance(upstream, str) else "") + (f" [{name}]" if name else "")
 
 
-def _implied_status(error: Any) -> int:
+def implied_status(error: Any) -> int:
+    """The HTTP status that an error would have had, where it came in a 200 or in a batch."""
     names = [name for key in ("code", "status", "type") if isinstance(name := dig(error, key), int | str)]
     for name in names:
         if re.fullmatch(r"[45][0-9][0-9]", str(name)):

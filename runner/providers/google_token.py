@@ -19,7 +19,7 @@ _REFRESH_SECONDS = 30
 
 
 def needs_sign_in(base_url: str, settings: Settings, env: Mapping[str, str]) -> bool:
-    """A project's address takes a token. GOOGLE_API_KEY may be there for gemini/, so it does not decide."""
+    """Whether a token is needed. A project's address needs one even beside GOOGLE_API_KEY."""
     own_headers = {name.lower() for name in settings.headers} & {"authorization", "x-goog-api-key"}
     if own_headers or settings.api_key_env or env.get("VERTEX_API_KEY"):
         return False
@@ -44,7 +44,7 @@ class GoogleToken:
         return headers
 
     def refused(self, authorization: str) -> None:
-        """The server no longer takes this header's token, whatever its stated expiry."""
+        """Forget this header's token, which the server no longer takes whatever its stated expiry."""
         if authorization == f"Bearer {self._credentials.token}":
             self._credentials.token = None
 

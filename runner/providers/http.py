@@ -77,7 +77,7 @@ class HttpProvider:
         return bool(most and self._endpoint.tpm_counts == "cap" and (self._endpoint.max_tokens or 0) > most)
 
     async def _corrected(self, current: _Try) -> Completion:
-        """A refusal costs nothing, so one that says what to change is acted on within the try."""
+        """The reply, after acting on each refusal that says what to change. A refusal costs nothing."""
         request, refusal = current.request, None
         refused: httpx.Request | None = None
         for _ in range(_MOST_CORRECTIONS):
@@ -140,7 +140,7 @@ class HttpProvider:
         try:
             return await exchange.run(self._transport, outgoing)
         except httpx.RequestError as error:
-            raise self._classified(error) from None
+            raise connection_error(error, self._endpoint) from None
         finally:
             current.limits, current.upstream = exchange.limits, exchange.upstream
 
@@ -151,9 +151,11 @@ class HttpProvider:
         body = encoded(self._wire.body(request, stream=self._wire.streams(request), cap=cap))
         return httpx.Request("POST", self._url, headers=headers, stream=httpx.ByteStream(body))
 
-    def _classified(self, error: httpx.RequestError) -> ProviderError:
-        if not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
-            return CutShort(str(error) or type(error).__name__)
-        hint = self._wire.preset.unreachable_hint
-        message = f"cannot connect to {self._endpoint.base_url}: {error}" + (f" ({hint})" if hint else "")
-        return ProviderError("fatal" if isinstance(error, SetupError) else "unreachable", message)
+
+def connection_error(error: httpx.RequestError, endpoint: Endpoint) -> ProviderError:
+    """The failure that a transport's error stands for, not yet free of keys."""
+    if not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+        return CutShort(str(error) or type(error).__name__)
+    hint = endpoint.wire.preset.unreachable_hint
+    message = f"cannot connect to {endpoint.base_url}: {error}" + (f" ({hint})" if hint else "")
+    return ProviderError("fatal" if isinstance(error, SetupError) else "unreachable", message)

@@ -8,12 +8,13 @@ from runner.core.errors import ProviderError
 from runner.core.records import Completion, Usage
 
 
-def _any_of(*patterns: str) -> re.Pattern[str]:
+def any_of(*patterns: str) -> re.Pattern[str]:
+    """A pattern for any of these, in any case. `#` captures a count."""
     return re.compile("|".join(patterns).replace("#", r"(?<!\d)(\d{1,9})(?!\d)"), re.I)
 
 
 _CAP = r"max_?(?:new_|completion_|output_?)?tokens"
-_OVERFLOW = _any_of(
+_OVERFLOW = any_of(
     r"context_length_exceeded|exceed_context_size|model_context_window_exceeded|too_many_prompt_tokens",
     r"max(?:imum)? (?:context|model|prompt|sequence) length",
     r"(?:prompt|input|messages) (?:is |are )?too long",
@@ -24,34 +25,34 @@ _OVERFLOW = _any_of(
     r"`inputs` tokens \+ `max_new_tokens`|`inputs` must have less than",
     r"prompt exceeds max(?:imum)? length",
 )
-_CONTEXT = _any_of(
+_CONTEXT = any_of(
     r"(?:context|model|prompt|sequence) (?:length|window|size|limit)(?: is| of)?(?: only)?[ :(]+#(?! ?\+)",
     r"(?:must be <=|\d >|tokens >|token limit:|limit is) ?#",
     r"#[- ]token context",
 )
-_LIMIT_ON_INPUTS = _any_of(r"max(?:imum)? (?:prompt|input) length|input token limit")
-_PROMPT = _any_of(
+_LIMIT_ON_INPUTS = any_of(r"max(?:imum)? (?:prompt|input) length|input token limit")
+_PROMPT = any_of(
     r"# (?:tokens )?(?:in|from|of|for) (?:the |your )?(?:text )?(?:messages|input|prompt)",
     r"# (?:input|prompt|`inputs`) tokens",
     r"(?:prompt|input|request|messages)(?: length| tokens| token count)?[ :=(]+(?:length |of |is )?#",
     r"(?:contains|has|resulted in) # tokens",
     r"# \+ \d",
 )
-_MORE_PROMPT = _any_of(r"# (?:of tool input|in the (?:functions|tools))")
-_TOTAL = _any_of(r"requested:? (?:about |a total of )?#(?! (?:output|completion))")
-_ABOUT_THE_CAP = _any_of(
+_MORE_PROMPT = any_of(r"# (?:of tool input|in the (?:functions|tools))")
+_TOTAL = any_of(r"requested:? (?:about |a total of )?#(?! (?:output|completion))")
+_ABOUT_THE_CAP = any_of(
     rf"{_CAP}(?! must be at least)|\b(?:completion|output)\b(?!\.)|the completion",
     r"request exceeded model token limit",  # Moonshot counts the cap in the request
 )
-_LARGEST_CAP = _any_of(
+_LARGEST_CAP = any_of(
     rf"{_CAP}: \d+ > #",
     r"at most # (?:completion|output) tokens",
     rf"{_CAP}.{{0,80}}?(?:less than or equal to|<=|at most) ?`?#",
     rf"{_CAP}.{{0,80}}?(?:\[\d{{1,2}},|between 1 and|limit of|not exceed) ?`?#",
     rf"{_CAP}=\d+ cannot be greater than [a-z_=]+#",
 )
-_FIRST_CAP_TOO_LARGE = _any_of(rf"{_CAP}.{{0,100}} to # \(exclusive\)", rf"{_CAP}`? must be less than `?#")
-_CAP_TOO_LARGE = _any_of(rf"{_CAP}[^.]{{0,60}}(?:too (?:large|big|high)|exceeds|out of range|illegal)")
+_FIRST_CAP_TOO_LARGE = any_of(rf"{_CAP}.{{0,100}} to # \(exclusive\)", rf"{_CAP}`? must be less than `?#")
+_CAP_TOO_LARGE = any_of(rf"{_CAP}[^.]{{0,60}}(?:too (?:large|big|high)|exceeds|out of range|illegal)")
 
 
 class Overflow(Struct, frozen=True):

@@ -2,7 +2,7 @@
 
 import time
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
 
@@ -101,12 +101,11 @@ def find_price(settings: Settings, provider_id: str | None, model_name: str) -> 
 
 
 def _adjusted(rates: Rates, settings: Settings, *, discounted: bool) -> Rates:
-    """Apply the user's cached price, and the batch discount where `rates` does not hold it yet."""
+    """The rates with the user's cached price, and with the batch discount unless they already hold it."""
     share = _BATCH_SHARE if settings.batch else 1.0
     if not discounted:
-        *amounts, above = structs.astuple(rates)
-        scaled: list[Any] = [amount * share for amount in amounts]
-        rates = Rates(*[*scaled, above])
+        amounts = {name: amount * share for name, amount in structs.asdict(rates).items() if name != "above"}
+        rates = structs.replace(rates, **amounts)
     if settings.cached_price is None:
         return rates
     return structs.replace(rates, cache_read=settings.cached_price * share)

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 
 class Pulse(Struct, gc=False):
-    """Times are the event loop's."""
+    """When the replies of one server last moved, by the event loop's clock."""
 
     advanced_at: float = -math.inf  # when any reply last grew
     crowded_at: float = -math.inf  # when the replies last filled a shared context

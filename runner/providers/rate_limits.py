@@ -37,7 +37,7 @@ def retry_after(headers: Mapping[str, str], body: str = "") -> float | None:
 
 
 def announced_limits(headers: Mapping[str, str], *, daily_requests: bool = False) -> AnnouncedLimits | None:
-    """`daily_requests` is for a host whose request headers count a day, not a minute."""
+    """The limits a minute in these headers. With `daily_requests`, those on requests count a day."""
     if not any("ratelimit" in name for name in headers):
         return None
     requests = None if daily_requests else _limit(headers, _REQUEST_HEADERS)
@@ -50,7 +50,10 @@ def announced_limits(headers: Mapping[str, str], *, daily_requests: bool = False
 
 
 def _fireworks_limits(headers: Mapping[str, str]) -> tuple[AnnouncedLimit | None, AnnouncedLimit | None]:
-    """Its pages give these both by the second and by the minute. Too slow a pace is the worse mistake."""
+    """Fireworks' limits on input and output. Its pages give them both by the second and by the minute.
+
+    A low figure is taken to be by the second, since too slow a pace is the worse mistake.
+    """
     sent, written = (_limit(headers, (pattern,)) for pattern in _FIREWORKS_HEADERS)
     if sent and (sent.per_minute or 0) >= _FIREWORKS_LEAST_PROMPT_TOKENS:
         return sent, written
@@ -70,7 +73,7 @@ def _limit(headers: Mapping[str, str], patterns: tuple[str, ...]) -> AnnouncedLi
 
 
 def _seconds_until(text: str | None, headers: Mapping[str, str]) -> float | None:
-    """Read seconds, a duration such as 6m0s, a Unix time, an HTTP date or an RFC 3339 time."""
+    """The wait, from seconds, a duration such as 6m0s, a Unix time, an HTTP date or an RFC 3339 time."""
     if not text:
         return None
     moment = amount_in(text)

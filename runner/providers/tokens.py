@@ -73,7 +73,7 @@ class TokenForecast:
         return self._counted((_request_bytes(request) + 1) * self._tokens_per_byte, written, None)
 
     def observe(self, request: Request, completion: Completion) -> Charge:
-        """Learn from a reply, and return what it counted."""
+        """What a reply counted, which later predictions learn from."""
         usage = completion.usage or Usage()
         size = _request_bytes(request) + 1
         sent = size * self._tokens_per_byte if usage.input is None else usage.input

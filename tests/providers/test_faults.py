@@ -103,6 +103,7 @@ def test_an_overflow_costs_nothing_and_says_why():
         ({"code": "429"}, "throttled"),
         ({"code": 402}, "fatal"),
         ({"type": "invalid_request_error", "message": "Too many penguins"}, "rejected"),
+        ({"type": "request_too_large"}, "rejected"),
         ("something broke", "transient"),
     ],
 )

@@ -6,13 +6,11 @@ import httpx
 
 from runner.core.errors import InputError
 from runner.providers.batch.anthropic import AnthropicBatches
-from runner.providers.batch.base import BatchApi, BatchFailed, ItemResult
+from runner.providers.batch.base import BatchApi
 from runner.providers.batch.channel import Channel
 from runner.providers.batch.gemini import GeminiBatches, check_cap
 from runner.providers.batch.openai import OpenAiBatches
 from runner.providers.endpoint import Endpoint
-
-__all__ = ["BatchApi", "BatchFailed", "ItemResult", "batch_api", "check_batch_support"]
 
 _APIS: Mapping[str, Callable[[Channel], BatchApi]] = {
     "openai": OpenAiBatches,
@@ -22,7 +20,7 @@ _APIS: Mapping[str, Callable[[Channel], BatchApi]] = {
 
 
 def batch_api(endpoint: Endpoint, transport: httpx.AsyncBaseTransport) -> BatchApi:
-    check_batch_support(endpoint)
+    """The client for an endpoint that has passed `check_batch_support`."""
     return _APIS[endpoint.prefix](Channel(endpoint, transport))
 
 

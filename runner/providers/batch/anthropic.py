@@ -10,24 +10,13 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from runner.core.errors import ProviderError
-from runner.core.records import Request
-from runner.providers.batch import items
-from runner.providers.batch.base import ItemResult
-from runner.providers.batch.channel import Channel
+from runner.providers.batch.base import BatchApi, ItemResult, still_running
+from runner.providers.faults import implied_status
 from runner.providers.wire.decoding import dig, encoded
 
 _PATH = "/messages/batches"
 # Seconds around the intent in which a batch may be ours. Retries can make it much later, never earlier.
 _EARLIER, _LATER = 120.0, 86_400.0
-_STATUS = {
-    "invalid_request_error": 400,
-    "authentication_error": 401,
-    "billing_error": 402,
-    "permission_error": 403,
-    "not_found_error": 404,
-    "request_too_large": 413,
-    "rate_limit_error": 429,
-}
 
 
 class _Batch(Struct):
@@ -57,17 +46,12 @@ class _Line(Struct):
     result: _Result
 
 
-class AnthropicBatches:
+class AnthropicBatches(BatchApi):
     max_items = 100_000
     max_bytes = 255_000_000
 
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
-        self._items = items.Items(channel.endpoint)
-        self._endpoint = channel.endpoint
-
-    def entry(self, item_id: str, request: Request) -> bytes:
-        return encoded({"custom_id": item_id, "params": self._items.body(item_id, request)})
+    def _entry(self, item_id: str, body: dict[str, Any]) -> bytes:
+        return encoded({"custom_id": item_id, "params": body})
 
     async def submit(self, token: str, entries: Sequence[bytes]) -> str:
         return (await self._channel.create(_PATH, b'{"requests":[%b]}' % b",".join(entries), _Batch)).id
@@ -87,7 +71,7 @@ class AnthropicBatches:
 
     async def results(self, batch_id: str) -> AsyncGenerator[ItemResult, None]:
         if not await self.finished(batch_id):
-            raise items.unfinished(batch_id)
+            raise still_running(batch_id)
         async with self._lines(batch_id) as lines:
             async for line in lines:
                 yield self._result(line)
@@ -120,8 +104,7 @@ class AnthropicBatches:
     def _result(self, line: _Line) -> ItemResult:
         result = line.result
         if result.type == "succeeded":
-            return line.custom_id, self._items.result(line.custom_id, 200, result.message)
+            return self._answered(line.custom_id, 200, result.message)
         if result.type == "errored":
-            status = _STATUS.get(str(dig(result.error, "error", "type")), 500)
-            return line.custom_id, self._items.result(line.custom_id, status, result.error)
-        return line.custom_id, items.not_run(self._endpoint, result.type)
+            return self._answered(line.custom_id, implied_status(dig(result.error, "error")), result.error)
+        return self._not_run(line.custom_id, result.type)

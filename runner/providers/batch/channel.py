@@ -13,7 +13,7 @@ from runner.core.errors import ProviderError
 from runner.providers.endpoint import Endpoint
 from runner.providers.exchange import LOGPROBS_ALLOWANCE, MAX_BODY_BYTES, MIB
 from runner.providers.faults import error_response
-from runner.providers.transport import SetupError
+from runner.providers.http import connection_error
 from runner.providers.watchdog import Watchdog
 from runner.providers.wire.decoding import decode
 
@@ -34,9 +34,9 @@ class Channel:
     def request(
         self, method: str, url: str, headers: Mapping[str, str] | None = None, **body: Any
     ) -> httpx.Request:
-        """`body` is as httpx takes it. A form brings its own content type."""
+        """A request with the endpoint's headers. `body` is as httpx takes it."""
         merged = {**self.endpoint.headers, **(headers or {})}
-        if "files" in body:
+        if "files" in body:  # a form brings its own content type
             del merged["content-type"]
         return httpx.Request(method, url, headers=merged, **body)
 
@@ -44,7 +44,7 @@ class Channel:
         return await self.call(self.request("GET", self.endpoint.url(path)), shape)
 
     async def create(self, path: str, body: bytes, shape: type[T]) -> T:
-        """The call that starts a batch. Unless it was plainly refused, it may have done so."""
+        """The reply to the call that starts a batch. Any failure but a refusal may have started one."""
         try:
             return await self.call(self.request("POST", self.endpoint.url(path), content=body), shape)
         except ProviderError as error:
@@ -137,15 +137,12 @@ class Channel:
             with Watchdog(seconds, seconds):
                 return await step
             failure = ProviderError("stalled", f"the server sent nothing for {seconds:.3g} s")
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            message = f"cannot connect to {self.endpoint.base_url}: {error}"
-            failure = ProviderError("fatal" if isinstance(error, SetupError) else "unreachable", message)
         except httpx.RequestError as error:
-            failure = ProviderError("transient", str(error) or type(error).__name__)
+            failure = connection_error(error, self.endpoint)
         raise self._failure(request, failure)
 
     def _failure(self, request: httpx.Request, error: ProviderError) -> ProviderError:
-        """Raise it outside any `except`, or the unscrubbed error is kept as its context."""
+        """The scrubbed error. Raise it outside any `except`, or the original is kept as its context."""
         message = f"batch API, {request.method} {request.url.path}: {error}"
         return self.endpoint.scrubber.error(
             ProviderError(error.fault, message, retry_after=error.retry_after)

@@ -9,10 +9,7 @@ from urllib.parse import quote, urlsplit
 from msgspec import Struct, field
 
 from runner.core.errors import InputError
-from runner.core.records import Request
-from runner.providers.batch import items
-from runner.providers.batch.base import ItemResult
-from runner.providers.batch.channel import Channel
+from runner.providers.batch.base import BatchApi, ItemResult, still_running
 from runner.providers.endpoint import Endpoint
 from runner.providers.wire.decoding import count, dig, encoded
 
@@ -71,23 +68,18 @@ def check_cap(endpoint: Endpoint) -> None:
         )
 
 
-class GeminiBatches:
+class GeminiBatches(BatchApi):
     # The API takes 2 GB and any number of items, but a batch is built in memory and expires as a whole.
     max_items = 50_000
     max_bytes = 200_000_000
 
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
-        self._items = items.Items(channel.endpoint)
-        self._endpoint = channel.endpoint
-
-    def entry(self, item_id: str, request: Request) -> bytes:
-        return encoded({"key": item_id, "request": self._items.body(item_id, request)}) + b"\n"
+    def _entry(self, item_id: str, body: dict[str, Any]) -> bytes:
+        return encoded({"key": item_id, "request": body}) + b"\n"
 
     async def submit(self, token: str, entries: Sequence[bytes]) -> str:
         file_name = await self._upload(token, b"".join(entries))
         body = {"batch": {"displayName": token, "inputConfig": {"fileName": file_name}}}
-        path = self._endpoint.wire.path().replace(":generateContent", ":batchGenerateContent")
+        path = self._wire.path().replace(":generateContent", ":batchGenerateContent")
         return (await self._channel.create(path, encoded(body), _Named)).name
 
     async def find(self, token: str, since: float, item_ids: Sequence[str]) -> str | None:
@@ -109,14 +101,14 @@ class GeminiBatches:
         operation = await self._operation(batch_id)
         file_name = operation.metadata.output.responses_file or operation.response.responses_file
         if operation.state not in _ENDED or (operation.state == "SUCCEEDED" and not file_name):
-            raise items.unfinished(batch_id)
+            raise still_running(batch_id)
         if file_name:
             path = f"/{quote(file_name)}:download?alt=media"
             async with aclosing(self._channel.download(path, _Line)) as lines:
                 async for line in lines:
                     yield self._result(line)
         elif operation.state == "FAILED" and not _may_pass_next_time(operation.error):
-            raise items.failed_batch(self._endpoint, batch_id, dig(operation.error, "message"))
+            raise self._failure(batch_id, dig(operation.error, "message"))
 
     async def _operation(self, batch_id: str) -> _Operation:
         return await self._channel.get(f"/{quote(batch_id)}", _Operation)
@@ -140,9 +132,9 @@ class GeminiBatches:
 
     def _result(self, line: _Line) -> ItemResult:
         if line.response is not None:
-            return line.key, self._items.result(line.key, 200, line.response)
+            return self._answered(line.key, 200, line.response)
         error = line.error or line.status
-        return line.key, self._items.result(line.key, _http_status(error), {"error": error})
+        return self._answered(line.key, _http_status(error), {"error": error})
 
 
 def _http_status(error: Any) -> int:

@@ -7,12 +7,10 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from runner.core.records import Request
-from runner.providers.batch import items
-from runner.providers.batch.base import ItemResult, QueueFull
-from runner.providers.batch.channel import Channel
+from runner.providers.batch.base import BatchApi, ItemResult, QueueFull, still_running
 from runner.providers.wire.decoding import encoded
 
+_ITEM_URL = "/v1/responses"
 _TOKEN_KEY = "aimo_runner_token"
 _ENDED = ("completed", "failed", "expired", "cancelled")
 _QUEUE_FULL = "token_limit_exceeded"
@@ -61,19 +59,12 @@ class _Line(Struct):
     error: _Error | None = None
 
 
-class OpenAiBatches:
+class OpenAiBatches(BatchApi):
     max_items = 50_000
     max_bytes = 199_000_000
 
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
-        self._items = items.Items(channel.endpoint)
-        self._endpoint = channel.endpoint
-        self._item_url = "/v1" + channel.endpoint.wire.path()
-
-    def entry(self, item_id: str, request: Request) -> bytes:
-        body = self._items.body(item_id, request)
-        return encoded({"custom_id": item_id, "method": "POST", "url": self._item_url, "body": body}) + b"\n"
+    def _entry(self, item_id: str, body: dict[str, Any]) -> bytes:
+        return encoded({"custom_id": item_id, "method": "POST", "url": _ITEM_URL, "body": body}) + b"\n"
 
     async def submit(self, token: str, entries: Sequence[bytes]) -> str:
         file = (f"{token}.jsonl", b"".join(entries), "application/jsonl")
@@ -81,7 +72,7 @@ class OpenAiBatches:
         upload = self._channel.request("POST", url, data={"purpose": "batch"}, files={"file": file})
         body = {
             "input_file_id": (await self._channel.call(upload, _Created)).id,
-            "endpoint": self._item_url,
+            "endpoint": _ITEM_URL,
             "completion_window": "24h",
             "metadata": {_TOKEN_KEY: token},
         }
@@ -105,14 +96,14 @@ class OpenAiBatches:
     async def results(self, batch_id: str) -> AsyncGenerator[ItemResult, None]:
         batch = await self._batch(batch_id)
         if batch.status not in _ENDED:
-            raise items.unfinished(batch_id)
+            raise still_running(batch_id)
         for file_id in filter(None, (batch.output_file_id, batch.error_file_id)):
             async with aclosing(self._channel.download(f"/files/{quote(file_id)}/content", _Line)) as lines:
                 async for line in lines:
                     yield self._result(line)
         if batch.status == "failed":
             errors = batch.errors.data if batch.errors else None
-            failure = items.failed_batch(self._endpoint, batch_id, errors[0] if errors else None)
+            failure = self._failure(batch_id, errors[0] if errors else None)
             if errors and errors[0].code == _QUEUE_FULL:
                 raise QueueFull(str(failure), self._open_batches)
             raise failure
@@ -126,7 +117,5 @@ class OpenAiBatches:
 
     def _result(self, line: _Line) -> ItemResult:
         if line.response is None:
-            return line.custom_id, items.not_run(self._endpoint, str(line.error))
-        return line.custom_id, self._items.result(
-            line.custom_id, line.response.status_code, line.response.body
-        )
+            return self._not_run(line.custom_id, line.error)
+        return self._answered(line.custom_id, line.response.status_code, line.response.body)

@@ -115,7 +115,7 @@ def _read_safetensors(file: Path, model: str) -> dict[str, LocalTensor]:
 
 
 def _written_type(tensor: LocalTensor) -> np.dtype[Any]:
-    """llama.cpp needs norms and biases at full precision."""
+    """Half precision, but for norms and biases, which llama.cpp needs in full."""
     return np.dtype(np.float32 if len(tensor.shape) == 1 else np.float16)
 
 
@@ -151,7 +151,7 @@ def _add_network(writer: gguf.GGUFWriter, config: Config) -> None:
 
 
 def _rope_stretch(config: Config) -> NDArray[np.float32] | None:
-    """Llama 3 slows its slow rotations by `factor`, keeps the fast ones, and blends those between."""
+    """What Llama 3 divides each rotation by: `factor` if it is slow, 1 if fast, and a blend between."""
     rope = config.rope
     if rope["rope_type"] != "llama3":
         return None

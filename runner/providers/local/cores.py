@@ -18,7 +18,7 @@ _BUSY_BELOW = 0.75  # the share of the granted cores that is idle
 
 
 def measure_threads() -> int | None:
-    """None leaves the choice to llama.cpp."""
+    """The number of threads for this machine now, or None to leave the choice to llama.cpp."""
     if not hasattr(os, "sched_getaffinity"):
         return None
     allowed = os.sched_getaffinity(0)
@@ -33,7 +33,7 @@ def measure_threads() -> int | None:
 
 
 def lasting_idleness(looks: Iterable[float], granted: int) -> float:
-    """The count cannot change once the server runs, so a busy moment is waited out."""
+    """How many cores are idle. A busy moment is waited out, since the threads cannot change later."""
     seen = []
     for idle in looks:
         if idle >= _BUSY_BELOW * granted:

@@ -68,7 +68,7 @@ class HubRepo:
 
 
 def _reporting_bar(file: str, progress: Callable[[str], None]) -> type[tqdm]:
-    """The hub's client reports progress only through a tqdm class."""
+    """A tqdm class that calls `progress`, since the hub's client reports in no other way."""
 
     class Bar(tqdm):
         def __init__(self, *args: Any, **options: Any) -> None:

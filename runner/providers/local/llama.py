@@ -20,7 +20,7 @@ _PROMPT_CACHE_MIB = 1024
 _WARNINGS_ONLY = 2
 
 # Tool calls, in the Hermes style, for a ChatML model whose own template has none.
-TOOL_TEMPLATE = r"""
+_TOOL_TEMPLATE = r"""
 {%- if tools %}{{ '<|im_start|>system\nYou may call these functions:\n<tools>\n' }}
 {%- for tool in tools %}{{ tool | tojson }}{{ '\n' }}{% endfor %}{{ '</tools><|im_end|>\n' }}{% endif %}
 {%- for m in messages %}
@@ -33,11 +33,11 @@ TOOL_TEMPLATE = r"""
 
 
 def start_server(command: Serve, key: str, progress: Callable[[str], None]) -> Any:
-    """Returns once the model answers. It serves for as long as the result is referenced."""
+    """The server, once the model answers. It serves for as long as it is referenced."""
     path = Path(command.path)
-    own = own_template(_header(path))
+    own, trained = _template_and_context(path)
     given = None if own else _template_beside(path, progress)
-    context = request_context(command.max_tokens, trained_context(path))
+    context = request_context(command.max_tokens, trained)
     progress(f"Loading {path.name}: {command.concurrency} at a time, each with {context:,} tokens of context")
     if command.max_tokens is not None and command.max_tokens >= context:
         progress(f"This model's context ends before max_tokens ({command.max_tokens:,}) does")
@@ -46,7 +46,7 @@ def start_server(command: Serve, key: str, progress: Callable[[str], None]) -> A
     params.api_keys = [key]
     if given:
         params.chat_template = given
-    if command.needs_tools and (template := with_tool_calls(given or own)):
+    if command.needs_tools and (template := _with_tool_calls(given or own)):
         progress(f"The chat template of {path.name} has no tool calls, so Hermes-style ones are added")
         params.chat_template = template
     server = xllamacpp.Server(params)
@@ -92,36 +92,27 @@ def _offers_tools(address: str, key: str) -> bool:
 
 
 def request_context(max_tokens: int | None, trained: int | None) -> int:
-    """Memory is taken for the whole context at once, so a model's full length is often too much."""
+    """One request's context. Its memory is taken at once, so a model's full length is often too much."""
     wanted = (max_tokens or _DEFAULT_REPLY_TOKENS) + _PROMPT_TOKENS
     return min(wanted, trained or wanted)
 
 
-def _header(path: Path) -> bytes:
+def _template_and_context(path: Path) -> tuple[str, int | None]:
+    """A GGUF file's chat template, which is empty if it has none, and the context that it was trained for."""
     with path.open("rb") as file:
         header = file.read(_HEADER_BYTES)
     if not header.startswith(b"GGUF"):
         raise InputError(f"{path} is not a GGUF file. Name a .gguf file, a model's folder or a hub repo.")
-    return header
+    # gguf's reader would spend seconds on the vocabulary, so look for just these two fields.
+    context = re.search(rb"\.context_length\x04\0\0\0(.{4})", header, re.DOTALL)
+    size = re.search(rb"tokenizer\.chat_template\x08\0\0\0(.{8})", header, re.DOTALL)
+    template = header[size.end() : size.end() + int.from_bytes(size[1], "little")] if size else b""
+    return template.decode(errors="replace"), int.from_bytes(context[1], "little") if context else None
 
 
-def trained_context(path: Path) -> int | None:
-    # gguf's reader would spend seconds on the vocabulary, so look for the one uint32 field.
-    field = re.search(rb"\.context_length\x04\0\0\0(.{4})", _header(path), re.DOTALL)
-    return int.from_bytes(field[1], "little") if field else None
-
-
-def own_template(header: bytes) -> str:
-    """The chat template in a GGUF header; empty if there is none."""
-    field = re.search(rb"tokenizer\.chat_template\x08\0\0\0(.{8})", header, re.DOTALL)
-    if field is None:
-        return ""
-    return header[field.end() : field.end() + int.from_bytes(field[1], "little")].decode(errors="replace")
-
-
-def with_tool_calls(own: str) -> str | None:
+def _with_tool_calls(own: str) -> str | None:
     """A template in place of the model's own, or None if it needs none or ours would not suit it."""
     if "<|im_start|>" not in own or "tools" in own:
         return None
     # Requests without tools, as from other cells of a sweep, keep the model's own wording.
-    return f"{{%- if tools %}}{TOOL_TEMPLATE}{{%- else %}}{own}{{%- endif %}}"
+    return f"{{%- if tools %}}{_TOOL_TEMPLATE}{{%- else %}}{own}{{%- endif %}}"

@@ -45,7 +45,7 @@ def locate_gguf(name: str, progress: Callable[[str], None]) -> Path:
 
 
 def _absolute(name: str) -> Path:
-    """Links stay unresolved: in the hub's cache only the link has the name that finds a file's parts."""
+    """The path with links unresolved: in the hub's cache only a link's name finds a file's parts."""
     return Path(os.path.expanduser(name)).absolute()
 
 
@@ -63,7 +63,7 @@ def _open_source(place: str, progress: Callable[[str], None]) -> ModelFiles:
 
 
 def _fetch_parts(source: ModelFiles, file: str) -> Path:
-    """llama.cpp is given the first part, and finds the others beside it."""
+    """The first part, once all are fetched. llama.cpp finds the others beside it."""
     first, *_ = map(source.fetch, parts_of(file))
     return first
 
@@ -83,7 +83,7 @@ def parts_of(file: str) -> list[str]:
 
 
 def choose_model(models: list[str], wanted: str | None, source: str) -> str:
-    """`wanted` is a quantisation or a file's name."""
+    """The one model that `wanted`, a quantisation or a file's name, picks; or InputError."""
     if wanted:
         found = _matching(models, wanted)
     else:

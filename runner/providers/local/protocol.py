@@ -13,7 +13,7 @@ TEMPLATE_FILE = "chat_template.jinja"
 
 
 def no_template(model: str, place: str) -> InputError:
-    """llama.cpp would wrap the prompt in ChatML, which the model may never have seen."""
+    """The refusal of a model with no chat template. llama.cpp would use ChatML, which it may not know."""
     return InputError(
         f"{model} has no chat template, so it may be a base model, and no one wording of a prompt suits it. "
         f"Name its instruction-tuned version, or put a {TEMPLATE_FILE} {place}."

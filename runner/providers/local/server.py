@@ -18,14 +18,13 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from runner.core.errors import Halt, InputError
 from runner.core.textfiles import printable
-from runner.providers.credentials import Scrubber, secrets_in
+from runner.providers.credentials import Scrubber, hub_variables, secrets_in
 from runner.providers.local.protocol import KEY_VARIABLE, Command, Event, Prepare, Serve
 from runner.providers.serving.process import Child, Server, open_child
 
 # Allowlists, by prefix, because a key can be in a variable of any name.
 _SYSTEM = ("PATH", "HOME", "TMPDIR", "LANG", "LC_", "XDG_CACHE_HOME", "PYTHON", "LD_", "DYLD_")
 _HARDWARE = ("GGML_", "OMP_", "GOMP_", "CUDA_", "NVIDIA_", "HIP_", "HSA_", "ROCR_", "ROCM_", "VK_")
-_NETWORK = ("HF_", "HUGGING", "SSL_CERT_", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 _SECRET_WORDS = ("KEY", "TOKEN", "SECRET", "PASSWORD")
 _MAX_EVENT_BYTES = 1 << 20
 
@@ -82,7 +81,7 @@ async def _child(
 
 
 async def _relay_until_result(child: Child) -> str | None:
-    """None if the child ended without a result."""
+    """The child's result, or None if it ended without one."""
     assert child.process.stdout is not None
     lines = BufferedByteReceiveStream(child.process.stdout)
     while True:
@@ -105,7 +104,7 @@ def _environment(command: Command, env: Mapping[str, str]) -> dict[str, str]:
         and not any(word in name.upper() for word in _SECRET_WORDS)
     }
     if isinstance(command, Prepare):
-        kept |= {name: value for name, value in env.items() if name.upper().startswith(_NETWORK)}
+        kept |= hub_variables(env)
     else:
         kept[KEY_VARIABLE] = env[KEY_VARIABLE]
     # Threads that spin while they wait slow generation severely once anything else wants a core.

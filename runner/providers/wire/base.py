@@ -95,7 +95,7 @@ class Wire(ABC):
         return self.settings.stream
 
     def body(self, request: Request, *, stream: bool = False, cap: int | None = None) -> Json:
-        """`cap` takes the place of max_tokens."""
+        """The request's body. `cap` takes the place of max_tokens."""
         body = _merged(self._conversation(self._with_wire_names(request), stream), self._fixed)
         if cap := cap or self.settings.max_tokens:
             body = _merged(body, self._cap_fields(cap))
@@ -112,7 +112,7 @@ class Wire(ABC):
         return reply
 
     def concede(self, error: ProviderError) -> bool:
-        """If the error is about a choice of ours that no setting asked for, give that up from now on."""
+        """Whether the error is about a choice of ours that no setting asked for, which is then given up."""
         return False
 
     @abstractmethod
@@ -121,7 +121,7 @@ class Wire(ABC):
 
     @abstractmethod
     def parse(self, body: bytes) -> Completion:
-        """Read a whole reply. Raises ProviderError, whose message is not yet free of keys."""
+        """A whole reply. Raises ProviderError, whose message is not yet free of keys."""
 
     @abstractmethod
     def stream_parser(self) -> StreamParser: ...
@@ -177,7 +177,7 @@ def _renamed(items: tuple[Named, ...], names: Mapping[str, str]) -> tuple[Named,
 
 
 def _refuse_overrides(options: Json, extra: Json) -> None:
-    """The run would record a setting that was never sent."""
+    """Raises InputError if `extra` replaces an option, or the run would record a setting never sent."""
     for key in (options.keys() & extra.keys()).difference(_OVERRIDABLE):
         if isinstance(options[key], dict) and isinstance(extra[key], dict):
             _refuse_overrides(options[key], extra[key])

@@ -21,7 +21,7 @@ _TICKS_PER_DOLLAR = 1e10
 
 
 def decode(decoder: msgspec.json.Decoder[T], data: bytes) -> T:
-    """Decode a reply or an event. Broken Unicode becomes U+FFFD, so that a paid reply is kept."""
+    """A reply or an event, decoded. Broken Unicode becomes U+FFFD, so that a paid reply is kept."""
     try:
         return decoder.decode(data)
     except _UNDECODABLE:
@@ -35,7 +35,7 @@ def decode(decoder: msgspec.json.Decoder[T], data: bytes) -> T:
 
 
 def reshape(value: Any, shape: type[T]) -> T:
-    """Log-probabilities of an unknown shape are dropped, so that they do not cost a paid reply."""
+    """The value in this shape, without log-probabilities if theirs would cost a paid reply."""
     with contextlib.suppress(msgspec.ValidationError):
         return msgspec.convert(value, shape)
     require_shallow(value)
@@ -70,7 +70,7 @@ def _lenient(data: bytes) -> Any:
 
 
 def _finite(number: str) -> float | None:
-    """The journal stores the others as null, and a continued run must echo what a live one does."""
+    """The number, or None as the journal would store it: a continued run must echo what a live one does."""
     value = float(number)
     return value if math.isfinite(value) else None
 
@@ -85,7 +85,7 @@ def json_object(text: str) -> dict[str, Any] | None:
 
 
 def object_arguments(text: str) -> dict[str, Any]:
-    """For echoing a call to a server that takes back only objects."""
+    """Tool arguments as an object, whatever the model wrote, for a server that takes back nothing else."""
     value = json_object(text)
     return {"invalid_json": text} if value is None else value
 

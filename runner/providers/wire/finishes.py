@@ -110,7 +110,7 @@ def ends_in_a_loop(text: str) -> bool:
 
 
 def held_to_cap(reply: Completion, cap: int | None) -> Completion:
-    """Some servers call a reply finished when the cap cut it off, so that only its length tells."""
+    """The reply, as truncated if it fills the cap. Some servers call such a one finished."""
     usage = reply.usage
     if not (cap and usage and usage.output) or reply.finish not in ("stop", "tool_calls"):
         return reply

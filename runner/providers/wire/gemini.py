@@ -104,7 +104,7 @@ class GeminiWire(Wire):
 
 
 def _split_continuation(messages: tuple[Message, ...]) -> tuple[tuple[Message, ...], str | None]:
-    """A paused reply is continued by its token, with the conversation as it was before the reply."""
+    """The conversation as it was before any paused reply, and the token that continues that reply."""
     token = None
     while messages and isinstance(last := messages[-1], Completion) and last.finish == "continue":
         messages, token = messages[:-1], token or dig(last.native, "continuationToken")
@@ -161,7 +161,7 @@ class _Candidate(Struct, gc=False, rename="camel"):
 
 
 class _Usage(Struct, gc=False, rename="camel"):
-    """A struct, since it comes with every frame and most of it is of no use."""
+    """The counts that are read. It is a struct, since it comes with every frame and most is of no use."""
 
     prompt_token_count: Any = None
     tool_use_prompt_token_count: Any = None
@@ -184,7 +184,7 @@ _DECODER = msgspec.json.Decoder(_Body)
 
 
 class _Stream(StreamParser):
-    """There is no terminal event: with code execution, more follows a STOP. A whole body is one frame."""
+    """A reply so far. No event ends it, since more may follow a STOP. A whole body is one frame."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -267,10 +267,8 @@ class _Stream(StreamParser):
 
     def _without_terminal_event(self) -> Completion | None:
         if "CONTINUATION" in self._reasons and not self._token:
-            self._reasons["MAX_TOKENS"], self._detail = (
-                None,
-                "CONTINUATION, but with no token to continue from",
-            )
+            self._reasons["MAX_TOKENS"] = None
+            self._detail = "CONTINUATION, but with no token to continue from"
         parts: list[Json] = [
             part if text is None else {"text": drained(text)} | part for part, text in self._parts
         ]

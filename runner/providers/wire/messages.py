@@ -136,7 +136,7 @@ class MessagesWire(Wire):
 
 
 def _generation(model: str) -> tuple[int, int] | None:
-    """None for a name that is not Claude's, as on another server that speaks this format."""
+    """Claude's major and minor version, or None for another server's model."""
     found = _GENERATION.search(model)
     return (int(found[1]), int(found[2] or 0)) if found else None
 
@@ -205,7 +205,7 @@ _EVENT_DECODER = msgspec.json.Decoder(_Event)
 def _completion(
     message: _Message, reasons: Collection[str], written_arguments: Mapping[int, str]
 ) -> Completion:
-    """`written_arguments` holds streamed tool input by position, as the model wrote it."""
+    """The reply. `written_arguments` holds streamed tool input by position, as the model wrote it."""
     native = message.content or []
     blocks = reshape(native, list[_Block])
     calls = tuple(

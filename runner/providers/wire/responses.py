@@ -237,7 +237,7 @@ def _usage(usage: Any) -> Usage | None:
 
 
 class _Stream(StreamParser):
-    """The finished items are the reply. Deltas stand in where a server does not repeat them at the end."""
+    """A reply so far: its finished items, and deltas in case the server does not repeat them."""
 
     def __init__(self) -> None:
         super().__init__()
