@@ -11,6 +11,7 @@ from pathlib import Path
 from testkit import file_promises as files
 from testkit import parser_promises as parsers
 from testkit.commands import ROOT
+from testkit.logs import INSPECT_JSON, LOGS
 from testkit.loopback import Call, Fault, Reply
 from testkit.loopback.common import encode
 from testkit.loopback.delivery import FORMATS
@@ -18,7 +19,6 @@ from testkit.loopback.script import settle
 
 Target = tuple[Callable[[bytes], object], Iterable[bytes]]
 
-_LOGS = ROOT / "tests/fixtures/logs"
 _REPLIES = (
     Reply(r"So \boxed{7}.", "Hm ∑.", cost=0.25, cache_read=3, cache_write=2, logprobs=[[-0.1, -2.0]]),
     Reply("Run it.", "Hm.", tool_calls=[("python", {"code": "1"}), ("think", {"thought": "x"})]),
@@ -87,7 +87,7 @@ def journal_seeds() -> Iterator[bytes]:
 
 def _small_inspect_log() -> dict:
     """Without the long parts that no reader looks at, where most mutations would be wasted."""
-    log = json.loads(gzip.decompress((_LOGS / "sums.json.gz").read_bytes()))
+    log = json.loads(INSPECT_JSON)
     unread = ("events", "messages", "store")
     samples = [{name: value for name, value in s.items() if name not in unread} for s in log["samples"][:2]]
     about = {name: log["eval"][name] for name in ("model", "dataset", "model_generate_config")}
@@ -96,13 +96,13 @@ def _small_inspect_log() -> dict:
 
 def _import(kind: str) -> Target:
     if kind == "lm-eval":
-        lines = [path.read_bytes().splitlines(keepends=True) for path in sorted(_LOGS.glob("samples_*"))]
+        lines = [path.read_bytes().splitlines(keepends=True) for path in sorted(LOGS.glob("samples_*"))]
         return partial(files.check_import, "samples.jsonl"), [b"".join(some[:2]) for some in lines]
     if kind == "evalscope":
-        reviews = (path.read_bytes() for path in sorted(_LOGS.glob("evalscope-*/ignored/reviews/*/*")))
+        reviews = (path.read_bytes() for path in sorted(LOGS.glob("evalscope-*/ignored/reviews/*/*")))
         return partial(files.check_import, "reviews.jsonl"), list(reviews)
     if kind == "gpt-oss":
-        return partial(files.check_import, "log.json"), [next(_LOGS.glob("gpt-oss/*")).read_bytes()]
+        return partial(files.check_import, "log.json"), [next(LOGS.glob("gpt-oss/*")).read_bytes()]
     if kind in _TABLES:
         return partial(files.check_import, f"log.{kind}"), _TABLES[kind]
     log = _small_inspect_log()
@@ -110,7 +110,7 @@ def _import(kind: str) -> Target:
         return partial(files.check_import, "log.json"), [encode(log)]
     samples = log.pop("samples")
     members = b"\n".join(map(encode, [log, *samples]))
-    return files.check_inspect_archive, [members, (_LOGS / "sums.eval").read_bytes()]
+    return files.check_inspect_archive, [members, (LOGS / "sums.eval").read_bytes()]
 
 
 def _stored(kind: str) -> Target:

@@ -5,7 +5,6 @@ import shutil
 from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from runner.core.records import Completion, Problem, ToolCall, ToolResult
 from runner.reports.html import write_report
@@ -52,6 +51,8 @@ def texts(page, selector):
 
 @contextmanager
 def chromium():
+    from playwright.sync_api import sync_playwright  # slow, and most that import this module open no page
+
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     if path is None:
         pytest.skip("needs chromium on PATH")

@@ -8,7 +8,6 @@ from typing import Any
 
 FAULT_STATUS = {"quota": 429, "overflow": 400, "echo_key": 401}
 BROKEN_DELIVERIES = ("reset", "stall", "stall_midway", "cut", "drop", "error_in_200", "empty")
-FINISHES = ("stop", "length", "refusal", "tool_calls", "continue")
 
 
 @dataclass(slots=True)
@@ -43,7 +42,7 @@ class Reply:
 
     text: str = ""
     reasoning: str = ""
-    finish: str | None = None  # one of FINISHES, or a provider's own word; by default what fits
+    finish: str | None = None  # stop, length, refusal, tool_calls, continue, or a provider's own word
     tool_calls: Sequence[tuple[str, str | dict[str, Any]]] = ()
     input_tokens: int | None = None
     output_tokens: int | None = None

@@ -11,7 +11,10 @@ from anthropic.types.message_create_params import (
     MessageCreateParamsStreaming,
 )
 from google import genai
+from openai.lib.streaming.chat import ChatCompletionStreamState
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.chat import completion_create_params as chat_params
+from openai.types.responses import Response, ResponseStreamEvent
 from openai.types.responses import response_create_params as responses_params
 from pydantic import ConfigDict, TypeAdapter, create_model
 
@@ -25,6 +28,57 @@ REQUEST_TYPES = {
     ),
     "messages": (MessageCreateParamsNonStreaming, MessageCreateParamsStreaming),
 }
+REPLY_TYPES = {
+    "chat": (ChatCompletion, ChatCompletionChunk),
+    "responses": (Response, ResponseStreamEvent),
+    "messages": (anthropic.types.Message, anthropic.types.RawMessageStreamEvent),
+    "gemini": (genai.types.GenerateContentResponse, genai.types.GenerateContentResponse),
+}
+ERRORS = (openai.APIError, anthropic.APIError, genai.errors.APIError)
+MESSAGES = [{"role": "user", "content": "Hello"}]
+
+
+def _ask_chat(client, stream):
+    if not stream:
+        return client.chat.completions.create(model="m", messages=MESSAGES)
+    state, usage = ChatCompletionStreamState(), {"include_usage": True}
+    for chunk in client.chat.completions.create(
+        model="m", messages=MESSAGES, stream=True, stream_options=usage
+    ):
+        state.handle_chunk(chunk)
+    return state.current_completion_snapshot
+
+
+def _ask_responses(client, stream):
+    fields = {"model": "m", "input": MESSAGES, "reasoning": {"effort": "high", "summary": "auto"}}
+    if not stream:
+        return client.responses.create(**fields)
+    # Strict validation would refuse the undocumented keepalive event.
+    client._strict_response_validation = False
+    with client.responses.stream(**fields) as events:
+        *earlier, last = events
+    texts = [event.snapshot for event in earlier if event.type == "response.output_text.delta"]
+    assert last.response.output_text == "".join(texts[-1:])
+    return last.response
+
+
+def _ask_messages(client, stream):
+    fields = {"model": "m", "messages": MESSAGES, "max_tokens": 2000}
+    if not stream:
+        return client.messages.create(**fields)
+    with client.messages.stream(**fields) as events:
+        return events.get_final_message()
+
+
+def _ask_gemini(client, stream):
+    config = {"thinking_config": {"include_thoughts": True, "thinking_level": "HIGH"}}
+    fields = {"model": "m", "contents": "Hello", "config": config}
+    if not stream:
+        return client.models.generate_content(**fields)
+    return list(client.models.generate_content_stream(**fields))
+
+
+ASK = {"chat": _ask_chat, "responses": _ask_responses, "messages": _ask_messages, "gemini": _ask_gemini}
 
 
 def client(server, wire):

@@ -18,6 +18,16 @@ def load(tmp_path):
 
 
 @pytest.fixture
+def without_a_child(monkeypatch):
+    """Parquet and Arrow are read in this process, which spares starting pyarrow for each file."""
+    from runner.datasets.columnar import read_columnar
+
+    monkeypatch.setattr(
+        "runner.datasets.formats.call_in_child", lambda _, *arguments, **options: read_columnar(*arguments)
+    )
+
+
+@pytest.fixture
 def refusal(load):
     def refusal(content, **settings):
         with pytest.raises(InputError) as caught:

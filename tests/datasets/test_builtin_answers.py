@@ -93,11 +93,12 @@ def obtuse_triangles():
 
 
 def necklaces():
-    rows = [(bead,) for bead in range(3)]
+    # Every ring can be turned to start with bead 0, but for the one of beads 1 and 2 in turn.
+    rows = ["0"]
     for _ in range(17):
-        rows = [(*row, bead) for row in rows for bead in range(3) if bead != row[-1]]
-    rings = [bytes(row) for row in rows if row[0] != row[-1]]
-    return len({min(ring[i:] + ring[:i] for i in range(18)) for ring in rings})
+        rows = [row + bead for row in rows for bead in "012" if bead != row[-1]]
+    rings = [row for row in rows if row[-1] != "0"]
+    return 1 + len({min(ring[i:] + ring[:i] for i in range(18) if ring[i] == "0") for ring in rings})
 
 
 def grid_triangles():

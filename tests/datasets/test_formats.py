@@ -20,9 +20,10 @@ from hypothesis import strategies as st
 
 from runner.core.errors import InputError
 from runner.core.records import MAX_ANSWER_DIGITS, Problem
-from runner.datasets.columnar import read_columnar
-from runner.datasets.columns import NamedColumns
+from runner.datasets.child_process import call_in_child
 from runner.datasets.export import problem_line
+
+pytestmark = pytest.mark.usefixtures("without_a_child")
 
 PROBLEMS = (
     Problem("a1", r"Let $x = \frac{1}{2}$; it’s “easy”. Find $4x$.", (2,)),
@@ -219,7 +220,9 @@ def test_other_kinds_of_file_are_named(refusal):
     assert "line 4: not valid JSON" in refusal(TEXTS["json"].replace('"a1",', '"a1"'))
 
 
-def test_a_parquet_file_that_aborts_pyarrow_is_an_input_error(refusal):
+def test_parquet_is_read_in_a_child_so_one_that_aborts_pyarrow_is_an_input_error(load, refusal, monkeypatch):
+    monkeypatch.setattr("runner.datasets.formats.call_in_child", call_in_child)
+    assert load(BINARIES["parquet"]).problems == PROBLEMS
     # In the footer's schema, the id column's type changes from BYTE_ARRAY to INT64.
     damaged, count = re.subn(rb"\x15\x0c(?=\x25\x02\x18\x02id)", b"\x15\x04", BINARIES["parquet"])
     assert count == 1
@@ -268,10 +271,8 @@ def test_exported_lines_read_back_exactly(load, problems):
 )
 def test_any_text_survives_every_writer(load, problems, separator):
     rows = [{"id": p.id, "problem": p.text, "answer": p.answers[0]} for p in problems]
-    for content in (as_csv(rows, delimiter=separator), as_json(rows)):
+    for content in (as_csv(rows, delimiter=separator), as_json(rows), as_parquet(rows), as_arrow(rows)):
         assert load(content).problems == problems
-    for content in (as_parquet(rows), as_arrow(rows)):  # directly, to spare a process for each
-        assert [row.cells for row in read_columnar(content, "set", NamedColumns()).rows] == rows
 
 
 @settings(reusing_files, max_examples=200)

@@ -14,9 +14,9 @@ import pytest
 
 from runner.config.catalogue import CATALOGUE
 from runner.config.settings import Settings
-from runner.datasets import hub
+from runner.core.errors import InputError
 from runner.datasets.load import at_revision, load_dataset
-from testkit.commands import aimo, write_problems
+from testkit.commands import aimo_here, write_problems
 
 NEW, OLD = "a" * 40, "b" * 40
 PINS = [CATALOGUE[name].revision for name in ("aime25", "aime26")]
@@ -26,6 +26,7 @@ FILES = {
     "plain": ["README.md", "dataset_infos.json", "aime.csv", "aime.jsonl"],
     "splits": ["data/train-00000-of-00001.jsonl", *(f"data/test-0000{n}-of-00002.jsonl" for n in (0, 1))],
     "card": ["one/a.jsonl", "one/deeper/a.jsonl", "two/a.jsonl"],
+    "globbed": ["a/b/test.jsonl", "a/latest.jsonl", "test.jsonl", "test/train.jsonl", "x/y/z.jsonl"],
     "untested": ["train.jsonl", "dev.jsonl"],
     "evaluated": ["evaluation.jsonl", "train.jsonl"],
     "foldered": ["train/test_cases.jsonl", "test/a.jsonl"],
@@ -37,9 +38,10 @@ FILES = {
     "aime26": ["test.jsonl"],
     "aimo_progress_prize_1": ["train.jsonl"],
 }
-CONFIGS = [
-    {"config_name": name, "data_files": [{"split": "test", "path": f"{name}/*"}]} for name in ("one", "two")
-]
+CONFIGS = {
+    "card": [{"config_name": n, "data_files": [{"split": "test", "path": f"{n}/*"}]} for n in ("one", "two")],
+    "globbed": [{"data_files": [{"split": "test", "path": ["**/test*.jsonl", "x**"]}]}],
+}
 LOADED = {
     "hf:o/plain": (NEW, ["aime.jsonl"]),
     "hf:o/plain:train": (NEW, ["aime.jsonl"]),
@@ -47,6 +49,7 @@ LOADED = {
     "hf:o/splits": (NEW, FILES["splits"][1:]),
     f"hf:o/splits@{OLD}:train": (OLD, FILES["splits"][:1]),
     "hf:o/card:one/test": (NEW, ["one/a.jsonl"]),
+    "hf:o/globbed": (NEW, ["a/b/test.jsonl", "test.jsonl", "x/y/z.jsonl"]),
     "hf:o/untested:validation": (NEW, ["dev.jsonl"]),
     "hf:o/evaluated": (NEW, ["evaluation.jsonl"]),
     "hf:o/foldered": (NEW, ["test/a.jsonl"]),
@@ -115,7 +118,7 @@ class Hub(BaseHTTPRequestHandler):
         if commit is None:
             return self.reply(404, headers={"X-Error-Code": "RevisionNotFound"})
         siblings = [{"rfilename": file, "size": 10**10 if name == "huge" else 100} for file in FILES[name]]
-        card = {"configs": CONFIGS} if name == "card" else {}
+        card = {"configs": CONFIGS[name]} if name in CONFIGS else {}
         info = {"id": f"o/{name}", "sha": commit, "siblings": siblings, "cardData": card}
         return self.reply(200, json.dumps(info).encode())
 
@@ -170,12 +173,11 @@ def test_nothing_is_printed_and_the_token_stays_secret(process):
     assert TOKEN not in process.stdout
 
 
-@pytest.mark.parametrize("how", [{}, {"HF_HUB_OFFLINE": "1"}], ids=["unreachable", "switched off"])
-def test_what_was_read_once_is_read_without_the_hub(process, cache, how):
+def test_what_was_read_once_is_read_while_the_hub_is_out_of_reach(process, cache):
     sources = [*LOADED, at_revision("hf:o/splits", NEW), at_revision("aimo1", NEW), "hf:o/card:two/test"]
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        env = {"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}", "HF_HOME": str(cache), **how}
+        env = {"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}", "HF_HOME": str(cache)}
         done = subprocess.run(
             [sys.executable, "-c", SCRIPT, *sources], env=env, capture_output=True, timeout=120
         )
@@ -185,19 +187,36 @@ def test_what_was_read_once_is_read_without_the_hub(process, cache, how):
     assert "hub" in uncached.lower()
 
 
-def test_a_split_that_other_rules_chose_is_not_recalled(process, cache, monkeypatch):
+@pytest.fixture
+def hub(process, cache, monkeypatch):
+    """The module, in this process, with the hub switched off and with what `process` has cached."""
+    from runner.datasets import hub
+
     monkeypatch.setattr(hub.constants, "HF_HUB_CACHE", str(cache / "hub"))
+    monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(hub.constants, "ENDPOINT", "http://127.0.0.1:9")
+    monkeypatch.setattr(hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", "http://127.0.0.1:9")
+    monkeypatch.setattr("runner.datasets.load.call_in_child", lambda _, source, **options: hub.fetch(source))
+    return hub
+
+
+def test_with_the_hub_switched_off_only_what_is_cached_is_read(hub):
+    assert load_dataset(Settings(dataset="hf:o/card:one/test")).revision == NEW
+    with pytest.raises(InputError, match="HF_HUB_OFFLINE is set, and it is not cached"):
+        load_dataset(Settings(dataset="hf:o/card:two/test"))
+
+
+def test_a_split_that_other_rules_chose_is_not_recalled(hub, monkeypatch):
     address = hub._Address("o/evaluated", NEW, None, None)
     assert list(hub._recall(address, "")[1]) == ["evaluation.jsonl"]
-    monkeypatch.setitem(hub._SPLIT_WORDS, "test", "train")
+    monkeypatch.setitem(hub._SPLIT_WORDS, "test", {"train"})
     assert hub._recall(address, "") is None  # train.jsonl was never fetched
 
 
-def test_a_name_brings_its_rules_and_a_file_of_that_name_wins(process, cache, tmp_path):
+def test_a_name_brings_its_rules_and_a_file_of_that_name_wins(hub, tmp_path):
     def planned(*flags):
-        env = {"HF_HOME": str(cache), "HF_HUB_OFFLINE": "1"}
         model = ["--model", "compatible/m", "--base-url", "http://127.0.0.1:9/v1"]
-        done = aimo("eval", *flags, *model, "--dry-run", cwd=tmp_path, env=env)
+        done = aimo_here("eval", *flags, *model, "--dry-run", cwd=tmp_path)
         return done.stdout.splitlines()[1].split()[2:5], done.stderr
 
     (tmp_path / "card.toml").write_text('dataset = "aime25"')
@@ -210,7 +229,7 @@ def test_a_name_brings_its_rules_and_a_file_of_that_name_wins(process, cache, tm
 
 
 def test_the_names_are_listed(tmp_path):
-    lines = aimo("problems", "--list", cwd=tmp_path).stdout.splitlines()
+    lines = aimo_here("problems", "--list", cwd=tmp_path).stdout.splitlines()
     assert [line.split()[0] for line in lines[1:]] == list(CATALOGUE)
 
 

@@ -9,13 +9,10 @@ from runner.core.errors import InputError
 from runner.core.records import Problem
 from runner.datasets.export import problem_line
 from runner.datasets.load import load_dataset
+from testkit.logs import lines
 
 GOOD = '{"id": "a", "problem": "Find 1.", "answer": 1}\n'
 LAST = '{"id": "z", "problem": "Find 2.", "answer": 2}\n'
-
-
-def lines(*rows):
-    return "".join(json.dumps(row) + "\n" for row in rows)
 
 
 @pytest.mark.parametrize(
@@ -203,7 +200,7 @@ def test_a_dataset_must_be_named():
         "aime_1983_2024_kaggle.csv": 933,
     }.items(),
 )
-def test_real_files_load_with_no_options(shared_data, name, count):
+def test_real_files_load_with_no_options(shared_data, without_a_child, name, count):
     problems = load_dataset(Settings(dataset=str(shared_data / "problems" / name))).problems
     assert len(problems) == count
     assert {bool(problem.answers) for problem in problems} == {not name.endswith("_test.csv")}

@@ -11,10 +11,7 @@ from runner.core.errors import InputError, ProviderError
 from runner.core.records import Problem, Request
 from runner.pipeline.attempt.prompts import build_prompt
 from runner.providers.replay import ReplayProvider
-
-
-def lines(*rows):
-    return "".join(json.dumps(row) + "\n" for row in rows)
+from testkit.logs import lines
 
 
 def with_answers(*answers):

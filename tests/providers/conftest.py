@@ -1,4 +1,15 @@
+import gc
+
 import pytest
+
+
+@pytest.fixture(scope="session")
+def sdks():
+    """The official SDKs, which take seconds to import. Every worker collects, but only one need pay that."""
+    from testkit.loopback import sdks
+
+    gc.freeze()  # as after collection
+    return sdks
 
 
 @pytest.fixture

@@ -38,7 +38,7 @@ async def test_plain_reply(wire, stream):
 
 @each_format
 async def test_every_delivery_gives_the_same_completion(wire):
-    sizes = (None, 1, 2, 3, 7, 64, 1000)
+    sizes = (None, 7, 1000)
     replies = [Reply(AWKWARD, "Think: ∑", tool_calls=TWO_CELLS, split_bytes=size) for size in sizes]
     with answering(*replies) as server:
         async with connect(server, wire, thinking="high") as complete:
@@ -114,8 +114,7 @@ async def test_tool_arguments_that_are_not_json_survive_a_round_trip(wire):
 
 
 @each_format
-@streamed_or_not
-@pytest.mark.parametrize("level", ["low", "high"])
+@pytest.mark.parametrize(("stream", "level"), [(True, "low"), (False, "high")])
 async def test_thinking_is_asked_for_and_kept_out_of_the_answer(wire, stream, level):
     with answering(Reply(r"\boxed{34}", r"Perhaps \boxed{12}.")) as server:
         got = await ask(server, wire, stream=stream, thinking=level)

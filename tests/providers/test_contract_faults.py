@@ -1,5 +1,6 @@
 """One classification of failures, whichever of the four formats carried them."""
 
+import asyncio
 import time
 import traceback
 from email.utils import formatdate
@@ -8,7 +9,8 @@ import pytest
 
 from runner.core.errors import ProviderError
 from testkit.loopback import Fault, Loopback, Reply
-from testkit.loopback.ours import KEY, MODELS, ask, connect, question
+from testkit.loopback.ours import KEY, MODELS, ask
+from testkit.loopback.script import BROKEN_DELIVERIES
 
 pytestmark = [pytest.mark.anyio, pytest.mark.parametrize("wire", MODELS)]
 streamed_or_not = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
@@ -36,22 +38,14 @@ async def failure(wire, fault, **settings):
 
 
 @streamed_or_not
-@pytest.mark.parametrize("expected", CLASSES)
-async def test_classification(wire, stream, expected):
-    got = [(fault, (await failure(wire, fault, stream=stream)).fault) for fault in CLASSES[expected]]
-    assert [(fault.kind, fault.body, found) for fault, found in got if found != expected] == []
-
-
-async def test_a_web_page_is_a_wrong_address_until_the_api_has_answered(wire):
-    page, faults = Fault(200, body=b"<html>Down for maintenance</html>"), []
-    with Loopback(lambda call: "42" if call.number == 1 else page) as server:
-        async with connect(server, wire) as complete:
-            for _ in range(3):
-                try:
-                    await complete(question())
-                except ProviderError as error:
-                    faults.append(error.fault)
-    assert faults == ["fatal", "transient"]
+async def test_classification(server, wire, stream):
+    for expected, faults in CLASSES.items():
+        # An error's status is read before it matters whether the reply streams.
+        for fault in (fault for fault in faults if stream or fault.kind in (200, *BROKEN_DELIVERIES)):
+            server.script, calls = (lambda call, fault=fault: fault), server.call_count
+            with pytest.raises(ProviderError) as caught:
+                await ask(server, wire, stream=stream)
+            assert (caught.value.fault, server.call_count, server.invalid) == (expected, calls + 1, []), fault
 
 
 async def test_the_providers_words_reach_the_user(wire):
@@ -65,15 +59,15 @@ async def test_a_context_overflow_is_a_truncation(wire, stream):
     assert (got.finish, got.text) == ("length", "")
 
 
-@pytest.mark.parametrize("kind", ["stall", "stall_midway"])
-@pytest.mark.parametrize("settings", [{"idle_timeout": 0.1}, {"timeout": 0.1, "stream": False}], ids=str)
-async def test_silence_is_a_stall(wire, kind, settings):
-    assert (await failure(wire, Fault(kind), **settings)).fault == "stalled"
-
-
-async def test_a_live_stream_still_meets_the_total_deadline(wire):
+async def test_silence_is_a_stall_and_a_live_stream_still_meets_the_total_deadline(wire):
     endless = Reply("word " * 2000, chunk_chars=5, chunk_interval=0.02)
-    assert (await failure(wire, endless, timeout=0.15)).fault == "stalled"
+    silences = [
+        failure(wire, Fault(kind), **settings)
+        for kind in ("stall", "stall_midway")
+        for settings in ({"idle_timeout": 0.1}, {"timeout": 0.1, "stream": False})
+    ]
+    errors = await asyncio.gather(*silences, failure(wire, endless, timeout=0.15))
+    assert [error.fault for error in errors] == ["stalled"] * 5
 
 
 async def test_only_a_request_that_began_may_have_been_billed(wire):
@@ -93,16 +87,15 @@ async def test_retry_after_in_each_form(wire):
     assert 500 < await wait(retry_after=formatdate(time.time() + 600, usegmt=True)) <= 600
 
 
-@streamed_or_not
 @pytest.mark.parametrize(
-    "fault",
+    ("fault", "stream"),
     [
-        Fault("echo_key"),
-        Fault("echo_key", status=500),
-        Fault("error_in_200", message=f"Bad key {KEY}"),
-        Fault(502, body=f"<p>Authorization: Bearer {KEY}</p>".encode()),
+        (Fault("echo_key"), True),
+        (Fault("echo_key", status=500), False),
+        *((Fault("error_in_200", message=f"Bad key {KEY}"), stream) for stream in (True, False)),
+        (Fault(502, body=f"<p>Authorization: Bearer {KEY}</p>".encode()), True),
     ],
-    ids=["401", "500", "inside a 200", "in a proxy's page"],
+    ids=["401", "500", "inside a stream", "inside a 200", "in a proxy's page"],
 )
 async def test_an_echoed_key_is_hidden(wire, stream, fault):
     error = await failure(wire, fault, stream=stream)

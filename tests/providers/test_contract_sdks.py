@@ -3,18 +3,11 @@
 import json
 from functools import partial
 
-import anthropic
-import openai
 import pytest
-from google.genai import errors as gemini_errors
-from google.genai.types import GenerateContentResponse
-from openai.lib.streaming.chat import ChatCompletionStreamState
-from openai.types.chat import ChatCompletion, ChatCompletionChunk
-from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import ValidationError
 
 from runner.core.records import ToolResult, ToolResults, UserText
-from testkit.loopback import Call, Fault, Loopback, Reply, sdks
+from testkit.loopback import Call, Fault, Loopback, Reply
 from testkit.loopback.delivery import FORMATS
 from testkit.loopback.ours import KEY, MODELS, PYTHON, ask, connect, question
 from testkit.loopback.script import settle
@@ -34,71 +27,21 @@ REPLIES = [
     counted("So far", "A long thought", finish="length"),
     counted(finish="refusal"),
 ]
-REPLY_TYPES = {
-    "chat": (ChatCompletion, ChatCompletionChunk),
-    "responses": (Response, ResponseStreamEvent),
-    "messages": (anthropic.types.Message, anthropic.types.RawMessageStreamEvent),
-    "gemini": (GenerateContentResponse, GenerateContentResponse),
-}
-MESSAGES = [{"role": "user", "content": "Hello"}]
-
-
-def ask_chat(client, stream):
-    if not stream:
-        return client.chat.completions.create(model="m", messages=MESSAGES)
-    state, usage = ChatCompletionStreamState(), {"include_usage": True}
-    for chunk in client.chat.completions.create(
-        model="m", messages=MESSAGES, stream=True, stream_options=usage
-    ):
-        state.handle_chunk(chunk)
-    return state.current_completion_snapshot
-
-
-def ask_responses(client, stream):
-    fields = {"model": "m", "input": MESSAGES, "reasoning": {"effort": "high", "summary": "auto"}}
-    if not stream:
-        return client.responses.create(**fields)
-    # Strict validation would refuse the undocumented keepalive event.
-    client._strict_response_validation = False
-    with client.responses.stream(**fields) as events:
-        *earlier, last = events
-    texts = [event.snapshot for event in earlier if event.type == "response.output_text.delta"]
-    assert last.response.output_text == "".join(texts[-1:])
-    return last.response
-
-
-def ask_messages(client, stream):
-    fields = {"model": "m", "messages": MESSAGES, "max_tokens": 2000}
-    if not stream:
-        return client.messages.create(**fields)
-    with client.messages.stream(**fields) as events:
-        return events.get_final_message()
-
-
-def ask_gemini(client, stream):
-    config = {"thinking_config": {"include_thoughts": True, "thinking_level": "HIGH"}}
-    fields = {"model": "m", "contents": "Hello", "config": config}
-    if not stream:
-        return client.models.generate_content(**fields)
-    return list(client.models.generate_content_stream(**fields))
-
-
-ASK = {"chat": ask_chat, "responses": ask_responses, "messages": ask_messages, "gemini": ask_gemini}
 
 
 @streamed_or_not
-async def test_the_sdk_reads_a_reply_as_we_do(wire, stream):
+async def test_the_sdk_reads_a_reply_as_we_do(sdks, wire, stream):
     with (
         Loopback(lambda call: REPLIES[call.number // 2], key=KEY) as server,
         sdks.client(server, wire) as client,
     ):
         for reply in REPLIES:
-            theirs = sdks.meaning(wire, ASK[wire](client, stream))
+            theirs = sdks.meaning(wire, sdks.ASK[wire](client, stream))
             assert theirs == sdks.meaning_of(await ask(server, wire, stream=stream, thinking="high"))
             assert theirs[:3] == (reply.text, reply.reasoning, list(reply.tool_calls))
 
 
-def test_replies_hold_no_field_that_the_sdk_does_not_know(wire):
+def test_replies_hold_no_field_that_the_sdk_does_not_know(sdks, wire):
     everything = {
         "stream_options": {"include_usage": True},
         "logprobs": True,
@@ -106,7 +49,7 @@ def test_replies_hold_no_field_that_the_sdk_does_not_know(wire):
         "include": ["message.output_text.logprobs"],
         "generationConfig": {"responseLogprobs": True, "thinkingConfig": {"includeThoughts": True}},
     }
-    call, (whole_type, event_type) = Call(wire, "m", everything, {}), REPLY_TYPES[wire]
+    call, (whole_type, event_type) = Call(wire, "m", everything, {}), sdks.REPLY_TYPES[wire]
     paused = [Reply("More", finish="continue")] if wire in ("messages", "gemini") else []
     for reply in (*REPLIES, *paused, Reply("4", logprobs=[[-0.1, -3.0]])):
         reply = settle(reply, call)
@@ -120,7 +63,7 @@ def test_replies_hold_no_field_that_the_sdk_does_not_know(wire):
 
 
 @streamed_or_not
-async def test_the_sdks_types_accept_our_requests(wire, stream):
+async def test_the_sdks_types_accept_our_requests(sdks, wire, stream):
     # Reasoning in the chat format is an extension, which OpenAI's types do not have.
     tool_turn = Reply("Run it.", "" if wire == "chat" else "Think.", tool_calls=[("python", {"code": "1"})])
     sampling = {"temperature": 0.5, "top_p": 0.9, "select": "confidence"}
@@ -142,7 +85,7 @@ async def test_the_sdks_types_accept_our_requests(wire, stream):
         sdks.check_request(wire, call.body)
 
 
-async def test_the_request_check_can_fail(wire):
+async def test_the_request_check_can_fail(sdks, wire):
     with Loopback() as server:
         await ask(server, wire)
     misspelt = json.dumps(server.calls[0].body).replace('"role"', '"rôle"')
@@ -150,15 +93,14 @@ async def test_the_request_check_can_fail(wire):
         sdks.check_request(wire, json.loads(misspelt))
 
 
-def test_the_sdk_reads_each_error(wire):
-    errors = (openai.APIError, anthropic.APIError, gemini_errors.APIError)
+def test_the_sdk_reads_each_error(sdks, wire):
     with Loopback() as server, sdks.client(server, wire) as client:
         for status in (400, 401, 404, 429, 500):
             server.script = lambda call, status=status: Fault(status, message="Too many penguins")
-            with pytest.raises(errors, match="Too many penguins") as caught:
-                ASK[wire](client, stream=False)
+            with pytest.raises(sdks.ERRORS, match="Too many penguins") as caught:
+                sdks.ASK[wire](client, stream=False)
             assert caught.value.response.status_code == status
         if wire != "responses":  # whose SDK hands an error event to the caller
             server.script = lambda call: Fault("error_in_200", message="Out of fish")
-            with pytest.raises(errors, match="Out of fish"):
-                ASK[wire](client, stream=True)
+            with pytest.raises(sdks.ERRORS, match="Out of fish"):
+                sdks.ASK[wire](client, stream=True)

@@ -32,7 +32,8 @@ class Events(httpx.AsyncByteStream):
 
     async def __aiter__(self):
         async for event in self.events:
-            yield f"data: {event if event == '[DONE]' else json.dumps(event)}\n\n".encode()
+            data = event if isinstance(event, str) else json.dumps(event)
+            yield f"{data if data.startswith(':') else f'data: {data}'}\n\n".encode()
 
     async def aclose(self):
         await self.events.aclose()
@@ -115,6 +116,11 @@ def test_an_unstreamed_loop_is_truncated_too():
     asked = provider(lambda _: httpx.Response(200, json=body), "ollama", stream=False)
     reply = simulate(lambda: outcome(asked))
     assert (reply.finish, reply.detail, reply.usage.output) == ("length", "repetition", None)
+
+
+def test_keep_alives_outlast_the_idle_timeout():
+    asked = provider(lambda _: streamed(paced(*[": ping", 5] * 10, *END)), idle_timeout=10)
+    assert simulate(lambda: outcome(asked)).text == "7"
 
 
 def beside_a_long_reply(steps, prefix="vllm", **given):

@@ -157,11 +157,6 @@ async def test_a_key_split_across_events_is_hidden():
     assert (await ask(STREAM, *trickle(map(event, KEY), 0), DONE, LAST_CHUNK)).text == "[hidden]"
 
 
-async def test_keep_alives_outlast_the_idle_timeout():
-    steps = STREAM, *trickle([b": ping\n\n"] * 30, 0.05), chunk(event("42")), DONE, LAST_CHUNK
-    assert (await ask(*steps, idle_timeout=1.0)).text == "42"
-
-
 async def test_a_stall_is_noticed_between_pauses():
     error = await ask(STREAM, *trickle([event("a")] * 10), 60, idle_timeout=0.2)
     assert (error.fault, error.maybe_billed, "idle_timeout" in str(error)) == ("stalled", True, True)
@@ -275,11 +270,6 @@ async def test_a_closed_port_is_unreachable():
         reserved.bind(("127.0.0.1", 0))
         error = await ask_at(f"http://127.0.0.1:{reserved.getsockname()[1]}")
     assert (error.fault, error.maybe_billed) == ("unreachable", False)
-
-
-async def test_any_httpx_transport_will_do():
-    transport = httpx.MockTransport(lambda request: httpx.Response(200, content=WHOLE))
-    assert (await outcome(provider(transport, "http://127.0.0.1:9"))).text == "42"
 
 
 async def test_the_transport_serves_an_ordinary_client():

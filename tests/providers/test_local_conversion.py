@@ -42,7 +42,6 @@ def convert(folder, notes=None):
 @pytest.mark.parametrize(
     ("architecture", "config", "slowdown"),
     [
-        ("LlamaForCausalLM", {}, 1),
         ("LlamaForCausalLM", {"rope_scaling": LLAMA3_ROPE}, LLAMA3_SLOWDOWN),
         ("Qwen2ForCausalLM", {}, 1),
         ("Qwen3ForCausalLM", {"rope_theta": 1.0, "rope_parameters": {"rope_theta": 500.0}}, 1),

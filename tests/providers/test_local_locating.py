@@ -100,17 +100,6 @@ def hub(tmp_path, monkeypatch):
         server.shutdown()
 
 
-async def serve_and_count(name):
-    """Returns the progress notes, once the model has shown that it works."""
-    notes = []
-    path = await prepare_local(name, notes.append)
-    async with serve_local(path, concurrency=1, max_tokens=4, notify=notes.append) as server:
-        url = f"http://127.0.0.1:{server.port}/v1/models"
-        models = httpx.get(url, headers={"x-api-key": server.key}, trust_env=False, timeout=60)
-        assert models.json()["data"][0]["meta"]["n_params"]
-    return "\n".join(notes)
-
-
 def split_in_parts(source, target):
     reader = gguf.GGUFReader(source)
     writer = gguf.GGUFWriter(target, "llama", split_max_tensors=12)
@@ -128,11 +117,13 @@ def split_in_parts(source, target):
 @pytest.mark.anyio
 async def test_a_hub_checkpoint_is_converted_once_and_then_works_offline(hub, monkeypatch):
     write_checkpoint(hub.folder)
-    assert "Converting" in await serve_and_count("owner/repo")
+    online, offline = [], []
+    path = await prepare_local("owner/repo", online.append)
+    assert gguf.GGUFReader(path).tensors
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    notes = await serve_and_count("owner/repo")
-    assert "cached copy" in notes
-    assert "Converting" not in notes
+    assert await prepare_local("owner/repo", offline.append) == path
+    assert online == ["Converting owner/repo to GGUF, once"]
+    assert offline == ["The hub did not list owner/repo, so its cached copy is used"]
 
 
 @pytest.mark.anyio
@@ -141,7 +132,11 @@ async def test_only_the_parts_of_the_chosen_quantisation_are_downloaded(hub, tmp
     write_gguf(read_checkpoint(tmp_path, "m"), [tmp_path / "model.safetensors"], tmp_path / "m.gguf")
     split_in_parts(tmp_path / "m.gguf", hub.folder / "m-F16.gguf")
     (hub.folder / "m-Q4_K_M.gguf").write_bytes(b"not wanted")
-    await serve_and_count("owner/repo:f16")
+    path = await prepare_local("owner/repo:f16", [].append)
+    async with serve_local(path, concurrency=1, max_tokens=4, notify=[].append) as server:
+        url = f"http://127.0.0.1:{server.port}/v1/models"
+        models = httpx.get(url, headers={"x-api-key": server.key}, trust_env=False, timeout=60)
+    assert models.json()["data"][0]["meta"]["n_params"]
     assert hub.asked == {"m-F16-00001-of-00002.gguf", "m-F16-00002-of-00002.gguf"}
 
 
@@ -149,11 +144,11 @@ async def test_only_the_parts_of_the_chosen_quantisation_are_downloaded(hub, tmp
 async def test_weights_that_cannot_be_used_are_not_downloaded(hub):
     write_checkpoint(hub.folder, "GPT2LMHeadModel")
     with pytest.raises(InputError, match="GGUF build"):
-        await serve_and_count("owner/repo")
+        await prepare_local("owner/repo", [].append)
     assert "model.safetensors" not in hub.asked
 
 
 @pytest.mark.anyio
 async def test_an_unknown_repo_is_explained(hub):
     with pytest.raises(InputError, match=r"HTTP 404.*HF_TOKEN"):
-        await serve_and_count("owner/absent")
+        await prepare_local("owner/absent", [].append)

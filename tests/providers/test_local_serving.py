@@ -16,8 +16,9 @@ from runner.providers.local import require_local_extra, serve_local
 from runner.providers.local.checkpoint import read_checkpoint
 from runner.providers.local.conversion import write_gguf
 from runner.providers.local.cores import choose_threads, lasting_idleness, measure_threads
-from runner.providers.local.llama import request_context
+from runner.providers.local.llama import request_context, start_server
 from runner.providers.local.model_file import locate_gguf
+from runner.providers.local.protocol import Serve
 from testkit.tiny_model import write_checkpoint
 
 pytestmark = pytest.mark.usefixtures("one_thread")
@@ -133,19 +134,21 @@ async def test_a_server_that_died_is_reported(model):
         assert "ended early (killed, perhaps for want of memory" in str(await running.child.ending("early"))
 
 
+def refusal(model):
+    """Why it is not served. That is known before the server starts, so it takes no child."""
+    with pytest.raises(InputError) as caught:
+        start_server(Serve(str(model), 1, 4, needs_tools=False), "key", [].append)
+    return str(caught.value)
+
+
 @pytest.mark.anyio
-@pytest.mark.parametrize(
-    ("damage", "reason"),
-    [
-        (lambda _: b"<html>", "is not a GGUF file"),
-        (lambda data: data[:-999], "m.gguf ended before it was ready"),
-    ],
-)
-async def test_a_bad_file_is_explained(model, damage, reason):
-    model.write_bytes(damage(model.read_bytes()))
-    with pytest.raises(InputError, match=reason):
+async def test_a_bad_file_is_explained(model):
+    model.write_bytes(model.read_bytes()[:-999])
+    with pytest.raises(InputError, match=r"m\.gguf ended before it was ready"):
         async with serve(model):
             pass
+    model.write_bytes(b"<html>")
+    assert "is not a GGUF file" in refusal(model)
 
 
 @pytest.mark.anyio
@@ -212,9 +215,7 @@ async def test_a_model_with_no_chat_template_is_refused_unless_one_is_given(tmp_
         locate_gguf(str(tmp_path / "base"), [].append)
     model = tmp_path / "m.gguf"
     write_gguf(read_checkpoint(tmp_path / "base", "m"), [tmp_path / "base" / "model.safetensors"], model)
-    with pytest.raises(InputError, match=r"no chat template.*chat_template\.jinja beside"):
-        async with serve(model):
-            pass
+    assert re.search(r"no chat template.*chat_template\.jinja beside", refusal(model))
     (tmp_path / "chat_template.jinja").write_text("{% for m in messages %}Q: {{ m.content }}{% endfor %} A:")
     async with serve(model) as (url, key):
         ask = {"messages": [{"role": "user", "content": "Hello"}]}

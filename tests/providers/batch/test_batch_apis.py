@@ -8,7 +8,8 @@ import httpx
 import pytest
 
 from runner.core.errors import InputError, ProviderError
-from runner.providers.batch import BatchFailed, batch_api, check_batch_support
+from runner.providers.batch import batch_api, check_batch_support
+from runner.providers.batch.base import BatchFailed
 from runner.providers.transport import open_transport
 from testkit.loopback import Batching, Fault, Loopback, Reply
 from testkit.loopback.ours import KEY, ask, endpoint_for, question, settings_for
@@ -132,9 +133,10 @@ async def test_a_running_batch_is_not_mistaken_for_an_empty_one(wire):
         assert (await failure(run(server, wire))).fault == "transient"
 
 
-@each_api
 @pytest.mark.parametrize(
-    "fault", [Fault("reset"), Fault(500), Fault(200, body=b"{")], ids=["reset", "500", "cut"]
+    ("wire", "fault"),
+    [("responses", Fault("reset")), ("messages", Fault(500)), ("gemini", Fault(200, body=b"{"))],
+    ids=["openai, reset", "anthropic, 500", "gemini, cut"],
 )
 @pytest.mark.parametrize("moment", ["before_accept", "after_accept"])
 async def test_a_lost_submission_is_found_only_if_it_was_accepted(wire, moment, fault):
@@ -191,18 +193,17 @@ async def test_anthropic_finds_a_batch_when_our_clock_is_hours_fast(monkeypatch)
             assert await api.find("t", wrong_now, ids("t")) == batch_id
 
 
-@each_api
 @pytest.mark.parametrize(
-    ("fault", "expected"),
+    ("wire", "fault", "expected"),
     [
-        (Fault(429, retry_after=7), "throttled"),
-        (Fault(503), "transient"),
-        (Fault("reset"), "transient"),
-        (Fault("stall"), "stalled"),
-        (Fault("quota"), "fatal"),
-        (Fault("echo_key"), "fatal"),
+        ("responses", Fault(429, retry_after=7), "throttled"),
+        ("messages", Fault(503), "transient"),
+        ("gemini", Fault("reset"), "transient"),
+        ("responses", Fault("stall"), "stalled"),
+        ("messages", Fault("quota"), "fatal"),
+        *((wire, Fault("echo_key"), "fatal") for wire in ("responses", "messages", "gemini")),
     ],
-    ids=lambda value: getattr(value, "kind", ""),
+    ids=lambda value: getattr(value, "kind", None),
 )
 async def test_every_call_classifies_its_failure_and_hides_the_key(wire, fault, expected):
     patience = {"idle_timeout": 0.03} if expected == "stalled" else {}

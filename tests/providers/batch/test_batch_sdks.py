@@ -5,13 +5,11 @@ import json
 import time
 
 import pytest
-from google.genai.types import GenerateContentResponse
-from openai.types.responses import Response
 
 from runner.core.errors import ProviderError
 from runner.providers.batch import batch_api
 from runner.providers.transport import open_transport
-from testkit.loopback import Batching, Loopback, Reply, sdks
+from testkit.loopback import Batching, Loopback, Reply
 from testkit.loopback.ours import KEY, endpoint_for, question, settings_for
 
 pytestmark = [pytest.mark.anyio, pytest.mark.filterwarnings("error:.*is not a valid")]
@@ -23,6 +21,8 @@ def script(call):
 
 
 def run_openai(client, entries):
+    from openai.types.responses import Response
+
     file = client.files.create(file=("in.jsonl", b"".join(entries)), purpose="batch")
     fields = {"endpoint": "/v1/responses", "completion_window": "24h"}
     batch = client.batches.create(input_file_id=file.id, metadata={"aimo_runner_token": "token"}, **fields)
@@ -49,6 +49,8 @@ def run_anthropic(client, entries):
 
 
 def run_gemini(client, entries):
+    from google.genai.types import GenerateContentResponse
+
     file = client.files.upload(file=io.BytesIO(b"".join(entries)), config={"mime_type": "application/jsonl"})
     batch = client.batches.create(model="gemini-3.6-flash", src=file.name, config={"display_name": "token"})
     assert not client.batches.get(name=batch.name).done
@@ -70,7 +72,7 @@ def run_gemini(client, entries):
     ],
     ids=["openai", "anthropic", "gemini"],
 )
-async def test_the_sdk_agrees_with_us(wire, run, body_field, knobs):
+async def test_the_sdk_agrees_with_us(sdks, wire, run, body_field, knobs):
     batching = Batching(polls=1, page_size=1, **knobs)
     with Loopback(script, key=KEY, batching=batching) as server, sdks.client(server, wire) as client:
         async with open_transport() as transport:
