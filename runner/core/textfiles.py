@@ -152,13 +152,15 @@ def _detect_encoding(data: bytes, name: str, most: int) -> tuple[str, str | None
     """The encoding of the first `most` bytes, and a warning if it is a guess."""
     import chardet  # `aimo --help` reads no file, and should not wait for it
 
-    found = chardet.detect(data, max_bytes=most, include_encodings=_CANDIDATES, compat_names=False)
-    # chardet names none for text that begins as a binary format does, such as "BMO 2019".
-    encoding = found["encoding"] if found["encoding"] and found["encoding"] != "ascii" else "utf-8"
-    if not found["encoding"] and b"\0" in data.rstrip(b"\0"):
+    found = chardet.detect(data, max_bytes=most, include_encodings=_CANDIDATES, compat_names=False)[
+        "encoding"
+    ]
+    # chardet names none for a binary file, and for text that begins like one, such as "BMO 2019".
+    if not found and b"\0" in data.rstrip(b"\0"):
         raise InputError(f"{name} is not a text file; save it as UTF-8 text")
+    encoding = found if found and found != "ascii" else "utf-8"  # a stream may go on past its ASCII start
     warning = f"{name} is not UTF-8 and was read as {encoding}; check its symbols, or save it as UTF-8"
-    return encoding, None if encoding in _CERTAIN or (data.isascii() and encoding in _WINDOWS) else warning
+    return encoding, None if encoding in _CERTAIN else warning
 
 
 def _undecodable(name: str, encoding: str, error: UnicodeDecodeError, first_line: int) -> InputError:
