@@ -17,6 +17,7 @@ Need = tuple[int, float | None]  # requests, and their cost ceiling
 
 
 def dry_run(work: Work) -> str:
+    """The text that `--dry-run` prints."""
     plans = [plan.at_samples(plan.lock.most_samples) for plan in work.plans]
     needs = [_needs(plan) for plan in plans]
     ceiling = _total(needs)[1]
@@ -54,7 +55,7 @@ def _tables(work: Work, plans: Sequence[Plan], needs: Sequence[Need]) -> list[st
     alike = defaultdict(list)
     for name, own in models.items():
         alike[_figures(own)].append(name)
-    each = [(f"{'each of ' * (len(own) > 1)}{listed(own)}", *figures) for figures, own in alike.items()]
+    each = [(f"each of {listed(own)}" if own[1:] else own[0], *figures) for figures, own in alike.items()]
     return [
         fitted_table([("Dataset", *headings), *rows]),
         fitted_table([(counted(len(models), "model"), *headings[-2:]), *each]),
@@ -72,7 +73,7 @@ def _figures(needs: Sequence[Need]) -> tuple[str, str]:
 
 
 def _first_requests(plans: Sequence[Plan]) -> list[str]:
-    """One for each model, but for those that differ from an earlier one only in their name and address."""
+    """Each model's first request, unless it differs from an earlier one only in name and address."""
     firsts: dict[str, Plan] = {}
     for plan in plans:
         firsts.setdefault(plan.lock.name, plan)

@@ -8,14 +8,7 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
-from runner.actions.purse import (
-    Purse,
-    is_frugal,
-    longest_request,
-    stop_at_cap,
-    whole_rounds,
-    worst_case,
-)
+from runner.actions.purse import Purse, is_frugal, stop_at_cap, whole_rounds, worst_case
 from runner.actions.quotas import worker_shares
 from runner.actions.reply_lengths import earlier_lengths, likely_lengths, may_reorder
 from runner.actions.resources import open_resources
@@ -51,6 +44,8 @@ class Ended:
 
 
 class Engine:
+    """Takes the samples of several plans at once, batch by batch, and stores their results."""
+
     def __init__(
         self,
         plans: Sequence[Plan],
@@ -223,7 +218,7 @@ class Engine:
         self._purse.look_again()
 
     async def _wait_for(self, server: SharedServer, pipeline: Pipeline) -> None:
-        """Before the run's clocks start. No money is kept for it meanwhile, or those ahead could not end."""
+        """Wait before the run's clocks start. No money is kept for it meanwhile, or others could not end."""
         with self._interruptible(), pipeline.waiting():
             self._purse.look_again()
             try:
@@ -265,7 +260,7 @@ def charge_earlier_work(plan: Plan, run: Run, terms: Terms) -> None:
     budget.charge(
         sum(price.cost(reply.completion.believed()) or 0.0 for reply in unpriced),
         ledger.totals.understated
-        + ledger.totals.unmeasured * price.ceiling(longest_request(plan), terms.max_tokens),
+        + ledger.totals.unmeasured * price.ceiling(plan.longest_request(), terms.max_tokens),
     )
 
 

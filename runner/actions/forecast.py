@@ -26,7 +26,7 @@ MOST_CELLS_LISTED = 10  # a dry run sums up any more
 _TRIALS = 200
 
 
-class _Row(NamedTuple):
+class _Forecast(NamedTuple):
     name: str
     samples: int
     output_tokens: float | None
@@ -52,7 +52,9 @@ def forecast(work: Work) -> list[str]:
     notes = [f"With until = {until}, the figures above are the most that it may take."] if until else []
     if not work.baselines.name:
         return notes
-    cells = [_row(*cell) for cell in zip(work.plans, work.baselines.cells, work.datasets, strict=True)]
+    cells = [
+        _forecast_of(*cell) for cell in zip(work.plans, work.baselines.cells, work.datasets, strict=True)
+    ]
     headings = ("Cells", "Samples", "Output tokens", "Cost", "Sees a drop of", "Inconclusive")
     if rows := [row for row in cells if row]:
         shown = rows if len(rows) <= MOST_CELLS_LISTED else _by_dataset(work.datasets, cells)
@@ -73,9 +75,9 @@ def forecast(work: Work) -> list[str]:
     return notes
 
 
-def _by_dataset(names: Sequence[str], cells: Sequence[_Row | None]) -> list[_Row]:
+def _by_dataset(names: Sequence[str], cells: Sequence[_Forecast | None]) -> list[_Forecast]:
     """For each dataset, its cells' tokens and cost together, and the worst of their other figures."""
-    datasets: dict[str, list[_Row]] = {}
+    datasets: dict[str, list[_Forecast]] = {}
     for name, row in zip(names, cells, strict=True):
         if row:
             datasets.setdefault(name, []).append(row)
@@ -84,11 +86,11 @@ def _by_dataset(names: Sequence[str], cells: Sequence[_Row | None]) -> list[_Row
         _, samples, tokens, costs, drops, doubts = zip(*own, strict=True)
         written, cost = (None if None in column else sum(column) for column in (tokens, costs))
         drop = None if None in drops else max(drops)
-        rows.append(_Row(name, max(samples), written, cost, drop, max(doubts)))
+        rows.append(_Forecast(name, max(samples), written, cost, drop, max(doubts)))
     return rows
 
 
-def _row(plan: Plan, baseline: Baseline, dataset: str) -> _Row | None:
+def _forecast_of(plan: Plan, baseline: Baseline, dataset: str) -> _Forecast | None:
     lock, settings, gating = plan.lock, plan.settings, plan.lock.gating
     if not (gating and (reference := gating.reference)):
         return None
@@ -104,7 +106,7 @@ def _row(plan: Plan, baseline: Baseline, dataset: str) -> _Row | None:
     # Under `until`, a night that is in doubt goes on to its most samples.
     longest = replace(gap, new=_unsampled(len(gap.new.taken), settings.samples)) if settings.until else gap
     drop = detectable_drop(longest, rule_of(plan.at_samples(settings.samples).lock), is_sampled=False)
-    return _Row(
+    return _Forecast(
         f"{lock.name} on {dataset}",
         samples,
         last.output_tokens * samples if last and last.output_tokens else None,
@@ -128,7 +130,7 @@ def _last_night(baseline: Baseline) -> Night | None:
 
 
 def _likely_samples(looks: Looks, reference: Counts, *, deep: bool) -> int:
-    """The mean of simulated nights. The reference is drawn again too, since its own error is unknown."""
+    """The mean samples of simulated nights. The reference is drawn again too, since it has its own error."""
     random, rates = np.random.default_rng(0), reference.rates
     stops = []
     for _ in range(_TRIALS):

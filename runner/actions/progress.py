@@ -44,7 +44,7 @@ def _figures(run: Snapshot) -> tuple[str, ...]:
 
 
 def _live_figures(run: Snapshot) -> tuple[str, ...]:
-    """Shorter than a log's, to leave room for the name in 80 columns."""
+    """A run's figures, shorter than in a log to leave room for its name in 80 columns."""
     return (
         f"{run.done}/{run.planned}",
         _abridged(run.outcomes["failed"]),
@@ -63,7 +63,7 @@ def _abridged(count: int) -> str:
 
 
 def _without_middle(name: str, width: int) -> str:
-    """Cells' names differ at either end, so the middle goes."""
+    """The name, shortened in its middle, since cells' names differ at either end."""
     tail = (width - 1) // 3
     return name if len(name) <= width else f"{name[: width - 1 - tail]}…{name[-tail:]}"
 

@@ -34,12 +34,13 @@ class _Spender:
 
     @property
     def _used(self) -> float:
-        """By the samples in its slots. What is unsettled counts, as it does against the cap."""
+        """The cost of the samples in its slots. What is unsettled counts, as it does against the cap."""
         ledger = self.run.ledger
         under_way = sum(ledger.reserved.values())
         return (ledger.known_cost or 0.0) - ledger.cost_ahead + ledger.unsettled_cost - under_way
 
     def rest_of_batch(self) -> float:
+        """The likely cost of the samples that its batch still lacks."""
         now = self.pipeline.snapshot()
         if now.state != "working":
             return 0.0
@@ -47,7 +48,7 @@ class _Spender:
         return (now.planned - done) * (self._used / done if done else self.reservation)
 
     def next_batch(self, samples: int) -> float:
-        """Less what a batch that was cut short has already paid for."""
+        """The likely cost of going on to so many samples, less what a cut batch has already paid for."""
         ledger = self.run.ledger
         each_round = self._used / ledger.samples
         return sum(max(0.0, each_round - ledger.ahead.get(i, 0.0)) for i in range(ledger.samples, samples))
@@ -67,7 +68,7 @@ class Purse:
         if plan.settings.until and terms.budget.cap is not None:
             self._budget = terms.budget
             finished = sum(not standing.is_open for standing in run.ledger.standings)
-            self._spenders[plan.folder] = _Spender(run, terms, pipeline, longest_request(plan), finished)
+            self._spenders[plan.folder] = _Spender(run, terms, pipeline, plan.longest_request(), finished)
 
     def look_again(self) -> None:
         if self._batch_ended:
@@ -105,18 +106,17 @@ class Purse:
         return limited(more) if more else {}
 
 
-def longest_request(plan: Plan) -> Request:
-    return plan.first_request(max(plan.problems, key=lambda problem: len(problem.text)))
-
-
 def worst_case(plan: Plan, terms: Terms, samples: int) -> float:
     """The most that so many samples reserve."""
     turns = plan.settings.max_turns if plan.settings.tools else 1
-    return samples * turns * (terms.ceiling(longest_request(plan)) or 0.0)
+    return samples * turns * (terms.ceiling(plan.longest_request()) or 0.0)
 
 
 def is_frugal(budget: Budget, at_worst: float, *, has_deadline: bool) -> bool:
-    """Not cancelling costs time and a server's slots, so against a deadline only a tight cap is worth it."""
+    """Whether requests are left to finish, and not cancelled, so that the cap pays for none twice.
+
+    That costs time and a server's slots, so against a deadline only a tight cap is worth it.
+    """
     # Each sample may be cancelled once and taken again.
     return budget.cap is not None and (not has_deadline or budget.left < 2 * at_worst)
 

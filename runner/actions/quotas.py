@@ -24,7 +24,7 @@ _FEWEST_SHARED_WORKERS = 256
 
 
 def shared_quotas(plans: Sequence[Plan], for_endpoints: Callable[..., Quota]) -> dict[str, Quota]:
-    """Runs on one address and key share a quota, at the strictest limits that any of them gives."""
+    """A quota for each address and key, at the strictest limits that any of its runs gives."""
     groups: dict[str, list[Plan]] = {}
     for plan in plans:
         groups.setdefault(plan.source.quota_name, []).append(plan)

@@ -184,7 +184,7 @@ def endpoint_terms(source: Source, settings: Settings, budget: Budget) -> Terms:
 async def open_resources(
     plans: Sequence[Plan], notify: Callable[[str], None], budget: Budget | None = None
 ) -> AsyncIterator[SharedResources]:
-    """`budget` is for a cap that outlasts these runs."""
+    """The shared resources, started. `budget` is for a cap that outlasts these runs."""
     async with AsyncExitStack() as stack:
         shared = SharedResources(plans, stack, notify, budget)
         await shared.start()

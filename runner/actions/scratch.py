@@ -25,7 +25,7 @@ class Scratch:
         self._is_kept = False
 
     def keep(self, error: BaseException | None = None) -> None:
-        """Where it is goes on the error too, since a logger is silent unless it was set up."""
+        """Keep the folder, and say where it is. The error says so too, since a logger may be silent."""
         if self.folder and not self._is_kept and _holds_samples(Path(self.folder)):
             self._is_kept = True
             words = f"the finished samples are kept; to continue, give run_dir={self.folder!r}"

@@ -62,7 +62,7 @@ class SharedServer:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Once it is up, it makes way for no other until the block ends. This does not start it."""
+        """Keep it from making way for another until the block ends. This does not start it."""
         self._holders += 1
         try:
             yield

@@ -27,7 +27,7 @@ from runner.planning.sweep_plan import SweepPlan, plan_sweep
 from runner.runs.folder import GATE, LEADERBOARDS, REPORT, SWEEP, UNTOLD, claim
 from runner.runs.gate_file import Gate
 from runner.runs.guard import own
-from runner.runs.lock import write_json
+from runner.runs.lock import FAILING, write_json
 from runner.runs.run import Run, Sweep
 from runner.traffic.budget import Budget
 
@@ -53,7 +53,7 @@ class Work:
 
     @property
     def datasets(self) -> list[str]:
-        """The name of each plan's."""
+        """The name of each plan's dataset."""
         if self.sweep:
             return [cell.dataset for cell in self.sweep.index.cells]
         return [plan.lock.dataset.source for plan in self.plans]
@@ -81,7 +81,7 @@ class WorkResult:
 
 
 def prepare_run(plan: Plan, *, both_ways: bool = False) -> Work:
-    """With `both_ways`, sampling until a verdict also goes on while a rise is undecided."""
+    """The work of one run. With `both_ways`, sampling until a verdict goes on while a rise is undecided."""
     if plan.settings.until == "ranked":
         raise InputError(
             "until = ranked compares the models of a sweep; use `aimo sweep`, or until = precise"
@@ -114,6 +114,8 @@ def _prepared(
             f"{folder} began on {min(old)[:10]}, and its verdict rests on the samples taken then. "
             "To gate the model as it is today, use a new folder"
         )
+    if not settings.baseline and (idle := [name for name in FAILING if name in settings.given()]):
+        warnings.append(f"nothing is gated without a baseline, so {' and '.join(idle)} can have no effect")
     if settings.notify:
         try:
             webhook_address(settings.notify, plans[0].env)
@@ -144,18 +146,18 @@ async def carry_out(
             on_begin()
 
         engine = Engine(work.plans, notify, on_begin=begin, budget=budget)
-        ending = WorkResult(work, await drive(engine), engine.interrupted)
-        if ending.ended:
+        result = WorkResult(work, await drive(engine), engine.interrupted)
+        if result.ended:
             # The verdict is told before the pages are written, which may fail or take long.
-            await anyio.to_thread.run_sync(_conclude, ending, notify)
-            if ending.gate and work.settings.notify:
-                await _post(ending.gate, work, notify)
-        if ending.stored:
-            await anyio.to_thread.run_sync(_write, ending, page)
-        if ending.gate and ending.stored and not ending.unwritten:
-            with _noting(ending), storage_errors(work.folder):
+            await anyio.to_thread.run_sync(_conclude, result, notify)
+            if result.gate and work.settings.notify:
+                await _post(result.gate, work, notify)
+        if result.stored:
+            await anyio.to_thread.run_sync(_write, result, page)
+        if result.gate and result.stored and not result.unwritten:
+            with _noting(result), storage_errors(work.folder):
                 (work.folder / UNTOLD).unlink(missing_ok=True)
-    return ending
+    return result
 
 
 def _begin_sweep(work: Work, sweep: SweepPlan) -> None:
@@ -165,78 +167,78 @@ def _begin_sweep(work: Work, sweep: SweepPlan) -> None:
     write_json(work.folder / SWEEP, sweep.index)
 
 
-def _conclude(ending: WorkResult, notify: Notify) -> None:
-    work, settings = ending.work, ending.work.settings
+def _conclude(result: WorkResult, notify: Notify) -> None:
+    work, settings = result.work, result.work.settings
     if (settings.baseline or settings.junit or settings.notify) and (
-        ending.complete or not ending.interrupted
+        result.complete or not result.interrupted
     ):
-        _judge(ending)
-    for group in stopping_together(work.plans) if settings.until and ending.complete else ():
-        for shortfall in shortfalls([ending.ended[row].run for row in group]):
+        _judge(result)
+    for group in stopping_together(work.plans) if settings.until and result.complete else ():
+        for shortfall in shortfalls([result.ended[row].run for row in group]):
             notify(f"warning: {shortfall}")
 
 
-def _judge(ending: WorkResult) -> None:
-    work = ending.work
-    judged = judge_night([end.run for end in ending.ended], work.baselines.cells, ending.unwritten.append)
+def _judge(result: WorkResult) -> None:
+    work = result.work
+    judged = judge_night([end.run for end in result.ended], work.baselines.cells, result.unwritten.append)
     cells = [
         verdict
         if end.stored or verdict.verdict == "regression"
         else structs.replace(verdict, verdict="incomplete", reason=str(end.halt))
-        for verdict, end in zip(judged, ending.ended, strict=True)
+        for verdict, end in zip(judged, result.ended, strict=True)
     ]
     if work.sweep:
         cells = [
             structs.replace(verdict, label=cell.label, dataset=cell.dataset, folder=cell.folder)
             for verdict, cell in zip(cells, work.sweep.index.cells, strict=True)
         ]
-    ending.gate = concluded(cells, work.settings, work.baselines.missing)
-    if ending.stored:
-        with _noting(ending):
+    result.gate = concluded(cells, work.settings, work.baselines.missing)
+    if result.stored:
+        with _noting(result):
             write_file(own(work.folder / UNTOLD), [])
-            write_json(own(work.folder / GATE), ending.gate)
+            write_json(own(work.folder / GATE), result.gate)
     if work.settings.junit:
-        with _noting(ending):
-            write_file(Path(work.settings.junit), [junit(ending.gate, work.folder.name)])
+        with _noting(result):
+            write_file(Path(work.settings.junit), [junit(result.gate, work.folder.name)])
 
 
-def _write(ending: WorkResult, page: bool) -> None:
+def _write(result: WorkResult, page: bool) -> None:
     """Write the files that follow from the runs. Each is tried, whatever became of the others."""
-    work, runs = ending.work, [end.run for end in ending.ended]
+    work, runs = result.work, [end.run for end in result.ended]
     if work.sweep:
-        with _noting(ending):
-            _write_leaderboards(ending, list(map(Sweep(work.folder).adopt, runs)))
+        with _noting(result):
+            _write_leaderboards(result, list(map(Sweep(work.folder).adopt, runs)))
     else:
-        with _noting(ending):
+        with _noting(result):
             write_outputs(runs[0], work.settings)
     if not page:
         return
     from runner.reports.html import write_report
 
     for run in runs if work.sweep and len(runs) <= MOST_CELL_REPORTS else ():
-        with _noting(ending):
+        with _noting(result):
             write_report([run], own(run.folder / REPORT))
-    with _noting(ending):
+    with _noting(result):
         write_report(runs, own(work.folder / REPORT), keep_order=work.settings.keep_order)
-        ending.page = work.folder / REPORT
+        result.page = work.folder / REPORT
 
 
 @contextmanager
-def _noting(ending: WorkResult) -> Iterator[None]:
+def _noting(result: WorkResult) -> Iterator[None]:
     try:
         yield
     except (StorageError, InputError) as error:
-        ending.unwritten.append(str(error))
+        result.unwritten.append(str(error))
 
 
-def _write_leaderboards(ending: WorkResult, runs: Sequence[Run]) -> None:
+def _write_leaderboards(result: WorkResult, runs: Sequence[Run]) -> None:
     from runner.comparison.board import make_board
     from runner.reports.leaderboard import board_file
 
-    work = ending.work
-    board = ending.board = make_board(runs, keep_order=work.settings.keep_order)
+    work = result.work
+    board = result.board = make_board(runs, keep_order=work.settings.keep_order)
     for path in (work.folder / name for name in LEADERBOARDS):
-        with _noting(ending):
+        with _noting(result):
             write_file(own(path), [board_file(board, path)])
     if output := work.settings.output:
         write_file(Path(output), [board_file(board, Path(output))])

@@ -17,10 +17,9 @@ from runner.actions.progress import driver
 from runner.actions.scratch import Scratch
 from runner.actions.solver.solution import checked_problem
 from runner.actions.work import carry_out, prepare_run
-from runner.config.files import read_config, read_environment
+from runner.config.files import read_config, read_environment, shipped_configs
 from runner.config.roles import Role
 from runner.config.settings import Settings, named
-from runner.config.shipped import shipped_configs
 from runner.config.validate import checked_values
 from runner.core.errors import InputError
 from runner.core.records import Answer, Problem
@@ -43,7 +42,7 @@ _log.addHandler(logging.NullHandler())
 
 
 class AIMOBenchmark:
-    """A problem set: a file, `hf:OWNER/NAME[:SPLIT]` or `builtin`. It is read, and checked, at once."""
+    """A problem set: a file, a name such as `aime25`, `hf:OWNER/NAME[:SPLIT]` or `builtin`, read at once."""
 
     def __init__(self, dataset_path: str | os.PathLike[str] = "builtin", **settings: Any) -> None:
         self._values = checked_values({**settings, "dataset": dataset_path}, "AIMOBenchmark")
@@ -154,6 +153,7 @@ class Harness:
             return run_in_thread(partial(self._run, scratch))
 
     async def arun(self) -> Results:
+        """The results of the run, which works on the caller's event loop."""
         with Scratch(self._settings, _log.warning) as scratch:
             return await self._run(scratch)
 
@@ -187,9 +187,8 @@ def _library_values(settings: dict[str, Any], where: str) -> dict[str, Any]:
     values = checked_values(settings, where)
     for name in values:
         if name in named(Role.COMMAND):
-            raise InputError(
-                f"{where}: {name} is for the aimo command; here, run_dir names the run to continue"
-            )
+            hint = "; here, run_dir names the run to continue" if name == "resume" else ""
+            raise InputError(f"{where}: {name} is for the aimo command{hint}")
         if name in named(Role.READING):
             raise InputError(f"{where}: {name} belongs to AIMOBenchmark")
     return values

@@ -11,9 +11,8 @@ from runner.core.errors import InputError
 from runner.core.words import percent
 from runner.gate.night import accept
 from runner.gate.reference_file import FiledCell, write_references
-from runner.planning.outputs import check_outputs
+from runner.planning.outputs import check_outputs, inputs_of
 from runner.runs.finder import open_stored
-from runner.runs.guard import stored_input_keys
 from runner.runs.run import Run, Sweep
 
 SETTINGS = ()
@@ -24,7 +23,7 @@ _NO_LEVEL = "is incomplete, ungraded or cut short by a time limit, so it has no 
 
 def add_operands(parser: ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", type=run_path, help="a run, a sweep, or one cell of a sweep")
-    about = "write a reference file, and change no history"
+    about = "write the reference to a .json file for --baseline, and change no history"
     parser.add_argument("--output", metavar="FILE", default=SUPPRESS, help=about)
 
 
@@ -45,12 +44,12 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
 
 
 def _write_file(stored: Run | Sweep, settings: Settings) -> Exit:
-    """A cell that is left out would go ungated, so all must have a level."""
+    """Write the reference file. Every cell needs a score, since one that is left out would go ungated."""
     assert settings.output
     cells = {run.folder: FiledCell.of(run) for run in stored.runs}
     if lacking := [folder for folder in stored.run_folders if not cells.get(folder)]:
         raise InputError(f"{lacking[0]} {_NO_LEVEL}")
-    check_outputs(settings, {key for run in stored.runs for key in stored_input_keys(run.folder, run.lock)})
+    check_outputs(settings, inputs_of(stored.runs))
     write_references(Path(settings.output), filed := list(filter(None, cells.values())))
     for cell in filed:
         show(f"{settings.output}: {cell.label} on {cell.dataset}, at {percent(cell.score)}")

@@ -12,13 +12,12 @@ from runner.comparison.pair import Comparison, SweepComparison, compare, refuse_
 from runner.config.settings import Settings
 from runner.core.errors import InputError
 from runner.core.files import write_file
-from runner.planning.outputs import BOARD_FORMS, check_outputs
+from runner.planning.outputs import BOARD_FORMS, check_outputs, inputs_of
 from runner.reports.comparison import comparison_text, sweep_comparison_text
 from runner.reports.leaderboard import board_file, board_text
 from runner.reports.listing import as_json
 from runner.runs.finder import open_all, runs_of, with_samples
 from runner.runs.folder import is_stored
-from runner.runs.guard import stored_input_keys
 from runner.runs.run import Run, Sweep
 from runner.runs.series import identities, match_cells
 
@@ -49,8 +48,7 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
         raise InputError(f"{gating} needs exactly two runs or sweeps, BASE and NEW")
     stored = [one for path in paths for one in open_all([path])]
     if settings.output:
-        inputs = {key for run in runs_of(stored) for key in stored_input_keys(run.folder, run.lock)}
-        check_outputs(settings, inputs, forms=BOARD_FORMS)
+        check_outputs(settings, inputs_of(runs_of(stored)), forms=BOARD_FORMS)
     # Two that cannot be paired still make a table.
     if not is_pair or (settings.output and not gating and not _can_be_paired(*stored)):
         board = _ranked(stored, settings)

@@ -1,8 +1,6 @@
 """`aimo eval`."""
 
-import os
-from argparse import ArgumentParser, Namespace
-from pathlib import Path
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from typing import Any
 
 from runner.actions.work import Work, prepare_run
@@ -17,14 +15,13 @@ from runner.cli.work import (
     with_page,
 )
 from runner.config.settings import NAMES
-from runner.core.errors import InputError
-from runner.planning.invocation import configured
+from runner.planning.invocation import configured, refuse_mistaken_config
 from runner.planning.plan import make_plan
 from runner.reports.summary import summary
 from runner.runs.finder import refuse_namesake
-from runner.runs.lock import LOCK
 
 SETTINGS = NAMES
+HELP = dict.fromkeys(("keep_order", "max_servers"), SUPPRESS)  # these matter only in a sweep
 EXAMPLES = (
     "aimo eval --model anthropic/claude-opus-4-7 --dataset aimo.csv --samples 8 --max-cost 20",
     "aimo eval --model compatible/qwen --base-url http://localhost:8000/v1 --dataset builtin",
@@ -32,8 +29,6 @@ EXAMPLES = (
     "aimo eval --run-dir runs/first       # continue that run",
     "aimo eval runs/first/lock.json       # take the same config afresh",
 )
-
-_DATASET_SUFFIXES = (".jsonl", ".csv", ".tsv", ".parquet", ".xlsx")
 
 
 def add_operands(parser: ArgumentParser) -> None:
@@ -44,19 +39,10 @@ def add_operands(parser: ArgumentParser) -> None:
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     if arguments.config:
-        _refuse_mistaken_config(arguments.config)
+        refuse_mistaken_config(arguments.config)
     if run_dir := flags.get("run_dir"):
         refuse_namesake(run_dir)
     return evaluate(prepare_run(make_plan(*configured(arguments.config, flags))))
-
-
-def _refuse_mistaken_config(path: Path) -> None:
-    if os.path.isfile(path / LOCK):
-        raise InputError(
-            f"{path} is a run; continue it with --run-dir {path}, or name {path / LOCK} to sample afresh"
-        )
-    if path.suffix.lower() in _DATASET_SUFFIXES:
-        raise InputError(f"{path} is no config; to score its problems, give --dataset {path}")
 
 
 def evaluate(work: Work, *, shows_gate: bool = True) -> Exit:
@@ -70,13 +56,14 @@ def evaluate(work: Work, *, shows_gate: bool = True) -> Exit:
     ending = run_work(work, f"{verb} {work.folder}")
     (ended,), status = ending.ended, exit_status(ending)
     refused = ended.halt is not None and ended.halt.bad_input
-    if ended.stored and (ended.run.ledger.totals.replies or not refused):
+    has_begun = bool(ended.run.ledger.totals.replies) or not refused
+    if ended.stored and has_begun:
         show(with_page(summary(ended.run), ending))
     if ended.halt:
         note(f"error: {ended.halt}")
     if ending.complete and shows_gate:
         show_comparisons(work, ending)
         show_gate(work, ending)
-    if not ending.complete and (ended.run.ledger.totals.replies or not refused):
+    if not ending.complete and has_begun:
         note_how_to_continue(work.folder)
     return Exit.BAD_INPUT if refused and status == Exit.INCOMPLETE else status

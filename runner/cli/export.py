@@ -13,10 +13,9 @@ from runner.config.settings import Settings
 from runner.core.errors import InputError
 from runner.core.records import Outcome
 from runner.core.words import counted
-from runner.planning.outputs import check_outputs
+from runner.planning.outputs import check_outputs, inputs_of
 from runner.reports.export import TABLE_FORMS, check_table_path, write_table
 from runner.runs.finder import open_all, runs_of
-from runner.runs.guard import stored_input_keys
 from runner.runs.run import Run
 
 SETTINGS = ()
@@ -37,7 +36,7 @@ def add_operands(parser: ArgumentParser) -> None:
         action="append",
         choices=get_args(Outcome),
         metavar="OUTCOME",
-        help="only such samples, as in correct; may be repeated",
+        help=f"keep only such samples; may be repeated. One of {', '.join(get_args(Outcome))}",
     )
 
 
@@ -46,11 +45,8 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
         raise InputError("--output needs a file's name")
     check_table_path(output := Path(flags["output"]))
     runs = runs_of(open_all(arguments.runs))
-    folders, inputs = (
-        [run.folder for run in runs],
-        {key for run in runs for key in stored_input_keys(run.folder, run.lock)},
-    )
-    check_outputs(Settings(**flags), inputs, forms=TABLE_FORMS)
+    folders = [run.folder for run in runs]
+    check_outputs(Settings(**flags), inputs_of(runs), forms=TABLE_FORMS)
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own keeps what it frees
     count = write_table(
         output, partial(_rows, folders, arguments.text, arguments.outcome), text=arguments.text

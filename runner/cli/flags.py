@@ -2,12 +2,19 @@
 
 import argparse
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from runner.config.settings import DEFAULTS, NAMES
-from runner.config.validate import checked_value, choices_of, field_types, unknown_setting_hint
+from runner.config.validate import (
+    checked_value,
+    choices_of,
+    description_of,
+    field_types,
+    flag_of,
+    unknown_setting_hint,
+)
 from runner.core.errors import InputError
 from runner.runs.finder import LATEST, named_folder
 
@@ -24,19 +31,16 @@ def run_path(text: str) -> Path:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
-def add_flags(
-    parser: argparse.ArgumentParser, names: Collection[str], unlisted: Collection[str] = ()
-) -> None:
-    """Add a flag for each named setting. The `unlisted` ones are left out of the help."""
+def add_flags(parser: argparse.ArgumentParser, names: Collection[str], own_help: Mapping[str, str]) -> None:
+    """Add a flag for each named setting. `own_help` has the lines that differ in this command."""
     groups = {}
     for name, about in field_types().items():
         if name not in names:
             continue
-        assert about.extra and about.extra_json_schema
-        title, default = about.extra["group"], getattr(DEFAULTS, name)
+        assert about.extra
+        title, default, text = about.extra["group"], getattr(DEFAULTS, name), description_of(name)
         if title not in groups:
             groups[title] = parser.add_argument_group(title)
-        text = about.extra_json_schema["description"]
         options: dict[str, Any]
         if isinstance(default, bool):
             options = {"action": argparse.BooleanOptionalAction}
@@ -45,12 +49,8 @@ def add_flags(
             choices = choices_of(name) if name != "tools" else ()
             options = {"metavar": "|".join(choices) or about.extra["value"]}
             text += f" (default: {default:{'g' if isinstance(default, float) else ''}})" if default else ""
-        text = argparse.SUPPRESS if name in unlisted else text.replace("%", "%%")
-        groups[title].add_argument(_flag(name), default=argparse.SUPPRESS, help=text, **options)
-
-
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+        text = own_help.get(name, text).replace("%", "%%")
+        groups[title].add_argument(flag_of(name), default=argparse.SUPPRESS, help=text, **options)
 
 
 def read_flags(
@@ -59,11 +59,11 @@ def read_flags(
     """The arguments that are settings, validated."""
     if strays:
         stray = strays[0].partition("=")[0]
-        hint = unknown_setting_hint(stray.lstrip("-").replace("-", "_"), names, _flag)
+        hint = unknown_setting_hint(stray.lstrip("-").replace("-", "_"), names, flag_of)
         hint = hint or f"see `aimo {arguments.command} --help`"
         raise InputError(f"{arguments.command} does not take {stray!r}; {hint}")
     given = {name: value for name, value in vars(arguments).items() if name in NAMES}
-    flags = {name: checked_value(name, value, _flag(name)) for name, value in given.items()}
+    flags = {name: checked_value(name, value, flag_of(name)) for name, value in given.items()}
     # A flag also wins over a config's other way of saying the same thing.
     for name, other in (("prompt", "prompt_file"), ("prompt_file", "prompt")):
         if name in given:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.cli.console import Exit, show
-from runner.config.shipped import shipped_configs
+from runner.config.files import shipped_configs
 from runner.core.files import check_writable, write_file
 
 SETTINGS = ()

@@ -1,4 +1,7 @@
-"""The commands. Each has a module here with its SETTINGS, EXAMPLES, add_operands and command."""
+"""The commands. Each has a module here with its SETTINGS, EXAMPLES, add_operands and command.
+
+A module's HELP, if it has one, replaces the usual help of some of those settings.
+"""
 
 import argparse
 import importlib
@@ -23,10 +26,10 @@ exit status:
 _EXAMPLE_WIDTH = 78  # leaves room for a backslash
 _COMMANDS = {
     "eval": "score one model on one dataset",
-    "sweep": "run models × datasets × settings",
+    "sweep": "score several models on several datasets, and rank them",
     "probe": "check that a host does what these settings rely on",
     "compare": "say whether runs or sweeps differ, and why",
-    "accept": "make a run's level the gate's new normal",
+    "accept": "make a run's score the reference that later runs are gated against",
     "ls": "list stored runs and sweeps",
     "show": "print a run, a problem's samples or a transcript",
     "view": "browse runs in a browser, with live progress",
@@ -45,7 +48,7 @@ def parse(argv: Sequence[str]) -> Callable[[], int]:
     """The command that was asked for. Only its module is loaded, which keeps start-up short."""
     style: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False}
     parser = argparse.ArgumentParser(
-        "aimo", description="Score language models on AIMO.", epilog=_EPILOG, **style
+        "aimo", description="Score language models on AIMO and contests like it.", epilog=_EPILOG, **style
     )
     parser.add_argument("--version", action="version", version=f"aimo-runner {VERSION}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
@@ -53,8 +56,10 @@ def parse(argv: Sequence[str]) -> Callable[[], int]:
         name: commands.add_parser(name, help=about, description=f"{about[0].upper()}{about[1:]}.", **style)
         for name, about in _COMMANDS.items()
     }
-    if not argv or argv[0] not in parsers:
-        parser.parse_args(["--help"] if list(argv) in ([], ["help"]) else argv)
+    if not argv or argv[0] == "help":
+        argv = [*argv[1:2], "--help"]
+    if argv[0] not in parsers:
+        parser.parse_args(argv)
         parser.error("the command comes first")
     from runner.cli.flags import add_flags, read_flags
 
@@ -62,13 +67,13 @@ def parse(argv: Sequence[str]) -> Callable[[], int]:
     module, chosen = importlib.import_module(f"runner.cli.{name}"), parsers[argv[0]]
     chosen.epilog = "\n".join(["examples:", *map(_example, module.EXAMPLES)])
     module.add_operands(chosen)
-    add_flags(chosen, module.SETTINGS, getattr(module, "UNLISTED", ()))
+    add_flags(chosen, module.SETTINGS, getattr(module, "HELP", {}))
     arguments, strays = parser.parse_known_args(argv)
     return partial(module.command, arguments, read_flags(arguments, strays, module.SETTINGS))
 
 
 def _example(command: str) -> str:
-    """Broken before a flag, so that it fits a terminal and can still be pasted into one."""
+    """The command, broken before flags so that it fits a terminal and can still be pasted into one."""
     first, *flags = command.split(" --")
     lines = [f"  {first}"]
     for flag in flags:

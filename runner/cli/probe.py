@@ -1,6 +1,6 @@
 """`aimo probe`."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,11 +19,12 @@ from runner.reports.text import labelled
 # All of eval's but those about its folder and outputs, so that a command can be probed as it stands.
 SETTINGS = set(NAMES) - set(named(Role.INVOCATION))
 # Of those, the ones that change nothing in a probe.
-UNLISTED = {
+_UNLISTED = {
     *named(Role.READING),
     *("benchmark", "limit", "rules", "extract", "passed_weight", "failed_weight", "margin", "time_limit"),
     *("early_stop", "stop_at", "stop_confidence", "check_timeout", "unconfined", "batch", "scheduler"),
 }
+HELP = dict.fromkeys(_UNLISTED, SUPPRESS)
 EXAMPLES = (
     "aimo probe --model vllm/openai/gpt-oss-120b --samples 8 --tools python --thinking high",
     "aimo probe configs/providers.toml --json",

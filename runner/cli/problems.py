@@ -9,7 +9,7 @@ from runner.config.catalogue import CATALOGUE
 from runner.config.files import read_environment
 from runner.config.roles import Role
 from runner.config.settings import Settings, named
-from runner.config.validate import checked_value
+from runner.config.validate import checked_value, description_of
 from runner.datasets.export import problem_line
 from runner.datasets.load import load_dataset
 from runner.reports.text import table
@@ -19,9 +19,8 @@ EXAMPLES = ("aimo problems aimo.csv --answer-column gold", "aimo problems --list
 
 
 def add_operands(parser: ArgumentParser) -> None:
-    about = "a file, a name such as aime25, hf:OWNER/NAME[:SPLIT] or builtin"
     choice = parser.add_mutually_exclusive_group(required=True)
-    choice.add_argument("source", metavar="FILE", nargs="?", help=about)
+    choice.add_argument("source", metavar="FILE", nargs="?", help=description_of("dataset"))
     choice.add_argument("--list", action="store_true", help="list the named datasets")
 
 

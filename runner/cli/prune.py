@@ -3,6 +3,7 @@
 import math
 import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -20,14 +21,15 @@ _SECONDS_PER_DAY = 86_400
 def add_operands(parser: ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", type=run_path, help="a run, a sweep, or a folder of them")
     about = "also DELETE the replies of complete runs older than this; their scores are kept"
-    parser.add_argument("--older-than", metavar="DAYS", type=days, help=about)
+    parser.add_argument("--older-than", metavar="DAYS", type=_days, help=about)
     parser.add_argument("--dry-run", action="store_true", help="say what would be done, and do nothing")
 
 
-def days(text: str) -> float:
-    if not 0 <= float(text) < math.inf:
-        raise ArgumentTypeError(f"{text!r} is not a number of days, 0 or more")
-    return float(text)
+def _days(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise ArgumentTypeError(f"{text!r} is not a number of days, 0 or more")
 
 
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:

@@ -7,11 +7,11 @@ from typing import Any
 from runner.cli.console import Exit, show, warn
 from runner.cli.flags import run_path
 from runner.config.settings import Settings
-from runner.planning.outputs import check_outputs
+from runner.planning.outputs import check_outputs, inputs_of
 from runner.reports.html import write_report
 from runner.runs.finder import open_all, runs_of, with_samples
 from runner.runs.folder import REPORT
-from runner.runs.guard import check_own, stored_input_keys
+from runner.runs.guard import check_own
 
 SETTINGS = ("keep_order",)
 EXAMPLES = ("aimo report runs/* --output report.html",)
@@ -32,8 +32,7 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
         check_own([Path(REPORT)], "output")
     output = flags.setdefault("output", REPORT)
     settings = Settings(**flags)
-    inputs = {key for run in (*runs, *pruned) for key in stored_input_keys(run.folder, run.lock)}
-    check_outputs(settings, inputs, forms=(".html", ".htm"), rewrites=[REPORT])
+    check_outputs(settings, inputs_of([*runs, *pruned]), forms=(".html", ".htm"), rewrites=[REPORT])
     warn(warnings)
     write_report(runs, Path(output), keep_order=settings.keep_order, pruned=pruned)
     show(output)

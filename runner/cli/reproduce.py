@@ -9,6 +9,7 @@ from runner.cli.console import VERDICT_EXITS, Exit, show
 from runner.cli.flags import run_path
 from runner.config.roles import Role
 from runner.config.settings import named
+from runner.config.validate import flag_of
 from runner.core.errors import InputError
 from runner.planning.invocation import configured
 from runner.planning.plan import make_plan
@@ -18,6 +19,12 @@ from runner.runs.lock import LOCK
 from runner.runs.run import Run, Sweep
 
 SETTINGS = {*named(Role.LIVE), "dry_run", "samples", "margin", "until", "model", "fail_on_change"}
+HELP = {
+    "model": "the model, if it now has another name than in the run",
+    "samples": "samples per problem (default: the run's)",
+    "margin": "the gap in accuracy that still counts as the same score (default: the run's)",
+    "run_dir": "a folder for the fresh samples",
+}
 EXAMPLES = (
     "aimo reproduce runs/first",
     "aimo reproduce runs/first --live --dry-run",
@@ -26,8 +33,8 @@ EXAMPLES = (
 
 
 def add_operands(parser: ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", type=run_path, help="a run or, offline, a sweep")
-    about = "sample the locked config afresh; the flags below apply to that"
+    parser.add_argument("run", metavar="RUN", type=run_path, help="a run or, without --live, a sweep")
+    about = "take fresh samples under the run's settings, and compare; the flags below need this"
     parser.add_argument("--live", action="store_true", help=about)
 
 
@@ -35,7 +42,7 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     if arguments.live:
         return _live(_original(arguments.run), flags)
     if flags:
-        raise InputError(f"--{next(iter(flags)).replace('_', '-')} applies only with --live")
+        raise InputError(f"{flag_of(next(iter(flags)))} applies only with --live")
     stored = open_stored(arguments.run)
     sweep = stored if isinstance(stored, Sweep) else None
     return max(_offline(folder, sweep) for folder in stored.run_folders)

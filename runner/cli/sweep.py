@@ -21,6 +21,11 @@ from runner.reports.leaderboard import board_text
 from runner.runs.finder import refuse_namesake
 
 SETTINGS = set(NAMES) - {"submission"}
+HELP = {
+    "output": "also write the leaderboard here, as .md, .tex, .csv or .json",
+    "run_dir": "the sweep's folder, continued if it exists",
+    "resume": "continue the newest unfinished sweep with these cells",
+}
 EXAMPLES = (
     "aimo sweep configs/providers.toml --dry-run",
     "aimo sweep configs/nightly.toml --junit gate.xml",

@@ -1,4 +1,4 @@
-"""TOML configs and .env files."""
+"""TOML configs, those that come with the package, and .env files."""
 
 import io
 import logging
@@ -22,6 +22,8 @@ _FIGURE = re.compile(r"(\d{1,3}(?:\.\d+)?|\.\d+)\s?(%?)")
 
 
 class ConfigFile:
+    """A parsed TOML file, which checks its values and knows the line of each key."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         text = read_text(path, "config", MAX_CONFIG_BYTES)
@@ -51,6 +53,7 @@ class ConfigFile:
         return values
 
     def value(self, name: str, value: object, key: str) -> Any:
+        """The checked value, with any path made to start from the config's folder."""
         checked = checked_value(name, value, self.place(key))
         if name == "model":
             prefix, _, rest = checked.partition("/")
@@ -91,6 +94,12 @@ def read_config(path: Path) -> dict[str, Any]:
     if key := next((key for key in SWEEP_KEYS if key in values), None):
         raise InputError(f"{config.place(key)}: {key} belongs to a sweep; run `aimo sweep {path}`")
     return values
+
+
+def shipped_configs() -> Path:
+    """Their folder: inside the package once it is built, and beside it in a checkout."""
+    package = Path(__file__).resolve().parents[1]
+    return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
 
 
 def read_environment(*folders: Path) -> dict[str, str]:

@@ -32,7 +32,7 @@ class _Dataset(Struct, frozen=True):
 
 
 def read_sweep_config(path: Path, flags: Mapping[str, Any]) -> list[CellConfig]:
-    """Flags win over a model's own settings, those over a dataset's, then the matrix, then the top level."""
+    """The cells. Flags win over a model's settings, those over a dataset's, the matrix and the top level."""
     config = ConfigFile(path)
     base = config.settings(config.table, SWEEP_KEYS)
     models = _models(config, base.pop("models", [{}]))
@@ -55,7 +55,7 @@ def read_sweep_config(path: Path, flags: Mapping[str, Any]) -> list[CellConfig]:
 def _cells(
     base: dict[str, Any], axes: Mapping[str, list[Any]], datasets: list[_Dataset], fixed: dict[str, Any]
 ) -> Iterator[CellConfig]:
-    """One model's. A setting that the model, a flag or a dataset gives is not varied."""
+    """One model's cells. A setting that the model, a flag or a dataset gives is not varied."""
     if "dataset" in fixed:
         names = (fixed["dataset"], os.path.abspath(fixed["dataset"]))
         datasets = [own for own in datasets if own.values.get("dataset") in names][:1] or [_Dataset({})]
@@ -72,7 +72,7 @@ def _cells(
 
 
 def _datasets(config: ConfigFile, listed: object) -> list[_Dataset]:
-    """A list of names and tables, or a table of tables under their names."""
+    """The datasets, from a list of names and tables or from a table of tables under their names."""
     if isinstance(listed, dict) and all(isinstance(table, dict) for table in listed.values()):
         listed = [{"name": name} | table for name, table in listed.items()]
     if not isinstance(listed, list) or not listed:

@@ -30,6 +30,7 @@ _NUMBERS: dict[type, type] = {msgspec.inspect.FloatType: float, msgspec.inspect.
 
 
 def setting_name(key: str, where: str, also: Iterable[str] = ()) -> str:
+    """The setting that a key names, in any case or spacing. `also` are other names to take."""
     name = re.sub(r"[-\s]+", "_", key.strip().lower())
     if name in NAMES or name in also:
         return name
@@ -120,8 +121,17 @@ def _tidied(name: str, value: object) -> object:
 
 
 def _explained(name: str, error: Exception) -> str:
+    """What the setting takes, in a user's terms where it has choices or a range."""
+    kind = _kind(name)
     if choices := choices_of(name):
         return f"choose from {', '.join(choices)}"
+    if isinstance(kind, msgspec.inspect.DictType):
+        return 'expected a JSON object or a TOML table, such as {"name": "value"}'
+    if isinstance(kind, msgspec.inspect.IntType | msgspec.inspect.FloatType) and name != "thinking":
+        number = "a whole number" if isinstance(kind, msgspec.inspect.IntType) else "a number"
+        bounds = {"from": kind.ge, "above": kind.gt, "up to": kind.le, "and below": kind.lt}
+        span = " ".join(f"{words} {bound:,.16g}" for words, bound in bounds.items() if bound is not None)
+        return f"expected {number} {span} ({description_of(name)})"
     reason = re.sub(r" - at `.*`$| \| null|`", "", str(error))
     return reason[:1].lower() + reason[1:]
 
@@ -138,6 +148,14 @@ def _kind(name: str) -> msgspec.inspect.Type:
     kind = field_types()[name].type
     kind = kind.item_type if isinstance(kind, msgspec.inspect.VarTupleType) else kind
     return kind.types[0] if isinstance(kind, msgspec.inspect.UnionType) else kind
+
+
+def description_of(name: str) -> str:
+    return str((field_types()[name].extra_json_schema or {})["description"])
+
+
+def flag_of(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def choices_of(name: str) -> tuple[str, ...]:

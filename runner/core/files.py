@@ -25,7 +25,7 @@ def storage_errors(path: Path) -> Iterator[None]:
 
 
 def draft_of(path: Path) -> Path:
-    """A fixed name, so that the next write clears away what a kill left."""
+    """Where `path` is written first. The name is fixed, so the next write clears away what a kill left."""
     return path.with_name(f".{path.name}.part")
 
 
@@ -66,8 +66,12 @@ def check_writable(path: Path, what: str) -> None:
     """Refuse an output file before any work is done for it."""
     if path.is_dir():
         raise InputError(f"{what}: {path} is a folder; name a file")
-    if _is_stream(path):
-        return
+    if not _is_stream(path):
+        check_creatable(path, what)
+
+
+def check_creatable(path: Path, what: str) -> None:
+    """Refuse a file or folder whose nearest existing parent cannot be written to."""
     parent = next(folder for folder in Path(os.path.realpath(path)).parents if folder.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):
         raise InputError(f"{what}: cannot write {path}, since {parent} is not a folder you may write to")

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Collection, Mapping
 
 from runner.config.settings import Settings
+from runner.config.validate import flag_of
 from runner.providers.credentials import variables_in
 from runner.providers.endpoint import Endpoint, usual_addresses
 from runner.providers.presets import PRESETS
@@ -41,4 +42,4 @@ def lacking_consent(
 
 
 def _as_flag(name: str, value: object) -> str:
-    return f"--{name.replace('_', '-')} {shlex.quote(value if isinstance(value, str) else json.dumps(value))}"
+    return f"{flag_of(name)} {shlex.quote(value if isinstance(value, str) else json.dumps(value))}"

@@ -7,7 +7,7 @@ from pathlib import Path
 from runner.config.settings import Settings
 from runner.core.files import write_file
 from runner.datasets.submission import check_submission_path, write_submission
-from runner.runs.guard import check_form, check_output, input_keys, place_key
+from runner.runs.guard import check_form, check_output, input_keys, place_key, stored_input_keys
 from runner.runs.run import Run
 
 BOARD_FORMS = (".json", ".csv", ".md", ".tex")
@@ -39,6 +39,11 @@ def check_outputs(
         check_form(settings.junit, "junit", (".xml",))
     if settings.submission:
         check_submission_path(Path(settings.submission))
+
+
+def inputs_of(runs: Iterable[Run]) -> set[str]:
+    """The keys of the files that these stored runs read, which no output may replace."""
+    return {key for run in runs for key in stored_input_keys(run.folder, run.lock)}
 
 
 def write_outputs(run: Run, settings: Settings) -> None:

@@ -57,7 +57,7 @@ class Plan:
     @property
     def is_stale(self) -> bool:
         """Whether another process has changed the folder since this plan was made."""
-        return _stored_lock(self.folder) != self.earlier
+        return stored_lock(self.folder) != self.earlier
 
     @property
     def outdates_verdict(self) -> bool:
@@ -79,6 +79,9 @@ class Plan:
 
     def first_request(self, problem: Problem) -> Request:
         return Attempt(Job(0, "", problem.id, problem.text, 0), self.lock.prompt, self.settings).request()
+
+    def longest_request(self) -> Request:
+        return self.first_request(max(self.problems, key=lambda problem: len(problem.text)))
 
     def stored_run(self) -> Run:
         """What the folder already holds, under this plan. Refuses a plan that would drop paid samples."""
@@ -114,7 +117,7 @@ def make_plan(settings: Settings, inputs: Inputs) -> Plan:
 def plan_in(folder: Path, draft: Draft, shared_cap: int | None = None) -> Plan:
     """A new run, or the rest of the one that is there. `shared_cap` replaces a new run's default cap."""
     check_run_folder(folder)
-    earlier = _stored_lock(folder)
+    earlier = stored_lock(folder)
     if (
         earlier
         and place_key(folder / PROBLEMS) in draft.input_keys
@@ -138,12 +141,11 @@ def plan_in(folder: Path, draft: Draft, shared_cap: int | None = None) -> Plan:
     warnings += late_top_up(folder, continued, settings) if continued else ()
     plan = Plan(settings, lock, draft.problems, source, folder, earlier, warnings, draft.inputs.env)
     if source.endpoint:
-        longest = max(plan.problems, key=lambda problem: len(problem.text))
-        check_cap(settings.max_cost, source.price, plan.first_request(longest), settings.max_tokens)
+        check_cap(settings.max_cost, source.price, plan.longest_request(), settings.max_tokens)
     return plan
 
 
-def _stored_lock(folder: Path) -> Lock | None:
+def stored_lock(folder: Path) -> Lock | None:
     return read_lock(folder / LOCK) if (folder / LOCK).exists() else None
 
 

@@ -77,7 +77,7 @@ def _overlaid(lock: Lock, flags: Mapping[str, Any]) -> Settings:
 
 
 def _check_served_name(path: Path, settings: Settings, flags: Mapping[str, Any]) -> None:
-    """A lock's model goes into the user's command only if neither a program nor a shell would obey it."""
+    """Refuse to put a lock's model into the user's command if a program or a shell might obey it."""
     command = ServeCommand.of(settings)
     if MODEL in command.text and "model" not in flags and not _PLAIN_NAME.fullmatch(command.model):
         raise InputError(

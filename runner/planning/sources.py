@@ -115,7 +115,7 @@ class ServedSource(Source, ABC):
 
     @abstractmethod
     def endpoint_at(self, port: int | None, key: str = "") -> Endpoint:
-        """`key` is one that was made for the server."""
+        """The endpoint once its port is known. `key` is one that was made for the server."""
 
     async def connect(self, links: Links) -> Provider:
         return links.served_provider(self)

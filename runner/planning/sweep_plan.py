@@ -1,13 +1,10 @@
 """Planning a sweep: one run folder per cell, under one folder. Every cell is checked before any is run."""
 
-import re
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from msgspec import structs
 
@@ -17,19 +14,15 @@ from runner.config.settings import Settings, named, settings_from
 from runner.config.sweep import CellConfig, read_sweep_config
 from runner.config.validate import model_path
 from runner.core.errors import InputError
+from runner.core.model_names import model_family
 from runner.datasets.load import Dataset
-from runner.planning.continuation import (
-    can_continue,
-    holds_paid_work,
-    is_same_work,
-    stored_locks,
-)
+from runner.planning.cell_names import named_cells
+from runner.planning.continuation import can_continue, holds_paid_work, is_same_work, stored_locks
 from runner.planning.draft import Draft, Inputs, make_draft
 from runner.planning.outputs import BOARD_FORMS, check_outputs
 from runner.planning.plan import Plan, plan_in
-from runner.planning.shared_caps import shared_caps
 from runner.providers.credentials import with_keys_named
-from runner.providers.serving.command import short_names
+from runner.providers.endpoint import chosen_cap
 from runner.runs.finder import stored_under
 from runner.runs.folder import (
     LEADERBOARDS,
@@ -39,7 +32,6 @@ from runner.runs.folder import (
     is_sweep,
     new_folder,
     read_sweep,
-    short_value,
     timestamp,
 )
 from runner.runs.guard import check_sweep_folder, input_keys
@@ -64,7 +56,7 @@ def plan_sweep(path: Path, flags: Mapping[str, Any]) -> SweepPlan:
     shared = asked[0]
     read = {key for settings in asked for key in input_keys(settings, path)}
     check_outputs(shared, read, forms=BOARD_FORMS, rewrites=LEADERBOARDS)
-    cells = _cells(_with_commands_named(configs, env), env)
+    cells = named_cells(configs, env)
     drafts = dict(_drafts(cells, asked, Inputs(env, config=path)))
     capped, warnings = shared.max_cost is not None, []
     folder = Path(shared.run_dir) if shared.run_dir else None
@@ -75,7 +67,7 @@ def plan_sweep(path: Path, flags: Mapping[str, Any]) -> SweepPlan:
     cells = [structs.replace(cell, folder=homes.get(cell.folder, cell.folder)) for cell in cells]
     check_sweep_folder(folder, (cell.folder for cell in cells))
     placed = {cell.folder: draft for cell, draft in zip(cells, drafts.values(), strict=True)}
-    caps, plans = shared_caps(folder, placed), []
+    caps, plans = _shared_caps(folder, placed), []
     for cell in cells:
         with _naming(cell):
             plans.append(plan_in(folder / cell.folder, placed[cell.folder], caps.get(cell.folder)))
@@ -142,6 +134,7 @@ def _likeness(dataset_hash: str, settings: Settings, serve_digest: str | None, *
 
 
 def _stored_homes(folder: Path, drafts: Mapping[str, Draft], shared: Settings) -> dict[str, str]:
+    """Each cell's folder in a sweep that is continued. Refuses to leave paid samples behind."""
     stored = {name: lock for name, lock in stored_locks(folder).items() if holds_paid_work(folder / name)}
     homes = _matched(stored, drafts)
     taken = set(homes.values())
@@ -178,77 +171,20 @@ def _known_as(cells: Mapping[str, Settings]) -> set[str]:
     return {*cells, *(Path(settings.model or "").name for settings in cells.values())}
 
 
-def _with_commands_named(configs: Sequence[CellConfig], env: Mapping[str, str]) -> list[CellConfig]:
-    """The cells with a short name in place of each command that tells them apart, since none is stored."""
-    axis = short_names({config.matrix["serve"] for config in configs if "serve" in config.matrix}, env)
-    unlabelled: dict[str | None, set[str]] = {}
-    for config in configs:
-        if "serve" in config.values and "label" not in config.values and "serve" not in config.matrix:
-            unlabelled.setdefault(config.values.get("model"), set()).add(config.values["serve"])
-    twins = {model: short_names(commands, env) for model, commands in unlabelled.items() if len(commands) > 1}
-
-    def with_name(config: CellConfig) -> CellConfig:
-        values, model = config.values, config.values.get("model")
-        if "serve" in config.matrix:
-            return structs.replace(
-                config, matrix=config.matrix | {"serve": short_value(axis[values["serve"]])}
-            )
-        if "label" not in values and (name := twins.get(model, {}).get(values.get("serve", ""))):
-            label = f"{model or env.get('AIMO_MODEL')} (serve={short_value(name)})"
-            return structs.replace(config, values=values | {"label": label})
-        return config
-
-    return list(map(with_name, configs))
-
-
-def _cells(configs: Sequence[CellConfig], env: Mapping[str, str]) -> list[Cell]:
-    sources = {config.values.get("dataset", "") for config in configs}
-    names = {source: re.sub(r"(\.\w+)?(\.gz)?$", "", Path(source).name) for source in sources}
-    if len(set(names.values())) < len(names):
-        names = {source: "/".join(Path(source).parts[-2:]) for source in sources}
-    hosts: dict[str | None, set[str | None]] = {}
-    for config in configs:
-        hosts.setdefault(config.values.get("model"), set()).add(config.values.get("base_url"))
-    labelled = [
-        (_label(config, hosts, env), config.dataset_label or names[config.values.get("dataset", "")])
-        for config in configs
-    ]
-    for (label, dataset), count in Counter(labelled).items():
-        if count > 1:
-            raise InputError(
-                f"two cells are both {label!r} on {dataset!r}; give each of [[models]] its own label, "
-                "or each of [[datasets]] that share a file"
-            )
-    slugs = [f"{_slug(label)}--{_slug(dataset)}" for label, dataset in labelled]
-    # Letter case alone does not tell folders apart on every file system.
-    uses = Counter(slug.lower() for slug in slugs)
-    return [
-        Cell(slug if uses[slug.lower()] == 1 else f"{slug}-{digest(pair)[:6]}", *pair, config.matrix)
-        for slug, pair, config in zip(slugs, labelled, configs, strict=True)
-    ]
-
-
-def _label(config: CellConfig, hosts: Mapping[str | None, Sized], env: Mapping[str, str]) -> str:
-    """A cell's label. `hosts` has each model's addresses."""
-    values = config.values
-    label: str = values.get("label") or values.get("model") or env.get("AIMO_MODEL", "the sweep")
-    if "label" not in values and len(hosts[values.get("model")]) > 1 and values.get("base_url"):
-        label += f" at {_host(values['base_url'])}"
-    varied = {
-        name: _host(value) if name == "base_url" else value
-        for name, value in config.matrix.items()
-        if name != "label" and ("label" in values or name not in ("model", "base_url"))
-    }
-    point = ", ".join(f"{name}={short_value(value)}" for name, value in varied.items())
-    return f"{label} ({point})" if point else label
-
-
-def _host(url: str) -> str:
-    try:
-        return urlsplit(url).netloc.rpartition("@")[2]
-    except ValueError:  # refused later, with a better message
-        return "?"
-
-
-def _slug(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_.=]+", "-", text).strip("-.")[:100] or "cell"
+def _shared_caps(folder: Path, drafts: Mapping[str, Draft]) -> dict[str, int]:
+    """By cell, one output cap for the hosts of one model, so that none is compared under a lower one."""
+    families: dict[str, list[str]] = {}
+    for cell, draft in drafts.items():
+        prefix, _, name = str(draft.settings.model).partition("/")
+        if draft.settings.max_tokens is None and prefix != "replay":
+            families.setdefault(model_family(name), []).append(cell)
+    groups = [cells for cells in families.values() if len(cells) > 1]
+    stored = stored_locks(folder) if groups and is_sweep(folder) else {}
+    caps: dict[str, int] = {}
+    for cells in groups:
+        # A cell with samples keeps its cap, so one that joins later takes that and not today's default.
+        kept = (stored[c].settings.max_tokens for c in cells if c in stored and holds_paid_work(folder / c))
+        usual = (chosen_cap(drafts[cell].settings) for cell in cells)
+        if cap := max(filter(None, kept), default=0) or max(filter(None, usual), default=0):
+            caps |= dict.fromkeys(cells, cap)
+    return caps

@@ -162,6 +162,11 @@ def test_a_dry_run_sends_and_writes_nothing(server, flags, tmp_path):
     assert (server.call_count, (tmp_path / "runs").exists()) == (0, False)
 
 
+def test_failing_on_a_change_is_said_to_need_a_baseline(flags, tmp_path):
+    log = aimo(*flags, "--fail-on-change", "--dry-run", cwd=tmp_path).stderr
+    assert "without a baseline, so fail_on_change can have no effect" in log
+
+
 def test_a_server_cannot_put_control_codes_on_the_terminal(server, flags, tmp_path):
     server.script = lambda call: Fault(401, message="\x1b[2J\x9b0m gone")
     done = aimo(*flags, "--label", "\x1b]0;x\x07", cwd=tmp_path, expect=2)

@@ -60,7 +60,9 @@ def test_ls_puts_figures_under_a_name_that_leaves_them_no_room():
     assert figures.split()[2:] == ["100.0%", "75.0%", "0%", "50", "-", "$3.00", "complete"]
 
 
-@pytest.mark.parametrize("words", [["help"], *([name, "--help"] for name in _COMMANDS)], ids=" ".join)
+@pytest.mark.parametrize(
+    "words", [["help"], ["help", "show"], *([name, "--help"] for name in _COMMANDS)], ids=" ".join
+)
 def test_help_fits(words, capsys):
     with pytest.raises(SystemExit, match="0"):
         run_command(*words)
@@ -119,7 +121,13 @@ def test_a_live_reproduction_can_be_previewed(server, tmp_path):
 
 def test_eval_says_which_flag_a_dataset_or_a_run_needs():
     plain_run("runs/first")
-    for operand, advice in (("set.jsonl", "--dataset set.jsonl"), ("runs/first", "--run-dir runs/first")):
+    for operand, advice in (
+        ("set.jsonl", "--dataset set.jsonl"),
+        ("aime25", "--dataset aime25"),
+        ("runs/first", "--run-dir runs/first"),
+        ("runs/first/results.json", "name runs/first/lock.json"),
+        ("--run-dir=runs/frist", "runs/frist holds no run to continue"),
+    ):
         with pytest.raises(InputError, match=advice):
             run_command("eval", operand)
 

@@ -32,7 +32,9 @@ def test_a_config_as_people_save_it(config, tmp_path, encoding):
     ("text", "message"),
     [
         ("seed = 1\nsampels = 2", "line 2: unknown setting 'sampels'; did you mean 'samples'"),
-        ("samples = 0", "line 1: samples = 0 is not valid: expected int >= 1"),
+        ("samples = 0", "line 1: samples = 0 is not valid: expected a whole number from 1 up to"),
+        ("margin = '5%'", "expected a number from 0 up to 1 .*0.05 is 5 points"),
+        ("headers = 'a:b'", "headers is not valid: expected a JSON object"),
         ("temperature = nan", "temperature = nan is not valid"),
         ("rules = 'aime'", "choose from aimo3, auto, exact, mod1000"),
         ("api_key = 'sk-1'", "keys come from the environment"),

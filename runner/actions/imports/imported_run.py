@@ -1,6 +1,5 @@
 """Writing the logs' samples as a run folder, which appears whole or not at all."""
 
-import os
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -18,7 +17,7 @@ from runner.config.roles import Role
 from runner.config.settings import Settings, defaults
 from runner.config.validate import checked_values
 from runner.core.errors import InputError
-from runner.core.files import storage_errors, write_file
+from runner.core.files import check_creatable, storage_errors, write_file
 from runner.core.records import PROBLEM, Problem, Prompt
 from runner.core.version import VERSION
 from runner.datasets.export import problem_line
@@ -49,9 +48,7 @@ def import_logs(paths: Sequence[Path], asked: Settings, response_column: str | N
     folder = Path(asked.run_dir) if asked.run_dir else new_folder()
     _check_vacant(folder)
     (files, passed_over), target = log_files(paths), folder.resolve()
-    near = next(parent for parent in target.parents if parent.exists())
-    if not near.is_dir() or not os.access(near, os.W_OK | os.X_OK):
-        raise InputError(f"run_dir: cannot write {folder}, since {near} is not a folder you may write to")
+    check_creatable(folder, "run_dir")
     with (
         storage_errors(folder),
         draft_folder(target.parent) as draft,

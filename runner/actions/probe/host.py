@@ -32,7 +32,7 @@ class Unanswered(Exception):
 
 
 class _NoAccounts:
-    """A probe keeps no journal."""
+    """Accounts that record nothing, since a probe keeps no journal."""
 
     def reserve(self, request: Request, amount: float) -> None: ...
     def release(self, request: Request, lost: float | None, tried: Try | None) -> None: ...

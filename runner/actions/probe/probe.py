@@ -68,7 +68,7 @@ def request_caps(plan: Plan) -> list[int]:
 
 
 def cost_ceiling(plan: Plan) -> float | None:
-    """None where the model has no price."""
+    """The most that probing this model can cost, or None where it has no price."""
     price, prompt, caps = plan.source.price, plan.lock.prompt, request_caps(plan)
     if price is None:
         return None

@@ -20,7 +20,7 @@ class Background:
         self._work = anyio.CancelScope()
 
     def keeper(self) -> Keeper:
-        """Only once the folder has its journal."""
+        """What a pipeline leaves its writes and late requests with. The folder must have its journal."""
         if not self._writer:
             self._writer = JournalWriter(self._folder)
             self._writers.start_soon(self._write, self._writer)

@@ -26,12 +26,11 @@ from runner.datasets.load import Dataset
 from runner.pipeline.pipeline import Pipeline
 from runner.planning.draft import Inputs
 from runner.planning.outputs import write_outputs
-from runner.planning.plan import Plan, make_plan
+from runner.planning.plan import Plan, make_plan, stored_lock
 from runner.runs.caveats.symptoms import NOTICE
 from runner.runs.folder import claim, has_problems, is_claimed, read_problems
 from runner.runs.identity import dataset_hash, problem_keys
 from runner.runs.ledger import PENDING, Ledger
-from runner.runs.lock import LOCK
 from runner.runs.run import Run
 from runner.traffic.budget import Budget
 
@@ -135,7 +134,7 @@ async def open_growing_run(
     settings: Settings, inputs: Inputs, notify: Callable[[str], None], budget: Budget | None, *, keep: bool
 ) -> AsyncIterator[GrowingRun]:
     folder = Path(settings.run_dir or "")
-    if (folder / LOCK).exists() and Run(folder).lock.dataset.source != _SOURCE:
+    if (lock := stored_lock(folder)) and lock.dataset.source != _SOURCE:
         raise InputError(f"run_dir: {folder} holds a run that no solver made; name a new folder")
     if is_claimed(folder):
         raise InputError(f"run_dir: {folder} is in use; close() the solver that has it, or end its process")

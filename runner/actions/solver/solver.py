@@ -55,7 +55,7 @@ class Solver:
         atexit.register(self.close)
 
     def solve(self, problem_text: str, *, time_limit: float | None = None) -> Solution:
-        """`time_limit` stands in for this problem's share of the time, within what is left in all."""
+        """The problem's solution. `time_limit` replaces its share of the time, within what is left."""
         problem_text = checked_problem(problem_text)
         own = None if time_limit is None else checked_value("time_limit", time_limit, "solve")
         with self._turn:
