@@ -152,9 +152,8 @@ def _detect_encoding(data: bytes, name: str, most: int) -> tuple[str, str | None
     """The encoding of the first `most` bytes, and a warning if it is a guess."""
     import chardet  # `aimo --help` reads no file, and should not wait for it
 
-    found = chardet.detect(data, max_bytes=most, include_encodings=_CANDIDATES, compat_names=False)[
-        "encoding"
-    ]
+    guess = chardet.detect(data, max_bytes=most, include_encodings=_CANDIDATES, compat_names=False)
+    found = guess["encoding"]
     # chardet names none for a binary file, and for text that begins like one, such as "BMO 2019".
     if not found and b"\0" in data.rstrip(b"\0"):
         raise InputError(f"{name} is not a text file; save it as UTF-8 text")
