@@ -2,8 +2,9 @@
 
 import gzip
 import json
+import math
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -42,9 +43,13 @@ class Journals:
         self._paths = {cell.name: cell_folder(sweep, cell.name) / "journal.jsonl" for cell in night.cells}
         self._followed = dict.fromkeys(self._paths, 0)
         self._settled = dict.fromkeys(self._paths, (0, 0))  # size and checksum when the last launch ended
+        self.grown: list[str] = []  # the cells that the last launch wrote to
         self.work = 0
         self.batches_planned = 0
-        self.written_by: dict[Turn, int] = {}
+        self.replies: Counter[tuple[int, Turn]] = Counter()  # by the launch that wrote them
+        self.reopened: Counter[tuple[int, Turn]] = Counter()  # first turns, by launch
+        # For each reply to a turn, the launch that wrote it and the one that gave it up.
+        self._held: dict[Turn, list[list[float]]] = defaultdict(list)
 
     def follow(self) -> int:
         """Bring the counts up to date, and return how many bytes the journals hold."""
@@ -59,19 +64,37 @@ class Journals:
 
     def settle(self, launch: int) -> Iterator[str]:
         """Take in what a launch wrote, and yield what is wrong with it."""
+        self.grown = []
         for cell, path in self._paths.items():
             data, (size, checksum) = _read_journal(path), self._settled[cell]
             if zlib.crc32(data[:size]) != checksum:
                 yield f"lost: records that were in the {cell} journal are gone"
                 size = self._followed[cell] = len(data)
+            if len(data) > size:
+                self.grown.append(cell)
             self._count(cell, data[self._followed[cell] :])
             self._settled[cell] = len(data), zlib.crc32(data)
             for record in map(json.loads, data[size:].splitlines()):
-                if record["type"] == "reply":
-                    turn = Turn(cell, int(record["problem"]), record["sample"], record.get("turn", 0))
-                    if turn in self.written_by:
-                        yield f"again: {turn} is journalled twice"
-                    self.written_by.setdefault(turn, launch)
+                if record["type"] not in ("reply", "reopened"):
+                    continue
+                turn = Turn(cell, int(record["problem"]), record["sample"], record.get("turn", 0))
+                if record["type"] == "reopened":
+                    self._reopen(launch, turn)
+                    continue
+                if any(end == math.inf for _, end in self._held[turn]):
+                    yield f"again: {turn} is journalled twice"
+                self.replies[launch, turn] += 1
+                self._held[turn].append([launch, math.inf])
+
+    def _reopen(self, launch: int, turn: Turn) -> None:
+        self.reopened[launch, turn] += 1
+        while spans := self._held.get(turn):
+            spans[-1][1] = min(spans[-1][1], launch)
+            turn = turn._replace(turn=turn.turn + 1)
+
+    def held_throughout(self, launch: int, turn: Turn) -> bool:
+        """Whether a reply to the turn was journalled before that launch, and was not given up in it."""
+        return any(start < launch < end for start, end in self._held.get(turn, ()))
 
 
 class Requests:
@@ -81,21 +104,25 @@ class Requests:
         self.faults: Counter[str] = Counter()
         self.bills: Counter[int] = Counter()  # dollars by launch
         self.answered: Counter[tuple[int, Turn]] = Counter()  # by launch
+        self.spoiled: Counter[Turn] = Counter()  # by a host's lasting fault
         self.repeated: list[Turn] = []
-        for launch, fault, dollars, *address in map(json.loads, _read_plain(log, 0).splitlines()):
+        for launch, fault, lasting, dollars, *address in map(json.loads, _read_plain(log, 0).splitlines()):
             if launch not in launches:
                 continue
+            turn = Turn(*address)
             self.bills[launch] += dollars
-            if journals.written_by.get(Turn(*address), launch) < launch:
-                self.repeated.append(Turn(*address))
+            if journals.held_throughout(launch, turn):
+                self.repeated.append(turn)
+            if lasting:
+                self.spoiled[turn] += 1
             if fault:
                 self.faults[str(fault)] += 1
             else:
-                self.answered[launch, Turn(*address)] += 1
-        self.dropped = self.answered.total() - len(journals.written_by)
+                self.answered[launch, turn] += 1
+        self.dropped = self.answered.total() - journals.replies.total()
         # By launch: replies sent, less replies journalled. A batch's may be collected by a later one.
         self.unrecorded = Counter(n for n, turn in self.answered.elements() if not CELLS[turn.cell].batched)
-        self.unrecorded.subtract(n for turn, n in journals.written_by.items() if not CELLS[turn.cell].batched)
+        self.unrecorded.subtract(n for n, turn in journals.replies.elements() if not CELLS[turn.cell].batched)
 
     @property
     def count(self) -> int:

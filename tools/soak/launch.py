@@ -5,17 +5,21 @@ import os
 import subprocess
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
+import runner
 from runner.runs.folder import UNTOLD
 from testkit.commands import ROOT, command_line
+from tools.soak import truth
 from tools.soak.audit import Journals
 from tools.soak.nights import CONCURRENCY
+from tools.soak.server import COMPLAINTS
 from tools.soak.stage import Stage
+from tools.soak.workload import cell_folder
 
 # Connections to four addresses, two sockets for each Python session, and 64 to spare.
 MAX_DESCRIPTORS = 4 * CONCURRENCY + 2 * 2 * CONCURRENCY + 64
@@ -41,6 +45,9 @@ class Sweep:
         self.cap = self.cap_step = cap_step
         self.journals = Journals(self.folder, stage.night)
         self.launches: list[Launch] = []
+        self.hosts_mended = False
+        self.errors_of_scores: dict[str, float | None] = {}  # by cell, as last read; None if withheld
+        self.readings = 0
         self.temporary.mkdir(parents=True, exist_ok=True)
 
     @property
@@ -50,8 +57,16 @@ class Sweep:
     def launch(self, weather: str) -> "Launch":
         if self.launches and self.launches[-1].reached_cap:
             self.cap += self.cap_step
-        self.launches.append(Launch(self, weather))
+        self.launches.append(Launch(self, "mended" if self.hosts_mended else weather))
         return self.launches[-1]
+
+    def read_runs(self, names: list[str]) -> Iterator[str]:
+        """Open these cells as a user would, however they were stopped, and yield what is untrue in them."""
+        for cell in (cell for cell in self.stage.night.cells if cell.name in names):
+            scores = runner.open_run(cell_folder(self.folder, cell.name)).results.to_dict()
+            self.readings += 1
+            self.errors_of_scores[cell.name] = truth.error_of(self.stage.seed, self.evening, cell, scores)
+            yield from truth.untruths(self.stage.seed, self.evening, cell, scores)
 
     def launch_again(self, weather: str) -> "Launch":
         """Launch a finished sweep, as if a kill had come before its verdict was told."""
@@ -106,7 +121,7 @@ class Launch:
     def fail(self, message: str) -> None:
         self._sweep.stage.failures.append(f"{message} (launch {self.number})")
 
-    def until(self, condition: Callable[[], object], interval: float = 0.02) -> bool:
+    def until(self, condition: Callable[[], object], interval: float = 0.04) -> bool:
         """Watch the process until the condition holds. False if it ended first."""
         while self.process.poll() is None:
             self._watch()
@@ -132,6 +147,9 @@ class Launch:
         now = time.monotonic()
         self.seconds = now - self._began
         self.errors += (self.process.stderr.read() or b"").decode(errors="replace")
+        if self._board is not None:
+            with suppress(BlockingIOError):
+                os.read(self._board, 2**20)  # or a large leaderboard would fill the pipe
         if (size := self._sweep.journals.follow()) > self._journalled:
             self._journalled, self._progressed = size, now
             self.start_up = self.start_up or self.seconds
@@ -139,7 +157,7 @@ class Launch:
             self.fail(f"hang: nothing was journalled for {_SECONDS_TO_HANG} s")
             self.process.kill()
         with suppress(psutil.NoSuchProcess, psutil.AccessDenied):  # it is ending
-            if now - self._counted > 0.25:
+            if now - self._counted > 0.5:
                 self._counted = now
                 self.descriptors.append(max(p.num_fds() for p in (self.process, *self.process.children())))
             if self._board is None and self._has_published():
@@ -168,7 +186,8 @@ class Launch:
         if (peak := max(self.descriptors, default=0)) > MAX_DESCRIPTORS:
             self.fail(f"growth: {peak} descriptors were open, and the work needs at most {MAX_DESCRIPTORS}")
         self._look_for_leftovers()
-        for failure in self._sweep.journals.settle(self.number):
+        journals = self._sweep.journals
+        for failure in (*journals.settle(self.number), *self._sweep.read_runs(journals.grown)):
             self.fail(failure)
         return status
 
@@ -176,6 +195,9 @@ class Launch:
         stage = self._sweep.stage
         for orphan in stage.end_orphans():
             self.fail(f"process: {orphan} outlived the sweep")
+        if (complaints := stage.config.with_name(COMPLAINTS)).exists():
+            self.fail(f"servers: {complaints.read_text().splitlines()[0]}")
+            complaints.unlink()
         # What a kill leaves is cleared by the next launch that gets as far as its work.
         if self.process.returncode >= 0 and self.working():
             remote = stage.cluster.sandbox_folders() if stage.cluster else []

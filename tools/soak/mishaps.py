@@ -1,8 +1,30 @@
-"""Which mishap comes when, and how each is brought about."""
+"""Which mishap comes when, and how each is brought about. Every night has these:
+
+faults       3% of requests meet a 5xx, 429 or 413, a reset, a cut or dropped stream, an error inside a
+             200, an empty reply or a stall.
+SIGKILL      --kills times: an eighth at start-up, an eighth while a result file is written, and the rest at
+             random points of the work.
+SIGSTOP      For 6 s, which is longer than the idle and check timeouts.
+a full disk  During the work, and at the restart that follows. The disk is a tmpfs in a private mount
+             namespace, or else RLIMIT_FSIZE.
+a cost cap   On all but `formats` and `gate`. It starts at 40% of the clean run's bill, and is raised by as
+             much whenever it stops the sweep. Replies that break off are billed for all of `max_tokens`.
+neighbours   Every few seconds `aimo prune` runs, and half are killed if they start to pack a journal.
+             `aimo view` is asked for its index, progress, a report, a search and a transcript.
+
+And some nights have their own:
+
+formats      Up to ten killed fork servers, an outage and SIGTERM, in one process that does a quarter of the
+             work; a pause of the sweep with its sandbox; a full disk while results are written.
+cluster      Killed workers, and pauses of both.
+served       Servers that are killed at their work, and a sweep that is killed as a server starts.
+batch        Kills while a batch is submitted. A tenth of the batch requests fail, and a tenth of the
+             accepted batches lose their response.
+gate         Kills between looks, and as a history is written.
+"""
 
 import random
 import signal
-import sys
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -23,6 +45,7 @@ _LAST_SHARE = 0.8  # early stop may leave a bad night less to do than the clean 
 _FORK_SERVER_KILLS = 10
 _PAUSE_SECONDS = max(IDLE_TIMEOUT, CHECK_TIMEOUT) + 1
 _TRIES = 12
+_DEATH = "ended during the run"
 
 Mishap = Callable[[float], bool]
 
@@ -35,13 +58,14 @@ class Mishaps:
         # A cap, or a rejected request, leaves samples for the next launch.
         self._finished = (sweep.complete_status, _INCOMPLETE)
         self.struck: Counter[str] = Counter()
+        self.errors_before_mending: dict[str, float | None] = {}
 
     def run(self, kills: int) -> None:
         for share, mishap in sorted(self._schedule(kills), key=lambda event: event[0]):
             name = mishap.__name__.replace("_", " ")
             if not any(mishap(share) for _ in range(_TRIES)):
                 self._sweep.stage.failures.append(f"missed:{name} at {share:.0%} never struck")
-            print(f"{share:4.0%}{name}, after {self._sweep.launches[-1].seconds:.1f} s", file=sys.stderr)
+            self._sweep.stage.note(f"{share:.0%}{name}, after {self._sweep.launches[-1].seconds:.1f} s")
         self._finish()
 
     def _schedule(self, kills: int) -> list[tuple[float, Mishap]]:
@@ -55,6 +79,9 @@ class Mishaps:
             fixed += [(0.0, self._kill_at_submission)] * few  # first, while batches are still to come
         if night.clustered:
             anywhere += [self._kill_worker, self._pause_workers] * few
+        if night.served:
+            anywhere += [self._kill_server] * few
+            fixed += [(0.0, self._kill_as_a_server_starts), (_LAST_SHARE, self._let_a_server_die)]
         if night.gated:
             fixed = [(0.99, self._kill_at_verdict), *fixed]
             fixed += [(0.0, self._kill_between_looks)] * (self._sweep.evening == 0)
@@ -139,7 +166,7 @@ class Mishaps:
         return self._pause(share, "the sweep and its sandbox", lambda launch: _family(launch.process.pid))
 
     def _pause_workers(self, share: float) -> bool:
-        alive = [worker.pid for worker in self._sweep.stage.cluster.workers if worker.poll() is None]
+        alive = [worker.pid for worker in self._sweep.stage.cluster.workers if worker.is_alive()]
         return self._pause(share, "the workers", lambda _: [one for pid in alive for one in _family(pid)])
 
     def _pause(self, share: float, whom: str, chosen: Callable[[Launch], list[psutil.Process]]) -> bool:
@@ -160,11 +187,47 @@ class Mishaps:
         launch, stage = self._sweep.launch("faulty"), self._sweep.stage
         if struck := self._reach(launch, share):
             launch.lost_a_worker = True
-            stage.cluster.kill(next(worker for worker in stage.cluster.workers if worker.poll() is None))
+            stage.cluster.kill(next(worker for worker in stage.cluster.workers if worker.is_alive()))
             stage.add_worker()
             self._go_on(launch)
         self.struck["workers killed"] += struck
         self._kill(launch, "at work")
+        return struck
+
+    def _kill_as_a_server_starts(self, share: float) -> bool:
+        launch = self._sweep.launch("faulty")
+        launch.until(lambda: _servers(launch), 0.005)
+        return self._kill(launch, "as a server started")
+
+    def _kill_server(self, share: float) -> bool:
+        launch = self._sweep.launch("faulty")
+        if struck := self._end_a_server(launch, share):
+            self._go_on(launch)
+        self._kill(launch, "at work")
+        return struck
+
+    def _let_a_server_die(self, share: float) -> bool:
+        """The sweep is left to end by itself, and to say what happened."""
+        launch = self._sweep.launch("faulty")
+        struck = self._end_a_server(launch, share)
+        launch.end(*self._finished)
+        if struck and _DEATH not in launch.errors and not launch.reached_cap:
+            launch.fail(
+                f"servers: a server was killed at its work, and the sweep said {launch.errors[-500:]}"
+            )
+        return struck
+
+    def _end_a_server(self, launch: Launch, share: float) -> bool:
+        def kill_a_busy_one() -> bool:
+            for server in _servers(launch):
+                with suppress(psutil.NoSuchProcess):
+                    if any(link.status == psutil.CONN_ESTABLISHED for link in server.net_connections()):
+                        server.kill()
+                        return True
+            return False
+
+        struck = self._reach(launch, share) and launch.until(kill_a_busy_one)
+        self.struck["servers killed"] += struck
         return struck
 
     def _kill_fork_servers(self, share: float) -> bool:
@@ -215,12 +278,31 @@ class Mishaps:
 
     def _finish(self) -> None:
         """Repeat the command, as a user would, until it says that the sweep is complete."""
+        if self._night.has_faulty_hosts and not self._sweep.hosts_mended:
+            self._mend_hosts()
         began = len(self._sweep.launches)
         while self._sweep.launches[-1].process.returncode != self._sweep.complete_status:
             if len(self._sweep.launches) - began >= _TRIES:
                 self._sweep.stage.failures.append(f"unfinished: {_TRIES} more launches did not complete it")
                 return
             self._sweep.launch("faulty").end(*self._finished)
+
+    def _mend_hosts(self) -> None:
+        """But first let the sweep make all that it can of them."""
+        for _ in range(_TRIES):
+            (launch := self._sweep.launch("faulty")).end(*self._finished)
+            if not (launch.reached_cap or launch.turned_away):
+                break
+        self.errors_before_mending = dict(self._sweep.errors_of_scores)
+        self._sweep.hosts_mended = True
+
+
+def _servers(launch: Launch) -> list[psutil.Process]:
+    found = []
+    for process in _family(launch.process.pid):
+        with suppress(psutil.NoSuchProcess):
+            found += [process] if process.cmdline()[1:3] == ["-m", "tools.soak.server"] else []
+    return found
 
 
 def _family(pid: int) -> list[psutil.Process]:

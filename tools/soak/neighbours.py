@@ -10,7 +10,9 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.error import HTTPError
@@ -19,6 +21,7 @@ from urllib.request import ProxyHandler, build_opener
 from testkit.commands import PATIENCE, command_line
 
 _MEAN_REST_SECONDS = 5
+_REST_PER_WORK = 6  # so that on a large run they do not take the cores from the sweep
 _KILLED_PRUNES = 0.5
 
 
@@ -30,11 +33,16 @@ class Neighbours:
         self.counts: Counter[str] = Counter()
         self.failures: list[str] = []
 
-    def _rested(self) -> bool:
-        return not self.over.wait(self._rng.uniform(0, 2 * _MEAN_REST_SECONDS))
+    def _turns(self) -> Iterator[None]:
+        """Yield after each rest, until the night is over."""
+        worked = 0.0
+        while not self.over.wait(self._rng.uniform(0, 2 * max(_MEAN_REST_SECONDS, _REST_PER_WORK * worked))):
+            began = time.monotonic()
+            yield
+            worked = time.monotonic() - began
 
     def prune(self) -> None:
-        while self._rested():
+        for _ in self._turns():
             doomed, stale = self._rng.random() < _KILLED_PRUNES, self._drafts()
             with subprocess.Popen(
                 command_line(["prune", "runs"]),
@@ -67,7 +75,7 @@ class Neighbours:
         ):
             try:
                 address = viewer.stdout.readline().strip()
-                while self._rested():
+                for _ in self._turns():
                     self._browse(address)
             finally:
                 viewer.terminate()

@@ -13,6 +13,7 @@ from testkit.loopback import Call, Fault, Loopback, Reply
 from testkit.loopback.batch.desk import Batch, Batching
 from testkit.loopback.delivery import key_of
 from tools.soak import workload
+from tools.soak.hosts import FaultyHosts
 from tools.soak.nights import CELLS
 
 FAULT_SHARE = 0.03
@@ -26,27 +27,37 @@ _WEIGHTS = {
     "stall": 0.2,
     "stall_midway": 0.2,
 }
-_BILLED = ("cut", "drop", "error_in_200", "stall", "stall_midway")
+_BILLED = ("cut", "drop", "error_in_200", "stall", "stall_midway", 504)
 
 
 class Script:
-    """A request names its launch, since one from a killed process may arrive after the next began."""
+    """What every host answers, in the weather that a request names.
 
-    def __init__(self, seed: int, log: TextIO) -> None:
-        self._seed, self._log, self._rng = seed, log, random.Random(seed)
+    It is `clear`, `faulty`, `mended` (passing faults, but no host's lasting one) or `outage`. A request also
+    names its launch, since one from a killed process may arrive after the next began.
+    """
+
+    def __init__(self, seed: int, log: TextIO, luck: object = "") -> None:
+        self._seed, self._log, self._rng = seed, log, random.Random(f"{seed} {luck}")
+        self._hosts = FaultyHosts(seed)
         self._outage_ends: dict[str, float] = {}
         self._weather = "clear"  # of the last request, for the batch hooks, which are shown no headers
 
     def __call__(self, call: Call) -> Reply | Fault:
         # A cluster's workers send their own key.
         _, self._weather, launch, evening = (call.headers.get("x-soak") or key_of(call.headers)).split("-")
-        turn = workload.Turn(call.model, question(call), call.seed or 0, call.turn)
+        turn, lasting = workload.Turn(call.model, question(call), call.seed or 0, call.turn), None
         if fault := self._fault(launch, _ITEM_WEIGHTS if call.item_id else _WEIGHTS):
-            answer, dollars = fault, workload.bill(call, None) if fault.kind in _BILLED else 0
+            answer = fault
+        elif CELLS[turn.cell].fault:
+            answer, lasting = self._hosts.answer(int(launch), turn, self._weather in ("clear", "mended"))
         else:
             answer = workload.reply(self._seed, int(evening), turn, call)
-            dollars = workload.bill(call, answer)
-        print(json.dumps([int(launch), fault and fault.kind, dollars, *turn]), file=self._log, flush=True)
+        if isinstance(answer, Fault):
+            failure, dollars = answer.kind, workload.bill(call, None) if answer.kind in _BILLED else 0
+        else:
+            failure, dollars = None, workload.bill(call, answer)
+        print(json.dumps([int(launch), failure, lasting, dollars, *turn]), file=self._log, flush=True)
         return answer
 
     def _fault(self, launch: str, weights: dict[int | str, float]) -> Fault | None:
@@ -70,7 +81,7 @@ class Script:
 
 
 def main(seed: str, log_path: str) -> None:
-    with Path(log_path).open("w") as log:
+    with Path(log_path).open("a") as log:
         script = Script(int(seed), log)
         batching = Batching(polls=2, intercept=script.batch_request, after_accept=script.batch_accepted)
         with Loopback(script, keep_calls=False, batching=batching) as server:

@@ -33,6 +33,7 @@ def adopt_orphans() -> None:
 class Stage:
     """What a night's clean run and its bad one share."""
 
+    name: str
     night: Night
     config: Path
     seed: int
@@ -40,6 +41,13 @@ class Stage:
     cluster: Cluster | None = None
     failures: list[str] = field(default_factory=list)
     numbers: Iterator[int] = field(default_factory=itertools.count)
+    _noted: int = 0
+
+    def note(self, progress: str) -> None:
+        """Show how far the night has come, and the first of any failures since the last note."""
+        news = [f"FAILED {failure}" for failure in self.failures[self._noted :][:1]]
+        self._noted = len(self.failures)
+        print(f"[{self.name}] {progress}", *news, sep="\n", file=sys.stderr)
 
     def add_worker(self) -> None:
         worker = self.cluster.start_worker(preload="import os; os.environ['SOAK_KEY'] = 'key-of-a-worker'")
@@ -57,11 +65,8 @@ class Stage:
                 yield f"{name} ({orphan.pid})"
 
     def _orphans(self) -> list[psutil.Process]:
-        wanted, found = set(self.helpers), []
-        if self.cluster:
-            wanted |= {process.pid for process in (self.cluster.scheduler, *self.cluster.workers)}
-            found += self.cluster.sandbox_processes()
-        return found + [child for child in psutil.Process().children() if child.pid not in wanted]
+        remote = self.cluster.sandbox_processes() if self.cluster else []
+        return remote + [child for child in psutil.Process().children() if child.pid not in self.helpers]
 
 
 def _helper(name: str, *arguments: object) -> subprocess.Popen[bytes]:
@@ -72,13 +77,14 @@ def _helper(name: str, *arguments: object) -> subprocess.Popen[bytes]:
 @contextmanager
 def staged(folder: Path, night: Night, samples: int, seed: int) -> Iterator[Stage]:
     folder.mkdir()
-    with _helper("provider", seed, folder / "requests.jsonl") as provider, ExitStack() as stack:
-        config = workload.write_sweep(folder, night, samples, json.loads(provider.stdout.readline()))
-        stage = Stage(night, config, seed, {provider.pid})
+    with _helper("provider", seed, folder / workload.REQUEST_LOG) as provider, ExitStack() as stack:
+        config = workload.write_sweep(folder, night, samples, seed, json.loads(provider.stdout.readline()))
+        stage = Stage(folder.name, night, config, seed, {provider.pid})
         if night.clustered:
             stage.cluster = stack.enter_context(Cluster(folder / "cluster"))
             stage.add_worker()
             stage.add_worker()
+            stage.helpers |= {child.pid for child in psutil.Process().children()}  # which fork the cluster
         try:
             yield stage
         except BaseException:
