@@ -1,9 +1,14 @@
-"""A real Dask scheduler and worker processes, which can reach nothing but 127.0.0.1."""
+"""A real Dask scheduler and worker processes, which can reach nothing but 127.0.0.1.
+
+They are forked with Dask already imported, which would be most of a test's time.
+"""
 
 import json
+import multiprocessing
 import os
-import subprocess
+import runpy
 import sys
+import tempfile
 from contextlib import suppress
 
 import psutil
@@ -24,6 +29,27 @@ def refuse_outside(event, arguments):
 sys.addaudithook(refuse_outside)
 """
 _LISTEN = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+_PRELOADED = [
+    *("distributed.cli.dask_scheduler", "distributed.cli.dask_worker"),
+    *("runner.pipeline.cluster.worker_plugin", "runner.pipeline.cluster.remote", "runner.cli.eval", __name__),
+]
+
+
+def _become(module, arguments, cwd, env, log, first):
+    """In a forked process, do as `python -m` would in a new one."""
+    import dask
+
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(env)
+    tempfile.tempdir = None
+    dask.config.refresh()
+    for descriptor, path in ((1, os.devnull), (2, log)):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), descriptor)
+    exec(first, {})
+    sys.argv[1:] = arguments
+    sys.modules.pop(module, None)  # or runpy would warn
+    runpy.run_module(module, run_name="__main__")
 
 
 class Cluster:
@@ -35,7 +61,8 @@ class Cluster:
         self._processes = []
         self.workers = []
         (folder / "site").mkdir(parents=True)
-        (folder / "site/sitecustomize.py").write_text(LOOPBACK_ONLY.format(record=str(self._outside)))
+        self._guard = LOOPBACK_ONLY.format(record=str(self._outside))
+        (folder / "site/sitecustomize.py").write_text(self._guard)
         self.env = {"PYTHONPATH": f"{folder / 'site'}{os.pathsep}{ROOT}", **(env or {})}
 
     def __enter__(self):
@@ -43,7 +70,7 @@ class Cluster:
             found = self.folder / "scheduler.json"
             flags = ("--port", 0, "--protocol", self._protocol, "--scheduler-file", found)
             self.scheduler = self._start("scheduler", *flags)
-            self._wait_for(self.scheduler, "dashboard at")
+            self.wait_until_said(self.scheduler, "dashboard at")
             wait_until(lambda: found.exists() and found.read_text().endswith("}"))
             self.address = json.loads(found.read_text())["address"]
             self.flags = ["--scheduler", self.address]
@@ -56,8 +83,7 @@ class Cluster:
 
     def __exit__(self, *exception):
         for process in self._processes:
-            process.kill()
-            process.wait(PATIENCE)
+            self.kill(process)
         assert not self._outside.exists(), self._outside.read_text()
 
     def start_worker(self, *flags, key=KEY, preload=None):
@@ -73,40 +99,46 @@ class Cluster:
         return self.wait_for(self.start_worker(*flags, **options))
 
     def wait_for(self, worker):
-        self._wait_for(worker, "Registered to")
+        self.wait_until_said(worker, "Registered to")
         return worker
 
     def kill(self, process):
         process.kill()
-        process.wait(PATIENCE)
+        process.join(PATIENCE)
 
     def sandbox_processes(self):
         found = []
         for worker in self.workers:
             with suppress(psutil.NoSuchProcess):
-                found += psutil.Process(worker.pid).children(recursive=True) if worker.poll() is None else []
+                found += psutil.Process(worker.pid).children(recursive=True) if worker.is_alive() else []
         return found
 
     def sandbox_folders(self):
         return list(self.folder.glob("*/aimo-sandbox-*"))
 
-    def _wait_for(self, process, words):
-        wait_until(lambda: words in process.log.read_text() or process.poll() is not None)
-        assert process.poll() is None, process.log.read_text()
+    def wait_until_said(self, process, words):
+        wait_until(lambda: words in process.log.read_text() or not process.is_alive())
+        assert process.is_alive(), process.log.read_text()
+
+    def start_aimo(self, *arguments, cwd, env=None):
+        """The command as a coordinator of this cluster. Its standard error is in the file `log`."""
+        log = self.folder / f"coordinator{len(self._processes)}.log"
+        return self._fork("runner", (*arguments, *self.flags), cwd, env or {}, log)
 
     def _start(self, role, *flags, env=None):
         home = self.folder / f"{role}{len(self._processes)}"
         home.mkdir()
+        env = {"TMPDIR": str(home)} | (env or {})
+        return self._fork(f"distributed.cli.dask_{role}", (*flags, *_LISTEN), home, env, home / "log")
+
+    def _fork(self, module, arguments, cwd, env, log):
         inherited = {name: value for name, value in os.environ.items() if not name.endswith("_API_KEY")}
-        with (home / "log").open("w") as log:
-            process = subprocess.Popen(
-                [sys.executable, "-m", f"distributed.cli.dask_{role}", *map(str, flags), *_LISTEN],
-                cwd=home,
-                env=inherited | self.env | {"TMPDIR": str(home)} | (env or {}),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
-        process.log = home / "log"
+        log.touch()
+        forks = multiprocessing.get_context("forkserver")
+        forks.set_forkserver_preload(_PRELOADED)
+        order = (module, list(map(str, arguments)), cwd, inherited | self.env | env, log, self._guard)
+        process = forks.Process(target=_become, args=order)
+        process.start()
+        process.log = log
         self._processes.append(process)
         return process

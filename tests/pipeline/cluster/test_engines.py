@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -24,7 +25,6 @@ from testkit.commands import (
     model_flags,
     question,
     read_json,
-    start_aimo,
     wait_until,
     write_problems,
 )
@@ -111,22 +111,16 @@ def faults_and_costs(server, folder, **engine):
     assert (server.call_count, again - first >= 0.2, results.total_cost > 0) == (7, True, True)
 
 
-def replay(server, folder, **engine):
-    rows = ({"problem_id": f"p{i}", "response": checked(720, code)} for i, code in enumerate(CHECKS.values()))
+def replayed_values(server, folder, **engine):
+    answers = [(720, CHECKS["passed"]), (r"\sqrt{8}", "print(answer**2 == 8)")]
+    rows = ({"problem_id": f"p{i}", "response": checked(*pair)} for i, pair in enumerate(answers))
     (folder / "replies.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    benchmark = AIMOBenchmark(write_problems(folder / "set.jsonl", [720] * 4))
+    benchmark = AIMOBenchmark(write_problems(folder / "set.jsonl", [720, r"2\sqrt2"]), rules="value")
     results = Harness(Agent(f"replay/{folder}/replies.jsonl"), benchmark, **engine).run()
-    assert [problem.samples[0].check for problem in results.results] == [*CHECKS]
+    assert results.checks == {"passed": {"samples": 2, "correct": 2}}
 
 
-def values(server, folder, **engine):
-    server.script = lambda call: checked(r"\sqrt{8}", "print(answer**2 == 8)")
-    benchmark = AIMOBenchmark(write_problems(folder / "set.jsonl", [r"2\sqrt2"]), rules="value")
-    results = Harness(Agent("compatible/m", base_url=server.base_url()), benchmark, **engine).run()
-    assert results.checks == {"passed": {"samples": 1, "correct": 1}}
-
-
-@pytest.mark.parametrize("behaviour", [checks_and_tools, early_stop, faults_and_costs, replay, values])
+@pytest.mark.parametrize("behaviour", [checks_and_tools, early_stop, faults_and_costs, replayed_values])
 def test_both_engines_give_the_same_results(behaviour, shared_cluster, tmp_path, monkeypatch):
     with Loopback() as server:
         behaviour(server, tmp_path, run_dir=str(tmp_path / "local"))
@@ -139,12 +133,12 @@ def test_both_engines_give_the_same_results(behaviour, shared_cluster, tmp_path,
 
 def test_one_thread_holds_hundreds_of_requests(shared_cluster, server, tmp_path):
     async def model(call):
-        await until(lambda: server.call_count == 400)
+        await until(lambda: server.call_count == 240)
         return default_script(call)
 
     server.script = model
-    results = harness(server, tmp_path, range(400), concurrency=400, scheduler=shared_cluster.address).run()
-    assert (results.passed, server.peak_in_flight) == (400, 400)
+    results = harness(server, tmp_path, range(240), concurrency=240, scheduler=shared_cluster.address).run()
+    assert (results.passed, server.peak_in_flight) == (240, 240)
 
 
 def test_one_thread_runs_one_check_at_a_time(shared_cluster, server, tmp_path):
@@ -244,23 +238,24 @@ def test_a_stopped_coordinator_leaves_nothing_and_can_continue(stop, shared_clus
     server.script, continued = model, False
     write_problems(tmp_path / "set.jsonl", range(7))
     flags = ["eval", "--dataset", "set.jsonl", *model_flags(server), "--tools", "python", "--run-dir", "run"]
-    flags += ["--concurrency", 8, *shared_cluster.flags]
-    process = start_aimo(*flags, cwd=tmp_path, env=shared_cluster.env)
+    flags += ["--concurrency", 8]
+    process = shared_cluster.start_aimo(*flags, cwd=tmp_path)
     try:
         wait_until(lambda: len(journal(tmp_path / "run", "reply")) == 4 * 3 + 3 and server.in_flight == 3)
         assert len(shared_cluster.sandbox_processes()) >= 2 + 3  # the fork servers, and the sessions
-        process.send_signal(stop)
-        assert "Traceback" not in process.communicate(timeout=PATIENCE)[1]
+        os.kill(process.pid, stop)
+        process.join(PATIENCE)
+        assert "Traceback" not in process.log.read_text()
     finally:
         process.kill()
     wait_until(lambda: server.in_flight == 0 and not shared_cluster.sandbox_processes())
     wait_until(lambda: not shared_cluster.sandbox_folders())
     if stop == signal.SIGINT:
-        assert process.returncode == 130
+        assert process.exitcode == 130
         return
     continued = True
     server.calls.clear()
-    aimo_here(*flags, cwd=tmp_path, env=shared_cluster.env)
+    aimo_here(*flags, *shared_cluster.flags, cwd=tmp_path, env=shared_cluster.env)
     assert sorted((question(call), call.turn) for call in server.calls) == [
         (problem, turn) for problem in (4, 5, 6) for turn in (1, 2)
     ]

@@ -8,7 +8,7 @@ from distributed import Security
 
 from runner import InputError
 from testkit.cluster import KEY, Cluster
-from testkit.commands import aimo, journal, model_flags, read_json
+from testkit.commands import PATIENCE, journal, model_flags, read_json
 from testkit.library import harness
 
 pytestmark = pytest.mark.slow
@@ -55,7 +55,8 @@ def test_tls(server, tmp_path):
         assert cluster.address.startswith("tls://")
         flags = ["eval", "--dataset", "builtin", *model_flags(server), "--no-verify", "--limit", 3]
         flags += ["--output", "out.json"]
-        aimo(*flags, *cluster.flags, cwd=tmp_path, env=cluster.env)
+        (process := cluster.start_aimo(*flags, cwd=tmp_path)).join(PATIENCE)
+        assert process.exitcode == 0, process.log.read_text()
         with pytest.raises(InputError, match="same TLS settings"):
             harness(server, tmp_path, [1], scheduler=cluster.address).run()
     assert (read_json(tmp_path / "out.json")["complete"], server.call_count) == (True, 3)

@@ -16,7 +16,6 @@ from testkit.commands import (
     model_flags,
     question,
     read_json,
-    start_aimo,
     wait_until,
     write_problems,
 )
@@ -33,7 +32,7 @@ def eval_flags(server, folder, problems, *more):
 
 @contextmanager
 def running(flags, cluster, folder, **env):
-    process = start_aimo(*flags, *cluster.flags, cwd=folder, env=cluster.env | env)
+    process = cluster.start_aimo(*flags, cwd=folder, env=env)
     try:
         yield process
     finally:
@@ -41,8 +40,9 @@ def running(flags, cluster, folder, **env):
 
 
 def ends(process, status):
-    errors = process.communicate(timeout=PATIENCE)[1]
-    assert process.returncode == status, errors
+    process.join(PATIENCE)
+    errors = process.log.read_text()
+    assert process.exitcode == status, errors
     assert not any(sign in errors for sign in ("Traceback", "distributed", "asyncio", "tornado")), errors
     return errors
 
@@ -101,11 +101,11 @@ def test_a_check_is_run_again_on_a_worker_that_joins_later(cluster, server, tmp_
 
     server.script = lambda call: f"{boxed(0)}\n```python\nimport time\ntime.sleep(1.5)\nprint(False)\n```"
     with running(eval_flags(server, tmp_path, 1), cluster, tmp_path) as process:
-        assert "waiting up to 120 s" in process.stderr.readline()
+        cluster.wait_until_said(process, "waiting up to 120 s")
         first = cluster.add_worker()
         wait_until(sleeping)
         first.terminate()
-        first.wait(PATIENCE)
+        first.join(PATIENCE)
         cluster.add_worker()
         ends(process, 0)
     assert [check["status"] for check in journal(tmp_path / "run", "check")] == ["failed"]
@@ -122,7 +122,7 @@ def test_a_worker_back_at_the_same_address_repeats_nothing_and_sends_no_burst(cl
     with running(flags, cluster, tmp_path) as process:
         wait_until(lambda: server.call_count >= 2)
         cluster.kill(worker)
-        assert any("waiting up to" in line for line in iter(process.stderr.readline, ""))
+        cluster.wait_until_said(process, "waiting up to")
         admitted = len(journal(tmp_path / "run", "reserved"))
         time.sleep(0.3)  # what is admitted now would go out in one burst later
         assert len(journal(tmp_path / "run", "reserved")) == admitted
