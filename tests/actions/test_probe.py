@@ -8,7 +8,7 @@ import pytest
 from runner.actions.probe import host
 from runner.cli.parser import parse
 from runner.core.errors import InputError
-from testkit.commands import aimo, model_flags
+from testkit.commands import aimo_here, model_flags
 from testkit.library import MODELS
 from testkit.loopback import Fault, Loopback, Reply
 
@@ -172,7 +172,7 @@ def test_a_replay_has_no_host(probe, tmp_path):
 
 def test_the_ceiling_comes_first_and_covers_replies_that_fill_every_cap(server, tmp_path):
     server.script = lambda call: replace(sound(call), output_tokens=call.max_tokens - 1)
-    done = aimo("probe", *model_flags(server), *EVERYTHING, *PRICES, cwd=tmp_path)
+    done = aimo_here("probe", *model_flags(server), *EVERYTHING, *PRICES, cwd=tmp_path)
     ceiling = float(done.stdout.splitlines()[1].removeprefix("Cost ceiling: at most $").rstrip("."))
     assert sum(call.max_tokens for call in server.calls) * 15e-6 < ceiling < 0.7
     assert max(map(len, done.stdout.splitlines())) <= 80
@@ -187,7 +187,7 @@ def test_a_sweep_is_probed_once_for_each_model_and_needs_no_dataset(server, tmp_
             for label, at in (("good", server), ("bad", other))
         )
         (tmp_path / "s.toml").write_text(f'datasets = ["a.csv", "b.csv"]\nanswer_column = "x"\n{models}')
-        checks = json.loads(aimo("probe", "s.toml", "--json", cwd=tmp_path, expect=1).stdout)["checks"]
+        checks = json.loads(aimo_here("probe", "s.toml", "--json", cwd=tmp_path, expect=1).stdout)["checks"]
     assert [(c["label"], c["status"]) for c in checks if c["name"] == "usage"] == [
         ("good", "ok"),
         ("bad", "fails"),

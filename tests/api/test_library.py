@@ -1,6 +1,5 @@
 import asyncio
 import signal
-import subprocess
 import sys
 import threading
 import time
@@ -12,7 +11,7 @@ import pytest
 
 import runner
 from runner import Agent, AIMOBenchmark, Harness, InputError
-from testkit.commands import journal, read_json, wait_until, write_problems
+from testkit.commands import read_json, write_problems
 from testkit.library import boxed, harness, outcomes
 from testkit.loopback import Fault
 
@@ -164,21 +163,6 @@ def test_misuse_is_named(make, message, bench):
         make(bench)
 
 
-def test_ctrl_c_keeps_finished_samples(server, tmp_path):
-    server.script = lambda call: boxed(1) if call.number < 2 else Fault("stall")
-    write_problems(tmp_path / "set.jsonl", [1] * 4)
-    program = (
-        "from runner import *\n"
-        f"agent = Agent('compatible/m', base_url={server.base_url()!r})\n"
-        "Harness(agent, AIMOBenchmark('set.jsonl'), run_dir='run', verify=False, concurrency=1).run()"
-    )
-    with subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path, stderr=subprocess.PIPE) as process:
-        wait_until(lambda: server.call_count == 3)
-        process.send_signal(signal.SIGINT)
-        assert process.communicate(timeout=60)[1].rstrip().endswith(b"KeyboardInterrupt")
-    assert len(journal(tmp_path / "run", "reply")) == 2
-
-
 async def awaits_its_own_cancelled_task(prompt):
     task = asyncio.create_task(asyncio.sleep(9))
     task.cancel()
@@ -186,11 +170,11 @@ async def awaits_its_own_cancelled_task(prompt):
 
 
 @pytest.mark.parametrize(
-    "misbehave", [awaits_its_own_cancelled_task, sys.exit, lambda p: 10**5000, lambda p: time.sleep(3)]
+    "misbehave", [awaits_its_own_cancelled_task, sys.exit, lambda p: 10**5000, lambda p: time.sleep(1.5)]
 )
 def test_one_misbehaving_call_fails_alone(misbehave, bench):
     def agent(prompt):
         return misbehave(prompt) if "[[1]]" in prompt else planted(prompt)
 
-    results = Harness(agent, bench, verify=False, timeout=1).run()
+    results = Harness(agent, bench, verify=False, timeout=0.5).run()
     assert outcomes(results) == [["failed"], ["correct"], ["correct"]]

@@ -7,7 +7,7 @@ import pytest
 
 from runner.actions.progress import _live
 from runner.pipeline.pipeline import Snapshot
-from testkit.commands import aimo, read_json
+from testkit.commands import aimo, aimo_here, read_json
 from testkit.hosts import five_hosts
 
 NAMED = {
@@ -23,7 +23,7 @@ NAMED = {
 def test_one_sweep_names_each_of_five_hosts_and_compare_says_the_same(tmp_path):
     with five_hosts(tmp_path, speed=4) as hosts:
         hosts["slow-start"].first_token = 2  # so that it stands out on a busy machine too
-        flags = ("--run-dir", "s", "--concurrency", 128)
+        flags = ("--run-dir", "s", "--concurrency", 240)
         terminal = aimo("sweep", "hosts.toml", *flags, cwd=tmp_path, expect=3).stdout
     found = read_json(tmp_path / "s" / "leaderboard.json")
     cells = {cell["label"]: cell for cell in found["cells"]}
@@ -50,9 +50,9 @@ def test_one_sweep_names_each_of_five_hosts_and_compare_says_the_same(tmp_path):
     )
     assert cells["flaky"]["unsettled_cost"] == found["unsettled_cost"] > 0
 
-    assert json.loads(aimo("compare", "s", "--json", cwd=tmp_path).stdout) == found
+    assert json.loads(aimo_here("compare", "s", "--json", cwd=tmp_path).stdout) == found
     three = [f"s/{cells[label]['cell']}" for label in ("cheap", "sound", "flaky")]
-    assert "cheap: 6.0 points worse than sound" in aimo("compare", *three, cwd=tmp_path).stdout
+    assert "cheap: 6.0 points worse than sound" in aimo_here("compare", *three, cwd=tmp_path).stdout
     assert "is one run" in aimo("compare", three[0], cwd=tmp_path, expect=2).stderr
 
 

@@ -13,7 +13,7 @@ from runner.core.errors import InputError
 from runner.planning.outputs import check_outputs
 from runner.runs.entries import Replied, decode_line, encode_line
 from runner.runs.finder import open_run
-from testkit.commands import aimo, question, read_json
+from testkit.commands import aimo, aimo_here, question, read_json
 from testkit.library import boxed, harness
 from testkit.loopback import Fault, Reply
 
@@ -47,7 +47,7 @@ def test_rescore_makes_no_request_and_leaves_the_run(make, server, tmp_path):
     before = contents(make("run"))
 
     def rescored(*flags):
-        output = aimo("rescore", "run", "--output", "out.json", *flags, cwd=tmp_path).stdout
+        output = aimo_here("rescore", "run", "--output", "out.json", *flags, cwd=tmp_path).stdout
         return read_json(tmp_path / "out.json")["passed"], output
 
     _, output = rescored()
@@ -67,14 +67,14 @@ def test_rescore_makes_no_request_and_leaves_the_run(make, server, tmp_path):
 
 def test_a_copied_run_reproduces_and_an_edited_one_does_not(make, tmp_path):
     copy = shutil.copytree(make("run"), tmp_path / "far" / "away")
-    assert "reproduces" in aimo("reproduce", copy, cwd=tmp_path).stdout
+    assert "reproduces" in aimo_here("reproduce", copy, cwd=tmp_path).stdout
     path = copy / "journal.jsonl"
     path.write_text(path.read_text().replace("That took", "It took", 1))
-    output = aimo("reproduce", copy, cwd=tmp_path, expect=1).stdout
+    output = aimo_here("reproduce", copy, cwd=tmp_path, expect=1).stdout
     assert "fails its checksum" in output
     assert "complete is true, but the journal gives false" in output
-    assert "1 damaged journal line" in aimo("eval", "--run-dir", copy, cwd=tmp_path).stderr
-    aimo("reproduce", copy, cwd=tmp_path)
+    assert "1 damaged journal line" in aimo_here("eval", "--run-dir", copy, cwd=tmp_path).stderr
+    aimo_here("reproduce", copy, cwd=tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -109,16 +109,16 @@ def test_compare_names_the_cap_and_the_truncations(make, tmp_path):
     cut = Reply("Let me see", finish="length", output_tokens=100)
     make("wide", max_tokens=200)
     make("narrow", lambda call: cut if question(call) < 2 else boxed(GOLDS[question(call)]), max_tokens=100)
-    output = aimo("compare", "wide", "narrow", "--gate", cwd=tmp_path, expect=1).stdout
+    output = aimo_here("compare", "wide", "narrow", "--gate", cwd=tmp_path, expect=1).stdout
     assert "max_tokens: 200 → 100" in output
     assert "truncated -40.0 (0 → 8)" in output
     assert "hidden token cap" not in output
-    found = json.loads(aimo("compare", "wide", "narrow", "--json", cwd=tmp_path).stdout)
+    found = json.loads(aimo_here("compare", "wide", "narrow", "--json", cwd=tmp_path).stdout)
     assert (found["difference"], found["verdict"], found["aimo3_score"]) == (-0.4, "regression", 4)
     assert found["p_value"] == pytest.approx(2 / 70**2)
     shutil.copytree(tmp_path / "wide", tmp_path / "copy")
     assert "copies of one run" in aimo("compare", "wide", "copy", cwd=tmp_path, expect=2).stderr
-    aimo("report", "wide", "narrow", "--output", "page.html", cwd=tmp_path)
+    aimo_here("report", "wide", "narrow", "--output", "page.html", cwd=tmp_path)
     assert "compatible/m" in (tmp_path / "page.html").read_text()
 
 
@@ -154,7 +154,8 @@ def test_a_comparison_has_the_caveats_of_a_faulty_host(make):
     ]
 
 
-@pytest.mark.parametrize("name", ["lock.json", "journal.jsonl.gz", "results.json", "report.html"])
-def test_no_output_overwrites_a_runs_own_file(name, make):
-    with pytest.raises(InputError, match="would be overwritten"):
-        check_outputs(Settings(output=str(make("run") / name)))
+def test_no_output_overwrites_a_runs_own_file(make):
+    folder = make("run")
+    for name in ("lock.json", "journal.jsonl.gz", "results.json", "report.html"):
+        with pytest.raises(InputError, match="would be overwritten"):
+            check_outputs(Settings(output=str(folder / name)))

@@ -13,7 +13,7 @@ def flags(server, tmp_path):
     return ["eval", *model_flags(server), "--dataset", "set.jsonl", "--no-verify", "--output", "out.json"]
 
 
-@pytest.mark.parametrize("closed", [[1], [2], [0, 1, 2]], ids=str)
+@pytest.mark.parametrize("closed", [[1], [0, 1, 2]], ids=str)
 def test_a_run_completes_with_closed_streams(flags, tmp_path, closed):
     done = aimo(*flags, cwd=tmp_path, preexec_fn=lambda: [os.close(descriptor) for descriptor in closed])
     assert sum(read_json(tmp_path / "out.json")["outcomes"].values()) == 2

@@ -13,7 +13,7 @@ import pytest
 from runner.cli.parser import _COMMANDS
 from runner.core.errors import InputError
 from runner.core.records import Problem
-from testkit.commands import aimo, command_line, model_flags, write_problems
+from testkit.commands import aimo_here, command_line, model_flags, write_problems
 from testkit.journals import boxed
 from testkit.loopback import default_script
 from testkit.stored import plain_run, plain_sweep, run_command
@@ -112,10 +112,10 @@ def test_a_large_run_is_shown_without_reading_its_journal(monkeypatch, capsys):
 
 def test_a_live_reproduction_can_be_previewed(server, tmp_path):
     write_problems(tmp_path / "set.jsonl", [1])
-    aimo(
+    aimo_here(
         "eval", *model_flags(server), "--dataset", "set.jsonl", "--no-verify", "--run-dir", "r", cwd=tmp_path
     )
-    assert server.base_url() in aimo("reproduce", "r", "--live", "--dry-run", cwd=tmp_path).stdout
+    assert server.base_url() in aimo_here("reproduce", "r", "--live", "--dry-run", cwd=tmp_path).stdout
     assert (server.call_count, (tmp_path / "runs").exists()) == (1, False)
 
 
@@ -147,7 +147,7 @@ def test_a_regression_names_only_the_cells_to_accept(server, tmp_path):
     models = (f"[[models]]\nmodel = 'compatible/{name}'\nlabel = '{name}'\n" for name in ("good", "bad"))
     (tmp_path / "night.toml").write_text(top + "".join(models))
     night = ("sweep", "night.toml", "--base-url", server.base_url())
-    aimo(*night, cwd=tmp_path)
+    aimo_here(*night, cwd=tmp_path)
     server.script = lambda call: r"\boxed{99}" if call.model == "bad" else default_script(call)
-    log = aimo(*night, "--run-dir", "runs/second", cwd=tmp_path, expect=1).stderr
+    log = aimo_here(*night, "--run-dir", "runs/second", cwd=tmp_path, expect=1).stderr
     assert re.findall("aimo accept (.*)", log) == ["runs/second/bad--set"]

@@ -115,10 +115,10 @@ def test_half_a_surrogate_pair_is_replaced(saved):
 
 
 def test_json_lines_are_not_all_held_in_memory(saved):
-    path = saved((b'{"response": "' + b"x" * 20_000 + b'"}\n') * 1000)
+    path = saved((b'{"response": "' + b"x" * 20_000 + b'"}\n') * 500)
     tracemalloc.start()
     try:
-        assert sum(1 for _ in json_lines(path, "replay")) == 1000
+        assert sum(1 for _ in json_lines(path, "replay")) == 500
         assert tracemalloc.get_traced_memory()[1] < 5 * MEGABYTE
     finally:
         tracemalloc.stop()

@@ -10,7 +10,7 @@ from runner.planning.invocation import configured
 from runner.planning.plan import make_plan
 from runner.planning.sweep_plan import plan_sweep
 from runner.runs.lock import read_lock
-from testkit.commands import ROOT, aimo, journal, model_flags, read_json, write_problems
+from testkit.commands import ROOT, aimo, aimo_here, journal, model_flags, read_json, write_problems
 
 FIXTURE = ROOT / "tests" / "fixtures" / "format-1"
 
@@ -26,7 +26,7 @@ def finished(tmp_path_factory):
     (folder / "set.csv").write_text("id,problem,answer,fixed\np0,One?,5,5\np1,Two?,6,12321\n")
     write_replay(folder / "replies.jsonl", [5, 12321])
     flags = ("--model", "replay/replies.jsonl", "--dataset", "set.csv", "--no-verify", "--run-dir", "run")
-    aimo("eval", *flags, cwd=folder)
+    aimo_here("eval", *flags, cwd=folder)
     return folder
 
 
@@ -52,12 +52,13 @@ def home(finished, tmp_path, monkeypatch):
 def test_no_output_replaces_an_input(home, command):
     (home / "one.toml").write_text('model = "replay/replies.jsonl"\ndataset = "set.csv"\n')
     before = {path: path.read_bytes() for path in home.iterdir() if path.is_file()}
-    assert "would be overwritten" in aimo(*command.split(), cwd=home, expect=2).stderr
+    with pytest.raises(InputError, match="would be overwritten"):
+        aimo_here(*command.split(), cwd=home)
     assert {path: path.read_bytes() for path in before} == before
 
 
 def test_a_tilde_is_the_home_folder(home):
-    aimo("eval", "run/lock.json", "--run-dir=~/again", "--output=~/x.json", cwd=home)
+    aimo_here("eval", "run/lock.json", "--run-dir=~/again", "--output=~/x.json", cwd=home)
     assert (home / "again" / "results.json").exists() and not (home / "~").exists()
     assert (home / "x.json").exists()
 
@@ -68,13 +69,14 @@ def test_what_was_left_at_auto_is_resolved_again_for_other_answers(home):
     assert make_plan(*configured(lock, {})).lock.rules == "mod1000"
     assert "rules" not in make_plan(*configured(lock, {})).lock.asked
     assert make_plan(*configured(lock, {"dataset": "other.jsonl"})).lock.rules == "aimo3"
-    aimo("rescore", "run", "--answer-column", "fixed", "--output", "fixed.json", cwd=home)
+    aimo_here("rescore", "run", "--answer-column", "fixed", "--output", "fixed.json", cwd=home)
     assert read_json(home / "fixed.json")["passed"] == 2
 
 
 @pytest.mark.parametrize("command", ["eval --run-dir run", "rescore run"])
 def test_a_column_that_is_not_there_is_refused_without_dataset_too(home, command):
-    assert "nope" in aimo(*command.split(), "--answer-column", "nope", cwd=home, expect=2).stderr
+    with pytest.raises(InputError, match="nope"):
+        aimo_here(*command.split(), "--answer-column", "nope", cwd=home)
     assert read_lock(home / "run" / "lock.json").settings.answer_column is None
 
 
@@ -82,9 +84,9 @@ def test_a_run_continues_after_its_replay_file_moves(home):
     (home / "replies.jsonl").rename(home / "moved.jsonl")
     flags = ("eval", "--run-dir", "run", "--model", "replay/moved.jsonl")
     assert "--server-moved" in aimo(*flags, cwd=home, expect=2).stderr
-    aimo(*flags, "--server-moved", cwd=home)
-    aimo("eval", "--run-dir", "run", cwd=home)
-    aimo("reproduce", "run", cwd=home)
+    aimo_here(*flags, "--server-moved", cwd=home)
+    aimo_here("eval", "--run-dir", "run", cwd=home)
+    aimo_here("reproduce", "run", cwd=home)
     assert len(journal(home / "run", "reply")) == 2
 
 
@@ -116,7 +118,7 @@ def test_resume_finds_a_sweep_whose_models_were_relabelled_added_or_removed(serv
         config.write_text(head + "".join(tables))
 
     list_models(a="one", b="two")
-    aimo("sweep", config, cwd=tmp_path)
+    aimo_here("sweep", config, cwd=tmp_path)
     (folder,) = (tmp_path / "runs").iterdir()
     cell = folder / "two--set"
     lines = (cell / "journal.jsonl").read_text().splitlines(keepends=True)
@@ -134,7 +136,7 @@ def test_resume_finds_a_sweep_whose_models_were_relabelled_added_or_removed(serv
         ]
     assert plan_sweep(config, {"resume": True, "temperature": 0.3}).folder.absolute() != folder
     list_models(a="renamed", b="two", c="three")
-    aimo("sweep", config, "--resume", cwd=tmp_path)
+    aimo_here("sweep", config, "--resume", cwd=tmp_path)
     assert len(server.calls) == 6 + 1 + 3
 
 

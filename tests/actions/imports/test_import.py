@@ -14,7 +14,7 @@ import pytest
 from runner.actions.imports import json_stream
 from runner.core.errors import InputError
 from runner.core.textfiles import MEGABYTE
-from testkit.commands import aimo, read_json
+from testkit.commands import aimo, aimo_here, read_json
 from testkit.logs import INSPECT_JSON, LOGS, RIGHT, WRONG, completions, lines, outcomes
 
 
@@ -270,11 +270,13 @@ def test_an_imported_run_serves_like_any_other_but_is_never_continued(take, tmp_
 
     take(table(RIGHT), run_dir=str(tmp_path / "good"))
     (tmp_path / "bad.jsonl").write_text(table(WRONG))
-    assert "0/20" in aimo("import", "bad.jsonl", "--run-dir", "bad", cwd=tmp_path).stdout
-    assert "reproduces" in aimo("reproduce", "bad", cwd=tmp_path).stdout
-    assert "20/20" in aimo("rescore", "good", "--rules", "mod1000", cwd=tmp_path).stdout
-    assert "regression" in aimo("compare", "good", "bad", "--gate", cwd=tmp_path, expect=1).stdout.lower()
-    aimo("export", "good", "--output", "rows.jsonl", cwd=tmp_path)
+    assert "0/20" in aimo_here("import", "bad.jsonl", "--run-dir", "bad", cwd=tmp_path).stdout
+    assert "reproduces" in aimo_here("reproduce", "bad", cwd=tmp_path).stdout
+    assert "20/20" in aimo_here("rescore", "good", "--rules", "mod1000", cwd=tmp_path).stdout
+    assert (
+        "regression" in aimo_here("compare", "good", "bad", "--gate", cwd=tmp_path, expect=1).stdout.lower()
+    )
+    aimo_here("export", "good", "--output", "rows.jsonl", cwd=tmp_path)
     assert len((tmp_path / "rows.jsonl").read_text().splitlines()) == 80
     assert "another tool's log" in aimo("eval", "--run-dir", "bad", cwd=tmp_path, expect=2).stderr
     assert read_json(tmp_path / "bad" / "results.json")["complete"]
