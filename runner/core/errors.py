@@ -19,6 +19,14 @@ class InputError(ValueError):
     """Bad input, config or credentials. The message names the cause and the place."""
 
 
+def missing_extra(what: str, extra: str, packages: str) -> InputError:
+    """The error for something that needs an optional part of the installation."""
+    return InputError(
+        f"{what} needs the '{extra}' extra ({packages} not found). Install aimo-runner again with it: "
+        f"pip install '.[{extra}]' in its checkout, or with its wheel's path in place of the dot"
+    )
+
+
 class StorageError(Exception):
     """The run folder cannot be written. What it already holds is safe."""
 

@@ -10,7 +10,7 @@ import anyio
 import anyio.to_thread
 
 from runner.config.settings import Settings
-from runner.core.errors import InputError, ProviderError
+from runner.core.errors import InputError, ProviderError, missing_extra
 from runner.providers.credentials import Scrubber
 
 _FILE_VARIABLE = "GOOGLE_APPLICATION_CREDENTIALS"
@@ -79,10 +79,7 @@ def _load(path: Path) -> Any:
         import google.auth
         import google.auth.transport.requests
     except ImportError:
-        raise InputError(
-            "signing in to Vertex needs the 'vertex' extra. "
-            "In the aimo-runner folder, run: pip install '.[vertex]'"
-        ) from None
+        raise missing_extra("signing in to Vertex", "vertex", "google-auth") from None
     try:
         with warnings.catch_warnings():
             # Its warning is about files from strangers, and this is the user's own.

@@ -2,12 +2,9 @@
 
 from importlib.util import find_spec
 
-from runner.core.errors import InputError
+from runner.core.errors import missing_extra
 
 
 def require_cluster_extra() -> None:
     if find_spec("distributed") is None:
-        raise InputError(
-            "scheduler needs the 'cluster' extra (distributed not found). "
-            "In the aimo-runner folder, run: pip install '.[cluster]'"
-        )
+        raise missing_extra("scheduler", "cluster", "distributed")

@@ -16,7 +16,7 @@ import anyio
 import msgspec
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from runner.core.errors import Halt, InputError
+from runner.core.errors import Halt, InputError, missing_extra
 from runner.core.textfiles import printable
 from runner.providers.credentials import Scrubber, hub_variables, secrets_in
 from runner.providers.local.protocol import KEY_VARIABLE, Command, Event, Prepare, Serve
@@ -32,10 +32,7 @@ _MAX_EVENT_BYTES = 1 << 20
 def require_local_extra() -> None:
     missing = [package for package in ("xllamacpp", "gguf") if find_spec(package) is None]
     if missing:
-        raise InputError(
-            f"local/ models need the 'local' extra ({', '.join(missing)} not found). "
-            "In the aimo-runner folder, run: pip install '.[local]'"
-        )
+        raise missing_extra("a local/ model", "local", ", ".join(missing))
 
 
 async def prepare_local(name: str, notify: Callable[[str], None], env: Mapping[str, str] = os.environ) -> str:
