@@ -1,6 +1,5 @@
 """Runs for the report's tests, and Chromium to open their pages in."""
 
-import json
 import shutil
 from contextlib import contextmanager
 
@@ -9,9 +8,7 @@ import pytest
 from runner.core.records import Completion, Problem, ToolCall, ToolResult
 from runner.reports.html import write_report
 from runner.runs.entries import Replied, ToolsRan
-from runner.runs.folder import PROBLEMS as PROBLEMS_FILE
-from runner.runs.lock import LOCK, write_json
-from testkit.journals import NOBODY, boxed, make_run, reply
+from testkit.journals import NOBODY, boxed, reply
 
 PROBLEMS = [Problem(f"p{n}", rf"What is $\frac{{{2 * n}}}{{2}}$?", (n,)) for n in range(1, 5)]
 MARKUP = "</script><!--<img src=x onerror=alert(1)><b id='planted'>\"&amp;"
@@ -31,15 +28,6 @@ def tool_turn(*calls):
     results = [ToolResult(ToolCall(str(at), name, given), out) for at, (name, given, out) in enumerate(calls)]
     asking = Completion("Let me run it.", "tool_calls", tool_calls=tuple(result.call for result in results))
     return [Replied(**NOBODY, completion=asking), ToolsRan(**NOBODY, turn=0, results=tuple(results))]
-
-
-def stored_run(folder, problems, records, **settings):
-    """As `make_run`, with the files that it takes to open the folder again."""
-    run = make_run(folder, problems, records, **settings)
-    write_json(folder / LOCK, run.lock)
-    rows = (json.dumps({"id": p.id, "problem": p.text, "answer": p.answers}) for p in problems)
-    (folder / PROBLEMS_FILE).write_text("\n".join(rows) + "\n")
-    return run
 
 
 def texts(page, selector):
@@ -64,7 +52,7 @@ class Tabs:
     """Tests with no options of their own share one tab, since a new one takes longer than most of them."""
 
     def __init__(self, browser):
-        self._browser, self._tabs, self._home = browser, {}, ""
+        self._browser, self._tabs, self._homes = browser, {}, ()
         self.troubles = []  # errors, policy violations, dialogs, and requests for anything else
 
     def open(self, address, **options):
@@ -73,9 +61,11 @@ class Tabs:
             page.set_default_timeout(60_000)  # for a loaded machine
             for event in ("pageerror", "console", "dialog"):
                 page.on(event, lambda trouble: self.troubles.append(str(trouble)))
-            page.on("request", lambda r: r.url.startswith(self._home) or self.troubles.append(r.url))
-        self._home = address.partition("#")[0].partition("report?")[0]
+            page.on("request", lambda r: r.url.startswith(self._homes) or self.troubles.append(r.url))
+        # The page that is being left may poll its own viewer until the new one has replaced it.
+        self._homes += (address.partition("#")[0].partition("report?")[0],)
         self._tabs[key].goto(address)
+        self._homes = self._homes[-1:]
         return self._tabs[key]
 
     def report(self, folder, *runs, **options):

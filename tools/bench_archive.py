@@ -20,7 +20,7 @@ from runner.runs.folder import SWEEP, Cell, SweepIndex
 from runner.runs.gate_file import GATE, CellVerdict, Gate
 from runner.runs.index import index_journal
 from runner.runs.lock import LOCK, read_lock, write_json
-from testkit.commands import ROOT
+from testkit.commands import ROOT, command_line
 from testkit.journals import boxed
 from testkit.stored import store_run
 
@@ -79,7 +79,7 @@ def build(folder, problems=25_000, samples=8, reply_bytes=3000):
 
 def measure(name, *arguments):
     began = time.monotonic()
-    command = [sys.executable, "-m", "runner", *map(str, arguments)]
+    command = command_line(arguments)
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | {"PYTHONPATH": str(ROOT)})
     _, status, usage = os.wait4(process.pid, 0)
     if status:

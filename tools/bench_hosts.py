@@ -5,12 +5,12 @@ The times are real, so run it on an idle machine.
 """
 
 import argparse
-import json
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from testkit.commands import command_line, read_json
 from testkit.hosts import ROUND, five_hosts
 
 TOLERANCE = 0.1
@@ -22,12 +22,12 @@ def measure(folder: Path, concurrency: int) -> bool:
     samples = ROUND * (1 if concurrency < 100 else 2)
     flags = ["--run-dir", "sweep", "--concurrency", str(concurrency), "--samples", str(samples)]
     with five_hosts(folder) as hosts:
-        done = subprocess.run([sys.executable, "-m", "runner", "sweep", "hosts.toml", *flags], cwd=folder)
+        done = subprocess.run(command_line(["sweep", "hosts.toml", *flags]), cwd=folder)
     if done.returncode != 3:  # the capped host cannot give a score
         sys.exit(f"the sweep exited {done.returncode}")
     print(f"\nAt {concurrency} in flight for each host, against what was planted:")
     sound = True
-    for cell in json.loads((folder / "sweep" / "leaderboard.json").read_text())["cells"]:
+    for cell in read_json(folder / "sweep" / "leaderboard.json")["cells"]:
         host, service = hosts[cell["label"]], cell["service"]
         start = service["first_token_seconds"]["p50"] / host.first_token - 1
         rate = service["tokens_per_second"]["p50"] / host.tokens_per_second - 1

@@ -6,10 +6,8 @@ requests served between the first and the last arrival, as a share of what the l
 
 import argparse
 import asyncio
-import json
 import math
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -18,6 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from testkit.commands import command_line, model_flags, write_problems
 from testkit.loopback import Fault, Loopback, Reply
 from testkit.server_limits import Bucket, Cap, FixedWindow, SlidingWindow
 
@@ -72,12 +71,9 @@ def measure(case: Case, requests: int) -> tuple[float, float]:
     """Throughput as a share of the limit, and the share of requests refused."""
     script = LimitedScript(case)
     with tempfile.TemporaryDirectory() as folder, Loopback(script, keep_calls=False) as server:
-        rows = (
-            {"id": str(i), "problem": f"What is {i} to the power 0?", "answer": 1} for i in range(requests)
-        )
-        Path(folder, "problems.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-        command = [str(Path(sys.executable).with_name("aimo")), "eval", "--dataset", "problems.jsonl"]
-        command += ["--model", "compatible/m", "--base-url", server.base_url(), "--no-verify", *case.flags]
+        dataset = write_problems(Path(folder, "set.jsonl"), [1] * requests)
+        flags = ["--dataset", dataset, *model_flags(server), "--no-verify", *case.flags]
+        command = command_line(["eval", *flags])
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600)
     if done.returncode:
         raise SystemExit(f"The run ended with status {done.returncode}:\n{done.stderr}")

@@ -35,7 +35,7 @@ def reply_text(chance: random.Random, chars: int) -> str:
 def build(folder: Path, runs: int, problems: int, samples: int, chars: int) -> None:
     from runner.core.records import Problem
     from testkit.journals import reply
-    from testkit.pages import stored_run
+    from testkit.stored import store_run
 
     chance = random.Random(1)
     pool = [
@@ -43,7 +43,8 @@ def build(folder: Path, runs: int, problems: int, samples: int, chars: int) -> N
     ]
     asked = [Problem(f"p{n}", f"Find $x^{{{n}}}$.", (1,)) for n in range(problems)]
     for n in range(runs):
-        stored_run(folder / str(n), asked, lambda *_: [chance.choice(pool)], samples=samples, label=f"m{n}")
+        settings = {"samples": samples, "label": f"m{n}"}
+        store_run(folder / str(n), asked, lambda *_: [chance.choice(pool)], finished=False, **settings)
 
 
 def measure(folder: Path) -> None:

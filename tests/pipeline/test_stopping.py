@@ -1,9 +1,9 @@
 """Votes that stop when they are sure, and time limits that meet a silent host."""
 
 import pytest
+import scipy
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import beta
 
 from runner.config.settings import Settings
 from runner.core.records import Problem, Reading, Spend, Standing
@@ -19,7 +19,8 @@ from testkit.loopback import Fault, Reply
 
 @given(st.integers(0, 300), st.integers(0, 300))
 def test_the_chance_of_leading_is_the_beta_posterior(votes, rival):
-    assert chance_of_leading(votes, rival) == pytest.approx(beta.sf(0.5, votes + 1, rival + 1), abs=1e-9)
+    expected = scipy.stats.beta.sf(0.5, votes + 1, rival + 1)
+    assert chance_of_leading(votes, rival) == pytest.approx(expected, abs=1e-9)
 
 
 def test_a_sure_vote_takes_no_more_samples_than_it_needs(server, tmp_path):

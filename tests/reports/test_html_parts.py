@@ -29,7 +29,6 @@ from testkit.commands import aimo, model_flags, write_problems
 from testkit.hosts import five_hosts
 from testkit.journals import NOBODY, boxed, make_run, reply
 from testkit.loopback import Fault
-from testkit.pages import stored_run
 from testkit.stored import store_run
 
 PROBLEMS = [Problem(f"p{n}", f"What is {n} + 0?", (n,)) for n in range(4)]
@@ -183,12 +182,11 @@ def test_nights_of_one_label_are_not_taken_for_hosts(tmp_path):
 
 
 def gated(folder, day, verdict, label="m", **fields):
-    run = stored_run(
-        folder / f"{label}{day}", PROBLEMS, right, created=f"2026-03-0{day}T02:00:00+00:00", label=label
-    )
+    created = f"2026-03-0{day}T02:00:00+00:00"
+    run = store_run(folder / f"{label}{day}", PROBLEMS, right, finished=False, created=created, label=label)
     cell = CellVerdict(label=label, dataset="set", verdict=verdict, samples=1, baseline="ref.json", **fields)
-    write_json(run.folder / GATE, Gate(verdict=verdict, margin=0.05, cells=(cell,)))
-    return open_run(run.folder)
+    write_json(run / GATE, Gate(verdict=verdict, margin=0.05, cells=(cell,)))
+    return open_run(run)
 
 
 def test_a_fall_against_a_reference_file_is_dated_by_the_stored_nights(tmp_path):
@@ -250,7 +248,8 @@ def test_the_page_says_why_a_run_stopped(tmp_path, server):
 
 def test_a_pruned_night_does_not_hide_the_others(tmp_path):
     for name in ("old", "worse", "new"):
-        stored_run(tmp_path / "runs" / name, PROBLEMS, wrong if name == "worse" else right, label=name)
+        records = wrong if name == "worse" else right
+        store_run(tmp_path / "runs" / name, PROBLEMS, records, finished=False, label=name)
     (tmp_path / "runs" / "old" / "journal.jsonl").rename(tmp_path / "runs" / "old" / "results.json")
     warned = aimo("report", "old", "worse", "new", "--keep-order", cwd=tmp_path).stderr
     assert "old were pruned, so they can show only as scores in a trend" in warned

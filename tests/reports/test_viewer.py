@@ -9,6 +9,7 @@ import signal
 import socket
 import threading
 from datetime import UTC, datetime
+from functools import partial
 from unittest import mock
 from urllib.parse import parse_qs, urlencode, urlsplit
 
@@ -23,9 +24,11 @@ from testkit.firefox import firefox
 from testkit.journals import boxed, reply
 from testkit.loopback import Loopback
 from testkit.nights import Host, write_config
-from testkit.pages import MARKUP, PROBLEMS, chromium, mixed, right, stored_run, texts
+from testkit.pages import MARKUP, PROBLEMS, chromium, mixed, right, texts
+from testkit.stored import store_run
 
 LONG = "word " * 500_000
+unfinished_run = partial(store_run, finished=False)
 
 
 def marked_up(problem, sample):
@@ -51,10 +54,12 @@ class Viewer:
 def viewer(tmp_path_factory):
     folder = tmp_path_factory.mktemp("viewer")
     runs = folder / "runs"
-    stored_run(runs / "first", PROBLEMS, right, samples=4, label="m")
-    stored_run(runs / "second", PROBLEMS, mixed, samples=4, label="m", created="2026-03-02T02:00:00+00:00")
-    stored_run(runs / "a <b>&", [Problem(MARKUP, MARKUP, (1,))], marked_up, samples=3, label=MARKUP)
-    stored_run(folder / "private", PROBLEMS, lambda problem, sample: [boxed(424242)])
+    unfinished_run(runs / "first", PROBLEMS, right, samples=4, label="m")
+    unfinished_run(
+        runs / "second", PROBLEMS, mixed, samples=4, label="m", created="2026-03-02T02:00:00+00:00"
+    )
+    unfinished_run(runs / "a <b>&", [Problem(MARKUP, MARKUP, (1,))], marked_up, samples=3, label=MARKUP)
+    unfinished_run(folder / "private", PROBLEMS, lambda problem, sample: [boxed(424242)])
     (runs / "broken").mkdir()
     (runs / "broken" / "lock.json").write_text("{")
     (runs / "stray").mkdir()
@@ -105,9 +110,9 @@ def test_it_serves_nothing_outside_its_runs_and_changes_nothing(viewer):
 
 def test_a_page_follows_its_files(viewer):
     folder, address = viewer.folder / "runs" / "growing", viewer.root + "report?run=growing"
-    stored_run(folder, PROBLEMS, lambda problem, sample: [], created="2026-01-01T00:00:00+00:00")
+    unfinished_run(folder, PROBLEMS, lambda problem, sample: [], created="2026-01-01T00:00:00+00:00")
     assert "still possible" in viewer.ask(address)[1]
-    stored_run(folder, PROBLEMS, right, created="2026-01-01T00:00:00+00:00")
+    unfinished_run(folder, PROBLEMS, right, created="2026-01-01T00:00:00+00:00")
     assert "still possible" not in viewer.ask(address)[1]
 
 
@@ -212,7 +217,7 @@ def test_a_list_in_a_hidden_tab_gets_the_new_night_and_keeps_its_search(viewer, 
     page.get_by_label("Find a run").fill("overnight")
     hide = "hidden => Object.defineProperty(document, 'hidden', { value: hidden, configurable: true })"
     page.evaluate(hide, True)
-    stored_run(viewer.folder / "runs" / "overnight", PROBLEMS, right, created="2026-01-01T00:00:00+00:00")
+    unfinished_run(viewer.folder / "runs" / "overnight", PROBLEMS, right, created="2026-01-01T00:00:00+00:00")
     page.evaluate(hide, False)
     page.locator("#count", has_text="1 of ").wait_for()
     assert page.locator(".stored .name a:visible").all_inner_texts() == ["overnight"]
@@ -264,7 +269,9 @@ def test_a_linked_transcript_comes_before_a_large_page(viewer, tabs):
         return [reply(rf"{MARKUP} \boxed{{7}}")] if sample == 9 else []
 
     folder = viewer.folder / "runs" / "large"
-    stored_run(folder, PROBLEMS[:1], one_reply, samples=SLOW_SAMPLES + 1, created="2026-01-01T00:00:00+00:00")
+    unfinished_run(
+        folder, PROBLEMS[:1], one_reply, samples=SLOW_SAMPLES + 1, created="2026-01-01T00:00:00+00:00"
+    )
     wanted = {"run": "large", "problem": PROBLEMS[0].id, "sample": 9}
     early = viewer.ask(viewer.root + "linked?run=large", "POST", wanted)
     assert "Reading 20,001 samples" in viewer.ask(viewer.root + "report?run=large")[1]

@@ -2,9 +2,9 @@ import itertools
 from fractions import Fraction
 
 import pytest
+import scipy
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import binomtest
 
 from runner.config.settings import Settings
 from runner.core.records import Problem, Reading, Spend, Standing
@@ -94,5 +94,5 @@ def test_pass_at_k_is_the_share_of_subsets_with_a_correct_sample(right, k):
 
 @pytest.mark.parametrize(("right", "trials"), [(0, 10), (7, 10), (30, 30), (211, 480)])
 def test_wilson_agrees_with_scipy(right, trials):
-    expected = binomtest(right, trials).proportion_ci(method="wilson")
+    expected = scipy.stats.binomtest(right, trials).proportion_ci(method="wilson")
     assert wilson(right / trials, trials) == pytest.approx(tuple(expected), abs=1e-6)

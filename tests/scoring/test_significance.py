@@ -3,8 +3,8 @@ import random
 
 import numpy as np
 import pytest
+import scipy
 from msgspec import structs
-from scipy import stats
 
 from runner.scoring.paired import Counts, Gap, Rule
 from runner.scoring.significance import (
@@ -51,11 +51,11 @@ def test_the_permutation_test_matches_every_deal_counted_out(seed):
 @pytest.mark.parametrize(("lost", "won"), [(2, 0), (9, 2), (5, 5), (300, 360)])
 def test_at_one_sample_it_is_exact_mcnemar(lost, won):
     pairs = [Pair(1, 1, 0, 1)] * lost + [Pair(0, 1, 1, 1)] * won + [Pair(1, 1, 1, 1)] * 10
-    assert permutation_p(pairs) == pytest.approx(stats.binomtest(won, won + lost).pvalue)
+    assert permutation_p(pairs) == pytest.approx(scipy.stats.binomtest(won, won + lost).pvalue)
 
 
 def test_on_one_problem_it_is_fishers_test_at_any_size():
-    expected = stats.fisher_exact([[5000, 5000], [4800, 5200]]).pvalue
+    expected = scipy.stats.fisher_exact([[5000, 5000], [4800, 5200]]).pvalue
     assert permutation_p([Pair(5000, 10000, 4800, 10000)]) == pytest.approx(expected)
 
 
@@ -63,7 +63,7 @@ def test_on_one_problem_it_is_fishers_test_at_any_size():
 def test_the_sign_flip_test_agrees_with_scipy(seed):
     pairs = random_pairs(seed, 8)
     changes = [int(pair.change * 6) for pair in pairs]
-    expected = stats.permutation_test(
+    expected = scipy.stats.permutation_test(
         (changes,), np.sum, permutation_type="samples", n_resamples=np.inf
     ).pvalue
     assert sign_flip_p(pairs) == pytest.approx(expected)
