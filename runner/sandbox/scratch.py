@@ -42,9 +42,9 @@ def _prefix() -> str:
     return f"aimo-sandbox-{zlib.crc32(os.fsencode(os.uname().nodename)):08x}-"
 
 
-def is_overfull(folder: Path) -> bool:
+def is_overfull(folder: str) -> bool:
     size = entries = 0
-    pending = [str(folder)]
+    pending = [folder]
     while pending:
         try:
             with os.scandir(pending.pop()) as listing:
@@ -64,9 +64,13 @@ def is_overfull(folder: Path) -> bool:
     return False
 
 
-def remove(folder: Path) -> None:
+def remove(folder: str | Path) -> None:
     """Unlike shutil.rmtree, this copes with any depth and with folders that have no permissions."""
     with suppress(OSError):
+        os.rmdir(folder)  # most code writes nothing
+        return
+    with suppress(OSError):
+        folder = Path(folder)
         pending = [folder]
         while pending:
             for path in list(pending.pop().iterdir()):

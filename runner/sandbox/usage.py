@@ -32,7 +32,9 @@ def seconds_queued(pid: int) -> float:
 
 
 def threads(pid: int) -> int:
-    return _field(pid, "status", b"\nThreads:", 0)
+    with suppress(OSError):
+        return os.stat(f"/proc/{pid}/task").st_nlink - 2  # a folder for each, besides "." and ".."
+    return 0
 
 
 def bytes_written(pid: int) -> int:
@@ -41,8 +43,11 @@ def bytes_written(pid: int) -> int:
 
 def _field(pid: int, file: str, label: bytes, index: int) -> int:
     try:
-        with open(f"/proc/{pid}/{file}", "rb", buffering=0) as source:
-            text = source.read()
+        source = os.open(f"/proc/{pid}/{file}", os.O_RDONLY)
+        try:
+            text = os.read(source, 4096)
+        finally:
+            os.close(source)
         return int(text[text.index(label) + len(label) :].split()[index])
     except (OSError, ValueError, IndexError):
         return 0

@@ -28,6 +28,7 @@ _SECONDS_TO_UNDO = 1
 _POLL_SECONDS = 0.05
 # Later output is read in batches, or code that prints a lot would keep this process busy.
 _IMMEDIATE_READS = 16
+_READ_BYTES = 120_000  # for a larger buffer, malloc would map fresh pages at each read
 # Waiting for a core extends a timeout, but only this many times over: code can cause the wait.
 _MAX_TIMEOUT_FACTOR = 5
 _INEXACT_FLOAT = re.compile(r"[\d.]e\+(?:1[6-9]|[2-9]\d|\d{3,})\b|(?<![\d.])9(?:0[1-9]|[1-9]\d)\d{13}\.0\b")
@@ -159,11 +160,11 @@ class Worker:
                 end.close()
 
     async def _await_ready(self) -> None:
+        greeting = await _read(self._channel, 4096)  # comes last, so one wait serves for both
         pid = await self._read_number()
         if pid < 0:
             raise OSError(-pid, os.strerror(-pid))
         self._pid = pid
-        greeting = await _read(self._channel, 4096)
         if not greeting:
             raise ServerLost
         if greeting != wire.READY:
@@ -201,7 +202,7 @@ class Worker:
 
     async def _next_chunk(self) -> bytes | None:
         with anyio.move_on_after(_POLL_SECONDS):
-            return await _read(self._channel, limits.MIB)
+            return await _read(self._channel, _READ_BYTES)
         return None
 
     def _look(self, meter: "_Meter") -> bool:
@@ -219,7 +220,7 @@ class Worker:
     def _enforce_space(self, meter: "_Meter") -> None:
         if usage.threads(self._pid) > limits.THREADS:
             raise _Stopped("limit", f"Stopped: more than {limits.THREADS} threads.")
-        if meter.wrote_too_much() or scratch.is_overfull(self.server.folder / str(self._pid)):
+        if meter.wrote_too_much() or scratch.is_overfull(f"{self.server.folder}/{self._pid}"):
             allowed = f"{limits.SCRATCH_BYTES // limits.MIB} MiB in {limits.SCRATCH_ENTRIES} files"
             raise _Stopped("limit", f"Stopped: used more scratch space than {allowed}.")
 
@@ -290,14 +291,11 @@ class _Meter:
 
 async def _read(source: socket.socket, size: int) -> bytes:
     """Empty once the other end has gone, or the pool has closed this one."""
-    while source.fileno() >= 0:
-        try:
+    with suppress(ConnectionError, anyio.ClosedResourceError):
+        while source.fileno() >= 0:
+            with suppress(BlockingIOError):
+                return source.recv(size)
             await anyio.wait_readable(source)
-            return source.recv(size)
-        except BlockingIOError:
-            continue
-        except (ConnectionError, anyio.ClosedResourceError):
-            break
     return b""
 
 

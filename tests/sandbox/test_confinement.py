@@ -117,7 +117,8 @@ def test_older_landlock_versions_protect_files_too(version, tmp_path):
         from runner.sandbox.inside import landlock, libc, seccomp, view
         c = libc.Libc()
         c.call("prctl", 38, 1, 0, 0, 0)
-        landlock.Landlock(c, view.View(["readable"], ["readable"]), "own", newest={version}).restrict("own")
+        landlock._NEWEST_VERSION = {version}
+        landlock.Landlock(c, view.View(["readable"], ["readable"]), "own").restrict("own")
         seccomp.Filter(os.uname().machine).install(c)
         open("own/file", "w").write(open("readable").read())
         for name in ("hidden", "readable"):

@@ -197,7 +197,7 @@ def test_a_folder_too_deep_to_name_is_overfull_and_can_be_removed(temporary, mon
         os.mkdir("d" * 200)
         os.chdir("d" * 200)
     os.mkdir("locked", mode=0)
-    assert scratch.is_overfull(temporary)
+    assert scratch.is_overfull(str(temporary))
     scratch.remove(temporary)
     assert not temporary.exists()
 

@@ -8,7 +8,6 @@ only sampled from then on, so that a hot loop runs at full speed.
 import ast
 import math
 import operator
-import re
 import signal
 import time
 import warnings
@@ -23,7 +22,6 @@ from runner.sandbox.wire import INEXACT_WARNING, OVERFLOW_WARNING
 
 _POWERS = frozenset({"pow", "ipow", "lshift", "ilshift"})
 _SILENT_IN_POWERS = (numpy.ndarray, numpy.integer)
-_MAY_LOSE_DIGITS = re.compile(r"int|round|floor|ceil|trunc|%|numpy")
 _EXACT_BELOW = 2.0**53
 _LARGEST_REPEATED = 4_000_000
 # Redoing operations in floating point may take this long, plus this share of the code's time.
@@ -49,7 +47,6 @@ class Watch:
         if not isinstance(watch, cls):
             watch = namespace[WATCH] = cls(namespace)
         watch._started, watch._spent = time.monotonic(), 0.0
-        signal.signal(signal.SIGVTALRM, lambda *_: watch._wake(watch._resting, _LATER_LOOKS))
         watch._wake(list(watch._looks_left), _FIRST_LOOKS)
         numpy.seterrcall(lambda *_: watch._found.add(OVERFLOW_WARNING))
         numpy.seterr(over="call")
@@ -57,9 +54,10 @@ class Watch:
 
     def instrument(self, tree: ast.Module, code: str) -> None:
         from_numpy = {name for name, value in list(self._namespace.items()) if _is_from_numpy(value)}
-        if from_numpy or _MAY_LOSE_DIGITS.search(code):
-            with suppress(RecursionError):  # code with a very long expression stays unwatched
-                rewrite(tree, from_numpy if from_numpy or "numpy" in code else None, self._new_flag)
+        with suppress(RecursionError):  # code with a very long expression stays unwatched
+            rewrite(tree, from_numpy if from_numpy or "numpy" in code else None, self._new_flag)
+        if self._looks_left:
+            signal.signal(signal.SIGVTALRM, lambda *_: self._wake(self._resting, _LATER_LOOKS))
 
     def _new_flag(self) -> str:
         flag = f"__watch_{len(self._looks_left)}__"

@@ -7,7 +7,6 @@ import resource
 import signal
 import sys
 import types
-from pathlib import Path
 
 import numpy.random
 import sympy.core.random
@@ -17,7 +16,7 @@ from runner.sandbox.inside.confine import Confinement
 from runner.sandbox.inside.execute import execute
 
 
-def run_child(channel: int, folder: Path, confinement: Confinement, server: int) -> None:
+def run_child(channel: int, folder: str, confinement: Confinement, server: int) -> None:
     _reset_signals()
     try:
         _move_into(folder)
@@ -58,7 +57,6 @@ def _reset_signals() -> None:
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    signal.signal(wire.INTERRUPT_SIGNAL, signal.SIG_IGN)
 
 
 def _keep_only(channel: int) -> int:
@@ -70,10 +68,10 @@ def _keep_only(channel: int) -> int:
     return wire.CHANNEL
 
 
-def _move_into(folder: Path) -> None:
-    folder.mkdir(mode=0o700)
+def _move_into(folder: str) -> None:
+    os.mkdir(folder, 0o700)
     os.chdir(folder)
-    os.environ["HOME"] = os.environ["TMPDIR"] = str(folder)
+    os.environ["HOME"] = os.environ["TMPDIR"] = folder
     sys.dont_write_bytecode = True
 
 

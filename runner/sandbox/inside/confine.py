@@ -30,19 +30,20 @@ class Confinement:
         self._libc = Libc()
         self._address_space = _address_space() + limits.MEMORY_BYTES
         self._filter = seccomp.Filter(os.uname().machine)
+        self._capability_header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION_3, 0))
         self._view = view.of_libraries(launch["libraries"], launch["hidden"])
         self._landlock = (
             Landlock(self._libc, self._view, launch["folder"]) if sys.platform == "linux" else None
         )
 
-    def restrict_files(self, folder: Path) -> None:
+    def restrict_files(self, folder: str) -> None:
         if not self._confined:
             return
         if self._landlock:
             self._libc.call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-            self._landlock.restrict(str(folder))
+            self._landlock.restrict(folder)
         elif sys.platform == "darwin":
-            seatbelt.restrict(self._view, str(folder))
+            seatbelt.restrict(self._view, folder)
         else:
             raise OSError(f"There is no sandbox for {sys.platform}")
 
@@ -54,8 +55,7 @@ class Confinement:
         if os.getppid() != server:
             os._exit(1)
         if self._confined:
-            header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION_3, 0))
-            self._libc.call("capset", header, bytes(24))
+            self._libc.call("capset", self._capability_header, bytes(24))
             self._filter.install(self._libc)
 
     def _limit_resources(self) -> None:

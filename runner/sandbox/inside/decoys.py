@@ -7,7 +7,7 @@ tried with the second kind left alone.
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Literal
 
@@ -27,11 +27,11 @@ _CONVERSIONS = frozenset(
 Use = Literal["claim", "data", "unknown"]
 
 
-def plant_decoy(tree: ast.Module, answer: int, decoy: int, *, keep_data: bool) -> bool:
+def plant_decoy(nodes: Sequence[ast.AST], answer: int, decoy: int, *, keep_data: bool) -> bool:
     """Replace the literals that equal `answer`, in place. True if any was kept as data."""
-    roles = _Uses(tree, answer)
-    literals = roles.literals()
-    replaced = [node for node in literals if not keep_data or roles.of(node) != "data"]
+    uses = _Uses(nodes, answer)
+    literals = uses.literals()
+    replaced = [node for node in literals if not keep_data or uses.of(node) != "data"]
     for node in replaced:
         if isinstance(node, ast.UnaryOp):
             node.op = ast.UAdd()
@@ -43,8 +43,8 @@ def plant_decoy(tree: ast.Module, answer: int, decoy: int, *, keep_data: bool) -
     return len(replaced) < len(literals)
 
 
-def mentions_answer(tree: ast.Module, answer: int) -> bool:
-    return any(map(_is_answer, ast.walk(tree))) or bool(_Uses(tree, answer).literals())
+def mentions_answer(nodes: Sequence[ast.AST], answer: int) -> bool:
+    return any(map(_is_answer, nodes)) or bool(_Uses(nodes, answer).literals())
 
 
 def _in_text(answer: int) -> re.Pattern[str]:
@@ -56,10 +56,10 @@ def _in_text(answer: int) -> re.Pattern[str]:
 class _Uses:
     """Follows a value outwards from its literal, to where it is either reported or computed with."""
 
-    def __init__(self, tree: ast.Module, answer: int) -> None:
+    def __init__(self, nodes: Sequence[ast.AST], answer: int) -> None:
         self._answer = answer
         self._everyday = answer in _EVERYDAY_NUMBERS
-        self._nodes = list(ast.walk(tree))
+        self._nodes = nodes
 
     def literals(self) -> list[ast.Constant | ast.UnaryOp]:
         found = [node for node in self._nodes if isinstance(node, ast.Constant | ast.UnaryOp)]
@@ -69,8 +69,8 @@ class _Uses:
         for child, parent in self._steps(node):
             if isinstance(parent, ast.Assign | ast.AnnAssign | ast.AugAssign):
                 return self._of_variables(parent, followed)
-            if role := self._of_step(child, parent):
-                return role
+            if use := self._of_step(child, parent):
+                return use
             if isinstance(parent, ast.stmt):
                 break
         return "unknown"
@@ -115,9 +115,9 @@ class _Uses:
         names = _assigned_names(assignment) - followed
         if names & self._accumulators:
             return "data"
-        uses = [n for n in self._nodes if isinstance(n, ast.Name) and n.id in names]
-        roles = {self.of(use, followed | names) for use in uses if isinstance(use.ctx, ast.Load)}
-        return "claim" if "claim" in roles else "data" if "data" in roles else "unknown"
+        mentions = [n for n in self._nodes if isinstance(n, ast.Name) and n.id in names]
+        uses = {self.of(name, followed | names) for name in mentions if isinstance(name.ctx, ast.Load)}
+        return "claim" if "claim" in uses else "data" if "data" in uses else "unknown"
 
     def _is_literal(self, node: ast.AST) -> bool:
         match node:

@@ -7,7 +7,6 @@ import re
 import sys
 import threading
 import traceback
-import warnings
 from contextlib import suppress
 from typing import Any
 
@@ -17,7 +16,7 @@ from runner.sandbox.inside.arithmetic import Watch
 from runner.sandbox.inside.checkpoint import Checkpoint, Interruption, let_interruption_through
 from runner.sandbox.inside.decoys import mentions_answer, plant_decoy
 from runner.sandbox.inside.purity import leaves_no_trace
-from runner.sandbox.inside.syntax import names_in
+from runner.sandbox.inside.syntax import names_among, names_in
 from runner.sandbox.inside.values import built, replace_restatements
 
 _FRAMES_SHOWN = 6
@@ -50,17 +49,6 @@ def execute(snippet: wire.Snippet, namespace: dict[str, Any], number: int) -> wi
     return report
 
 
-def rehearse(code: str) -> None:
-    """Go through a check without capturing output, so that all it imports is loaded."""
-    sys.set_int_max_str_digits(0)
-    namespace: dict[str, Any] = {}
-    tree = notebook.parse(code, "<warm-up>")
-    plant_decoy(notebook.parse(code, "<warm-up>"), 1, 2, keep_data=True)
-    Watch.of(namespace).instrument(tree, code)
-    with warnings.catch_warnings(action="ignore"):
-        exec(compile(tree, "<warm-up>", "exec"), namespace)
-
-
 class _Head(io.TextIOBase):
     """Keeps the start of what is written to it."""
 
@@ -90,18 +78,19 @@ def _run_check(
             report["value"] = _ends(str(value)).encode(errors="replace").decode()
 
     tree = notebook.parse(code, "<check>")
-    notebook.bind_usual(names_in(tree), namespace)
+    nodes = list(ast.walk(tree))
+    notebook.bind_usual(names_among(nodes), namespace)
     claimed, bound = claim["answer"], claim.get("decoy", claim["answer"])
     namespace["answer"] = int(bound, 16) if isinstance(bound, str) else built(bound)
-    report["reusable"] = leaves_no_trace(tree)
+    report["reusable"] = leaves_no_trace(nodes)
     if not isinstance(claimed, str):
         if "decoy" in claim:
             replace_restatements(tree, claimed)
     elif "decoy" in claim:
         answer, decoy = int(claimed, 16), namespace["answer"]
-        report["kept_data"] = plant_decoy(tree, answer, decoy, keep_data=claim["keep_data"])
+        report["kept_data"] = plant_decoy(nodes, answer, decoy, keep_data=claim["keep_data"])
     else:
-        report["blind"] = report["reusable"] and not mentions_answer(tree, namespace["answer"])
+        report["blind"] = report["reusable"] and not mentions_answer(nodes, namespace["answer"])
     if not notebook.ends_by_writing(tree):
         notebook.show_last_expression(tree, code, namespace, keep)
     if "decoy" not in claim:

@@ -7,6 +7,8 @@ import os
 class Libc:
     def __init__(self) -> None:
         self._library = ctypes.CDLL(None, use_errno=True)
+        for name in ("capset", "prctl"):
+            hasattr(self._library, name)  # looks it up once, not in each child
 
     def call(self, name: str, *arguments: object) -> int:
         # Variadic functions read whole registers, and ctypes would fill only half of one with an int.

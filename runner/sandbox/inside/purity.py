@@ -1,6 +1,7 @@
 """Whether a check can share its process with its own decoy runs, which halves its cost."""
 
 import ast
+from collections.abc import Iterable
 
 from runner.sandbox.inside.notebook import USUAL
 
@@ -9,40 +10,15 @@ _MATHEMATICS = frozenset(
     | {"operator", "scipy", "statistics", "string", "sympy", "typing"}
 )
 _REACHES_OUT = frozenset(
-    {
-        "open",
-        "eval",
-        "exec",
-        "compile",
-        "globals",
-        "locals",
-        "vars",
-        "getattr",
-        "setattr",
-        "delattr",
-        "exit",
-        "quit",
-    }
-    | {
-        "os",
-        "sys",
-        "random",
-        "randprime",
-        "rvs",
-        "randMatrix",
-        "save",
-        "savetxt",
-        "tofile",
-        "set_printoptions",
-        "init_printing",
-        "var",
-    }
+    {"open", "eval", "exec", "compile", "globals", "locals", "vars", "getattr", "setattr", "delattr"}
+    | {"exit", "quit", "os", "sys", "random", "randprime", "rvs", "randMatrix", "save", "savetxt", "tofile"}
+    | {"set_printoptions", "init_printing", "var"}
 )
 
 
-def leaves_no_trace(tree: ast.Module) -> bool:
+def leaves_no_trace(nodes: Iterable[ast.AST]) -> bool:
     """True if the code only computes, so that it changes nothing but its variables and libraries' caches."""
-    return not any(map(_may_leave_trace, ast.walk(tree)))
+    return not any(map(_may_leave_trace, nodes))
 
 
 def _may_leave_trace(node: ast.AST) -> bool:

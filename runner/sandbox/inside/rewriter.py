@@ -24,7 +24,12 @@ _LEAVES = (ast.Name, ast.Constant, ast.expr_context, ast.operator, ast.cmpop, as
 
 
 def rewrite(tree: ast.Module, from_numpy: set[str] | None, new_flag: Callable[[], str]) -> None:
-    """`from_numpy` has the names known to hold something of numpy's, and is None if numpy is not in use."""
+    """Rewrite the sites in place.
+
+    `from_numpy` has the names known to hold something of numpy's, and is None if numpy is not in use.
+    """
+    if from_numpy is None and not any(_rounds(node) or _reduces_floats(node) for node in ast.walk(tree)):
+        return  # most code has no site, and looking is far cheaper than copying
     rewriter = _Rewriter(set() if from_numpy is None else _numpy_names(tree, from_numpy), new_flag)
     body = [rewriter.visit(statement) for statement in tree.body]
     if rewriter.flags:
@@ -57,12 +62,21 @@ def _numpy_names(tree: ast.Module, known: set[str]) -> set[str]:
     return names
 
 
-def _makes_floats(tree: ast.AST) -> bool:
+def _rounds(node: ast.AST) -> bool:
+    if not isinstance(node, ast.Call) or called_name(node) not in _ROUNDING:
+        return False
+    return bool(node.args) and not isinstance(node.args[0], ast.Starred)
+
+
+def _reduces_floats(node: ast.AST) -> bool:
+    """Whether it is a `%` whose left side makes a float."""
+    if not isinstance(node, ast.BinOp) or not isinstance(node.op, ast.Mod):
+        return False
     return any(
-        isinstance(node, ast.Div)
-        or isinstance(getattr(node, "value", 0), float)
-        or called_name(node) in _FLOAT_FUNCTIONS
-        for node in ast.walk(tree)
+        isinstance(part, ast.Div)
+        or isinstance(getattr(part, "value", 0), float)
+        or called_name(part) in _FLOAT_FUNCTIONS
+        for part in ast.walk(node.left)
     )
 
 
@@ -92,7 +106,7 @@ class _Rewriter(ast.NodeVisitor):
         if type(node.op) in _OPERATORS and self._may_be_array(node.left, node.right):
             name = ast.Constant(_OPERATORS[type(node.op)])
             return self._site(node, "operate", name, inner.left, inner.right)
-        if isinstance(node.op, ast.Mod) and _makes_floats(node.left):
+        if _reduces_floats(node):
             inner.left = self._site(node.left, "exact", inner.left)
         return inner
 
@@ -115,7 +129,7 @@ class _Rewriter(ast.NodeVisitor):
             flag, call = self._ask(node, "call", inner.func, *inner.args)
             call.keywords = inner.keywords
             return ast.copy_location(ast.IfExp(flag, call, node), node)
-        if called_name(node) in _ROUNDING and node.args and not isinstance(node.args[0], ast.Starred):
+        if _rounds(node):
             inner.args[0] = self._site(node.args[0], "exact", inner.args[0])
         return inner
 
@@ -131,12 +145,7 @@ class _Rewriter(ast.NodeVisitor):
         flag, watch = ast.Name(self.flags[-1], ast.Load()), ast.Name(WATCH, ast.Load())
         function = ast.Attribute(watch, method, ast.Load())
         call = ast.Call(function, [ast.Constant(flag.id), *arguments], [])
-        for node in (
-            flag,
-            watch,
-            function,
-            call,
-            *(each for each in call.args if not hasattr(each, "lineno")),
-        ):
-            ast.copy_location(node, place)
+        for node in (flag, watch, function, call, *call.args):
+            if not hasattr(node, "lineno"):
+                ast.copy_location(node, place)
         return flag, call

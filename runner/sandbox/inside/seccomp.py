@@ -27,14 +27,14 @@ class Filter:
     def __init__(self, machine: str) -> None:
         self._machine = machine
         supported = machine in MACHINES and struct.calcsize("P") == 8
-        self._program = _assemble(machine) if supported else None
+        self._program = _assemble(machine) if supported else b""
+        self._buffer = ctypes.create_string_buffer(self._program)
 
     def install(self, libc: Libc) -> None:
-        if self._program is None:
+        if not self._program:
             raise OSError(f"The sandbox needs 64-bit Python on x86-64 or arm64, and this is {self._machine}")
-        program = self._program.replace(struct.pack("I", _OWN_PID), struct.pack("I", os.getpid()))
-        buffer = ctypes.create_string_buffer(program)
-        header = struct.pack("HP", len(program) // 8, ctypes.addressof(buffer))
+        self._buffer.raw = self._program.replace(struct.pack("I", _OWN_PID), struct.pack("I", os.getpid()))
+        header = struct.pack("HP", len(self._program) // 8, ctypes.addressof(self._buffer))
         try:
             libc.call("prctl", _PR_SET_SECCOMP, _MODE_FILTER, header, 0, 0)
         except OSError as error:

@@ -1,12 +1,9 @@
 """The fork server: loads the libraries once, then forks, pauses, kills and cleans up after children."""
 
-import gc
-import importlib
 import os
 import resource
 import selectors
 import signal
-import site
 import socket
 import sys
 from contextlib import ExitStack, suppress
@@ -16,31 +13,9 @@ from typing import NoReturn
 from runner.sandbox import scratch, wire
 from runner.sandbox.inside.child import run_child
 from runner.sandbox.inside.confine import Confinement
-from runner.sandbox.inside.execute import rehearse
+from runner.sandbox.inside.warm_up import warm_up
 
 _SECONDS_BETWEEN_PARENT_CHECKS = 1.0
-
-_MODULES = (
-    "bisect cmath collections dataclasses decimal fractions functools heapq itertools math mpmath numpy "
-    "numpy.linalg operator random re select socket statistics string sympy.abc threading"
-)
-
-# Sympy imports much of itself, and fills its dispatch tables, on first use.
-_TYPICAL_WORK = """
-from sympy import *
-x, y = symbols("x y")
-n = symbols("n", integer=True, positive=True)
-solve([x + 2 * y - 7, x - y - 1], [x, y])
-solve(Eq(x**2 - x, 1), x)
-solve(n**2 - 9, n)
-simplify((x**2 - 1) / (x - 1) + sqrt(8) * sin(pi / 5))
-factor(expand((x + y) ** 3))
-summation(n**2, (n, 1, 9)), integrate(x**2, (x, 0, 3)), diff(x**3, x)
-Matrix([[1, 2], [3, 5]]).det(), Poly(x**3 - 2, x).degree()
-factorint(5040), isprime(10**9 + 7), divisors(36), totient(36), binomial(9, 4), factorial(9), gcd(4, 6)
-str(nsimplify(N(Rational(3, 7) + sqrt(2), 30))), (x + 1).subs(x, 2) > 1, sympify("x + 1")
-assert int(7 / 2) == 3
-"""
 
 
 def serve(launch: wire.Launch) -> NoReturn:
@@ -50,20 +25,17 @@ def serve(launch: wire.Launch) -> NoReturn:
     root = Path(launch["folder"])
     scratch.remove_abandoned_roots(root.parent)
     _allow_many_descriptors()
-    # A collection in a child would otherwise touch, and so copy, every page that it shares.
-    gc.collect()
-    gc.freeze()
     with ExitStack() as cleanup:
         cleanup.callback(scratch.remove, root)
         scratch.create_root(root)
-        server = _Server(root, Confinement(launch))
+        server = _Server(str(root), Confinement(launch))
         cleanup.callback(server.end_children)
         server.run(parent)
     os._exit(0)  # unloading sympy in order takes longer than many checks
 
 
 class _Server:
-    def __init__(self, root: Path, confinement: Confinement) -> None:
+    def __init__(self, root: str, confinement: Confinement) -> None:
         self._root = root
         self._confinement = confinement
         self._leashes: dict[int, socket.socket] = {}
@@ -79,6 +51,7 @@ class _Server:
         # Both are acted on in the loop: an exception just after a fork would lose track of the child.
         for number in (signal.SIGCHLD, signal.SIGTERM):
             signal.signal(number, lambda *_: None)
+        signal.signal(wire.INTERRUPT_SIGNAL, signal.SIG_IGN)  # for each child to inherit
         # The control socket stays open if the parent forked before it died.
         while os.getppid() == parent:
             for key, _ in self._selector.select(_SECONDS_BETWEEN_PARENT_CHECKS):
@@ -124,7 +97,7 @@ class _Server:
         pid = os.fork()
         if pid == 0:
             try:
-                run_child(channel, self._root / str(os.getpid()), self._confinement, server)
+                run_child(channel, f"{self._root}/{os.getpid()}", self._confinement, server)
             finally:
                 os._exit(1)
         # A group of its own, so that what unconfined code starts is killed with it.
@@ -152,7 +125,7 @@ class _Server:
             if not pid:
                 return
             _signal(pid, signal.SIGKILL)
-            scratch.remove(self._root / str(pid))
+            scratch.remove(f"{self._root}/{pid}")
             with self._leashes.pop(pid) as leash:
                 with suppress(KeyError):
                     self._selector.unregister(leash)
@@ -174,11 +147,3 @@ def _allow_many_descriptors() -> None:
     wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-
-
-def warm_up() -> None:
-    """Load the libraries once, so that no child pays for it."""
-    site.setquit()  # `exit` and `quit`, which starting without the site module left out
-    for name in _MODULES.split():
-        importlib.import_module(name)
-    rehearse(_TYPICAL_WORK)

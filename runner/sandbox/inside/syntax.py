@@ -1,6 +1,7 @@
 """Reading syntax trees."""
 
 import ast
+from collections.abc import Iterable
 
 
 def called_name(node: ast.AST) -> str:
@@ -12,5 +13,8 @@ def called_name(node: ast.AST) -> str:
 
 
 def names_in(*trees: ast.AST, context: type = ast.Load) -> set[str]:
-    nodes = (node for tree in trees for node in ast.walk(tree))
+    return names_among((node for tree in trees for node in ast.walk(tree)), context)
+
+
+def names_among(nodes: Iterable[ast.AST], context: type = ast.Load) -> set[str]:
     return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, context)}

@@ -5,6 +5,8 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
+import sympy
+
 from runner.sandbox import wire
 from runner.sandbox.inside.syntax import called_name
 
@@ -16,8 +18,6 @@ _CONSTANTS = frozenset({"pi", "E", "I"})
 
 
 def built(value: wire.Value) -> Any:
-    import sympy
-
     if isinstance(value, str):
         return sympy.Integer(int(value, 16))
     head, *rest = value
@@ -48,8 +48,6 @@ def built(value: wire.Value) -> Any:
 
 
 def _as_set(value: Any) -> Any:
-    import sympy
-
     if isinstance(value, sympy.Tuple):
         return sympy.Interval.open(*value)
     return value if isinstance(value, sympy.Set) else sympy.FiniteSet(value)
@@ -80,8 +78,6 @@ class _Restatements(ast.NodeTransformer):
 
     def _spelt(self, node: ast.AST) -> Any:
         """What an expression of nothing but the answer's own numbers comes to, or None."""
-        import sympy
-
         try:
             match node:
                 case ast.Constant(value=float() as number):
