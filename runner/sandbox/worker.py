@@ -19,13 +19,15 @@ import msgspec
 
 from runner.core.errors import SandboxError
 from runner.sandbox import limits, scratch, usage, wire
-from runner.sandbox.forkserver import NO_SIGPIPE, ForkServer, ServerLost
+from runner.sandbox.forkserver import ForkServer, ServerLost
+from runner.sandbox.link import Link
 from runner.sandbox.packages import maths_packages
 
 _SECONDS_TO_START = 120
 _SECONDS_TO_DIE = 10
 _SECONDS_TO_UNDO = 1
 _POLL_SECONDS = 0.05
+_PAUSE_SECONDS = 0.001
 # Later output is read in batches, or code that prints a lot would keep this process busy.
 _IMMEDIATE_READS = 16
 _READ_BYTES = 120_000  # for a larger buffer, malloc would map fresh pages at each read
@@ -81,8 +83,8 @@ class _Stopped(Exception):
 class Worker:
     def __init__(self, server: ForkServer, leash: socket.socket, channel: socket.socket) -> None:
         self.server = server
-        self._leash = leash
-        self._channel = channel
+        self._leash = Link(leash)
+        self._channel = Link(channel)
         self._pid = 0
         self._reaped = False
 
@@ -93,13 +95,11 @@ class Worker:
             for _ in range(2):
                 ours, theirs = socket.socketpair()
                 pairs.append((our_ends.enter_context(ours), their_ends.enter_context(theirs)))
-                ours.setblocking(False)
             await server.request_child([theirs for _, theirs in pairs])
             our_ends.pop_all()
         worker = cls(server, *(ours for ours, _ in pairs))
         try:
-            with anyio.fail_after(_SECONDS_TO_START):
-                await worker._await_ready()
+            await worker._await_ready()
         except BaseException:
             await worker.aclose()
             raise
@@ -129,24 +129,24 @@ class Worker:
     def pause(self) -> None:
         """Freeze the process, threads and all. A dead server is noticed on resuming."""
         with suppress(OSError):
-            self._leash.send(wire.PAUSE, NO_SIGPIPE)
+            self._leash.send(wire.PAUSE)
 
     def resume(self) -> None:
         try:
-            self._leash.send(wire.RESUME, NO_SIGPIPE)
+            self._leash.send(wire.RESUME)
         except OSError as error:
             raise ServerLost from error
 
     async def aclose(self) -> None:
         """Kill the process, and wait until it and its files are gone."""
-        if self._leash.fileno() < 0:
+        if not self._leash.is_open:
             return
         try:
             with suppress(OSError):
-                self._leash.shutdown(socket.SHUT_WR)
+                self._leash.socket.shutdown(socket.SHUT_WR)
             if self._pid and not self._reaped:
-                with anyio.move_on_after(_SECONDS_TO_DIE, shield=True), suppress(ServerLost):
-                    await self._exit_code()
+                with anyio.CancelScope(shield=True), suppress(ServerLost):
+                    await self._exit_code(_SECONDS_TO_DIE)
         finally:
             if self._pid and not self._reaped and sys.platform != "linux":
                 with suppress(OSError):  # only Linux ends a child along with its server
@@ -154,14 +154,13 @@ class Worker:
             self.disconnect()
 
     def disconnect(self) -> None:
-        for end in (self._leash, self._channel):
-            if end.fileno() >= 0:
-                anyio.notify_closing(end)
-                end.close()
+        self._leash.close()
+        self._channel.close()
 
     async def _await_ready(self) -> None:
-        greeting = await _read(self._channel, 4096)  # comes last, so one wait serves for both
-        pid = await self._read_number()
+        greeting = await self._channel.read(4096, _SECONDS_TO_START)  # comes last, so one wait serves both
+        if greeting is None or (pid := await self._read_number(_SECONDS_TO_START)) is None:
+            raise TimeoutError
         if pid < 0:
             raise OSError(-pid, os.strerror(-pid))
         self._pid = pid
@@ -174,10 +173,9 @@ class Worker:
         rest = memoryview(message)
         while rest:
             try:
-                rest = rest[self._channel.send(rest, NO_SIGPIPE) :]
+                rest = rest[self._channel.send(rest) :]
             except BlockingIOError:
-                with anyio.move_on_after(_POLL_SECONDS):
-                    await anyio.wait_writable(self._channel)
+                await anyio.sleep(_PAUSE_SECONDS)
                 self._look(meter)
             except OSError:
                 return  # the process is gone, and receiving finds out why
@@ -185,7 +183,7 @@ class Worker:
     async def _receive(self, received: bytearray, token: bytes, meter: "_Meter") -> int:
         """Read until the report is whole, and return where its token starts."""
         for reads in itertools.count():
-            chunk = await self._next_chunk()
+            chunk = await self._channel.read(_READ_BYTES, _POLL_SECONDS)
             if chunk == b"":
                 break
             received += chunk or b""
@@ -197,13 +195,8 @@ class Worker:
             if self._look(meter) and meter.overrun() >= 0:
                 self._interrupt()
             if reads > _IMMEDIATE_READS:
-                await anyio.sleep(0.001)
+                await anyio.sleep(_PAUSE_SECONDS)
         raise await self._explain_death(meter)
-
-    async def _next_chunk(self) -> bytes | None:
-        with anyio.move_on_after(_POLL_SECONDS):
-            return await _read(self._channel, _READ_BYTES)
-        return None
 
     def _look(self, meter: "_Meter") -> bool:
         """Enforce the limits, if it is time to look at them again."""
@@ -214,8 +207,8 @@ class Worker:
 
     def _interrupt(self) -> None:
         with suppress(OSError):
-            self._channel.send(b"\n", NO_SIGPIPE)
-            self._leash.send(wire.INTERRUPT, NO_SIGPIPE)
+            self._channel.send(b"\n")
+            self._leash.send(wire.INTERRUPT)
 
     def _enforce_space(self, meter: "_Meter") -> None:
         if usage.threads(self._pid) > limits.THREADS:
@@ -228,20 +221,20 @@ class Worker:
         code = None
         while code is None:  # code can close its channel and carry on
             self._look(meter)
-            with anyio.move_on_after(_POLL_SECONDS):
-                code = await self._exit_code()
+            code = await self._exit_code(_POLL_SECONDS)
         if code >= 0:
             return _Stopped("crashed", f"The Python process ended abruptly, with status {code}.")
         ending: ForcedEnd = "killed" if -code in (signal.SIGKILL, signal.SIGTERM) else "crashed"
         return _Stopped(ending, f"The Python process died of signal {-code} ({signal.strsignal(-code)}).")
 
-    async def _exit_code(self) -> int:
-        code = await self._read_number()
-        self._reaped = True
+    async def _exit_code(self, timeout: float) -> int | None:
+        code = await self._read_number(timeout)
+        self._reaped = code is not None
         return code
 
-    async def _read_number(self) -> int:
-        message = await _read(self._leash, wire.NUMBER.size)
+    async def _read_number(self, timeout: float) -> int | None:
+        if (message := await self._leash.read(wire.NUMBER.size, timeout)) is None:
+            return None
         if len(message) < wire.NUMBER.size:
             raise ServerLost
         return int(wire.NUMBER.unpack(message)[0])
@@ -287,16 +280,6 @@ class _Meter:
 
     def wrote_too_much(self) -> bool:
         return usage.bytes_written(self._pid) - self._written > limits.WRITTEN_BYTES
-
-
-async def _read(source: socket.socket, size: int) -> bytes:
-    """Empty once the other end has gone, or the pool has closed this one."""
-    with suppress(ConnectionError, anyio.ClosedResourceError):
-        while source.fileno() >= 0:
-            with suppress(BlockingIOError):
-                return source.recv(size)
-            await anyio.wait_readable(source)
-    return b""
 
 
 def _decode_report(line: bytearray) -> wire.Report:
