@@ -5,7 +5,7 @@ import pytest
 from runner.sandbox.pool import open_sandbox
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 async def sandbox():
     async with open_sandbox(cores=2) as pool:
         yield pool

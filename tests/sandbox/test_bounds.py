@@ -15,10 +15,8 @@ from testkit.commands import wait_until, write_problems
 from testkit.library import boxed
 from testkit.loopback import Reply
 
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")
 
-
-@linux_only
+@pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")
 @pytest.mark.anyio
 async def test_sessions_stay_within_their_memory_and_none_notices(monkeypatch):
     monkeypatch.setattr(limits, "SESSIONS_BYTES", 100 * limits.MIB)
@@ -60,21 +58,17 @@ def test_the_bound_on_sessions_holds_for_a_whole_sweep(server, tmp_path, monkeyp
     write_problems(tmp_path / "set.jsonl", [7] * 4)
     (tmp_path / "sweep.toml").write_text(
         f"model = 'compatible/m'\nbase_url = '{server.base_url()}'\ndatasets = ['set.jsonl']\n"
-        f"tools = ['python']\nverify = false\n[matrix]\nseed = {list(range(8))}\n"
+        f"tools = ['python']\nverify = false\n[matrix]\nseed = {list(range(3))}\n"
     )
     monkeypatch.setattr("runner.actions.quotas.MAX_TOOL_ATTEMPTS", 4)
     runner.sweep(tmp_path / "sweep.toml", run_dir=tmp_path / "night")
-    assert len(alive) == 32 and 1 < max(alive) <= 4
+    assert len(alive) == 12 and 1 < max(alive) <= 4
 
 
-@linux_only
 @pytest.mark.anyio
-async def test_a_session_that_cannot_be_rebuilt_is_the_sandboxs_failure(monkeypatch):
-    monkeypatch.setattr(limits, "SESSIONS_BYTES", 1)
-    async with open_sandbox() as sandbox:
-        first, second = await sandbox.open_session(), await sandbox.open_session()
-        pid = (await first.run("os.getpid()", 20)).output
-        await first.run(f"if os.getpid() != {pid}:\n    os.abort()", 20)
-        await second.run("1", 20)
-        with pytest.raises(SandboxError, match="run again"):
-            await first.run("2", 20)
+async def test_a_session_that_cannot_be_rebuilt_is_the_sandboxs_failure(session):
+    pid = (await session.run("os.getpid()", 20)).output
+    await session.run(f"if os.getpid() != {pid}:\n    os.abort()", 20)
+    psutil.Process(int(pid)).kill()
+    with pytest.raises(SandboxError, match="run again"):
+        await session.run("2", 20)

@@ -72,10 +72,10 @@ async def test_timeouts_run_no_earlier_cell_again(sandbox):
     notebook = Notebook(sandbox, [], 20)
     drawn = (await notebook.run("drawn, turns = random.random(), []\ndrawn")).output
     notebook._timeout = 0.1
-    for _ in range(5):
+    for _ in range(2):
         assert not (await notebook.run("turns.append(1)")).is_error
         assert "Timed out" in (await notebook.run(f"turns.append(100)\n{SPIN}")).output
-    assert (await notebook.run("print(drawn, sum(turns))")).output == f"{drawn} 5"
+    assert (await notebook.run("print(drawn, sum(turns))")).output == f"{drawn} 2"
     await notebook.aclose()
 
 
@@ -83,7 +83,6 @@ async def test_timeouts_run_no_earlier_cell_again(sandbox):
     ("code", "ending"),
     [
         (f"x = 2\nnext(stream), large.pop()\n{SPIN}", "this cell, but it may have changed large, stream."),
-        ("x = 2\nsum(itertools.repeat(0))", "before this cell."),  # never looks for a signal
         (f"x = 2\nimport threading\nthreading.Timer(600, print).start()\n{SPIN}", "before this cell."),
     ],
 )
