@@ -74,7 +74,7 @@ def to_problems(
         problems = [problem for index, problem in enumerate(problems) if index not in ambiguous]
         bad += ambiguous.values()
     notes = [f"{at[0]}: {repair}{_and_others(len(at))}" for repair, at in repairs.items() if at]
-    return problems, bad, non_integers, [*notes, *doubts.warnings(problems)]
+    return problems, bad, non_integers, [*notes, *repeat_warnings(problems)]
 
 
 def read_problem(cells: dict[str, Any], layout: Layout) -> Problem:
@@ -180,7 +180,7 @@ def with_content_ids(problems: list[Problem]) -> list[Problem]:
 
 
 class Doubts:
-    """What can be judged only beside the other problems."""
+    """The answers such as "96,112" that only the sizes of the others show to be a number or a list."""
 
     def __init__(self) -> None:
         self._grouped: dict[int, tuple[Place, int]] = {}
@@ -207,18 +207,16 @@ class Doubts:
             if size > _OUTLYING * usual
         }
 
-    def warnings(self, problems: Sequence[Problem]) -> list[str]:
-        return [text] if (text := _repeats(problems)) else []
 
-
-def _repeats(problems: Sequence[Problem]) -> str | None:
+def repeat_warnings(problems: Sequence[Problem]) -> list[str]:
+    """A warning if some of the problems are copies of others."""
     distinct = len({hash(" ".join(problem.text.split())) for problem in problems})
     if distinct == len(problems):
-        return None
-    return (
+        return []
+    return [
         f"the dataset's {len(problems):,} rows hold only {distinct:,} different problem(s); "
         "to take a problem several times, keep one copy and use --samples"
-    )
+    ]
 
 
 def _and_others(count: int) -> str:

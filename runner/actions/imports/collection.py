@@ -17,7 +17,7 @@ from runner.core.records import Problem
 from runner.core.textfiles import printable, shortened
 from runner.core.words import counted
 from runner.datasets.load import refusal, wanted_columns
-from runner.datasets.problems import MAX_ID_CHARS
+from runner.datasets.problems import MAX_ID_CHARS, repeat_warnings
 from runner.datasets.rows import check_count, listed
 from runner.providers.wire.decoding import count
 from runner.runs.ledger import MAX_SLOTS
@@ -44,7 +44,7 @@ class Collection:
         self.numbering = number_samples([*logged.values(), *absent])
         self._places = dict(zip(logged, self.numbering.places, strict=False))
         self.warnings = list(dict.fromkeys(warning for log in self.logs for warning in log.warnings))
-        self.warnings += reader.doubts.warnings(self.numbering.problems)
+        self.warnings += repeat_warnings(self.numbering.problems)
         kept = {hash(problem.text) for problem in self.numbering.problems}
         self.left_out = len(reader.left_out - kept)
         if self._cut:
