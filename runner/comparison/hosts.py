@@ -17,7 +17,6 @@ from runner.runs.caveats.serving import is_misnamed
 from runner.runs.identity import digest
 from runner.runs.run import Run
 from runner.runs.series import series_name
-from runner.runs.signature import signature_of
 from runner.scoring.behaviour import Signature, has_change, judge_behaviour
 
 # These keep a large sweep linear: more hosts are held to a cross-section, on so many of their problems.
@@ -111,7 +110,7 @@ def _recipe(run: Run) -> Hashable:
     varied |= {name: getattr(settings, name) for name in _SHAPING}
     fields = {key: value for key, value in settings.extra_body.items() if _SHAPING_FIELD.search(key)}
     # Checkpoints are often served under one name.
-    steps = steps_named(" ".join([settings.label or "", settings.serve or "", *run.ledger.reported_models]))
+    steps = steps_named(" ".join([settings.label or "", *run.ledger.reported_models]))
     return digest([checkpoint_key(settings.model or ""), sorted(set(steps)), run.lock.prompt, varied, fields])
 
 
@@ -129,7 +128,7 @@ def _fitting_reference(run: Run) -> str | None:
     reference = run.lock.gating and run.lock.gating.reference
     if not (reference and reference.signature) or set(_SHAPING).intersection(reference.edited):
         return None
-    own, theirs = signature_of(run), reference.signature
+    own, theirs = run.signature, reference.signature
     return (
         digest(theirs)
         if not own.problems or (own.asked, own.prompt) == (theirs.asked, theirs.prompt)
@@ -138,7 +137,8 @@ def _fitting_reference(run: Run) -> str | None:
 
 
 def brief_signature(run: Run) -> Signature:
-    signature = signature_of(run)
+    """The run's signature on no more problems than are needed to tell hosts apart."""
+    signature = run.signature
     return replace(signature, problems=dict(islice(signature.problems.items(), _MOST_PROBLEMS)))
 
 

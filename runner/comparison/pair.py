@@ -19,7 +19,7 @@ from runner.runs.gate_file import worst
 from runner.runs.run import Run, Sweep
 from runner.runs.series import identities, match_cells
 from runner.runs.service import Service
-from runner.runs.signature import signature_for, signature_of
+from runner.runs.signature import signature_for
 from runner.runs.status import unfinished
 from runner.scoring.behaviour import judge_behaviour
 from runner.scoring.paired import Counts, Judgement, Rule, Verdict
@@ -194,7 +194,7 @@ class _Pairing:
         before, after = _outcomes(base, self._in_base), _outcomes(new, self._in_new)
         echo, behaviour = echoed_replies(new, marks_of(base)), Behaviour("unknown", base.lock.name)
         if not echo:
-            behaviour = judge_behaviour(signature_for(base, new.distinct), signature_of(new), base.lock.name)
+            behaviour = judge_behaviour(signature_for(base, new.distinct), new.signature, base.lock.name)
         base_caveats, new_caveats = caveats_of_pair(base, new, behaviour)
         if echo and echo.kind not in (caveat.kind for caveat in new_caveats):
             new_caveats = [echo, *new_caveats]

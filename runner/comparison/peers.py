@@ -1,7 +1,6 @@
 """A run's caveats with those that show only beside its peers: runs that should behave alike."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
 
 from msgspec import structs
 
@@ -82,12 +81,12 @@ def _unmoved_by_effort(runs: Sequence[Run]) -> Iterator[tuple[Run, Caveat]]:
         if (effort := run.settings.thinking) in _EFFORTS:
             rest = digest(structs.replace(run.settings, thinking=None, label=None))
             ladders.setdefault(rest, {})[_EFFORTS.index(effort)] = run
-    signature = cache(brief_signature)
     for ladder in ladders.values():
         for lower, higher in ((low, high) for low in ladder for high in ladder if low < high):
             run = ladder[higher]
             # The level may be a word in the prompt, so its tokens say nothing.
-            behaviour = judge_behaviour(signature(ladder[lower]), signature(run), "", across_hosts=True)
+            signatures = brief_signature(ladder[lower]), brief_signature(run)
+            behaviour = judge_behaviour(*signatures, "", across_hosts=True)
             if behaviour.verdict != "unknown" and (ratio := behaviour.length_ratio or 2) < _MUCH_THE_SAME:
                 seen = f"its replies at {_EFFORTS[higher]} are {ratio:.0%} as long as at {_EFFORTS[lower]}"
                 yield run, _about_all(run, "effort_ignored", f"reasoning effort may be ignored: {seen}")

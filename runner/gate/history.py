@@ -17,7 +17,6 @@ from runner.runs.gate_file import GateVerdict
 from runner.runs.lock import Keyed, Reference
 from runner.runs.run import Run
 from runner.runs.series import Identity
-from runner.runs.signature import signature_of
 from runner.scoring.behaviour import Signature
 from runner.scoring.extraction import GRADER_VERSION
 from runner.scoring.paired import Counts, Gap, Rule
@@ -57,7 +56,7 @@ class Night(Struct, frozen=True, omit_defaults=True):
             output_tokens=run.ledger.totals.output_tokens / rounds or None,
             cost=None if cost is None else (cost - run.ledger.cost_ahead) / rounds,
             marks=marks_of(run),
-            signature=signature_of(run),
+            signature=run.signature,
         )
 
     @property

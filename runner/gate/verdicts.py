@@ -17,7 +17,6 @@ from runner.runs.formats import asked_less_of_verdicts
 from runner.runs.gate_file import CellVerdict, Gate, GateVerdict, moves, verdict_words, worst
 from runner.runs.lock import LOCK, Keyed, Lock
 from runner.runs.run import Run
-from runner.runs.signature import signature_of
 from runner.scoring.behaviour import Signature, judge_behaviour
 from runner.scoring.paired import SIGNIFICANCE_OF_A_BUILD, Counts, FigureGap, Gap, Judgement, Rule
 
@@ -157,7 +156,7 @@ def _judged(run: Run, cell: CellVerdict, judgement: Judgement, gap: Gap, ids: Se
         changed=reference.changed,
         edited=bool(reference.edited),
         wobble=reference.wobble,
-        behaviour=judge_behaviour(reference.signature or Signature(), signature_of(run), reference.words),
+        behaviour=judge_behaviour(reference.signature or Signature(), run.signature, reference.words),
     )
     if cell.verdict in ("incomplete", "inconclusive"):
         lacking = cell.reason if cell.verdict == "incomplete" else "the time limit skipped samples"

@@ -34,7 +34,9 @@ from runner.runs.ledger import Ledger, check_size
 from runner.runs.lock import LOCK, Lock, read_lock
 from runner.runs.rows import SampleRow, sample_rows
 from runner.runs.service import Measures, measure
+from runner.runs.signature import signature_of
 from runner.runs.totals import read_results, scores_of, totals_of
+from runner.scoring.behaviour import Signature
 from runner.scoring.rules import Grading, Sample, grade
 from runner.scoring.scores import Scores, problem_result
 from runner.scoring.selection import check_strategy
@@ -246,12 +248,8 @@ class Run:
 
     def graded(self, row: int) -> list[Sample]:
         """The samples of the problem in this row."""
-        ledger, standings, golds, grading = (
-            self.ledger,
-            self.standings,
-            self.problems[row].answers,
-            self.grading,
-        )
+        ledger, standings, grading = self.ledger, self.standings, self.grading
+        golds = self.problems[row].answers
         return [
             grade(index, standings[slot], ledger.spend(slot), golds, grading)
             for index, slot in enumerate(ledger.slots(row))
@@ -302,6 +300,10 @@ class Run:
     @cached_property
     def measures(self) -> Measures:
         return measure(self)
+
+    @cached_property
+    def signature(self) -> Signature:
+        return signature_of(self)
 
     @property
     def scored_by_vote(self) -> bool:

@@ -1,20 +1,25 @@
 """From a run to the signature of its replies."""
 
+from __future__ import annotations
+
 import re
 from collections import Counter
 from collections.abc import Sequence
 from statistics import median_low
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
 from runner.core.model_names import is_nameless, may_answer_as, model_family
-from runner.runs.caveats.symptoms import SELDOM_REPEATED_REPLY, SHORT_OF_CAP, is_greedy
+from runner.runs.caveats.symptoms import SELDOM_REPEATED_REPLY, SHORT_OF_CAP, is_greedy, is_seeded
 from runner.runs.distinct import Distinct
 from runner.runs.identity import digest
-from runner.runs.run import Run
 from runner.scoring.behaviour import MOST_NAMES, MOST_TOKENS, Replies, Signature
 from runner.scoring.lengths import Lengths
+
+if TYPE_CHECKING:
+    from runner.runs.run import Run
 
 _WHOLE_ROUND = 0.95
 _USUAL_CHARACTERS_PER_TOKEN = 3.0
@@ -63,14 +68,14 @@ def signature_of(run: Run) -> Signature:
         characters_per_token=0.0 if manners.hides_reasoning else round(characters_per_token, 2),
         is_estimated=is_estimated,
         thinks=2 * sum(manners.thinks[slot] for slot in ended) > len(ended),
-        is_repeatable=is_greedy(settings) or settings.seed is not None or "seed" in settings.extra_body,
+        is_repeatable=is_greedy(settings) or is_seeded(settings),
         problems=problems,
     )
 
 
 def signature_for(run: Run, other: Distinct) -> Signature:
     """The run's signature under the keys of another copy of its problems, which may be worded otherwise."""
-    signature, problems = signature_of(run), {}
+    signature, problems = run.signature, {}
     for ours, theirs in zip(*run.distinct.shared(other), strict=True):
         key, their_key = run.distinct.keys[ours], other.keys[theirs]
         if replies := signature.problems.get(key):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from runner.runs.caveats.symptoms import IDENTICAL_SHARE, SELDOM_REPEATED_REPLY
+from runner.runs.caveats.symptoms import IDENTICAL_SHARE, SELDOM_REPEATED_REPLY, is_seeded
 
 if TYPE_CHECKING:
     from runner.runs.run import Run
@@ -22,8 +22,7 @@ def echoes(run: "Run", marks: Mapping[str, int]) -> list[int]:
 
     With a seed, the same replies are what was asked for.
     """
-    settings = run.settings
-    if not (marks and run.evidence.must_vary) or settings.seed is not None or "seed" in settings.extra_body:
+    if not (marks and run.evidence.must_vary) or is_seeded(run.settings):
         return []
     places = {key: place for place, key in enumerate(run.distinct.keys) if key in marks}
     found = [marks[key] in own.values() for key, place in places.items() if (own := _checksums(run, place))]

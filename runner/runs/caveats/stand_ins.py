@@ -6,7 +6,7 @@ off after L bytes is known to be longer than L, so one that gets past L is drawn
 
 from msgspec import Struct
 
-from runner.runs.caveats.symptoms import written_size
+from runner.runs.caveats.symptoms import unseen_seconds, written_size
 from runner.runs.entries import Replied
 
 _FIRST_WORDS = 100  # bytes; a reply that broke off within these is not known to be long
@@ -52,7 +52,5 @@ class Bar(Struct, frozen=True, gc=False):
 
 def _was_quicker(reply: Replied, silence: float) -> bool:
     """Whether it took less time. That tells only where the model works unseen, as in an unstreamed reply."""
-    if not (tried := reply.tried):
-        return False
-    unseen = tried.seconds if tried.first_token is None else tried.first_token
-    return tried.seconds / 2 <= unseen < silence
+    tried = reply.tried
+    return tried is not None and tried.seconds / 2 <= unseen_seconds(tried) < silence

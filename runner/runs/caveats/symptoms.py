@@ -85,8 +85,13 @@ def stops_at_a_round_count(completion: Completion, reading: Reading) -> bool:
 
 def wait_before(tried: Try | None) -> float:
     """The seconds for which a gateway may have waited on the model, before it sent something else."""
-    silence = 0.0 if tried is None else tried.seconds if tried.first_token is None else tried.first_token
+    silence = unseen_seconds(tried) if tried else 0.0
     return silence if silence >= _SHORTEST_GATEWAY_LIMIT else 0.0
+
+
+def unseen_seconds(tried: Try) -> float:
+    """The time before any output came, which is all of an unstreamed try."""
+    return tried.seconds if tried.first_token is None else tried.first_token
 
 
 def _is_marked(reading: Reading) -> bool:
@@ -153,6 +158,10 @@ def must_vary(settings: Settings) -> bool:
 
 def is_thinking_off(settings: Settings) -> bool:
     return str(settings.thinking).lower() in ("none", "off", "0")
+
+
+def is_seeded(settings: Settings) -> bool:
+    return settings.seed is not None or "seed" in settings.extra_body
 
 
 def is_greedy(settings: Settings) -> bool:
