@@ -18,6 +18,7 @@ from runner.comparison.ranking import AgainstBest, against_best, mean_effect
 from runner.comparison.recommendation import Candidate, Recommendation, recommend, traits
 from runner.comparison.tables import cell_names, dataset_names, run_labels
 from runner.comparison.truncation import explanation, is_held_to_a_limit
+from runner.core.grouping import grouped
 from runner.core.results import Behaviour, Caveat, Served
 from runner.core.words import listed
 from runner.runs.distinct import Count, count, shared_gap
@@ -145,9 +146,8 @@ def make_board(runs: Sequence[Run], datasets: Sequence[str] = (), *, keep_order:
 
     `datasets` are the runs' tables, where those were named among more runs than these.
     """
-    groups: dict[str, list[Run]] = {}
-    for run, dataset in zip(runs, datasets or dataset_names(runs), strict=True):
-        groups.setdefault(dataset, []).append(run)
+    dataset_of = dict(zip(runs, datasets or dataset_names(runs), strict=True))
+    groups = grouped(runs, lambda run: dataset_of[run])
     cells = dict(zip(runs, cell_names(runs), strict=True))
     counts, labels = cache(count), run_labels(groups.values())
     tables = {dataset: _Table(dataset, members, labels, counts) for dataset, members in groups.items()}
@@ -157,12 +157,12 @@ def make_board(runs: Sequence[Run], datasets: Sequence[str] = (), *, keep_order:
         for run in (table.runs if keep_order else table.order)
     ]
     means = _tested(_means(lines, len(tables)), list(tables.values())) if len(tables) > 1 else []
+    if not keep_order:
+        means.sort(key=lambda mean: (mean.score is None, -(mean.score or 0)))
     return Board(
         cells=lines,
         datasets={dataset: table.advice() for dataset, table in tables.items()},
-        means=means
-        if keep_order
-        else sorted(means, key=lambda mean: (mean.score is None, -(mean.score or 0))),
+        means=means,
         factors=factors(runs, counts),
         total_cost=known_sum(line.total_cost for line in lines),
         unsettled_cost=known_sum(line.unsettled_cost for line in lines),
@@ -343,16 +343,13 @@ _FROM_RESULTS = (
 
 def _means(lines: Sequence[Line], datasets: int) -> list[Overall]:
     """Each label's mean score and total cost. Every dataset weighs the same, whatever its size."""
-    by_label: dict[str, list[Line]] = {}
-    for line in lines:
-        by_label.setdefault(line.label, []).append(line)
 
     def mean(values: Sequence[float | None]) -> float | None:
         known = [value for value in values if value is not None]
         return fmean(known) if len(known) == datasets else None
 
     means = []
-    for label, own in by_label.items():
+    for label, own in grouped(lines, lambda line: line.label).items():
         costs = [line.total_cost for line in own]
         whole = [line for line in own if line.complete and not line.is_partial]
         metrics = {name: mean([line.metrics.get(name) for line in whole]) for name in own[0].metrics}

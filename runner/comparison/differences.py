@@ -7,13 +7,16 @@ from typing import Any
 from runner.comparison.hosts import are_nights
 from runner.comparison.truncation import lowest_limit, token_limit
 from runner.config.settings import changes
+from runner.core.grouping import grouped
 from runner.core.model_names import model_family
 from runner.core.words import listed
+from runner.runs.caveats.serving import NO_HOST
 from runner.runs.distinct import task_ids
 from runner.runs.lock import Lock
 from runner.runs.run import Run
 
 _UNTELLING_SETTINGS = ("label", "dataset", "margin")
+_IN_THE_TEMPLATE = ("prompt", "rules", "verify", "tools")
 _SAMPLING = ("temperature", "top_p")
 
 
@@ -29,12 +32,7 @@ def differing_settings(base: Lock, new: Lock) -> dict[str, tuple[Any, Any]]:
     if base.dataset.sha256 != new.dataset.sha256:
         one, other = (f"{lock.dataset.source} #{lock.dataset.sha256[:8]}" for lock in (base, new))
         found["dataset"] = one, other
-    if base.prompt.template != new.prompt.template and not found.keys() & {
-        "prompt",
-        "rules",
-        "verify",
-        "tools",
-    }:
+    if base.prompt.template != new.prompt.template and found.keys().isdisjoint(_IN_THE_TEMPLATE):
         found["prompt"] = base.prompt.template, new.prompt.template
     return found
 
@@ -65,17 +63,15 @@ def token_limits(runs: Sequence[Run], labels: Sequence[str]) -> Iterator[str]:
 
 
 def _default_sampling(runs: Sequence[Run], labels: Sequence[str]) -> Iterator[str]:
-    families: dict[str, list[tuple[Run, str]]] = {}
-    for run, label in zip(runs, labels, strict=True):
-        if run.settings.model and not run.lock.is_replay and not run.settings.model.startswith("agent/"):
-            families.setdefault(model_family(run.settings.model), []).append((run, label))
+    hosted = (run for run in runs if run.settings.model and not run.settings.model.startswith(NO_HOST))
+    label_of = dict(zip(runs, labels, strict=True))
     left: dict[str, list[str]] = {}
-    for members in families.values():
-        hosts = {(str(run.settings.model).partition("/")[0], run.settings.base_url) for run, _ in members}
-        for run, label in members if len(hosts) > 1 and not are_nights([run for run, _ in members]) else ():
+    for family in grouped(hosted, lambda run: model_family(str(run.settings.model))).values():
+        hosts = {(str(run.settings.model).partition("/")[0], run.settings.base_url) for run in family}
+        for run in family if len(hosts) > 1 and not are_nights(family) else ():
             settings = run.settings
             if unset := [n for n in _SAMPLING if settings.extra_body.get(n, getattr(settings, n)) is None]:
-                left.setdefault(listed(unset), []).append(label)
+                left.setdefault(listed(unset), []).append(label_of[run])
     if left:
         which = "; ".join(f"{names} for {listed(holders)}" for names, holders in left.items())
         yield f"Left to the host: {which}. Hosts' defaults differ, so set these to compare like with like."

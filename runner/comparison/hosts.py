@@ -1,7 +1,7 @@
 """Among hosts of one model: whether each behaves like the rest, and which is the odd one out."""
 
 import re
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, reduce
 from itertools import islice
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from runner.config.roles import Role
 from runner.config.settings import named
+from runner.core.grouping import grouped
 from runner.core.model_names import checkpoint_key, snapshot, steps_named
 from runner.core.results import Behaviour
 from runner.core.words import listed
@@ -52,17 +53,17 @@ def likeness(labels: Mapping[Run, str]) -> Likeness:
 
 def peer_groups(runs: Sequence[Run]) -> Iterator[list[Run]]:
     """The runs that ask one model in one way, whichever host serves it."""
-    for family in _grouped(runs, _recipe):
+    for family in grouped(runs, _recipe).values():
         # One provider has two names for two models, such as a base model and its tuning.
-        is_varied = any(len(set(map(_spelling, own))) > 1 for own in _grouped(family, _provider))
-        for group in _grouped(family, _spelling) if is_varied else [family]:
+        is_varied = any(len(set(map(_spelling, own))) > 1 for own in grouped(family, _provider).values())
+        for group in grouped(family, _spelling).values() if is_varied else [family]:
             # A name with no date may stand for the one that is given.
-            yield from _grouped(group, _date) if len(set(map(_date, group)) - {""}) > 1 else [group]
+            yield from grouped(group, _date).values() if len(set(map(_date, group)) - {""}) > 1 else [group]
 
 
 def compares_hosts(runs: Sequence[Run]) -> bool:
     """Whether some of these runs ask one model in one way, and of different servers."""
-    return any(len(_grouped(group, _server)) > 1 and not are_nights(group) for group in peer_groups(runs))
+    return any(len(set(map(_server, group))) > 1 and not are_nights(group) for group in peer_groups(runs))
 
 
 def are_nights(runs: Sequence[Run]) -> bool:
@@ -75,13 +76,6 @@ def _server(run: Run) -> Hashable:
     settings = run.settings
     route = settings.headers, settings.extra_body.get("provider")  # by which a gateway may choose
     return digest([settings.model, settings.base_url, run.lock.serve_digest, route])
-
-
-def _grouped(runs: Sequence[Run], key: Callable[[Run], Hashable]) -> list[list[Run]]:
-    groups: dict[Hashable, list[Run]] = {}
-    for run in runs:
-        groups.setdefault(key(run), []).append(run)
-    return list(groups.values())
 
 
 def _provider(run: Run) -> Hashable:

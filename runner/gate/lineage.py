@@ -11,6 +11,7 @@ from msgspec import structs
 
 from runner.core.errors import InputError
 from runner.core.files import storage_errors, write_file
+from runner.core.grouping import grouped
 from runner.gate.history import POOLED_NIGHTS, History, Night
 from runner.gate.looks import are_counts
 from runner.runs.finder import runs_under
@@ -161,9 +162,7 @@ def complete_runs(runs: Iterable[Run], before: str) -> list[Run]:
 
 def _lost(runs: Mapping[Run, Identity], stored: Iterable[History]) -> dict[Run, Identity]:
     """The runs that were judged by a history, or accepted into one, that is no longer there."""
-    kept: dict[tuple[str, str], list[Identity]] = {}
-    for history in stored:
-        kept.setdefault(history.identity.name, []).append(history.identity)
+    kept = grouped((history.identity for history in stored), lambda identity: identity.name)
     return {
         run: identity
         for run, identity in runs.items()

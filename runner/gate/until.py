@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runner.comparison import ranking
+from runner.core.grouping import grouped
 from runner.gate.looks import precision
 from runner.gate.verdicts import gap_of, looks_of, stored_counts
 from runner.planning.plan import Plan
@@ -23,12 +24,8 @@ def first_samples(lock: Lock) -> int:
 
 def stopping_together(plans: Sequence[Plan]) -> list[list[int]]:
     """The plans' places, in groups. Only cells that are ranked against each other wait for each other."""
-    groups: dict[object, list[int]] = {}
-    for row, plan in enumerate(plans):
-        groups.setdefault(plan.lock.dataset.sha256 if plan.settings.until == "ranked" else row, []).append(
-            row
-        )
-    return list(groups.values())
+    keys = [p.lock.dataset.sha256 if p.settings.until == "ranked" else row for row, p in enumerate(plans)]
+    return list(grouped(range(len(plans)), lambda row: keys[row]).values())
 
 
 def next_samples(runs: Sequence[Run]) -> dict[Path, int]:

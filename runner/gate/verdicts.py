@@ -8,6 +8,7 @@ from msgspec import structs
 
 from runner.config.settings import Settings
 from runner.core.errors import InputError
+from runner.core.grouping import grouped
 from runner.core.lazy import np
 from runner.gate.looks import Looks, are_counts
 from runner.gate.power import detectable_drop
@@ -102,11 +103,8 @@ def judge(runs: Sequence[Run], family: int | None = None) -> list[CellVerdict]:
     So they come out the same at any later time. `family` is the number of cells, where these are only some.
     """
     gaps = {run: found for run in runs if (found := gap_of(run))}
-    by_rule: dict[Rule, list[Run]] = {}
-    for run in gaps:
-        by_rule.setdefault(rule_of(run.lock), []).append(run)
     cells = {run: _unjudged(run) for run in runs}
-    for rule, group in by_rule.items():
+    for rule, group in grouped(gaps, lambda run: rule_of(run.lock)).items():
         for run, judgement in zip(group, rule.judge([gaps[run][0] for run in group], family), strict=True):
             cells[run] = _judged(run, cells[run], judgement, *gaps[run])
     return [_unless_capped(cell, run) for run, cell in cells.items()]

@@ -8,6 +8,7 @@ import msgspec
 
 from runner.config.roles import Role
 from runner.config.settings import Settings
+from runner.core.grouping import grouped
 from runner.core.records import Problem, Prompt
 
 RECIPE = 1
@@ -61,10 +62,7 @@ def content_keys(problems: Sequence[Problem]) -> list[str]:
 
 def problem_groups(problems: Sequence[Problem]) -> list[list[int]]:
     """The rows of each distinct problem, in order. Copies are not independent, so statistics count groups."""
-    groups: dict[str, list[int]] = {}
-    for row, problem in enumerate(problems):
-        groups.setdefault(_content(problem), []).append(row)
-    return list(groups.values())
+    return list(grouped(range(len(problems)), lambda row: _content(problems[row])).values())
 
 
 def _content(problem: Problem) -> str:

@@ -5,7 +5,7 @@ series yet is held to one of the same model.
 """
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -17,6 +17,7 @@ from msgspec import Struct
 from runner.config.roles import Role
 from runner.config.settings import DEFAULTS, changes, named
 from runner.core.errors import InputError
+from runner.core.grouping import grouped
 from runner.core.model_names import without_address
 from runner.runs.distinct import Distinct
 from runner.runs.identity import digest
@@ -138,11 +139,11 @@ def pair_up(cells: Sequence[Identity], earlier: Mapping[Home, Identity]) -> list
 
 def own_series(cells: Sequence[Identity], earlier: Mapping[Home, Identity]) -> list[Home | None]:
     """For each cell, the first of `earlier` with its name. Where names repeat, the most alike comes first."""
-    by_name = _grouped(earlier, lambda identity: identity.name)
+    by_name = grouped(earlier.items(), lambda one: one[1].name)
     found: list[Home | None] = [None] * len(cells)
     for likeness in _LIKENESSES:
         for place, cell in enumerate(cells):
-            free = by_name.get(cell.name, {})
+            free = by_name.get(cell.name, [])
             if found[place] or not (alike := list(islice(_alike(cell, free, likeness), 2))):
                 continue
             if alike[1:] and likeness is not _LIKENESSES[0]:
@@ -150,7 +151,7 @@ def own_series(cells: Sequence[Identity], earlier: Mapping[Home, Identity]) -> l
                     cell, [one for one, home in zip(cells, found, strict=True) if not home], likeness
                 )
             found[place] = alike[0]
-            del free[alike[0]]
+            free.remove((alike[0], earlier[alike[0]]))
     return found
 
 
@@ -171,16 +172,15 @@ def lenders(
     One that has the name of any of the cells serves only with `siblings`, and if its settings are the same.
     """
     names = {cell.name for cell in cells}
-    by_model = _grouped(earlier, lambda identity: str(identity.shape.get("model")))
+    by_model = grouped(earlier.items(), lambda one: str(one[1].shape.get("model")))
 
     def find(cell: Identity) -> Home | None:
-        same_model = by_model.get(str(cell.shape.get("model")), {}).items()
         setup = cell.anywhere.shape
-        free = {
-            h: old
-            for h, old in same_model
+        free = [
+            (home, old)
+            for home, old in by_model.get(str(cell.shape.get("model")), ())
             if old.name not in names or (siblings and old.anywhere.shape == setup)
-        }
+        ]
         return next((home for likeness in _LIKENESSES for home in _alike(cell, free, likeness)), None)
 
     return list(map(find, cells))
@@ -195,18 +195,9 @@ _LIKENESSES: tuple[_Likeness, ...] = (
 )
 
 
-def _alike(cell: Identity, earlier: Mapping[Home, Identity], likeness: _Likeness) -> Iterator[Home]:
+def _alike(cell: Identity, earlier: Iterable[tuple[Home, Identity]], likeness: _Likeness) -> Iterator[Home]:
     wanted = likeness(cell)
-    return (home for home, old in earlier.items() if likeness(old) == wanted and cell.is_same_set(old))
-
-
-def _grouped(
-    earlier: Mapping[Home, Identity], key: Callable[[Identity], Hashable]
-) -> dict[Hashable, dict[Home, Identity]]:
-    groups: dict[Hashable, dict[Home, Identity]] = {}
-    for home, identity in earlier.items():
-        groups.setdefault(key(identity), {})[home] = identity
-    return groups
+    return (home for home, old in earlier if likeness(old) == wanted and cell.is_same_set(old))
 
 
 def match_cells(cells: Mapping[str, Identity], base: Sequence[Run]) -> dict[str, Run]:

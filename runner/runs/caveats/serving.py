@@ -14,8 +14,8 @@ from runner.runs.caveats.symptoms import is_thinking_off
 if TYPE_CHECKING:
     from runner.runs.run import Run
 
-_NO_HOST = ("replay/", "agent/")
-_NAMED_BY_THE_USER = (*_NO_HOST, "local/", "azure/")  # Azure's is a deployment's name
+NO_HOST = ("replay/", "agent/")
+_NAMED_BY_THE_USER = (*NO_HOST, "local/", "azure/")  # Azure's is a deployment's name
 _UNSEEN_TOKENS = 50  # a sample's; fewer than this may be a template's marks
 
 
@@ -78,7 +78,7 @@ def effort_ignored(run: Run) -> Caveat | None:
     """The caveat for a run that asked for thinking, and shows no sign of any."""
     settings, manners = run.settings, run.evidence.manners
     is_asked = settings.thinking not in (None, "minimal") and not is_thinking_off(settings)
-    if not is_asked or any(manners.thinks) or (settings.model or "").startswith(_NO_HOST):
+    if not is_asked or any(manners.thinks) or (settings.model or "").startswith(NO_HOST):
         return None
     # A truncated reply may be all thinking, with its opening mark in the prompt.
     finished = [slot for slot, standing in enumerate(run.standings) if standing.state == "stop"]
