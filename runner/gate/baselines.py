@@ -12,7 +12,7 @@ from runner.core.errors import InputError
 from runner.gate.lineage import Lineage, complete_runs, find_lineages
 from runner.gate.reference_file import read_references, shareable
 from runner.gate.until import first_samples
-from runner.gate.verdicts import keyed, looks_of, stored_counts
+from runner.gate.verdicts import keyed, looks_of, nightly_rule, stored_counts
 from runner.planning.plan import Plan
 from runner.runs.caveats.echoes import marks_of
 from runner.runs.distinct import Distinct, count
@@ -82,7 +82,7 @@ def _find(cells: Sequence[_Cell], folder: Path) -> Baselines:
     tonight, parent = [cell.identity for cell in cells], night_folder(folder).parent
     began = min(cell.plan.lock.created for cell in cells)
     if name == "history" and not names_a_run(Path(), name):
-        rule = Rule(settings.margin, len(cells), nightly=True)
+        rule = nightly_rule(cells[0].plan.lock, len(cells))
         lineages = find_lineages(parent, tonight, began, rule)
         return Baselines(name, [_of_history(*pair, rule) for pair in zip(cells, lineages, strict=True)])
     needs_runs = name == "previous" or settings.confirm > 1
@@ -269,7 +269,7 @@ def _counted_by(lock: Lock) -> tuple[object, ...]:
 def _new_gating(plan: Plan, baseline: Baseline, baselines: Baselines, both_ways: bool) -> Gating:
     settings, reference, cells = plan.settings, baseline.reference, len(baselines.cells)
     history = baseline.lineage.history if baseline.lineage else None
-    floor = history and history.next_floor(Rule(settings.margin, cells, nightly=True))
+    floor = history and history.next_floor(nightly_rule(plan.lock, cells))
     gating = Gating(
         baseline=baselines.name,
         until=settings.until,

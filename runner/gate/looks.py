@@ -42,7 +42,9 @@ class Looks:
     def rule(self, samples: int) -> Rule:
         """The rule for the look at this many samples."""
         is_last = samples >= self.most
-        return Rule(self.margin, self.cells, True, True, is_last_look=is_last, wobble=self.wobble)
+        return Rule(
+            self.margin, self.cells, nightly=True, repeated=True, is_last_look=is_last, wobble=self.wobble
+        )
 
     def first(self, reference: Counts | None, *, deep: bool) -> int:
         """The fewest samples with which an unchanged night could pass."""

@@ -81,8 +81,9 @@ def looks_of(lock: Lock) -> Looks:
     return Looks(lock.settings.margin, lock.most_samples, gating.cells if gating else 1, wobble or 0.0)
 
 
-def nightly_rule(lock: Lock) -> Rule:
-    return Rule(lock.settings.margin, lock.gating.cells if lock.gating else 1, nightly=True)
+def nightly_rule(lock: Lock, cells: int | None = None) -> Rule:
+    """The rule by which a history takes in its nights. `cells` is for a lock that has no gate yet."""
+    return Rule(lock.settings.margin, cells or (lock.gating.cells if lock.gating else 1), nightly=True)
 
 
 def rule_of(lock: Lock) -> Rule:
