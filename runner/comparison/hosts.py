@@ -105,7 +105,8 @@ def _recipe(run: Run) -> Hashable:
     fields = {key: value for key, value in settings.extra_body.items() if _SHAPING_FIELD.search(key)}
     # Checkpoints are often served under one name.
     steps = steps_named(" ".join([settings.label or "", *run.ledger.reported_models]))
-    return digest([checkpoint_key(settings.model or ""), sorted(set(steps)), run.lock.prompt, varied, fields])
+    steps = sorted({*steps, *run.lock.served_steps})
+    return digest([checkpoint_key(settings.model or ""), steps, run.lock.prompt, varied, fields])
 
 
 def _against_reference(group: Sequence[Run]) -> dict[Run, Behaviour]:

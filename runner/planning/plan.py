@@ -14,6 +14,7 @@ from msgspec import structs
 from runner.config.roles import Role
 from runner.config.settings import Settings, named
 from runner.core.errors import InputError
+from runner.core.model_names import steps_named
 from runner.core.records import Problem, Prompt, Request, Rules
 from runner.core.version import VERSION
 from runner.pipeline.attempt.attempt import Attempt, Job
@@ -188,6 +189,7 @@ def _lock(draft: Draft, settings: Settings, rules_reason: str, continued: Lock |
     )
     earlier = continued or draft.inputs.original
     inputs = tuple(sorted({*draft.input_keys, *(earlier.inputs if earlier else ())}))
+    steps = tuple(steps_named(draft.settings.serve or ""))
     if continued:
         # The stored prompt and fingerprint stay, so that a run outlives a change in the default wording.
         first_model = continued.first_model or continued.settings.model
@@ -200,6 +202,7 @@ def _lock(draft: Draft, settings: Settings, rules_reason: str, continued: Lock |
             first_model=None if first_model == settings.model else first_model,
             serve_digest=draft.serve_digest,
             served_files=continued.served_files | draft.served_files,
+            served_steps=steps,
             dataset=locked,
             versions=continued.versions | {"grader": str(GRADER_VERSION)},
             gating=None,
@@ -207,7 +210,11 @@ def _lock(draft: Draft, settings: Settings, rules_reason: str, continued: Lock |
         )
     lock = new_lock(asked, settings, _prompt(draft, settings), locked, rules_reason)
     return structs.replace(
-        lock, serve_digest=draft.serve_digest, served_files=draft.served_files, inputs=inputs
+        lock,
+        serve_digest=draft.serve_digest,
+        served_files=draft.served_files,
+        served_steps=steps,
+        inputs=inputs,
     )
 
 

@@ -109,6 +109,7 @@ class Lock(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     first_model: str | None = None  # the name in the fingerprint, if the model's file has since moved
     serve_digest: str | None = None  # of the command that started its server, which itself is never kept
     served_files: dict[str, str] = {}  # digests of the weights and the program that were served
+    served_steps: tuple[str, ...] = ()  # the checkpoints that the command names, such as "step-500"
     rules_reason: str
     prompt: Prompt
     dataset: DatasetLock

@@ -9,9 +9,12 @@ from msgspec.structs import replace
 
 from runner.comparison.board import make_board
 from runner.comparison.pair import compare_runs
+from runner.config.validate import checked_values
 from runner.core.model_names import may_answer_as
 from runner.core.records import Completion, Problem, ToolCall, ToolResult, Usage
 from runner.core.results import Behaviour, Change
+from runner.planning.invocation import configured
+from runner.planning.plan import make_plan
 from runner.reports.comparison import comparison_text
 from runner.reports.leaderboard import board_json, board_text
 from runner.reports.summary import summary
@@ -174,7 +177,6 @@ def test_a_common_reference_outranks_the_majority(run):
     [
         ("step-900", {}, {}),
         ("c", {"model": "/run/checkpoint-900/qwen3-8b"}, {}),
-        ("c", {}, {"serve": "vllm serve run/epoch_3 --port {port}"}),
         ("c", {}, {"top_p": 0.5}),
         ("c", {}, {"extra_body": {"chat_template_kwargs": {"enable_thinking": False}}}),
     ],
@@ -183,6 +185,14 @@ def test_a_cell_that_the_user_set_apart_is_no_odd_one_out(run, label, said, sett
     two = [run("a", host()), run("b", host(cost=1), extra_body={"service_tier": "flex"})]
     board = make_board([*two, run(label, host(0.3, **said), **settings)])
     assert (verdicts(board), kinds(board)) == ({"a": "same", "b": "same", label: None}, {})
+
+
+def test_a_checkpoint_that_only_its_serve_command_names_is_no_odd_one_out(run):
+    flags = {"model": "vllm/qwen3-8b", "serve": "true run/epoch_3 --port {port}", "dataset": "builtin"}
+    planned, late = make_plan(*configured(None, checked_values(flags, "flags"))).lock, run("c", host(0.3))
+    late.lock = replace(late.lock, served_steps=planned.served_steps)
+    board = make_board([run("a", host()), run("b", host(cost=1)), late])
+    assert verdicts(board) == {"a": "same", "b": "same", "c": None}
 
 
 @pytest.mark.parametrize(
