@@ -34,7 +34,7 @@ class Session(Protocol):
 
 
 class Sandbox(Protocol):
-    """Timeouts count running time only: waiting for a free core is not counted."""
+    """Runs checks and sessions. A timeout counts running time only, not the wait for a free core."""
 
     @property
     def cores(self) -> int:

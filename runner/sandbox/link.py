@@ -25,7 +25,7 @@ class Link:
         return self.socket.send(message, NO_SIGPIPE)
 
     async def read(self, size: int, timeout: float) -> bytes | None:
-        """None if nothing came in time. Empty once the other end has gone, or this one is closed."""
+        """The next bytes: None if none came in time, and empty once either end is closed."""
         with suppress(ConnectionError):
             while self.is_open:
                 with suppress(BlockingIOError):
@@ -41,7 +41,7 @@ class Link:
         self.socket.close()
 
     async def _wait(self, timeout: float) -> bool:
-        """False if the time ran out."""
+        """Whether the socket became readable, or was closed, in time."""
         self._waiter = self._loop.create_future()
         self._loop.add_reader(self.socket.fileno(), self._wake, True)
         timer = self._loop.call_later(timeout, self._wake, False)

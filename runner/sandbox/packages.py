@@ -51,7 +51,7 @@ def maths_packages() -> list[str]:
 
 
 def _installed(folders: Iterable[str | Path]) -> dict[str, str]:
-    """Read from folder names, since importlib.metadata would parse a file for each package."""
+    """Each package's version, from folder names: importlib.metadata would parse a file for each."""
     found: dict[str, str] = {}
     for folder in folders:
         with suppress(OSError):

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import anyio
 
 from runner.core.errors import InputError, SandboxError
+from runner.core.machine import usable_cores, usable_memory
 from runner.core.records import Answer, CheckResult
 from runner.sandbox import limits
 from runner.sandbox.base import Sandbox, Session
@@ -13,7 +14,6 @@ from runner.sandbox.checks import run_check
 from runner.sandbox.forkserver import ForkServer, ServerLost
 from runner.sandbox.selftest import prove_confinement
 from runner.sandbox.sessions import Sessions
-from runner.sandbox.usage import usable_cores, usable_memory
 from runner.sandbox.wire import Snippet
 from runner.sandbox.worker import Execution, Worker
 
@@ -22,7 +22,7 @@ _TRIES = 4
 
 @asynccontextmanager
 async def open_sandbox(*, unconfined: bool = False, cores: int | None = None) -> AsyncIterator[Sandbox]:
-    """Raises InputError unless confinement is proved or waived. Use it from one event loop."""
+    """A sandbox for one event loop. Raises InputError unless confinement is proved or waived."""
     if cores is not None and cores < 1:
         raise InputError(f"The sandbox needs at least one core, not {cores}.")
     workers = _Workers(confined=not unconfined)

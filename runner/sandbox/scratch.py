@@ -38,7 +38,7 @@ def remove_abandoned_roots(parent: Path) -> None:
 
 
 def _prefix() -> str:
-    """Includes the host's name, since on a shared disk one host cannot see another's locks."""
+    """How this host's folders are named. On a shared disk, one host cannot see another's locks."""
     return f"aimo-sandbox-{zlib.crc32(os.fsencode(os.uname().nodename)):08x}-"
 
 
@@ -65,7 +65,7 @@ def is_overfull(folder: str) -> bool:
 
 
 def remove(folder: str | Path) -> None:
-    """Unlike shutil.rmtree, this copes with any depth and with folders that have no permissions."""
+    """Remove a folder. Unlike shutil.rmtree, this copes with any depth and with missing permissions."""
     with suppress(OSError):
         os.rmdir(folder)  # most code writes nothing
         return

@@ -17,7 +17,7 @@ _SECONDS_TO_FORK = 0.05
 
 
 class Sessions:
-    """Past the bound, waiting sessions give up their processes. Each is rebuilt when it is next used."""
+    """A sandbox's sessions. Past the bound, waiting ones give up their processes, and are rebuilt on use."""
 
     def __init__(
         self,
@@ -34,7 +34,10 @@ class Sessions:
         return _Session(self)
 
     async def rest(self, session: "_Session", held: int) -> None:
-        """The newcomer always stays, or a lone large session would be rebuilt for every code cell."""
+        """Count the session as waiting, and end the processes of others until all fit.
+
+        The newcomer always stays, or a lone large session would be rebuilt for every code cell.
+        """
         self._waiting[session] = held
         while sum(self._waiting.values()) > self._memory:
             others = [other for other in self._waiting if other is not session]
@@ -48,7 +51,7 @@ class Sessions:
 
 
 class _Session:
-    """Its process starts with the first code cell, and is frozen between code cells."""
+    """A session whose process starts with the first code cell, and is frozen between code cells."""
 
     def __init__(self, sessions: Sessions) -> None:
         self.seconds = _SECONDS_TO_FORK  # what rebuilding it would take
@@ -113,7 +116,7 @@ class _Session:
         return execution
 
     async def _resumed(self) -> Worker | None:
-        """None if there is no process, or it has died since the last code cell."""
+        """The process, running again. None if there is none, or its server has died."""
         try:
             if self._worker:
                 self._worker.resume()

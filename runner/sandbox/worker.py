@@ -106,7 +106,7 @@ class Worker:
         return worker
 
     async def run(self, snippet: wire.Snippet, timeout: float) -> Execution:
-        """After an Execution that is `stopped`, or any exception, the worker can only be closed."""
+        """How the snippet went. After one that is `stopped`, or an exception, the worker can only close."""
         token = secrets.token_hex(16).encode()
         received = bytearray()
         meter = _Meter(self._pid, timeout, grace=0 if "claim" in snippet else _SECONDS_TO_UNDO)
@@ -199,7 +199,7 @@ class Worker:
         raise await self._explain_death(meter)
 
     def _look(self, meter: "_Meter") -> bool:
-        """Enforce the limits, if it is time to look at them again."""
+        """Enforce the limits if it is time to look at them again, and return whether it was."""
         if is_due := meter.look_is_due():
             meter.enforce_time()
             self._enforce_space(meter)

@@ -18,6 +18,7 @@ from distributed.worker_state_machine import SecedeEvent
 from runner.config.files import read_environment
 from runner.config.settings import Settings
 from runner.core.errors import InputError, ProviderError, SandboxError
+from runner.core.machine import usable_cores
 from runner.pipeline.cluster import messages
 from runner.providers.base import Meter, Provider
 from runner.providers.endpoint import resolve_endpoint
@@ -25,7 +26,6 @@ from runner.providers.http import HttpProvider
 from runner.providers.transport import open_transport
 from runner.sandbox.base import Sandbox, Session
 from runner.sandbox.pool import open_sandbox
-from runner.sandbox.usage import usable_cores
 from runner.traffic.open_files import ensure_open_files
 
 _log = logging.getLogger(__name__)

@@ -4,13 +4,13 @@ Its threads wait for each other at every step, so one without a core of its own 
 Left alone it takes one for each physical core, whatever a container allows and however busy they are.
 """
 
-import math
 import os
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from statistics import median
+
+from runner.core.machine import usable_cores
 
 _WATCH_SECONDS = 0.2
 _MOST_LOOKS = 50
@@ -22,10 +22,7 @@ def measure_threads() -> int | None:
     if not hasattr(os, "sched_getaffinity"):
         return None
     allowed = os.sched_getaffinity(0)
-    granted = len(allowed)
-    with suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        granted = min(granted, math.ceil(quota / period))
+    granted = usable_cores()
     machine = os.cpu_count() or 1
     has_long_been_busy = os.getloadavg()[0] >= machine
     looks = (_idle_cores(allowed) for _ in range(5 if has_long_been_busy else _MOST_LOOKS))

@@ -31,7 +31,7 @@ _FIRST_LOOKS, _LATER_LOOKS, _REST_SECONDS = 3000, 4, 0.002
 
 
 class Watch:
-    """Lives in the code's namespace, where rewritten expressions call it."""
+    """The warnings found so far. It lives in the code's namespace, where rewritten expressions call it."""
 
     def __init__(self, namespace: dict[str, Any]) -> None:
         self._namespace = namespace

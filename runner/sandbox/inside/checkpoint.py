@@ -180,7 +180,7 @@ class Interruption:
 
 
 def let_interruption_through(tree: ast.Module, namespace: dict[str, Any]) -> None:
-    """Or a search that wraps each step in a bare `except:` would carry on."""
+    """Make each `try` re-raise the interruption, or a search with a bare `except:` would carry on."""
     namespace[_NAME] = _Interrupted
     for node in ast.walk(tree):
         if isinstance(node, ast.Try) and node.handlers:

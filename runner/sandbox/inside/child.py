@@ -48,7 +48,7 @@ def run_child(channel: int, folder: str, confinement: Confinement, server: int) 
 
 
 def _new_main() -> types.ModuleType:
-    """Pickling and dataclasses look a class's module up by name."""
+    """A new, registered `__main__`, since pickling and dataclasses look a class's module up by name."""
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     return main
 

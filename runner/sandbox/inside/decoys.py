@@ -135,7 +135,7 @@ class _Uses:
         return _is_answer(node) or self._is_literal(node)
 
     def _is_notation(self, node: ast.AST) -> bool:
-        """A format's width, an index as in `roots[0]`, or `exit(0)`: changing these only breaks the code."""
+        """Whether it is a format's width, an index or an exit status, where a change only breaks code."""
         for child, parent in self._steps(node):
             if isinstance(parent, ast.FormattedValue) and child is parent.format_spec:
                 return True
@@ -198,7 +198,7 @@ def _assigned_names(assignment: ast.AST) -> frozenset[str]:
 
 
 def _is_search(loop: ast.AST) -> bool:
-    """False for a loop that only counts to a number, such as `sum(1 for _ in range(720))`."""
+    """Whether the loop does more than count to a number, as `sum(1 for _ in range(720))` does."""
     inside = list(ast.walk(loop))
     if any(isinstance(node, ast.If | ast.BinOp | ast.While) for node in inside):
         return True

@@ -60,7 +60,7 @@ class _Head(io.TextIOBase):
 
 
 def _open_streams(*, is_check: bool) -> tuple[io.TextIOWrapper, _Head]:
-    """A check's standard error is kept apart, or a warning would pass for its last line."""
+    """New standard output and error, apart for a check, or a warning would pass for its last line."""
     raw = io.BufferedWriter(io.FileIO(1, "w", closefd=False))
     stdout = io.TextIOWrapper(raw, encoding="utf-8", errors="replace", line_buffering=True)
     stderr = _Head()
@@ -122,7 +122,7 @@ def _run_cell(code: str, filename: str, namespace: dict[str, Any], watch: Watch,
 
 
 def _ends(text: str) -> str:
-    """Short enough for a report. Digits on both sides of the gap do not read as one number."""
+    """The text, cut to its two ends if too long. Digits round the gap do not read as one number."""
     half = limits.SHOWN_CHARACTERS // 2
     return text if len(text) <= 2 * half else f"{text[: half - 3]} ... {text[3 - half :]}"
 

@@ -70,7 +70,7 @@ class Landlock:
             yield _Rule(rights & self._handled & (-1 if os.path.isdir(target) else _FILE_RIGHTS), target)
 
     def _add(self, ruleset: int, rule: _Rule) -> None:
-        """Closes the rule's descriptor."""
+        """Add the rule, and close its descriptor."""
         if rule.allowed:
             self._libc.call("syscall", _ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", *rule), 0)
         os.close(rule.target)

@@ -39,7 +39,7 @@ _IGNORED = re.compile(
 
 
 def parse(code: str, filename: str) -> ast.Module:
-    """Only a line that Python rejects is read as a magic, so strings and `% 1000` are safe."""
+    """The code's tree, less its magics. Only a line that Python rejects is one, so `% 1000` is safe."""
     source = textwrap.dedent(code) if code.lstrip("\r\n").startswith((" ", "\t")) else code
     lines = re.split(r"\r\n?|\n", source)
     linecache.cache[filename] = (len(source), None, [f"{line}\n" for line in lines], filename)
@@ -58,7 +58,7 @@ def parse(code: str, filename: str) -> ast.Module:
 
 
 def bind_usual(names: Iterable[str], namespace: dict[str, Any]) -> None:
-    """Only the names that the code uses, so that scipy is loaded only for code that wants it."""
+    """Bind those of the names that need no import, so that scipy is loaded only for code that wants it."""
     for name in names:
         if name in USUAL and name not in namespace:
             module, member = USUAL[name]
@@ -77,5 +77,5 @@ def show_last_expression(
 
 
 def ends_by_writing(tree: ast.Module) -> bool:
-    """`sys.stdout.write("True")` has the value 4, which is no claim about the answer."""
+    """Whether the last statement is like `sys.stdout.write("True")`, whose value of 4 is no claim."""
     return bool(tree.body) and called_name(getattr(tree.body[-1], "value", tree)) == "write"

@@ -81,7 +81,7 @@ def _reduces_floats(node: ast.AST) -> bool:
 
 
 class _Rewriter(ast.NodeVisitor):
-    """Returns copies, since each site keeps its original too."""
+    """Makes a watched copy of a tree, since each site keeps its original too."""
 
     def __init__(self, numpy_names: set[str], new_flag: Callable[[], str]) -> None:
         self.flags: list[str] = []

@@ -88,7 +88,7 @@ def _guards() -> dict[str, bytes]:
 
 
 def _allow_if(argument: int, values: Iterable[int], mask: int = _EVERY_BIT) -> bytes:
-    """Looks at the argument's low half, which is all that the kernel reads of these."""
+    """Steps that allow these values of an argument's low half, which is all that the kernel reads."""
     load = _step(_LOAD, _ARGUMENTS + 8 * argument) + _step(_AND, mask)
     return load + b"".join(_when(value, _step(_RETURN, _ALLOW)) for value in values)
 

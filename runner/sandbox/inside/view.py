@@ -16,7 +16,7 @@ class View(NamedTuple):
 
 
 def of_libraries(libraries: Iterable[str], hidden: Iterable[str]) -> View:
-    """Never all of sys.prefix, since a virtual environment may be the project's folder itself."""
+    """The view of Python and these libraries. Not all of sys.prefix, which may be the project's folder."""
     standard = Path(os.__file__).parent
     # The standard library's parent holds the shared objects of conda, pyenv and uv builds.
     python = (str(standard), str(standard.parent), sysconfig.get_config_var("DESTSHARED") or str(standard))
@@ -27,7 +27,7 @@ def of_libraries(libraries: Iterable[str], hidden: Iterable[str]) -> View:
 
 
 def _parts_outside(path: Path, secrets: set[Path]) -> Iterator[Path]:
-    """Access can only be granted, so a folder that holds a secret is granted entry by entry."""
+    """The largest parts of the path that hold no secret, since access can be granted but not denied."""
     if any(path in secret.parents for secret in secrets):
         with suppress(PermissionError):
             for entry in path.iterdir():
