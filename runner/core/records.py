@@ -160,6 +160,12 @@ StopReason = Literal[
 ]
 
 
+_LONG_SILENCE = 30.0
+_GATEWAY_TIMEOUTS = (504, 524)
+_TURNED_AWAY = (503, 529)
+SHORTEST_GATEWAY_LIMIT = 0.25  # a sooner timeout was not caused by the reply's length
+
+
 class Try(Struct, frozen=True, omit_defaults=True, gc=False):
     """One request, sent once. Its times start after every wait of ours."""
 
@@ -173,6 +179,21 @@ class Try(Struct, frozen=True, omit_defaults=True, gc=False):
     status: int | None = None  # HTTP
     error: TryError | None = None
     finish_tests: int = 0  # small requests sent to learn whether the server ever gives a finish reason
+
+    @property
+    def broke_off(self) -> bool:
+        """Whether it failed, and lost a reply that the model had begun."""
+        if self.error in (None, "cancelled"):
+            return False
+        # Hidden reasoning and unstreamed replies show no output, so there the wait is the only evidence.
+        if self.status in _GATEWAY_TIMEOUTS:
+            return self.seconds >= SHORTEST_GATEWAY_LIMIT
+        dropped = self.error in ("cut", "stalled", "server") and self.status not in _TURNED_AWAY
+        return self.output_bytes > 0 or (dropped and self.seconds >= _LONG_SILENCE)
+
+    @property
+    def timed_out(self) -> bool:
+        return self.error == "stalled" or self.status in _GATEWAY_TIMEOUTS
 
 
 class Reading(Struct, frozen=True, omit_defaults=True):

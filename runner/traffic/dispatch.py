@@ -246,6 +246,8 @@ class Dispatcher:
             self._quota.abandon(current.ticket)
         tried = current.ended(now, _try_error(error, current.meter)) if current.number else None
         maybe_billed = error.maybe_billed if error else tried is not None
+        if tried and tried.broke_off:  # the model worked on, though a gateway gave up on it
+            maybe_billed = True
         lost = current.most_lost if maybe_billed else 0.0
         if lost and lost > current.reserved > 0:
             self.terms.expect(lost)

@@ -64,9 +64,9 @@ class Evidence:
                 self.calls += len(entry.results)
                 self.malformed_calls += entry.malformed
             case Released(tried=tried) if tried:
-                if symptoms.timed_out(tried):
+                if tried.timed_out:
                     self.held_up.add(slot)
-                if symptoms.broke_off(tried):
+                if tried.broke_off:
                     self.cuts[slot] += 1
                     self.cut_in_company |= tried.in_flight > 1
                     silence = 0.0 if tried.output_bytes else tried.seconds

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 
 from runner.config.settings import Settings
-from runner.core.records import Completion, Reading, Try
+from runner.core.records import SHORTEST_GATEWAY_LIMIT, Completion, Reading, Try
 from runner.scoring.extraction import DOUBTFUL_RULES, read_answer
 
 SHORT_OF_CAP = 0.9
@@ -19,10 +19,6 @@ _ORDINARY_TEMPERATURE, _ORDINARY_TOP_P = 0.5, 0.7
 NOTICE = "host-notice"  # the rule of a reading that is the host's words, and not the model's
 UNCLOSED_BOX = "unclosed-box"
 
-_LONG_SILENCE = 30.0
-_GATEWAY_TIMEOUTS = (504, 524)
-_TURNED_AWAY = (503, 529)
-_SHORTEST_GATEWAY_LIMIT = 0.25  # a sooner timeout was not caused by the reply's length
 _LONGEST_NOTICE = 500
 _NOTICE = re.compile(
     r"(?i)\b(?:usage|rate|request|message|token|spending)[ _-]limit(?:s|ed)?\b"
@@ -52,21 +48,6 @@ _PIECE = re.compile(r"[!-/:-@\[-`{-~]?[^\x00-@\[-`{-\x7f\s]{1,12}|[0-9]{1,3}|[!-
 CHARS_PER_TOKEN = 4
 
 
-def broke_off(tried: Try) -> bool:
-    """Whether a failed try lost a reply that the model had begun."""
-    if tried.error in (None, "cancelled"):
-        return False
-    # Hidden reasoning and unstreamed replies show no output, so there the wait is the only evidence.
-    if tried.status in _GATEWAY_TIMEOUTS:
-        return tried.seconds >= _SHORTEST_GATEWAY_LIMIT
-    dropped = tried.error in ("cut", "stalled", "server") and tried.status not in _TURNED_AWAY
-    return tried.output_bytes > 0 or (dropped and tried.seconds >= _LONG_SILENCE)
-
-
-def timed_out(tried: Try) -> bool:
-    return tried.error == "stalled" or tried.status in _GATEWAY_TIMEOUTS
-
-
 def is_notice(text: str, reading: Reading) -> bool:
     """Whether a finished reply is a gateway's message, such as "Usage limit reached", and no model's."""
     if len(text) > _LONGEST_NOTICE or (reading.rule and reading.rule not in DOUBTFUL_RULES):
@@ -86,7 +67,7 @@ def stops_at_a_round_count(completion: Completion, reading: Reading) -> bool:
 def wait_before(tried: Try | None) -> float:
     """The seconds for which a gateway may have waited on the model, before it sent something else."""
     silence = unseen_seconds(tried) if tried else 0.0
-    return silence if silence >= _SHORTEST_GATEWAY_LIMIT else 0.0
+    return silence if silence >= SHORTEST_GATEWAY_LIMIT else 0.0
 
 
 def unseen_seconds(tried: Try) -> float:

@@ -60,6 +60,11 @@ def test_what_is_really_free_stays_free(server, tmp_path, reply):
     assert (results.complete, results.total_cost, results.unsettled_cost) == (True, 0, None)
 
 
+def test_a_reply_that_a_gateway_gave_up_on_may_be_billed(server, tmp_path):
+    results = twenty(server, tmp_path, Fault(504, delay=0.3))
+    assert (server.call_count, results.unsettled_cost) == (4, 0.4)
+
+
 @pytest.mark.parametrize("priced", [True, False])
 def test_zero_counts_in_an_old_journal_count_against_the_cap(server, tmp_path, monkeypatch, priced):
     reply, folder = Reply(TEXT, **ZEROS), tmp_path / "run"
