@@ -43,6 +43,15 @@ class Ended:
         return self.stored and self.run.totals.complete
 
 
+@dataclass
+class _Setup:
+    """What one run's pipelines are given."""
+
+    resources: RunResources
+    share: WorkerShare
+    server: SharedServer | None
+
+
 class Engine:
     """Takes the samples of several plans at once, batch by batch, and stores their results."""
 
@@ -58,8 +67,7 @@ class Engine:
         self._plans, self._notify = plans, notify
         self._scopes: list[anyio.CancelScope] = []
         self._pipelines: dict[Path, Pipeline] = {}
-        self._stages: dict[Path, tuple[RunResources, WorkerShare]] = {}
-        self._servers: dict[Path, SharedServer] = {}
+        self._setups: dict[Path, _Setup] = {}
         self._earlier_lengths: dict[Path, list[Lengths]] = {}  # of the runs that may be reordered
         self._at_worst: dict[Path, float] = {}  # what each batch under way may cost, if there is a cap
         self._purse = Purse(lambda: self.interrupted)
@@ -100,18 +108,15 @@ class Engine:
                     begin_folder(plan, run.journal)
                     resources = shared.for_run(plan)
                     charge_earlier_work(plan, run, resources.terms)
-                    self._stages[plan.folder] = resources, shares[plan.folder]
-                    if server := shared.servers.get(plan.source.quota_name):
-                        self._servers[plan.folder] = server
+                    server = shared.servers.get(plan.source.quota_name)
+                    self._setups[plan.folder] = _Setup(resources, shares[plan.folder], server)
                     ended.append(Ended(plan, run))
                     self._note_worst_case(ended[-1])
                 at_worst = sum(self._at_worst.values())
                 for end in ended:
-                    resources, share = self._stages[end.plan.folder]
-                    frugal = is_frugal(
-                        resources.terms.budget, at_worst, has_deadline=bool(end.plan.settings.time_limit)
-                    )
-                    self._stages[end.plan.folder] = replace(resources, is_frugal=frugal), share
+                    setup, has_deadline = self._setups[end.plan.folder], bool(end.plan.settings.time_limit)
+                    frugal = is_frugal(setup.resources.terms.budget, at_worst, has_deadline=has_deadline)
+                    setup.resources = replace(setup.resources, is_frugal=frugal)
                     self._new_pipeline(end)
                 self._scopes.clear()  # from here on, an interrupt stops pipelines and not their results
                 writer = anyio.CapacityLimiter(1)  # many at once would run out of open files
@@ -121,7 +126,7 @@ class Engine:
         return ended
 
     def _note_worst_case(self, end: Ended) -> None:
-        terms = self._stages[end.plan.folder][0].terms
+        terms = self._setups[end.plan.folder].resources.terms
         if terms.budget.cap is not None:
             open_samples = sum(standing.is_open for standing in end.run.ledger.standings)
             self._at_worst[end.plan.folder] = worst_case(end.plan, terms, open_samples)
@@ -136,7 +141,7 @@ class Engine:
         return run
 
     async def _work(self, group: list[Ended], writer: anyio.CapacityLimiter) -> None:
-        servers = [self._servers[end.plan.folder] for end in group if end.plan.folder in self._servers]
+        servers = [server for end in group if (server := self._setups[end.plan.folder].server)]
         # Runs that wait for each other hold a server only for a batch, since they may have to take turns.
         with servers[0].held() if servers and len(group) == 1 else nullcontext():
             await self._take_batches(group)
@@ -186,7 +191,8 @@ class Engine:
 
     def _new_pipeline(self, end: Ended) -> Pipeline:
         """A pipeline for the run's next batch. It must be put to work, since other runs may wait for it."""
-        resources, share = self._stages[end.plan.folder]
+        setup = self._setups[end.plan.folder]
+        resources, share = setup.resources, setup.share
         earlier = self._earlier_lengths.get(end.plan.folder)
         # A cap that may cut the batch short must leave whole rounds.
         is_taken_whole = earlier is not None and sum(self._at_worst.values()) <= resources.terms.budget.left
@@ -207,7 +213,7 @@ class Engine:
                 tasks.start_soon(self._take_batch, end)
 
     async def _take_batch(self, end: Ended) -> None:
-        pipeline, server = self._pipelines[end.plan.folder], self._servers.get(end.plan.folder)
+        pipeline, server = self._pipelines[end.plan.folder], self._setups[end.plan.folder].server
         with server.held() if server else nullcontext(), _noting_storage_errors(end):
             if server and not server.running and pipeline.has_samples_to_take:
                 await self._wait_for(server, pipeline)

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from runner.actions.blocking import run_in_thread
 from runner.actions.engine import Ended, raise_if_refused
 from runner.actions.progress import driver
 from runner.actions.scratch import Scratch
 from runner.actions.solver.solution import checked_problem
 from runner.actions.work import carry_out, prepare_run
+from runner.api.blocking import run_in_thread
 from runner.config.files import read_config, read_environment, shipped_configs
 from runner.config.roles import Role
 from runner.config.settings import Settings, named
@@ -38,7 +38,6 @@ __all__ = ["AIMOBenchmark", "Agent", "Harness", "InputError"]
 
 
 _log = logging.getLogger("runner")
-_log.addHandler(logging.NullHandler())
 
 
 class AIMOBenchmark:
@@ -198,12 +197,12 @@ async def _evaluate(scratch: Scratch, inputs: Inputs, budget: Budget | None, *, 
     work = prepare_run(make_plan(scratch.settings, inputs))
     for warning in work.warnings:
         _log.warning(warning)
-    ending = await carry_out(
+    result = await carry_out(
         work, _log.warning, drive=driver(progress), budget=budget, page=not scratch.folder
     )
-    if ending.unwritten:
-        raise OSError(ending.unwritten[0])
-    return ending.ended[0]
+    if result.unwritten:
+        raise OSError(result.unwritten[0])
+    return result.ended[0]
 
 
 def _results(ended: Ended) -> Results:

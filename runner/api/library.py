@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.actions.blocking import run_in_thread
+from runner.api.blocking import run_in_thread
 from runner.comparison.board import Line
 from runner.comparison.pair import Comparison, SweepComparison
 from runner.comparison.pair import compare as compare_stored
@@ -20,7 +20,6 @@ from runner.runs.gate_file import Gate
 from runner.runs.run import Run
 
 _log = logging.getLogger("runner")
-_log.addHandler(logging.NullHandler())
 
 
 def open_run(run: StrPath) -> Run:
@@ -71,20 +70,20 @@ async def asweep(config: StrPath, *, progress: bool = False, **settings: Any) ->
     if work.settings.dry_run:
         raise InputError("sweep: dry_run is for the aimo command")
     _warn(work.warnings)
-    ending = await carry_out(work, _log.warning, drive=driver(progress))
-    halts = {end.plan.folder.name: end.halt for end in ending.ended if end.halt}
+    result = await carry_out(work, _log.warning, drive=driver(progress))
+    halts = {end.plan.folder.name: end.halt for end in result.ended if end.halt}
     said = [f"{cell}: {halt}" for cell, halt in halts.items()]
-    if ending.board is None:
-        raise OSError("; ".join([*said, *ending.unwritten]))
+    if result.board is None:
+        raise OSError("; ".join([*said, *result.unwritten]))
     # As in Harness: with any reply in hand, `complete` is False instead.
     refused = all(
-        end.halt and end.halt.bad_input and not end.run.ledger.totals.replies for end in ending.ended
+        end.halt and end.halt.bad_input and not end.run.ledger.totals.replies for end in result.ended
     )
     if refused:
         raise InputError(said[0])
-    _warn([*said, *ending.unwritten])
-    board = ending.board
-    return SweepResults(work.folder, ending.complete, board.cells, ending.gate, board_text(board))
+    _warn([*said, *result.unwritten])
+    board = result.board
+    return SweepResults(work.folder, result.complete, board.cells, result.gate, board_text(board))
 
 
 def _warn(warnings: Iterable[str]) -> None:

@@ -53,17 +53,17 @@ def evaluate(work: Work, *, shows_gate: bool = True) -> Exit:
         show(dry_run(work))
         return Exit.COMPLETE
     verb = "Continuing" if work.plans[0].earlier else "Run folder:"
-    ending = run_work(work, f"{verb} {work.folder}")
-    (ended,), status = ending.ended, exit_status(ending)
+    result = run_work(work, f"{verb} {work.folder}")
+    (ended,), status = result.ended, exit_status(result)
     refused = ended.halt is not None and ended.halt.bad_input
     has_begun = bool(ended.run.ledger.totals.replies) or not refused
     if ended.stored and has_begun:
-        show(with_page(summary(ended.run), ending))
+        show(with_page(summary(ended.run), result))
     if ended.halt:
         note(f"error: {ended.halt}")
-    if ending.complete and shows_gate:
-        show_comparisons(work, ending)
-        show_gate(work, ending)
-    if not ending.complete and has_begun:
+    if result.complete and shows_gate:
+        show_comparisons(result)
+        show_gate(result)
+    if not result.complete and has_begun:
         note_how_to_continue(work.folder)
     return Exit.BAD_INPUT if refused and status == Exit.INCOMPLETE else status

@@ -29,7 +29,7 @@ EXAMPLES = (
 
 def add_operands(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "run", metavar="RUN", type=run_path, help="a run; what no flag changes stays as it had it"
+        "run", metavar="RUN", type=run_path, help="a run; settings that are not given stay its own"
     )
 
 

@@ -45,14 +45,14 @@ def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     if work.settings.dry_run:
         show(dry_run(work))
         return Exit.COMPLETE
-    ending = run_work(work, f"Sweep folder: {work.folder} ({counted(len(work.plans), 'cell')})")
-    for end in ending.ended:
+    result = run_work(work, f"Sweep folder: {work.folder} ({counted(len(work.plans), 'cell')})")
+    for end in result.ended:
         if end.halt:
             note(f"error: {end.plan.folder.name}: {end.halt}")
-    if ending.board:
-        show(with_page(board_text(ending.board, gate=not ending.gate), ending))
-    if not ending.complete:
+    if result.board:
+        show(with_page(board_text(result.board, gate=not result.gate), result))
+    if not result.complete:
         note_how_to_continue(work.folder)
-    show_comparisons(work, ending)
-    show_gate(work, ending)
-    return exit_status(ending)
+    show_comparisons(result)
+    show_gate(result)
+    return exit_status(result)

@@ -27,45 +27,45 @@ def run_work(work: Work, greeting: str) -> WorkResult:
     gc.freeze()  # one collection of all that was imported would stall every request
     gc.set_threshold(_YOUNG_OBJECTS)
     whole = partial(carry_out, work, note, drive=_run_until_signalled, on_begin=lambda: note(greeting))
-    ending = anyio.run(whole, backend_options={"use_uvloop": True})
-    if not ending.ended:
+    result = anyio.run(whole, backend_options={"use_uvloop": True})
+    if not result.ended:
         raise KeyboardInterrupt
-    for failure in dict.fromkeys(ending.unwritten):
+    for failure in dict.fromkeys(result.unwritten):
         note(f"error: {failure}")
-    return ending
+    return result
 
 
-def exit_status(ending: WorkResult) -> Exit:
+def exit_status(result: WorkResult) -> Exit:
     """The command's exit status. Unfinished work never passes, though its finished cells are gated."""
-    if not ending.complete:
-        return Exit.INTERRUPTED if ending.interrupted else Exit.INCOMPLETE
-    if not (ending.gate and ending.gate.fails):
-        return Exit.INCOMPLETE if ending.unwritten else Exit.COMPLETE
-    on_change = ending.work.settings.fail_on_change
+    if not result.complete:
+        return Exit.INTERRUPTED if result.interrupted else Exit.INCOMPLETE
+    if not (result.gate and result.gate.fails):
+        return Exit.INCOMPLETE if result.unwritten else Exit.COMPLETE
+    on_change = result.work.settings.fail_on_change
     is_red = any(
-        c.fails and (c.verdict == "regression" or (on_change and c.has_changed)) for c in ending.gate.cells
+        c.fails and (c.verdict == "regression" or (on_change and c.has_changed)) for c in result.gate.cells
     )
     return Exit.REGRESSION if is_red else Exit.INCONCLUSIVE
 
 
-def with_page(text: str, ending: WorkResult) -> str:
-    return f"{text}\n\nReport: {ending.page}" if ending.page else text
+def with_page(text: str, result: WorkResult) -> str:
+    return f"{text}\n\nReport: {result.page}" if result.page else text
 
 
-def show_comparisons(work: Work, ending: WorkResult) -> None:
+def show_comparisons(result: WorkResult) -> None:
     """Explain each cell that was held to one run at one look. A sweep explains only falls and doubts."""
+    work = result.work
     cells = {
         end.run.folder.name: (baseline.run, end.run)
-        for end, baseline in zip(ending.ended, work.baselines.cells, strict=True)
+        for end, baseline in zip(result.ended, work.baselines.cells, strict=True)
         if (gating := end.run.lock.gating) and baseline.run and gating.reference and gating.until != "verdict"
     }
-    if not (cells and ending.gate):
+    if not (cells and result.gate):
         return
     from runner.comparison.pair import compare_cells
     from runner.reports.comparison import explanation_text
 
-    verdicts = {end.run.folder.name: cell for end, cell in zip(ending.ended, ending.gate.cells, strict=True)}
-
+    verdicts = {end.run.folder.name: cell for end, cell in zip(result.ended, result.gate.cells, strict=True)}
     for name, found in compare_cells(cells, work.settings.margin).items():
         verdict, said = verdicts[name], cells[name][1].totals.caveats
         is_doubted = found.base.caveats or found.new.caveats != said
@@ -77,16 +77,16 @@ def show_comparisons(work: Work, ending: WorkResult) -> None:
             show(f"\n{against} {found.base.folder}:\n\n{text}")
 
 
-def show_gate(work: Work, ending: WorkResult) -> None:
-    if not ending.gate:
+def show_gate(result: WorkResult) -> None:
+    if not result.gate:
         return
-    show(f"\n{gate_text(ending.gate)}")
-    stuck = [cell for cell in ending.gate.cells if _may_be_accepted(cell)]
+    show(f"\n{gate_text(result.gate)}")
+    work, stuck = result.work, [cell for cell in result.gate.cells if _may_be_accepted(cell)]
     if not stuck or work.settings.baseline != "history":
         return
     # Accepting a whole sweep would also discard the histories of the cells that passed.
     for folder in (
-        [work.folder] if len(stuck) == len(ending.gate.cells) else [work.folder / c.folder for c in stuck]
+        [work.folder] if len(stuck) == len(result.gate.cells) else [work.folder / c.folder for c in stuck]
     ):
         note(f"If this level is the new normal: aimo accept {shlex.quote(str(folder))}", fold=False)
 
