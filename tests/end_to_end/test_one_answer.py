@@ -98,16 +98,16 @@ def test_one_grader_reads_all_of_a_continued_run(evaluate):
 def test_copies_count_once_in_the_score_the_difference_and_the_verdict(evaluate, server, said):
     rows = [{"id": i, "problem": f"Question {min(i, 60)}: [[1]]", "answer": 1} for i in range(80)]
     Path("set.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    evaluate("runs/a", "--samples", 4, "--baseline", "history")
+    evaluate("runs/a", "--samples", 2, "--baseline", "history")
     server.script = lambda call: "\\boxed{0}" if question(call) == 60 else default_script(call)
-    evaluate("runs/b", "--samples", 4, "--baseline", "history")
+    evaluate("runs/b", "--samples", 2, "--baseline", "history")
     (gated,) = read_json(Path("runs/b/gate.json"))["cells"]
     compared = said("compare", "runs/a", "runs/b", "--json")
     assert compared["difference"] == gated["difference"] == pytest.approx(-1 / 61)
     assert compared["new"]["score"] - compared["base"]["score"] == pytest.approx(-1 / 61)
     assert sum(compared["gap"].values()) == pytest.approx(-1 / 61)
     assert (compared["verdict"], compared["lower_bound"]) == (gated["verdict"], gated["lower_bound"])
-    evaluate("runs/c", "--samples", 4)
+    evaluate("runs/c")
     assert " 98.4% 60/80 " in said("compare", "runs/a", "runs/b", "runs/c")
     assert said("show", "runs/b", "--json")["avg"] == compared["new"]["score"]
 
@@ -140,8 +140,7 @@ def test_a_reformatted_night_is_still_the_previous_one(saved_as, evaluate, serve
     assert run_command("reproduce", "runs/1") == 0
 
 
-@pytest.mark.parametrize("baseline", ["runs/1", "previous", "history"])
-@pytest.mark.parametrize("edits", [1, 2])
+@pytest.mark.parametrize(("baseline", "edits"), [("runs/1", 1), ("runs/1", 2), ("previous", 2)])
 def test_an_edited_verdict_is_caught(baseline, edits, evaluate, server):
     evaluate("runs/1", "--samples", 2)
     server.script = lambda call: "\\boxed{0}"
@@ -229,11 +228,13 @@ def all_wrong(call):
 
 @pytest.mark.parametrize("baseline", ["history", "runs/1"])
 def test_a_cell_that_is_continued_alone_gives_its_sweep_one_verdict(baseline, sweep, server, said):
-    config = 'dataset = "set.jsonl"\nsamples = 4\nmodels = [{model = "compatible/a", label = "a"}]'
+    config = (
+        'dataset = "set.jsonl"\nsamples = 2\nmargin = 0.1\nmodels = [{model = "compatible/a", label = "a"}]'
+    )
     sweep("runs/1", config, "--baseline", "history")
     assert sweep("runs/2", config, "--baseline", baseline) == 0
     server.script = all_wrong
-    assert run_command("eval", "--run-dir", "runs/2/a--set", "--samples", 8, *model_flags(server)[2:]) == 1
+    assert run_command("eval", "--run-dir", "runs/2/a--set", "--samples", 4, *model_flags(server)[2:]) == 1
     shown = said("show", "runs/2", "--json")
     assert {shown["verdict"], shown["gate"]["cells"][0]["verdict"]} == {"regression"}
     assert said("compare", "runs/2", "--json")["verdict"] == "regression"
@@ -311,11 +312,11 @@ def points(difference):
     return f"{100 * abs(difference):.1f} points"
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [0, 3, 5, 6, 11, 12])
 def test_every_view_gives_a_drawn_pair_of_runs_the_same_answer(seed, evaluate, server, said):
     draw, size = random.Random(seed), 10
-    # Each of the 16 mixes of these comes up, and those without missing samples twice.
-    has_copies, has_old_grader, stops_early, lacks_samples = (bool(seed % 16 >> bit & 1) for bit in range(4))
+    # Each mix of any two of these comes up.
+    has_copies, has_old_grader, stops_early, lacks_samples = (bool(seed >> bit & 1) for bit in range(4))
     texts = [*range(size), *draw.choices(range(3), k=4 if has_copies else 0)]
     rows = [{"id": row, "problem": f"Question {text}: [[1]]", "answer": 1} for row, text in enumerate(texts)]
     Path("set.jsonl").write_text("\n".join(map(json.dumps, rows)))

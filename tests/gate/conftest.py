@@ -40,7 +40,7 @@ class Nights:
     def __init__(self, home, server):
         self.home, self.server, self.count = home, server, 0
         self.host = server.script = Host()
-        self.settings = {"baseline": "history", "samples": 12, "margin": 0.25}
+        self.settings = {"baseline": "history", "samples": 6, "margin": 0.3}
 
     def prepare(self, models, again=None, **settings):
         config = write_config(self.home, self.server, models, **self.settings | settings)

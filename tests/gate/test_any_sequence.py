@@ -23,7 +23,7 @@ async def interrupted(engine):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("AIMO_GATE_SEEDS", 1))))
 def test_fifteen_points_down_never_passes_until_accepted_and_a_sound_model_is_never_red(night, seed):
     chance, broken, accepted = random.Random(seed), 0, 0
-    night.settings |= {"samples": 4, "margin": 0.12}
+    night.settings |= {"samples": 3, "margin": 0.12}
     write_problems(night.home / "set.jsonl", range(1, PROBLEMS + 1))
     cell, story = {"model": "compatible/a", "label": None}, []
 

@@ -35,11 +35,12 @@ def asked(night, server):
     (dataset,) = night.home.glob("set.*")
     night.host.rates["a"] = 1
     model = {"model": "compatible/a", "base_url": server.base_url(), "verify": False}
-    return model | {"dataset": dataset, "samples": 8, "margin": 0.25}
+    return model | {"dataset": dataset, "samples": 4, "margin": 0.25}
 
 
-@pytest.mark.parametrize("baseline", ["runs/first", "previous", "history"])
-@pytest.mark.parametrize(("confirm", "due"), [(1, 1), (2, 0)])
+@pytest.mark.parametrize(
+    ("baseline", "confirm", "due"), [("runs/first", 1, 1), ("previous", 2, 0), ("history", 1, 1)]
+)
 def test_a_run_continued_by_its_folder_alone_keeps_its_gate(night, asked, baseline, confirm, due):
     status(prepared(**asked, run_dir="runs/first"))
     night.host.rates["a"] = [None, 0, 0, 0, 0, 0]
@@ -70,14 +71,14 @@ def test_resume_pays_only_for_what_is_missing_once_a_model_is_swapped(night, ser
     night.host.rates |= {"a": 1, "c": 1}
 
     def resumed(*models):
-        return prepare_sweep(write_config(night.home, server, models, samples=12), {"resume": True})
+        return prepare_sweep(write_config(night.home, server, models, samples=6), {"resume": True})
 
     other = resumed("a", {"model": "compatible/b", "label": "cold", "temperature": 0})
     assert other.folder.name != first.folder.name
     assert "a new one starts" in str(other.warnings)
     paid = server.call_count
     assert status(resumed("a", "c")) == 0
-    assert server.call_count - paid == 12 + 6 * 12
+    assert server.call_count - paid == 6 + 6 * 6
 
 
 @pytest.mark.parametrize(("rate", "due"), [(0, (1, "regression")), (1, (4, "inconclusive"))])

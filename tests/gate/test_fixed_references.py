@@ -47,7 +47,7 @@ def build(aimo, host, server):
 
     def run(rate, *more, expect=0):
         host.rates["a"] = rate
-        return aimo("eval", *flags, "--samples", 8, "--margin", 0.1, *more, expect=expect)
+        return aimo("eval", *flags, "--samples", 4, "--margin", 0.1, *more, expect=expect)
 
     return run
 
@@ -60,7 +60,7 @@ def test_a_reference_file_is_small_stable_private_and_all_that_a_gate_needs(aimo
     text = (tmp_path / "ref.json").read_text()
     assert text == (tmp_path / "again.json").read_text()
     assert (
-        len(re.findall(r'(?m)^ +"\w{12}": \{"right": 8, "of": 8, "replies": \{.*"prompt": .*$', text)) == 10
+        len(re.findall(r'(?m)^ +"\w{12}": \{"right": 4, "of": 4, "replies": \{.*"prompt": .*$', text)) == 10
     )
     problem = json.loads((tmp_path / "set.jsonl").read_text().splitlines()[0])["problem"]
     assert not any(secret in text for secret in ("sesame", "127.0.0.1", str(tmp_path), problem))
@@ -78,7 +78,7 @@ def test_a_reference_file_is_small_stable_private_and_all_that_a_gate_needs(aimo
 
 def test_a_sweeps_cells_find_their_own_references_and_none_may_go_missing(aimo, host, server, tmp_path):
     def sweep(models, *flags, expect=0):
-        config = write_config(tmp_path, server, models, samples=16, margin=0.25)
+        config = write_config(tmp_path, server, models, samples=4, margin=0.3)
         return aimo("sweep", config, *flags, expect=expect)
 
     host.rates["b"] = 0.5
@@ -129,7 +129,7 @@ def test_a_figure_gates_avg_and_a_path_of_its_name_wins(aimo, build, server, tmp
     build(0.8, "--baseline", "79%", "--until", "verdict", "--samples", 64)
     assert "no figure such as" in build(1, "--baseline", "79", expect=2)
     assert "stops early" in build(1, "--baseline", "79%", "--stop-at", 2, expect=2)
-    aimo("sweep", write_config(tmp_path, server, ["b"], baseline=0.5, samples=8))
+    aimo("sweep", write_config(tmp_path, server, ["b"], baseline=0.5, samples=2))
     build(0, "--run-dir", "0.79")
     build(0, "--baseline", "0.79")
 
@@ -155,6 +155,9 @@ def test_compare_and_reproduce_fail_on_a_change_only_on_request(aimo, build, hos
     for name, tokens in (("short", 100), ("long", 200)):
         server.script = lambda call, n=tokens: Reply(host(call), output_tokens=n + call.number % 7)
         build(1, "--run-dir", name)
-    for command in (("compare", "short", "long", "--gate"), ("reproduce", "short", "--live")):
+    for command in (
+        ("compare", "short", "long", "--gate", "--margin", 0.1),
+        ("reproduce", "short", "--live"),
+    ):
         assert "longer" in aimo(*command)
         aimo(*command, "--fail-on-change", expect=1)

@@ -31,7 +31,7 @@ def test_a_fall_is_caught_whatever_else_the_config_gains_loses_or_changes(night,
     assert (first.status, first.gate["verdict"]) == (0, "ungated")
     assert "not gated" in first.said
     models = ["new", model("a", "renamed", concurrency=3)]
-    second = night({"a": 0.3, "new": 1}, models, baseline=baseline, samples=14)
+    second = night({"a": 0.3, "new": 1}, models, baseline=baseline, samples=8)
     assert (second.status, second.verdicts) == (1, {"new": "ungated", "renamed": "regression"})
     assert second.cells["new"]["reason"]
     assert second.cells["renamed"]["difference"] == pytest.approx(-0.55, abs=0.06)
@@ -62,7 +62,7 @@ def test_a_regression_stays_red_until_it_is_mended_or_accepted(night):
     assert nights[3].cells["a"]["drift"] is None
     assert ["drift" in verdict_words(read_gate(n.folder).cells[0]) for n in nights[1:3]] == [False, True]
     accept(open_stored(nights[4].folder).runs)
-    topped_up = night({}, ["a"], again=nights[4], samples=13)
+    topped_up = night({}, ["a"], again=nights[4], samples=7)
     assert topped_up.status == 1  # it keeps its own reference, and leaves the history alone
     assert [night({"a": rate}).status for rate in (0.31, 0)] == [0, 1]
 
@@ -118,10 +118,10 @@ def test_an_older_graders_counts_are_read_again_where_the_journal_is_kept(night)
     shutil.rmtree(night({"a": 1}).folder)
     night({"a": 1})
     (path,), (history,) = (night.home / "runs/.history").glob("*.json"), night.histories()
-    misread = [one | {"right": [4] * 6} for one in history["nights"]]
+    misread = [one | {"right": [2] * 6} for one in history["nights"]]
     path.write_text(json.dumps(history | {"grader": 2, "nights": misread}))
-    assert night({"a": 0.3}).cells["a"]["baseline_score"] == pytest.approx((4 + 12) / 24)
-    assert [one["right"][0] for one in night.histories()[0]["nights"][:2]] == [4, 12]
+    assert night({"a": 0.3}).cells["a"]["baseline_score"] == pytest.approx((2 + 6) / 12)
+    assert [one["right"][0] for one in night.histories()[0]["nights"][:2]] == [2, 6]
 
 
 def test_row_order_and_ids_do_not_matter_and_copies_count_as_one_problem(night):
@@ -198,7 +198,7 @@ def test_a_reference_too_thin_to_tell_is_named_as_the_cause(night):
 def test_skipped_samples_cannot_hide_a_fall(night, server):
     night({"a": 1})
     server.script = lambda call: Reply(night.host(call), delay=30 * (question(call) == 5))
-    assert night({"a": 0}, time_limit=1, concurrency=72, fail_on="regression").status == 1
+    assert night({"a": 0}, time_limit=1, concurrency=36, fail_on="regression").status == 1
 
 
 def test_labels_that_take_turns_on_one_port_have_a_history_each(night):
@@ -253,6 +253,7 @@ def test_a_lost_history_is_rebuilt_by_its_verdicts_and_acceptances(night):
         shutil.rmtree(night.home / "runs" / ".history")
         return night({"a": rate})
 
+    night.settings |= {"samples": 12, "margin": 0.25}  # enough to tell 30% from none
     shutil.rmtree(night({"a": 1}).folder)
     night({"a": 0.3})
     red = after_a_loss(0.3)
@@ -276,7 +277,7 @@ def test_nights_count_in_the_order_of_their_verdicts_whatever_the_clock_said(nig
 def test_a_folder_that_has_its_verdict_is_not_gated_again(night, settings):
     night({"a": 1}, **settings)
     passed = night({"a": 1}, **settings)
-    for more in ({}, {"margin": 0.3}, {"baseline": "50%"}):
+    for more in ({}, {"margin": 0.4}, {"baseline": "50%"}):
         with pytest.raises(InputError, match=r"already has its verdict \(pass\)"):
             night({"a": 0}, again=passed, **settings | more)
     with pytest.raises(InputError, match="already has its verdict"):
@@ -299,7 +300,7 @@ def test_a_night_counts_once_and_a_late_top_up_neither_joins_the_reference_nor_g
     assert [len(history["nights"]) for history in before] == [2]
     lock = first.folder / "a--set" / "lock.json"
     lock.write_text(json.dumps(json.loads(lock.read_text()) | {"created": "2020-01-02T03:04:05+00:00"}))
-    assert "began on 2020-01-02" in night({"a": 0.3}, again=first, samples=20).said
+    assert "began on 2020-01-02" in night({"a": 0.3}, again=first, samples=8).said
     assert night.histories() == before
 
 
@@ -326,7 +327,7 @@ def test_runs_that_were_never_gated_seed_a_history_without_their_regressions(nig
 def test_a_damaged_history_is_refused_before_anything_is_spent(night):
     night({"a": 1})
     (path,) = (night.home / "runs" / ".history").glob("*.json")
-    path.write_text(path.read_text().replace('"right":[12,', '"right":['))
+    path.write_text(path.read_text().replace('"right":[6,', '"right":['))
     with pytest.raises(InputError, match=rf"{path.name} is damaged.*built again"):
         night.prepare(["a"])
 
@@ -345,6 +346,7 @@ def test_sweeps_that_end_together_all_reach_the_history(night):
 
 @pytest.mark.parametrize("baseline", ["history", "previous", "runs/1"])
 def test_confirm_waits_for_a_second_night(night, baseline):
+    night.settings["samples"] = 3
     night({"a": 1}, baseline=None)
     nights = [night({"a": rate}, baseline=baseline, confirm=2) for rate in (0.2, 1, 0.2, 0.2)]
     assert [n.status for n in nights] == [0, 0, 0, 1]

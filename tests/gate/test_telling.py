@@ -10,6 +10,7 @@ import pytest
 import runner
 from runner.core.errors import InputError
 from runner.gate.night import accept
+from runner.reports.html import write_report
 from runner.runs.finder import open_stored
 from runner.runs.gate_file import read_gate
 from testkit.loopback import Reply
@@ -116,8 +117,10 @@ def test_a_webhook_that_is_unset_or_gone_changes_no_status(night, webhook):
         ".history/.claim",
     ],
 )
-def test_the_verdict_is_told_whatever_cannot_be_written(name, night, webhook, with_reports):
+def test_the_verdict_is_told_whatever_cannot_be_written(name, night, webhook, monkeypatch):
     night({"a": 1, "b": 1})
+    if "report" in name:
+        monkeypatch.setattr("runner.reports.html.write_report", write_report)
     blocked = night.home / "runs" / name
     blocked.unlink(missing_ok=True)
     blocked.mkdir(parents=True)  # root may write anywhere, but not in a folder's place
@@ -143,4 +146,4 @@ def test_a_night_that_could_not_write_all_that_follows_its_verdict_is_finished_b
 def test_a_verdict_goes_when_its_sweep_takes_more_samples_without_the_gate(night):
     first = night({"a": 1})
     assert night({"a": 1}, again=first, baseline=None).gate
-    assert read_gate(night({"a": 1}, again=first, baseline=None, samples=13).folder) is None
+    assert read_gate(night({"a": 1}, again=first, baseline=None, samples=7).folder) is None

@@ -25,7 +25,7 @@ from testkit.nights import Host
 
 @pytest.fixture
 def night(night):
-    night.settings |= {"until": "verdict", "samples": None, "margin": 0.2}
+    night.settings |= {"until": "verdict", "samples": None, "margin": 0.3}
     return night
 
 

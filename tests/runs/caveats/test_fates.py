@@ -5,6 +5,7 @@ import random
 from collections import Counter
 from itertools import count
 
+import anyio
 import pytest
 from msgspec.structs import replace
 
@@ -14,7 +15,7 @@ from runner.core.records import Problem, Try
 from runner.runs.entries import Failed, Released, Skipped
 from runner.runs.transcripts import problem_samples, read_transcript
 from runner.scoring.extraction import read_answer
-from testkit.commands import model_flags, question, read_json, write_problems
+from testkit.commands import journal, model_flags, question, read_json, write_problems
 from testkit.journals import NOBODY, make_run, reply
 from testkit.journals import boxed as boxed_reply
 from testkit.library import boxed
@@ -319,10 +320,12 @@ def test_a_fault_in_a_later_turn_is_not_mended_by_attempts_that_never_get_there(
 
 def test_a_template_that_leaves_earlier_thinking_out_drops_no_context(take):
     def script(call):
-        first = f"<think>{WORKING * 60}</think>\n```python\nprint(7)\n```"
-        return Reply(boxed(7) if call.turn else first, input_tokens=220 + 30 * call.turn)
+        first = Reply(
+            f"<think>{WORKING * 60}</think>", tool_calls=[("think", {"thought": "7"})], input_tokens=220
+        )
+        return Reply(boxed(7), input_tokens=250) if call.turn else first
 
-    run, status = take(script, "--tools", "python", "--tool-mode", "fenced", problems=1, samples=1)
+    run, status = take(script, "--tools", "think", problems=1, samples=1)
     assert (status, kinds(run)) == (0, [])
 
 
@@ -337,12 +340,20 @@ def test_a_solver_asks_again_after_a_notice(server, tmp_path):
 
 @pytest.mark.parametrize("stopping", [("--stop-at", 4), ("--stop-confidence", 0.9)])
 @pytest.mark.parametrize("mended", [False, True])
-def test_early_stop_waits_for_votes_that_the_host_holds_up(stopping, mended, take):
+def test_early_stop_waits_for_votes_that_the_host_holds_up(stopping, mended, take, tmp_path, monkeypatch):
+    # On a busy machine a 504 may take long enough to pass for a reply that was cut.
+    monkeypatch.setattr("runner.runs.caveats.symptoms._SHORTEST_GATEWAY_LIMIT", 600)
     tries = Counter()
 
-    def script(call):
+    def has_seen_earlier_faults(call):
+        seen = {(record["problem"], record["sample"]) for record in journal(tmp_path / "run", "released")}
+        return all((f"p{question(call)}", seed) in seen for seed in range(call.seed) if seed % 3)
+
+    async def script(call):
         tries[question(call), call.seed] += 1
         if call.seed % 3 == 0:
+            while not has_seen_earlier_faults(call):
+                await anyio.sleep(0.02)
             return boxed(8)
         return boxed(7) if mended and tries[question(call), call.seed] > 1 else Fault(504, retry_after=0.05)
 
