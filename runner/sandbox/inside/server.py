@@ -127,7 +127,7 @@ class _Server:
             _signal(pid, signal.SIGKILL)
             scratch.remove(f"{self._root}/{pid}")
             with self._leashes.pop(pid) as leash:
-                with suppress(KeyError):
+                if leash.fileno() in self._selector.get_map():
                     self._selector.unregister(leash)
                 _tell(leash, os.waitstatus_to_exitcode(status))
 
