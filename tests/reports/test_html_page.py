@@ -136,6 +136,8 @@ def test_filters_and_the_keyboard(show, tmp_path):
     assert "Truncated" in page.inner_text(".verdict")
     page.keyboard.press("Escape")
     assert page.locator(":focus").get_attribute("aria-label").startswith("mixed, problem p2")
+    page.locator(".chip").press("Enter")
+    page.locator(".list :focus").wait_for()
 
 
 def test_what_is_not_known_is_not_shown_as_a_number(show, tmp_path):
@@ -325,6 +327,9 @@ def test_past_its_bytes_a_page_says_what_it_left_out_and_where_that_is(show, tmp
     assert {"steps left out", "characters left out"} == {t.split(" ", 1)[1] for t in texts(page, ".gap")}
     page.get_by_role("button", name="Next").click()
     assert texts(page, ".heat tbody b") == [f"p{n}" for n in range(30, 60)]
+    for _ in range(3):  # the last is one too many, and must not cost the focus
+        page.keyboard.press("Enter")
+    assert texts(page, ".pager span, :focus") == ["91–100 of 100", "Next"]
     page.get_by_label("Find a problem").fill("p99")
     assert texts(page, ".heat tbody b") == ["p99"]
 

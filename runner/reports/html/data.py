@@ -62,6 +62,7 @@ def trend_data(
 
     def point(run: Run) -> Data:
         return {
+            "run": findings.entrants[run].id if run in findings.entrants else None,
             "created": run.created,
             "score": Score.of(run, by_vote=run.scored_by_vote) if run in homes else stored_score(run)[0],
             "verdict": run.verdict.verdict if run.verdict else None,

@@ -110,8 +110,9 @@ function budgetChart(board) {
       polyline(run.series, run.budgets.map(([cap, share]) => [px(cap), py(share)])),
       run.budgets.map(([cap, share]) => marker(run.series, px(cap), py(share), `${run.name} · ${percent(share)} at ${whole(cap)} tokens`)),
     ]);
-  const shares = runs.map((run) => new Map(run.budgets));
-  const row = (cap) => [whole(cap), ...shares.map((own) => (own.has(cap) ? percent(own.get(cap)) : "–"))];
+  // A curve that begins at nothing is nothing under any lower cap too.
+  const share = ({ budgets }, cap) => new Map(budgets).get(cap) ?? (cap < budgets[0][0] && !budgets[0][1] ? 0 : null);
+  const row = (cap) => [whole(cap), ...runs.map((run) => (share(run, cap) === null ? "–" : percent(share(run, cap))))];
   const why = (run) => !runs.includes(run) && (!run.complete ? "incomplete" : (run.withheld ?? "too few token counts"));
   return card(
     "budget",

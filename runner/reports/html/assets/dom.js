@@ -54,16 +54,17 @@ function card(id, title, about, ...body) {
 
 const note = (text) => text && el("p", { class: "note" }, text);
 
-function table(headings, rows) {
+function table(label, headings, rows) {
   const line = ([first, ...rest]) =>
     el("tr", {}, el("th", { scope: "row" }, first), rest.map((cell) => el("td", {}, cell)));
   const head = el("thead", {}, el("tr", {}, headings.map((text) => el("th", { scope: "col" }, text))));
-  return el("div", { class: "scroll", tabindex: 0 }, el("table", { class: "plain" }, head, el("tbody", {}, rows.map(line))));
+  const grid = el("table", { class: "plain" }, head, el("tbody", {}, rows.map(line)));
+  return el("div", { class: "scroll", tabindex: 0, role: "group", "aria-label": label }, grid);
 }
 
 // Every chart also gives its numbers, for keyboards, screen readers and copying.
 const numbers = (headings, rows) =>
-  el("details", { class: "numbers" }, el("summary", {}, "Numbers"), table(headings, rows));
+  el("details", { class: "numbers" }, el("summary", {}, "Numbers"), table("Numbers", headings, rows));
 
 function choice(label, options, change) {
   const select = el(

@@ -14,7 +14,9 @@ function heatMap(board) {
   const change = (changes) => go({ ...board.place, page: "", ...changes }, { replace: true });
   const body = el("tbody");
   const status = el("span", { role: "status" });
-  const turn = (label, step) => el("button", { click: () => change({ page: state.page + step + 1 }) }, label);
+  // A button that is truly disabled would lose the focus.
+  const turn = (label, step) =>
+    el("button", { click: (event) => event.target.ariaDisabled === "false" && change({ page: state.page + step + 1 }) }, label);
   const [back, on] = [turn("Previous", -1), turn("Next", 1)];
 
   function show({ order, problems, page: number }) {
@@ -30,8 +32,8 @@ function heatMap(board) {
     fill(body, page.map((row) => heatLine(board, row)));
     body.querySelector("button")?.setAttribute("tabindex", 0);
     fill(status, page.length ? `${whole(from + 1)}–${whole(from + page.length)} of ${whole(found.length)}` : "No problem matches");
-    back.disabled = from === 0;
-    on.disabled = from + HEAT_PAGE >= found.length;
+    back.ariaDisabled = from === 0;
+    on.ariaDisabled = from + HEAT_PAGE >= found.length;
   }
 
   arrowKeys(body, board.runs.length);

@@ -12,7 +12,7 @@ function setup(board) {
   const names = [...new Set(board.runs.flatMap((run) => Object.keys(run.facts)))].filter((name) => values(name).some(Boolean));
   const rows = names.map((name) => [name, ...values(name).map((value) => el(differs(name) ? "b" : "span", {}, value || "–"))]);
   const about = board.runs.length > 1 ? "What differs between the runs is in bold." : null;
-  const grid = table(["Setting", ...board.runs.map(named)], rows);
+  const grid = table("Settings", ["Setting", ...board.runs.map(named)], rows);
   for (const row of grid.querySelectorAll("tbody tr:not(:has(b))")) {
     row.replaceChildren(row.cells[0], build(row.cells[1], { colspan: board.runs.length }, []));
   }

@@ -32,12 +32,20 @@ function transcriptBrowser(board) {
   const list = el("div", { class: "list", role: "group", "aria-label": "Samples" });
   const panes = transcriptPanes();
   const status = el("p", { class: "note", role: "status" });
-  const chip = el("button", { class: "chip", hidden: "", click: () => go({ only_problem: "" }) });
-  const more = el("button", { class: "more", hidden: "", click: () => ((most += LIST_PAGE), show(address())) }, "List more");
+  const chip = el("button", { class: "chip", hidden: "", click: () => go({ only_problem: "" }).then(focusList) });
+  const more = el("button", { class: "more", hidden: "", click: listMore }, "List more");
   const back = el("button", { class: "back", click: leaveTranscripts }, "↑ Problems ", el("kbd", {}, "Esc"));
   let [most, listed, listing, turn] = [LIST_PAGE, null, [], 0];
 
   const open = (place, options) => go({ ...place, ...(place.problem !== panes.opened()[0]?.problem && { beside_sample: "" }) }, options);
+
+  const focusList = () => (list.querySelector("[tabindex='0']") ?? panes.first).focus({ preventScroll: true });
+
+  async function listMore() {
+    most += LIST_PAGE;
+    await show(address());
+    if (more.hidden) focusList();
+  }
 
   async function showList(state, isLatest) {
     const filters = Object.fromEntries(FILTERS.map((name) => [name, state[name]]));
@@ -97,7 +105,7 @@ function transcriptBrowser(board) {
     reveal();
   }
 
-  arrowKeys(list, 1, (button) => open(button.place, { replace: true }));
+  arrowKeys(list, 1, async (button) => (await open(button.place, { replace: true }), NARROW.matches || reveal()));
   const section = card(
     "transcripts",
     "Transcripts",
