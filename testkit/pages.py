@@ -1,5 +1,8 @@
 """Runs for the report's tests, and Chromium to open their pages in."""
 
+import html
+import json
+import re
 import shutil
 from contextlib import contextmanager
 
@@ -12,6 +15,15 @@ from testkit.journals import NOBODY, boxed, reply
 
 PROBLEMS = [Problem(f"p{n}", rf"What is $\frac{{{2 * n}}}{{2}}$?", (n,)) for n in range(1, 5)]
 MARKUP = "</script><!--<img src=x onerror=alert(1)><b id='planted'>\"&amp;"
+_DESKTOP, PHONE = {"width": 1280, "height": 720}, {"width": 360, "height": 700}
+# Chromium's own pages, and a new frame for each document, cost more than ours do. This list replaces
+# Playwright's, so it also has those of that one which reach for the network or hold back a paint.
+_UNWANTED = (
+    "WebUIOmniboxPopup,WebUIOmniboxAimPopup,InitialWebUI,WebUIReloadButton,PreloadTopChromeWebUI,"
+    "SpareRendererForSitePerProcess,RenderDocument,ProactivelySwapBrowsingInstance,"
+    "AimEnabled,AvoidUnnecessaryBeforeUnloadCheckSync,HttpsUpgrades,LensOverlay,MediaRouter,"
+    "NetworkTimeServiceQuerying,OptimizationHints,PaintHolding,PreconnectToSearch"
+)
 
 
 def right(problem, sample):
@@ -30,6 +42,16 @@ def tool_turn(*calls):
     return [Replied(**NOBODY, completion=asking), ToolsRan(**NOBODY, turn=0, results=tuple(results))]
 
 
+def data_of(page):
+    return json.loads(re.search(r'id="data">(.*?)</script>', page, re.DOTALL)[1])
+
+
+def words(page):
+    """What shows without scripts."""
+    shown = re.sub(r"(?s)<(script|style|template).*?</\1>|<[^>]*>", " ", page)
+    return " ".join(html.unescape(shown).split())
+
+
 def texts(page, selector):
     """Once the page has caught up with its address."""
     if page.locator("#details").count():
@@ -45,35 +67,34 @@ def chromium():
     if path is None:
         pytest.skip("needs chromium on PATH")
     with sync_playwright() as playwright:
-        yield Tabs(playwright.chromium.launch(executable_path=path))
+        yield Tab(playwright.chromium.launch(executable_path=path, args=[f"--disable-features={_UNWANTED}"]))
 
 
-class Tabs:
-    """Tests with no options of their own share one tab, since a new one takes longer than most of them."""
+class Tab:
+    """The one tab that a module's tests share, since a new one takes longer than most of them."""
 
     def __init__(self, browser):
-        self._browser, self._tabs, self._homes = browser, {}, ()
+        self._page, self._homes = browser.new_page(), ()
         self.troubles = []  # errors, policy violations, dialogs, and requests for anything else
+        self._page.set_default_timeout(60_000)  # for a loaded machine
+        for event in ("pageerror", "console", "dialog"):
+            self._page.on(event, lambda trouble: self.troubles.append(str(trouble)))
+        self._page.on("request", lambda r: r.url.startswith(self._homes) or self.troubles.append(r.url))
 
-    def open(self, address, **options):
-        if (key := repr(options)) not in self._tabs:
-            page = self._tabs[key] = self._browser.new_page(**options)
-            page.set_default_timeout(60_000)  # for a loaded machine
-            for event in ("pageerror", "console", "dialog"):
-                page.on(event, lambda trouble: self.troubles.append(str(trouble)))
-            page.on("request", lambda r: r.url.startswith(self._homes) or self.troubles.append(r.url))
-        # The page that is being left may poll its own viewer until the new one has replaced it.
-        self._homes += (address.partition("#")[0].partition("report?")[0],)
-        self._tabs[key].goto(address)
-        self._homes = self._homes[-1:]
-        return self._tabs[key]
+    def open(self, address, viewport=_DESKTOP):
+        home = address.partition("#")[0].partition("report?")[0]
+        self._homes += (home,)  # until it is gone, the last page may still ask its viewer
+        if viewport != self._page.viewport_size:
+            self._page.set_viewport_size(viewport)
+        self._page.goto(address)
+        self._homes = (home,)
+        return self._page
 
     def report(self, folder, *runs, **options):
         path = folder / f"report{len(list(folder.glob('*.html')))}.html"
         write_report(runs, path)
         page = self.open(path.as_uri(), **options)
-        if options.get("java_script_enabled", True):
-            texts(page, "h1")
+        texts(page, "h1")
         return page
 
     def check(self):

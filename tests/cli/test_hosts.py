@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 from collections import Counter
 
 import pytest
@@ -9,6 +10,7 @@ from runner.actions.progress import _live
 from runner.pipeline.pipeline import Snapshot
 from testkit.commands import aimo, aimo_here, read_json
 from testkit.hosts import five_hosts
+from testkit.pages import data_of, words
 
 NAMED = {
     "sound": "best of the complete runs",
@@ -23,7 +25,7 @@ NAMED = {
 def test_one_sweep_names_each_of_five_hosts_and_compare_says_the_same(tmp_path):
     with five_hosts(tmp_path, speed=4) as hosts:
         hosts["slow-start"].first_token = 2  # so that it stands out on a busy machine too
-        flags = ("--run-dir", "s", "--concurrency", 240)
+        flags = ("--run-dir", "s", "--concurrency", 240, "--keep-order")
         terminal = aimo("sweep", "hosts.toml", *flags, cwd=tmp_path, expect=3).stdout
     found = read_json(tmp_path / "s" / "leaderboard.json")
     cells = {cell["label"]: cell for cell in found["cells"]}
@@ -50,7 +52,14 @@ def test_one_sweep_names_each_of_five_hosts_and_compare_says_the_same(tmp_path):
     )
     assert cells["flaky"]["unsettled_cost"] == found["unsettled_cost"] > 0
 
-    assert json.loads(aimo_here("compare", "s", "--json", cwd=tmp_path).stdout) == found
+    page = (tmp_path / "s" / "report.html").read_text()
+    (board,) = data_of(page)["nights"][0]["boards"]
+    assert [entrant["name"] for entrant in board["entrants"] if entrant["firstToken"]] == list(hosts)
+    said = words(page)
+    assert re.search(r"cheap 6.0 points worse than .* capped incomplete, between .* hidden token cap", said)
+    assert re.search(r"Cheapest sound .* flaky flaky \d+ [\d.]+% \d+ cut, \d+ server 0.0%", said)
+
+    assert json.loads(aimo_here("compare", "s", "--keep-order", "--json", cwd=tmp_path).stdout) == found
     three = [f"s/{cells[label]['cell']}" for label in ("cheap", "sound", "flaky")]
     assert "cheap: 6.0 points worse than sound" in aimo_here("compare", *three, cwd=tmp_path).stdout
     assert "is one run" in aimo("compare", three[0], cwd=tmp_path, expect=2).stderr

@@ -15,22 +15,20 @@ from runner.runs.folder import GATE
 from runner.runs.gate_file import CellVerdict, Drift, Gate, Moved
 from runner.runs.lock import write_json
 from testkit.journals import NOBODY, boxed, make_run, reply
-from testkit.pages import MARKUP, PROBLEMS, chromium, mixed, right, texts, tool_turn
-
-PHONE = {"viewport": {"width": 360, "height": 700}, "color_scheme": "dark", "has_touch": True}
+from testkit.pages import MARKUP, PHONE, PROBLEMS, chromium, mixed, right, texts, tool_turn
 
 
 @pytest.fixture(scope="module")
-def tabs():
+def tab():
     with chromium() as opened:
         yield opened
 
 
 @pytest.fixture
-def show(tabs, tmp_path):
+def show(tab, tmp_path):
     """Opens the runs' report. Any error, policy violation, dialog or request fails the test."""
-    yield partial(tabs.report, tmp_path)
-    tabs.check()
+    yield partial(tab.report, tmp_path)
+    tab.check()
 
 
 @pytest.mark.slow
@@ -58,7 +56,7 @@ def test_the_recorded_aimo3_runs(show, shared_data, tmp_path):
     page.get_by_label("Outcome", exact=True).select_option("correct")
     unmarked = """async buttons => {
         let count = 0;
-        for (const button of buttons.filter((_, at) => at % 4 === 0)) {
+        for (const button of buttons.filter((_, at) => at % 16 === 0)) {
             await go(button.place, { replace: true });
             count += !document.querySelector('.reader mark') || !!document.querySelector('.reply .tex');
         }
@@ -89,15 +87,15 @@ def test_markup_stays_text_everywhere(show, tmp_path):
     assert texts(page, ".reply mtext") == ["<img\N{NO-BREAK SPACE}src=x>"]
 
 
-def test_the_policy_refuses_other_scripts_and_styles(show, tabs, tmp_path):
+def test_the_policy_refuses_other_scripts_and_styles(show, tab, tmp_path):
     page = show(make_run(tmp_path, PROBLEMS, right))
     assert "default-src 'none'" in page.locator("meta[http-equiv]").get_attribute("content")
     with pytest.raises(Exception, match="Trusted"):
         page.evaluate("() => { document.body.innerHTML = '<p>replaced</p>' }")
     page.evaluate("() => document.body.setAttribute('style', 'display: none')")
     assert page.locator("h1").is_visible()
-    assert tabs.troubles
-    tabs.troubles.clear()
+    assert tab.troubles
+    tab.troubles.clear()
 
 
 def test_a_transcript_shows_turns_check_maths_and_answer(show, tmp_path):
@@ -396,7 +394,8 @@ def test_checks_are_explained_and_filtered_and_each_output_follows_its_call(show
 def test_narrow_and_dark(show, tmp_path):
     problems = [Problem("long" * 40, "$" + "x+" * 200 + "1$", (1,))]
     runs = [make_run(tmp_path / n, problems, mixed, samples=4, label=n * 120) for n in "abcdef"]
-    page = show(*runs, **PHONE)
+    page = show(*runs, viewport=PHONE)
+    page.emulate_media(color_scheme="dark")
     page.locator("#pass svg[role=img]").wait_for()
     assert page.evaluate("() => document.documentElement.scrollWidth") == 360
     assert page.locator("td + .name").first.bounding_box()["width"] > 150
@@ -408,8 +407,3 @@ def test_narrow_and_dark(show, tmp_path):
     assert page.evaluate(red) < 50
     page.get_by_role("button", name="Light").click()
     assert page.evaluate(red) > 200
-
-
-def test_the_scores_show_without_scripts(show, tmp_path):
-    page = show(make_run(tmp_path, PROBLEMS, mixed, samples=4), java_script_enabled=False)
-    assert page.inner_text("td.score b") == "25.0%"

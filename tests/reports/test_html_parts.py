@@ -1,5 +1,3 @@
-import html
-import json
 import random
 import re
 from collections import Counter
@@ -25,10 +23,10 @@ from runner.runs.gate_file import GATE, CellVerdict, Gate
 from runner.runs.lock import write_json
 from runner.runs.status import status_at
 from runner.scoring.quantiles import Quantiles
-from testkit.commands import aimo, model_flags, write_problems
-from testkit.hosts import five_hosts
+from testkit.commands import aimo_here, model_flags, write_problems
 from testkit.journals import NOBODY, boxed, make_run, reply
 from testkit.loopback import Fault
+from testkit.pages import data_of, words
 from testkit.stored import store_run
 
 PROBLEMS = [Problem(f"p{n}", f"What is {n} + 0?", (n,)) for n in range(4)]
@@ -45,16 +43,6 @@ def wrong(problem, sample):
 def page_of(folder, *runs, **options):
     write_report(runs, folder / "report.html", **options)
     return (folder / "report.html").read_text()
-
-
-def data_of(page):
-    return json.loads(re.search(r'id="data">(.*?)</script>', page, re.DOTALL)[1])
-
-
-def words(page):
-    """What shows without scripts."""
-    shown = re.sub(r"(?s)<(script|style|template).*?</\1>|<[^>]*>", " ", page)
-    return " ".join(html.unescape(shown).split())
 
 
 def names(page):
@@ -226,23 +214,11 @@ def test_a_sweeps_best_cell_is_the_most_accurate(tmp_path):
     assert [cell.score for cell in status.cells] == [1, 0.75] and (status.avg, status.score) == (0.75, 0.75)
 
 
-def test_a_sweeps_page_names_each_hosts_character(tmp_path):
-    with five_hosts(tmp_path, speed=20):
-        flags = ("--run-dir", "sweep", "--concurrency", 256, "--keep-order")
-        aimo("sweep", "hosts.toml", *flags, cwd=tmp_path, expect=3)
-    page = (tmp_path / "sweep" / "report.html").read_text()
-    said = words(page)
-    assert names(page) == [["sound", "slow-start", "flaky", "cheap", "capped"]]
-    assert re.search(r"cheap 6.0 points worse than .* capped incomplete, between .* hidden token cap", said)
-    assert re.search(r"Cheapest sound .* flaky flaky \d+ [\d.]+% \d+ cut, \d+ server 0.0%", said)
-    assert all(entrant["firstToken"] for entrant in data_of(page)["nights"][0]["boards"][0]["entrants"])
-
-
 def test_the_page_says_why_a_run_stopped(tmp_path, server):
     server.script = lambda call: "\\boxed{1}" if len(server.calls) < 3 else Fault(401, message="key revoked")
     write_problems(tmp_path / "set.jsonl", [1] * 8)
     flags = ("--dataset", "set.jsonl", "--run-dir", "run", "--concurrency", 1)
-    aimo("eval", *model_flags(server), *flags, cwd=tmp_path, expect=2)
+    aimo_here("eval", *model_flags(server), *flags, cwd=tmp_path, expect=2)
     assert re.search(r"unfinished: .*401.*key revoked", words((tmp_path / "run" / "report.html").read_text()))
 
 
@@ -251,7 +227,7 @@ def test_a_pruned_night_does_not_hide_the_others(tmp_path):
         records = wrong if name == "worse" else right
         store_run(tmp_path / "runs" / name, PROBLEMS, records, finished=False, label=name)
     (tmp_path / "runs" / "old" / "journal.jsonl").rename(tmp_path / "runs" / "old" / "results.json")
-    warned = aimo("report", "old", "worse", "new", "--keep-order", cwd=tmp_path).stderr
+    warned = aimo_here("report", "old", "worse", "new", "--keep-order", cwd=tmp_path).stderr
     assert "old were pruned, so they can show only as scores in a trend" in warned
     assert names((tmp_path / "report.html").read_text()) == [["worse", "new"]]
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-from functools import partial
 
 import pytest
 
@@ -11,7 +10,7 @@ from runner.reports.html import write_report
 from runner.reports.html.search import search
 from runner.runs.entries import Failed
 from testkit.journals import NOBODY, boxed, make_run, reply
-from testkit.pages import MARKUP, chromium, texts, tool_turn
+from testkit.pages import MARKUP, PHONE, chromium, texts, tool_turn
 
 PROBLEMS = [Problem(f"q{n}", f"Question {n}" + " on a kite" * (n == 3), (n,)) for n in range(4)]
 WORKING = "Let us go on.\n" * 200
@@ -76,22 +75,22 @@ def runs(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def tabs():
+def tab():
     with chromium() as opened:
         yield opened
 
 
 @pytest.fixture
-def visit(tabs, runs):
+def visit(tab, runs):
     """Goes to a place on the ten nights' page, as by pasting its link into the open tab."""
 
-    def opened(place=""):
-        page = tabs.open(f"{(runs[0].folder.parent / 'report.html').as_uri()}#{place}")
+    def opened(place="", **options):
+        page = tab.open(f"{(runs[0].folder.parent / 'report.html').as_uri()}#{place}", **options)
         texts(page, "h1")
         return page
 
     yield opened
-    tabs.check()
+    tab.check()
 
 
 def sides(page):
@@ -205,10 +204,8 @@ def test_a_transcript_shows_a_hosts_fault_and_an_answer_in_the_reasoning(visit):
     assert is_in_view(page, ".reasoning mark")
 
 
-def test_on_a_phone_a_sample_and_the_night_are_both_at_hand(visit, request):
-    page = visit("only_run=falls10&only_problem=q2")
-    request.addfinalizer(partial(page.set_viewport_size, page.viewport_size))
-    page.set_viewport_size({"width": 360, "height": 700})
+def test_on_a_phone_a_sample_and_the_night_are_both_at_hand(visit):
+    page = visit("only_run=falls10&only_problem=q2", viewport=PHONE)
     page.get_by_role("button", name="Samples").click()
     page.locator(".list button").nth(2).click()
     assert all(is_in_view(page, part) for part in (".reader h3", ".reply .prose", ".stepper select"))
@@ -217,7 +214,7 @@ def test_on_a_phone_a_sample_and_the_night_are_both_at_hand(visit, request):
     page.locator(".sides button").last.click()
     assert all(is_in_view(page, part) for part in (".beside .reply", ".sides", ".stepper select"))
     assert page.evaluate("document.documentElement.scrollWidth") == 360
-    page = visit("find=pigeonhole")
+    page = visit("find=pigeonhole", viewport=PHONE)
     assert is_in_view(page, ".hit") and is_in_view(page, ".bar > button:last-child")
 
 
@@ -228,14 +225,14 @@ def test_spaced_line_breaks_and_markdown_tables_are_laid_out(visit):
     assert "Not | a table" in texts(page, ".reply .prose")[0] and page.locator("img, #planted").count() == 0
 
 
-def test_so_they_are_in_recorded_replies(tabs, shared_data, tmp_path):
+def test_so_they_are_in_recorded_replies(tab, shared_data, tmp_path):
     files = (shared_data / "replay").glob("aimo3_gpt-oss-120b_*.jsonl")
     replies = [json.loads(line)["response"] for path in files for line in path.read_bytes().splitlines()]
     spaced = [text for text in replies if re.search(r"\\\\\[\d", text)]
     tabled = [text for text in replies if re.search(r"\|\s*:?--", text)]
     assert len(spaced) == 16 and tabled
     records = [reply("\n\n".join(spaced + tabled))]
-    page = tabs.report(tmp_path, make_run(tmp_path, PROBLEMS[:1], lambda *_: records))
+    page = tab.report(tmp_path, make_run(tmp_path, PROBLEMS[:1], lambda *_: records))
     assert not re.search(r"\[\d(pt|mm)\]|\|\s*:?--", texts(page, ".reply .prose")[0])
     assert page.locator(".reply table").count() >= len(tabled)
-    tabs.check()
+    tab.check()

@@ -24,9 +24,10 @@ from testkit.firefox import firefox
 from testkit.journals import boxed, reply
 from testkit.loopback import Loopback
 from testkit.nights import Host, write_config
-from testkit.pages import MARKUP, PROBLEMS, chromium, mixed, right, texts
+from testkit.pages import MARKUP, PHONE, PROBLEMS, chromium, mixed, right, texts
 from testkit.stored import store_run
 
+FIREFOX = shutil.which("firefox-esr") or shutil.which("firefox")
 LONG = "word " * 500_000
 unfinished_run = partial(store_run, finished=False)
 
@@ -73,7 +74,7 @@ def viewer(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def tabs(nights):
+def tab(nights):
     """After the nights, which cannot be run beside Playwright's own event loop."""
     with chromium() as opened:
         yield opened
@@ -116,12 +117,12 @@ def test_a_page_follows_its_files(viewer):
     assert "still possible" not in viewer.ask(address)[1]
 
 
-def test_a_second_viewer_has_only_its_runs_takes_an_old_link_and_is_missed_when_stopped(viewer, tabs):
+def test_a_second_viewer_has_only_its_runs_takes_an_old_link_and_is_missed_when_stopped(viewer, tab):
     narrow = Viewer(viewer.folder, "first")
     try:
         assert narrow.ask(narrow.root + "report?run=second")[0] == 400
         link = "report?run=first#run=first&problem=p2&sample=3"
-        page = tabs.open(f"http://127.0.0.1:{narrow.port}{viewer.root}{link}")
+        page = tab.open(f"http://127.0.0.1:{narrow.port}{viewer.root}{link}")
         assert "a new address each time it starts" in page.inner_text("main")
         assert narrow.root.strip("/") not in page.content()
         page.get_by_label("The new address").fill(narrow.address)
@@ -134,14 +135,14 @@ def test_a_second_viewer_has_only_its_runs_takes_an_old_link_and_is_missed_when_
     page.keyboard.press("Enter")
     assert "Run aimo view again" in page.get_by_role("alert").inner_text()
     assert "Searching…" not in texts(page, "#transcripts")[0]
-    page = tabs.open(viewer.address + "report?run=deleted")
+    page = tab.open(viewer.address + "report?run=deleted")
     assert "no run named 'deleted'" in page.inner_text("main")
     assert [
         trouble
-        for trouble in tabs.troubles
+        for trouble in tab.troubles
         if "Failed to load" not in trouble and str(narrow.port) not in trouble
     ] == []
-    tabs.troubles.clear()
+    tab.troubles.clear()
 
 
 @pytest.fixture(scope="module")
@@ -165,8 +166,8 @@ def nights(viewer):
     aimo_here("prune", "runs/night1", "--older-than", 1, cwd=viewer.folder)
 
 
-def test_the_morning_after_takes_two_clicks(viewer, tabs):
-    page = tabs.open(viewer.address)
+def test_the_morning_after_takes_two_clicks(viewer, tab):
+    page = tab.open(viewer.address)
     night = page.locator(".stored tbody", has=page.get_by_role("link", name="night4"))
     assert night.locator(".badge").all_inner_texts() == ["regression", "incomplete"]
     assert night.locator("[data-label=Accuracy]").inner_text().split() == ["0.0%", "falls"]
@@ -184,11 +185,11 @@ def test_the_morning_after_takes_two_clicks(viewer, tabs):
     page.locator(".moves .down").first.press("Enter")
     failing, right = texts(page, ".reader")
     assert "2026-02-04" in failing and "Wrong" in failing and "2026-02-02" in right and "Correct" in right
-    tabs.check()
+    tab.check()
 
 
-def test_a_night_has_its_trend_with_the_pruned_nights(viewer, tabs):
-    page = tabs.open(viewer.address + "report?run=night3")
+def test_a_night_has_its_trend_with_the_pruned_nights(viewer, tab):
+    page = tab.open(viewer.address + "report?run=night3")
     together = page.get_by_role("link", name="4 nights together").get_attribute("href")
     assert sorted(parse_qs(urlsplit(together).query)["run"]) == [f"night{day}" for day in range(1, 5)]
     page.get_by_placeholder("Find in 2 nights").fill("step by step")
@@ -207,13 +208,13 @@ def test_a_night_has_its_trend_with_the_pruned_nights(viewer, tabs):
     page.wait_for_url("**/report?run=night1&run=night2")
     assert texts(page, "#trend td:last-child").count(verdicts[0]) == 3
     aimo_here("report", "runs/night1", "runs/night2", cwd=viewer.folder)
-    page = tabs.open((viewer.folder / "report.html").as_uri())
+    page = tab.open((viewer.folder / "report.html").as_uri())
     assert texts(page, "#trend td:last-child").count(verdicts[0]) == 3
-    tabs.check()
+    tab.check()
 
 
-def test_a_list_in_a_hidden_tab_gets_the_new_night_and_keeps_its_search(viewer, tabs):
-    page = tabs.open(viewer.address)
+def test_a_list_in_a_hidden_tab_gets_the_new_night_and_keeps_its_search(viewer, tab):
+    page = tab.open(viewer.address)
     page.get_by_label("Find a run").fill("overnight")
     hide = "hidden => Object.defineProperty(document, 'hidden', { value: hidden, configurable: true })"
     page.evaluate(hide, True)
@@ -222,7 +223,7 @@ def test_a_list_in_a_hidden_tab_gets_the_new_night_and_keeps_its_search(viewer, 
     page.locator("#count", has_text="1 of ").wait_for()
     assert page.locator(".stored .name a:visible").all_inner_texts() == ["overnight"]
     page.get_by_label("Find a run").clear()
-    tabs.check()
+    tab.check()
 
 
 def test_a_port_in_use_and_a_missing_run_get_a_clear_message(tmp_path):
@@ -232,8 +233,8 @@ def test_a_port_in_use_and_a_missing_run_get_a_clear_message(tmp_path):
     assert "nope is not a run folder" in aimo("view", "nope", cwd=tmp_path, expect=2).stderr
 
 
-def test_from_the_list_to_a_whole_transcript_and_to_nights(viewer, tabs):
-    page = tabs.open(viewer.address)
+def test_from_the_list_to_a_whole_transcript_and_to_nights(viewer, tab):
+    page = tab.open(viewer.address)
     assert texts(page, ".stored .name a")[0] == "second" and "unreadable" in texts(page, ".badge")
     page.get_by_role("link", name="a <b>&").click()
     page.wait_for_url("**/report?*")
@@ -250,21 +251,21 @@ def test_from_the_list_to_a_whole_transcript_and_to_nights(viewer, tabs):
     page.get_by_label("Night", exact=True).select_option(label="2026-03-02 02:00")
     page.get_by_label("Outcome", exact=True).select_option("truncated")
     assert texts(page, ".list .what") == [f"p{n} #3m" for n in range(1, 5)]
-    tabs.check()
+    tab.check()
 
 
-def test_the_list_is_searched_and_opened_by_keyboard_on_a_phone(viewer, tabs):
-    page = tabs.open(viewer.address, viewport={"width": 375, "height": 700})
+def test_the_list_is_searched_and_opened_by_keyboard_on_a_phone(viewer, tab):
+    page = tab.open(viewer.address, viewport=PHONE)
     page.get_by_label("Find a run").focus()
     page.keyboard.type("seco")
     assert page.locator(".stored .name a:visible").all_inner_texts() == ["second"]
     assert page.inner_text("#count").startswith("1 of ")
     page.keyboard.press("Enter")
     page.wait_for_url("**/report?run=second")
-    tabs.check()
+    tab.check()
 
 
-def test_a_linked_transcript_comes_before_a_large_page(viewer, tabs):
+def test_a_linked_transcript_comes_before_a_large_page(viewer, tab):
     def one_reply(problem, sample):
         return [reply(rf"{MARKUP} \boxed{{7}}")] if sample == 9 else []
 
@@ -275,14 +276,14 @@ def test_a_linked_transcript_comes_before_a_large_page(viewer, tabs):
     wanted = {"run": "large", "problem": PROBLEMS[0].id, "sample": 9}
     early = viewer.ask(viewer.root + "linked?run=large", "POST", wanted)
     assert "Reading 20,001 samples" in viewer.ask(viewer.root + "report?run=large")[1]
-    page = tabs.open(address := f"{viewer.address}report?run=large#{urlencode(wanted)}")
+    page = tab.open(address := f"{viewer.address}report?run=large#{urlencode(wanted)}")
     assert MARKUP in page.inner_text("#linked .reply .prose") and page.locator("img, #planted").count() == 0
     page.get_by_role("link", name="whole page").click()
     assert page.inner_text("#transcripts .reader h3") == f"{PROBLEMS[0].id} · sample 9"
     assert page.url == address
     late = viewer.ask(viewer.root + "transcript?run=large", "POST", wanted)
     assert json.loads(early[1]) == json.loads(late[1]) | {"name": "compatible/m"}
-    tabs.check()
+    tab.check()
 
 
 @pytest.fixture
@@ -309,15 +310,15 @@ def sweep(viewer, server):
 
 
 @pytest.mark.slow
-def test_a_running_sweep_advances_and_reads_otherwise_than_a_killed_one(viewer, sweep, tabs):
+def test_a_running_sweep_advances_and_reads_otherwise_than_a_killed_one(viewer, sweep, tab):
     address, release = sweep
     # A copy has the files that a kill would leave, and no process.
     shutil.copytree(viewer.folder / "runs" / address.partition("run=")[2], viewer.folder / "runs" / "dead")
-    page = tabs.open(viewer.address)
+    page = tab.open(viewer.address)
     assert texts(page, ".badge")[:2] == ["killed", "under way"]
-    page = tabs.open(viewer.address + "report?run=dead")
+    page = tab.open(viewer.address + "report?run=dead")
     assert {text[:27] for text in texts(page, ".notes .caution")} == {"Killed after 0 of 3 samples"}
-    page = tabs.open(address)
+    page = tab.open(address)
     assert set(texts(page, ".notes .caution")) == {"Under way: 0 of 3 samples are done."}
     page.locator("#progress").get_by_text("0 of 6").wait_for()
     release(2)
@@ -325,9 +326,10 @@ def test_a_running_sweep_advances_and_reads_otherwise_than_a_killed_one(viewer, 
     release(4)
     page.locator("td.score b", has_text="100.0%").filter(has_not_text="–").nth(1).wait_for()
     assert texts(page, ".factors li") == ["top_p=1.0 against 0.5: +0.0 points, within noise (p = 1)"]
-    tabs.check()
+    tab.check()
 
 
+@pytest.mark.skipif(not FIREFOX, reason="needs firefox on PATH")  # before its sweep is started
 def test_in_firefox(viewer, sweep, tmp_path):
     runs = [open_run(viewer.folder / "runs" / name) for name in ("a <b>&", "first", "second")]
     write_report(runs, tmp_path / "report.html")
