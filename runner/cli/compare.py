@@ -16,8 +16,7 @@ from runner.planning.outputs import BOARD_FORMS, check_outputs, inputs_of
 from runner.reports.comparison import comparison_text, sweep_comparison_text
 from runner.reports.leaderboard import board_file, board_text
 from runner.reports.listing import as_json
-from runner.runs.finder import open_all, runs_of, with_samples
-from runner.runs.folder import is_stored
+from runner.runs.finder import is_collection, open_all, runs_of, with_samples
 from runner.runs.run import Run, Sweep
 from runner.runs.series import identities, match_cells
 
@@ -43,7 +42,7 @@ def add_operands(parser: ArgumentParser) -> None:
 def command(arguments: Namespace, flags: dict[str, Any]) -> Exit:
     settings, paths = Settings(**flags), [arguments.base, *arguments.new]
     gating = "--gate" if arguments.gate else "--fail-on-change" if settings.fail_on_change else None
-    is_pair = len(paths) == 2 and not any(path.is_dir() and not is_stored(path) for path in paths)
+    is_pair = len(paths) == 2 and not any(map(is_collection, paths))
     if gating and not is_pair:
         raise InputError(f"{gating} needs exactly two runs or sweeps, BASE and NEW")
     stored = [one for path in paths for one in open_all([path])]

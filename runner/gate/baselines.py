@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from runner.config.files import baseline_figure, names_a_run
+from runner.config.files import baseline_figure
 from runner.core.errors import InputError
 from runner.gate.lineage import Lineage, complete_runs, find_lineages
 from runner.gate.reference_file import read_references, shareable
@@ -16,8 +16,8 @@ from runner.gate.verdicts import keyed, looks_of, nightly_rule, stored_counts
 from runner.planning.plan import Plan
 from runner.runs.caveats.echoes import marks_of
 from runner.runs.distinct import Distinct, count
-from runner.runs.finder import is_reference_file, named_folder, open_run, open_stored, runs_under
-from runner.runs.folder import RUNS, night_folder
+from runner.runs.finder import baseline_kind, named_folder, open_run, open_stored, runs_under
+from runner.runs.folder import night_folder
 from runner.runs.lock import FAILING, Gating, Lock, Reference
 from runner.runs.run import Run, Sweep
 from runner.runs.series import Identity, identities, match_cells, pair_up
@@ -81,28 +81,29 @@ def _find(cells: Sequence[_Cell], folder: Path) -> Baselines:
         return Baselines(None, [Baseline()] * len(cells))
     tonight, parent = [cell.identity for cell in cells], night_folder(folder).parent
     began = min(cell.plan.lock.created for cell in cells)
-    if name == "history" and not names_a_run(Path(), name):
+    if (kind := baseline_kind(name)) == "history":
         rule = nightly_rule(cells[0].plan.lock, len(cells))
         lineages = find_lineages(parent, tonight, began, rule)
         return Baselines(name, [_of_history(*pair, rule) for pair in zip(cells, lineages, strict=True)])
-    needs_runs = name == "previous" or settings.confirm > 1
+    needs_runs = kind == "previous" or settings.confirm > 1
     earlier = identities(complete_runs(runs_under(parent) if needs_runs else (), began))
-    if name == "previous":
+    if kind == "previous":
         # A regression that awaits confirmation is no baseline, or it could never show twice.
         sound = {run: own for run, own in earlier.items() if not 0 < _streak(run) < settings.confirm}
         runs = _last_runs(tonight, sound)
         found = Baselines(name, [_of_run(c, run, is_ours=True) for c, run in zip(cells, runs, strict=True)])
-    elif (figure := baseline_figure(name, Path(), RUNS)) is not None:
+    elif kind == "figure":
+        figure = baseline_figure(name) or 0.0
         found = Baselines(name, [_of_figure(cell, figure) for cell in cells])
     else:
         base = named_folder(name)
         if not base.exists():
             raise _NoSuchBaseline(f"{base} does not exist")
         try:
-            found = (_in_file if is_reference_file(base) else _in_folder)(base, cells, folder)
+            found = (_in_file if kind == "file" else _in_folder)(base, cells, folder)
         except InputError as error:
             raise _NoSuchBaseline(error) from None
-    if settings.confirm > 1 and name != "previous" and not any(baseline.run for baseline in found.cells):
+    if settings.confirm > 1 and kind != "previous" and not any(baseline.run for baseline in found.cells):
         raise InputError(
             "confirm counts nights running, and a reference file or a figure keeps none: "
             "on a fresh checkout no regression would ever fail"

@@ -10,7 +10,7 @@ from runner.config.settings import Settings
 from runner.core.errors import InputError
 from runner.datasets.load import Dataset
 from runner.runs.distinct import Distinct
-from runner.runs.finder import is_reference_file, named_folder, open_stored, runs_under
+from runner.runs.finder import baseline_kind, named_folder, open_stored, runs_under
 from runner.runs.folder import HISTORY, RUNS, is_stored
 from runner.runs.formats import read_stored, upgrade_history
 from runner.runs.run import Run
@@ -51,22 +51,22 @@ def _precedents(settings: Settings, dataset: Dataset) -> Iterator[_Precedent]:
         return
     if settings.resume:
         yield from _among_runs((run for run in runs_under(RUNS) if not run.is_finished), dataset)
-    if settings.baseline == "history":
+    if not (name := settings.baseline):
+        return
+    if (kind := baseline_kind(name)) == "history":
         paths = sorted((parent / HISTORY).glob("*.json"))
         series = [(path, read_stored(path, _History, upgrade_history).identity) for path in paths]
         series.sort(
             key=lambda one: (one[1].name[0] != settings.label, one[1].shape.get("model") != settings.model)
         )
         yield from _among_keys([(path, identity.problems) for path, identity in series], dataset)
-    if settings.baseline in ("history", "previous"):
+    if kind in ("history", "previous"):
         yield from _among_runs(runs_under(parent), dataset)
-    elif settings.baseline:
-        base = named_folder(settings.baseline)
-        if is_reference_file(base):
-            cells = read_stored(base, _ReferenceFile).references
-            yield from _among_keys([(base, cell.problems) for cell in cells], dataset)
-        else:
-            yield from _among_runs(open_stored(base).runs, dataset)
+    elif kind == "file":
+        cells = read_stored(base := named_folder(name), _ReferenceFile).references
+        yield from _among_keys([(base, cell.problems) for cell in cells], dataset)
+    elif kind == "folder":
+        yield from _among_runs(open_stored(named_folder(name)).runs, dataset)
 
 
 def _among_runs(runs: Iterable[Run], dataset: Dataset) -> Iterator[_Precedent]:

@@ -4,7 +4,9 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
+from runner.config.files import baseline_figure, names_a_run
 from runner.core.errors import InputError
 from runner.core.words import listed
 from runner.runs.folder import RESULTS, RUNS, has_problems, is_stored, is_sweep
@@ -47,9 +49,21 @@ def stands_for_folder(path: Path) -> bool:
     return path.is_file() and path.name in (LOCK, RESULTS)
 
 
-def is_reference_file(baseline: Path) -> bool:
-    """Whether a baseline is to be read as a reference file, and not as a run or a sweep."""
-    return baseline.is_file() and not stands_for_folder(baseline)
+def baseline_kind(name: str) -> Literal["history", "previous", "figure", "file", "folder"]:
+    """What a user's baseline is. A file is a reference file, and a folder is a run or a sweep."""
+    if name == "history" and not names_a_run(Path(), name):
+        return "history"
+    if name == "previous":
+        return "previous"
+    if baseline_figure(name, Path(), RUNS) is not None:
+        return "figure"
+    path = named_folder(name)
+    return "file" if path.is_file() and not stands_for_folder(path) else "folder"
+
+
+def is_collection(path: Path) -> bool:
+    """Whether it is a folder that may hold runs and sweeps, and is neither itself."""
+    return path.is_dir() and not is_stored(path)
 
 
 def open_stored(path: Path) -> Run | Sweep:
