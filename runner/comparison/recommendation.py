@@ -27,6 +27,8 @@ class Candidate(Struct, frozen=True):
 
 
 class Choice(Struct, frozen=True):
+    """The leader on price, speed or reliability."""
+
     label: str | None  # None if the figure is unknown, or cannot separate the leaders
     among: list[str]  # the leader, then those that cannot be told from it
     message: str

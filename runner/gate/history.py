@@ -27,6 +27,8 @@ _MOST_IN_FLOOR = 100_000  # problems; those that a series has dropped are kept, 
 
 
 class Night(Struct, frozen=True, omit_defaults=True):
+    """One run of a series, as its history keeps it."""
+
     run_id: str
     name: str  # of its folder
     created: str
@@ -234,7 +236,7 @@ def _sum(nights: Sequence[Night]) -> Counts:
 
 
 def _gap(base: Keyed, new: Keyed) -> Gap | None:
-    """On the problems that both have."""
+    """The gap on the problems that both have. None if there are none."""
     sides: list[Mapping[str, tuple[int, int]]] = [
         {key: side[key] for key in base if key in new} for side in (base, new)
     ]

@@ -60,7 +60,7 @@ class Histories:
             ) from None
 
     def read_all(self) -> dict[str, History]:
-        """The last used first."""
+        """Every history, the last used first."""
         paths = sorted(self.folder.glob("*.json"))
         found = {path.name: history for path in paths if (history := self.read(path.name))}
         return dict(sorted(found.items(), key=lambda item: _last_used(item[1]), reverse=True))
@@ -82,6 +82,8 @@ def _last_used(history: History) -> str:
 
 @dataclass(frozen=True)
 class Lineage:
+    """A cell's history, with where it is kept and where it came from."""
+
     file: str  # where the cell's own history is, or will be
     history: History | None = None  # as it stands, or as it will begin
     lender: str | None = None  # the name of the series that it is held to, if not its own

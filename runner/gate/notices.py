@@ -115,7 +115,7 @@ def _xml(text: str) -> str:
 
 
 def webhook_address(template: str, env: Mapping[str, str]) -> str:
-    """Raises ValueError, whose message never holds the address: it is a secret."""
+    """The address with its variables filled in. A ValueError's message never holds it: it is a secret."""
     if unset := [name for name in VARIABLE.findall(template) if not env.get(name, "").strip()]:
         raise ValueError(f"${{{unset[0]}}} is not set in the environment or in .env")
     address = VARIABLE.sub(lambda variable: env[variable[1]].strip(), template)

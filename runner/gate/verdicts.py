@@ -200,7 +200,7 @@ def _why_undecided(run: Run, verdict: GateVerdict, gap: Gap) -> str | None:
 
 
 def _unless_capped(cell: CellVerdict, run: Run) -> CellVerdict:
-    """A night that the cost cap ended before it could decide fails, whatever `fail_on` says."""
+    """The verdict, or `incomplete` if the cost cap ended the night before it could decide."""
     if not run.is_short_of_aim or cell.verdict in ("pass", "regression"):
         return cell
     reason = "the cost cap ended it before it could decide; raise --max-cost"

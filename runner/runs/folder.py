@@ -101,9 +101,9 @@ def is_stored(folder: Path) -> bool:
 
 
 def write_lock_and_problems(folder: Path, lock: Lock, lines: Iterable[bytes]) -> None:
-    """The two must agree at every moment, for a reader and after a kill.
+    """Write both so that they agree at every moment, for a reader and after a kill.
 
-    So the problems wait under a name that follows from their lock, where readers look first.
+    The problems wait under a name that follows from their lock, where readers look first.
     """
     staged = _staged(folder, lock)
     if staged.is_symlink():
@@ -127,7 +127,7 @@ def has_problems(folder: Path) -> bool:
 
 
 def read_lock_and_problems(folder: Path) -> tuple[Lock, Sequence[Problem]]:
-    """As they were at one moment, though a solver may be adding to them."""
+    """The lock and the problems as they were at one moment, though a solver may be adding to them."""
     path, decoder = folder / PROBLEMS, msgspec.json.Decoder(_StoredProblem)
     while True:
         lock = read_lock(folder / LOCK)
@@ -156,7 +156,7 @@ def read_problems(folder: Path) -> Sequence[Problem]:
 
 @contextmanager
 def claim(folder: Path) -> Iterator[None]:
-    """The kernel ends the claim with the process, so a kill never leaves a folder locked."""
+    """Hold the folder for this process. The kernel ends the claim with it, so a kill leaves none behind."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(folder / _CLAIM, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
@@ -175,7 +175,7 @@ def claim(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def _shown_as_working(folder: Path) -> Iterator[None]:
-    """A lock can be tested only by taking it, so onlookers get one of their own to test.
+    """Hold a second lock for onlookers, since a lock can be tested only by taking it.
 
     It is locked before it has the name that they look for, so they are never in its way.
     """

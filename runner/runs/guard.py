@@ -99,19 +99,22 @@ def check_sweep_folder(folder: Path, cells: Iterable[str]) -> None:
 
 
 def place_key(path: str | Path) -> str:
-    """Equal for every name of one file. It is a hash, so that a lock does not give the path away."""
+    """A key that is equal for every name of one file. It is a hash, so that a lock does not give a path away."""
     return digest(os.path.realpath(path))[:16]
 
 
 def input_keys(settings: Settings, *others: str | Path | None) -> set[str]:
-    """Of the files that the settings name as inputs, and of `others`."""
+    """The keys of the files that the settings name as inputs, and of `others`."""
     weights = Path(folder).glob("*") if (folder := model_path(settings.model)) else ()
     names = (*_input_names(settings), *weights, *others)
     return {place_key(name) for name in names if name and os.path.isfile(name)}
 
 
 def stored_input_keys(folder: Path, lock: Lock) -> set[str]:
-    """A relative name is also tried from each folder above the run, as they may have moved together."""
+    """The keys of a stored run's inputs.
+
+    A relative name is also tried from each folder above the run, as they may have moved together.
+    """
     names = {*_input_names(lock.settings), lock.dataset.source}
     homes = (Path(), *folder.resolve().parents)
     # With no record of where its inputs were, any file of the same name may be one.

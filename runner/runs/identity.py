@@ -56,7 +56,7 @@ def problem_keys(problems: Sequence[Problem], salt: str = "") -> list[str]:
 
 
 def content_keys(problems: Sequence[Problem]) -> list[str]:
-    """For pairing problems across runs, whose copies of a set may differ in line ends and spacing."""
+    """A key for each problem that is equal in copies of a set which differ in line ends and spacing."""
     return problem_keys([Problem(problem.id, _content(problem)) for problem in problems])
 
 

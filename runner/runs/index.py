@@ -67,7 +67,7 @@ def index_journal(folder: Path) -> None:
 
 
 def write_index(journal: Path, blocks: Iterable[Block]) -> None:
-    """The lines wait in a file, since those of a million samples take 24 MB."""
+    """Write the journal's index. Its lines wait in a file, since those of a million samples take 24 MB."""
     covered = 0
     with storage_errors(journal.parent), tempfile.TemporaryFile(dir=journal.parent) as listed:
         for block in blocks:
@@ -82,7 +82,7 @@ def write_index(journal: Path, blocks: Iterable[Block]) -> None:
 
 
 def _seal(journal: IO[bytes], covered: int, listed: Iterable[bytes]) -> bytes:
-    """It no longer matches once the journal is packed, unpacked or cut short, or the index is damaged."""
+    """The index's last line, which stops matching once the journal is packed or cut, or the index damaged."""
     start = max(0, covered - _SEAL_BYTES)
     checksum = zlib.crc32(os.pread(journal.fileno(), covered - start, start))
     for line in listed:

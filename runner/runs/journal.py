@@ -24,7 +24,7 @@ RECORD_START = b'{"crc":"'
 
 
 def journal_path(folder: Path) -> Path:
-    """Where a kill has left both, the plain one is never the older."""
+    """The plain journal or else the packed one. Where a kill has left both, the plain is never the older."""
     plain, packed = folder / JOURNAL, folder / PACKED_JOURNAL
     return packed if packed.exists() and not plain.exists() else plain
 

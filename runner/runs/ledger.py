@@ -49,6 +49,8 @@ class OpenBatch(Struct):
 
 
 class Totals(Struct):
+    """The sums over every paid reply."""
+
     replies: int = 0
     unpriced: int = 0
     input_tokens: int = 0

@@ -46,6 +46,8 @@ def series_name(lock: Lock) -> tuple[str, str]:
 
 
 class Identity(Struct, frozen=True):
+    """What a cell is known by: its name, its settings and its problems."""
+
     shape: dict[str, Any]  # its address, and all that decides what its counts mean
     name: tuple[str, str]  # its label or model, and its dataset's
     problems: tuple[str, ...] = ()  # their keys

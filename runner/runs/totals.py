@@ -63,7 +63,7 @@ def totals_of(run: "Run") -> Results:
 
 
 def read_results(folder: Path, *, whole: bool) -> Results | None:
-    """Unless `whole`, its problems are left unread where the layout allows. None if there is no such file."""
+    """The folder's results.json, or None. Unless `whole`, its problems are left unread where possible."""
     path = folder / RESULTS
     try:
         with path.open("rb") as file:

@@ -53,6 +53,8 @@ _FAILED = {fault: Standing("failed", note=cause) for fault, cause in CAUSES.item
 
 @dataclass(frozen=True)
 class Fates:
+    """Which samples a host's faults leave in doubt, and whether they count as failed."""
+
     doubts: Mapping[int, str] = field(default_factory=dict)  # by slot, the fault that leaves it in doubt
     excess: int = 0  # how many must be drawn again for a score; with any, all of them are failed
     standings: Sequence[Standing] | None = None  # the ledger's with those failed, if they are

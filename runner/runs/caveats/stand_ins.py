@@ -14,7 +14,7 @@ _COUNTING_SLACK = 0.98  # a stream's bytes and a whole reply's are not counted q
 
 
 class Bar(Struct, frozen=True, gc=False):
-    """What the spoiled reply is known to have reached."""
+    """What a spoiled reply is known to have reached, and so what its stand-in has to reach."""
 
     fault: str  # the caveat's kind
     size: int = 0  # bytes
