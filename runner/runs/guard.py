@@ -99,7 +99,7 @@ def check_sweep_folder(folder: Path, cells: Iterable[str]) -> None:
 
 
 def place_key(path: str | Path) -> str:
-    """A key that is equal for every name of one file. It is a hash, so that a lock does not give a path away."""
+    """A key that is equal for every name of one file. It is a hash, so a lock gives no path away."""
     return digest(os.path.realpath(path))[:16]
 
 
