@@ -92,8 +92,7 @@ def _find(cells: Sequence[_Cell], folder: Path) -> Baselines:
         sound = {run: own for run, own in earlier.items() if not 0 < _streak(run) < settings.confirm}
         runs = _last_runs(tonight, sound)
         found = Baselines(name, [_of_run(c, run, is_ours=True) for c, run in zip(cells, runs, strict=True)])
-    elif kind == "figure":
-        figure = baseline_figure(name) or 0.0
+    elif kind == "figure" and (figure := baseline_figure(name)) is not None:
         found = Baselines(name, [_of_figure(cell, figure) for cell in cells])
     else:
         base = named_folder(name)
