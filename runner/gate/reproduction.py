@@ -14,11 +14,8 @@ def reproduction(original: Run, fresh: Run, *, is_echo: bool) -> tuple[Verdict, 
     if is_echo:
         return "inconclusive", "Inconclusive: the replies are the original's word for word, so none is fresh."
     by_vote = original.scored_by_vote or fresh.scored_by_vote
-    gap, margin, gating = (
-        shared_gap(original, fresh, by_vote=by_vote),
-        fresh.settings.margin,
-        fresh.lock.gating,
-    )
+    gap = shared_gap(original, fresh, by_vote=by_vote)
+    margin, gating = fresh.settings.margin, fresh.lock.gating
     rule = rule_of(fresh.lock) if gating and gating.until == "verdict" else Rule(margin)
     verdict, beyond = rule.verdict(gap.downward), f"a gap of more than {points_apart(margin)}"
     if verdict == "pass":
