@@ -17,6 +17,8 @@ _YOUNG_OBJECTS = 300_000
 
 def main() -> int:
     gc.set_threshold(_YOUNG_OBJECTS)
+    # httpx loads its own command line, with click, rich and pygments, wherever it can. That is 5 MB.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     open_closed_streams()
     print_logged_warnings()
     try:

@@ -1,6 +1,7 @@
 """The sampling stage: workers that each take the schedule's next sample and see its attempt through."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -98,7 +99,7 @@ class Sampler:
     ) -> None:
         self._aggregator, self._schedule, self._dispatcher = aggregator, schedule, dispatcher
         self._run, self._sandbox, self._on_reply = aggregator.run, sandbox, on_reply
-        self._attempts: dict[int, anyio.CancelScope] = {}
+        self._attempts: dict[int, anyio.CancelScope | None] = {}
         self._changed: anyio.Event | None = None
         self.stragglers: Stragglers | None = None  # without them, a request is cancelled with its attempt
 
@@ -158,7 +159,9 @@ class Sampler:
     async def _take(self, job: Job) -> None:
         reply = None
         try:
-            with anyio.CancelScope() as self._attempts[job.slot]:
+            # A scope costs a fiftieth of a plain sample's time.
+            with anyio.CancelScope() if self._schedule.may_cancel else nullcontext() as scope:
+                self._attempts[job.slot] = scope
                 reply = await self._attempt(job)
         except Halt as halt:
             self._dispatcher.halt(halt)

@@ -185,6 +185,11 @@ class Schedule:
         return not self.all_taken or self.awaits_checks
 
     @property
+    def may_cancel(self) -> bool:
+        """Whether a running sample may turn out to be unneeded, or to overstay."""
+        return self._early_stop is not None or self.deadline is not None
+
+    @property
     def all_taken(self) -> bool:
         """For now: where samples are rationed, one that ends may call for more, and so may a check."""
         return self._queue.is_empty

@@ -9,7 +9,7 @@ _RUN = """
 import sys
 from runner.cli.main import main
 assert main() == 0
-print("loaded:", sorted({"numpy", "tenacity", "sympy"} & set(sys.modules)))
+print("loaded:", sorted({"numpy", "tenacity", "sympy", "rich"} & set(sys.modules)))
 """
 
 

@@ -47,7 +47,8 @@ class Manners:
 
 
 def _holds_thinking(text: str) -> bool:
-    return any(mark in text for mark in _THINKING_MARKS)
+    # A search for one character is many times faster, and often enough.
+    return any(mark[-1] in text and mark in text for mark in _THINKING_MARKS)
 
 
 def ends_in_loop(completion: Completion) -> bool:
