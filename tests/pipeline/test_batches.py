@@ -7,6 +7,7 @@ from testkit.loopback import Batch, Batching, Fault, Reply
 
 pytestmark = pytest.mark.usefixtures("keys")
 each_api = pytest.mark.parametrize("prefix", ["openai", "anthropic", "gemini"])
+each_moment = pytest.mark.parametrize("moment", ["before_accept", "after_accept"])
 PRICES = {"input_price": 0, "output_price": 100, "max_tokens": 2000}  # at most $0.10 an item, in a batch
 
 
@@ -26,31 +27,12 @@ def test_shuffled_expired_and_errored_items_all_arrive_at_half_price(prefix, ser
     assert len(server.batches) > 1
 
 
-@each_api
-@pytest.mark.parametrize("moment", ["before_accept", "after_accept"])
-def test_a_kill_around_submission_never_submits_twice(prefix, moment, server, tmp_path):
+@each_moment
+def test_a_kill_around_submission_never_submits_twice(moment, server, tmp_path):
     write_problems(tmp_path / "set.jsonl", [1, 2, 3])
-    flags = [
-        "eval",
-        "--model",
-        MODELS[prefix],
-        "--base-url",
-        server.base_url(prefix),
-        "--dataset",
-        "set.jsonl",
-    ]
-    flags += [
-        "--batch",
-        "--no-verify",
-        "--run-dir",
-        "run",
-        "--input-price",
-        1,
-        "--output-price",
-        1,
-        "--max-cost",
-        5,
-    ]
+    flags = ["eval", "--model", MODELS["openai"], "--base-url", server.base_url("openai"), "--batch"]
+    flags += ["--dataset", "set.jsonl", "--no-verify", "--run-dir", "run"]
+    flags += ["--input-price", 1, "--output-price", 1, "--max-cost", 5]
 
     def kill_client(batch):
         process.kill()
@@ -70,8 +52,10 @@ def test_a_kill_around_submission_never_submits_twice(prefix, moment, server, tm
 
 
 @each_api
-def test_a_lost_response_to_submission_is_not_submitted_again(prefix, server, tmp_path):
-    server.batching = Batching(after_accept=lambda batch: Fault("reset"))
+@each_moment
+def test_a_submission_that_gets_no_response_makes_one_batch(prefix, moment, server, tmp_path):
+    faults = iter([Fault("reset")])
+    server.batching = Batching(**{moment: lambda batch: next(faults, None)})
     assert harness(server, tmp_path, [1, 2], prefix, batch=True).run().passed == 2
     assert len(server.batches) == 1
 

@@ -82,12 +82,12 @@ def test_what_may_end_a_batch_early_or_paces_its_tokens_keeps_the_rounds(night):
         assert night(name, *flags)[:6] == IN_ROUNDS[:6], name
 
 
-@pytest.mark.parametrize("name", ["results.json", "problems.jsonl", "lock.json"])
-def test_a_damaged_night_teaches_nothing_and_stops_nothing(night, tmp_path, name):
-    night("1")
-    path = tmp_path / "runs/1" / name
-    path.write_bytes(path.read_bytes()[:-40])
-    assert night("2") == IN_ROUNDS
+def test_a_damaged_night_teaches_nothing_and_stops_nothing(night, tmp_path):
+    night("0")
+    for earlier, name in enumerate(["lock.json", "problems.jsonl", "results.json"]):
+        path = tmp_path / "runs" / str(earlier) / name
+        path.write_bytes(path.read_bytes()[:-40])
+        assert night(earlier + 1) == IN_ROUNDS, name
 
 
 def test_each_cell_of_a_sweep_goes_by_its_own_series(server, tmp_path):

@@ -87,13 +87,6 @@ def test_checks_guide_the_vote_and_never_a_samples_grade(server, tmp_path):
     assert results.checks["failed"] == {"samples": 2, "correct": 0}
 
 
-def test_a_slow_check_holds_up_no_request(server, tmp_path):
-    slow = "```python\nimport time\ntime.sleep(1.5)\nprint(False)\n```\n"
-    server.script = lambda call: slow + boxed(1) if call.number == 0 else boxed(1)
-    harness(server, tmp_path, [1] * 3, verify=True, concurrency=1, run_dir=tmp_path / "run").run()
-    assert '"type":"check"' in (tmp_path / "run" / "journal.jsonl").read_text().splitlines()[-2]
-
-
 def test_an_unbeatable_lead_cancels_open_requests_and_withholds_avg(server, tmp_path):
     server.script = lambda call: boxed(7) if call.seed < 4 else Fault("stall")
     results = harness(server, tmp_path, [7], samples=8, seed=0, early_stop=True).run()

@@ -60,10 +60,13 @@ def test_a_vote_waits_only_for_a_check_that_can_change_it(settings, decided):
     assert tally.is_decided(2, 3)
 
 
-def test_stop_at_does_not_wait_for_slow_checks(server, tmp_path):
+def test_neither_a_request_nor_stop_at_waits_for_a_slow_check(server, tmp_path):
     server.script = lambda call: f"```python\nwhile True: pass\n```\n{boxed(1)}"
     settings = {"samples": 8, "concurrency": 1, "stop_at": 2, "verify": True, "check_timeout": 0.5}
-    assert harness(server, tmp_path, [1], **settings).run().outcomes == {"correct": 2, "skipped": 6}
+    results = harness(server, tmp_path, [1], run_dir=tmp_path / "run", **settings).run()
+    assert results.outcomes == {"correct": 2, "skipped": 6}
+    lines = (tmp_path / "run" / "journal.jsonl").read_text().splitlines()
+    assert ['"type":"check"' in line for line in lines[-3:]] == [True, True, False]
 
 
 @pytest.mark.parametrize("answered", [0, 2])

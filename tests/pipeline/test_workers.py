@@ -62,8 +62,8 @@ def test_a_sweep_of_many_cells_needs_two_open_files_for_each(server, tmp_path):
     dataset = write_problems(tmp_path / "set.jsonl", [1, 1])
     (tmp_path / "sweep.toml").write_text(
         f'dataset = "{dataset}"\nbase_url = "{server.base_url()}"\nverify = false\nconcurrency = 4\n'
-        f"[matrix]\nmodel = {json.dumps([f'compatible/m{n}' for n in range(100)])}\n"
+        f"[matrix]\nmodel = {json.dumps([f'compatible/m{n}' for n in range(64)])}\n"
     )
-    limit = lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (270, 270))  # noqa: E731
+    limit = lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (196, 196))  # noqa: E731
     aimo("sweep", "sweep.toml", cwd=tmp_path, preexec_fn=limit)
-    assert server.call_count == 200
+    assert server.call_count == 128

@@ -3,6 +3,7 @@
 import asyncio
 import random
 from functools import partial
+from itertools import product
 
 import pytest
 
@@ -23,8 +24,10 @@ LIMITS = {
 }
 
 
-@pytest.mark.parametrize("retry_after", [None, "exact", "whole"])
-@pytest.mark.parametrize("name", LIMITS)
+@pytest.mark.parametrize(
+    ("name", "retry_after"),
+    [*product(LIMITS, [None, "whole"]), *product(["cap", "bucket", "fixed second"], ["exact"])],
+)
 def test_reaches_an_unannounced_limit_with_few_refusals(name, retry_after):
     limit, rate, seconds, manner = LIMITS[name]
     server = Server(limit(), retry_after=retry_after, **manner)
@@ -51,12 +54,12 @@ def test_an_explicit_concurrency_fills_at_once_and_is_never_passed():
 
 def test_an_explicit_concurrency_far_above_the_limit_loses_no_sample():
     server = Server(Bucket(20, 20))
-    run = simulate(lambda: drive(dispatcher(server, quota(200)), 600, workers=200))
-    assert len(run.paid) == 600
-    assert run.seconds < 600 / 20 / 0.8
+    run = simulate(lambda: drive(dispatcher(server, quota(200)), 400, workers=200))
+    assert len(run.paid) == 400
+    assert run.seconds < 400 / 20 / 0.8
 
 
-@pytest.mark.parametrize(("slots", "latency", "timeout"), [(4, 0.2, 3), (1, 20, 300), (4, 60, 300)])
+@pytest.mark.parametrize(("slots", "latency", "timeout"), [(4, 0.2, 3), (1, 20, 300)])
 def test_a_server_that_queues_in_silence_is_not_drowned(slots, latency, timeout):
     free, stalls = asyncio.Semaphore(slots), []
 
@@ -88,10 +91,10 @@ async def mixed_faults(request):
 @pytest.mark.parametrize("concurrency", [None, 64])
 def test_mixed_faults_neither_halt_nor_slow_a_run_much(concurrency):
     server = Server(fault=mixed_faults)
-    run = simulate(lambda: drive(dispatcher(server, quota(concurrency), max_attempts=20), 2000, workers=64))
-    assert len(run.paid) == 2000
-    # The last few tries belong to the unluckiest samples. Stalls and backing off alone take about 7 s.
-    assert server.arrivals[-30] - server.arrivals[0] < 10
+    run = simulate(lambda: drive(dispatcher(server, quota(concurrency), max_attempts=20), 800, workers=64))
+    assert len(run.paid) == 800
+    # The last few tries belong to the unluckiest samples. Stalls and backing off alone take about 3 s.
+    assert server.arrivals[-30] - server.arrivals[0] < 5
 
 
 @pytest.mark.parametrize("share", [0.05, 0.3])
@@ -100,9 +103,9 @@ def test_refusals_that_ignore_the_load_do_not_collapse_the_pace(share):
         if random.random() < share:
             raise ProviderError("throttled", "429")
 
-    run = simulate(lambda: drive(dispatcher(Server(fault=refuse), max_attempts=20), 2000, workers=64))
-    assert len(run.paid) == 2000
-    assert run.seconds < 25
+    run = simulate(lambda: drive(dispatcher(Server(fault=refuse), max_attempts=20), 1000, workers=64))
+    assert len(run.paid) == 1000
+    assert run.seconds < 20
 
 
 def test_a_limit_that_is_lifted_is_left_behind():

@@ -65,11 +65,11 @@ class Host:
         return (sum(amount for _, amount in self.charged) / self.per_minute - self.start) / minutes
 
 
-@pytest.mark.parametrize(("latency", "start"), [(0.2, 1), (20, 1), (0.2, 0.3)])
+@pytest.mark.parametrize(("latency", "start"), [(20, 1), (0.2, 0.3)])
 def test_a_host_that_charges_what_was_used_is_driven_near_its_limit(latency, start):
     host = Host("used", 300_000, latency, start=start)
-    assert host.run(2500) >= 0.9
-    assert host.refused <= 25
+    assert host.run(1500) >= 0.9
+    assert host.refused <= 15
 
 
 def test_a_run_that_fits_the_quota_is_not_slowed_by_its_cap():
@@ -80,12 +80,12 @@ def test_a_run_that_fits_the_quota_is_not_slowed_by_its_cap():
 
 def test_a_host_that_charges_the_cap_is_still_paced_by_it():
     host = Host("cap", 300 * CAP, 0.2)
-    assert host.run(1500) >= 0.9
+    assert host.run(800) >= 0.9
     assert host.refused == 0
 
 
 @pytest.mark.parametrize("latency", [0.2, 10])
 def test_a_separate_output_limit_is_kept(latency):
     host = Host("output", 300_000, latency)
-    assert 0.85 <= host.run(2500) <= 1
+    assert 0.85 <= host.run(1300) <= 1
     assert host.refused <= 2

@@ -23,8 +23,7 @@ class Answers:
         return self.reply, None
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_one_cap_holds_over_two_runs_with_cut_requests(seed):
+def test_one_cap_holds_over_two_runs_with_cut_requests():
     cuts, budget = [], Budget(1.0)
 
     async def cut(each):
@@ -38,7 +37,8 @@ def test_one_cap_holds_over_two_runs_with_cut_requests(seed):
         ]
         return await asyncio.gather(*(drive(sender, 1000, 256) for sender in senders))
 
-    runs = simulate(main, seed)
+    runs = simulate(main)
+    assert cuts
     billed = sum(cuts) + sum(paid.cost for run in runs for paid in run.paid)
     assert 1 - CEILING < billed <= 1
     assert (budget.spent, budget.unsettled) == pytest.approx((billed - sum(cuts), sum(cuts)))

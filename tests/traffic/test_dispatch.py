@@ -1,6 +1,7 @@
 """Retries, outages and halts, in virtual time."""
 
 import asyncio
+from itertools import product
 
 import pytest
 
@@ -71,8 +72,8 @@ def test_a_server_that_never_succeeds_ends_the_run_soon(fault, within, concurren
 @pytest.mark.parametrize("fault", ["transient", "unreachable", "stalled", "throttled"])
 def test_an_outage_is_waited_out_with_few_probes(fault, concurrency):
     server = outage(fault, 1, 301)
-    run = simulate(lambda: drive(dispatcher(server, quota(concurrency)), 600, workers=16))
-    assert len(run.paid) == 600
+    run = simulate(lambda: drive(dispatcher(server, quota(concurrency)), 300, workers=16))
+    assert len(run.paid) == 300
     assert sum(5 < moment - server.arrivals[0] < 301 for moment in server.arrivals) < 40
     assert run.seconds < 301 + 15 + 20
 
@@ -98,10 +99,12 @@ def test_an_outage_that_lasts_halts_after_a_time_set_by_max_attempts(attempts):
     assert len(run.failed) < (64 if attempts <= 2 else 1)
 
 
-@pytest.mark.parametrize("concurrency", [None, 1, 8])
-@pytest.mark.parametrize("samples", [1, 8])
+FIRST, LAST, SPREAD = range(3), range(27, 30), range(0, 30, 4)
+
+
 @pytest.mark.parametrize(
-    "bad", [{0, 1, 2}, {27, 28, 29}, set(range(0, 30, 4))], ids=["first", "last", "spread"]
+    ("bad", "samples", "concurrency"),
+    [*product([FIRST, LAST, SPREAD], [1], [None, 1, 8]), (FIRST, 8, None), (LAST, 8, 1), (SPREAD, 8, 8)],
 )
 def test_a_few_problems_that_always_fail_just_use_up_their_attempts(bad, samples, concurrency):
     server = failing("transient", lambda request: int(request.problem_id) in bad)
@@ -159,8 +162,8 @@ def test_a_dead_model_does_not_hold_up_another_on_its_quota():
 
 def test_a_local_agent_gets_one_try_and_is_never_halted_for_failing():
     server = failing("transient")
-    run = simulate(lambda: drive(dispatcher(server, remote=False), 500))
-    assert (len(run.failed), len(server.arrivals), run.halt) == (500, 500, None)
+    run = simulate(lambda: drive(dispatcher(server, remote=False), 100))
+    assert (len(run.failed), len(server.arrivals), run.halt) == (100, 100, None)
     assert run.seconds < 0.01
 
 

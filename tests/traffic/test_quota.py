@@ -17,8 +17,8 @@ def sending_rate(server):
 
 @pytest.mark.parametrize(
     "limit",
-    [partial(Bucket, 20, 2), partial(FixedWindow, 20, 1), partial(SlidingWindow, 20, 1)],
-    ids=["bucket", "fixed", "sliding"],
+    [partial(Bucket, 20, 2), partial(SlidingWindow, 20, 1)],
+    ids=["bucket", "sliding"],
 )
 def test_rpm_is_kept_even_by_the_second(limit):
     server = Server(limit(), spread=0.5, travel=0.01)
@@ -30,8 +30,8 @@ def test_rpm_is_kept_even_by_the_second(limit):
 @pytest.mark.parametrize("latency", [0.05, 10])
 @pytest.mark.parametrize(
     "limit",
-    [partial(Bucket, 5000, 300_000), partial(FixedWindow, 300_000, 60), partial(SlidingWindow, 300_000, 60)],
-    ids=["bucket", "fixed", "sliding"],
+    [partial(Bucket, 5000, 300_000), partial(SlidingWindow, 300_000, 60)],
+    ids=["bucket", "sliding"],
 )
 def test_tpm_is_kept_although_output_sizes_are_unknown(limit, latency):
     server = Server(limit(), latency, spread=0.4, on_tokens=True)

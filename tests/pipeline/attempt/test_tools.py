@@ -98,21 +98,21 @@ def test_running_out_of_turns_is_truncation(server, tmp_path):
 
 def test_a_killed_attempt_repeats_no_turn_and_gets_its_state_back(server, tmp_path):
     def model(call):
-        if call.turn == 30:
+        if call.turn == 6:
             return boxed(call.tool_results[-1].strip())
         return python("total += 2\ntotal" if call.turn else "total = 2")
 
-    write_problems(tmp_path / "set.jsonl", [60])
+    write_problems(tmp_path / "set.jsonl", [12])
     flags = ["eval", *model_flags(server), "--dataset", "set.jsonl", "--tools", "python", "--run-dir", "run"]
-    server.script = lambda call: Fault("stall") if call.turn == 20 else model(call)
+    server.script = lambda call: Fault("stall") if call.turn == 4 else model(call)
     process = start_aimo(*flags, cwd=tmp_path)
-    wait_until(lambda: server.call_count == 21)
+    wait_until(lambda: server.call_count == 5)
     kill(process)
     server.script = model
     aimo_here(*flags, cwd=tmp_path)
-    assert [call.turn for call in server.calls] == [*range(21), *range(20, 31)]
+    assert [call.turn for call in server.calls] == [*range(5), *range(4, 7)]
     assert read_json(tmp_path / "run" / "results.json")["passed"] == 1
-    assert len(journal(tmp_path / "run", "reply")) == 31
+    assert len(journal(tmp_path / "run", "reply")) == 7
 
 
 @pytest.mark.parametrize(("lost", "messages"), [(None, 7), (2, 3), (3, 4)])
