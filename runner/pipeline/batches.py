@@ -47,6 +47,7 @@ class BatchSampler:
         self._aggregator, self._api, self._dispatcher, self._on_reply = aggregator, api, dispatcher, on_reply
         self._ledger, self._schedule, self._terms = aggregator.ledger, schedule, dispatcher.terms
         self._tries = bytearray(len(self._ledger.standings))
+        self._most_tries = min(self._terms.max_attempts, 255)  # as many as a byte counts
         self._held: dict[int, float] = {}  # reservations that this process made
         self._most_queued = math.inf  # items in all open batches, once the provider's queue has been full
         self._refused: dict[str, QueueFull] = {}  # by token, in this round
@@ -115,8 +116,8 @@ class BatchSampler:
         submitted = {
             slot for batch in self._ledger.batches.values() for slot in self._slots(batch.plan).values()
         }
-        most = min(self._terms.max_attempts, 255)
-        return (s for s in self._schedule.open_slots() if s not in submitted and self._tries[s] < most)
+        slots = self._schedule.open_slots()
+        return (s for s in slots if s not in submitted and self._tries[s] < self._most_tries)
 
     def _attempt(self, slot: int) -> Attempt:
         run = self._aggregator.run
@@ -246,8 +247,8 @@ class BatchSampler:
         attempt = self._attempt(slot)
         if isinstance(result, ProviderError):
             self._release(slot, lost=result.maybe_billed)
-            self._tries[slot] = 255 if result.fault == "rejected" else self._tries[slot] + 1
-            if self._tries[slot] >= min(self._terms.max_attempts, 255):
+            self._tries[slot] = self._most_tries if result.fault == "rejected" else self._tries[slot] + 1
+            if self._tries[slot] >= self._most_tries:
                 self._aggregator.fail(attempt.job, result)
             return
         cost = reply_cost(result, self._terms.price)

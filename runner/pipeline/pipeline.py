@@ -131,7 +131,7 @@ class Pipeline:
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
-        """For a wait before `work`, which is no part of its pace."""
+        """Show the run as waiting, and leave that time out of its pace."""
         self._is_waiting = True
         try:
             yield

@@ -104,7 +104,7 @@ class Sampler:
         self.stragglers: Stragglers | None = None  # without them, a request is cancelled with its attempt
 
     def look_again(self) -> None:
-        """The schedule may have more to take, or nothing more to wait for."""
+        """Wake the hiring loop: the schedule may have more to take, or nothing more to wait for."""
         if self._changed:
             self._changed.set()
 
@@ -176,7 +176,7 @@ class Sampler:
             self._on_reply(job.slot, reply)
 
     async def _attempt(self, job: Job) -> Replied | None:
-        """None if a request that was left to finish has ended it."""
+        """The sample's last reply. None if a request that was left to finish has ended it."""
         aggregator, run = self._aggregator, self._run
         if self.stragglers and job.slot in self.stragglers:
             self._schedule.started(job.slot)

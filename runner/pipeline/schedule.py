@@ -80,6 +80,8 @@ class LongestFirst:
 
 
 class _InOrder:
+    """Every open slot, in an order that is fixed when the pass begins."""
+
     def __init__(self, slots: Iterator[int]) -> None:
         self._slots, self._next = slots, next(slots, None)
 
@@ -93,7 +95,7 @@ class _InOrder:
 
 
 class _Rations:
-    """Only the samples that a problem's vote is sure to need, and then a few that it is likely to."""
+    """A queue of only the samples that a problem's vote is sure to need, then a few likely ones."""
 
     def __init__(self, ledger: Ledger, early_stop: EarlyStop) -> None:
         self._ledger, self._early_stop = ledger, early_stop
@@ -121,7 +123,7 @@ class _Rations:
             self.held_back.discard(row)
 
     def drop(self, slot: int) -> None:
-        """No vote is to come from it in this pass."""
+        """Expect no vote from this slot in this pass."""
         with suppress(ValueError):
             self._to_come[slot // self._ledger.samples].remove(slot)
 
@@ -156,7 +158,7 @@ class Schedule:
         self._queue: _InOrder | _Rations = _InOrder(iter(()))
 
     def open_slots(self) -> Iterator[int]:
-        """In rounds: every problem's first sample, then its second, so a partial run is usable."""
+        """The open slots in rounds: every problem's first sample, then its second. A part is thus usable."""
         ledger = self._ledger
         for sample in range(ledger.samples):
             for slot in range(sample, len(ledger.standings), ledger.samples):
@@ -164,13 +166,13 @@ class Schedule:
                     yield slot
 
     def start_over(self) -> None:
-        """Samples have been opened again."""
+        """Allow another pass, since samples have been opened again."""
         self._has_begun = False
         if self._early_stop:
             self._early_stop.forget_votes()
 
     def begin_pass(self) -> bool:
-        """False if nothing is left to take."""
+        """Begin a pass over the open slots. False if nothing is left to take."""
         if self._has_begun and not (self._time_share and self._time_share.put_off):
             return False
         self._has_begun = True
@@ -191,7 +193,7 @@ class Schedule:
 
     @property
     def all_taken(self) -> bool:
-        """For now: where samples are rationed, one that ends may call for more, and so may a check."""
+        """Whether no slot is left for now. Under rations, a sample or a check that ends may add more."""
         return self._queue.is_empty
 
     @property

@@ -26,7 +26,7 @@ class Verifier:
         self._error: str | None = None
 
     async def run(self, slots: ObjectReceiveStream[int], halt: Callable[[Halt], None]) -> None:
-        """A broken sandbox halts the run only at the end, so that the samples are still taken."""
+        """Check each slot's reply. A broken sandbox halts the run only once its samples are taken."""
         try:
             async with slots, anyio.create_task_group() as tasks:
                 async for slot in slots:

@@ -9,7 +9,7 @@ START_GAP_SECONDS = 0.004
 
 
 class Workers:
-    """A free worker goes to the waiting run that has fewest, and among those to the one that asked first."""
+    """A pool. A free worker goes to the waiting run that has fewest, or of those to the first that asked."""
 
     def __init__(self, size: int) -> None:
         self._size = self._free = size
@@ -18,7 +18,7 @@ class Workers:
         self._next_start = 0.0
 
     def fewest_held(self) -> int:
-        """By any run that waits."""
+        """The fewest workers that any waiting run has."""
         return min(self._waiting, default=self._size)
 
     def ask(self, share: "WorkerShare", granted: anyio.Event) -> None:
@@ -38,7 +38,7 @@ class Workers:
         self._serve()
 
     def start_delay(self) -> float:
-        """Only a worker that has never run before is made to wait."""
+        """Seconds before a hired worker may start. Only one that has never run before waits."""
         if self._size - self._free <= self._most_busy:
             return 0.0
         self._most_busy += 1

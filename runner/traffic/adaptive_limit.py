@@ -56,7 +56,7 @@ class AdaptiveLimit:
         self._rate: Estimate | None = None
         self._paced = False
         self._shutout: _Shutout | None = None
-        self._sent = 0
+        self.sent = 0
         self._judged_to = 0  # tries up to this number were sent before the last change of limit
         self._highest_served = 0
         self._latency = 0.0
@@ -64,14 +64,10 @@ class AdaptiveLimit:
         self._accepted = 0  # since `_opened_at`; a try counts until it is refused
         self._history: deque[float] = deque(maxlen=_HISTORY)
 
-    @property
-    def sent(self) -> int:
-        return self._sent
-
     def send(self, now: float) -> Flight:
-        self._sent += 1
+        self.sent += 1
         self.in_flight += 1
-        flight = Flight(self._sent, now, self.in_flight)
+        flight = Flight(self.sent, now, self.in_flight)
         if shutout := self._shutout:
             if shutout.if_accepted is None:
                 self._probe(shutout, now)
@@ -149,7 +145,7 @@ class AdaptiveLimit:
         return not self.fixed and not self._paced and level > max(1, self._highest_served - 1)
 
     def _wait(self, shutout: _Shutout, flight: Flight, now: float, retry_after: float | None) -> None:
-        self._judged_to = self._sent
+        self._judged_to = self.sent
         shutout.refusal_time, shutout.retry_after, shutout.if_accepted = (
             now - flight.sent_at,
             retry_after,
@@ -187,7 +183,7 @@ class AdaptiveLimit:
             self._rate = self._estimate(shutout, max(now, shutout.began + pause))
             self._paced, self._accepted = self._rate.exploring, 0
         self._cap = after_refusal(self._cap, shutout.held, now, pause, self._latency)
-        self._shutout, self._judged_to, self.ready_at = None, self._sent, now
+        self._shutout, self._judged_to, self.ready_at = None, self.sent, now
 
     def _reopen_paced(self, probed_at: float, rate: Estimate) -> None:
         self._rate, self._paced, self._shutout = rate, True, None
@@ -203,7 +199,7 @@ class AdaptiveLimit:
 
     def _forget(self) -> None:
         self._cap = self._rate = self._shutout = None
-        self._paced, self._accepted, self._judged_to, self.ready_at = False, 0, self._sent, -math.inf
+        self._paced, self._accepted, self._judged_to, self.ready_at = False, 0, self.sent, -math.inf
         self._fit_window()
 
     def _fit_window(self) -> None:

@@ -73,9 +73,9 @@ class Allowances:
         self._heard = False
         self._last_news: tuple[float, int, float] | None = None
         self._each = (
-            Allowance(longest_wait),
-            Allowance(longest_wait),
-            Allowance(longest_wait),
+            Allowance(longest_wait),  # requests
+            Allowance(longest_wait),  # tokens
+            Allowance(longest_wait),  # input tokens
             Allowance(longest_wait, charged_late=True),  # output is charged as it is written
         )
 

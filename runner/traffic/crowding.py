@@ -8,7 +8,7 @@ _SHARED_SLOTS = 4  # llama-server's default; any more tries only wait in its que
 
 
 class Crowding:
-    """The window never rises again: finding out whether it could would cut the longest replies."""
+    """The most tries that fit at once. It never rises, since testing that would cut the longest replies."""
 
     def __init__(self) -> None:
         self.window = math.inf

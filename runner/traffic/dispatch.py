@@ -163,7 +163,7 @@ class Dispatcher:
         return [(problem, current.ended(now, "cancelled")) for (problem, _), current in self._sent.items()]
 
     async def send(self, request: Request, on_start: Callable[[], None] | None = None) -> Paid:
-        """Raises the last ProviderError when tries run out, or Halt. Never suspends once it has a reply."""
+        """The reply, with no suspension once it is in. Raises Halt, or the last error when tries run out."""
         return await self._policy.run(partial(self._try, request, on_start))
 
     async def retrying(self, call: Callable[[], Awaitable[T]]) -> T:
@@ -236,7 +236,7 @@ class Dispatcher:
         return Paid(completion, cost, tried)
 
     def _failed(self, current: _OpenTry, error: ProviderError | None) -> None:
-        """Without an error from the provider, the try was cancelled or broke on our side."""
+        """Settle a try that gave no reply. With no `error`, it was cancelled or broke on our side."""
         request, now = current.request, self._quota.clock()
         sign = current.meter.sign if error else None
         is_ours = sign == "crowded" and self._quota.crowded(current.ticket)

@@ -35,7 +35,7 @@ class FinishDoubts:
         self._gives_finishes[reply.model] = True
 
     async def is_whole(self, request: Request, reply: Completion, testing: Testing) -> bool:
-        """Asking for a few tokens costs far less than taking whole replies again."""
+        """Whether its server never gives a finish reason. A few tokens show that, for less than a retake."""
         # A gateway may route by the prompt, so the same one is sent unless a cost cap leaves no room for it.
         test = replace(request, cap=self._cap)
         if self._price and _TESTS * self._price.ceiling(test, self._cap) > testing.room:

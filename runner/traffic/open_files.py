@@ -1,4 +1,4 @@
-"""Every request in flight holds a socket, and the usual limit on those is 256 or 1,024."""
+"""The limit on open files, usually 256 or 1,024. Every request in flight holds one."""
 
 import resource
 

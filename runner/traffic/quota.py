@@ -49,7 +49,10 @@ class Ticket(Struct):
 
 
 class Quota:
-    """Waiters are bare futures woken by one timer, so the cost of a try does not grow with their number."""
+    """The limits on one endpoint and key, and the tries that wait for them.
+
+    Waiters are bare futures woken by one timer, so the cost of a try does not grow with their number.
+    """
 
     def __init__(
         self,

@@ -48,8 +48,7 @@ class Ramp:
 
     def succeeded(self, flight: Flight, now: float, in_flight: int) -> None:
         latency = now - flight.sent_at
-        if flight.sent_at > self._newest_reply_sent_at:
-            self._newest_reply_sent_at = flight.sent_at
+        self._newest_reply_sent_at = max(self._newest_reply_sent_at, flight.sent_at)
         if self._blind:
             self._blind, self._rise = False, min(latency / 8, _SLOWEST_RISE)
             # Quick replies mean quick refusals, so the spacing can be dropped sooner.

@@ -25,7 +25,7 @@ class RetryPolicy:
         self._max_attempts, self._sleep = max_attempts, sleep
 
     async def run(self, send: Callable[[], Awaitable[T]]) -> T:
-        """Most requests succeed at once, so tenacity is loaded and entered only after a failure."""
+        """The result of `send`, with retries. Most succeed at once, so tenacity loads only on a failure."""
         try:
             return await send()
         except (ProviderError, Excused) as error:
