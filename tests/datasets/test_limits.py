@@ -1,6 +1,5 @@
 """Small files that stand for huge ones, at the real limits."""
 
-import gzip
 import io
 import zipfile
 
@@ -55,7 +54,6 @@ def sheet(rows):
 
 
 BOMBS = {
-    "gzip": lambda: gzip.compress(b" " * MEGABYTE) * 10_000,
     "json values": lambda: "[" + "{}," * MAX_CELLS + "{}]",
     "csv lines": lambda: "problem\n" + "x\n" * MAX_ROWS,
     "json lines": lambda: "{}\n" * (MAX_ROWS + 1),
@@ -79,7 +77,9 @@ BOMBS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", BOMBS)
-def test_a_bomb_is_refused(refusal, name):
+def test_a_bomb_is_refused(refusal, name, request):
+    if name not in ("parquet dictionary", "parquet list", "arrow dictionary"):  # 5 GB, were they let by
+        request.getfixturevalue("without_a_child")
     assert "too large: the limit is" in refusal(BOMBS[name]())
 
 

@@ -225,7 +225,7 @@ def test_an_example_with_no_real_answer_is_refused(example, answer):
         ('[\n{"problem": }\n]', "line 2: "),
         ("[\n7\n]", "row 1: "),
         ("[\n", "line 2: "),
-        ("[" * 5000, "100 levels"),
+        ("[" * 5000 + "]" * 5000, "100 levels"),
     ],
     ids=["broken", "no object", "cut off", "deep"],
 )

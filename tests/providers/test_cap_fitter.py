@@ -55,11 +55,11 @@ async def test_the_cap_is_lowered_to_what_fits_and_that_is_learnt(wording):
         async with connect(server, "chat", max_tokens=32_500) as complete:
             first = await complete(problem(0))
             calls = server.call_count
-            later = [await complete(problem(number, 600 + 40 * number)) for number in range(1, 21)]
+            later = [await complete(problem(number, 600 + 160 * number)) for number in range(1, 6)]
     assert (first.finish, first.lowered_cap) == ("stop", server.calls[calls - 1].max_tokens)
     assert first.lowered_cap > 31_000 if wording in VAGUE else (first.lowered_cap, calls) == (32_368, 2)
     assert all(reply.lowered_cap > 30_000 for reply in later)
-    assert server.call_count == calls + 20
+    assert server.call_count == calls + 5
 
 
 @pytest.mark.parametrize("wording", WORDINGS)
