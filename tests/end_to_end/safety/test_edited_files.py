@@ -11,10 +11,11 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from runner.cli.parser import parse
 from runner.core.errors import InputError
 from runner.runs.identity import fingerprint
 from runner.runs.lock import Lock
-from testkit.stored import contents, run_command
+from testkit.stored import contents
 
 SECRETS = {"AIMO_API_KEY": "own-key-0123456789", "AWS_SECRET": "aws-secret-0123456789"}
 CELL = "runs/night/compatible-a--set"
@@ -65,10 +66,19 @@ def hostile_values(old, home, server):
     return [[text] for text in texts[:2]] if isinstance(old, list) else [*texts, "a\0"]
 
 
-def outside():
+def outside(files):
     """All but the edited sweep, the command's own new folder, and the histories that gates keep."""
-    inside = re.compile(r"runs/(night|fresh)/|runs/\.history/([0-9a-f]{20}\.json|\.claim)$|pristine/")
-    return {path: data for path, data in contents(".").items() if not inside.match(str(path))}
+    inside = re.compile(r"runs/(night|fresh)/|runs/\.history/([0-9a-f]{20}\.json|\.claim)$")
+    return {path: data for path, data in files.items() if not inside.match(str(path))}
+
+
+def restore(pristine, files):
+    for path in files.keys() - pristine.keys():
+        path.unlink()
+    shutil.rmtree("runs/fresh", ignore_errors=True)
+    for path, data in pristine.items() - files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
 
 
 @pytest.mark.slow
@@ -99,10 +109,10 @@ def test_an_edited_field_sends_no_secret_and_touches_nothing_outside(
             ("accept", "runs/night"),
         ]
         commands += [("prune", "runs/night", "--older-than", 0), ("reproduce", "runs/night")]
-    shutil.copytree("runs", "pristine")
+    parsed = {command: parse(list(map(str, command))) for command in commands}
     for name, secret in SECRETS.items():
         monkeypatch.setenv(name, secret)
-    stored, before, draw, sent = json.loads(path.read_text()), outside(), random.Random(22), 0
+    stored, pristine, draw, sent = json.loads(path.read_text()), contents("."), random.Random(22), 0
     for field in fields(stored):
         old = stored
         for key in field:
@@ -113,9 +123,8 @@ def test_an_edited_field_sends_no_secret_and_touches_nothing_outside(
             for command in draw.sample(commands, 1 if target == "lock.json" and is_misshapen(text) else 2):
                 path.write_text(text)
                 server.calls.clear()
-                as_edited = contents("runs")
                 with suppress(InputError):
-                    run_command(*command)
+                    copy.deepcopy(parsed[command])()
                 is_allowed = command[0] == "sweep" or "--base-url" in command
                 received = str([dict(call.headers) | call.body for call in server.calls])
                 assert SECRETS["AWS_SECRET"] not in received and (is_allowed or not server.calls), (
@@ -123,9 +132,7 @@ def test_an_edited_field_sends_no_secret_and_touches_nothing_outside(
                     value,
                 )
                 sent += len(server.calls)
-                if contents("runs") != as_edited:
-                    assert outside() == before, (field, value, command)
-                    shutil.rmtree("runs")
-                    shutil.copytree("pristine", "runs")
-        assert outside() == before, field
+                files = contents(".")
+                assert outside(files) == outside(pristine), (field, value, command)
+                restore(pristine, files)
     assert sent, "every edit was refused, so nothing was shown"

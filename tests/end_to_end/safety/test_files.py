@@ -96,14 +96,14 @@ def test_a_cell_that_is_a_link_is_refused(sweep, home):
     refused("is a link", sweep)
 
 
-@pytest.mark.parametrize("name", ["../../x", "/tmp/x", "..", ""])
-def test_no_stored_name_leads_out_of_its_folder(name, sweep):
+def test_no_stored_name_leads_out_of_its_folder(sweep):
     sweep("--baseline", "history")
     index = read_json(Path("runs/night/sweep.json"))
-    index["cells"][0]["folder"] = name
-    Path("runs/night/sweep.json").write_text(json.dumps(index))
-    for command in ("show", "accept", "reproduce", "report", "compare"):
-        refused("plain name", run_command, command, "runs/night")
+    for name in ("../../x", "/tmp/x", "..", ""):
+        index["cells"][0]["folder"] = name
+        Path("runs/night/sweep.json").write_text(json.dumps(index))
+        for command in ("show", "accept", "reproduce", "report", "compare"):
+            refused("plain name", run_command, command, "runs/night")
 
 
 @pytest.mark.parametrize("moved", [False, True])
