@@ -81,7 +81,7 @@ class Mishaps:
             anywhere += [self._kill_worker, self._pause_workers] * few
         if night.served:
             anywhere += [self._kill_server] * few
-            fixed += [(0.0, self._kill_as_a_server_starts), (_LAST_SHARE, self._let_a_server_die)]
+            fixed += [(0.0, self._kill_as_a_server_starts), (0.0, self._let_a_server_die)]
         if night.gated:
             fixed = [(0.99, self._kill_at_verdict), *fixed]
             fixed += [(0.0, self._kill_between_looks)] * (self._sweep.evening == 0)
@@ -207,15 +207,15 @@ class Mishaps:
         return struck
 
     def _let_a_server_die(self, share: float) -> bool:
-        """The sweep is left to end by itself, and to say what happened."""
+        """Kill one that still has samples to give, and leave the sweep to end and to say what happened."""
         launch = self._sweep.launch("faulty")
         struck = self._end_a_server(launch, share)
         launch.end(*self._finished)
-        if struck and _DEATH not in launch.errors and not launch.reached_cap:
-            launch.fail(
-                f"servers: a server was killed at its work, and the sweep said {launch.errors[-500:]}"
-            )
-        return struck
+        if not struck or _DEATH in launch.errors:
+            return struck
+        if not launch.reached_cap:  # which may have come first
+            launch.fail(f"servers: one was killed at its work, and the sweep said {launch.errors[-500:]}")
+        return False
 
     def _end_a_server(self, launch: Launch, share: float) -> bool:
         def kill_a_busy_one() -> bool:

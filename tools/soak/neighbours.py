@@ -99,7 +99,8 @@ class Neighbours:
             with self._opener.open(url, json.dumps(body).encode() if body else None, PATIENCE) as response:
                 return response.read().decode()
         except HTTPError as error:
-            self.failures.append(f"view: {error.code} for {url.rpartition('/')[2]}: {error.read().decode()}")
+            said = error.read().decode().rpartition("<main>")[2].partition("</main>")[0]
+            self.failures.append(f"view: {error.code} for {url.rpartition('/')[2]}: {said}")
             return None
 
 

@@ -19,6 +19,8 @@ WEIGHTS = {"passed": 3, "failed": 0.5}  # of a vote, by its check's status
 REQUEST_LOG = "requests.jsonl"
 _MAX_TOKENS = 4096
 _INPUT_PRICE, _OUTPUT_PRICE = 1, 4
+# Seconds. Replies keep to the pace of their checks, or most kills would find no request in flight.
+_SLOWEST_REPLY, _SLOWEST_CHECKED_REPLY = 0.05, 0.2
 
 
 class Turn(NamedTuple):
@@ -89,9 +91,11 @@ def draw(seed: int, evening: int, turn: Turn, again: int = 0) -> Draw:
 def reply(seed: int, evening: int, turn: Turn, call: Call) -> Reply:
     """It is billed for nearly all that it may be, so that a cap has no slack to hide an overrun in."""
     rng, drawn = random.Random(f"{seed} {evening} {turn} text"), draw(seed, evening, turn)
-    said = _tool_reply(turn, drawn, call) if CELLS[turn.cell].uses_tools else _plain_reply(turn, drawn, rng)
+    cell = CELLS[turn.cell]
+    said = _tool_reply(turn, drawn, call) if cell.uses_tools else _plain_reply(turn, drawn, rng)
     tokens = _MAX_TOKENS if said.finish == "length" else _MAX_TOKENS - rng.randint(10, 200)
-    return replace(said, output_tokens=tokens, delay=rng.uniform(0, 0.05))
+    slowest = _SLOWEST_CHECKED_REPLY if cell.runs_checks and not cell.batched else _SLOWEST_REPLY
+    return replace(said, output_tokens=tokens, delay=rng.uniform(0, slowest))
 
 
 def ending(turn: Turn, answer: int, rng: random.Random) -> str:
