@@ -39,7 +39,7 @@ async def sheltered(call: Awaitable[Any]) -> Any:
 
 @asynccontextmanager
 async def connect(address: str) -> AsyncIterator[Any]:
-    """Raises InputError if no scheduler with aimo-runner answers there."""
+    """A Dask client. Raises InputError if no scheduler with aimo-runner answers at the address."""
     _check_address(address)
     with _silence():
         dask: Any = distributed  # its client has few annotations

@@ -42,6 +42,8 @@ class ClusterQuota(Quota):
 
 
 class RemoteProvider:
+    """Sends each try from the worker that has the fewest in flight."""
+
     def __init__(self, pool: WorkerPool, settings: Settings) -> None:
         self._pool = pool
         self._model = pool.needs.models.index(settings)
@@ -82,12 +84,14 @@ def _fill(meter: Meter | None, measured: Meter) -> None:
 
 
 class RemoteSandbox:
+    """Runs each check, and keeps each session, on the worker that is least busy."""
+
     def __init__(self, pool: WorkerPool) -> None:
         self._pool = pool
 
     @property
     def cores(self) -> int:
-        return sum(worker.cores for worker in self._pool.usable)
+        return self._pool.cores
 
     async def check(self, code: str, answer: Answer, timeout: float) -> CheckResult:
         for _ in range(_CHECK_TRIES):

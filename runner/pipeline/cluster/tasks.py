@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def installed_version() -> str:
-    """Other versions call this to detect a mismatch, so neither it nor this module may be renamed."""
+    """The version here. Other versions call this, so neither it nor this module may be renamed."""
     return version.VERSION
 
 

@@ -45,7 +45,7 @@ class WorkerHandle:
         return None
 
     async def call(self, order: messages.Order) -> messages.Response:
-        """Raises WorkerLost. Cancelling this cancels the order on the worker."""
+        """The worker's response, or WorkerLost. Cancelling this cancels the order on the worker."""
         response: messages.Response | messages.Gone = messages.Gone()
         if not self.lost and self._client.status == "running":
             future = self._submit(tasks.perform, self._plugin, pickle.dumps(order))

@@ -38,6 +38,10 @@ class WorkerPool:
         self._started = False
         self._changed = anyio.Event()
 
+    @property
+    def cores(self) -> int:
+        return sum(worker.cores for worker in self.usable)
+
     async def ready(self) -> list[WorkerHandle]:
         """The usable workers, once there are any. Raises Halt."""
         while not self.usable:
@@ -56,8 +60,7 @@ class WorkerPool:
                 await self._next_admission()
         self._started = True
         if self.usable:
-            cores = sum(worker.cores for worker in self.usable)
-            self._notify(f"Cluster: {len(self.usable)} worker(s), {cores} core(s)")
+            self._notify(f"Cluster: {len(self.usable)} worker(s), {self.cores} core(s)")
 
     async def _next_admission(self) -> None:
         await self._changed.wait()
@@ -160,7 +163,7 @@ def _patience() -> float:
 async def open_worker_pool(
     address: str, needs: Needs, notify: Callable[[str], None]
 ) -> AsyncIterator[WorkerPool]:
-    """Raises InputError. If no worker joins in time, the pool is still yielded, and using it raises Halt."""
+    """The scheduler's workers, or InputError. If none joins in time, using the pool raises Halt."""
     patience = _patience()
     async with connect(address) as client, anyio.create_task_group() as tasks:
         pool = WorkerPool(client, needs, patience, notify)

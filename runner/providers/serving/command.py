@@ -36,7 +36,7 @@ class ServeCommand(NamedTuple):
         return cls(str(settings.serve), str(settings.model).partition("/")[2].strip())
 
     def _filled(self, port: object) -> list[str]:
-        """In one pass and after splitting, so that a name is one argument, whatever it holds."""
+        """Its arguments, filled in one pass and after splitting, so that any name stays one argument."""
         values = {MODEL: self.model, PORT: str(port)}
         return [_PLACEHOLDER.sub(lambda found: values[found[0]], word) for word in command_words(self.text)]
 
@@ -45,7 +45,7 @@ class ServeCommand(NamedTuple):
 
     @property
     def digest(self) -> str:
-        """Equal for cells that need the same server. It is all that a lock knows of the command."""
+        """A hash that is equal for cells that need the same server, and all that a lock knows of it."""
         return hashlib.sha256(json.dumps(self._filled(PORT)).encode()).hexdigest()[:16]
 
     def shown(self, env: Mapping[str, str]) -> str:

@@ -27,7 +27,7 @@ def _prctl(option: int, value: int) -> None:
 
 
 def _descendants() -> list[int]:
-    """Empty where there is no /proc."""
+    """The ids of all processes below this one, or none where there is no /proc."""
     children: dict[int, list[int]] = {}
     for stat in Path("/proc").glob("[0-9]*"):
         with suppress(OSError, IndexError):

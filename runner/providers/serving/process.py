@@ -77,7 +77,7 @@ class Child:
 
 
 class Server(NamedTuple):
-    """One that is ready for requests."""
+    """A server that is ready for requests."""
 
     port: int
     child: Child

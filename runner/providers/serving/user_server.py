@@ -29,7 +29,7 @@ _VACATING_SECONDS = GRACE_SECONDS + 1  # the server of a run that was just kille
 
 
 def _key_variables(runs: Iterable[Settings]) -> set[str]:
-    """Those of hosted providers, and those that any of these runs names."""
+    """The variables that may hold a key: hosted providers', and any that one of these runs names."""
     names = {"AIMO_API_KEY", *(name for p in PRESETS.values() if not p.self_hosted for name in p.key_envs)}
     for run in runs:
         names.update(variables_in(run.base_url or "", run.notify or "", *run.headers.values()))
@@ -95,7 +95,7 @@ def _claimed(port: int | None) -> Iterator[None]:
 
 
 async def _require_vacant(endpoint: Endpoint, transport: httpx.AsyncBaseTransport) -> None:
-    """Another server at the address would be scored in place of ours."""
+    """Raises Halt if another server answers at the address, since it would be scored in place of ours."""
     deadline = anyio.current_time() + _VACATING_SECONDS
     while await _status(endpoint, transport) is not None:
         if anyio.current_time() >= deadline:
@@ -107,7 +107,7 @@ async def _require_vacant(endpoint: Endpoint, transport: httpx.AsyncBaseTranspor
 
 
 async def _first_answer(child: Child, endpoint: Endpoint, transport: httpx.AsyncBaseTransport) -> int | None:
-    """None if the server ended first."""
+    """Wait until the server answers 200, and return that. None if it ended first."""
     began = noted = anyio.current_time()
     while child.process.returncode is None:
         if (status := await _status(endpoint, transport)) == 200:
@@ -126,7 +126,7 @@ async def _first_answer(child: Child, endpoint: Endpoint, transport: httpx.Async
 
 
 async def _status(endpoint: Endpoint, transport: httpx.AsyncBaseTransport) -> int | None:
-    """That of `GET models`, or None if nothing answers."""
+    """The status of `GET models`, or None if nothing answers."""
     request = httpx.Request("GET", endpoint.url("/models"), headers=endpoint.headers)
     with anyio.move_on_after(_ANSWER_SECONDS):
         try:
