@@ -23,6 +23,7 @@ from runner.runs.journal import (
     RECORD_START,
     JournalReader,
     has_lost_journal,
+    holds_gzip,
     lost_journal,
     reading,
 )
@@ -122,10 +123,10 @@ def _blocks_naming(folder: Path, names: tuple[bytes, ...]) -> Iterator[bytes]:
     journal = JournalReader(folder)
     if has_lost_journal(folder):
         raise lost_journal(folder)
-    if not journal.path.exists():
+    if not journal.stored_bytes():
         return
-    with reading(journal.path), journal.path.open("rb") as file:
-        packed = journal.is_gzipped()
+    with reading(journal.path), journal.open_stored() as file:
+        packed = holds_gzip(file)
         listed, covered = _read_index(folder, file)
         for line in listed:
             if any(name in line for name in names):

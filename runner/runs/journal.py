@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from runner.core.errors import InputError
@@ -31,7 +31,7 @@ def journal_path(folder: Path) -> Path:
 
 def has_lost_journal(folder: Path) -> bool:
     """Whether the run had samples that are now gone. It must not be scored as one that has none yet."""
-    return not journal_path(folder).exists() and (folder / RESULTS).exists()
+    return (folder / RESULTS).exists() and not any((folder / n).exists() for n in (JOURNAL, PACKED_JOURNAL))
 
 
 def lost_journal(folder: Path) -> InputError:
@@ -47,6 +47,10 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"cannot read {path}: {error}") from None
+
+
+def holds_gzip(stored: io.BufferedIOBase) -> bool:
+    return os.pread(stored.fileno(), 2, 0) == b"\x1f\x8b"
 
 
 class JournalReader:
@@ -68,10 +72,24 @@ class JournalReader:
         self.path = journal_path(self.path.parent)  # it may have been packed since
         if has_lost_journal(self.path.parent):
             raise lost_journal(self.path.parent)
-        if self.path.exists():
+        if self.stored_bytes():
             with self.opened() as file:
                 file.seek(self.sound_bytes)
                 yield from self._entries(file)
+
+    def open_stored(self) -> io.BufferedReader:
+        """The file as it is stored now. A prune may pack it at any moment, and a continued run unpack it."""
+        try:
+            return io.BufferedReader(io.FileIO(self.path), _READ_BYTES)
+        except FileNotFoundError:
+            self.path = journal_path(self.path.parent)
+            return io.BufferedReader(io.FileIO(self.path), _READ_BYTES)
+
+    def stored_bytes(self) -> int:
+        """The size of that file, or 0 if there is none."""
+        with reading(self.path), suppress(FileNotFoundError), self.open_stored() as stored:
+            return stored.seek(0, os.SEEK_END)
+        return 0
 
     @contextmanager
     def opened(self) -> Iterator[io.BufferedIOBase]:
@@ -83,7 +101,7 @@ class JournalReader:
     def seekable(self) -> Iterator[io.BufferedIOBase]:
         """The same for reading out of order, which gzip could do only by starting again each time."""
         with self.opened() as file:
-            if not self.is_gzipped():
+            if not isinstance(file, gzip.GzipFile):
                 yield file
                 return
             with tempfile.TemporaryFile() as unpacked:
@@ -117,13 +135,13 @@ class JournalReader:
             raise InputError(f"{self.path}, line {number}: {error}") from None
 
     def is_gzipped(self) -> bool:
-        with self.path.open("rb") as file:
-            return file.read(2) == b"\x1f\x8b"
+        with self.open_stored() as stored:
+            return holds_gzip(stored)
 
-    def _open(self) -> io.BufferedIOBase:
-        if self.is_gzipped():
-            return gzip.open(self.path)
-        return io.BufferedReader(io.FileIO(self.path), _READ_BYTES)
+    @contextmanager
+    def _open(self) -> Iterator[io.BufferedIOBase]:
+        with self.open_stored() as stored:
+            yield gzip.GzipFile(fileobj=stored) if holds_gzip(stored) else stored
 
     def prepare_for_appending(self) -> None:
         """After a full pass: unpack the journal, and leave it ending in a line break."""
@@ -148,9 +166,9 @@ def ended_at_cap(folder: Path) -> bool:
 
 def last_stop(folder: Path) -> Stopped | None:
     """Why work last ended, by the journal's last record alone, so that many runs can be asked."""
-    journal = JournalReader(folder)
     try:
-        with gzip.open(journal.path) if journal.is_gzipped() else journal.path.open("rb") as file:
+        with JournalReader(folder).open_stored() as stored:
+            file = gzip.GzipFile(fileobj=stored) if holds_gzip(stored) else stored
             file.seek(max(0, file.seek(0, os.SEEK_END) - _LONGEST_STOP_BYTES))
             last = decode_line(file.read().rstrip().rpartition(b"\n")[2])
     except (OSError, EOFError, zlib.error):

@@ -63,6 +63,17 @@ def test_a_gzipped_journal_is_read_and_unpacked_to_continue(name, tmp_path):
     assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("journal.jsonl", WHOLE)]
 
 
+@pytest.mark.parametrize("way", ["opened", "seekable"])
+def test_a_reader_finds_a_journal_that_a_prune_has_just_packed(way, tmp_path):
+    (tmp_path / "journal.jsonl").write_bytes(WHOLE)
+    reader = JournalReader(tmp_path)
+    (tmp_path / "journal.jsonl.gz").write_bytes(gzip.compress(WHOLE))
+    (tmp_path / "journal.jsonl").unlink()
+    with getattr(reader, way)() as file:
+        file.seek(0)
+        assert file.read() == WHOLE
+
+
 def test_keys_follow_content_and_not_row_id_or_gold():
     one, twin, other = Problem("a", "same", (1,)), Problem("b", "same", (1,)), Problem("c", "other")
     keys = problem_keys([one, twin, other], "salt")

@@ -73,8 +73,7 @@ def _taken(run: Run) -> int:
 
 
 def _journal_bytes(run: Run) -> int:
-    path = run.journal.path
-    return path.stat().st_size * (_GZIP_RATIO if path.suffix == ".gz" else 1) if path.exists() else 0
+    return run.journal.stored_bytes() * (_GZIP_RATIO if run.journal.path.suffix == ".gz" else 1)
 
 
 class Packer:

@@ -26,7 +26,7 @@ class Cover:
         self._samples = sum(run.lock.dataset.problems * run.settings.samples for run in self._runs)
 
     def is_needed(self) -> bool:
-        size = sum(run.journal.path.stat().st_size for run in self._runs)
+        size = sum(run.journal.stored_bytes() for run in self._runs)
         return self._samples > SLOW_SAMPLES or size > _SLOW_BYTES
 
     def html(self, whole_address: str) -> bytes:
