@@ -58,13 +58,13 @@ class Measures:
 
 def measure(run: "Run") -> Measures:
     tries, ledger, tokens = _Tries(), run.ledger, Quantiles()
-    has_false_counts = False
+    has_false_counts, is_timed = False, not run.lock.is_replay
     for _, entry in run.sample_entries(discarded=True):
         if isinstance(entry, Replied):
             has_false_counts |= entry.completion.believed() is not entry.completion
         if isinstance(entry, Replied | Released) and entry.tried:
             tries.add(entry.tried, entry.completion if isinstance(entry, Replied) else None)
-        if isinstance(entry, Replied) and not run.lock.is_replay:
+        if isinstance(entry, Replied) and is_timed:
             tries.add_turn(entry)
     replied = sum(map(ledger.has_reply, range(len(ledger.standings))))
     for spend in map(ledger.spend, range(len(ledger.standings))):
