@@ -1,3 +1,4 @@
+import functools
 import itertools
 import random
 
@@ -30,7 +31,12 @@ def gap_of(pairs):
 
 
 def judge(pairs):
-    return Rule(0.05).verdict(gap_of(pairs))
+    return _verdict(tuple(sorted(map(structs.astuple, pairs))))
+
+
+@functools.cache  # trials often repeat, in one order or another
+def _verdict(rows):
+    return Rule(0.05).verdict(gap_of([Pair(*row) for row in rows]))
 
 
 @pytest.mark.parametrize("seed", range(20))
