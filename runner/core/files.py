@@ -47,14 +47,25 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         path = Path(os.path.realpath(path))
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = draft_of(path)
-        try:
-            with new_file(draft) as file:
+        with new_file(draft) as file:
+            made = os.fstat(file.fileno())
+            try:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+                if not _is_still(draft, made):  # or we would publish half of the other's
+                    raise StorageError(f"cannot write {path}: another process is writing it")
+                draft.replace(path)
+            finally:
+                if _is_still(draft, made):
+                    draft.unlink()
+
+
+def _is_still(path: Path, made: os.stat_result) -> bool:
+    try:
+        return os.path.samestat(path.lstat(), made)
+    except FileNotFoundError:
+        return False
 
 
 def write_file(path: Path, chunks: Iterable[bytes]) -> None:
