@@ -10,6 +10,8 @@ from runner.runs.ledger import Ledger
 # Only the end of a batch has idle workers, so only so many samples for each worker leave their rounds.
 # On recorded runs, more gained nothing.
 _REORDERED_PER_WORKER = 8
+# Concurrency that was not given is raised only by a quick reply to a try that was sent among many.
+_QUICK_ONE_EVERY = 120
 
 
 class TimeShare:
@@ -76,6 +78,8 @@ class LongestFirst:
         firsts = set({slot // samples: slot for slot in reversed(slots)}.values())
         last = slots[-self._most :]
         last.sort(key=lambda slot: (slot not in firsts, -self._lengths[slot // samples]))
+        for place in range(_QUICK_ONE_EVERY, len(last), _QUICK_ONE_EVERY):
+            last.insert(place, last.pop())
         return iter(slots[: -self._most] + last)
 
 
