@@ -49,10 +49,7 @@ def _read(path: Path) -> dict:
 
 
 def read_scores(sweep: Sweep, cell: str) -> dict:
-    """Less what cut requests add, which rightly differs."""
-    scores = {"results": [], "caveats": []} | _read(cell_folder(sweep.folder, cell) / "results.json")
-    scores.pop("unsettled_cost", None)
-    return scores | {"caveats": [caveat for caveat in scores["caveats"] if caveat["kind"] != "cut_replies"]}
+    return {"results": [], "caveats": []} | _read(cell_folder(sweep.folder, cell) / "results.json")
 
 
 def unscripted(sweep: Sweep) -> Iterator[str]:
@@ -123,8 +120,9 @@ def differences(clean: Sweep, bad: Sweep) -> Iterator[str]:
 
 def _scores_to_compare(sweep: Sweep, cell: Cell) -> dict:
     scores = read_scores(sweep, cell.name)
-    if not cell.stops_early:
-        return scores
+    if not cell.stops_early:  # less what cut requests add, which rightly differs
+        caveats = [caveat for caveat in scores["caveats"] if caveat["kind"] != "cut_replies"]
+        return scores | {"unsettled_cost": None, "caveats": caveats}
     # Which samples were in when a vote was decided depends on timing. Its answer must not, but a
     # value is given as its first voter wrote it.
     answers = [row["passed" if cell.has_values else "answer"] for row in scores["results"]]
