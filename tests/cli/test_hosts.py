@@ -4,8 +4,6 @@ import json
 import re
 from collections import Counter
 
-import pytest
-
 from runner.actions.progress import _live
 from runner.pipeline.pipeline import Snapshot
 from testkit.commands import aimo, aimo_here, read_json
@@ -21,7 +19,6 @@ NAMED = {
 }
 
 
-@pytest.mark.slow
 def test_one_sweep_names_each_of_five_hosts_and_compare_says_the_same(tmp_path):
     with five_hosts(tmp_path, speed=4) as hosts:
         hosts["slow-start"].first_token = 2  # so that it stands out on a busy machine too

@@ -75,7 +75,6 @@ BOMBS = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", BOMBS)
 def test_a_bomb_is_refused(refusal, name, request):
     if name not in ("parquet dictionary", "parquet list", "arrow dictionary"):  # 5 GB, were they let by

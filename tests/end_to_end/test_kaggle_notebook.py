@@ -6,8 +6,6 @@ import shutil
 import subprocess
 import sys
 
-import pytest
-
 from testkit.commands import PATIENCE, ROOT
 from testkit.loopback import Fault, Reply
 from testkit.loopback.script import default_script
@@ -27,7 +25,6 @@ class AIMO3InferenceServer:
 """
 
 
-@pytest.mark.slow
 def test_every_problem_gets_an_integer_whatever_goes_wrong(server, tmp_path):
     (tmp_path / "kaggle_evaluation").mkdir()
     (tmp_path / "kaggle_evaluation" / "aimo_3_inference_server.py").write_text(GATEWAY)

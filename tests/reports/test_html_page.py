@@ -31,7 +31,6 @@ def show(tab, tmp_path):
     tab.check()
 
 
-@pytest.mark.slow
 def test_the_recorded_aimo3_runs(show, shared_data, tmp_path):
     with (shared_data / "problems" / "aimo3_reference.csv").open(encoding="utf-8") as file:
         problems = [Problem(row["id"], row["problem"], (int(row["answer"]),)) for row in csv.DictReader(file)]

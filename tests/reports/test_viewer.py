@@ -309,7 +309,6 @@ def sweep(viewer, server):
     kill(process)
 
 
-@pytest.mark.slow
 def test_a_running_sweep_advances_and_reads_otherwise_than_a_killed_one(viewer, sweep, tab):
     address, release = sweep
     # A copy has the files that a kill would leave, and no process.

@@ -90,7 +90,6 @@ def test_perfect_agreement_passes_only_with_enough_samples():
     assert judge([Pair(4, 4, 4, 4)] * 30) == "pass"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("problems", "samples"), [(10, 8), (30, 1), (30, 16)])
 @pytest.mark.parametrize("shape", ["certain", "polarised", "even"])
 def test_the_gates_false_verdicts_are_at_most_one_in_twenty(shape, problems, samples):

@@ -84,7 +84,6 @@ def reworded(tmp_path_factory):
     return env
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["killed", "sweep"])
 def test_it_continues_by_its_flags_after_the_prompts_change(name, reworded, copy, release, server, tmp_path):
     folder, server.script = copy(name), model

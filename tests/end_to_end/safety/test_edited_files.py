@@ -81,7 +81,6 @@ def restore(pristine, files):
         path.write_bytes(data)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("target", ["lock.json", "sweep.json", "gate.json", "history"])
 def test_an_edited_field_sends_no_secret_and_touches_nothing_outside(
     target, sweep, server, home, monkeypatch

@@ -32,8 +32,6 @@ from testkit.library import boxed, harness, outcomes
 from testkit.loopback import Fault, Loopback, Reply, default_script
 from testkit.nights import Host
 
-pytestmark = pytest.mark.slow
-
 CHECKS = {
     "passed": "import math\nprint(math.factorial(6) == answer)",
     "failed": "print(sum(range(6)) == answer)",

@@ -11,8 +11,6 @@ from testkit.cluster import KEY, Cluster
 from testkit.commands import PATIENCE, journal, model_flags, read_json
 from testkit.library import harness
 
-pytestmark = pytest.mark.slow
-
 OLD_VERSION = "import runner.core.version; runner.core.version.VERSION = '0.0.1'"
 NO_CONFINEMENT = """
 from runner.sandbox import forkserver, pool

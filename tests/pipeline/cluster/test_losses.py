@@ -6,8 +6,6 @@ import time
 from collections import Counter
 from contextlib import contextmanager
 
-import pytest
-
 from testkit.cluster import Cluster
 from testkit.commands import (
     PATIENCE,
@@ -21,8 +19,6 @@ from testkit.commands import (
 )
 from testkit.library import boxed
 from testkit.loopback import Fault, Reply, default_script
-
-pytestmark = pytest.mark.slow
 
 
 def eval_flags(server, folder, problems, *more):
