@@ -342,7 +342,7 @@ def test_a_solver_asks_again_after_a_notice(server, tmp_path):
 @pytest.mark.parametrize("mended", [False, True])
 def test_early_stop_waits_for_votes_that_the_host_holds_up(stopping, mended, take, tmp_path, monkeypatch):
     # On a busy machine a 504 may take long enough to pass for a reply that was cut.
-    monkeypatch.setattr("runner.runs.caveats.symptoms._SHORTEST_GATEWAY_LIMIT", 600)
+    monkeypatch.setattr("runner.core.records.SHORTEST_GATEWAY_LIMIT", 600)
     tries = Counter()
 
     def has_seen_earlier_faults(call):
