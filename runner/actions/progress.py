@@ -19,7 +19,7 @@ from runner.scoring.metrics import known_sum
 LIVE_SECONDS = 0.25
 FIRST_LOG_SECONDS = 5.0
 LONGEST_LOG_SECONDS = 60.0
-_COLUMNS = ("done", "right so far", "in flight", "retries", "tokens", "cost", "time left")
+_COLUMNS = ("done", "right so far", "in flight", "retries", "tokens", "cost")
 _LIVE_COLUMNS = ("done", "failed", "right", "flight", "retries", "tokens", "cost", "left")
 _MOST_LOGGED = 10  # cells; any more are summed
 _BAR_WIDTH = 8
@@ -130,9 +130,8 @@ def log_lines(runs: list[Snapshot]) -> Iterator[str | None]:
         return
     for run in working:
         name = _name(run, len(runs) > 1)
-        figures = ", ".join(
-            f"{column} {value}" for column, value in zip(_COLUMNS, _figures(run), strict=True)
-        )
+        columns = (*_COLUMNS, "waiting for" if run.done == run.planned else "time left")
+        figures = ", ".join(f"{column} {value}" for column, value in zip(columns, _figures(run), strict=True))
         yield from (f"{name}: {figures}", _trouble(run, name))
 
 

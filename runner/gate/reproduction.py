@@ -31,7 +31,7 @@ def _remedy(gap: Gap, rule: Rule, by_vote: bool) -> str:
     if by_vote:
         return f"{settled} Where samples are skipped, a problem counts as one sample."
     if samples := rule.samples_to_settle(gap, new_only=True):
-        return f"{settled} If the gap is as seen, yours takes --samples {samples}."
+        return f"{settled} If the gap is as seen, your margin needs --samples {samples}."
     if samples := rule.samples_to_settle(gap):
-        return f"{settled} If the gap is as seen, yours takes {samples} samples a problem in both runs."
+        return f"{settled} If the gap is as seen, your margin needs {samples} samples a problem in both runs."
     return settled

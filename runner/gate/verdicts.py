@@ -24,7 +24,7 @@ from runner.scoring.paired import SIGNIFICANCE_OF_A_BUILD, Counts, FigureGap, Ga
 _MOST_MOVED = 10
 _NO_REFERENCE = {
     None: "no baseline was given",
-    "history": "no earlier night has its name or model, and its problems, so this one becomes its reference",
+    "history": "no earlier night ran this label or model on these problems, so this one is the reference",
     "previous": "there is no earlier complete run of this cell",
 }
 

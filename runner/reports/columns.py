@@ -144,5 +144,5 @@ SERVICE = (
     Column("Tokens a second", lambda line: _spread(line.service.tokens_per_second, _whole), "Tok/s"),
     Column("Whole sample", lambda line: _spread(line.service.sample_seconds, _seconds), "Sample"),
     Column("In flight", lambda line: _spread(line.service.concurrency, _whole), "Conc."),
-    Column("A correct sample", lambda line: _known(line.service.cost_per_correct, dollars), "$/correct"),
+    Column("Cost per correct", lambda line: _known(line.service.cost_per_correct, dollars), "$/correct"),
 )

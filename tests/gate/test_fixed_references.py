@@ -142,7 +142,7 @@ def test_reproducing_live_has_three_verdicts_and_sees_a_rise(aimo, build, host, 
     build(0.83, "--run-dir", "thin", "--samples", 1)
     assert re.search(r"Inconclusive.* --margin 0\.\d+", live("thin", 0.67, expect=4))
     build(0.5, "--run-dir", "deep", "--samples", 24)
-    assert re.search(r"takes --samples \d+", live("deep", 0.5, "--samples", 2, "--margin", 0.2, expect=4))
+    assert re.search(r"needs --samples \d+", live("deep", 0.5, "--samples", 2, "--margin", 0.2, expect=4))
     assert "Reproduces" in live("deep", 0.5, "--until", "verdict", "--margin", 0.2, expect=0)
     live("deep", 0.1, "--samples", 4, expect=1)
     assert "Does NOT reproduce: +" in live("deep", 0.8, "--until", "verdict", expect=1)

@@ -294,6 +294,12 @@ def test_a_log_sums_the_progress_of_many_cells():
     ]
 
 
+@pytest.mark.parametrize(("done", "ending"), [(5, "time left 0:00:30"), (10, "waiting for 7 checks")])
+def test_a_log_says_what_is_left(done, ending):
+    cell = Snapshot("m", "m--x", "working", 10, Counter(correct=done), 1.0, 0, 30.0, 0, 7, 0, 99, 0.5, None)
+    assert next(log_lines([cell])).endswith(f"cost $0.5000, {ending}")
+
+
 def test_an_import_is_not_to_be_continued():
     stored("own", "own", "x", 2)
     stored("short", "short", "x", 2, last=Failed(**NOBODY, error="503"), model="imported/m")

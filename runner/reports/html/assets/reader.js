@@ -3,7 +3,7 @@
 const CHECKS = {
   passed: "The model’s own code confirms its answer.",
   failed: "The model’s own code denies its answer.",
-  vacuous: "The code would have passed other answers too, so it shows nothing about this one.",
+  vacuous: "The code only restates the answer, or would have passed other answers too, so it shows nothing.",
   error: "The code raised an error, or gave no verdict.",
   timeout: "The code ran out of time.",
 };
