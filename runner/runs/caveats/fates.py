@@ -1,7 +1,8 @@
 """The one place that decides what a host's faults do to a score.
 
 A fault that was repaired leaves no doubt. The samples that are in doubt stay as they were graded, with a
-caveat, while all of them together cannot move the score by more than a point. Otherwise they are failed.
+caveat, while all of them together cannot move `avg`, or under early stop the score by vote, by more than a
+point. Otherwise they are failed.
 """
 
 from collections import defaultdict
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from runner.core.grouping import grouped
 from runner.core.records import Standing
 from runner.runs.caveats.echoes import echoes
 from runner.runs.caveats.symptoms import IDENTICAL_SHARE, SELDOM_REPEATED_REPLY, UNREPEATABLE_REPLY
@@ -107,6 +109,15 @@ def _copies(run: "Run") -> list[int]:
     # Once a cache is known, drawing some copies again does not clear the rest.
     is_cached = len(repeated) > IDENTICAL_SHARE * further or run.evidence.reopened["identical_replies"]
     return repeated if is_cached else run.evidence.wording.repeats(UNREPEATABLE_REPLY)[0]
+
+
+def close_votes(run: "Run", doubts: Collection[int]) -> int:
+    """The number of problems whose selected answer these samples could change."""
+    samples = run.settings.samples
+    return sum(
+        bool(wanted_for_vote(run.graded(row), [slot % samples for slot in slots], run.grading))
+        for row, slots in grouped(doubts, lambda slot: slot // samples).items()
+    )
 
 
 def _rows_in_doubt(run: "Run", doubts: Collection[int]) -> list[list[int]]:

@@ -14,7 +14,7 @@ from runner.core.textfiles import shortened
 from runner.core.words import counted
 from runner.runs.caveats import remedies
 from runner.runs.caveats.echoes import echoes
-from runner.runs.caveats.fates import has_unfinished_replies
+from runner.runs.caveats.fates import close_votes, has_unfinished_replies
 from runner.runs.caveats.serving import effort_ignored, mixed_upstreams, model_name_changed
 from runner.runs.caveats.symptoms import (
     IDENTICAL_SHARE,
@@ -39,19 +39,19 @@ def find_caveats(run: Run) -> list[Caveat]:
         *(hidden_token_cap, identical_replies, echoed_replies, malformed_tool_calls, model_name_changed),
         *(mixed_upstreams, effort_ignored),
     )
-    found, doubts = (
-        [caveat for finder in finders if (caveat := finder(run))],
-        Counter(run.fates.doubts.values()),
-    )
-    return [_with_fate(caveat, doubts[caveat.kind], run) for caveat in found]
+    return [_with_fate(caveat, run) for finder in finders if (caveat := finder(run))]
 
 
-def _with_fate(caveat: Caveat, in_doubt: int, run: Run) -> Caveat:
-    samples = counted(in_doubt, "sample")
+def _with_fate(caveat: Caveat, run: Run) -> Caveat:
+    in_doubt = [slot for slot, fault in run.fates.doubts.items() if fault == caveat.kind]
+    samples = counted(len(in_doubt), "sample")
     if in_doubt and run.fates.standings:
         fate = f"{samples} failed for this; once it is mended, continuing the run draws them again"
     elif in_doubt:
-        fate = f"That leaves {samples} in doubt, too few to move the score by more than a point"
+        score = "the score" if run.grading.stops_early else "avg"
+        fate = f"That leaves {samples} in doubt, too few to move {score} by more than a point"
+        if close := close_votes(run, in_doubt):
+            fate += f", though enough to turn the vote on {counted(close, 'problem')}"
     elif run.scores.complete and (run.evidence.reopened[caveat.kind] or caveat.kind == "cut_replies"):
         fate = "The score does not rest on them"
     else:

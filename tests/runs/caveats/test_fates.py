@@ -97,6 +97,19 @@ def test_a_timeout_before_any_output_is_a_bar_only_where_the_model_works_unseen(
     assert make_run(tmp_path, HUNDRED[:1], lambda *_: records).totals.complete == is_fair
 
 
+def test_a_tolerated_doubt_says_how_many_votes_it_could_turn(tmp_path):
+    def records(problem, sample):
+        if sample == 0 and problem.id in ("p0", "p1"):
+            yield cut(900)
+        yield boxed_reply(8 if problem.id == "p0" and sample > 1 else 7)
+
+    (caveat,) = make_run(tmp_path, HUNDRED, records, samples=4, select="majority").totals.caveats
+    assert caveat.message.endswith(
+        "2 samples in doubt, too few to move avg by more than a point, "
+        "though enough to turn the vote on 1 problem"
+    )
+
+
 def test_a_host_that_ends_long_replies_gives_no_score_however_often_it_is_continued(take, server):
     turns = Counter()
 
