@@ -88,14 +88,21 @@ def _misread(cell: Cell, row: dict, problem: _Problem, scores: dict) -> Iterator
         if sample["outcome"] in _UNGRADED:
             if not scores["complete"] or (cell.stops_early and sample["outcome"] == "skipped"):
                 continue
-        elif sample["outcome"] == drawn.outcome and (
+        elif _is_as_drawn(cell, row, sample, drawn) and (
             sample["check"] == drawn.status or (may_lack_checks and sample["check"] is None)
         ):
             continue
         yield (
             f"Sample {index} of problem {row['task_id']} in {cell.name} is {sample['outcome']} with "
-            f"{sample['answer']} and check {sample['check']}, not {drawn.outcome} with check {drawn.status}"
+            f"{sample['answer']} and check {sample['check']}, not {drawn}"
         )
+
+
+def _is_as_drawn(cell: Cell, row: dict, sample: dict, drawn: Draw) -> bool:
+    """One wrong answer in place of another leaves `avg` as it is, but may turn a vote."""
+    if sample["outcome"] == "wrong" == drawn.outcome and not cell.has_values:
+        return sample["answer"] == row["expected"] + drawn.answer
+    return sample["outcome"] == drawn.outcome
 
 
 def _tolerated(cell: Cell, scores: dict, samples: int) -> int:
