@@ -55,6 +55,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
                 os.fsync(file.fileno())
                 if not _is_still(draft, made):  # or we would publish half of the other's
                     raise StorageError(f"cannot write {path}: another process is writing it")
+                file.close()
                 draft.replace(path)
             finally:
                 if _is_still(draft, made):
