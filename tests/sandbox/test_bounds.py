@@ -28,7 +28,8 @@ async def test_sessions_stay_within_their_memory_and_none_notices(monkeypatch):
             for number, session in enumerate(opened):
                 await session.run(code.format(number), 20)
                 held = sum(child.memory_full_info().uss for child in server.children())
-                assert 30 * limits.MIB < held <= limits.SESSIONS_BYTES
+                # A waiting session also comes to own the pages that its fork server has since rewritten.
+                assert 30 * limits.MIB < held <= limits.SESSIONS_BYTES + 2 * limits.MIB
         for number, session in enumerate(opened):
             assert await session.run("mine", 20) == CellResult(f"[{number}, 1, 2]")
 
