@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from runner.config.settings import DEFAULTS
-from runner.config.validate import choices_of, field_types
+from runner.config.validate import choices_of, description_of, field_types
 from testkit.commands import ROOT
 
 PAGE = ROOT / "docs" / "settings.md"
@@ -21,9 +21,8 @@ def with_current_table(page: str) -> str:
 
 
 def _rows() -> Iterator[str]:
-    for name, about in field_types().items():
-        assert about.extra_json_schema
-        meaning = about.extra_json_schema["description"]
+    for name in field_types():
+        meaning = description_of(name)
         if name != "tools" and (choices := choices_of(name)):
             meaning += f": {', '.join(choices)}"
         yield f"| `{name}` | {meaning}{_default(getattr(DEFAULTS, name))} |\n"

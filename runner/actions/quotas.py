@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from runner.core.errors import InputError
+from runner.core.grouping import grouped
 from runner.pipeline.workers import Workers, WorkerShare
 from runner.planning.plan import Plan
 from runner.planning.sources import ServedSource
@@ -25,9 +26,7 @@ _FEWEST_SHARED_WORKERS = 256
 
 def shared_quotas(plans: Sequence[Plan], for_endpoints: Callable[..., Quota]) -> dict[str, Quota]:
     """A quota for each address and key, at the strictest limits that any of its runs gives."""
-    groups: dict[str, list[Plan]] = {}
-    for plan in plans:
-        groups.setdefault(plan.source.quota_name, []).append(plan)
+    groups = grouped(plans, lambda plan: plan.source.quota_name)
     return {
         name: (for_endpoints if group[0].source.endpoint else Quota)(
             _strictest(plan.settings.concurrency for plan in group) or group[0].source.concurrency,

@@ -11,6 +11,7 @@ import anyio
 from runner.actions.quotas import fit_open_files, shared_quotas
 from runner.actions.servers import Launch, Machine, ServedProvider, SharedServer
 from runner.config.settings import Settings
+from runner.core.grouping import grouped
 from runner.pipeline.cluster import require_cluster_extra
 from runner.pipeline.pipeline import RunResources
 from runner.planning.plan import Plan
@@ -86,10 +87,8 @@ class SharedResources:
 
     async def prepare_servers(self) -> None:
         """Find each local model's file, and make ready to start each server. None is started."""
-        users: dict[str, list[Plan]] = {}
-        for plan in self._plans:
-            if isinstance(plan.source, ServedSource):
-                users.setdefault(plan.source.quota_name, []).append(plan)
+        served = (plan for plan in self._plans if isinstance(plan.source, ServedSource))
+        users = grouped(served, lambda plan: plan.source.quota_name)
         if not users:
             return
         transport = await self._open_transport()
